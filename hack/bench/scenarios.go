@@ -9,7 +9,6 @@ import (
 	batchv1 "k8s.io/api/batch/v1"
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/sample"
 	"github.com/zone-scheduler/zone-scheduler/internal/settings"
@@ -50,10 +49,7 @@ const (
 )
 
 func ownedBy(apiVersion, kind string) sample.Option {
-	return func(pod *v1.Pod) {
-		sample.Label("app", "bench")(pod)
-		pod.OwnerReferences = []metav1.OwnerReference{{APIVersion: apiVersion, Kind: kind, Name: "owner", UID: "owner", Controller: new(true)}}
-	}
+	return sample.All(sample.Label("app", "bench"), sample.OwnedBy(apiVersion, kind))
 }
 
 func jobPod(i int) sample.Option {

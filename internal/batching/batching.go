@@ -7,6 +7,7 @@ package batching
 
 import (
 	"context"
+	"hash/maphash"
 	"slices"
 	"time"
 
@@ -24,7 +25,7 @@ import (
 )
 
 const (
-	// maxAge is upstream's. It bounds how long a node that has come to fit goes unnoticed.
+	// maxAge is upstream's. It bounds how long a change outside the snapshot, such as a nomination's end, goes unnoticed.
 	maxAge = 500 * time.Millisecond
 	// A large cluster is only sampled. Once the best part of a sample has been handed out, another is taken.
 	usedFraction = 8
@@ -43,13 +44,14 @@ type Batcher struct {
 	// absoluteWeights are those of the plugins that do not normalize, so that one node's score does not depend on another's.
 	absoluteWeights map[string]int64
 	rankings        map[string]*ranking
+	seed            maphash.Seed
 }
 
 // New returns nil for a profile whose pods cannot be signed. It must be called before the profile's informers start.
 func New(ctx context.Context, profile framework.Framework, pluginConfig []config.PluginConfig, clock clock.PassiveClock) (*Batcher, error) {
 	b := &Batcher{
 		profile: profile, signer: NewSigner(profile), owners: owners.New(profile.SharedInformerFactory()), clock: clock,
-		absoluteWeights: map[string]int64{}, rankings: map[string]*ranking{},
+		absoluteWeights: map[string]int64{}, rankings: map[string]*ranking{}, seed: maphash.MakeSeed(),
 	}
 	if b.signer == nil {
 		return nil, nil
@@ -66,9 +68,6 @@ func New(ctx context.Context, profile framework.Framework, pluginConfig []config
 
 // Search returns the framework to run one search for pod with.
 func (b *Batcher) Search(ctx context.Context, state fwk.CycleState, pod *v1.Pod) framework.Framework {
-	if affinity := pod.Spec.Affinity; affinity != nil && (affinity.PodAffinity != nil || affinity.PodAntiAffinity != nil) {
-		clear(b.rankings) // This pod will change the scores of nodes other than its own.
-	}
 	s, notes := &search{Framework: b.profile, batcher: b, spreadFrom: b.owners.SpreadFrom(pod)}, cycle.NotesOf(state)
 	if pod.Status.NominatedNodeName == "" && !notes.Exhaustive && (b.spreader != nil || s.spreadFrom.Empty()) {
 		s.shape = string(b.signer.Sign(ctx, pod, notes.ZoneScope, s.spreadFrom))
@@ -115,7 +114,12 @@ func (s *search) RunScorePlugins(ctx context.Context, state fwk.CycleState, pod 
 	if len(b.rankings) >= maxShapes {
 		clear(b.rankings)
 	}
+	all, err := s.SnapshotSharedLister().NodeInfos().List()
+	if err != nil {
+		return nil, fwk.AsStatus(err)
+	}
 	fresh := newRanking(nodes, scores, b.clock.Now())
+	fresh.cluster, fresh.seen = b.outlineOf(all), newestGeneration(all)
 	if !s.spreadFrom.Empty() {
 		fresh.workload = &workload{selector: s.spreadFrom, holders: sets.New[fwk.NodeInfo]()}
 	}

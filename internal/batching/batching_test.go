@@ -39,11 +39,16 @@ func randomCluster(t *testing.T, r sample.Random, profile string) *plugintest.Sc
 		objects = append(objects, node)
 	}
 	// Its scores for a new pod depend on that pod's labels.
-	fan := sample.Pod("fan", sample.OnNode("n0"), func(pod *v1.Pod) {
-		term := v1.PodAffinityTerm{TopologyKey: v1.LabelHostname, LabelSelector: &metav1.LabelSelector{MatchLabels: sample.Map(r.Text("app=x", appsv1.PodIndexLabel+"=1"))}}
-		pod.Spec.Affinity = &v1.Affinity{PodAffinity: &v1.PodAffinity{PreferredDuringSchedulingIgnoredDuringExecution: []v1.WeightedPodAffinityTerm{{Weight: 50, PodAffinityTerm: term}}}}
-	})
+	fan := sample.Pod("fan", sample.OnNode("n0"), attracts(50, v1.LabelHostname, r.Text("app=x", appsv1.PodIndexLabel+"=1")))
 	return plugintest.New(t, profile, append(objects, plugintest.Admitted(fan))...)
+}
+
+// attracts draws pods with label to this pod's domain of topologyKey.
+func attracts(weight int32, topologyKey, label string) sample.Option {
+	return func(pod *v1.Pod) {
+		term := v1.PodAffinityTerm{TopologyKey: topologyKey, LabelSelector: &metav1.LabelSelector{MatchLabels: sample.Map(label)}}
+		pod.Spec.Affinity = &v1.Affinity{PodAffinity: &v1.PodAffinity{PreferredDuringSchedulingIgnoredDuringExecution: []v1.WeightedPodAffinityTerm{{Weight: weight, PodAffinityTerm: term}}}}
+	}
 }
 
 func randomShape(r sample.Random) sample.Option {
@@ -97,27 +102,36 @@ func TestPodsWithOneSignatureGetTheSameScores(t *testing.T) {
 	}
 }
 
+const (
+	packing     = "{pluginConfig: [{name: NodeResourcesFit, args: {scoringStrategy: {type: MostAllocated}}}]}"
+	ownDefaults = "{pluginConfig: [{name: PodTopologySpread, args: {defaultingType: List, defaultConstraints: [{maxSkew: 1, topologyKey: disk, whenUnsatisfiable: ScheduleAnyway}]}}]}"
+)
+
+// placeOnATopNode places pod with reused scores, and compares that with full scoring.
 // Below 100 nodes nothing is sampled, so a search without batching would take a node with the top score.
+func placeOnATopNode(t *testing.T, s *plugintest.Scheduler, batcher *batching.Batcher, pod *v1.Pod) (reused bool) {
+	t.Helper()
+	scores, state := s.Scores(pod), framework.NewCycleState()
+	cycle.NotesOf(state).ZoneScope = scopeOf(pod)
+	result, err := s.Place(batcher.Search(t.Context(), state, pod), state, pod)
+	if (err != nil) != (len(scores) == 0) {
+		t.Fatalf("%s: %d nodes fit, and the search gave %v", pod.Name, len(scores), err)
+	}
+	if got, fits := scores[result.SuggestedHost]; err == nil && (!fits || got != slices.Max(slices.Collect(maps.Values(scores)))) {
+		t.Fatalf("%s went to %s, with the scores %v", pod.Name, result.SuggestedHost, scores)
+	}
+	return result.EvaluatedNodes == 1
+}
+
 func TestABatchedPodGoesToATopNode(t *testing.T) {
-	const packing = "{pluginConfig: [{name: NodeResourcesFit, args: {scoringStrategy: {type: MostAllocated}}}]}"
-	const ownDefaults = "{pluginConfig: [{name: PodTopologySpread, args: {defaultingType: List, defaultConstraints: [{maxSkew: 1, topologyKey: disk, whenUnsatisfiable: ScheduleAnyway}]}}]}"
 	hinted := map[string]int{}
 	for seed := range 30 {
 		r := sample.NewRandom(seed)
 		s, shapes := randomCluster(t, r, r.Text("", "", packing, ownDefaults)), []sample.Option{randomShape(r), randomShape(r), randomShape(r)}
 		batcher := newBatcher(t, s, clocktesting.NewFakeClock(time.Now()))
 		for i := range 90 {
-			pod := plugintest.Admitted(sample.Pod(fmt.Sprint("p", i), shapes[i%len(shapes)], sample.Label(appsv1.PodIndexLabel, strconv.Itoa(i%2))))
-			scores, state := s.Scores(pod), framework.NewCycleState()
-			cycle.NotesOf(state).ZoneScope = scopeOf(pod)
-			result, err := s.Place(batcher.Search(t.Context(), state, pod), state, pod)
-			if (err != nil) != (len(scores) == 0) {
-				t.Fatalf("seed %d, pod %d: %d nodes fit, and the search gave %v", seed, i, len(scores), err)
-			}
-			if got, fits := scores[result.SuggestedHost]; err == nil && (!fits || got != slices.Max(slices.Collect(maps.Values(scores)))) {
-				t.Fatalf("seed %d, pod %d: went to %s, with the scores %v", seed, i, result.SuggestedHost, scores)
-			}
-			if result.EvaluatedNodes == 1 {
+			pod := plugintest.Admitted(sample.Pod(fmt.Sprint("seed-", seed, "-pod-", i), shapes[i%len(shapes)], sample.Label(appsv1.PodIndexLabel, strconv.Itoa(i%2))))
+			if placeOnATopNode(t, s, batcher, pod) {
 				hinted[pod.Labels["tier"]]++
 			}
 		}

@@ -16,15 +16,16 @@ type ranking struct {
 	made     time.Time
 	usesLeft int
 	nodes    []scoredNode
+	// cluster is as it was when the nodes were scored, and seen is the newest generation of a node looked at since.
+	cluster outline
+	seen    int64
 	// workload is nil for pods that are not spread.
 	workload *workload
 }
 
 type scoredNode struct {
-	// info is the snapshot's, which updates it in place. generation is the one
-	// that was scored; it changes with the node and with its pods.
-	info       fwk.NodeInfo
-	generation int64
+	// info is the snapshot's, which updates it in place.
+	info fwk.NodeInfo
 	// total and raw leave out spreading.
 	total int64
 	raw   []fwk.PluginScore
@@ -39,7 +40,7 @@ func newRanking(nodes []fwk.NodeInfo, scores []fwk.NodePluginScores, now time.Ti
 		r.usesLeft = math.MaxInt
 	}
 	for i, score := range scores {
-		r.nodes[i] = scoredNode{info: nodes[i], generation: nodes[i].GetGeneration(), total: score.TotalScore, raw: score.RawScores}
+		r.nodes[i] = scoredNode{info: nodes[i], total: score.TotalScore, raw: score.RawScores}
 		if at := slices.IndexFunc(score.Scores, isSpread); at >= 0 {
 			r.nodes[i].total -= score.Scores[at].Score
 			r.nodes[i].raw = slices.DeleteFunc(slices.Clone(score.RawScores), isSpread)
@@ -72,7 +73,7 @@ func (r *ranking) best(ctx context.Context, b *Batcher, state fwk.CycleState, po
 		}
 	}
 	chosen := &r.nodes[leader]
-	// A node that was deleted has left the snapshot without a change.
+	// One node that came and one that went leave the outline as it was.
 	if current, _ := b.profile.SnapshotSharedLister().NodeInfos().Get(chosen.info.Node().Name); current != chosen.info {
 		return nil
 	}
@@ -80,48 +81,81 @@ func (r *ranking) best(ctx context.Context, b *Batcher, state fwk.CycleState, po
 	return chosen.info
 }
 
-// update drops or scores again each node that has changed, if only by the last pod.
+// update follows the nodes that have changed, if only by the last pod. It reports
+// false where that changes the scores of other nodes too.
+//
+// Some plugins scale their scores to the highest and lowest among the nodes that fit.
+// So a node can leave or join only while another has the same scores from those plugins.
 func (r *ranking) update(ctx context.Context, b *Batcher, state fwk.CycleState, pod *v1.Pod) bool {
-	var changed []fwk.NodeInfo
-	r.nodes = slices.DeleteFunc(r.nodes, func(n scoredNode) bool {
-		if n.info.GetGeneration() == n.generation {
-			return false
-		}
-		fits := b.profile.RunFilterPlugins(ctx, state, pod, n.info).IsSuccess()
-		if fits {
-			changed = append(changed, n.info)
-		}
-		return !fits
-	})
-	if len(changed) == 0 {
-		return true
-	}
-	// A full search runs PreScore again, and so replaces what this writes.
-	pod = withoutSpreadScore(pod)
-	if !b.profile.RunPreScorePlugins(ctx, state, pod, changed).IsSuccess() {
+	all, err := b.profile.SnapshotSharedLister().NodeInfos().List()
+	if err != nil || b.outlineOf(all) != r.cluster {
 		return false
 	}
-	for i := range r.nodes {
-		if n := &r.nodes[i]; n.info.GetGeneration() != n.generation && !n.rescore(ctx, b, state, pod) {
-			return false
+	var fitting []fwk.NodeInfo
+	var left []scoredNode
+	since := r.seen
+	for _, info := range all {
+		generation := info.GetGeneration()
+		if generation <= since {
+			continue
+		}
+		r.seen = max(r.seen, generation)
+		if b.profile.RunFilterPluginsWithNominatedPods(ctx, state, pod, info).IsSuccess() {
+			fitting = append(fitting, info)
+		} else if at := r.indexOf(info); at >= 0 {
+			left = append(left, r.nodes[at])
+			r.nodes = slices.Delete(r.nodes, at, at+1)
 		}
 	}
-	return true
+	if len(fitting) > 0 && !r.score(ctx, b, state, pod, fitting) {
+		return false
+	}
+	return !slices.ContainsFunc(left, func(gone scoredNode) bool { return r.peerOf(b, gone.raw) < 0 })
 }
 
-// rescore reports false if the node's new total cannot be told without scoring the others.
-func (n *scoredNode) rescore(ctx context.Context, b *Batcher, state fwk.CycleState, pod *v1.Pod) bool {
-	raw, status := b.profile.RunRawScorePlugins(ctx, state, pod, n.info)
-	if !status.IsSuccess() || len(raw) != len(n.raw) {
+func (r *ranking) indexOf(info fwk.NodeInfo) int {
+	return slices.IndexFunc(r.nodes, func(n scoredNode) bool { return n.info == info })
+}
+
+// peerOf finds a node whose scores differ from raw only in plugins that do not scale them.
+func (r *ranking) peerOf(b *Batcher, raw []fwk.PluginScore) int {
+	return slices.IndexFunc(r.nodes, func(n scoredNode) bool { return b.arePeers(n.raw, raw) })
+}
+
+func (b *Batcher) arePeers(one, other []fwk.PluginScore) bool {
+	return slices.EqualFunc(one, other, func(x, y fwk.PluginScore) bool {
+		_, absolute := b.absoluteWeights[x.Name]
+		return x == y || x.Name == y.Name && absolute
+	})
+}
+
+// score scores nodes again, or for the first time. It reports false if a total cannot be told without scoring all.
+func (r *ranking) score(ctx context.Context, b *Batcher, state fwk.CycleState, pod *v1.Pod, nodes []fwk.NodeInfo) bool {
+	// A full search runs PreScore again, and so replaces what this writes.
+	pod = withoutSpreadScore(pod)
+	if !b.profile.RunPreScorePlugins(ctx, state, pod, nodes).IsSuccess() {
 		return false
 	}
-	for i, now := range raw {
-		weight, absolute := b.absoluteWeights[now.Name]
-		if before := n.raw[i]; now.Name != before.Name || now.Score != before.Score && !absolute {
+	for _, info := range nodes {
+		raw, status := b.profile.RunRawScorePlugins(ctx, state, pod, info)
+		if !status.IsSuccess() {
 			return false
 		}
-		n.total += weight * (now.Score - n.raw[i].Score)
+		at := r.indexOf(info)
+		if at < 0 {
+			peer := r.peerOf(b, raw)
+			if peer < 0 {
+				return false
+			}
+			at, r.nodes = len(r.nodes), append(r.nodes, scoredNode{info: info, total: r.nodes[peer].total, raw: r.nodes[peer].raw})
+		} else if !b.arePeers(r.nodes[at].raw, raw) {
+			return false
+		}
+		n := &r.nodes[at]
+		for i, now := range raw {
+			n.total += b.absoluteWeights[now.Name] * (now.Score - n.raw[i].Score)
+		}
+		n.raw = raw
 	}
-	n.raw, n.generation = raw, n.info.GetGeneration()
 	return true
 }

@@ -167,10 +167,34 @@ func (s *Scheduler) Place(profile framework.Framework, state fwk.CycleState, pod
 	result, err := s.SchedulePod(s.ctx, profile, state, &framework.QueuedPodInfo{PodInfo: info})
 	if err == nil {
 		pod.Spec.NodeName = result.SuggestedHost
-		s.must(s.Cache.AddPod(klog.FromContext(s.ctx), pod))
-		s.must(s.Cache.UpdateSnapshot(klog.FromContext(s.ctx), s.snapshot))
+		s.AddPod(pod)
 	}
 	return result, err
+}
+
+// AddPod puts a bound pod in the cache and the snapshot.
+func (s *Scheduler) AddPod(pod *v1.Pod) { s.changed(s.Cache.AddPod(klog.FromContext(s.ctx), pod)) }
+
+// RemovePod undoes AddPod.
+func (s *Scheduler) RemovePod(pod *v1.Pod) {
+	s.changed(s.Cache.RemovePod(klog.FromContext(s.ctx), pod))
+}
+
+// AddNode puts a node in the cache and the snapshot.
+func (s *Scheduler) AddNode(node *v1.Node) {
+	s.Cache.AddNode(klog.FromContext(s.ctx), node)
+	s.changed(nil)
+}
+
+// RemoveNode undoes AddNode.
+func (s *Scheduler) RemoveNode(node *v1.Node) {
+	s.changed(s.Cache.RemoveNode(klog.FromContext(s.ctx), node))
+}
+
+func (s *Scheduler) changed(err error) {
+	s.t.Helper()
+	s.must(err)
+	s.must(s.Cache.UpdateSnapshot(klog.FromContext(s.ctx), s.snapshot))
 }
 
 // Wakes reports whether a plugin's queueing hint retries the pod when a node changes. before is nil for a new node.

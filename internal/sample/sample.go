@@ -3,6 +3,7 @@ package sample
 
 import (
 	"fmt"
+	"strconv"
 	"strings"
 
 	v1 "k8s.io/api/core/v1"
@@ -147,6 +148,29 @@ func RequireTerm(term v1.NodeSelectorTerm) Option {
 	}
 }
 
+// PreferNodes adds a term of preferred node affinity.
+func PreferNodes(weight int32, key, value string) Option {
+	return func(pod *v1.Pod) {
+		if pod.Spec.Affinity == nil {
+			pod.Spec.Affinity = &v1.Affinity{NodeAffinity: &v1.NodeAffinity{}}
+		}
+		terms := &pod.Spec.Affinity.NodeAffinity.PreferredDuringSchedulingIgnoredDuringExecution
+		*terms = append(*terms, v1.PreferredSchedulingTerm{Weight: weight, Preference: v1.NodeSelectorTerm{
+			MatchExpressions: []v1.NodeSelectorRequirement{{Key: key, Operator: v1.NodeSelectorOpIn, Values: []string{value}}},
+		}})
+	}
+}
+
+// OwnedBy names the pod's controller, which need not exist.
+func OwnedBy(apiVersion, kind string) Option {
+	return func(pod *v1.Pod) {
+		pod.OwnerReferences = []metav1.OwnerReference{{APIVersion: apiVersion, Kind: kind, Name: "owner", UID: "owner", Controller: new(true)}}
+	}
+}
+
+// Priority stands in for admission, which sets it from the pod's class.
+func Priority(value int32) Option { return func(pod *v1.Pod) { pod.Spec.Priority = &value } }
+
 // Gate adds a scheduling gate.
 func Gate(name string) Option {
 	return func(pod *v1.Pod) {
@@ -159,5 +183,17 @@ func Claim(name string) Option {
 	return func(pod *v1.Pod) {
 		source := v1.VolumeSource{PersistentVolumeClaim: &v1.PersistentVolumeClaimVolumeSource{ClaimName: name}}
 		pod.Spec.Volumes = append(pod.Spec.Volumes, v1.Volume{Name: name, VolumeSource: source})
+	}
+}
+
+// LongList is the longest legal setting that ends in last. Its other entries are format applied to short names that nothing has.
+func LongList(format, last string) string {
+	var list strings.Builder
+	for i := int64(36); ; i++ {
+		entry := fmt.Sprintf(format, strconv.FormatInt(i, 36)) + ","
+		if list.Len()+len(entry)+len(last) > settings.MaxValueBytes {
+			return list.String() + last
+		}
+		list.WriteString(entry)
 	}
 }
