@@ -3,7 +3,7 @@ export CGO_ENABLED := 0
 export GOFLAGS := -trimpath -buildvcs=false
 
 .DEFAULT_GOAL := help
-.PHONY: help build demo test test-unit test-race test-integration test-integration-race bench soak reference lint
+.PHONY: help build demo test test-unit test-race test-integration test-faults test-integration-race bench soak reference lint
 
 help: ## List the targets.
 	@grep -hE '^[a-z0-9-]+:.*## ' $(MAKEFILE_LIST) | sed -E 's/:.*## /\t/' | expand -t 24
@@ -31,6 +31,9 @@ test-race:
 # Go's test cache cannot see a change in the binaries that these tests run.
 test-integration:
 	go test -count=1 -p 1 -timeout 60m ./test/integration/...
+
+test-faults: ## Run only the tests of API server faults, for instance on the older server in SERVER_DIR.
+	go test -count=1 -timeout 30m -run ^TestFault ./test/integration/scheduler
 
 test-integration-race: ## Run the scheduler's integration tests on a binary with the race detector.
 	CGO_ENABLED=1 go build -race -o bin/zone-scheduler-race ./cmd/scheduler

@@ -3,6 +3,7 @@ package app
 import (
 	"context"
 	"sync"
+	"time"
 
 	"k8s.io/klog/v2"
 	appconfig "k8s.io/kubernetes/cmd/kube-scheduler/app/config"
@@ -10,11 +11,14 @@ import (
 	"k8s.io/kubernetes/pkg/scheduler"
 	"k8s.io/kubernetes/pkg/scheduler/framework"
 	"k8s.io/kubernetes/pkg/scheduler/framework/runtime"
+	"k8s.io/utils/clock"
 
+	"github.com/zone-scheduler/zone-scheduler/internal/apiclient"
 	"github.com/zone-scheduler/zone-scheduler/internal/backfill"
 	"github.com/zone-scheduler/zone-scheduler/internal/config"
 	"github.com/zone-scheduler/zone-scheduler/internal/gate"
 	"github.com/zone-scheduler/zone-scheduler/internal/metrics"
+	"github.com/zone-scheduler/zone-scheduler/internal/requeue"
 	"github.com/zone-scheduler/zone-scheduler/pkg/plugins/nodeselector"
 	"github.com/zone-scheduler/zone-scheduler/pkg/plugins/zoneannotate"
 	"github.com/zone-scheduler/zone-scheduler/pkg/plugins/zoneplacement"
@@ -28,9 +32,15 @@ func build(ctx context.Context, opts *commandOptions, cfg *config.Config) (*appc
 	if err != nil {
 		return nil, nil, err
 	}
+	traffic := apiclient.New(clock.RealClock{})
+	if err := shapeClients(ctx, base, traffic); err != nil {
+		return nil, nil, err
+	}
+	base.Authorization.Authorizer = unreadyWhenStalled(base.Authorization.Authorizer, traffic.Views)
 	base.InformerFactory = newInformerFactory(base.Client, cfg, opts.trimCache)
 	cc, file := base.Complete(), &base.ComponentConfig
 	metrics.Register()
+	go traffic.Views.Report(ctx)
 
 	placement := zoneplacement.NewFactory(file.LeaderElection.ResourceNamespace)
 	sched, err := scheduler.New(ctx, cc.Client, cc.InformerFactory, cc.DynInformerFactory, recorders(&cc),
@@ -56,6 +66,8 @@ func build(ctx context.Context, opts *commandOptions, cfg *config.Config) (*appc
 		return nil, nil, err
 	}
 
+	backoff := requeue.Backoff{Initial: time.Duration(file.PodInitialBackoffSeconds) * time.Second, Max: time.Duration(file.PodMaxBackoffSeconds) * time.Second}
+	requeue.MakePatient(sched, backoff, clock.RealClock{})
 	// Each wraps the one before, so a pod meets them from the bottom up.
 	keepSampleSize(sched, file.PercentageOfNodesToScore)
 	if opts.reuseScores {
@@ -68,7 +80,10 @@ func build(ctx context.Context, opts *commandOptions, cfg *config.Config) (*appc
 	}
 	explainEveryNode(sched)
 	refuseClaimsWithoutDRA(sched)
-	paceByBindings(sched)
+	if err := preemptBesideOthers(ctx, sched, cc.InformerFactory); err != nil {
+		return nil, nil, err
+	}
+	paceByBindings(ctx, sched, traffic)
 	if err := countWaitingPods(sched, cc.InformerFactory); err != nil {
 		return nil, nil, err
 	}

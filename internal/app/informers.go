@@ -12,22 +12,22 @@ import (
 	"k8s.io/client-go/informers"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/tools/cache"
+	"k8s.io/client-go/tools/pager"
 	"k8s.io/kubernetes/pkg/features"
-	"k8s.io/kubernetes/pkg/scheduler"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/config"
 	"github.com/zone-scheduler/zone-scheduler/internal/trim"
 )
 
 func newInformerFactory(client kubernetes.Interface, cfg *config.Config, trimCache bool) informers.SharedInformerFactory {
+	transform := trim.ManagedFields
 	// Extenders are sent cached pods, and that feature gate puts bound pods back in the queue.
-	if !trimCache || len(cfg.Scheduler.Extenders) > 0 || utilfeature.DefaultFeatureGate.Enabled(features.InPlacePodVerticalScalingSchedulerPreemption) {
-		return scheduler.NewInformerFactory(client, 0, nil)
+	if trimCache && len(cfg.Scheduler.Extenders) == 0 && !utilfeature.DefaultFeatureGate.Enabled(features.InPlacePodVerticalScalingSchedulerPreemption) {
+		transform = trim.New(backfilledKeys(cfg)).Transform
 	}
-	trimmer := trim.New(backfilledKeys(cfg))
-	factory := informers.NewSharedInformerFactoryWithOptions(client, 0, informers.WithTransform(trimmer.Transform))
+	factory := informers.NewSharedInformerFactoryWithOptions(client, 0, informers.WithTransform(transform))
 	factory.InformerFor(&v1.Pod{}, func(client kubernetes.Interface, resync time.Duration) cache.SharedIndexInformer {
-		return cache.NewSharedIndexInformer(unfinishedPods(client, trimmer), &v1.Pod{}, resync, cache.Indexers{})
+		return tellingPodsApart{cache.NewSharedIndexInformer(unfinishedPods(client, transform), &v1.Pod{}, resync, cache.Indexers{})}
 	})
 	return factory
 }
@@ -45,25 +45,23 @@ func backfilledKeys(cfg *config.Config) []string {
 }
 
 // unfinishedPods selects the same pods as upstream's informer. Where the server
-// cannot stream the first list, it is fetched and trimmed page by page; whole,
-// it would set the process's peak memory.
-func unfinishedPods(client kubernetes.Interface, trimmer *trim.Trimmer) cache.ListerWatcher {
+// cannot stream a list, it is fetched and trimmed page by page; whole, it would
+// set the process's peak memory.
+func unfinishedPods(client kubernetes.Interface, trimInPlace cache.TransformFunc) cache.ListerWatcher {
 	const unfinished = "status.phase!=" + string(v1.PodSucceeded) + ",status.phase!=" + string(v1.PodFailed)
 	pods := client.CoreV1().Pods(metav1.NamespaceAll)
+	pages := pager.New(func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
+		page, err := pods.List(ctx, options)
+		for i := 0; err == nil && i < len(page.Items); i++ {
+			_, err = trimInPlace(&page.Items[i])
+		}
+		return page, err
+	})
 	return cache.ToListWatcherWithWatchListSemantics(&cache.ListWatch{
-		ListWithContextFunc: func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
-			options.FieldSelector = unfinished
-			if options.ResourceVersion == "0" && options.Limit > 0 {
-				options.ResourceVersion = "" // At "0" the server ignores the limit.
-			}
-			page, err := pods.List(ctx, options)
-			if err != nil {
-				return nil, err
-			}
-			for i := range page.Items {
-				trimmer.Pod(&page.Items[i])
-			}
-			return page, nil
+		// The newest version will do for any that the informer asks for, and it always comes in pages.
+		ListWithContextFunc: func(ctx context.Context, _ metav1.ListOptions) (runtime.Object, error) {
+			list, _, err := pages.ListWithAlloc(ctx, metav1.ListOptions{FieldSelector: unfinished})
+			return list, err
 		},
 		WatchFuncWithContext: func(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
 			options.FieldSelector = unfinished

@@ -10,20 +10,22 @@ import (
 	fwk "k8s.io/kube-scheduler/framework"
 	"k8s.io/kubernetes/pkg/scheduler"
 	"k8s.io/kubernetes/pkg/scheduler/framework"
+
+	"github.com/zone-scheduler/zone-scheduler/internal/apiclient"
 )
 
 const (
 	// With their Events and the watches, these fit the 100 streams of one connection to the API server.
-	maxBindingsInFlight = 32
-	// A Binding that takes longer stops counting, so that stuck pods hold up no others.
+	maxQuickBindings = 32
+	// A Binding that takes longer counts only towards apiclient.MaxBindings, so that a few stuck pods hold up no others.
 	slowBinding = 250 * time.Millisecond
 )
 
 // paceByBindings takes the next pod only while the API server keeps up. Running
 // ahead binds nothing sooner: it opens a TLS connection for each extra request,
 // and leaves longer for another scheduler to take the chosen room.
-func paceByBindings(sched *scheduler.Scheduler) {
-	inFlight := make(chan struct{}, maxBindingsInFlight)
+func paceByBindings(ctx context.Context, sched *scheduler.Scheduler, traffic *apiclient.Traffic) {
+	inFlight := make(chan struct{}, maxQuickBindings)
 	for name, profile := range sched.Profiles {
 		sched.Profiles[name] = paced{profile, inFlight}
 	}
@@ -31,6 +33,7 @@ func paceByBindings(sched *scheduler.Scheduler) {
 	sched.NextEntity = func(logger klog.Logger) (framework.QueuedEntityInfo, error) {
 		inFlight <- struct{}{}
 		<-inFlight
+		traffic.AwaitRoomToBind(ctx)
 		return next(logger)
 	}
 }

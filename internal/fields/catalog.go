@@ -24,6 +24,7 @@ type Catalog struct {
 	allowed  []string
 	offers   []*Offer
 	defaults map[string]string
+	lists    settings.Memo[offerList]
 }
 
 // BackfillScope selects the pods that backfill looks at.

@@ -59,7 +59,7 @@ func (c *Catalog) Request(pod *v1.Pod, namespace *v1.Namespace, controller label
 	r.addAlways()
 	// Labels from an earlier node follow the pod to this one, even if nothing asks for them now.
 	for _, key := range sets.List(r.copied) {
-		if offer := c.Offer(key); offer != nil && metaHas(pod.Labels, key) {
+		if offer := c.Offer(key); offer != nil {
 			r.want(offer, Label, "")
 		}
 	}
@@ -70,8 +70,13 @@ func (c *Catalog) Request(pod *v1.Pod, namespace *v1.Namespace, controller label
 var ErrTooManyKeys = fmt.Errorf("the pod asks for more than the limit of %d keys", MaxAskedKeys)
 
 func (c *Catalog) newRequest(pod *v1.Pod, controller labels.Requirements) *Request {
-	r := &Request{catalog: c, pod: pod, controller: controller, asked: sets.New[string](),
-		copied: sets.New(settings.SplitList(pod.Annotations[settings.CopiedLabels])...)}
+	r := &Request{catalog: c, pod: pod, controller: controller, asked: sets.New[string](), copied: sets.New[string]()}
+	for key := range strings.FieldsFuncSeq(pod.Annotations[settings.CopiedLabels], settings.IsSeparator) {
+		// The pod's author can write anything there, but no attempt copies more than this.
+		if metaHas(pod.Labels, key) && r.copied.Len() < MaxAskedKeys+MaxFields+2 {
+			r.copied.Insert(key)
+		}
+	}
 	for key, value := range pod.Annotations {
 		r.annotationBytes += len(key) + len(value)
 	}
@@ -80,21 +85,40 @@ func (c *Catalog) newRequest(pod *v1.Pod, controller labels.Requirements) *Reque
 
 func (r *Request) addSettings(sources settings.Sources) error {
 	for _, name := range []settings.Name{settings.Copy, settings.CopyAsLabels, settings.Optional} {
-		value, keys, err := sources.List(name, validation.IsQualifiedName)
+		list, err := r.catalog.lists.Get(sources, name, r.catalog.parseOfferList)
 		if err != nil {
 			return err
 		}
-		for _, key := range keys {
-			offer := r.catalog.Offer(key)
-			if offer == nil {
-				return value.Errorf("%s is not offered: %s", message.Quote(key), notOfferedCause(key))
-			}
-			if !r.applySetting(value, offer) {
-				return value.Errorf("%v", ErrTooManyKeys)
+		for _, offer := range list.offers {
+			if !r.applySetting(list.Value, offer) {
+				return list.Errorf("%v", ErrTooManyKeys)
 			}
 		}
 	}
 	return nil
+}
+
+// offerList is a setting that lists keys.
+type offerList struct {
+	settings.Value
+	offers []*Offer
+}
+
+func (c *Catalog) parseOfferList(value settings.Value) (offerList, error) {
+	list, seen := offerList{Value: value}, sets.New[string]()
+	keys, err := value.List(validation.IsQualifiedName)
+	for _, key := range keys {
+		if seen.Has(key) {
+			continue
+		}
+		offer := c.Offer(key)
+		if offer == nil {
+			return list, value.Errorf("%s is not offered: %s", message.Quote(key), notOfferedCause(key))
+		}
+		seen.Insert(key)
+		list.offers = append(list.offers, offer)
+	}
+	return list, err
 }
 
 func notOfferedCause(key string) string {
@@ -105,11 +129,15 @@ func notOfferedCause(key string) string {
 }
 
 func (r *Request) applySetting(value settings.Value, offer *Offer) (withinLimit bool) {
+	askedBy := value.Origin() + " asks for"
+	if value.Level != settings.PodLevel && settings.OfDaemonSet(r.pod) {
+		askedBy = "" // It gets the value where there is one. Requiring it would leave other nodes without their pod.
+	}
 	switch value.Name {
 	case settings.Copy:
-		return r.ask(offer, Annotation, value.Origin()+" asks for")
+		return r.ask(offer, Annotation, askedBy)
 	case settings.CopyAsLabels:
-		return r.ask(offer, Label, value.Origin()+" asks for")
+		return r.ask(offer, Label, askedBy)
 	default:
 		if !r.asked.Has(offer.Key) {
 			return r.ask(offer, Annotation, "")

@@ -129,7 +129,7 @@ func (r *Request) copiedAfter(w *Writes) string {
 	if len(w.Labels) == 0 {
 		return r.pod.Annotations[settings.CopiedLabels]
 	}
-	copied := r.copied.Intersection(sets.KeySet(r.pod.Labels))
+	copied := r.copied.Clone()
 	for key, value := range w.Labels {
 		if value == nil {
 			copied.Delete(key)

@@ -31,6 +31,8 @@ const gangIndex = "gang"
 // Coordinator serves every profile of one scheduler.
 type Coordinator struct {
 	handle fwk.Handle
+	// turns wakes members without waiting for their back-off. The gang backs off as a whole, when it rests.
+	turns  fwk.PodActivator
 	serves func(schedulerName string) bool
 	// members is apart from the scheduler's pod informer, which drops succeeded pods.
 	members   coreinformers.PodIndexInformer
@@ -46,12 +48,12 @@ type Coordinator struct {
 
 // NewCoordinator must be called before the handle's informers start. serves
 // tells which scheduler names belong to profiles that use it.
-func NewCoordinator(ctx context.Context, handle fwk.Handle, serves func(schedulerName string) bool) (*Coordinator, error) {
+func NewCoordinator(ctx context.Context, handle fwk.Handle, turns fwk.PodActivator, serves func(schedulerName string) bool) (*Coordinator, error) {
 	client, err := dynamic.NewForConfig(handle.KubeConfig())
 	if err != nil {
 		return nil, err
 	}
-	c := &Coordinator{handle: handle, serves: serves, gangs: map[cache.ObjectName]*gang{}, queue: worker.NewQueue[cache.ObjectName](ctx, "zone_pod_groups")}
+	c := &Coordinator{handle: handle, turns: turns, serves: serves, gangs: map[cache.ObjectName]*gang{}, queue: worker.NewQueue[cache.ObjectName](ctx, "zone_pod_groups")}
 	c.members = coreinformers.NewTypedFilteredPodInformer(handle.ClientSet(), metav1.NamespaceAll, 0,
 		coreinformers.PodIndexers{gangIndex: func(pod *v1.Pod) ([]string, error) { return []string{NameOf(pod).String()}, nil }},
 		func(options *metav1.ListOptions) { options.LabelSelector = Label })
@@ -85,7 +87,7 @@ func (c *Coordinator) wake(g *gang) {
 }
 
 func (c *Coordinator) attend(ctx context.Context, name cache.ObjectName) error {
-	requeue.Activate(ctx, c.handle, c.review(name))
+	requeue.Activate(ctx, c.turns, c.review(name))
 	return nil
 }
 

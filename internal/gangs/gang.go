@@ -8,6 +8,7 @@ import (
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/metrics"
+	"github.com/zone-scheduler/zone-scheduler/internal/requeue"
 	"github.com/zone-scheduler/zone-scheduler/internal/settings"
 )
 
@@ -156,11 +157,11 @@ func (c *Coordinator) nextPass(g *gang, reason error) bool {
 	return g.lastResort
 }
 
-// startRest holds the gang back for longer each time, or briefly if the cluster changed meanwhile.
+// startRest holds the gang back for longer each time. A change in the cluster cuts that down to a pod's back-off.
 func (c *Coordinator) startRest(g *gang, reason error) {
 	now := time.Now()
 	length := min(max(2*g.rest.length, shortestRest), longestRest)
-	g.rest = rest{atLeastUntil: now.Add(shortestRest), until: now.Add(length), length: length, reason: reason}
+	g.rest = rest{atLeastUntil: now.Add(min(length, requeue.DefaultBackoff.Max)), until: now.Add(length), length: length, reason: reason}
 	if g.worldChanged {
 		g.rest.until = g.rest.atLeastUntil
 	}

@@ -190,14 +190,14 @@ func (s *Store) dropIfUnused(e *entry) bool {
 }
 
 // observe takes a version of the record, from the informer or from a reply, unless it is old news.
-func (e *entry) observe(record *Record) {
+func (e *entry) observe(record *Record) (news bool) {
 	if record.UID == e.deleted {
-		return
+		return false
 	}
 	if e.record == nil {
 		metrics.Groups.WithLabelValues().Inc()
 	} else if order, err := resourceversion.CompareResourceVersion(record.ResourceVersion, e.record.ResourceVersion); err == nil && order <= 0 {
-		return
+		return false
 	}
 	if e.record == nil || e.record.UID != record.UID || e.record.Zone != record.Zone || e.record.Founder != record.Founder {
 		e.standing = unchecked
@@ -206,6 +206,7 @@ func (e *entry) observe(record *Record) {
 		e.standing = proven
 	}
 	e.record, e.idleSince, e.adoptedBy = record, record.IdleSince, nil
+	return true
 }
 
 func (e *entry) forget(lease types.UID) {

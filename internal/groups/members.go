@@ -1,6 +1,9 @@
 package groups
 
 import (
+	"slices"
+	"strings"
+
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/settings"
@@ -85,6 +88,33 @@ func (s *Store) podChanged(before, after *v1.Pod) {
 	}
 }
 
+// nodeChanged follows a node that came, went or was relabelled: its members may be in another zone now.
+func (s *Store) nodeChanged(name string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for f := range s.families {
+		if f.perNode[name] > 0 {
+			// A copy, because changed may drop the entry from the list.
+			for _, e := range slices.Clone(f.entries) {
+				s.changed(e)
+			}
+		}
+	}
+}
+
+// families yields every family of every namespace.
+func (s *Store) families(yield func(*family) bool) {
+	for _, byKey := range s.indexes {
+		for _, index := range byKey {
+			for _, f := range index.byValue {
+				if !yield(f) {
+					return
+				}
+			}
+		}
+	}
+}
+
 // memberLeftQueue ends the reservation of a pod that is now bound or gone.
 func (s *Store) memberLeftQueue(f *family, pod *v1.Pod) {
 	// Backwards, because changed may drop the entry from the list.
@@ -97,6 +127,7 @@ func (s *Store) memberLeftQueue(f *family, pod *v1.Pod) {
 
 // MemberOf returns the pod's value of a group's label. A pod whose own settings
 // choose its zone in another way is no member, though it has the label.
+// Nor is a DaemonSet's pod, unless it asks to be: those run in every zone.
 func MemberOf(pod *v1.Pod, key string) (value string, member bool) {
 	if pod == nil {
 		return "", false
@@ -105,5 +136,6 @@ func MemberOf(pod *v1.Pod, key string) (value string, member bool) {
 	groupBy, _ := own.Get(settings.GroupBy) // An oversized value names no key, like any other wrong one.
 	byOrdinal, _ := own.Get(settings.ZoneByOrdinal)
 	value, member = pod.Labels[key]
-	return value, member && len(settings.SplitList(byOrdinal.Text)) == 0 && (groupBy.Level == settings.NotSet || groupBy.Text == key)
+	inherits := groupBy.Level == settings.NotSet && !settings.OfDaemonSet(pod)
+	return value, member && strings.TrimFunc(byOrdinal.Text, settings.IsSeparator) == "" && (inherits || groupBy.Text == key)
 }

@@ -2,6 +2,7 @@ package groups
 
 import (
 	"context"
+	"maps"
 	"sync"
 	"time"
 
@@ -64,6 +65,22 @@ func NewStore(ctx context.Context, handle fwk.Handle, namespace string, clock cl
 	if err != nil {
 		return nil, err
 	}
+	_, err = factory.Core().V1().Nodes().TypedInformer().AddTypedEventHandler(coreinformers.NodeDetailedHandlerFuncs{
+		AddFunc: func(node *v1.Node, initial bool) {
+			if !initial { // Lead looks at every group.
+				s.nodeChanged(node.Name)
+			}
+		},
+		UpdateFunc: func(before, after *v1.Node) {
+			if !maps.Equal(before.Labels, after.Labels) {
+				s.nodeChanged(after.Name)
+			}
+		},
+		DeleteFunc: func(node coreinformers.DeletedNode) { s.nodeChanged(node.GetName()) },
+	})
+	if err != nil {
+		return nil, err
+	}
 	leases := factory.InformerFor(&coordinationv1.Lease{}, func(client kubernetes.Interface, resync time.Duration) cache.SharedIndexInformer {
 		return coordinationinformers.NewFilteredLeaseInformer(client, namespace, resync, nil, func(options *metav1.ListOptions) {
 			options.LabelSelector = NamespaceLabel
@@ -94,13 +111,9 @@ func (s *Store) Lead(ctx context.Context) {
 func (s *Store) queueAll() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for _, byKey := range s.indexes {
-		for _, index := range byKey {
-			for _, f := range index.byValue {
-				for _, e := range f.entries {
-					s.queue.Add(e.id)
-				}
-			}
+	for f := range s.families {
+		for _, e := range f.entries {
+			s.queue.Add(e.id)
 		}
 	}
 }

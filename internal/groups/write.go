@@ -65,8 +65,10 @@ func (s *Store) take(e *entry, stored *coordinationv1.Lease) error {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	e.observe(record)
-	s.changed(e)
+	// After a refused write the record is as before, and queueing the group would repeat that write at once.
+	if e.observe(record) {
+		s.changed(e)
+	}
 	return nil
 }
 

@@ -9,6 +9,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"slices"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -158,9 +159,9 @@ func (c *Cluster) startEtcd(ctx context.Context) (url string, _ error) {
 // KillAPIServer ends the API server without warning. Its data stays in etcd.
 func (c *Cluster) KillAPIServer() { c.apiServer.Kill() }
 
-// StartAPIServer brings the API server back after KillAPIServer, at the same address.
-func (c *Cluster) StartAPIServer(ctx context.Context) (err error) {
-	if c.apiServer, err = StartProcess(c.Dir, c.apiServerCommand[0], c.apiServerCommand[1:]...); err != nil {
+// StartAPIServer brings the API server back after KillAPIServer, at the same address. flags override its earlier ones.
+func (c *Cluster) StartAPIServer(ctx context.Context, flags ...string) (err error) {
+	if c.apiServer, err = StartProcess(c.Dir, c.apiServerCommand[0], slices.Concat(c.apiServerCommand[1:], flags)...); err != nil {
 		return err
 	}
 	return c.apiServer.Await(ctx, func(ctx context.Context) error {

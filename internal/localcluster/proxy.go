@@ -34,6 +34,10 @@ const (
 	LoseReply
 	// NotServed answers 404, as a server without the resource does.
 	NotServed
+	// Throttle answers 429, as a server whose queues are full does.
+	Throttle
+	// Mute answers 200 and then nothing, as a gateway that has lost a watch's other end does.
+	Mute
 )
 
 // Proxy stands between one client and the API server, to count its writes and to break them.
@@ -89,9 +93,12 @@ func (p *Proxy) Writes() []Request {
 	return slices.Clone(p.writes)
 }
 
-// Close drops the open connections.
+// Disconnect drops the open connections, so that every watch has to be opened again.
+func (p *Proxy) Disconnect() { p.server.CloseClientConnections() }
+
+// Close stops serving.
 func (p *Proxy) Close() {
-	p.server.CloseClientConnections()
+	p.Disconnect()
 	p.server.Close()
 }
 
@@ -126,6 +133,13 @@ func (p *Proxy) serve(w http.ResponseWriter, r *http.Request) {
 		http.Error(w, "injected failure", http.StatusInternalServerError)
 	case NotServed:
 		http.NotFound(w, r)
+	case Throttle:
+		w.Header().Set("Retry-After", "1")
+		http.Error(w, "injected throttling", http.StatusTooManyRequests)
+	case Mute:
+		w.Header().Set("Content-Type", "application/json")
+		_ = http.NewResponseController(w).Flush() // If the client has gone, the wait ends too.
+		<-r.Context().Done()
 	case LoseReply:
 		p.forward.ServeHTTP(httptest.NewRecorder(), r.WithContext(context.WithoutCancel(r.Context())))
 		panic(http.ErrAbortHandler)

@@ -40,6 +40,10 @@ var (
 		"Attempts to lift the resolve gate. result is success, invalid or error.", "result")
 	BackfillPatches = counter("backfill_patches_total",
 		"Patches sent by backfill, by result (success or error).", "result")
+	PreemptionsLost = counter("preemptions_lost_total",
+		"Times that another scheduler took the room which a pod had evicted others for.")
+	ViewAge = gauge("view_age_seconds",
+		"How long ago this replica's view of a resource was last known to be current. It is below 30 while the watch works.", "resource")
 )
 
 func define(name, kind, help string, labels []string) string {

@@ -25,6 +25,8 @@ type Index struct {
 	nodes   []*v1.Node
 	queries map[string]*query
 	uses    uint64
+	// values is nil until it is asked for, and again after a change of nodes or labels.
+	values sets.Set[string]
 }
 
 type query struct {
@@ -47,6 +49,20 @@ func (x *Index) Matching(snapshot []fwk.NodeInfo, key string, matches func(*v1.N
 	x.uses++
 	q.lastUse = x.uses
 	return q.names
+}
+
+// Values returns what valueOf gives for the nodes. valueOf may read only labels,
+// and must be the same in every call. The caller must not change the result.
+func (x *Index) Values(snapshot []fwk.NodeInfo, valueOf func(*v1.Node) string) sets.Set[string] {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	if x.follow(snapshot); x.values == nil {
+		x.values = sets.New[string]()
+		for _, node := range x.nodes {
+			x.values.Insert(valueOf(node))
+		}
+	}
+	return x.values
 }
 
 // Narrow returns the matching nodes as a PreFilter result, or nil where
@@ -103,7 +119,7 @@ func (x *Index) realign(snapshot []fwk.NodeInfo) {
 	for _, node := range x.nodes {
 		gone[node.Name] = node
 	}
-	x.nodes = make([]*v1.Node, len(snapshot))
+	x.nodes, x.values = make([]*v1.Node, len(snapshot)), nil
 	for i, info := range snapshot {
 		node := info.Node()
 		x.observe(gone[node.Name], node)
@@ -121,6 +137,7 @@ func (x *Index) observe(known, node *v1.Node) {
 	if known == node || known != nil && maps.Equal(known.Labels, node.Labels) {
 		return
 	}
+	x.values = nil
 	for _, q := range x.queries {
 		q.update(node)
 	}

@@ -20,10 +20,19 @@ func Compile[Args, Policy any](obj runtime.Object, path *field.Path, compile fun
 	var args Args
 	if errs := decode(obj, &args, path); len(errs) > 0 {
 		var none Policy
-		return none, errs.ToAggregate()
+		return none, firstFew(errs, path)
 	}
 	policy, errs := compile(args, path)
-	return policy, errs.ToAggregate()
+	return policy, firstFew(errs, path)
+}
+
+// firstFew bounds the message. An aggregate takes quadratic time to print.
+func firstFew(errs field.ErrorList, path *field.Path) error {
+	const most = 100
+	if rest := len(errs) - most; rest > 0 {
+		errs = append(errs[:most], field.Invalid(path, field.OmitValueType{}, fmt.Sprintf("and %d more errors", rest)))
+	}
+	return errs.ToAggregate()
 }
 
 func decode[Args any](obj runtime.Object, into *Args, path *field.Path) field.ErrorList {

@@ -89,8 +89,8 @@ func PodsByNamespace(factory informers.SharedInformerFactory) (func(namespace st
 	}, nil
 }
 
-// Activate retries those of pods that have no node. It takes the queue's lock,
-// so it must not be called from a queueing hint or from PreEnqueue.
+// Activate retries those of pods that have no node, through a PatientQueue once one is installed.
+// It takes the queue's lock, so it must not be called from a queueing hint or from PreEnqueue.
 func Activate(ctx context.Context, activator fwk.PodActivator, pods []*v1.Pod) {
 	waiting := map[string]*v1.Pod{}
 	for _, pod := range pods {

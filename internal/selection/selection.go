@@ -2,9 +2,6 @@
 package selection
 
 import (
-	"fmt"
-	"maps"
-	"slices"
 	"strings"
 	"unicode"
 
@@ -24,33 +21,29 @@ type Args struct {
 
 // Policy is validated Args.
 type Policy struct {
-	defaults map[string]string
+	defaults  map[string]string
+	selectors settings.Memo[*selector]
 }
 
 // NewPolicy validates args, which were found at path.
 func NewPolicy(args Args, path *field.Path) (*Policy, field.ErrorList) {
-	errs := settings.ValidateDefaults(settings.NodeSelectorPlugin, args.Defaults, path.Child("defaults"), func(s settings.Sources) error {
-		_, _, err := parseSetting(s)
+	policy := &Policy{defaults: args.Defaults}
+	return policy, settings.ValidateDefaults(settings.NodeSelectorPlugin, args.Defaults, path.Child("defaults"), func(s settings.Sources) error {
+		_, err := policy.selectors.Get(s, settings.NodeSelector, parseSetting)
 		return err
 	})
-	return &Policy{defaults: args.Defaults}, errs
 }
 
 // Sources returns where this plugin looks for a pod's settings.
 func (p *Policy) Sources(pod *v1.Pod, namespace *v1.Namespace) settings.Sources {
-	return settings.Sources{Pod: pod.Annotations, Namespace: namespace.Annotations, Defaults: p.defaults}
+	return settings.ForPlacement(pod, namespace, p.defaults)
 }
 
 // Rule is everything that a pod requires of node labels, apart from affinity.
 type Rule struct {
 	// FromSetting holds the requirements that the pod's spec does not show.
-	FromSetting []labels.Requirement
-	checks      []check
-}
-
-type check struct {
-	labels.Requirement
-	reason string
+	FromSetting   []labels.Requirement
+	spec, setting *selector
 }
 
 // Rule reads a pod's spec.nodeSelector and its node-selector setting.
@@ -59,63 +52,44 @@ func (p *Policy) Rule(pod *v1.Pod, namespace *v1.Namespace) (*Rule, error) {
 	if err := sources.CheckNames(); err != nil {
 		return nil, err
 	}
-	setting, fromSetting, err := parseSetting(sources)
+	setting, err := p.selectors.Get(sources, settings.NodeSelector, parseSetting)
 	if err != nil {
 		return nil, err
 	}
-	rule := &Rule{FromSetting: fromSetting}
-	for _, key := range slices.Sorted(maps.Keys(pod.Spec.NodeSelector)) {
-		requirements, _ := labels.SelectorFromValidatedSet(labels.Set{key: pod.Spec.NodeSelector[key]}).Requirements()
-		rule.require(requirements, "spec.nodeSelector")
-	}
-	rule.require(fromSetting, setting.Origin())
-	return rule, nil
+	fromSpec, _ := labels.SelectorFromValidatedSet(pod.Spec.NodeSelector).Requirements() // Sorted by key.
+	return &Rule{FromSetting: setting.requirements, spec: newSelector(fromSpec, "spec.nodeSelector"), setting: setting}, nil
 }
 
-func (r *Rule) require(requirements []labels.Requirement, origin string) {
-	for _, requirement := range requirements {
-		reason := fmt.Sprintf("node(s) didn't match %s (%s)", message.Quote(requirement.String()), origin)
-		r.checks = append(r.checks, check{requirement, reason})
-	}
-}
-
-func parseSetting(sources settings.Sources) (settings.Value, []labels.Requirement, error) {
-	value, err := sources.Get(settings.NodeSelector)
-	if err != nil || value.Text == "" {
-		return value, nil, err
+func parseSetting(value settings.Value) (*selector, error) {
+	if value.Text == "" {
+		return &selector{}, nil
 	}
 	// labels.Parse takes a NUL for the end of its input and would drop the rest.
 	if strings.ContainsFunc(value.Text, func(r rune) bool { return unicode.IsControl(r) && !unicode.IsSpace(r) }) {
-		return value, nil, value.Errorf("%s does not parse: it holds a control character", message.Quote(value.Text))
+		return nil, value.Errorf("%s does not parse: it holds a control character", message.Quote(value.Text))
 	}
 	requirements, err := labels.ParseToRequirements(value.Text)
 	if err != nil {
-		return value, nil, value.Errorf("%s does not parse: %v", message.Quote(value.Text), err)
+		return nil, value.Errorf("%s does not parse: %v", message.Quote(value.Text), err)
 	}
-	return value, requirements, nil
+	return newSelector(requirements, value.Origin()), nil
 }
 
 // Empty reports whether the rule admits every node.
-func (r *Rule) Empty() bool { return len(r.checks) == 0 }
+func (r *Rule) Empty() bool { return len(r.spec.requirements)+len(r.setting.requirements) == 0 }
 
-// Reject names the first requirement that node fails, or returns "" if it passes.
+// Reject names a requirement that node fails, or returns "" if it passes.
 func (r *Rule) Reject(node *v1.Node) string {
-	for i := range r.checks {
-		if !r.checks[i].Matches(labels.Set(node.Labels)) {
-			return r.checks[i].reason
-		}
+	if reason := r.spec.reject(node.Labels); reason != "" {
+		return reason
 	}
-	return ""
+	return r.setting.reject(node.Labels)
 }
 
 // Admits reports whether node passes.
-func (r *Rule) Admits(node *v1.Node) bool { return r.Reject(node) == "" }
+func (r *Rule) Admits(node *v1.Node) bool {
+	return r.spec.firstFailure(node.Labels) == none && r.setting.firstFailure(node.Labels) == none
+}
 
 // Key is equal for two rules only if they admit the same nodes.
-func (r *Rule) Key() string {
-	parts := make([]string, len(r.checks))
-	for i := range r.checks {
-		parts[i] = r.checks[i].String()
-	}
-	return strings.Join(parts, ",")
-}
+func (r *Rule) Key() string { return r.spec.text + ";" + r.setting.text }

@@ -58,19 +58,15 @@ func (s Sources) Get(name Name) (Value, error) {
 	return value, nil
 }
 
-// List returns a setting's entries, each of which must pass validate.
-func (s Sources) List(name Name, validate func(entry string) []string) (Value, []string, error) {
-	value, err := s.Get(name)
-	if err != nil {
-		return value, nil, err
-	}
-	entries := SplitList(value.Text)
+// List returns the value's entries, each of which must pass validate.
+func (v Value) List(validate func(entry string) []string) ([]string, error) {
+	entries := SplitList(v.Text)
 	for _, entry := range entries {
 		if problems := validate(entry); len(problems) > 0 {
-			return value, nil, value.Errorf("entry %s is invalid: %s", message.Quote(entry), problems[0])
+			return nil, v.Errorf("entry %s is invalid: %s", message.Quote(entry), problems[0])
 		}
 	}
-	return value, entries, nil
+	return entries, nil
 }
 
 // CheckNames refuses a pod that carries an unknown setting. One on the
@@ -83,9 +79,10 @@ func (s Sources) CheckNames() error {
 }
 
 // SplitList splits at commas and white space, and drops blank entries.
-func SplitList(text string) []string {
-	return strings.FieldsFunc(text, func(r rune) bool { return r == ',' || unicode.IsSpace(r) })
-}
+func SplitList(text string) []string { return strings.FieldsFunc(text, IsSeparator) }
+
+// IsSeparator reports whether r stands between the entries of a list.
+func IsSeparator(r rune) bool { return r == ',' || unicode.IsSpace(r) }
 
 // Origin names the setting and where it was found.
 func (v Value) Origin() string {

@@ -2,7 +2,6 @@ package zones
 
 import (
 	"math"
-	"slices"
 	"time"
 
 	"k8s.io/apimachinery/pkg/util/validation"
@@ -16,7 +15,9 @@ const Never time.Duration = math.MaxInt64
 
 type zoneList struct {
 	settings.Value
-	zones []string
+	// zones is the list as written, and distinct is without its repeats.
+	zones    []string
+	distinct Set
 }
 
 // parsed holds the settings as written, before they are applied to a pod.
@@ -26,33 +27,33 @@ type parsed struct {
 	fallbackAfter                 time.Duration
 }
 
-func parse(sources settings.Sources) (*parsed, error) {
-	var p parsed
+func (p *Policy) parse(sources settings.Sources) (*parsed, error) {
+	var written parsed
 	var err error
-	if p.allowed, err = parseZoneList(sources, settings.Zones); err != nil {
+	if written.allowed, err = p.lists.Get(sources, settings.Zones, parseZoneList); err != nil {
 		return nil, err
 	}
-	if p.preferred, err = parseZoneList(sources, settings.PreferZones); err != nil {
+	if written.preferred, err = p.lists.Get(sources, settings.PreferZones, parseZoneList); err != nil {
 		return nil, err
 	}
-	if p.byOrdinal, err = parseZoneList(sources, settings.ZoneByOrdinal); err != nil {
+	if written.byOrdinal, err = p.lists.Get(sources, settings.ZoneByOrdinal, parseZoneList); err != nil {
 		return nil, err
 	}
-	if p.groupBy, err = parseGroupBy(sources); err != nil {
+	if written.groupBy, err = parseGroupBy(sources); err != nil {
 		return nil, err
 	}
-	if p.fallback, p.fallbackAfter, err = parseFallback(sources); err != nil {
+	if written.fallback, written.fallbackAfter, err = parseFallback(sources); err != nil {
 		return nil, err
 	}
-	if len(p.byOrdinal.zones) > 0 && p.groupBy.Text != "" && p.byOrdinal.Level == p.groupBy.Level {
-		return nil, p.byOrdinal.Errorf("contradicts %s: both choose the home zone, so remove one", p.groupBy.Origin())
+	if len(written.byOrdinal.zones) > 0 && written.groupBy.Text != "" && written.byOrdinal.Level == written.groupBy.Level {
+		return nil, written.byOrdinal.Errorf("contradicts %s: both choose the home zone, so remove one", written.groupBy.Origin())
 	}
-	return &p, nil
+	return &written, nil
 }
 
-func parseZoneList(sources settings.Sources, name settings.Name) (zoneList, error) {
-	value, zones, err := sources.List(name, validation.IsValidLabelValue)
-	return zoneList{value, zones}, err
+func parseZoneList(value settings.Value) (zoneList, error) {
+	zones, err := value.List(validation.IsValidLabelValue)
+	return zoneList{value, zones, NewSet(zones...)}, err
 }
 
 func parseGroupBy(sources settings.Sources) (settings.Value, error) {
@@ -82,5 +83,5 @@ func parseFallback(sources settings.Sources) (settings.Value, time.Duration, err
 }
 
 func (p *parsed) allows(zone string) bool {
-	return len(p.allowed.zones) == 0 || slices.Contains(p.allowed.zones, zone)
+	return len(p.allowed.zones) == 0 || p.allowed.distinct.Has(zone)
 }

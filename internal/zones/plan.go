@@ -5,6 +5,8 @@ import (
 	"slices"
 	"time"
 
+	"k8s.io/apimachinery/pkg/util/sets"
+
 	"github.com/zone-scheduler/zone-scheduler/internal/message"
 	"github.com/zone-scheduler/zone-scheduler/internal/settings"
 )
@@ -61,7 +63,7 @@ func (r *Rules) Plan(groupZone string, now time.Time) (Plan, error) {
 // widest is where the pod may go once it no longer holds out for its home.
 func (r *Rules) widest() Scope {
 	if len(r.allowed.zones) > 0 {
-		return Only(r.allowed.zones, r.allowed.Origin())
+		return r.allowed.distinct.scope(r.allowed.Origin())
 	}
 	if pin, pinned := r.pin(); pinned {
 		return Scope{NeedsZone: true, Reason: fmt.Sprintf("node(s) have no zone (%s needs one)", pin.Origin())}
@@ -85,8 +87,10 @@ func (r *Rules) homeOrigin(plan Plan) string {
 // that do. It returns "" if all exist.
 func (p Plan) AbsentZonesNote(existing []string) string {
 	var absent []string
+	seen := sets.New(existing...)
 	for _, zone := range slices.Concat(p.Open.Zones, p.Order) {
-		if !slices.Contains(existing, zone) && !slices.Contains(absent, zone) {
+		if !seen.Has(zone) {
+			seen.Insert(zone)
 			absent = append(absent, zone)
 		}
 	}

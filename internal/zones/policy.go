@@ -56,6 +56,7 @@ type Policy struct {
 	Labels   Labels
 	GroupTTL time.Duration
 	defaults map[string]string
+	lists    settings.Memo[zoneList]
 }
 
 // NewPolicy validates args, which were found at path.
@@ -81,7 +82,7 @@ func NewPolicy(args Args, path *field.Path) (*Policy, field.ErrorList) {
 		policy.GroupTTL = ttl
 	}
 	errs = append(errs, settings.ValidateDefaults(settings.ZonePlacementPlugin, args.Defaults, path.Child("defaults"), func(s settings.Sources) error {
-		_, err := parse(s)
+		_, err := policy.parse(s)
 		return err
 	})...)
 	return policy, errs
@@ -89,5 +90,5 @@ func NewPolicy(args Args, path *field.Path) (*Policy, field.ErrorList) {
 
 // Sources returns where this plugin looks for a pod's settings.
 func (p *Policy) Sources(pod *v1.Pod, namespace *v1.Namespace) settings.Sources {
-	return settings.Sources{Pod: pod.Annotations, Namespace: namespace.Annotations, Defaults: p.defaults}
+	return settings.ForPlacement(pod, namespace, p.defaults)
 }

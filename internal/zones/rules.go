@@ -39,7 +39,7 @@ func (p *Policy) Rules(pod *v1.Pod, namespace *v1.Namespace) (*Rules, error) {
 	if err := sources.CheckNames(); err != nil {
 		return nil, err
 	}
-	written, err := parse(sources)
+	written, err := p.parse(sources)
 	if err != nil {
 		return nil, err
 	}
@@ -112,13 +112,7 @@ func (r *Rules) Allowed() []string { return r.allowed.zones }
 
 // Preferred returns the entries of prefer-zones that zones allows, once each.
 func (r *Rules) Preferred() []string {
-	var preferred []string
-	for _, zone := range r.preferred.zones {
-		if r.allows(zone) && !slices.Contains(preferred, zone) {
-			preferred = append(preferred, zone)
-		}
-	}
-	return preferred
+	return slices.DeleteFunc(slices.Clone(r.preferred.distinct.Names()), func(zone string) bool { return !r.allows(zone) })
 }
 
 // Deadline returns when the pod stops holding out for its home, if it ever does.

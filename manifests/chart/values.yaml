@@ -50,6 +50,10 @@ leaderElection:
   renewDeadline: 10s
   retryPeriod: 2s
 
+flowSchema:
+  # Renew the lease at the API server's priority level leader-election, where no Binding is in its way.
+  enabled: true
+
 logLevel: 0
 # Each as --name=value.
 extraArgs: []

@@ -247,3 +247,30 @@ spec:
             app.kubernetes.io/instance: "zone-scheduler"
       nodeSelector:
         kubernetes.io/os: linux
+---
+apiVersion: flowcontrol.apiserver.k8s.io/v1
+kind: FlowSchema
+metadata:
+  name: "zone-scheduler-leader-election"
+  labels:
+    app.kubernetes.io/name: zone-scheduler
+    app.kubernetes.io/instance: "zone-scheduler"
+    app.kubernetes.io/version: "v0.1.0"
+spec:
+  priorityLevelConfiguration:
+    name: leader-election
+  matchingPrecedence: 250
+  distinguisherMethod:
+    type: ByUser
+  rules:
+  - subjects:
+    - kind: ServiceAccount
+      serviceAccount:
+        name: "zone-scheduler"
+        namespace: "zone-scheduler"
+    # Not create and delete, which are most of the writes of group records.
+    resourceRules:
+    - apiGroups: [coordination.k8s.io]
+      resources: [leases]
+      verbs: [get, update]
+      namespaces: ["zone-scheduler"]

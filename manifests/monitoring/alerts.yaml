@@ -48,3 +48,10 @@ groups:
     annotations:
       summary: Group records cannot be written.
       description: New groups wait. Check the scheduler's rights and any quota on Leases in its lease namespace.
+  - alert: ZoneSchedulerViewStalled
+    expr: max by (namespace, instance) (zone_scheduler_view_age_seconds{job="zone-scheduler"}) > 30
+    for: 2m
+    labels: {severity: critical}
+    annotations:
+      summary: The replica {{ $labels.instance }} of zone-scheduler no longer follows the cluster.
+      description: As the leader it misses new pods or decides on old facts. Its /readyz names the resources, and its log the cause.

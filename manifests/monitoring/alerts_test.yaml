@@ -14,6 +14,7 @@ tests:
   - {series: 'zone_scheduler_pods_waiting{job="zone-scheduler", namespace="zs", cause="zone"}', values: 2x25 0x35}
   - {series: 'zone_scheduler_gate_resolutions_total{job="zone-scheduler", namespace="zs", result="error"}', values: 0 1x60}
   - {series: 'zone_scheduler_group_record_writes_total{job="zone-scheduler", namespace="zs", result="error"}', values: 0 1x60}
+  - {series: 'zone_scheduler_view_age_seconds{job="zone-scheduler", namespace="zs", instance="0", resource="pods"}', values: 25x20 70 0x40}
   promql_expr_test:
   - expr: count_over_time(ALERTS{alertstate="firing"}[1h])
     eval_time: 1h
@@ -85,3 +86,18 @@ tests:
       exp_annotations:
         summary: Group records cannot be written.
         description: New groups wait. Check the scheduler's rights and any quota on Leases in its lease namespace.
+
+- name: a standby whose view of two resources has stalled is one alert
+  interval: 1m
+  input_series:
+  - {series: 'zone_scheduler_view_age_seconds{job="zone-scheduler", namespace="zs", instance="0", resource="pods"}', values: 1x10}
+  - {series: 'zone_scheduler_view_age_seconds{job="zone-scheduler", namespace="zs", instance="1", resource="pods"}', values: 0+60x10}
+  - {series: 'zone_scheduler_view_age_seconds{job="zone-scheduler", namespace="zs", instance="1", resource="nodes"}', values: 0+60x10}
+  alert_rule_test:
+  - alertname: ZoneSchedulerViewStalled
+    eval_time: 4m
+    exp_alerts:
+    - exp_labels: {severity: critical, namespace: zs, instance: "1"}
+      exp_annotations:
+        summary: The replica 1 of zone-scheduler no longer follows the cluster.
+        description: As the leader it misses new pods or decides on old facts. Its /readyz names the resources, and its log the cause.

@@ -76,16 +76,20 @@ func TestServerAdmissionPolicy(t *testing.T) {
 	}
 
 	repeatsEnv := func(pod *v1.Pod) { pod.Spec.Containers[0].Env = []v1.EnvVar{{Name: "A"}, {Name: "A"}} }
+	ofDaemonSet := sample.OwnedBy("apps/v1", "DaemonSet")
 	for title, c := range map[string]struct {
 		pod       sample.Option
 		scheduler string
 		gates     []string
 	}{
-		"another scheduler": {sample.Scheduler("other"), "other", []string{settings.ResolveGate}},
-		"another gate":      {sample.Gate("example.com/quota"), name, []string{"example.com/quota", settings.ResolveGate}},
-		"our gate":          {sample.Gate(settings.ResolveGate), name, []string{settings.ResolveGate}},
-		"a node":            {sample.OnNode("a1"), v1.DefaultSchedulerName, nil},
-		"a repeated name":   {repeatsEnv, name, []string{settings.ResolveGate}},
+		"another scheduler":         {sample.Scheduler("other"), "other", []string{settings.ResolveGate}},
+		"another gate":              {sample.Gate("example.com/quota"), name, []string{"example.com/quota", settings.ResolveGate}},
+		"our gate":                  {sample.Gate(settings.ResolveGate), name, []string{settings.ResolveGate}},
+		"a node":                    {sample.OnNode("a1"), v1.DefaultSchedulerName, nil},
+		"a DaemonSet":               {ofDaemonSet, name, nil},
+		"a DaemonSet and a setting": {sample.All(ofDaemonSet, sample.Set(settings.Zones, "a")), name, []string{settings.ResolveGate}},
+		"a ReplicaSet":              {sample.OwnedBy("apps/v1", "ReplicaSet"), name, []string{settings.ResolveGate}},
+		"a repeated name":           {repeatsEnv, name, []string{settings.ResolveGate}},
 	} {
 		if scheduler, gates := admit(both, c.pod); scheduler != c.scheduler || !slices.Equal(gates, c.gates) {
 			t.Errorf("a pod with %s gets %s and the gates %v, want %s and %v", title, scheduler, gates, c.scheduler, c.gates)
@@ -95,6 +99,10 @@ func TestServerAdmissionPolicy(t *testing.T) {
 	f.AddZones("a", "b")
 	both.SetOnNamespace(settings.Zones, "b")
 	both.BoundTo(both.AddPod("pod", sample.Scheduler("")), "b1")
+	both.AddDaemonSet("agent", sample.Scheduler(""))
+	if zones := both.Zones(both.AllBound("app=agent", 2)); zones["a"] != 1 || zones["b"] != 1 {
+		t.Errorf("the DaemonSet's pods by zone: %v, want one in each", zones)
+	}
 
 	// Nothing would lift the gate.
 	in.upgrade(withPolicy + "\nfeatures: {gate: false}")

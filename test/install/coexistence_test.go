@@ -3,14 +3,11 @@
 package install
 
 import (
-	"os"
-	"path/filepath"
 	"testing"
 
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/zone-scheduler/zone-scheduler/internal/localcluster"
 	"github.com/zone-scheduler/zone-scheduler/internal/sample"
 	"github.com/zone-scheduler/zone-scheduler/internal/settings"
 	"github.com/zone-scheduler/zone-scheduler/test/fixture"
@@ -20,11 +17,7 @@ func TestServerRunsBesideTheDefaultScheduler(t *testing.T) {
 	f := fixture.New(t)
 	linux := v1.LabelOSStable + "=linux"
 	f.AddNodes(sample.Node("a1", "a", linux), sample.Node("a2", "a", linux), sample.Node("a3", "a", linux), sample.Node("b1", "b", linux))
-	stock := filepath.Join(os.Getenv("SERVER_DIR"), "kube-scheduler")
-	if os.Getenv("SERVER_DIR") == "" {
-		stock = fixture.Build(t, localcluster.StockScheduler)
-	}
-	f.Launch(stock, "--leader-elect-resource-namespace="+metav1.NamespaceSystem)
+	f.Launch(fixture.StockScheduler(t), "--leader-elect-resource-namespace="+metav1.NamespaceSystem)
 	byDefault := sample.Scheduler(v1.DefaultSchedulerName)
 	f.Bound(f.AddPod("before", byDefault))
 	holder := func() string {

@@ -119,10 +119,13 @@ func moveEveryMetric(f *fixture.Fixture) {
 }
 
 // breakEveryWrite takes away the rights whose loss the alerts report, but not that to renew the lease.
+// An open watch would outlast the loss of its right, but an idle one of nodes is soon renewed.
 func breakEveryWrite(f *fixture.Fixture, in *installation) {
 	in.upgrade("features: {labels: false, gate: false}")
 	run(f.T, client(f, "kubectl", "", "patch", "role", name, "--namespace", in.Namespace, "--type=json",
 		`--patch=[{"op":"replace","path":"/rules/0/verbs","value":["get","list","watch","update"]}]`))
+	role := run(f.T, client(f, "kubectl", "", "get", "clusterrole", name, "--output=json"))
+	run(f.T, client(f, "kubectl", withoutResource(f.T, role, "nodes"), "replace", "--filename=-"))
 	in.awaitRight(false, access{Verb: "create", Group: "coordination.k8s.io", Resource: "leases", Namespace: in.Namespace})
 	in.awaitRight(false, access{Verb: "patch", Resource: "pods"})
 	f.AddPod("stays-gated", sample.Gate(settings.ResolveGate))

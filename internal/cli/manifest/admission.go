@@ -23,7 +23,8 @@ func Admit(pod *v1.Pod, namespace *v1.Namespace) (changed bool) {
 	if name := namespace.Labels[SchedulerLabel]; name != "" && cmp.Or(pod.Spec.SchedulerName, v1.DefaultSchedulerName) == v1.DefaultSchedulerName {
 		pod.Spec.SchedulerName, changed = name, true
 	}
-	if namespace.Labels[GateLabel] == "true" && !gate.Gated(pod) {
+	nothingToResolve := settings.OfDaemonSet(pod) && !settings.Changed(nil, pod.Annotations)
+	if namespace.Labels[GateLabel] == "true" && !gate.Gated(pod) && !nothingToResolve {
 		pod.Spec.SchedulingGates, changed = append(pod.Spec.SchedulingGates, v1.PodSchedulingGate{Name: settings.ResolveGate}), true
 	}
 	return changed

@@ -17,10 +17,14 @@
   "patch" (printf "[JSONPatch{op: 'add', path: '/spec/schedulerName', value: %s}]" (toJson .Values.schedulerName))
 ) }}
 {{- if .Values.features.gate }}
+{{- /* A DaemonSet's pod inherits no placement, so a gate would only make a node's agents wait for this scheduler. */}}
+{{- $ofDaemonSet := "object.metadata.?ownerReferences.orValue([]).exists(owner, owner.kind == 'DaemonSet' && owner.?controller.orValue(false))" }}
+{{- $hasSettings := "object.metadata.?annotations.orValue({}).exists(key, key.startsWith('zone-scheduler.io/'))" }}
+{{- $gated := "object.spec.?schedulingGates.orValue([]).exists(gate, gate.name == 'zone-scheduler.io/resolve')" }}
 {{- $policies = append $policies (dict
   "name" (printf "%s-gate" .Values.schedulerName)
   "label" (dict "zone-scheduler.io/gate" "true")
-  "needed" "!object.spec.?schedulingGates.orValue([]).exists(gate, gate.name == 'zone-scheduler.io/resolve')"
+  "needed" (printf "!%s && (!%s || %s)" $gated $ofDaemonSet $hasSettings)
   "patch" "has(object.spec.schedulingGates) ? [JSONPatch{op: 'add', path: '/spec/schedulingGates/-', value: {'name': 'zone-scheduler.io/resolve'}}] : [JSONPatch{op: 'add', path: '/spec/schedulingGates', value: [{'name': 'zone-scheduler.io/resolve'}]}]"
 ) }}
 {{- end }}

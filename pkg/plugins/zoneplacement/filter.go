@@ -4,7 +4,6 @@ import (
 	"context"
 
 	v1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/util/sets"
 	corelisters "k8s.io/client-go/listers/core/v1"
 	fwk "k8s.io/kube-scheduler/framework"
 
@@ -73,10 +72,6 @@ func (p *plugin) Filter(_ context.Context, state fwk.CycleState, _ *v1.Pod, node
 
 func (p *plugin) admitsNode(scope zones.Scope) func(*v1.Node) bool {
 	return func(node *v1.Node) bool { return scope.Admits(p.policy.Labels.Of(node)) }
-}
-
-func (p *plugin) nodesIn(scope zones.Scope, nodes []fwk.NodeInfo) sets.Set[string] {
-	return p.index.Matching(nodes, scope.Key(), p.admitsNode(scope))
 }
 
 // SignPod signs only pods whose zones cannot change while they wait in the queue.

@@ -10,9 +10,11 @@ import (
 	fwk "k8s.io/kube-scheduler/framework"
 	"k8s.io/kubernetes/pkg/scheduler"
 	"k8s.io/kubernetes/pkg/scheduler/framework"
+	"k8s.io/utils/clock"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/cycle"
 	"github.com/zone-scheduler/zone-scheduler/internal/gangs"
+	"github.com/zone-scheduler/zone-scheduler/internal/requeue"
 	"github.com/zone-scheduler/zone-scheduler/internal/zones"
 )
 
@@ -22,10 +24,11 @@ import (
 // are never scored, and other scores can outweigh it. So the scheduler is made
 // to search one zone at a time.
 func (f *Factory) Install(ctx context.Context, sched *scheduler.Scheduler) error {
+	queue := requeue.MakePatient(sched, requeue.DefaultBackoff, clock.RealClock{})
 	for _, p := range f.profiles {
 		var err error
 		// Any profile's handle will do: they share their queue, informers and waiting pods.
-		f.gangs, err = gangs.NewCoordinator(ctx, p.handle, func(name string) bool { return f.profiles[name] != nil })
+		f.gangs, err = gangs.NewCoordinator(ctx, p.handle, queue.ForTurns(), func(name string) bool { return f.profiles[name] != nil })
 		if err != nil {
 			return err
 		}
@@ -68,12 +71,13 @@ func (f *Factory) Install(ctx context.Context, sched *scheduler.Scheduler) error
 // searchInOrder ends with a search of every open zone, whose failure is the one
 // that preemption and the pod's reason are based on.
 func (p *plugin) searchInOrder(d *decision, notes *cycle.Notes, nodes []fwk.NodeInfo, search func() (scheduler.ScheduleResult, error)) (scheduler.ScheduleResult, error) {
-	if d.refusal == nil && !notes.Exhaustive {
+	if d.refusal == nil && !notes.Exhaustive && len(d.plan.Order) > 0 {
+		existing := p.index.Values(nodes, p.policy.Labels.Of)
 		for _, zone := range d.plan.Order {
-			d.scope = zones.Only([]string{zone}, "order of preference")
-			if !d.plan.Open.Admits(zone) || len(p.nodesIn(d.scope, nodes)) == 0 {
+			if !existing.Has(zone) || !d.plan.Open.Admits(zone) {
 				continue
 			}
+			d.scope = zones.Only([]string{zone}, "order of preference")
 			notes.ZoneScope = d.scope.Key()
 			result, err := search()
 			if _, noFit := errors.AsType[*framework.FitError](err); !noFit {

@@ -3,7 +3,6 @@ package scheduler_test
 import (
 	"errors"
 	"fmt"
-	"os"
 	"slices"
 	"strconv"
 	"strings"
@@ -126,7 +125,7 @@ func TestFaultLeaderKilled(t *testing.T) {
 }
 
 func TestFaultAPIServerRestarted(t *testing.T) {
-	b := newBurst(fixture.NewCluster(t, localcluster.Options{ServerDir: os.Getenv("SERVER_DIR"), NoControllers: true}))
+	b := newBurst(fixture.NewBareCluster(t))
 	b.StartScheduler(b.through)
 	b.strike(b.Cluster.KillAPIServer)
 	b.Must(b.Cluster.StartAPIServer(b.Ctx))

@@ -3,7 +3,6 @@ package scheduler_test
 import (
 	"errors"
 	"fmt"
-	"os"
 	"slices"
 	"testing"
 
@@ -11,7 +10,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/gangs"
-	"github.com/zone-scheduler/zone-scheduler/internal/localcluster"
 	"github.com/zone-scheduler/zone-scheduler/internal/sample"
 	"github.com/zone-scheduler/zone-scheduler/internal/settings"
 	"github.com/zone-scheduler/zone-scheduler/test/fixture"
@@ -44,7 +42,7 @@ func boundCount(f *fixture.Fixture, selector string) int {
 }
 
 func TestTheCRDAndThePodGroupMayComeLater(t *testing.T) {
-	f := fixture.NewCluster(t, localcluster.Options{ServerDir: os.Getenv("SERVER_DIR"), NoControllers: true})
+	f := fixture.NewBareCluster(t)
 	f.AddZones("a")
 	f.StartScheduler()
 	f.Pending(f.AddPod("member", inGang("g")), "CRD", "not installed")

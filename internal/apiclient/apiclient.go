@@ -1,0 +1,92 @@
+// Package apiclient shapes every request that the scheduler sends to the API
+// server, apart from those for its lease. It works on the HTTP transport because
+// most of them come from kube-scheduler's own code, which has no other hook.
+package apiclient
+
+import (
+	"net/http"
+	"net/url"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/apiserver/pkg/endpoints/request"
+	"k8s.io/client-go/rest"
+	"k8s.io/utils/clock"
+)
+
+// Traffic is what all clients of one scheduler share.
+type Traffic struct {
+	// Views tells how current the informers are.
+	Views *Views
+
+	clock   clock.WithDelayedExecution
+	lanes   lanes
+	outages outages
+}
+
+// New returns a Traffic with nothing in flight.
+func New(clock clock.WithDelayedExecution) *Traffic {
+	return &Traffic{Views: newViews(clock), clock: clock, lanes: newLanes(), outages: outages{clock: clock}}
+}
+
+// Shape returns a copy of config whose clients take part.
+func (t *Traffic) Shape(config *rest.Config) (*rest.Config, error) {
+	server, _, err := rest.DefaultServerUrlFor(config)
+	if err != nil {
+		return nil, err
+	}
+	shaped := rest.CopyConfig(config)
+	shaped.Wrap(func(next http.RoundTripper) http.RoundTripper {
+		return &transport{Traffic: t, next: next, pathPrefix: strings.TrimSuffix(server.Path, "/")}
+	})
+	return shaped, nil
+}
+
+type transport struct {
+	*Traffic
+	next http.RoundTripper
+	// pathPrefix is set where a gateway serves several clusters under one host.
+	pathPrefix string
+}
+
+var requestParser = request.RequestInfoFactory{APIPrefixes: sets.NewString("api", "apis"), GrouplessAPIPrefixes: sets.NewString("api")}
+
+func (t *transport) RoundTrip(req *http.Request) (*http.Response, error) {
+	info, err := requestParser.NewRequestInfo(&http.Request{
+		Method: req.Method, URL: &url.URL{Path: strings.TrimPrefix(req.URL.Path, t.pathPrefix), RawQuery: req.URL.RawQuery},
+	})
+	if err != nil {
+		return nil, err
+	}
+	switch info.Verb {
+	case "watch":
+		return t.watch(req, info)
+	case "list":
+		return t.outages.ride(withoutExactVersion(req), t.sendWithTimeout)
+	}
+	return t.inLane(req, t.lanes.of(info))
+}
+
+// WrappedRoundTripper lets client-go reach the connections underneath.
+func (t *transport) WrappedRoundTripper() http.RoundTripper { return t.next }
+
+// withoutExactVersion turns a list of one past version into a list of the newest.
+//
+// An informer whose first list came in pages asks for every later one in pages
+// too, at the last version that it saw. The server takes a version with a limit
+// as exact, so the informer gets the past again, and its watch from there expires
+// again, until etcd has compacted that version away.
+func withoutExactVersion(req *http.Request) *http.Request {
+	query := req.URL.Query()
+	if version := query.Get("resourceVersion"); version == "" || version == "0" || !query.Has("limit") || query.Has("resourceVersionMatch") {
+		return req
+	}
+	query.Del("resourceVersion")
+	return withQuery(req, query)
+}
+
+func withQuery(req *http.Request, query url.Values) *http.Request {
+	changed := req.Clone(req.Context())
+	changed.URL.RawQuery = query.Encode()
+	return changed
+}

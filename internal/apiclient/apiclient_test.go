@@ -1,0 +1,225 @@
+package apiclient
+
+import (
+	"context"
+	"errors"
+	"io"
+	"net"
+	"net/http"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"k8s.io/klog/v2"
+	"k8s.io/utils/clock"
+)
+
+// These tests run on synctest's clock, which jumps ahead whenever all goroutines wait.
+
+type server func(*http.Request) (*http.Response, error)
+
+func (s server) RoundTrip(req *http.Request) (*http.Response, error) { return s(req) }
+
+func status(code int) (*http.Response, error) {
+	return &http.Response{StatusCode: code, Header: http.Header{}, Body: http.NoBody}, nil
+}
+
+func behindGateway(s server) *transport {
+	return &transport{Traffic: New(clock.RealClock{}), next: s, pathPrefix: "/clusters/one"}
+}
+
+// send reads the answer to its end, as client-go does.
+func send(ctx context.Context, through *transport, method, uri string) (code int, _ error) {
+	req, err := http.NewRequestWithContext(klog.NewContext(ctx, klog.Logger{}), method, "https://server.invalid/clusters/one"+uri, nil)
+	if err != nil {
+		return 0, err
+	}
+	response, err := through.RoundTrip(req)
+	if err != nil {
+		return 0, err
+	}
+	defer response.Body.Close()
+	_, err = io.Copy(io.Discard, response.Body)
+	return response.StatusCode, err
+}
+
+func TestOnlyAListOfOnePastVersionIsChanged(t *testing.T) {
+	for query, want := range map[string]string{
+		"limit=500&resourceVersion=7":                            "limit=500",
+		"limit=500&resourceVersion=0":                            "",
+		"resourceVersion=7":                                      "",
+		"continue=x&limit=500":                                   "",
+		"limit=500&resourceVersion=7&resourceVersionMatch=Exact": "",
+	} {
+		if want == "" {
+			want = query
+		}
+		var got string
+		through := behindGateway(func(req *http.Request) (*http.Response, error) { got = req.URL.RawQuery; return status(http.StatusOK) })
+		if _, err := send(t.Context(), through, http.MethodGet, "/api/v1/nodes?"+query); err != nil || got != want {
+			t.Errorf("%s was sent as %s (%v), want %s", query, got, err, want)
+		}
+	}
+}
+
+func TestEachKindHasItsBound(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var inFlight atomic.Int32
+		through := behindGateway(func(req *http.Request) (*http.Response, error) {
+			inFlight.Add(1)
+			defer inFlight.Add(-1)
+			<-req.Context().Done()
+			return nil, req.Context().Err()
+		})
+		want := 0
+		for _, kind := range []struct {
+			method, uri string
+			bound       int
+		}{
+			{http.MethodPost, "/api/v1/namespaces/n/pods/p/binding", MaxBindings},
+			{http.MethodPatch, "/api/v1/namespaces/n/pods/p", 0},
+			{http.MethodPost, "/apis/events.k8s.io/v1/namespaces/n/events", maxEvents},
+			{http.MethodPut, "/apis/coordination.k8s.io/v1/namespaces/n/leases/l", maxRecords},
+			{http.MethodPatch, "/api/v1/namespaces/n/pods/p/status", maxOthers},
+			{http.MethodGet, "/api/v1/namespaces/n/pods/p", 0},
+		} {
+			for range 200 {
+				go func() { _, _ = send(t.Context(), through, kind.method, kind.uri) }()
+			}
+			synctest.Wait()
+			if want += kind.bound; int(inFlight.Load()) != want {
+				t.Fatalf("with %s %s, %d are in flight, want %d", kind.method, kind.uri, inFlight.Load(), want)
+			}
+		}
+		// Requests that are lost on the way give their places up.
+		started := time.Now()
+		through.AwaitRoomToBind(t.Context())
+		if waited := time.Since(started); waited != 3*requestTimeout {
+			t.Errorf("room for a Binding came after %s, want after three rounds of %s", waited, requestTimeout)
+		}
+	})
+}
+
+func TestAnOutageIsRiddenOut(t *testing.T) {
+	refused := &net.OpError{Op: "dial", Err: errors.New("connection refused")}
+	for name, c := range map[string]struct {
+		// answer is the server's during its first minute.
+		answer func(age time.Duration) (*http.Response, error)
+		hidden bool
+	}{
+		"no server":             {func(time.Duration) (*http.Response, error) { return nil, refused }, true},
+		"a gateway without one": {func(time.Duration) (*http.Response, error) { return status(http.StatusBadGateway) }, true},
+		"a server that has no rules yet": {func(age time.Duration) (*http.Response, error) {
+			if age < 55*time.Second {
+				return nil, refused
+			}
+			return status(http.StatusForbidden)
+		}, true},
+		"a missing right": {func(time.Duration) (*http.Response, error) { return status(http.StatusForbidden) }, false},
+		"a list that broke after work": {func(time.Duration) (*http.Response, error) {
+			<-time.After(10 * time.Second)
+			return nil, io.ErrUnexpectedEOF
+		}, false},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			started := time.Now()
+			code, _ := send(t.Context(), behindGateway(func(*http.Request) (*http.Response, error) {
+				if age := time.Since(started); age < time.Minute {
+					return c.answer(age)
+				}
+				return status(http.StatusOK)
+			}), http.MethodGet, "/api/v1/pods")
+			if took := time.Since(started); (code == http.StatusOK) != c.hidden || took > time.Minute+time.Second {
+				t.Errorf("%s: the caller got %d after %s", name, code, took)
+			}
+		})
+	}
+}
+
+// watchOf answers each watch with a byte at every interval, until lasts says that it ends.
+func watchOf(interval time.Duration, lasts func(asked time.Duration) time.Duration) server {
+	return func(req *http.Request) (*http.Response, error) {
+		asked, err := time.ParseDuration(req.URL.Query().Get("timeoutSeconds") + "s")
+		if err != nil {
+			return nil, err
+		}
+		body, writer := io.Pipe()
+		go func() {
+			for end := time.After(lasts(asked)); ; {
+				select {
+				case <-time.After(interval):
+					_, _ = io.WriteString(writer, " ")
+				case <-end:
+					_ = writer.Close()
+					return
+				case <-req.Context().Done():
+					writer.CloseWithError(req.Context().Err())
+					return
+				}
+			}
+		}()
+		return &http.Response{StatusCode: http.StatusOK, Body: body}, nil
+	}
+}
+
+func TestAListEndsOnlyWhenItFallsSilent(t *testing.T) {
+	for interval, want := range map[time.Duration]error{time.Minute: nil, 2 * time.Minute: errSilent} {
+		synctest.Test(t, func(t *testing.T) {
+			through := behindGateway(watchOf(interval, func(asked time.Duration) time.Duration { return asked }))
+			if _, err := send(t.Context(), through, http.MethodGet, "/api/v1/pods?timeoutSeconds=590"); !errors.Is(err, want) {
+				t.Errorf("with a byte every %s: got %v, want %v", interval, err, want)
+			}
+		})
+	}
+}
+
+func TestWhichWatchesStall(t *testing.T) {
+	const never = 24 * time.Hour
+	onTime := func(asked time.Duration) time.Duration { return asked }
+	after := func(length time.Duration) func(time.Duration) time.Duration {
+		return func(time.Duration) time.Duration { return length }
+	}
+	forbidden := func(*http.Request) (*http.Response, error) { return status(http.StatusForbidden) }
+	for name, c := range map[string]struct {
+		path    string
+		server  server
+		stalls  string
+		watches int32
+	}{
+		"busy":                       {"/api/v1/pods", watchOf(time.Second, onTime), "", 2},
+		"idle":                       {"/api/v1/pods", watchOf(never, onTime), "", 60},
+		"idle, of another kind":      {"/api/v1/services", watchOf(never, onTime), "", 2},
+		"stuck on the way":           {"/api/v1/nodes", watchOf(never, after(never)), "nodes", 40},
+		"expiring as soon as opened": {"/apis/apps/v1/replicasets", watchOf(time.Millisecond, after(5*time.Millisecond)), "replicasets.apps", 600},
+		"forbidden":                  {"/api/v1/namespaces/n/services", forbidden, "services", 600},
+		"forbidden, and optional":    {"/apis/scheduling.x-k8s.io/v1alpha1/podgroups", forbidden, "", 600},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			var watches atomic.Int32
+			through := behindGateway(func(req *http.Request) (*http.Response, error) { watches.Add(1); return c.server(req) })
+			go func() {
+				for t.Context().Err() == nil {
+					if _, err := send(t.Context(), through, http.MethodGet, c.path+"?watch=true&timeoutSeconds=300"); err != nil && t.Context().Err() == nil {
+						t.Errorf("%s: the error %v would cost a list", name, err)
+					}
+					select {
+					case <-time.After(time.Second):
+					case <-t.Context().Done():
+					}
+				}
+			}()
+			for started := time.Now(); time.Since(started) < 10*time.Minute; <-time.After(time.Second) {
+				synctest.Wait()
+				err, due := through.Views.Check(), c.stalls != "" && time.Since(started) >= StaleAfter
+				if (err != nil) != due || due && !strings.Contains(err.Error(), "of "+c.stalls+" has") {
+					t.Fatalf("%s, after %s: got %v", name, time.Since(started), err)
+				}
+			}
+			if watches.Load() > c.watches+1 {
+				t.Errorf("%s: %d watches in ten minutes, want at most %d", name, watches.Load(), c.watches+1)
+			}
+		})
+	}
+}

@@ -1,0 +1,162 @@
+package requeue
+
+import (
+	"sync"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/klog/v2"
+	fwk "k8s.io/kube-scheduler/framework"
+	"k8s.io/kubernetes/pkg/scheduler"
+	"k8s.io/kubernetes/pkg/scheduler/backend/queue"
+	"k8s.io/kubernetes/pkg/scheduler/framework"
+	"k8s.io/utils/clock"
+)
+
+// Backoff is how long a pod rests after a failed attempt. It doubles from Initial up to Max.
+type Backoff struct{ Initial, Max time.Duration }
+
+// DefaultBackoff is that of a scheduler whose config names none.
+var DefaultBackoff = Backoff{queue.DefaultPodInitialBackoffDuration, queue.DefaultPodMaxBackoffDuration}
+
+// After returns the rest that follows so many failures in a row.
+func (b Backoff) After(failures int) time.Duration {
+	rest := b.Initial
+	for ; failures > 1 && rest < b.Max; failures-- {
+		rest *= 2
+	}
+	return min(rest, b.Max)
+}
+
+// PatientQueue is a scheduling queue whose Activate waits for the pod's back-off.
+// Upstream's does not, so a failure that causes a wake-up would repeat without pause.
+type PatientQueue struct {
+	queue.SchedulingQueue
+	backoff Backoff
+	clock   clock.WithDelayedExecution
+
+	// mu is taken before the queue's own lock.
+	mu sync.Mutex
+	// pods are those in a scheduling cycle, or back in the queue after one.
+	pods map[types.UID]*attempt
+}
+
+// attempt is a pod's latest.
+type attempt struct {
+	// restsUntil is zero while the attempt runs.
+	restsUntil time.Time
+	// errored tells a failure such as a refused Binding from finding no node.
+	errored bool
+	// woken is set once a wake-up is owed, and alarm once its time is known.
+	woken bool
+	alarm clock.Timer
+}
+
+// MakePatient puts a PatientQueue between the scheduler's queue and all who use
+// it, unless one is there already. It must be called before the scheduler runs.
+func MakePatient(sched *scheduler.Scheduler, backoff Backoff, clock clock.WithDelayedExecution) *PatientQueue {
+	if q, done := sched.SchedulingQueue.(*PatientQueue); done {
+		return q
+	}
+	q := &PatientQueue{SchedulingQueue: sched.SchedulingQueue, backoff: backoff, clock: clock, pods: map[types.UID]*attempt{}}
+	sched.SchedulingQueue = q
+	for _, profile := range sched.Profiles {
+		profile.SetPodActivator(q)
+	}
+	next := sched.NextEntity
+	sched.NextEntity = func(logger klog.Logger) (framework.QueuedEntityInfo, error) {
+		entity, err := next(logger)
+		if info, isPod := entity.(*framework.QueuedPodInfo); isPod && info.Pod != nil {
+			q.replace(info.Pod.UID, &attempt{})
+		}
+		return entity, err
+	}
+	return q
+}
+
+// replace also drops any wake-up that is owed. With nil it forgets the pod.
+func (q *PatientQueue) replace(pod types.UID, next *attempt) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if last := q.pods[pod]; last != nil && last.alarm != nil {
+		last.alarm.Stop()
+	}
+	if q.pods[pod] = next; next == nil {
+		delete(q.pods, pod)
+	}
+}
+
+// Done implements queue.SchedulingQueue. The scheduler calls it for a pod that goes on to bind, or is gone.
+func (q *PatientQueue) Done(pod types.UID) {
+	q.replace(pod, nil)
+	q.SchedulingQueue.Done(pod)
+}
+
+// Delete implements queue.SchedulingQueue.
+func (q *PatientQueue) Delete(logger klog.Logger, pod *v1.Pod) {
+	q.replace(pod.UID, nil)
+	q.SchedulingQueue.Delete(logger, pod)
+}
+
+// AddUnschedulablePodIfNotPresent implements queue.SchedulingQueue, and counts failures as the queue does.
+func (q *PatientQueue) AddUnschedulablePodIfNotPresent(logger klog.Logger, info *framework.QueuedPodInfo, cycle int64) error {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	failed, earlier := &attempt{errored: len(info.UnschedulablePlugins)+len(info.PendingPlugins) == 0}, info.UnschedulableCount
+	if failed.errored {
+		earlier = info.ConsecutiveErrorsCount
+	}
+	failed.restsUntil = q.clock.Now().Add(q.backoff.After(earlier + 1))
+	// What woke the pod during its attempt may have come too late for it.
+	if running := q.pods[info.Pod.UID]; running != nil && running.woken {
+		q.wakeAfterRest(logger, info.Pod, failed)
+	}
+	q.pods[info.Pod.UID] = failed
+	return q.SchedulingQueue.AddUnschedulablePodIfNotPresent(logger, info, cycle)
+}
+
+// Activate implements fwk.PodActivator. However often it is called, a pod is tried once for each back-off.
+func (q *PatientQueue) Activate(logger klog.Logger, pods map[string]*v1.Pod) {
+	q.activate(logger, pods, func(*attempt) bool { return true })
+}
+
+// ForTurns returns the activator for pods that take turns within one try, as a gang's members do.
+// They were sent back without having failed, so only those that met an error wait.
+func (q *PatientQueue) ForTurns() fwk.PodActivator { return turns{q} }
+
+type turns struct{ queue *PatientQueue }
+
+func (t turns) Activate(logger klog.Logger, pods map[string]*v1.Pod) {
+	t.queue.activate(logger, pods, func(last *attempt) bool { return last.errored })
+}
+
+func (q *PatientQueue) activate(logger klog.Logger, pods map[string]*v1.Pod, mustRest func(*attempt) bool) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	now, rested := q.clock.Now(), map[string]*v1.Pod{}
+	for key, pod := range pods {
+		switch last := q.pods[pod.UID]; {
+		case last == nil || !mustRest(last):
+			rested[key] = pod
+		case last.restsUntil.IsZero():
+			last.woken = true
+		case !now.Before(last.restsUntil):
+			rested[key] = pod
+		case last.alarm == nil:
+			q.wakeAfterRest(logger, pod, last)
+		}
+	}
+	q.SchedulingQueue.Activate(logger, rested)
+}
+
+func (q *PatientQueue) wakeAfterRest(logger klog.Logger, pod *v1.Pod, failed *attempt) {
+	logger.V(4).Info("The pod will be woken when its back-off ends", "pod", klog.KObj(pod), "at", failed.restsUntil)
+	failed.alarm = q.clock.AfterFunc(failed.restsUntil.Sub(q.clock.Now()), func() {
+		q.mu.Lock()
+		defer q.mu.Unlock()
+		if q.pods[pod.UID] == failed {
+			q.SchedulingQueue.Activate(logger, map[string]*v1.Pod{string(pod.UID): pod})
+		}
+	})
+}

@@ -1,0 +1,64 @@
+package zoneplacement_test
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/kubernetes/pkg/scheduler/framework"
+
+	"github.com/zone-scheduler/zone-scheduler/internal/plugintest"
+	"github.com/zone-scheduler/zone-scheduler/internal/sample"
+	"github.com/zone-scheduler/zone-scheduler/internal/settings"
+)
+
+func thousandNodes(t testing.TB) *plugintest.Scheduler {
+	nodes := make([]runtime.Object, 1000)
+	for i := range nodes {
+		nodes[i] = sample.Node(fmt.Sprint("n", i), fmt.Sprint("zone-", i%3), sample.Region+"=r")
+	}
+	return plugintest.New(t, "", nodes...)
+}
+
+// longSettings pairs the longest legal value of each list with a short one that means the same.
+var longSettings = []struct {
+	name        settings.Name
+	short, long string
+}{
+	{settings.PreferZones, "zone-2", sample.LongList("%s", "zone-2")},
+	{settings.Zones, "zone-2", sample.LongList("%s", "zone-2")},
+	{settings.NodeSelector, "!spot", sample.LongList("!%s", "!spot")},
+	{settings.Copy, sample.Region, strings.Repeat(sample.Region+",", settings.MaxValueBytes/len(sample.Region+","))},
+}
+
+func search(t testing.TB, s *plugintest.Scheduler, name settings.Name, value string) {
+	pod := plugintest.Admitted(sample.Pod("p", sample.Set(name, value)))
+	if _, err := s.SchedulePod(t.Context(), s.Profile, framework.NewCycleState(), &framework.QueuedPodInfo{PodInfo: &framework.PodInfo{Pod: pod}}); err != nil {
+		t.Fatal(err)
+	}
+}
+
+// Allocations stand for work here, because they do not depend on the machine.
+func TestALongSettingCostsAboutAsMuchAsAShortOne(t *testing.T) {
+	s := thousandNodes(t)
+	for _, c := range longSettings {
+		short := testing.AllocsPerRun(3, func() { search(t, s, c.name, c.short) })
+		if long := testing.AllocsPerRun(3, func() { search(t, s, c.name, c.long) }); long > 1.2*short {
+			t.Errorf("%s: %v allocations, and %v with a short value", c.name, long, short)
+		}
+	}
+}
+
+func BenchmarkLongSettings(b *testing.B) {
+	s := thousandNodes(b)
+	for _, c := range longSettings {
+		for _, value := range []string{c.short, c.long} {
+			b.Run(fmt.Sprintf("%s/%d_bytes", c.name, len(value)), func(b *testing.B) {
+				for b.Loop() {
+					search(b, s, c.name, value)
+				}
+			})
+		}
+	}
+}

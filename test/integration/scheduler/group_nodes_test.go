@@ -1,0 +1,62 @@
+package scheduler_test
+
+import (
+	"testing"
+
+	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/zone-scheduler/zone-scheduler/internal/sample"
+	"github.com/zone-scheduler/zone-scheduler/internal/settings"
+	"github.com/zone-scheduler/zone-scheduler/test/fixture"
+)
+
+func deleteNode(f *fixture.Fixture, name string) {
+	f.T.Helper()
+	f.Must(f.Client.CoreV1().Nodes().Delete(f.Ctx, name, metav1.DeleteOptions{}))
+}
+
+// settledGroup has one member on a1, and a scheduler that has nothing left to do about it.
+// That is a second one, since the first looks at a new group again after a minute.
+func settledGroup(f *fixture.Fixture, flags ...string) *fixture.Fixture {
+	f.T.Helper()
+	f.AddZones("a", "b", "c")
+	first := f.StartScheduler(flags...)
+	f.BoundTo(f.AddPod("first", sample.Group("1"), prefers("a")), "a1")
+	first.Kill()
+	second := f.StartScheduler(flags...)
+	f.Bound(f.AddPod("bystander"))
+	second.AwaitMetric(0, "workqueue_depth", "name=zone_groups")
+	equal(f.T, "records", recordedZones(f), []string{"a"})
+	return f
+}
+
+func TestARecordFollowsItsMembersNode(t *testing.T) {
+	for change, apply := range map[string]func(*fixture.Fixture){
+		"relabelled": func(f *fixture.Fixture) { f.EditNode("a1", func(node *v1.Node) { node.Labels[sample.Zone] = "c" }) },
+		"replaced":   func(f *fixture.Fixture) { deleteNode(f, "a1"); f.AddNodes(sample.Node("a1", "c")) },
+	} {
+		t.Run(change, func(t *testing.T) {
+			f := settledGroup(fixture.New(t))
+			apply(f)
+			awaitRecords(f, "c")
+			f.DeletePod("first")
+			equal(t, "zone of the next member", f.Bound(f.AddPod("second", sample.Group("1"))).Annotations[sample.Zone], "c")
+		})
+	}
+}
+
+func TestADeletedNodeFreesItsGroup(t *testing.T) {
+	f := settledGroup(fixture.New(t))
+	f.Pending(f.AddPod("second", sample.Group("1"), sample.Set(settings.Zones, "b")), "contradicts")
+	deleteNode(f, "a1")
+	f.BoundTo("second", "b1")
+	awaitRecords(f, "b")
+}
+
+func TestAGroupWhoseNodeIsDeletedGoesIdle(t *testing.T) {
+	f := fixture.New(t)
+	settledGroup(f, f.Args(settings.ZonePlacementPlugin, "{groupTTL: 1s}"))
+	deleteNode(f, "a1")
+	awaitRecords(f)
+}

@@ -1,0 +1,63 @@
+package scheduler_test
+
+import (
+	"fmt"
+	"strconv"
+	"strings"
+	"testing"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+
+	"github.com/zone-scheduler/zone-scheduler/internal/sample"
+	"github.com/zone-scheduler/zone-scheduler/internal/settings"
+	"github.com/zone-scheduler/zone-scheduler/test/fixture"
+)
+
+func TestWeakerPreferencesCountOnceTheBestNodesAreFull(t *testing.T) {
+	f := fixture.New(t)
+	for zone, nodes := range map[string]int{"best": 2, "good": 9, "other": 12} {
+		for i := range nodes {
+			node := sample.Node(fmt.Sprint(zone, i), zone)
+			node.Status.Allocatable[v1.ResourceCPU], node.Status.Capacity[v1.ResourceCPU] = resource.MustParse("8"), resource.MustParse("8")
+			f.AddNodes(node)
+		}
+	}
+	f.AddPods("p", 80, sample.CPU("1"), sample.PreferNodes(100, sample.Zone, "best"), sample.PreferNodes(10, sample.Zone, "good"))
+	f.StartScheduler()
+	equal(t, "pods by zone", f.Zones(f.AllBound("set=p", 80)), map[string]int{"best": 16, "good": 64})
+}
+
+// Its cost is in BenchmarkLongSettings.
+func TestTheLongestSettingsAreFollowed(t *testing.T) {
+	f := fixture.New(t)
+	nodes := make([]*v1.Node, 1000)
+	for i := range nodes {
+		nodes[i] = sample.Node(fmt.Sprint("n", i), "zone-"+strconv.Itoa(i%3))
+	}
+	f.AddNodes(nodes...)
+	f.StartScheduler()
+	f.AddPods("prefers", 100, sample.Set(settings.PreferZones, sample.LongList("%s", "zone-2")))
+	f.AddPods("allowed", 10, sample.Set(settings.Zones, sample.LongList("%s", "zone-1")))
+	f.AddPod("selects", sample.Set(settings.NodeSelector, sample.LongList("!%s", v1.LabelHostname+"=n7")))
+	f.Bound(f.AddPod("plain"))
+	equal(t, "preferred zone", oneZone(f, f.AllBound("set=prefers", 100)), "zone-2")
+	equal(t, "allowed zone", oneZone(f, f.AllBound("set=allowed", 10)), "zone-1")
+	f.BoundTo("selects", "n7")
+}
+
+func TestAReasonEndsWithItsCause(t *testing.T) {
+	f := gangCluster(t, "a")
+	s := f.StartScheduler()
+	for name, shape := range map[string]sample.Option{
+		"selector": sample.Set(settings.NodeSelector, "a b"), "zones": sample.Set(settings.Zones, "a/b"), "copy": sample.Set(settings.Copy, "secret"),
+		"gang": inGang("absent"), "claim": sample.Claim("absent"),
+	} {
+		if reason := f.Pending(f.AddPod(name, shape)); strings.Contains(reason, ". not found") {
+			t.Errorf("%s: %s", name, reason)
+		}
+	}
+	if strings.Contains(s.Log(), "PostFilter") {
+		t.Error("the log has an error from PostFilter")
+	}
+}
