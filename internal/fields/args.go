@@ -59,8 +59,8 @@ type Backfill struct {
 // DefaultAllowNodeLabels returns the node labels offered when the config names none.
 func DefaultAllowNodeLabels() []string {
 	return []string{
-		"topology.kubernetes.io/*", "topology.k8s.aws/*", "topology.gke.io/*",
+		"topology.kubernetes.io/*", "topology.k8s.aws/*", "topology.gke.io/*", "topology.kubernetes.azure.com/*",
 		"kubernetes.io/hostname", "kubernetes.io/arch", "kubernetes.io/os",
-		"node.kubernetes.io/instance-type", "karpenter.sh/capacity-type",
+		"node.kubernetes.io/instance-type", "karpenter.sh/capacity-type", "kubernetes.azure.com/priority",
 	}
 }

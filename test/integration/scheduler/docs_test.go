@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/sample"
+	"github.com/zone-scheduler/zone-scheduler/internal/settings"
 	"github.com/zone-scheduler/zone-scheduler/test/fixture"
 )
 
@@ -35,6 +36,16 @@ func TestThePlacementPage(t *testing.T) {
 	equal(t, "replicas by zone", f.Zones(f.AllBound("app=db", 6)), map[string]int{"a": 2, "b": 2, "c": 2})
 	oneZone(f, f.AllBound("job-name=shuffle", 4))
 	oneZone(f, f.AllBound("job-name=train", 2))
+}
+
+func TestTheAKSExample(t *testing.T) {
+	f := fixture.New(t)
+	f.AddNodes(sample.Node("non-zonal", "0", "kubernetes.azure.com/priority=regular"))
+	f.StartScheduler()
+	f.Apply(manifestsIn(f, "docs/fields.md")[1])
+	f.Pending("zonal", settings.Zones.Key())
+	f.AddNodes(sample.Node("zonal", "eastus2-2", "kubernetes.azure.com/priority=spot"))
+	equal(t, "priority", f.BoundTo("zonal", "zonal").Annotations["kubernetes.azure.com/priority"], "spot")
 }
 
 func TestTheFieldsPage(t *testing.T) {
