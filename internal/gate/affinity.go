@@ -11,7 +11,6 @@ import (
 	operators "k8s.io/apimachinery/pkg/selection"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/config"
-	"github.com/zone-scheduler/zone-scheduler/internal/fields"
 	"github.com/zone-scheduler/zone-scheduler/internal/zones"
 )
 
@@ -25,7 +24,11 @@ type Input struct {
 	GroupZone string
 }
 
+// scheduledHere reports whether the plugins will see the pod, and so enforce what is not written.
+func (in Input) scheduledHere() bool { return in.Pod.Spec.SchedulerName == in.Profile.Name }
+
 // NodeAffinity returns the pod's node affinity with its rules added, or nil if there is nothing to add.
+// It leaves out what would hinder an autoscaler, so the result can admit nodes that the plugins do not.
 func NodeAffinity(in Input) (*v1.NodeAffinity, error) {
 	var required []v1.NodeSelectorRequirement
 	var preferred []v1.PreferredSchedulingTerm
@@ -37,13 +40,20 @@ func NodeAffinity(in Input) (*v1.NodeAffinity, error) {
 		for _, requirement := range rule.FromSetting {
 			required = append(required, fromSelector(requirement))
 		}
+		// Another scheduler and hard spread learn of the selector only from the affinity.
+		if in.scheduledHere() && !hasHardSpread(in.Pod) {
+			required = slices.DeleteFunc(required, hindersAutoscalers)
+		}
 	}
 	if in.Profile.Zones != nil {
 		hard, soft, err := fromZones(in)
 		if err != nil {
 			return nil, err
 		}
-		required, preferred = append(required, hard...), soft
+		required = append(required, hard...)
+		if !in.scheduledHere() || !preferencesHinderKarpenter(in.Pod) {
+			preferred = soft
+		}
 	}
 	if in.Profile.Fields != nil {
 		request, err := in.Profile.Fields.Request(in.Pod, in.Namespace, nil)
@@ -51,12 +61,18 @@ func NodeAffinity(in Input) (*v1.NodeAffinity, error) {
 			return nil, err
 		}
 		for _, want := range request.Wants {
-			if key, ok := labelBehind(want, in.Nodes); ok {
-				required = append(required, hasValue(key)...)
+			if want.Required() {
+				required = append(required, hasOneOf(want.FromLabels, in.Nodes)...)
 			}
 		}
 	}
 	return merge(in.Pod, required, preferred), nil
+}
+
+func hasHardSpread(pod *v1.Pod) bool {
+	return slices.ContainsFunc(pod.Spec.TopologySpreadConstraints, func(c v1.TopologySpreadConstraint) bool {
+		return c.WhenUnsatisfiable == v1.DoNotSchedule
+	})
 }
 
 var nodeOperators = map[operators.Operator]v1.NodeSelectorOperator{
@@ -68,13 +84,6 @@ var nodeOperators = map[operators.Operator]v1.NodeSelectorOperator{
 
 func fromSelector(r labels.Requirement) v1.NodeSelectorRequirement {
 	return v1.NodeSelectorRequirement{Key: r.Key(), Operator: nodeOperators[r.Operator()], Values: r.ValuesUnsorted()}
-}
-
-func hasValue(key string) []v1.NodeSelectorRequirement {
-	return []v1.NodeSelectorRequirement{
-		{Key: key, Operator: v1.NodeSelectorOpExists},
-		{Key: key, Operator: v1.NodeSelectorOpNotIn, Values: []string{""}},
-	}
 }
 
 func fromZones(in Input) ([]v1.NodeSelectorRequirement, []v1.PreferredSchedulingTerm, error) {
@@ -92,22 +101,40 @@ func fromZones(in Input) ([]v1.NodeSelectorRequirement, []v1.PreferredScheduling
 		return nil, nil, err
 	}
 	key := firstInUse(in.Profile.Zones.Labels, in.Nodes)
-	inZones := func(zones ...string) []v1.NodeSelectorRequirement {
-		return []v1.NodeSelectorRequirement{{Key: key, Operator: v1.NodeSelectorOpIn, Values: zones}}
-	}
-	var preferred []v1.PreferredSchedulingTerm
-	for i, zone := range plan.Order {
-		const maxWeight = 100
-		weight := max(1, maxWeight*(len(plan.Order)-i)/len(plan.Order))
-		preferred = append(preferred, v1.PreferredSchedulingTerm{Weight: int32(weight), Preference: v1.NodeSelectorTerm{MatchExpressions: inZones(zone)}})
-	}
+	preferred := inOrder(key, plan.Order)
 	switch {
-	case len(plan.Open.Zones) > 0:
-		return inZones(plan.Open.Zones...), preferred, nil
+	case len(plan.Open.Zones) == 1:
+		return inZones(key, plan.Open.Zones), nil, nil
+	case len(plan.Open.Zones) > 1:
+		return inZones(key, plan.Open.Zones), preferred, nil
 	case plan.Open.NeedsZone && !plan.FoundsGroup:
-		return hasValue(key), preferred, nil
+		return hasOneOf(in.Profile.Zones.Labels, in.Nodes), preferred, nil
 	}
 	return nil, preferred, nil
+}
+
+func inZones(key string, names []string) []v1.NodeSelectorRequirement {
+	return []v1.NodeSelectorRequirement{{Key: key, Operator: v1.NodeSelectorOpIn, Values: names}}
+}
+
+// maxPreferredTerms bounds the work of others: a scheduler matches every term
+// against each node, and Karpenter simulates once more for each that it gives up.
+const maxPreferredTerms = 16
+
+// inOrder gives each zone a lighter term than the one before; the last term takes all that remain.
+// A zone without nodes keeps its place, because an autoscaler may grow it from zero.
+func inOrder(key string, order []string) []v1.PreferredSchedulingTerm {
+	const maxWeight = 100
+	terms := make([]v1.PreferredSchedulingTerm, min(len(order), maxPreferredTerms))
+	for i := range terms {
+		names := order[i : i+1]
+		if i == len(terms)-1 {
+			names = order[i:]
+		}
+		terms[i].Weight = int32(maxWeight * (len(terms) - i) / len(terms))
+		terms[i].Preference.MatchExpressions = inZones(key, names)
+	}
+	return terms
 }
 
 func firstInUse(keys zones.Labels, nodes []*v1.Node) string {
@@ -119,43 +146,25 @@ func firstInUse(keys zones.Labels, nodes []*v1.Node) string {
 	return keys[0]
 }
 
-// labelBehind returns the one label that every node with the value has.
+// hasOneOf requires the label, among keys, that nodes take a value from.
 // Requirements can only be ANDed into a pod's terms, so "this label or that" cannot be written.
-func labelBehind(want fields.Want, nodes []*v1.Node) (string, bool) {
-	if !want.Required() {
-		return "", false
+func hasOneOf(keys []string, nodes []*v1.Node) []v1.NodeSelectorRequirement {
+	hasValue := func(node *v1.Node) bool {
+		return slices.ContainsFunc(keys, func(key string) bool { return node.Labels[key] != "" })
 	}
-	for _, key := range want.FromLabels {
-		if !slices.ContainsFunc(nodes, func(node *v1.Node) bool { return node.Labels[key] == "" && want.OnNode(node) != "" }) {
-			return key, true
+	current := slices.DeleteFunc(slices.Clone(keys), isLegacy)
+	if len(current) > 1 && !slices.ContainsFunc(nodes, hasValue) {
+		return nil // Nothing shows which of them a new node will have.
+	}
+	for _, key := range current {
+		if slices.ContainsFunc(nodes, func(node *v1.Node) bool { return node.Labels[key] == "" && hasValue(node) }) {
+			continue
 		}
-	}
-	return "", false
-}
-
-// merge makes only the changes that the API server allows to a gated pod: it
-// appends to each term, adds no term beside others, and leaves an empty one empty.
-func merge(pod *v1.Pod, required []v1.NodeSelectorRequirement, preferred []v1.PreferredSchedulingTerm) *v1.NodeAffinity {
-	if len(required) == 0 && len(preferred) == 0 {
-		return nil
-	}
-	affinity := &v1.NodeAffinity{}
-	if pod.Spec.Affinity != nil && pod.Spec.Affinity.NodeAffinity != nil {
-		affinity = pod.Spec.Affinity.NodeAffinity.DeepCopy()
-	}
-	affinity.PreferredDuringSchedulingIgnoredDuringExecution = append(affinity.PreferredDuringSchedulingIgnoredDuringExecution, preferred...)
-	if len(required) == 0 {
-		return affinity
-	}
-	selector := affinity.RequiredDuringSchedulingIgnoredDuringExecution
-	if selector == nil || len(selector.NodeSelectorTerms) == 0 {
-		affinity.RequiredDuringSchedulingIgnoredDuringExecution = &v1.NodeSelector{NodeSelectorTerms: []v1.NodeSelectorTerm{{MatchExpressions: required}}}
-		return affinity
-	}
-	for i := range selector.NodeSelectorTerms {
-		if term := &selector.NodeSelectorTerms[i]; len(term.MatchExpressions)+len(term.MatchFields) > 0 {
-			term.MatchExpressions = append(term.MatchExpressions, required...)
+		exists := v1.NodeSelectorRequirement{Key: key, Operator: v1.NodeSelectorOpExists}
+		if hindersAutoscalers(exists) {
+			return nil
 		}
+		return []v1.NodeSelectorRequirement{exists}
 	}
-	return affinity
+	return nil
 }

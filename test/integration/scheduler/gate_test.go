@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
+	"strings"
 	"testing"
 
 	v1 "k8s.io/api/core/v1"
@@ -51,6 +52,46 @@ func TestTheSpecTellsAnAutoscalerWhichZoneToGrow(t *testing.T) {
 	f.Pending("p", "Insufficient cpu")
 	equal(t, "zones", admittedZones(f, resolved(f, "p")), []string{"b"})
 	equal(t, "patches", writesTo(proxy, "pods")["patch /"], 1)
+}
+
+func TestTheGateRequiresOnlyLabelsThatAnAutoscalerKnows(t *testing.T) {
+	const zoneID = "topology.k8s.aws/zone-id"
+	f := fixture.New(t)
+	f.AddNodes(sample.Node("no-id", "a", sample.Rack+"=r1"), sample.Node("empty-rack", "a", zoneID+"=az1", sample.Rack+"="))
+	f.StartScheduler(f.Args("ZoneAnnotate", fmt.Sprintf("{allowNodeLabels: [%s, %s, %s]}", v1.LabelHostname, zoneID, sample.Rack)))
+	f.AddPod("p", gated, sample.Set(settings.Zones, "a"),
+		sample.Reads(v1.LabelHostname), sample.Reads(zoneID), sample.Reads(sample.Rack), sample.Reads(sample.Zone))
+	equal(t, "terms", resolved(f, "p").Spec.Affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution.NodeSelectorTerms,
+		[]v1.NodeSelectorTerm{{MatchExpressions: []v1.NodeSelectorRequirement{
+			{Key: sample.Zone, Operator: v1.NodeSelectorOpIn, Values: []string{"a"}},
+			{Key: sample.Rack, Operator: v1.NodeSelectorOpExists},
+		}}})
+
+	// Both nodes match that affinity. The scheduler still holds out for one with every value.
+	f.Pending("p", zoneID, sample.Rack)
+	f.AddNodes(sample.Node("grown", "a", zoneID+"=az1", sample.Rack+"=r2"))
+	values := f.BoundTo("p", "grown").Annotations
+	equal(t, "values", []string{values[v1.LabelHostname], values[zoneID], values[sample.Rack]}, []string{"grown", "az1", "r2"})
+}
+
+func TestAnExcludedHostIsWrittenOnlyForAnotherScheduler(t *testing.T) {
+	f, _ := threeZones(t)
+	f.StartStockScheduler("--leader-elect=false")
+	// The scores now prefer the excluded hosts.
+	f.AddPod("load", sample.OnNode("c1"), sample.CPU("3"))
+	excludes := sample.All(gated, sample.Set(settings.NodeSelector, v1.LabelHostname+" notin (a1,b1)"))
+	equal(t, "our pod's affinity", f.BoundTo(f.AddPod("ours", excludes), "c1").Spec.Affinity, nil)
+	f.BoundTo(f.AddPod("theirs", excludes, sample.Scheduler(v1.DefaultSchedulerName)), "c1")
+}
+
+func TestALongPreferenceIsWrittenInFewTerms(t *testing.T) {
+	f, _ := threeZones(t)
+	var absent strings.Builder
+	for i := range 800 {
+		fmt.Fprintf(&absent, "z%d,", i)
+	}
+	pod := f.BoundTo(f.AddPod("p", gated, prefers(absent.String()+"c,b")), "c1")
+	equal(t, "terms", len(pod.Spec.Affinity.NodeAffinity.PreferredDuringSchedulingIgnoredDuringExecution), 16)
 }
 
 func TestTheGateKeepsWhatThePodHad(t *testing.T) {

@@ -1,0 +1,46 @@
+package gate
+
+import (
+	"slices"
+	"strings"
+
+	v1 "k8s.io/api/core/v1"
+)
+
+// hindersAutoscalers reports whether r would stop or mislead an autoscaler, though a new node is likely to meet it.
+func hindersAutoscalers(r v1.NodeSelectorRequirement) bool {
+	switch r.Operator {
+	case v1.NodeSelectorOpExists:
+		return isSetOnStart(r.Key) || isLegacy(r.Key)
+	case v1.NodeSelectorOpNotIn:
+		// Karpenter ignores a pod that requires anything of the hostname. And it takes
+		// "is not empty" as leave to launch any node, and to make up a value for the label.
+		return r.Key == v1.LabelHostname || slices.Equal(r.Values, []string{""})
+	default:
+		return false
+	}
+}
+
+// isSetOnStart reports whether a node gets the label from its kubelet or its cloud as it starts.
+// Requiring one of the kubelet's rules out no node. Requiring one of the cloud's rules out
+// every node group at size zero, because the cluster autoscaler's templates lack them.
+func isSetOnStart(key string) bool {
+	switch key {
+	case v1.LabelHostname, v1.LabelArchStable, v1.LabelOSStable, "kubernetes.azure.com/priority":
+		return true
+	}
+	return strings.HasPrefix(key, "topology.k8s.aws/") || strings.HasPrefix(key, "topology.kubernetes.azure.com/")
+}
+
+// isLegacy reports whether the label has a successor, which is all that the templates for AWS and GCE have.
+func isLegacy(key string) bool {
+	return strings.HasPrefix(key, "failure-domain.beta.kubernetes.io/") || strings.HasPrefix(key, "beta.kubernetes.io/")
+}
+
+// preferencesHinderKarpenter reports whether the pod has alternative required terms.
+// Karpenter gives up all but the last of those before it gives up a preference, so a
+// preferred zone that is full could cost the pod the only term that a new node can meet.
+func preferencesHinderKarpenter(pod *v1.Pod) bool {
+	selector := ownAffinity(pod).RequiredDuringSchedulingIgnoredDuringExecution
+	return selector != nil && len(selector.NodeSelectorTerms) > 1
+}
