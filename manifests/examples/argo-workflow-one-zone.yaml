@@ -6,6 +6,9 @@ metadata:
   generateName: report-
 spec:
   schedulerName: zone-scheduler
+  # Shows the workflow's zone to node autoscalers. A Workflow has no field of its own for a gate.
+  podSpecPatch: |
+    schedulingGates: [{name: zone-scheduler.io/resolve}]
   podMetadata:
     annotations:
       # Argo puts the workflow's name in this label.

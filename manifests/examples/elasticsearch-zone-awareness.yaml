@@ -18,6 +18,8 @@ spec:
           zone-scheduler.io/zone-by-ordinal: a,b,c  # Your zones.
       spec:
         schedulerName: zone-scheduler
+        # Shows the replica's zone to node autoscalers.
+        schedulingGates: [{name: zone-scheduler.io/resolve}]
         containers:
         - name: elasticsearch
           env:

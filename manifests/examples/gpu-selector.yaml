@@ -1,5 +1,6 @@
 # Every pod of a namespace goes to a node with a large, recent GPU, whatever created it.
 # The labels are those of NVIDIA's GPU Feature Discovery; gpu.memory is in megabytes.
+# A node autoscaler must know them beforehand: put them on the NodePool, or in the node group's tags.
 apiVersion: v1
 kind: Namespace
 metadata:
@@ -16,6 +17,8 @@ spec:
   template:
     spec:
       schedulerName: zone-scheduler
+      # Shows the selector to node autoscalers.
+      schedulingGates: [{name: zone-scheduler.io/resolve}]
       restartPolicy: Never
       tolerations:
       - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}
@@ -39,6 +42,8 @@ spec:
         zone-scheduler.io/node-selector: "!nvidia.com/gpu.count"
     spec:
       schedulerName: zone-scheduler
+      # Shows the selector to node autoscalers.
+      schedulingGates: [{name: zone-scheduler.io/resolve}]
       restartPolicy: Never
       containers:
       - name: download

@@ -1,5 +1,6 @@
 # A Spark application whose driver and executors share a zone, so that no shuffle crosses one.
 # The three settings marked below are all that an existing spark-submit needs, from Spark 3.3.
+# The two after them are for clusters with a node autoscaler.
 apiVersion: batch/v1
 kind: Job
 metadata:
@@ -28,6 +29,11 @@ spec:
         - spark.kubernetes.driver.annotation.zone-scheduler.io/group-by=spark-app-selector
         - --conf
         - spark.kubernetes.executor.annotation.zone-scheduler.io/group-by=spark-app-selector
+        # These two add the gate, which shows the application's zone to node autoscalers.
+        - --conf
+        - spark.kubernetes.driver.podTemplateFile=/etc/spark-pod/gated.yaml
+        - --conf
+        - spark.kubernetes.executor.podTemplateFile=/etc/spark-pod/gated.yaml
         - --conf
         - spark.executor.instances=4
         - --conf
@@ -42,6 +48,23 @@ spec:
           valueFrom:
             fieldRef:
               fieldPath: metadata.namespace
+        volumeMounts:
+        - {name: pod-template, mountPath: /etc/spark-pod}
+      volumes:
+      - name: pod-template
+        configMap: {name: spark-pod-template}
+---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: spark-pod-template
+data:
+  gated.yaml: |
+    apiVersion: v1
+    kind: Pod
+    spec:
+      schedulingGates: [{name: zone-scheduler.io/resolve}]
+      containers: [{name: spark}]  # Spark fills it in.
 ---
 apiVersion: v1
 kind: ServiceAccount

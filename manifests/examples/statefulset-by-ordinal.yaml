@@ -16,6 +16,8 @@ spec:
         zone-scheduler.io/zone-by-ordinal: a,b,c  # Your zones.
     spec:
       schedulerName: zone-scheduler
+      # Shows the replica's zone to node autoscalers.
+      schedulingGates: [{name: zone-scheduler.io/resolve}]
       terminationGracePeriodSeconds: 0
       containers:
       - name: store

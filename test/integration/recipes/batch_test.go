@@ -2,6 +2,7 @@ package recipes
 
 import (
 	"fmt"
+	"path"
 	"slices"
 	"strings"
 	"testing"
@@ -11,14 +12,36 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/yaml"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/sample"
 	"github.com/zone-scheduler/zone-scheduler/test/fixture"
 )
 
-// sparkPod has what Spark makes of the submitter's settings.
-func sparkPod(conf map[string]string, role string) sample.Option {
+// mountedFile returns the text that the pod's first container finds at file, in a ConfigMap's volume.
+func mountedFile(f *fixture.Fixture, spec v1.PodSpec, file string) string {
+	f.T.Helper()
+	for _, mount := range spec.Containers[0].VolumeMounts {
+		for _, volume := range spec.Volumes {
+			if volume.Name == mount.Name && mount.MountPath == path.Dir(file) {
+				configMap, err := f.Client.CoreV1().ConfigMaps(f.Namespace).Get(f.Ctx, volume.ConfigMap.Name, metav1.GetOptions{})
+				f.Must(err)
+				return configMap.Data[path.Base(file)]
+			}
+		}
+	}
+	f.T.Fatalf("no volume holds the file %q", file)
+	return ""
+}
+
+// sparkPod has what Spark makes of the submitter's settings and pod template.
+func sparkPod(f *fixture.Fixture, submitter v1.PodSpec, role string) sample.Option {
+	f.T.Helper()
+	conf := sample.Map(submitter.Containers[0].Args...)
+	var template v1.Pod
+	f.Must(yaml.UnmarshalStrict([]byte(mountedFile(f, submitter, conf["spark.kubernetes."+role+".podTemplateFile"])), &template))
 	options := []sample.Option{
+		func(pod *v1.Pod) { pod.Spec.SchedulingGates = template.Spec.SchedulingGates },
 		sample.Scheduler(conf["spark.kubernetes.scheduler.name"]), sample.CPU("500m"),
 		sample.Label("spark-app-selector", "spark-0123abcd"), sample.Label("spark-role", role),
 	}
@@ -33,11 +56,14 @@ func sparkPod(conf map[string]string, role string) sample.Option {
 func TestSparkInOneZone(t *testing.T) {
 	f := threeZones(t)
 	f.ApplyFile(examples + "spark-one-zone.yaml")
-	conf := sample.Map(firstObject[batchv1.Job](f, "spark-one-zone.yaml").Spec.Template.Spec.Containers[0].Args...)
-	zone := zoneOf(f, f.Bound(f.AddPod("driver", sparkPod(conf, "driver"))))
-	f.AddPods("executor", 4, sparkPod(conf, "executor"))
+	submitter := firstObject[batchv1.Job](f, "spark-one-zone.yaml").Spec.Template.Spec
+	zone := zoneOf(f, f.Bound(f.AddPod("driver", sparkPod(f, submitter, "driver"))))
+	f.AddPods("executor", 4, sparkPod(f, submitter, "executor"))
 	if got := f.Zones(f.AllBound("spark-app-selector", 5)); zone == "" || got[zone] != 5 {
 		t.Errorf("the driver is in zone %q; pods by zone: %v", zone, got)
+	}
+	for _, executor := range f.ListPods("spark-role=executor") {
+		wantSpecAdmits(f, &executor, zone+"1")
 	}
 }
 
@@ -46,6 +72,7 @@ func TestArgoWorkflowInOneZone(t *testing.T) {
 	workflow := firstObject[struct {
 		Spec struct {
 			SchedulerName string
+			PodSpecPatch  string
 			PodMetadata   metav1.ObjectMeta
 			Templates     []struct{ Container v1.Container }
 		}
@@ -54,6 +81,7 @@ func TestArgoWorkflowInOneZone(t *testing.T) {
 		pod := sample.Pod(name, sample.Scheduler(workflow.SchedulerName), sample.Label("workflows.argoproj.io/workflow", "report-x7k2p"))
 		pod.Annotations, pod.Spec.Containers[0] = workflow.PodMetadata.Annotations, workflow.Templates[1].Container
 		pod.Spec.Containers[0].Name = "main"
+		f.Must(yaml.UnmarshalStrict([]byte(workflow.PodSpecPatch), &pod.Spec))
 		create(f, pod)
 		return f.Bound(name)
 	}
@@ -64,7 +92,14 @@ func TestArgoWorkflowInOneZone(t *testing.T) {
 	f.DeletePod(first.Name)
 	// The scores now prefer every other zone.
 	f.AddPod("load", sample.OnNode(first.Spec.NodeName), sample.CPU("3"))
-	wantZoneInEnv(f, step("summarize"), zone)
+	second := step("summarize")
+	wantZoneInEnv(f, second, zone)
+	// A step may fall back, so its spec requires some zone and only prefers the workflow's.
+	wantSpecAdmits(f, second, "a1", "b1", "c1")
+	if affinity := second.Spec.Affinity; affinity == nil || len(affinity.NodeAffinity.PreferredDuringSchedulingIgnoredDuringExecution) != 1 ||
+		!slices.Equal(affinity.NodeAffinity.PreferredDuringSchedulingIgnoredDuringExecution[0].Preference.MatchExpressions[0].Values, []string{zone}) {
+		t.Errorf("the second step does not prefer zone %q: %v", zone, affinity)
+	}
 }
 
 func gpuNode(name string, megabytes, computeMajor int) *v1.Node {
@@ -84,7 +119,10 @@ func TestGPUSelector(t *testing.T) {
 	_, err := f.Client.CoreV1().Namespaces().Patch(f.Ctx, "training", types.MergePatchType, []byte(`{"metadata":{"labels":{"fixture":"true"}}}`), metav1.PatchOptions{})
 	f.Must(err)
 	f.Namespace = "training"
-	got := []string{f.AllBound("job-name=train", 1)[0].Spec.NodeName, f.AllBound("job-name=download", 1)[0].Spec.NodeName}
+	train, download := f.AllBound("job-name=train", 1)[0], f.AllBound("job-name=download", 1)[0]
+	wantSpecAdmits(f, &train, wanted.Name)
+	wantSpecAdmits(f, &download, "plain")
+	got := []string{train.Spec.NodeName, download.Spec.NodeName}
 	if want := []string{wanted.Name, "plain"}; !slices.Equal(got, want) {
 		t.Errorf("train and download are on %q, want %q", got, want)
 	}

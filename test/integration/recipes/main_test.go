@@ -10,6 +10,7 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
 	"k8s.io/kubernetes/pkg/fieldpath"
 	"k8s.io/kubernetes/third_party/forked/golang/expansion"
 	"sigs.k8s.io/yaml"
@@ -97,6 +98,24 @@ func zoneOf(f *fixture.Fixture, pod *v1.Pod) string {
 	node, err := f.Client.CoreV1().Nodes().Get(f.Ctx, pod.Spec.NodeName, metav1.GetOptions{})
 	f.Must(err)
 	return node.Labels[sample.Zone]
+}
+
+// wantSpecAdmits checks which of the cluster's nodes an autoscaler would take to suit the pod, reading only its spec.
+func wantSpecAdmits(f *fixture.Fixture, pod *v1.Pod, want ...string) {
+	f.T.Helper()
+	nodes, err := f.Client.CoreV1().Nodes().List(f.Ctx, metav1.ListOptions{})
+	f.Must(err)
+	var got []string
+	for _, node := range nodes.Items {
+		matches, err := nodeaffinity.GetRequiredNodeAffinity(pod).Match(&node)
+		f.Must(err)
+		if matches {
+			got = append(got, node.Name)
+		}
+	}
+	if !slices.Equal(got, want) {
+		f.T.Errorf("the spec of %s admits the nodes %q, want %q", pod.Name, got, want)
+	}
 }
 
 func wantZoneInEnv(f *fixture.Fixture, pod *v1.Pod, zone string) {

@@ -51,7 +51,9 @@ func TestCockroachDBLocality(t *testing.T) {
 func wantZonesByOrdinal(f *fixture.Fixture, set string, replicas int) {
 	f.T.Helper()
 	for i := range replicas {
-		wantZoneInEnv(f, f.Bound(fmt.Sprint(set, "-", i)), []string{"a", "b", "c"}[i%3])
+		pod, zone := f.Bound(fmt.Sprint(set, "-", i)), []string{"a", "b", "c"}[i%3]
+		wantZoneInEnv(f, pod, zone)
+		wantSpecAdmits(f, pod, zone+"1")
 	}
 }
 
