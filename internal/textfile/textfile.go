@@ -2,10 +2,7 @@
 package textfile
 
 import (
-	"bufio"
 	"bytes"
-	"cmp"
-	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -14,8 +11,6 @@ import (
 	"golang.org/x/text/encoding"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
-	utilyaml "k8s.io/apimachinery/pkg/util/yaml"
-	"sigs.k8s.io/yaml"
 )
 
 // ReadFile is Read for a path.
@@ -44,9 +39,11 @@ func Read(reader io.Reader, maxBytes int) ([]byte, error) {
 	text = bytes.ReplaceAll(bytes.ReplaceAll(text, []byte("\r\n"), []byte("\n")), []byte("\r"), []byte("\n"))
 	// Files that were joined with cat keep their marks.
 	text = bytes.ReplaceAll(text, []byte("\n\ufeff"), []byte("\n"))
-	for i, line := range bytes.Split(text, []byte("\n")) {
+	number := 0
+	for line := range bytes.Lines(text) {
+		number++
 		if !utf8.Valid(line) || bytes.ContainsRune(line, 0) {
-			return nil, fmt.Errorf("line %d is not text in UTF-8 or UTF-16: save the file as UTF-8", i+1)
+			return nil, fmt.Errorf("line %d is not text in UTF-8 or UTF-16: save the file as UTF-8", number)
 		}
 	}
 	return text, nil
@@ -61,46 +58,4 @@ func withoutMark(raw []byte) encoding.Encoding {
 		return unicode.UTF16(unicode.LittleEndian, unicode.IgnoreBOM)
 	}
 	return encoding.Nop
-}
-
-// Documents returns each non-empty YAML document or JSON value of text as JSON, with Lists unwrapped.
-func Documents(text []byte) ([][]byte, error) {
-	var documents [][]byte
-	reader := utilyaml.NewYAMLReader(bufio.NewReader(bytes.NewReader(text)))
-	for number, end := 1, 0; ; number++ {
-		document, err := reader.Read()
-		if errors.Is(err, io.EOF) {
-			return documents, nil
-		} else if err != nil {
-			return nil, fmt.Errorf("document %d: %w", number, err)
-		}
-		// The reader ends the last line if the file does not.
-		content := bytes.TrimSuffix(document, []byte("\n"))
-		start := end + max(bytes.Index(text[end:], content), 0)
-		end = min(start+len(content), len(text))
-		values, err := toJSON(document)
-		if err != nil {
-			// Parsed again in its place, so that the error counts the lines of the file.
-			document = append(bytes.Repeat([]byte("\n"), bytes.Count(text[:start], []byte("\n"))), document...)
-			_, inPlace := toJSON(document)
-			return nil, fmt.Errorf("document %d: %w", number, withHint(cmp.Or(inPlace, err), document))
-		}
-		for _, value := range values {
-			documents = append(documents, unwrap(value)...)
-		}
-	}
-}
-
-func toJSON(document []byte) ([][]byte, error) {
-	if values, ok := jsonStream(document); ok {
-		return values, checkJSONKeys(values)
-	}
-	value, err := yaml.YAMLToJSONStrict(document)
-	if err != nil && onlyOverridesMerge(document) {
-		value, err = yaml.YAMLToJSON(document)
-	}
-	if err != nil {
-		return nil, err
-	}
-	return [][]byte{value}, checkRest(document)
 }
