@@ -53,6 +53,14 @@ func TestYAMLKeepsValues(t *testing.T) {
 	}
 }
 
+func TestShortenKeepsBothEnds(t *testing.T) {
+	for text, want := range map[string]string{"123456789": "123456789", "1234567890": "123...890", "éééééé": "é...é"} {
+		if got := Shorten(text, 9); got != want {
+			t.Errorf("got %q, want %q", got, want)
+		}
+	}
+}
+
 func TestBarsAndColorNeedATerminal(t *testing.T) {
 	var out bytes.Buffer
 	pipe, terminal := NewPrinter(&out), &Printer{Out: &out, Terminal: true, Color: true}
