@@ -4,13 +4,16 @@ package check
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"slices"
 
 	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/manifest"
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/setup"
+	"github.com/zone-scheduler/zone-scheduler/internal/textfile"
 )
 
 // Options say what the files cannot.
@@ -27,31 +30,53 @@ type checker struct {
 	Options
 	report     *Report
 	namespaces map[string]*v1.Namespace
+	// blankNamespace stands for every Namespace that is not in the files.
+	blankNamespace v1.Namespace
+	sources        sets.Set[string]
+	budget         textfile.Budget
+	// judged holds the answers for pods that inherit long settings.
+	judged map[podKey][]refused
 }
 
-// subject is the object being checked.
+// subject is the object being checked, or a document inside a ConfigMap.
 type subject struct {
 	*checker
 	*manifest.Object
 	file  string
 	setup *setup.Setup
+	// holder and key lead to the text of a document inside a ConfigMap.
+	holder *manifest.Object
+	key    string
+}
+
+func (s *subject) finding(path, message string) Finding {
+	if s.holder != nil {
+		if prefix := "data[" + s.key + "]: "; path == "" {
+			message = prefix + message
+		} else {
+			path = prefix + path
+		}
+	}
+	return Finding{File: s.file, Object: cmp.Or(s.holder, s.Object).String(), Field: path, Message: message}
 }
 
 func (s *subject) addf(severity Severity, path *field.Path, format string, args ...any) {
-	finding := Finding{Severity: severity, File: s.file, Object: s.String(), Message: fmt.Sprintf(format, args...)}
-	if path != nil {
-		finding.Field = path.String()
-	}
-	s.report.add(finding)
+	s.report.add(severity, func() Finding {
+		if path == nil {
+			return s.finding("", fmt.Sprintf(format, args...))
+		}
+		return s.finding(path.String(), fmt.Sprintf(format, args...))
+	})
 }
 
 func (s *subject) addInvalid(err *field.Error) {
-	s.report.add(Finding{Severity: Error, File: s.file, Object: s.String(), Field: err.Field, Message: err.ErrorBody()})
+	s.report.add(Error, func() Finding { return s.finding(err.Field, err.ErrorBody()) })
 }
 
 // Files checks every object of files.
 func Files(files []manifest.File, opts Options) (*Report, error) {
-	c := &checker{Options: opts, report: &Report{Sources: []string{}, Findings: []Finding{}}, namespaces: map[string]*v1.Namespace{}}
+	c := &checker{Options: opts, report: &Report{Sources: []string{}, Findings: []Finding{}},
+		namespaces: map[string]*v1.Namespace{}, sources: sets.New[string](), judged: map[podKey][]refused{}}
 	subjects := c.parse(files)
 	if err := c.assignConfigs(subjects); err != nil {
 		return nil, err
@@ -65,6 +90,7 @@ func Files(files []manifest.File, opts Options) (*Report, error) {
 	for _, s := range subjects {
 		if !s.Is("Namespace") {
 			s.checkObject()
+			s.checkData()
 		}
 	}
 	slices.SortStableFunc(c.report.Findings, func(a, b Finding) int { return cmp.Compare(a.File, b.File) })
@@ -75,9 +101,9 @@ func (c *checker) parse(files []manifest.File) []*subject {
 	var subjects []*subject
 	var empty []string
 	for _, file := range files {
-		objects, err := file.Objects()
+		objects, err := file.Objects(&c.budget)
 		if err != nil {
-			c.report.add(Finding{Severity: Error, File: file.Name, Message: err.Error()})
+			c.report.addForFile(Error, file.Name, err.Error())
 		} else if len(objects) == 0 {
 			empty = append(empty, file.Name)
 		}
@@ -91,7 +117,7 @@ func (c *checker) parse(files []manifest.File) []*subject {
 		severity = Error
 	}
 	for _, name := range empty {
-		c.report.add(Finding{Severity: severity, File: name, Message: "it is empty: there are no objects to check"})
+		c.report.addForFile(severity, name, "it is empty: there are no objects to check")
 	}
 	c.report.Objects = len(subjects)
 	return subjects
@@ -103,12 +129,37 @@ func (s *subject) checkObject() {
 		s.addInvalid(err)
 		return
 	}
-	s.checkStrays(templates)
+	// In a ConfigMap, only a workload is known to be one.
+	if s.holder == nil || s.GetKind() != "" && len(templates) > 0 {
+		s.checkStrays(templates)
+	}
 	for _, template := range templates {
 		s.report.PodTemplates++
 		s.checkTemplate(template)
-		if !slices.Contains(s.report.Sources, s.setup.Source) {
-			s.report.Sources = append(s.report.Sources, s.setup.Source)
+	}
+	if len(templates) > 0 && !s.sources.Has(s.setup.Source) {
+		s.sources.Insert(s.setup.Source)
+		s.report.Sources = append(s.report.Sources, s.setup.Source)
+	}
+}
+
+// checkData checks the pod templates that programs such as Spark and Airflow read from a ConfigMap.
+func (s *subject) checkData() {
+	data := s.Data()
+	for _, key := range slices.Sorted(maps.Keys(data)) {
+		if !manifest.MayHoldTemplate(data[key]) || key == setup.ConfigMapKey && s.holdsConfig() {
+			continue
+		}
+		objects, err := s.Embedded(data[key])
+		if err != nil {
+			s.inside(key, nil).addf(Error, nil, "%v", err)
+		}
+		for _, object := range objects {
+			s.inside(key, object).checkObject()
 		}
 	}
+}
+
+func (s *subject) inside(key string, document *manifest.Object) *subject {
+	return &subject{checker: s.checker, Object: document, file: s.file, setup: s.setup, holder: s.Object, key: key}
 }

@@ -12,6 +12,8 @@ const (
 	ours      = "schedulerName: zone-scheduler"
 	readsZone = `containers: [{name: app, env: [{name: Z, valueFrom: {fieldRef: {fieldPath: "metadata.annotations['topology.kubernetes.io/zone']"}}}]}]`
 	gated     = "schedulingGates: [{name: zone-scheduler.io/resolve}]"
+	byOrdinal = `{metadata: {annotations: {@zone-by-ordinal: "a,b"}}, spec: {` + ours + `, containers: []}}`
+	bothRoles = "driver: {annotations: {@zones: a}}, executor: {annotations: {@zones: a}}"
 	header    = "apiVersion: kubescheduler.config.k8s.io/v1\nkind: KubeSchedulerConfiguration\n"
 	rackField = header + "profiles: [{pluginConfig: [{name: ZoneAnnotate, args: {fields: [{key: example.com/rack}]}}]}]\n---\n"
 )
@@ -28,6 +30,18 @@ func deployment(annotations, spec string) string {
 
 func namespace(metadata string) string {
 	return "---\n{apiVersion: v1, kind: Namespace, metadata: {name: default, " + metadata + "}}\n"
+}
+
+func resource(apiVersion, kind, spec string) string {
+	return strings.ReplaceAll(fmt.Sprintf("{apiVersion: %s, kind: %s, spec: {%s}}\n", apiVersion, kind, spec), "@", "zone-scheduler.io/")
+}
+
+func spark(conf, roles string) string {
+	return resource("sparkoperator.k8s.io/v1beta2", "SparkApplication", "sparkConf: {"+conf+"}, "+roles)
+}
+
+func configMap(text string) string {
+	return fmt.Sprintf("{apiVersion: v1, kind: ConfigMap, metadata: {name: pods}, data: {pod.yaml: %q}}\n", strings.ReplaceAll(text, "@", "zone-scheduler.io/"))
 }
 
 func findings(t *testing.T, text string, opts Options) (lines []string) {
@@ -60,6 +74,9 @@ var cases = map[string]struct {
 	"every bad value":      {deployment("@fallback-after: soon, @zones: a/b, @node-selector: 'a in'", ours), []string{"error*node-selector]: *does not parse", "error*zones]: entry", "error*fallback-after]: "}},
 	"unquoted zone":        {deployment("@zones: 0", ours), []string{"error*annotations[zone-scheduler.io/zones]*in quotes"}},
 	"wrong type in a spec": {deployment("", "containers: yes"), []string{"error*spec.template.spec.containers: *found bool"}},
+	"ordinary quantities":  {deployment("", `containers: [{resources: {limits: {cpu: "1e3", memory: 1.5Ei, example.com/e1000: 1}}, args: ["1e-9999"]}]`), nil},
+	"a huge exponent":      {deployment("", `containers: [{resources: {requests: {cpu: "1e-9999"}}}]`), []string{"error*containers[0].resources.requests.cpu: *quantity"}},
+	"a long quantity":      {deployment("", `volumes: [{emptyDir: {sizeLimit: "`+strings.Repeat("9", 200)+`"}}]`), []string{"error*emptyDir.sizeLimit: *quantity"}},
 	"on the Deployment":    {workload("Deployment", "@zones: a", "", ours), []string{"error: Deployment web: metadata.annotations[zone-scheduler.io/zones]: *move it to spec.template.metadata.annotations"}},
 	"on both":              {workload("Deployment", "@zones: a", "@zones: a", ours), nil},
 	"on a CronJob's Job": {"{apiVersion: batch/v1, kind: CronJob, spec: {jobTemplate: {metadata: {annotations: {zone-scheduler.io/zones: a}}, spec: {template: {}}}}}",
@@ -94,6 +111,46 @@ var cases = map[string]struct {
 		[]string{"error*spec.sets[0].pod.metadata.annotations[", "warning*unless the operator does"}},
 	"operator's annotations": {"{apiVersion: example.com/v1, kind: Flow, spec: {" + ours + ", podMetadata: {annotations: {zone-scheduler.io/fallback-after: x}}}}",
 		[]string{"error*spec.podMetadata.annotations[zone-scheduler.io/fallback-after]"}},
+
+	"Pod in a ConfigMap": {configMap("apiVersion: v1\r\nkind: Pod\r\nmetadata: {annotations: {@zone: a}}\r\n"),
+		[]string{`error: ConfigMap pods: data[pod.yaml]: metadata.annotations[zone-scheduler.io/zone]: *did you mean "zone-scheduler.io/zones"`}},
+	"bare template in a ConfigMap": {configMap(`{"metadata": {"annotations": {"zone-sheduler.io/zones": "a"}}, "spec": {"containers": []}}`), []string{"error*this is no setting"}},
+	"nested template in a ConfigMap": {configMap("a: b\n---\nagents: [{template: {metadata: {annotations: {@fallback-after: x}}, spec: {" + ours + ", containers: [{ports: $PORTS}]}}}]"),
+		[]string{"error*data[pod.yaml]: agents[0].template.metadata.annotations[zone-scheduler.io/fallback-after]: "}},
+	"workload in a ConfigMap":      {configMap(workload("Deployment", "@zones: a", "@group: a", "containers: []")), []string{"warning*move it to spec.template", "error*did you mean"}},
+	"unquoted zone in a ConfigMap": {configMap("metadata: {annotations: {@zones: 0}}"), []string{"error*in quotes"}},
+	"right in a ConfigMap":         {configMap(workload("StatefulSet", "", `@zone-by-ordinal: "a,b"`, ours+", "+readsZone)), nil},
+	"placeholders in a ConfigMap":  {configMap(`{metadata: {annotations: {@zones: "${ZONES}", @group-by: "{{ .Key }}"}}, spec: {` + ours + `}}`), nil},
+	"prose in a ConfigMap":         {configMap("Set @zone: a in the annotations: of [containers"), nil},
+	"a list in a ConfigMap":        {configMap("- containers\n- annotations\n- 1"), nil},
+	"other YAML in a ConfigMap":    {configMap("rules: [{annotations: {@zone: a}}]\ncontainers: [a]\n---\n{kind: Service, metadata: {annotations: {@zone: a}}}"), nil},
+	"a pattern in a ConfigMap":     {configMap("{metadata: {labels: {a: [b]}}, spec: {containers: [a]}}"), nil},
+
+	"Spark's scheduler":        {spark("spark.kubernetes.scheduler.name: zone-scheduler", bothRoles), nil},
+	"Spark's, for each role":   {spark("spark.kubernetes.driver.scheduler.name: zone-scheduler, spark.kubernetes.executor.scheduler.name: zone-scheduler", bothRoles), nil},
+	"Spark's, for one role":    {spark("spark.kubernetes.driver.scheduler.name: zone-scheduler", bothRoles), []string{"warning*spec.executor: the pod names no scheduler"}},
+	"Spark's role comes first": {spark("spark.kubernetes.scheduler.name: zone-scheduler, spark.kubernetes.driver.scheduler.name: volcano", bothRoles), []string{`warning*spec.driver: *"volcano"`}},
+	"Spark's, mistyped":        {spark("spark.kubernetes.scheduler.name: zone-schedular", "driver: {annotations: {@zones: a}}"), []string{`error*did you mean "zone-scheduler"`}},
+	"Spark's operator wins":    {spark("spark.kubernetes.scheduler.name: volcano", "driver: {"+ours+", annotations: {@zones: a}}"), nil},
+	"Spark's over a template":  {spark("spark.kubernetes.scheduler.name: zone-scheduler", "executorSpec: {podTemplateSpec: {spec: {schedulerName: volcano, "+readsZone+"}}}"), nil},
+	"Spark's, on a schedule":   {resource("sparkoperator.k8s.io/v1beta2", "ScheduledSparkApplication", "template: {sparkConf: {spark.kubernetes.scheduler.name: zone-scheduler}, "+bothRoles+"}"), nil},
+
+	"repeated zone":          {deployment(`@zones: "a,a,b"`, ours), []string{`warning*annotations[zone-scheduler.io/zones]: *"a"*no weight*spread`}},
+	"repeated preference":    {deployment(`@prefer-zones: "a b a b a"`, gated), []string{`warning*prefer-zones]: *"a", "b" more*no weight*spread`}},
+	"repeat on a Namespace":  {deployment("", ours) + namespace(`annotations: {zone-scheduler.io/zones: "a,b,a"}`), []string{"warning: Namespace default: *spread"}},
+	"repeat in the defaults": {header + `profiles: [{pluginConfig: [{name: ZonePlacement, args: {defaults: {zones: "a,a"}}}]}]`, []string{"warning*profiles[0]: *zones in the profile's defaults*spread"}},
+	"weights by ordinal":     {workload("StatefulSet", "", `@zone-by-ordinal: "a,a,b"`, ours), nil},
+
+	"operator, no ordinal":   {resource("example.com/v1", "Database", "pod: "+byOrdinal), []string{"warning*spec.pod.metadata.annotations[zone-scheduler.io/zone-by-ordinal]: *no ordinal"}},
+	"operator, inherited":    {resource("example.com/v1", "Database", "pod: {spec: {"+ours+", containers: []}}") + namespace("annotations: {zone-scheduler.io/zone-by-ordinal: a}"), nil},
+	"operator, own ordinal":  {resource("example.com/v1", "Database", ours+`, pod: {labels: {apps.kubernetes.io/pod-index: "1"}, annotations: {@zone-by-ordinal: a}}`), nil},
+	"ECK's StatefulSets":     {resource("elasticsearch.k8s.elastic.co/v1", "Elasticsearch", "nodeSets: [{podTemplate: "+byOrdinal+"}]"), nil},
+	"ECK's Deployment":       {resource("kibana.k8s.elastic.co/v1", "Kibana", "podTemplate: "+byOrdinal), []string{"warning*no ordinal"}},
+	"operator's StatefulSet": {resource("rabbitmq.com/v1beta1", "RabbitmqCluster", "override: {statefulSet: {spec: {template: "+byOrdinal+"}}}"), nil},
+	"operator's Indexed Job": {resource("example.com/v1", "Run", "job: {completionMode: Indexed, template: "+byOrdinal+"}"), nil},
+	"JobSet": {resource("jobset.x-k8s.io/v1alpha2", "JobSet", "replicatedJobs: [{template: {spec: {template: "+byOrdinal+"}}}, {template: {spec: {completionMode: NonIndexed, template: "+byOrdinal+"}}}]"),
+		[]string{"warning*replicatedJobs[1]*no ordinal"}},
+
 	"empty":           {"# nothing\n---\n", []string{"error*it is empty"}},
 	"no kind":         {"replicas: 3", []string{"error*object 1: kind: it has none"}},
 	"Helm's template": {"kind: Pod\n{{- if .Values.x }}\nspec: {}\n", []string{"error*render it first"}},
@@ -133,7 +190,13 @@ func FuzzFiles(f *testing.F) {
 		if err != nil || report.Objects == 0 && report.Errors == 0 {
 			t.Fatalf("got %+v, %v: input that was not understood must not pass", report, err)
 		}
+		if len(report.Findings) > 200 {
+			t.Errorf("%d findings are listed", len(report.Findings))
+		}
 		for _, finding := range report.Findings {
+			if size := len(finding.Object + finding.Field + finding.Message); size > 2000 {
+				t.Errorf("a finding of %d bytes", size)
+			}
 			if finding.File == "" || finding.Message == "" {
 				t.Errorf("incomplete finding %+v", finding)
 			}

@@ -38,28 +38,41 @@ func (c *checker) assignConfigs(subjects []*subject) error {
 	return nil
 }
 
+func (s *subject) holdsConfig() bool {
+	label, _, _ := unstructured.NestedString(s.Object.Object, "metadata", "labels", setup.ConfigMapLabel)
+	return s.Is("ConfigMap") && label == config.Name
+}
+
 // checkConfig returns nil unless the subject is, or holds, a valid config.
 func (s *subject) checkConfig() *setup.Setup {
-	text, prefix := string(s.JSON), ""
+	text, found := s.Data()[setup.ConfigMapKey]
 	switch {
-	case s.Is("ConfigMap") && s.GetLabels()[setup.ConfigMapLabel] == config.Name:
-		var found bool
-		if text, found, _ = unstructured.NestedString(s.Object.Object, "data", setup.ConfigMapKey); !found {
+	case found && s.holdsConfig():
+		s.report.Configs++
+		// A config is read with a budget of its own, which many ConfigMaps would multiply.
+		if _, err := s.Embedded(text); err != nil {
+			s.inside(setup.ConfigMapKey, nil).addf(Error, nil, "%v", err)
 			return nil
 		}
-		prefix = field.NewPath("data").Key(setup.ConfigMapKey).String() + ": "
-	case s.GetKind() == config.Kind:
-	case s.GroupVersionKind().Group != "kubescheduler.config.k8s.io":
-		return nil
+		return s.inside(setup.ConfigMapKey, nil).validateConfig(text)
+	case s.GetKind() == config.Kind, s.GroupVersionKind().Group == "kubescheduler.config.k8s.io":
+		s.report.Configs++
+		return s.validateConfig(string(s.JSON))
 	}
-	s.report.Configs++
-	found, err := setup.FromText(text, s.String()+" in "+s.file)
+	return nil
+}
+
+func (s *subject) validateConfig(text string) *setup.Setup {
+	found, err := setup.FromText(text, cmp.Or(s.holder, s.Object).String()+" in "+s.file)
 	for _, cause := range flatten(err) {
 		if invalid, ok := errors.AsType[*field.Error](cause); ok {
-			s.report.add(Finding{Severity: Error, File: s.file, Object: s.String(), Field: prefix + invalid.Field, Message: invalid.ErrorBody()})
+			s.addInvalid(invalid)
 		} else {
-			s.addf(Error, nil, "%s%v", prefix, cause)
+			s.addf(Error, nil, "%v", cause)
 		}
+	}
+	if found != nil {
+		s.checkRepeatedDefaults(found.Profiles)
 	}
 	return found
 }

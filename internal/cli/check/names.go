@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/manifest"
@@ -18,7 +19,8 @@ func isSetting(key string) bool {
 
 // resembles reports whether two names differ in one place only, by two letters at most.
 func resembles(typed, meant string) bool {
-	if typed == meant {
+	// The lengths first, because many pods may share one long name.
+	if typed == meant || max(len(typed)-len(meant), len(meant)-len(typed)) > 2 {
 		return false
 	}
 	a, b := strings.ToLower(typed), strings.ToLower(meant)
@@ -31,19 +33,21 @@ func resembles(typed, meant string) bool {
 	return len(a) <= 2 && len(b) <= 2
 }
 
+var withoutSeparators = strings.NewReplacer("-", "", "_", "", ".", "")
+
 // mistypedPrefix returns the setting that a key outside the prefix was meant to be, or "".
 // The scheduler cannot report these: to it they are someone else's annotations.
 func mistypedPrefix(key string) string {
 	if strings.HasPrefix(key, settings.Prefix) {
 		return ""
 	}
-	var keys []string
-	for _, d := range settings.Definitions() {
-		keys = append(keys, d.Name.Key())
-	}
 	domain, _, _ := strings.Cut(key, "/")
-	squeezed := strings.NewReplacer("-", "", "_", "", ".", "").Replace(strings.ToLower(domain))
+	squeezed := withoutSeparators.Replace(strings.ToLower(domain))
 	if strings.HasPrefix(squeezed, "zonescheduler") || resembles(domain+"/", settings.Prefix) {
+		var keys []string
+		for _, d := range settings.Definitions() {
+			keys = append(keys, d.Name.Key())
+		}
 		return message.Nearest(key, keys)
 	}
 	return ""
@@ -64,27 +68,28 @@ func (s *subject) checkNames(annotations map[string]string, path *field.Path) {
 
 // checkStrays reports settings that stand anywhere but in the annotations of a pod or a Namespace.
 func (s *subject) checkStrays(templates []*manifest.Template) {
-	own := field.NewPath("metadata", "annotations")
-	var homes []string
+	var home *field.Path
 	if s.Is("Namespace") {
-		homes = append(homes, own.String())
+		home = field.NewPath("metadata", "annotations")
+	} else if len(templates) > 0 {
+		home = templates[0].MetadataPath.Child("annotations")
 	}
+	inTemplates := sets.New[string]()
 	for _, template := range templates {
-		homes = append(homes, template.MetadataPath.Child("annotations").String())
+		inTemplates.Insert(slices.Collect(maps.Keys(template.Annotations))...)
 	}
-	for _, key := range s.Keys(func(key string) bool { return strings.HasPrefix(key, settings.Prefix) }) {
-		in, path := key.In.String(), key.In.Key(key.Name)
-		onWorkload := in == own.String() && len(templates) > 0
+	for _, stray := range s.Strays(templates) {
+		onWorkload := stray.Own && len(templates) > 0
 		switch {
-		case slices.Contains(homes, in), !isSetting(key.Name) && !onWorkload:
-		case onWorkload && slices.ContainsFunc(templates, func(t *manifest.Template) bool { _, found := t.Annotations[key.Name]; return found }):
+		case !isSetting(stray.Key) && !onWorkload, stray.Own && s.Is("Namespace"):
+		case onWorkload && inTemplates.Has(stray.Key):
 			// Charts put common annotations in both places.
-		case len(homes) == 0:
-			s.addf(Warning, path, "settings are read from pods and Namespaces only, so this does nothing unless a controller copies it to its pods")
+		case home == nil:
+			s.addf(Warning, stray.Path, "settings are read from pods and Namespaces only, so this does nothing unless a controller copies it to its pods")
 		case len(templates) > 0 && templates[0].Custom:
-			s.addf(Warning, path, "this does nothing unless the operator copies it to its pods: move it to %s", homes[0])
+			s.addf(Warning, stray.Path, "this does nothing unless the operator copies it to its pods: move it to %s", home)
 		default:
-			s.addf(Error, path, "a setting does nothing here: move it to %s", homes[0])
+			s.addf(Error, stray.Path, "a setting does nothing here: move it to %s", home)
 		}
 	}
 }

@@ -7,6 +7,13 @@ import (
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/output"
 )
 
+const (
+	// maxListed applies to each severity, so that warnings never crowd out errors.
+	maxListed       = 100
+	maxFieldBytes   = 500
+	maxMessageBytes = 1000
+)
+
 // Severity says whether a finding fails the check.
 type Severity string
 
@@ -28,22 +35,34 @@ type Finding struct {
 // Report is the result of a check.
 type Report struct {
 	// Sources names the configs that workloads were checked against.
-	Sources      []string  `json:"configSources"`
-	Objects      int       `json:"objects"`
-	PodTemplates int       `json:"podTemplates"`
-	Configs      int       `json:"configs"`
-	Errors       int       `json:"errors"`
-	Warnings     int       `json:"warnings"`
-	Findings     []Finding `json:"findings"`
+	Sources      []string `json:"configSources"`
+	Objects      int      `json:"objects"`
+	PodTemplates int      `json:"podTemplates"`
+	Configs      int      `json:"configs"`
+	Errors       int      `json:"errors"`
+	Warnings     int      `json:"warnings"`
+	// Findings are the first maxListed of each severity, and Omitted counts the rest.
+	Findings []Finding `json:"findings"`
+	Omitted  int       `json:"omitted,omitempty"`
 }
 
-func (r *Report) add(finding Finding) {
-	r.Findings = append(r.Findings, finding)
-	if finding.Severity == Error {
-		r.Errors++
-	} else {
-		r.Warnings++
+// add counts a finding, and calls describe only if it is listed: spelling out a deep path takes long.
+func (r *Report) add(severity Severity, describe func() Finding) {
+	count := &r.Warnings
+	if severity == Error {
+		count = &r.Errors
 	}
+	if *count++; *count > maxListed {
+		r.Omitted++
+		return
+	}
+	f := describe()
+	f.Severity, f.Field, f.Message = severity, output.Shorten(f.Field, maxFieldBytes), output.Shorten(f.Message, maxMessageBytes)
+	r.Findings = append(r.Findings, f)
+}
+
+func (r *Report) addForFile(severity Severity, file, message string) {
+	r.add(severity, func() Finding { return Finding{File: file, Message: message} })
 }
 
 // Print gives each finding one line, as a compiler does.
@@ -55,6 +74,9 @@ func (r *Report) Print(p *output.Printer) {
 		}
 		parts := slices.DeleteFunc([]string{string(f.Severity), f.File, f.Object, f.Field, f.Message}, func(part string) bool { return part == "" })
 		p.Styledf(style, "%s", strings.Join(parts, ": "))
+	}
+	if r.Omitted > 0 {
+		p.Linef("Not listed: %s. Only the first %d errors and %d warnings are.", output.Count(r.Omitted, "more finding"), maxListed, maxListed)
 	}
 	for _, source := range r.Sources {
 		p.Linef("Config: %s", source)

@@ -2,7 +2,6 @@ package check
 
 import (
 	"cmp"
-	"fmt"
 	"maps"
 	"slices"
 
@@ -38,7 +37,7 @@ func (s *subject) checkScheduler(template *manifest.Template, pod *v1.Pod, profi
 		return true
 	}
 
-	severity, remedy := Error, fmt.Sprintf("set schedulerName: %s", profile.Name)
+	severity, remedy := Error, "set schedulerName: "+message.Clip(profile.Name, maxFieldBytes)
 	scheduler := "the pod's scheduler is " + message.Quote(name)
 	if name == "" {
 		scheduler = "the pod names no scheduler"

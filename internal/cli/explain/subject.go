@@ -3,11 +3,20 @@ package explain
 import (
 	"errors"
 	"fmt"
+	"strings"
 
 	v1 "k8s.io/api/core/v1"
 	corev1defaults "k8s.io/kubernetes/pkg/apis/core/v1"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/manifest"
+	"github.com/zone-scheduler/zone-scheduler/internal/cli/output"
+	"github.com/zone-scheduler/zone-scheduler/internal/settings"
+	"github.com/zone-scheduler/zone-scheduler/internal/textfile"
+)
+
+const (
+	maxPathBytes  = 500
+	maxErrorBytes = 1000
 )
 
 // Subject is a pod to explain.
@@ -25,9 +34,10 @@ type Subject struct {
 // FromFiles returns a pod for each template in files. A negative ordinal means each workload's first.
 func FromFiles(files []manifest.File, ordinal int64) ([]Subject, error) {
 	var subjects []Subject
+	var budget textfile.Budget
 	namespaces := map[string]*v1.Namespace{}
 	for _, file := range files {
-		objects, err := file.Objects()
+		objects, err := file.Objects(&budget)
 		if err != nil {
 			return nil, fmt.Errorf("%s: %w", file.Name, err)
 		}
@@ -37,13 +47,17 @@ func FromFiles(files []manifest.File, ordinal int64) ([]Subject, error) {
 				namespaces[object.GetName()], invalid = object.AsNamespace()
 			}
 			if invalid != nil {
-				return nil, fmt.Errorf("%s: %s: %w", file.Name, object, invalid)
+				return nil, fmt.Errorf("%s: %s: %s", file.Name, object, output.Shorten(invalid.Error(), maxErrorBytes))
 			}
 			for _, template := range templates {
 				subject := fromTemplate(template, ordinal)
 				subject.From, subject.namespaces = object.String()+" in "+file.Name, namespaces
 				if len(templates) > 1 {
-					subject.From += ", at " + template.MetadataPath.String()
+					path := template.MetadataPath.String()
+					if err := budget.Spend(len(path)); err != nil {
+						return nil, fmt.Errorf("%s: %s: with the path to each pod template written out, %w: explain fewer workloads at once", file.Name, object, err)
+					}
+					subject.From += ", at " + output.Shorten(path, maxPathBytes)
 				}
 				subjects = append(subjects, subject)
 			}
@@ -52,7 +66,28 @@ func FromFiles(files []manifest.File, ordinal int64) ([]Subject, error) {
 	if len(files) > 0 && len(subjects) == 0 {
 		return nil, errors.New("the files hold no pod and no workload with a pod template")
 	}
-	return subjects, nil
+	return subjects, spendOnInherited(&budget, subjects, namespaces)
+}
+
+// spendOnInherited accounts for a Namespace's settings, which the explanation of each of its pods repeats.
+func spendOnInherited(budget *textfile.Budget, subjects []Subject, namespaces map[string]*v1.Namespace) error {
+	sizes := map[string]int{}
+	for name, namespace := range namespaces {
+		size := 0
+		for key, value := range namespace.Annotations {
+			if strings.HasPrefix(key, settings.Prefix) {
+				size += len(key) + len(value)
+			}
+		}
+		// A pod that names no namespace may turn out to be in any.
+		sizes[name], sizes[""] = size, max(sizes[""], size)
+	}
+	for _, subject := range subjects {
+		if err := budget.Spend(sizes[subject.Pod.Namespace]); err != nil {
+			return fmt.Errorf("with its Namespace's settings written out for each pod, %w: explain fewer workloads at once", err)
+		}
+	}
+	return nil
 }
 
 func fromTemplate(template *manifest.Template, ordinal int64) Subject {

@@ -11,6 +11,8 @@ import (
 	"slices"
 	"strings"
 
+	"k8s.io/apimachinery/pkg/util/sets"
+
 	"github.com/zone-scheduler/zone-scheduler/internal/textfile"
 )
 
@@ -26,10 +28,12 @@ type File struct {
 // ReadFiles reads files, the YAML and JSON files directly in directories, and stdin for "-".
 func ReadFiles(names []string, stdin io.Reader) ([]File, error) {
 	var files []File
-	for i, name := range names {
-		if slices.Contains(names[:i], name) {
+	seen := sets.New[string]()
+	for _, name := range names {
+		if seen.Has(name) {
 			continue
 		}
+		seen.Insert(name)
 		paths, err := expand(name)
 		if err != nil {
 			return nil, fmt.Errorf("%s: %w", name, err)

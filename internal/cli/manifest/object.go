@@ -3,41 +3,42 @@ package manifest
 import (
 	"bytes"
 	"cmp"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"maps"
-	"slices"
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/types"
 	utiljson "k8s.io/apimachinery/pkg/util/json"
+	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
+	"github.com/zone-scheduler/zone-scheduler/internal/message"
 	"github.com/zone-scheduler/zone-scheduler/internal/textfile"
 )
-
-// tree is a JSON object of a kind that may be unknown.
-type tree = map[string]any
 
 // Object is one Kubernetes object of a file.
 type Object struct {
 	unstructured.Unstructured
 	JSON []byte
+
+	budget *textfile.Budget
+	// embedded is set for a document inside a ConfigMap, which may be anything.
+	embedded bool
 }
 
-// Objects parses the file.
-func (f File) Objects() ([]*Object, error) {
-	documents, err := textfile.Documents(f.Text)
+// Objects parses the file. All files of a command share the budget.
+func (f File) Objects(budget *textfile.Budget) ([]*Object, error) {
+	documents, err := budget.Documents(f.Text)
 	if err != nil {
-		if bytes.Contains(f.Text, []byte("{{")) {
+		if bytes.Contains(f.Text, []byte("{{")) && !errors.Is(err, textfile.ErrExpansion) {
 			err = fmt.Errorf("%w (if this is a Helm template, render it first: helm template CHART | kubectl zone check -f -)", err)
 		}
 		return nil, err
 	}
 	objects := make([]*Object, len(documents))
 	for i, document := range documents {
-		objects[i] = &Object{JSON: document}
+		objects[i] = &Object{JSON: document, budget: budget}
 		if err := utiljson.Unmarshal(document, &objects[i].Object); err != nil {
 			return nil, fmt.Errorf("object %d: found text or a number, want a Kubernetes object", i+1)
 		}
@@ -50,15 +51,36 @@ func (f File) Objects() ([]*Object, error) {
 
 // String returns, for example, "Deployment shop/web".
 func (o *Object) String() string {
-	name := cmp.Or(o.GetName(), o.GetGenerateName())
+	kind, name := o.GetKind(), o.name()
 	switch {
 	case name == "":
-		return o.GetKind()
+		return kind
 	case o.GetNamespace() == "":
-		return o.GetKind() + " " + name
+		return kind + " " + name
 	}
-	return o.GetKind() + " " + o.GetNamespace() + "/" + name
+	return kind + " " + o.GetNamespace() + "/" + name
 }
+
+// The getters that each template calls replace Unstructured's, which print a value
+// of the wrong type, however large, into an error that they then drop.
+
+// GetKind returns the kind.
+func (o *Object) GetKind() string { return clipName(textAt(o.Object, "kind")) }
+
+// GetNamespace returns the namespace.
+func (o *Object) GetNamespace() string { return o.metadata("namespace") }
+
+// GetUID returns the UID, which only an object from a cluster has.
+func (o *Object) GetUID() types.UID { return types.UID(o.metadata("uid")) }
+
+func (o *Object) name() string { return cmp.Or(o.metadata("name"), o.metadata("generateName")) }
+
+func (o *Object) metadata(key string) string {
+	return clipName(textAt(subtree(o.Object, "metadata"), key))
+}
+
+// clipName leaves every valid name whole. A longer one would be copied into each finding, pod or claim.
+func clipName(name string) string { return message.Clip(name, validation.DNS1123SubdomainMaxLength) }
 
 // Is reports whether the object is of one of the core group's kinds.
 func (o *Object) Is(kind string) bool {
@@ -69,64 +91,5 @@ func (o *Object) Is(kind string) bool {
 func (o *Object) AsNamespace() (*v1.Namespace, *field.Error) {
 	namespace := &v1.Namespace{}
 	metadata, _ := o.Object["metadata"].(tree)
-	return namespace, decode(metadata, field.NewPath("metadata"), &namespace.ObjectMeta)
-}
-
-// Key is one key of one of the object's maps.
-type Key struct {
-	In   *field.Path
-	Name string
-}
-
-// Keys finds the keys that match, at any depth.
-func (o *Object) Keys(match func(name string) bool) []Key {
-	var keys []Key
-	walk(o.Object, nil, func(node tree, path *field.Path) bool {
-		for _, name := range slices.Sorted(maps.Keys(node)) {
-			if match(name) {
-				keys = append(keys, Key{In: path, Name: name})
-			}
-		}
-		return true
-	})
-	return keys
-}
-
-// walk visits every map in order, and those below it where visit says so.
-func walk(value any, path *field.Path, visit func(tree, *field.Path) (descend bool)) {
-	switch value := value.(type) {
-	case tree:
-		if visit(value, path) {
-			for _, key := range slices.Sorted(maps.Keys(value)) {
-				walk(value[key], path.Child(key), visit)
-			}
-		}
-	case []any:
-		for i, item := range value {
-			walk(item, path.Index(i), visit)
-		}
-	}
-}
-
-// decode is as lenient as the API server about unknown fields, which a newer one may know.
-func decode[T any](node tree, path *field.Path, into *T) *field.Error {
-	// The decoder would not name the key, and an unquoted zone such as 0 is an easy mistake.
-	for _, section := range []string{"annotations", "labels"} {
-		entries, _ := node[section].(tree)
-		for _, key := range slices.Sorted(maps.Keys(entries)) {
-			if _, isText := entries[key].(string); !isText && entries[key] != nil {
-				return field.TypeInvalid(path.Child(section).Key(key), field.OmitValueType{}, "must be one string: put the value in quotes")
-			}
-		}
-	}
-	text, err := json.Marshal(node)
-	if err == nil {
-		err = utiljson.Unmarshal(text, into)
-	}
-	if mismatch, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
-		return field.TypeInvalid(path.Child(mismatch.Field), field.OmitValueType{}, fmt.Sprintf("found %s, want %s", mismatch.Value, mismatch.Type))
-	} else if err != nil {
-		return field.Invalid(path, field.OmitValueType{}, err.Error())
-	}
-	return nil
+	return namespace, decode(metadata, field.NewPath("metadata"), &namespace.ObjectMeta).err()
 }

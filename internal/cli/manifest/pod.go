@@ -1,18 +1,18 @@
 package manifest
 
 import (
-	"cmp"
-	"fmt"
 	"slices"
 	"strconv"
 
 	appsv1 "k8s.io/api/apps/v1"
 	batchv1 "k8s.io/api/batch/v1"
 	v1 "k8s.io/api/core/v1"
+	apivalidation "k8s.io/apimachinery/pkg/api/validation"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/fields"
+	"github.com/zone-scheduler/zone-scheduler/internal/settings"
 )
 
 // generated stands for a label value that only the controller can know.
@@ -20,21 +20,19 @@ const generated = "generated"
 
 // Ordinals returns the range of a StatefulSet's or Indexed Job's pods. count is 0 for other workloads.
 func (t *Template) Ordinals() (first, count int64) {
-	number := func(fallback int64, path ...string) int64 {
-		if value, found, _ := unstructured.NestedInt64(t.Owner.Object, path...); found {
-			return value
-		}
-		return fallback
+	number := func(node tree, key string) int64 {
+		value, _ := node[key].(int64)
+		return value
 	}
-	job := []string{"spec"}
+	spec := subtree(t.Owner.Object, "spec")
 	switch t.Owner.GetKind() {
 	case "StatefulSet":
-		return max(number(0, "spec", "ordinals", "start"), 0), max(number(1, "spec", "replicas"), 1)
+		return max(number(subtree(spec, "ordinals"), "start"), 0), max(number(spec, "replicas"), 1)
 	case "CronJob":
-		job = []string{"spec", "jobTemplate", "spec"}
+		spec = subtree(spec, "jobTemplate", "spec")
 	}
-	if mode, _, _ := unstructured.NestedString(t.Owner.Object, append(job, "completionMode")...); mode == string(batchv1.IndexedCompletion) {
-		return 0, max(number(1, append(job, "completions")...), 1)
+	if textAt(spec, "completionMode") == string(batchv1.IndexedCompletion) {
+		return 0, max(number(spec, "completions"), 1)
 	}
 	return 0, 0
 }
@@ -42,11 +40,12 @@ func (t *Template) Ordinals() (first, count int64) {
 // Pod returns the pod that the owner's controller would create, with the labels that it adds.
 func (t *Template) Pod(ordinal int64) *v1.Pod {
 	template := t.DeepCopy()
-	name, index := cmp.Or(t.Owner.GetName(), t.Owner.GetGenerateName()), strconv.FormatInt(ordinal, 10)
+	name, index := t.Owner.name(), strconv.FormatInt(ordinal, 10)
 	pod := &v1.Pod{
 		ObjectMeta: metav1.ObjectMeta{Name: name, Namespace: t.Owner.GetNamespace(), Labels: template.Labels, Annotations: template.Annotations},
 		Spec:       template.Spec,
 	}
+	clipRepeated(pod)
 	label := func(value string, keys ...string) {
 		for _, key := range keys {
 			metav1.SetMetaDataLabel(&pod.ObjectMeta, key, value)
@@ -80,13 +79,32 @@ func (t *Template) Pod(ordinal int64) *v1.Pod {
 
 // addClaims matters for a StatefulSet that ran before: its volumes are still in their zones.
 func (t *Template) addClaims(pod *v1.Pod) {
-	claims, _, _ := unstructured.NestedSlice(t.Owner.Object, "spec", "volumeClaimTemplates")
-	for _, entry := range claims {
+	var claimed []v1.Volume
+	names := sets.New[string]()
+	for _, entry := range t.claims {
 		claim, _ := entry.(tree)
-		name, _, _ := unstructured.NestedString(claim, "metadata", "name")
-		source := v1.VolumeSource{PersistentVolumeClaim: &v1.PersistentVolumeClaimVolumeSource{ClaimName: fmt.Sprint(name, "-", pod.Name)}}
-		pod.Spec.Volumes = slices.DeleteFunc(pod.Spec.Volumes, func(volume v1.Volume) bool { return volume.Name == name })
-		pod.Spec.Volumes = append(pod.Spec.Volumes, v1.Volume{Name: name, VolumeSource: source})
+		if name := clipName(textAt(subtree(claim, "metadata"), "name")); !names.Has(name) {
+			names.Insert(name)
+			source := v1.VolumeSource{PersistentVolumeClaim: &v1.PersistentVolumeClaimVolumeSource{ClaimName: name + "-" + pod.Name}}
+			claimed = append(claimed, v1.Volume{Name: name, VolumeSource: source})
+		}
+	}
+	pod.Spec.Volumes = append(slices.DeleteFunc(pod.Spec.Volumes, func(volume v1.Volume) bool { return names.Has(volume.Name) }), claimed...)
+}
+
+// clipRepeated shortens what the scheduler's code goes through once for each key that
+// a pod reads. That code relies on the API server's limits, which a file has not met.
+func clipRepeated(pod *v1.Pod) {
+	for _, containers := range [][]v1.Container{pod.Spec.InitContainers, pod.Spec.Containers} {
+		for i := range containers {
+			containers[i].Name = clipName(containers[i].Name)
+		}
+	}
+	for i := range pod.Spec.Volumes {
+		pod.Spec.Volumes[i].Name = clipName(pod.Spec.Volumes[i].Name)
+	}
+	if len(pod.Annotations[settings.CopiedLabels]) > apivalidation.TotalAnnotationSizeLimitB {
+		delete(pod.Annotations, settings.CopiedLabels)
 	}
 }
 

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strings"
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -13,7 +12,6 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/message"
-	"github.com/zone-scheduler/zone-scheduler/internal/settings"
 )
 
 var templatePaths = map[schema.GroupKind][]string{
@@ -37,16 +35,33 @@ type Template struct {
 	MetadataPath, SpecPath *field.Path
 	// Custom is set if an operator makes the pods, and may add anything to them.
 	Custom bool
+	// Numbered is set if that operator is known to give each pod an ordinal.
+	Numbered bool
+
+	writtenAnnotations tree
+	// claims are a StatefulSet's volumeClaimTemplates.
+	claims []any
 }
 
-// Templates returns a built-in workload's one template, or all that a custom resource holds.
+// Templates returns a built-in workload's one template, or all that a custom resource or an embedded document holds.
 func (o *Object) Templates() ([]*Template, *field.Error) {
+	templates, err := o.findTemplates()
+	if len(templates) > 0 {
+		templates[0].claims, _ = subtree(o.Object, "spec")["volumeClaimTemplates"].([]any)
+	}
+	return templates, err
+}
+
+func (o *Object) findTemplates() ([]*Template, *field.Error) {
+	if o.embedded {
+		return o.search(o.Object, nil, o.embeddedTemplate)
+	}
 	steps, builtIn := templatePaths[o.GroupVersionKind().GroupKind()]
 	if !builtIn {
 		if err := o.checkKind(); err != nil {
 			return nil, err
 		}
-		return o.customTemplates()
+		return o.search(o.Object["spec"], field.NewPath("spec"), o.customTemplate)
 	}
 	var path *field.Path
 	node := o.Object
@@ -57,9 +72,9 @@ func (o *Object) Templates() ([]*Template, *field.Error) {
 	if node == nil {
 		return nil, nil // A patch, perhaps.
 	}
-	template, err := o.template(node, path)
-	if err != nil {
-		return nil, err
+	template, invalid := o.template(node, path)
+	if invalid != nil {
+		return nil, invalid.err()
 	}
 	return []*Template{template}, nil
 }
@@ -87,53 +102,15 @@ func (o *Object) checkKind() *field.Error {
 		message.Quote(o.GetAPIVersion()), meant.Kind, meant.WithVersion("v1").GroupVersion()))
 }
 
-func (o *Object) template(node tree, path *field.Path) (*Template, *field.Error) {
+func (o *Object) template(node tree, path *field.Path) (*Template, *flaw) {
 	t := &Template{Owner: o, MetadataPath: path.Child("metadata"), SpecPath: path.Child("spec")}
-	metadata, _ := node["metadata"].(tree)
-	spec, _ := node["spec"].(tree)
-	return t, cmp.Or(decode(metadata, t.MetadataPath, &t.ObjectMeta), decode(spec, t.SpecPath, &t.Spec))
+	if costly := o.checkCost(subtree(node, "spec"), t.SpecPath); costly != nil {
+		return t, costly
+	}
+	return t, cmp.Or(t.decodeMetadata(subtree(node, "metadata")), decode(subtree(node, "spec"), t.SpecPath, &t.Spec))
 }
 
-// customTemplates goes by shape: a spec with containers, or else annotations that hold a setting.
-func (o *Object) customTemplates() (templates []*Template, firstErr *field.Error) {
-	schedulerName := o.anySchedulerName()
-	walk(o.Object["spec"], field.NewPath("spec"), func(node tree, path *field.Path) bool {
-		var t *Template
-		var err *field.Error
-		spec, _ := node["spec"].(tree)
-		if _, hasContainers := spec["containers"].([]any); hasContainers {
-			t, err = o.template(node, path)
-		} else if holdsSetting(node) {
-			t = &Template{Owner: o, MetadataPath: path}
-			err = decode(tree{"annotations": node["annotations"], "labels": node["labels"]}, path, &t.ObjectMeta)
-		} else {
-			return true
-		}
-		// Policies hold patterns that only look like pods.
-		if metadata, _ := node["metadata"].(tree); err != nil && (holdsSetting(node) || holdsSetting(metadata)) {
-			firstErr = cmp.Or(firstErr, err)
-		} else if err == nil {
-			t.Custom, t.Spec.SchedulerName = true, cmp.Or(t.Spec.SchedulerName, schedulerName)
-			templates = append(templates, t)
-		}
-		return false
-	})
-	return templates, firstErr
-}
-
-func holdsSetting(metadata tree) bool {
-	annotations, _ := metadata["annotations"].(tree)
-	return slices.ContainsFunc(slices.Collect(maps.Keys(annotations)), func(key string) bool { return strings.HasPrefix(key, settings.Prefix) })
-}
-
-// anySchedulerName finds one outside the pod specs, where Argo, for one, keeps it.
-func (o *Object) anySchedulerName() (name string) {
-	walk(o.Object["spec"], nil, func(node tree, _ *field.Path) bool {
-		spec, _ := node["spec"].(tree)
-		if found, _ := node["schedulerName"].(string); name == "" {
-			name = found
-		}
-		return spec["containers"] == nil
-	})
-	return name
+func (t *Template) decodeMetadata(metadata tree) *flaw {
+	t.writtenAnnotations = subtree(metadata, "annotations")
+	return decode(metadata, t.MetadataPath, &t.ObjectMeta)
 }
