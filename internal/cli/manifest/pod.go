@@ -66,6 +66,10 @@ func (t *Template) Pod(ordinal int64) *v1.Pod {
 		label(generated, appsv1.DefaultDeploymentUniqueLabelKey)
 	case kind == "DaemonSet":
 		label(generated, appsv1.ControllerRevisionHashLabelKey)
+		// The scheduler knows a DaemonSet's pods by their controller.
+		pod.OwnerReferences = []metav1.OwnerReference{{APIVersion: appsv1.SchemeGroupVersion.String(), Kind: kind, Name: name, UID: t.Owner.GetUID(), Controller: new(true)}}
+	case kind == "Pod":
+		pod.OwnerReferences = template.OwnerReferences
 	case kind == "Job" || kind == "CronJob":
 		label(name, batchv1.JobNameLabel, "job-name")
 		label(generated, batchv1.ControllerUidLabel, "controller-uid")
