@@ -64,7 +64,7 @@ func (t *transport) RoundTrip(req *http.Request) (*http.Response, error) {
 	case "list":
 		return t.outages.ride(withoutExactVersion(req), t.sendWithTimeout)
 	}
-	return t.inLane(req, t.lanes.of(info))
+	return t.inLane(req, t.lanes.of(req.Context(), info))
 }
 
 // WrappedRoundTripper lets client-go reach the connections underneath.

@@ -175,6 +175,20 @@ func TestAListEndsOnlyWhenItFallsSilent(t *testing.T) {
 	}
 }
 
+func TestAnIdleWatchThatExpiresOnceIsNoStall(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		idle := watchOf(time.Hour, func(asked time.Duration) time.Duration { return asked })
+		expired := watchOf(time.Millisecond, func(time.Duration) time.Duration { return 5 * time.Millisecond })
+		through := behindGateway(nil)
+		for _, through.next = range []http.RoundTripper{idle, expired, idle, idle} {
+			if _, err := send(t.Context(), through, http.MethodGet, "/api/v1/nodes?watch=true&timeoutSeconds=300"); err != nil || through.Views.Check() != nil {
+				t.Fatal(err, through.Views.Check())
+			}
+			<-time.After(time.Second)
+		}
+	})
+}
+
 func TestWhichWatchesStall(t *testing.T) {
 	const never = 24 * time.Hour
 	onTime := func(asked time.Duration) time.Duration { return asked }

@@ -12,14 +12,12 @@ import (
 // The most requests of each kind that are in flight. Together they stay below
 // the 245 seats that a default API server has for all ordinary ServiceAccounts.
 const (
-	// MaxBindings also covers patches of pods, which mostly go just before a Binding.
-	MaxBindings = 128
-	maxEvents   = 16
-	maxRecords  = 8
-	maxOthers   = 32
-
-	// MaxInFlight is their sum. Each informer has one list or watch on top.
-	MaxInFlight = MaxBindings + maxEvents + maxRecords + maxOthers
+	// MaxBindings also covers the patch of a pod's labels, which goes just before its Binding.
+	MaxBindings    = 128
+	maxEvents      = 16
+	maxRecords     = 8
+	maxOthers      = 32
+	maxControllers = 16
 )
 
 const longestRetryAfter = 10 * time.Second
@@ -28,14 +26,23 @@ const longestRetryAfter = 10 * time.Second
 // that slow Bindings keep no pod from being told why it waits, and Events hold up nothing.
 type lane chan struct{}
 
-type lanes struct{ bindings, events, records, others lane }
+type lanes struct{ bindings, events, records, others, controllers lane }
 
 func newLanes() lanes {
-	return lanes{make(lane, MaxBindings), make(lane, maxEvents), make(lane, maxRecords), make(lane, maxOthers)}
+	return lanes{make(lane, MaxBindings), make(lane, maxEvents), make(lane, maxRecords), make(lane, maxOthers), make(lane, maxControllers)}
 }
 
-func (l lanes) of(info *request.RequestInfo) lane {
+type controllerKey struct{}
+
+// ForControllers marks requests as the gate's or backfill's. They serve other schedulers' pods too, which must not wait for our Bindings.
+func ForControllers(ctx context.Context) context.Context {
+	return context.WithValue(ctx, controllerKey{}, true)
+}
+
+func (l lanes) of(ctx context.Context, info *request.RequestInfo) lane {
 	switch {
+	case ctx.Value(controllerKey{}) != nil:
+		return l.controllers
 	case info.Resource == "pods" && (info.Subresource == "binding" || info.Subresource == "" && info.Verb == "patch"):
 		return l.bindings
 	case info.Resource == "events":

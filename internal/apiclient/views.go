@@ -40,7 +40,7 @@ type view struct {
 	current time.Time
 	// open is nil between two watches.
 	open *stream
-	// quiet is set if the last watch gave no sign of life.
+	// quiet is set if the last watch gave no sign of life, or expired.
 	quiet bool
 }
 
@@ -107,7 +107,8 @@ func (s *Views) ended(key viewKey, watch *stream, how ending) {
 	if how == endedByServer && now.Sub(watch.opened) >= settleTime {
 		v.current = now
 	}
-	v.open, v.quiet = nil, how == cutForSilence || v.quiet && watch.heard.IsZero()
+	unproven := how == cutForSilence || now.Sub(watch.opened) < settleTime || v.quiet && watch.heard.IsZero()
+	v.open, v.quiet = nil, v.mustSpeak && unproven
 }
 
 func (s *Views) forget(key viewKey) {

@@ -127,7 +127,7 @@ func newControllers(ctx context.Context, cfg *config.Config, cc *appconfig.Compl
 func whenLeading(ctx context.Context, sched *scheduler.Scheduler, controllers []controller) {
 	start := sync.OnceFunc(func() {
 		for _, c := range controllers {
-			c.Lead(ctx)
+			c.Lead(apiclient.ForControllers(ctx))
 		}
 		klog.FromContext(ctx).Info("Caches are synced; scheduling pods")
 	})

@@ -80,7 +80,12 @@ func (p preempting) RunPostFilterPlugins(ctx context.Context, state fwk.CycleSta
 				p.contested.Forget(pod.UID)
 			}
 		}
-	} else if note := p.foreign.Note(pod, refused); note != "" && status.IsRejected() {
+		return result, status
+	}
+	if result != nil && result.Mode() == fwk.ModeOverride {
+		p.contested.Withdrawn(pod.UID)
+	}
+	if note := p.foreign.Note(pod, refused); note != "" && status.IsRejected() {
 		status.AppendReason(note)
 	}
 	return result, status
@@ -97,6 +102,7 @@ func refusedOutright(refused fwk.NodeToStatusReader) bool {
 // withoutPreemption runs only ZonePlacement's PostFilter, which adds to the reason.
 // It ends any nomination, since autoscalers add no node for a pod that has one.
 func (p preempting) withoutPreemption(ctx context.Context, state fwk.CycleState, pod *v1.Pod, refused fwk.NodeToStatusReader) (*fwk.PostFilterResult, *fwk.Status) {
+	p.contested.Withdrawn(pod.UID)
 	status := fwk.NewStatus(fwk.Unschedulable)
 	for _, plugin := range p.EnqueueExtensions() {
 		if explainer, ok := plugin.(fwk.PostFilterPlugin); ok && plugin.Name() == settings.ZonePlacementPlugin {

@@ -63,7 +63,9 @@ func (s *Signer) Sign(ctx context.Context, pod *v1.Pod, zoneScope string, spread
 	}
 	pod = s.withoutIdentity(pod)
 	// Claims and affinity terms are relative to the namespace.
-	fragments := []fwk.SignFragment{{Key: "namespace", Value: pod.Namespace}, {Key: "zones", Value: zoneScope}, {Key: "spread", Value: spreadFrom.String()}}
+	fragments := []fwk.SignFragment{{Key: "namespace", Value: pod.Namespace}, {Key: "zones", Value: zoneScope}, {Key: "spread", Value: spreadFrom.String()},
+		{Key: "priority", Value: pod.Spec.Priority}, // It decides whose nominations count.
+	}
 	for _, signer := range s.signers {
 		more, status := signer.SignPod(ctx, pod)
 		if !status.IsSuccess() {

@@ -13,6 +13,7 @@ import (
 	fwk "k8s.io/kube-scheduler/framework"
 	"k8s.io/kubernetes/pkg/scheduler/framework/preemption"
 	"k8s.io/utils/clock"
+	"sigs.k8s.io/scheduler-plugins/apis/scheduling/v1alpha1"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/message"
 	"github.com/zone-scheduler/zone-scheduler/internal/metrics"
@@ -36,7 +37,9 @@ type preemptor struct {
 	node      string
 	residents sets.Set[types.UID]
 	losses    int
-	pause     Pause
+	// gang is the pod's PodGroup, whose other members pause with it: alone, they would evict for nothing.
+	gang  string
+	pause Pause
 }
 
 // Pause keeps a pod from preempting. It still takes any room that is free.
@@ -65,6 +68,22 @@ func (c *Contested) Nominated(pod types.UID, node fwk.NodeInfo) {
 	}
 }
 
+// Withdrawn notes that the pod's nomination has ended, so that whoever comes to that node takes nothing from it.
+func (c *Contested) Withdrawn(pod types.UID) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if p := c.pods[pod]; p != nil {
+		p.node, p.residents = "", nil
+	}
+}
+
+func gangOf(pod *v1.Pod) string {
+	if name := pod.Labels[v1alpha1.PodGroupLabel]; name != "" {
+		return pod.Namespace + "/" + name
+	}
+	return ""
+}
+
 // Forget drops a pod that is bound or gone.
 func (c *Contested) Forget(pod types.UID) {
 	c.mu.Lock()
@@ -76,23 +95,40 @@ func (c *Contested) Forget(pod types.UID) {
 func (c *Contested) Paused(logger klog.Logger, pod *v1.Pod, snapshot fwk.NodeInfoLister, refused fwk.NodeToStatusReader) (Pause, bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	p, now := c.pods[pod.UID], c.clock.Now()
-	if p == nil {
-		return Pause{}, false
-	}
-	// With any other code, the node is ruled out whatever runs on it.
-	if node, err := snapshot.Get(p.node); err == nil && refused.Get(p.node).Code() == fwk.Unschedulable {
-		if taker := c.takenBy(pod, node, p.residents); taker != "" {
-			p.losses++
-			until := now.Add(pauses.After(p.losses))
-			p.pause = Pause{until, fmt.Sprintf("preemption: backing off until %s, because another scheduler, %s, took the room that was freed for this pod on node %q",
-				until.UTC().Format(time.RFC3339), message.Quote(taker), p.node)}
-			logger.V(2).Info("Another scheduler took the pod's nominated room", "pod", klog.KObj(pod), "node", p.node, "scheduler", taker, "pausedUntil", until)
-			metrics.PreemptionsLost.WithLabelValues().Inc()
-			p.node, p.residents = "", nil
+	now, gang := c.clock.Now(), gangOf(pod)
+	if p := c.pods[pod.UID]; p != nil {
+		if c.checkRoom(logger, p, pod, snapshot, refused); now.Before(p.pause.Until) {
+			return p.pause, true
 		}
 	}
-	return p.pause, now.Before(p.pause.Until)
+	if gang != "" {
+		for _, other := range c.pods {
+			if other.gang == gang && now.Before(other.pause.Until) {
+				return other.pause, true
+			}
+		}
+	}
+	return Pause{}, false
+}
+
+// checkRoom starts a pause if the pod's nominated room has been taken.
+func (c *Contested) checkRoom(logger klog.Logger, p *preemptor, pod *v1.Pod, snapshot fwk.NodeInfoLister, refused fwk.NodeToStatusReader) {
+	node, err := snapshot.Get(p.node)
+	// With any other code, the node is ruled out whatever runs on it.
+	if err != nil || refused.Get(p.node).Code() != fwk.Unschedulable {
+		return
+	}
+	taker := c.takenBy(pod, node, p.residents)
+	if taker == "" {
+		return
+	}
+	p.losses++
+	until := c.clock.Now().Add(pauses.After(p.losses))
+	p.pause = Pause{until, fmt.Sprintf("preemption: backing off until %s, because another scheduler, %s, took the room that was freed on node %q",
+		until.UTC().Format(time.RFC3339), message.Quote(taker), p.node)}
+	logger.V(2).Info("Another scheduler took the pod's nominated room", "pod", klog.KObj(pod), "node", p.node, "scheduler", taker, "pausedUntil", until)
+	metrics.PreemptionsLost.WithLabelValues().Inc()
+	p.node, p.residents, p.gang = "", nil, gangOf(pod)
 }
 
 // takenBy names the scheduler of a newcomer on node that the pod could evict.

@@ -85,6 +85,7 @@ func (f *Foreign) record(before, after *v1.Pod, was, is string) (freed bool) {
 			n.boundAt = now
 			return false
 		}
+		freed = f.nominees[before.UID] != nil && (was != is || after == nil)
 		delete(f.nominees, before.UID)
 	}
 	if is != "" {
@@ -95,7 +96,7 @@ func (f *Foreign) record(before, after *v1.Pod, was, is string) (freed bool) {
 		info.CalculateResource()              // It remembers the result, and filters run side by side.
 		f.nominees[pod.UID] = &nominee{info: info, node: is}
 	}
-	return was != "" && was != is
+	return freed
 }
 
 func (n *nominee) outlived(now time.Time) bool {

@@ -13,6 +13,7 @@ import (
 	"k8s.io/kubernetes/pkg/scheduler/backend/cache"
 	"k8s.io/kubernetes/pkg/scheduler/framework"
 	clocktesting "k8s.io/utils/clock/testing"
+	"sigs.k8s.io/scheduler-plugins/apis/scheduling/v1alpha1"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/sample"
 )
@@ -62,7 +63,7 @@ func TestAForeignNomineeCountsOnce(t *testing.T) {
 		"bound, and the handler is late": {versions: []*v1.Pod{waiting}, inSnapshot: []*v1.Pod{bound}},
 		"bound, and both know":           {versions: []*v1.Pod{waiting, bound}, inSnapshot: []*v1.Pod{bound}},
 		"bound long ago":                 {versions: []*v1.Pod{waiting, bound}, later: time.Minute},
-		"bound and deleted at once":      {versions: []*v1.Pod{waiting, bound, nil}},
+		"bound and deleted at once":      {versions: []*v1.Pod{waiting, bound, nil}, freed: 1},
 		"bound elsewhere":                {versions: []*v1.Pod{waiting, pod("p", theirs, sample.OnNode("m"))}, freed: 1},
 		"nominated elsewhere":            {versions: []*v1.Pod{waiting, pod("p", theirs, nominated("m"))}, freed: 1},
 		"no longer nominated":            {versions: []*v1.Pod{waiting, pod("p", theirs)}, freed: 1},
@@ -115,6 +116,31 @@ func TestWhatCountsAsTakenRoom(t *testing.T) {
 		nominate(t, contested, urgent, spared, pod("victim", onNode))
 		if pause, paused := contested.Paused(klog.Logger{}, urgent, snapshotOf(c.now...), refusal(c.code)); paused != c.paused || paused && !strings.Contains(pause.Reason, `"other"`) {
 			t.Errorf("%s: paused is %t, with %q", name, paused, pause.Reason)
+		}
+	}
+}
+
+func TestAnEndedNominationCannotBeTaken(t *testing.T) {
+	contested, urgent := NewContested(serves, clocktesting.NewFakeClock(time.Now())), pod("urgent", sample.Priority(10))
+	nominate(t, contested, urgent)
+	contested.Withdrawn(urgent.UID)
+	if pause, paused := contested.Paused(klog.Logger{}, urgent, snapshotOf(pod("new", theirs, onNode)), refusal(fwk.Unschedulable)); paused {
+		t.Error(pause.Reason)
+	}
+}
+
+func TestAGangPausesAsAWhole(t *testing.T) {
+	contested, taken := NewContested(serves, clocktesting.NewFakeClock(time.Now())), snapshotOf(pod("new", theirs, onNode))
+	member := func(name, gang string) *v1.Pod {
+		return pod(name, sample.Priority(10), sample.Label(v1alpha1.PodGroupLabel, gang))
+	}
+	nominate(t, contested, member("loser", "g"))
+	for _, c := range []struct {
+		pod    *v1.Pod
+		paused bool
+	}{{member("loser", "g"), true}, {member("sibling", "g"), true}, {member("stranger", "h"), false}, {pod("loner"), false}} {
+		if _, paused := contested.Paused(klog.Logger{}, c.pod, taken, refusal(fwk.Unschedulable)); paused != c.paused {
+			t.Errorf("%s: paused is %t", c.pod.Name, paused)
 		}
 	}
 }

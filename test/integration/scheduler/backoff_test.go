@@ -155,6 +155,7 @@ func TestFaultRequestsInFlightAreBounded(t *testing.T) {
 	})
 	// Other kinds of request still go out.
 	f.AwaitEvent(f.AddPod("gated", gated, sample.Set(settings.NodeSelector, "a b")), "InvalidSetting")
+	resolved(f, f.AddPod("theirs", gated, byDefaultScheduler))
 	if queued := s.Metric("scheduler_pending_pods", "queue=active"); queued < apiclient.MaxBindings {
 		t.Errorf("only %v pods are still queued: the others hold nodes that they cannot be bound to", queued)
 	}
