@@ -25,7 +25,7 @@ test-unit:
 # On Linux the race detector needs a C compiler.
 test-race:
 	@if [ "$$(go env GOOS)" = darwin ] || command -v "$$(go env CC)" >/dev/null; then \
-		set -x; CGO_ENABLED=1 go test -race ./pkg/... ./internal/groups/... ./internal/nodeindex/...; \
+		set -x; CGO_ENABLED=1 go test -race ./pkg/... ./internal/state/groups/... ./internal/search/nodeindex/...; \
 	else echo "SKIPPED: the race detector needs a C compiler, and there is none"; fi
 
 # Go's test cache cannot see a change in the binaries that these tests run.

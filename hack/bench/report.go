@@ -10,7 +10,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/zone-scheduler/zone-scheduler/internal/localcluster"
+	"github.com/zone-scheduler/zone-scheduler/internal/testing/localcluster"
 )
 
 // spread is the median and the range.

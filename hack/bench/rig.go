@@ -12,7 +12,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/util/workqueue"
 
-	"github.com/zone-scheduler/zone-scheduler/internal/localcluster"
+	"github.com/zone-scheduler/zone-scheduler/internal/testing/localcluster"
 )
 
 // contender is one of the two schedulers.

@@ -19,8 +19,8 @@ import (
 	"k8s.io/client-go/tools/cache"
 	watchtools "k8s.io/client-go/tools/watch"
 
-	"github.com/zone-scheduler/zone-scheduler/internal/localcluster"
-	"github.com/zone-scheduler/zone-scheduler/internal/sample"
+	"github.com/zone-scheduler/zone-scheduler/internal/testing/localcluster"
+	"github.com/zone-scheduler/zone-scheduler/internal/testing/sample"
 )
 
 // measurement is one scheduler placing one set of pods.

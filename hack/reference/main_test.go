@@ -8,7 +8,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
-	"github.com/zone-scheduler/zone-scheduler/internal/localcluster"
+	"github.com/zone-scheduler/zone-scheduler/internal/testing/localcluster"
 )
 
 func TestThePageIsCurrent(t *testing.T) {

@@ -11,7 +11,7 @@ import (
 	"k8s.io/client-go/tools/events"
 	appconfig "k8s.io/kubernetes/cmd/kube-scheduler/app/config"
 
-	"github.com/zone-scheduler/zone-scheduler/internal/apiclient"
+	"github.com/zone-scheduler/zone-scheduler/internal/kube/apiclient"
 )
 
 // shapeClients replaces upstream's clients with ones that go through traffic.

@@ -16,7 +16,7 @@ import (
 	"k8s.io/kubernetes/pkg/features"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/config"
-	"github.com/zone-scheduler/zone-scheduler/internal/trim"
+	"github.com/zone-scheduler/zone-scheduler/internal/kube/trim"
 )
 
 func newInformerFactory(client kubernetes.Interface, cfg *config.Config, trimCache bool) informers.SharedInformerFactory {

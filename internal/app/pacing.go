@@ -11,7 +11,7 @@ import (
 	"k8s.io/kubernetes/pkg/scheduler"
 	"k8s.io/kubernetes/pkg/scheduler/framework"
 
-	"github.com/zone-scheduler/zone-scheduler/internal/apiclient"
+	"github.com/zone-scheduler/zone-scheduler/internal/kube/apiclient"
 )
 
 const (

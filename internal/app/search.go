@@ -14,8 +14,8 @@ import (
 	"k8s.io/kubernetes/pkg/scheduler/framework/plugins/names"
 	"k8s.io/utils/clock"
 
-	"github.com/zone-scheduler/zone-scheduler/internal/batching"
-	"github.com/zone-scheduler/zone-scheduler/internal/cycle"
+	"github.com/zone-scheduler/zone-scheduler/internal/search/batching"
+	"github.com/zone-scheduler/zone-scheduler/internal/search/cycle"
 )
 
 // reuseScores signs a pod for each search, when its zones and its Namespace's settings are current.

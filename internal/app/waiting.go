@@ -12,10 +12,10 @@ import (
 	"k8s.io/kubernetes/pkg/scheduler"
 	"k8s.io/kubernetes/pkg/scheduler/framework"
 
-	"github.com/zone-scheduler/zone-scheduler/internal/fields"
-	"github.com/zone-scheduler/zone-scheduler/internal/gangs"
 	"github.com/zone-scheduler/zone-scheduler/internal/metrics"
-	"github.com/zone-scheduler/zone-scheduler/internal/settings"
+	"github.com/zone-scheduler/zone-scheduler/internal/policy/fields"
+	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
+	"github.com/zone-scheduler/zone-scheduler/internal/state/gangs"
 )
 
 // countWaitingPods keeps the gauge of waiting pods by cause.

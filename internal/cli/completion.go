@@ -11,8 +11,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/output"
-	"github.com/zone-scheduler/zone-scheduler/internal/groups"
-	"github.com/zone-scheduler/zone-scheduler/internal/message"
+	"github.com/zone-scheduler/zone-scheduler/internal/state/groups"
+	"github.com/zone-scheduler/zone-scheduler/internal/text/message"
 )
 
 // completionTimeout keeps an unreachable cluster from freezing the shell.

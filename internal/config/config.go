@@ -15,8 +15,8 @@ import (
 	"k8s.io/kubernetes/pkg/scheduler/apis/config/validation"
 	strictjson "sigs.k8s.io/json"
 
-	"github.com/zone-scheduler/zone-scheduler/internal/message"
-	"github.com/zone-scheduler/zone-scheduler/internal/textfile"
+	"github.com/zone-scheduler/zone-scheduler/internal/text/message"
+	"github.com/zone-scheduler/zone-scheduler/internal/text/textfile"
 )
 
 const (

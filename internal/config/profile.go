@@ -11,12 +11,12 @@ import (
 	"k8s.io/kubernetes/pkg/scheduler/apis/config/validation"
 	"k8s.io/kubernetes/pkg/scheduler/framework/plugins"
 
-	"github.com/zone-scheduler/zone-scheduler/internal/fields"
-	"github.com/zone-scheduler/zone-scheduler/internal/message"
-	"github.com/zone-scheduler/zone-scheduler/internal/pluginargs"
-	"github.com/zone-scheduler/zone-scheduler/internal/selection"
-	"github.com/zone-scheduler/zone-scheduler/internal/settings"
-	"github.com/zone-scheduler/zone-scheduler/internal/zones"
+	"github.com/zone-scheduler/zone-scheduler/internal/config/pluginargs"
+	"github.com/zone-scheduler/zone-scheduler/internal/policy/fields"
+	"github.com/zone-scheduler/zone-scheduler/internal/policy/selection"
+	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
+	"github.com/zone-scheduler/zone-scheduler/internal/policy/zones"
+	"github.com/zone-scheduler/zone-scheduler/internal/text/message"
 )
 
 // Profile holds the decision code of one profile's plugins. That of a disabled plugin is nil.

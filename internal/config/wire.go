@@ -5,7 +5,7 @@ import (
 
 	configv1 "k8s.io/kube-scheduler/config/v1"
 
-	"github.com/zone-scheduler/zone-scheduler/internal/settings"
+	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
 )
 
 // wire puts the three plugins first in a defaulted profile. Their filters then

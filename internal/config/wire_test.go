@@ -5,7 +5,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/zone-scheduler/zone-scheduler/internal/plugintest"
+	"github.com/zone-scheduler/zone-scheduler/internal/testing/plugintest"
 )
 
 func TestThePluginsRunFirstWhateverTheProfileLists(t *testing.T) {

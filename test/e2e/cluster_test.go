@@ -20,7 +20,7 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/util/cert"
 
-	"github.com/zone-scheduler/zone-scheduler/internal/localcluster"
+	"github.com/zone-scheduler/zone-scheduler/internal/testing/localcluster"
 	"github.com/zone-scheduler/zone-scheduler/test/fixture"
 )
 

@@ -18,10 +18,10 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"sigs.k8s.io/yaml"
 
-	"github.com/zone-scheduler/zone-scheduler/internal/localcluster"
 	"github.com/zone-scheduler/zone-scheduler/internal/metrics"
-	"github.com/zone-scheduler/zone-scheduler/internal/sample"
-	"github.com/zone-scheduler/zone-scheduler/internal/settings"
+	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
+	"github.com/zone-scheduler/zone-scheduler/internal/testing/localcluster"
+	"github.com/zone-scheduler/zone-scheduler/internal/testing/sample"
 	"github.com/zone-scheduler/zone-scheduler/test/fixture"
 )
 

@@ -7,7 +7,7 @@ import (
 	"strconv"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/output"
-	"github.com/zone-scheduler/zone-scheduler/internal/message"
+	"github.com/zone-scheduler/zone-scheduler/internal/text/message"
 )
 
 // Print prints a table, and then the nodes that lack something.

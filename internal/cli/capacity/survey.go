@@ -12,7 +12,7 @@ import (
 
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/cluster"
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/setup"
-	"github.com/zone-scheduler/zone-scheduler/internal/fields"
+	"github.com/zone-scheduler/zone-scheduler/internal/policy/fields"
 )
 
 // Report is the cluster by zone.

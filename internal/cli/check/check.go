@@ -13,7 +13,7 @@ import (
 
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/manifest"
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/setup"
-	"github.com/zone-scheduler/zone-scheduler/internal/textfile"
+	"github.com/zone-scheduler/zone-scheduler/internal/text/textfile"
 )
 
 // Options say what the files cannot.

@@ -10,8 +10,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/config"
-	"github.com/zone-scheduler/zone-scheduler/internal/settings"
-	"github.com/zone-scheduler/zone-scheduler/internal/zones"
+	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
+	"github.com/zone-scheduler/zone-scheduler/internal/policy/zones"
 )
 
 // refused is one thing that the scheduler would not accept. setting is "" unless one of the object's own is to blame.

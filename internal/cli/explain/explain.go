@@ -9,12 +9,12 @@ import (
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/output"
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/setup"
 	"github.com/zone-scheduler/zone-scheduler/internal/config"
-	"github.com/zone-scheduler/zone-scheduler/internal/fields"
-	"github.com/zone-scheduler/zone-scheduler/internal/gate"
-	"github.com/zone-scheduler/zone-scheduler/internal/message"
-	"github.com/zone-scheduler/zone-scheduler/internal/selection"
-	"github.com/zone-scheduler/zone-scheduler/internal/settings"
-	"github.com/zone-scheduler/zone-scheduler/internal/zones"
+	"github.com/zone-scheduler/zone-scheduler/internal/controller/gate"
+	"github.com/zone-scheduler/zone-scheduler/internal/policy/fields"
+	"github.com/zone-scheduler/zone-scheduler/internal/policy/selection"
+	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
+	"github.com/zone-scheduler/zone-scheduler/internal/policy/zones"
+	"github.com/zone-scheduler/zone-scheduler/internal/text/message"
 )
 
 // explainer holds the scheduler's decisions for one pod. Those of a disabled plugin stay zero.

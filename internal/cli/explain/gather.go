@@ -13,7 +13,7 @@ import (
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/cluster"
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/manifest"
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/setup"
-	"github.com/zone-scheduler/zone-scheduler/internal/groups"
+	"github.com/zone-scheduler/zone-scheduler/internal/state/groups"
 )
 
 // Facts is everything that an explanation rests on.

@@ -9,10 +9,10 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/manifest"
-	"github.com/zone-scheduler/zone-scheduler/internal/fields"
-	"github.com/zone-scheduler/zone-scheduler/internal/gate"
-	"github.com/zone-scheduler/zone-scheduler/internal/message"
-	"github.com/zone-scheduler/zone-scheduler/internal/settings"
+	"github.com/zone-scheduler/zone-scheduler/internal/controller/gate"
+	"github.com/zone-scheduler/zone-scheduler/internal/policy/fields"
+	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
+	"github.com/zone-scheduler/zone-scheduler/internal/text/message"
 )
 
 // listValues lists what the pod would get on nodes. Another scheduler's gated pod gets nothing.

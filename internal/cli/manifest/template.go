@@ -11,7 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
-	"github.com/zone-scheduler/zone-scheduler/internal/message"
+	"github.com/zone-scheduler/zone-scheduler/internal/text/message"
 )
 
 var templatePaths = map[schema.GroupKind][]string{

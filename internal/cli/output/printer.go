@@ -11,7 +11,7 @@ import (
 
 	"k8s.io/cli-runtime/pkg/printers"
 
-	"github.com/zone-scheduler/zone-scheduler/internal/message"
+	"github.com/zone-scheduler/zone-scheduler/internal/text/message"
 )
 
 // Style is the parameter of an ANSI colour sequence.

@@ -17,8 +17,8 @@ import (
 
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/cluster"
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/output"
-	"github.com/zone-scheduler/zone-scheduler/internal/groups"
-	"github.com/zone-scheduler/zone-scheduler/internal/settings"
+	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
+	"github.com/zone-scheduler/zone-scheduler/internal/state/groups"
 )
 
 // Group is one record.

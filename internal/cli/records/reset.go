@@ -11,7 +11,7 @@ import (
 
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/cluster"
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/output"
-	"github.com/zone-scheduler/zone-scheduler/internal/message"
+	"github.com/zone-scheduler/zone-scheduler/internal/text/message"
 )
 
 // Choose returns the records of the named groups. One unknown name fails them all, before anything is deleted.

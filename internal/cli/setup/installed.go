@@ -12,7 +12,7 @@ import (
 	"k8s.io/client-go/kubernetes"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/config"
-	"github.com/zone-scheduler/zone-scheduler/internal/message"
+	"github.com/zone-scheduler/zone-scheduler/internal/text/message"
 )
 
 const selector = ConfigMapLabel + "=" + config.Name

@@ -9,7 +9,7 @@ import (
 	configv1 "k8s.io/kube-scheduler/config/v1"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/config"
-	"github.com/zone-scheduler/zone-scheduler/internal/textfile"
+	"github.com/zone-scheduler/zone-scheduler/internal/text/textfile"
 )
 
 // How the installed config is found.

@@ -10,12 +10,12 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation/field"
 	fwk "k8s.io/kube-scheduler/framework"
 
-	"github.com/zone-scheduler/zone-scheduler/internal/cycle"
-	"github.com/zone-scheduler/zone-scheduler/internal/nodeindex"
-	"github.com/zone-scheduler/zone-scheduler/internal/pluginargs"
-	"github.com/zone-scheduler/zone-scheduler/internal/requeue"
-	"github.com/zone-scheduler/zone-scheduler/internal/selection"
-	"github.com/zone-scheduler/zone-scheduler/internal/settings"
+	"github.com/zone-scheduler/zone-scheduler/internal/config/pluginargs"
+	"github.com/zone-scheduler/zone-scheduler/internal/kube/requeue"
+	"github.com/zone-scheduler/zone-scheduler/internal/policy/selection"
+	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
+	"github.com/zone-scheduler/zone-scheduler/internal/search/cycle"
+	"github.com/zone-scheduler/zone-scheduler/internal/search/nodeindex"
 )
 
 // Name is the plugin's name in a KubeSchedulerConfiguration.

@@ -13,13 +13,13 @@ import (
 	coreinformers "k8s.io/client-go/informers/core/v1"
 	fwk "k8s.io/kube-scheduler/framework"
 
-	"github.com/zone-scheduler/zone-scheduler/internal/cycle"
-	"github.com/zone-scheduler/zone-scheduler/internal/fields"
+	"github.com/zone-scheduler/zone-scheduler/internal/config/pluginargs"
+	"github.com/zone-scheduler/zone-scheduler/internal/kube/owners"
+	"github.com/zone-scheduler/zone-scheduler/internal/kube/requeue"
 	"github.com/zone-scheduler/zone-scheduler/internal/metrics"
-	"github.com/zone-scheduler/zone-scheduler/internal/owners"
-	"github.com/zone-scheduler/zone-scheduler/internal/pluginargs"
-	"github.com/zone-scheduler/zone-scheduler/internal/requeue"
-	"github.com/zone-scheduler/zone-scheduler/internal/settings"
+	"github.com/zone-scheduler/zone-scheduler/internal/policy/fields"
+	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
+	"github.com/zone-scheduler/zone-scheduler/internal/search/cycle"
 )
 
 // Name is the plugin's name in a KubeSchedulerConfiguration.

@@ -12,10 +12,10 @@ import (
 	fwk "k8s.io/kube-scheduler/framework"
 	"k8s.io/kubernetes/pkg/scheduler/framework/plugins/names"
 
-	"github.com/zone-scheduler/zone-scheduler/internal/cycle"
-	"github.com/zone-scheduler/zone-scheduler/internal/gangs"
-	"github.com/zone-scheduler/zone-scheduler/internal/message"
-	"github.com/zone-scheduler/zone-scheduler/internal/settings"
+	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
+	"github.com/zone-scheduler/zone-scheduler/internal/search/cycle"
+	"github.com/zone-scheduler/zone-scheduler/internal/state/gangs"
+	"github.com/zone-scheduler/zone-scheduler/internal/text/message"
 )
 
 // PostFilter adds to the pod's reason what a count of nodes cannot show. It also

@@ -7,10 +7,10 @@ import (
 	v1 "k8s.io/api/core/v1"
 	fwk "k8s.io/kube-scheduler/framework"
 
-	"github.com/zone-scheduler/zone-scheduler/internal/cycle"
-	"github.com/zone-scheduler/zone-scheduler/internal/gangs"
-	"github.com/zone-scheduler/zone-scheduler/internal/message"
-	"github.com/zone-scheduler/zone-scheduler/internal/zones"
+	"github.com/zone-scheduler/zone-scheduler/internal/policy/zones"
+	"github.com/zone-scheduler/zone-scheduler/internal/search/cycle"
+	"github.com/zone-scheduler/zone-scheduler/internal/state/gangs"
+	"github.com/zone-scheduler/zone-scheduler/internal/text/message"
 )
 
 // joinGang also runs for a pod with invalid settings, so that its gang learns that it cannot count on it.

@@ -12,10 +12,10 @@ import (
 	"k8s.io/kubernetes/pkg/scheduler/framework"
 	"k8s.io/utils/clock"
 
-	"github.com/zone-scheduler/zone-scheduler/internal/cycle"
-	"github.com/zone-scheduler/zone-scheduler/internal/gangs"
-	"github.com/zone-scheduler/zone-scheduler/internal/requeue"
-	"github.com/zone-scheduler/zone-scheduler/internal/zones"
+	"github.com/zone-scheduler/zone-scheduler/internal/kube/requeue"
+	"github.com/zone-scheduler/zone-scheduler/internal/policy/zones"
+	"github.com/zone-scheduler/zone-scheduler/internal/search/cycle"
+	"github.com/zone-scheduler/zone-scheduler/internal/state/gangs"
 )
 
 // Install hooks the plugin into a scheduler that was built with f.New and does not run yet.

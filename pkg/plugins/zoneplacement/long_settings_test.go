@@ -8,9 +8,9 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/kubernetes/pkg/scheduler/framework"
 
-	"github.com/zone-scheduler/zone-scheduler/internal/plugintest"
-	"github.com/zone-scheduler/zone-scheduler/internal/sample"
-	"github.com/zone-scheduler/zone-scheduler/internal/settings"
+	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
+	"github.com/zone-scheduler/zone-scheduler/internal/testing/plugintest"
+	"github.com/zone-scheduler/zone-scheduler/internal/testing/sample"
 )
 
 func thousandNodes(t testing.TB) *plugintest.Scheduler {

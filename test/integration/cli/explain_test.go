@@ -13,8 +13,8 @@ import (
 	"github.com/zone-scheduler/zone-scheduler/internal/cli"
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/explain"
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/manifest"
-	"github.com/zone-scheduler/zone-scheduler/internal/sample"
-	"github.com/zone-scheduler/zone-scheduler/internal/settings"
+	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
+	"github.com/zone-scheduler/zone-scheduler/internal/testing/sample"
 	"github.com/zone-scheduler/zone-scheduler/test/fixture"
 )
 

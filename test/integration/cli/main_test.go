@@ -9,7 +9,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/zone-scheduler/zone-scheduler/internal/localcluster"
+	"github.com/zone-scheduler/zone-scheduler/internal/testing/localcluster"
 	"github.com/zone-scheduler/zone-scheduler/test/fixture"
 )
 

@@ -7,7 +7,7 @@ import (
 
 	"github.com/zone-scheduler/zone-scheduler/internal/cli"
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/capacity"
-	"github.com/zone-scheduler/zone-scheduler/internal/sample"
+	"github.com/zone-scheduler/zone-scheduler/internal/testing/sample"
 	"github.com/zone-scheduler/zone-scheduler/test/fixture"
 )
 

@@ -15,9 +15,9 @@ import (
 	"k8s.io/kubernetes/third_party/forked/golang/expansion"
 	"sigs.k8s.io/yaml"
 
-	"github.com/zone-scheduler/zone-scheduler/internal/localcluster"
-	"github.com/zone-scheduler/zone-scheduler/internal/sample"
-	"github.com/zone-scheduler/zone-scheduler/internal/textfile"
+	"github.com/zone-scheduler/zone-scheduler/internal/testing/localcluster"
+	"github.com/zone-scheduler/zone-scheduler/internal/testing/sample"
+	"github.com/zone-scheduler/zone-scheduler/internal/text/textfile"
 	"github.com/zone-scheduler/zone-scheduler/test/fixture"
 )
 

@@ -1,0 +1,179 @@
+// Package backfill gives pods that are bound already, by any scheduler, the
+// `always` fields that they lack.
+package backfill
+
+import (
+	"context"
+	"maps"
+
+	v1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/informers"
+	coreinformers "k8s.io/client-go/informers/core/v1"
+	"k8s.io/client-go/kubernetes"
+	corelisters "k8s.io/client-go/listers/core/v1"
+	"k8s.io/client-go/tools/cache"
+	"k8s.io/client-go/util/flowcontrol"
+
+	"github.com/zone-scheduler/zone-scheduler/internal/controller/worker"
+	"github.com/zone-scheduler/zone-scheduler/internal/kube/owners"
+	"github.com/zone-scheduler/zone-scheduler/internal/kube/requeue"
+	"github.com/zone-scheduler/zone-scheduler/internal/metrics"
+	"github.com/zone-scheduler/zone-scheduler/internal/policy/fields"
+)
+
+const (
+	// Every patch goes out to every watcher of pods in the cluster.
+	podsPerSecond = 20
+	burst         = 50
+
+	nodeIndex = "zone-scheduler.io/node"
+)
+
+// Controller backfills one profile's fields.
+type Controller struct {
+	catalog    *fields.Catalog
+	client     kubernetes.Interface
+	pods       corelisters.PodLister
+	nodes      corelisters.NodeLister
+	namespaces corelisters.NamespaceLister
+	owners     *owners.Selectors
+	limiter    flowcontrol.RateLimiter
+	queue      *worker.Queue[cache.ObjectName]
+}
+
+// NewController must be called before factory is started, with a catalog that enables backfill.
+func NewController(ctx context.Context, catalog *fields.Catalog, client kubernetes.Interface, factory informers.SharedInformerFactory) (*Controller, error) {
+	core := factory.Core().V1()
+	c := &Controller{
+		catalog: catalog, client: client, owners: owners.New(factory),
+		pods: core.Pods().Lister(), nodes: core.Nodes().Lister(), namespaces: core.Namespaces().Lister(),
+		limiter: flowcontrol.NewTokenBucketRateLimiter(podsPerSecond, burst),
+		queue:   worker.NewQueue[cache.ObjectName](ctx, "zone_backfill"),
+	}
+	if err := c.followNodes(factory); err != nil {
+		return nil, err
+	}
+	if err := c.followNamespaces(factory); err != nil {
+		return nil, err
+	}
+	_, err := core.Pods().TypedInformer().AddTypedEventHandler(coreinformers.PodHandlerFuncs{
+		AddFunc:    func(pod *v1.Pod) { c.enqueue(pod) },
+		UpdateFunc: func(_, pod *v1.Pod) { c.enqueue(pod) },
+	})
+	return c, err
+}
+
+func (c *Controller) followNodes(factory informers.SharedInformerFactory) error {
+	pods := factory.Core().V1().Pods().TypedInformer()
+	if _, indexed := pods.GetIndexer().GetIndexers()[nodeIndex]; !indexed {
+		byNode := func(pod *v1.Pod) ([]string, error) { return []string{pod.Spec.NodeName}, nil }
+		if err := pods.AddTypedIndexers(coreinformers.PodIndexers{nodeIndex: byNode}); err != nil {
+			return err
+		}
+	}
+	changed := func(node *v1.Node) {
+		onNode, _ := pods.GetTypedIndexer().ByTypedIndex(nodeIndex, node.Name) // Fails only for an unknown index.
+		c.enqueue(onNode...)
+	}
+	_, err := factory.Core().V1().Nodes().TypedInformer().AddTypedEventHandler(coreinformers.NodeHandlerFuncs{
+		AddFunc: changed,
+		UpdateFunc: func(before, after *v1.Node) {
+			if !fields.SameFacts(before, after) {
+				changed(after)
+			}
+		},
+		DeleteFunc: func(node coreinformers.DeletedNode) { c.catalog.ForgetNode(node.GetName()) },
+	})
+	return err
+}
+
+func (c *Controller) followNamespaces(factory informers.SharedInformerFactory) error {
+	podsIn, err := requeue.PodsByNamespace(factory)
+	if err != nil {
+		return err
+	}
+	_, err = factory.Core().V1().Namespaces().TypedInformer().AddTypedEventHandler(coreinformers.NamespaceHandlerFuncs{
+		AddFunc: func(namespace *v1.Namespace) { c.enqueue(podsIn(namespace.Name)...) },
+		UpdateFunc: func(before, after *v1.Namespace) {
+			if !maps.Equal(before.Labels, after.Labels) {
+				c.enqueue(podsIn(after.Name)...)
+			}
+		},
+	})
+	return err
+}
+
+// Lead starts the workers. Only the leader may call it.
+func (c *Controller) Lead(ctx context.Context) {
+	const workers = 2
+	c.queue.Start(ctx, workers, func() {
+		pods, _ := c.pods.List(labels.Everything()) // Listing a cache cannot fail.
+		c.enqueue(pods...)
+	}, c.fill)
+}
+
+func (c *Controller) enqueue(pods ...*v1.Pod) {
+	for _, pod := range pods {
+		if pod.Spec.NodeName != "" {
+			c.queue.Add(cache.MetaObjectToName(pod))
+		}
+	}
+}
+
+func (c *Controller) fill(ctx context.Context, name cache.ObjectName) error {
+	cached, err := c.pods.Pods(name.Namespace).Get(name.Name)
+	if apierrors.IsNotFound(err) {
+		return nil
+	}
+	if patch, err := c.patchFor(cached); patch == nil {
+		return err
+	}
+	if err := c.limiter.Wait(ctx); err != nil {
+		return err
+	}
+	// The cached pod is trimmed, and the size of its annotations is needed.
+	pods := c.client.CoreV1().Pods(name.Namespace)
+	live, err := pods.Get(ctx, name.Name, metav1.GetOptions{})
+	if err != nil {
+		return unlessGone(err)
+	}
+	patch, err := c.patchFor(live)
+	if patch == nil {
+		return err
+	}
+	_, err = pods.Patch(ctx, name.Name, types.MergePatchType, patch, metav1.PatchOptions{})
+	metrics.BackfillPatches.WithLabelValues(metrics.Result(err)).Inc()
+	if apierrors.IsConflict(err) {
+		c.queue.Add(name) // Routine while a kubelet reports a starting pod.
+		return nil
+	}
+	return unlessGone(err)
+}
+
+func unlessGone(err error) error {
+	if apierrors.IsNotFound(err) {
+		return nil
+	}
+	return err
+}
+
+// patchFor returns nil if the pod is out of scope or lacks nothing that its node has.
+func (c *Controller) patchFor(pod *v1.Pod) ([]byte, error) {
+	scope := c.catalog.Backfill
+	if pod.DeletionTimestamp != nil || !scope.Pods.Matches(labels.Set(pod.Labels)) {
+		return nil, nil
+	}
+	namespace, err := c.namespaces.Get(pod.Namespace)
+	if err != nil || !scope.Namespaces.Matches(labels.Set(namespace.Labels)) {
+		return nil, unlessGone(err)
+	}
+	node, err := c.nodes.Get(pod.Spec.NodeName)
+	if err != nil {
+		return nil, unlessGone(err)
+	}
+	return c.catalog.Missing(pod, node, c.owners.Controller(pod)).Patch(pod, fields.Annotation, fields.Label)
+}

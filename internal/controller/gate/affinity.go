@@ -1,0 +1,170 @@
+// Package gate writes a gated pod's settings into its node affinity, where
+// autoscalers and topology spread can see them.
+package gate
+
+import (
+	"slices"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	operators "k8s.io/apimachinery/pkg/selection"
+
+	"github.com/zone-scheduler/zone-scheduler/internal/config"
+	"github.com/zone-scheduler/zone-scheduler/internal/policy/zones"
+)
+
+// Input is what a pod's affinity is worked out from.
+type Input struct {
+	Profile   *config.Profile
+	Pod       *v1.Pod
+	Namespace *v1.Namespace
+	Nodes     []*v1.Node
+	// GroupZone is the zone of the pod's group, or "".
+	GroupZone string
+}
+
+// scheduledHere reports whether the plugins will see the pod, and so enforce what is not written.
+func (in Input) scheduledHere() bool { return in.Pod.Spec.SchedulerName == in.Profile.Name }
+
+// NodeAffinity returns the pod's node affinity with its rules added, or nil if there is nothing to add.
+// It leaves out what would hinder an autoscaler, so the result can admit nodes that the plugins do not.
+func NodeAffinity(in Input) (*v1.NodeAffinity, error) {
+	var required []v1.NodeSelectorRequirement
+	var preferred []v1.PreferredSchedulingTerm
+	if in.Profile.Selection != nil {
+		rule, err := in.Profile.Selection.Rule(in.Pod, in.Namespace)
+		if err != nil {
+			return nil, err
+		}
+		for _, requirement := range rule.FromSetting {
+			required = append(required, fromSelector(requirement))
+		}
+		// Another scheduler and hard spread learn of the selector only from the affinity.
+		if in.scheduledHere() && !hasHardSpread(in.Pod) {
+			required = slices.DeleteFunc(required, hindersAutoscalers)
+		}
+	}
+	if in.Profile.Zones != nil {
+		hard, soft, err := fromZones(in)
+		if err != nil {
+			return nil, err
+		}
+		required = append(required, hard...)
+		if !in.scheduledHere() || !preferencesHinderKarpenter(in.Pod) {
+			preferred = soft
+		}
+	}
+	if in.Profile.Fields != nil {
+		request, err := in.Profile.Fields.Request(in.Pod, in.Namespace, nil)
+		if err != nil {
+			return nil, err
+		}
+		for _, want := range request.Wants {
+			if want.Required() {
+				required = append(required, hasOneOf(want.FromLabels, in.Nodes)...)
+			}
+		}
+	}
+	return merge(in.Pod, required, preferred), nil
+}
+
+func hasHardSpread(pod *v1.Pod) bool {
+	return slices.ContainsFunc(pod.Spec.TopologySpreadConstraints, func(c v1.TopologySpreadConstraint) bool {
+		return c.WhenUnsatisfiable == v1.DoNotSchedule
+	})
+}
+
+var nodeOperators = map[operators.Operator]v1.NodeSelectorOperator{
+	operators.Equals: v1.NodeSelectorOpIn, operators.DoubleEquals: v1.NodeSelectorOpIn, operators.In: v1.NodeSelectorOpIn,
+	operators.NotEquals: v1.NodeSelectorOpNotIn, operators.NotIn: v1.NodeSelectorOpNotIn,
+	operators.Exists: v1.NodeSelectorOpExists, operators.DoesNotExist: v1.NodeSelectorOpDoesNotExist,
+	operators.GreaterThan: v1.NodeSelectorOpGt, operators.LessThan: v1.NodeSelectorOpLt,
+}
+
+func fromSelector(r labels.Requirement) v1.NodeSelectorRequirement {
+	return v1.NodeSelectorRequirement{Key: r.Key(), Operator: nodeOperators[r.Operator()], Values: r.ValuesUnsorted()}
+}
+
+func fromZones(in Input) ([]v1.NodeSelectorRequirement, []v1.PreferredSchedulingTerm, error) {
+	rules, err := in.Profile.Zones.Rules(in.Pod, in.Namespace)
+	if err != nil {
+		return nil, nil, err
+	}
+	// What is written is final, so it must be the plan as it will stand in the end.
+	end := time.Now()
+	if deadline, ends := rules.Deadline(); ends {
+		end = deadline
+	}
+	plan, err := rules.Plan(in.GroupZone, end)
+	if err != nil {
+		return nil, nil, err
+	}
+	key := firstInUse(in.Profile.Zones.Labels, in.Nodes)
+	preferred := inOrder(key, plan.Order)
+	switch {
+	case len(plan.Open.Zones) == 1:
+		return inZones(key, plan.Open.Zones), nil, nil
+	case len(plan.Open.Zones) > 1:
+		return inZones(key, plan.Open.Zones), preferred, nil
+	case plan.Open.NeedsZone && !plan.FoundsGroup:
+		return hasOneOf(in.Profile.Zones.Labels, in.Nodes), preferred, nil
+	}
+	return nil, preferred, nil
+}
+
+func inZones(key string, names []string) []v1.NodeSelectorRequirement {
+	return []v1.NodeSelectorRequirement{{Key: key, Operator: v1.NodeSelectorOpIn, Values: names}}
+}
+
+// maxPreferredTerms bounds the work of others: a scheduler matches every term
+// against each node, and Karpenter simulates once more for each that it gives up.
+const maxPreferredTerms = 16
+
+// inOrder gives each zone a lighter term than the one before; the last term takes all that remain.
+// A zone without nodes keeps its place, because an autoscaler may grow it from zero.
+func inOrder(key string, order []string) []v1.PreferredSchedulingTerm {
+	const maxWeight = 100
+	terms := make([]v1.PreferredSchedulingTerm, min(len(order), maxPreferredTerms))
+	for i := range terms {
+		names := order[i : i+1]
+		if i == len(terms)-1 {
+			names = order[i:]
+		}
+		terms[i].Weight = int32(maxWeight * (len(terms) - i) / len(terms))
+		terms[i].Preference.MatchExpressions = inZones(key, names)
+	}
+	return terms
+}
+
+func firstInUse(keys zones.Labels, nodes []*v1.Node) string {
+	for _, key := range keys {
+		if slices.ContainsFunc(nodes, func(node *v1.Node) bool { return node.Labels[key] != "" }) {
+			return key
+		}
+	}
+	return keys[0]
+}
+
+// hasOneOf requires the label, among keys, that nodes take a value from.
+// Requirements can only be ANDed into a pod's terms, so "this label or that" cannot be written.
+func hasOneOf(keys []string, nodes []*v1.Node) []v1.NodeSelectorRequirement {
+	hasValue := func(node *v1.Node) bool {
+		return slices.ContainsFunc(keys, func(key string) bool { return node.Labels[key] != "" })
+	}
+	current := slices.DeleteFunc(slices.Clone(keys), isLegacy)
+	if len(current) > 1 && !slices.ContainsFunc(nodes, hasValue) {
+		return nil // Nothing shows which of them a new node will have.
+	}
+	for _, key := range current {
+		if slices.ContainsFunc(nodes, func(node *v1.Node) bool { return node.Labels[key] == "" && hasValue(node) }) {
+			continue
+		}
+		exists := v1.NodeSelectorRequirement{Key: key, Operator: v1.NodeSelectorOpExists}
+		if hindersAutoscalers(exists) {
+			return nil
+		}
+		return []v1.NodeSelectorRequirement{exists}
+	}
+	return nil
+}

@@ -1,0 +1,128 @@
+package gate
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+
+	appsv1 "k8s.io/api/apps/v1"
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
+	configv1 "k8s.io/kube-scheduler/config/v1"
+
+	"github.com/zone-scheduler/zone-scheduler/internal/config"
+	"github.com/zone-scheduler/zone-scheduler/internal/policy/fields"
+	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
+	"github.com/zone-scheduler/zone-scheduler/internal/testing/plugintest"
+	"github.com/zone-scheduler/zone-scheduler/internal/testing/sample"
+)
+
+func defaultProfile(t *testing.T) *config.Profile {
+	t.Helper()
+	cfg, err := config.Complete(&configv1.KubeSchedulerConfiguration{})
+	if err != nil {
+		t.Fatal(err)
+	}
+	return &cfg.Profiles[0]
+}
+
+// Parts of a node-selector setting that only another scheduler's pod gets in its affinity.
+const (
+	notN2    = v1.LabelHostname + "!=n2"
+	notEmpty = "gpu!="
+)
+
+func randomPod(r sample.Random) *v1.Pod {
+	zoneList := func() string { return strings.Join(r.Some("a", "b", "c"), ",") }
+	return sample.Pod("p", sample.Label(appsv1.PodIndexLabel, r.Text("0", "1")), r.Options(3,
+		selects(r.Selector()+r.Text("", "", ","+notN2, ","+notEmpty, ","+zoneID)), sample.Set(settings.Zones, zoneList()), sample.Set(settings.PreferZones, zoneList()),
+		sample.Set(settings.ZoneByOrdinal, zoneList()), sample.Group("1"), sample.Set(settings.FallbackAfter, r.Text("0s", "1h", "never")),
+		sample.Reads(sample.Zone), sample.ReadsLabel(sample.Region), sample.Set(settings.Optional, sample.Zone),
+		sample.Reads(v1.LabelHostname), sample.Reads(zoneID), ofAnother, ownTerm(sample.Region, v1.NodeSelectorOpNotIn, "elsewhere"),
+		sample.NodeSelector("disk=ssd"), sample.RequireZones("a", "b"), sample.RequireZones("c"), sample.RequireTerm(v1.NodeSelectorTerm{}),
+		sample.RequireTerm(v1.NodeSelectorTerm{MatchFields: []v1.NodeSelectorRequirement{{Key: "metadata.name", Operator: v1.NodeSelectorOpIn, Values: []string{"n1"}}}})))
+}
+
+// leftToThePlugins lists every way in which the written affinity is wider than
+// the plugins. It returns the one that keeps pod off node, or "".
+func leftToThePlugins(pod *v1.Pod, node *v1.Node) string {
+	reads := func(key string) bool {
+		return slices.ContainsFunc(fields.Reads(&pod.Spec), func(read fields.Read) bool { return read.Key == key })
+	}
+	oursSelects := func(part string) bool {
+		return pod.Spec.SchedulerName != "another" && strings.HasSuffix(pod.Annotations[settings.NodeSelector.Key()], ","+part)
+	}
+	isEmpty := func(key string) bool {
+		value, found := node.Labels[key]
+		return found && value == ""
+	}
+	switch {
+	case reads(sample.Region) && isEmpty(sample.Region):
+		return "it reads a label that is empty"
+	case reads(zoneID) && node.Labels[zoneID] == "":
+		return "it reads a label that templates lack"
+	case oursSelects(zoneID) && node.Labels[zoneID] == "":
+		return "it selects any value of a label that templates lack"
+	case oursSelects(notN2) && node.Name == "n2":
+		return "it excludes a host"
+	case oursSelects(notEmpty) && isEmpty("gpu"):
+		return "it excludes the empty value"
+	}
+	return ""
+}
+
+// The plugins' hard rules are what they admit once any deadline has passed.
+func TestTheWrittenAffinityAdmitsWhatThePluginsDo(t *testing.T) {
+	r, profile := sample.NewRandom(0), defaultProfile(t)
+	var nodes []*v1.Node
+	var objects []runtime.Object
+	for i := range 40 {
+		nodes = append(nodes, r.Node(fmt.Sprint("n", i)))
+		if i%5 > 0 {
+			nodes[i].Labels[zoneID] = "id"
+		}
+		objects = append(objects, nodes[i])
+	}
+	const groupZone = "b"
+	home := nodes[slices.IndexFunc(nodes, func(node *v1.Node) bool { return node.Labels[sample.Zone] == groupZone })]
+	plugins := plugintest.New(t, "", append(objects, plugintest.Admitted(sample.Pod("member", sample.Group("1"), sample.OnNode(home.Name))))...)
+
+	admitted, wider := 0, map[string]int{}
+	for seed := range 2000 {
+		pod := plugintest.Admitted(randomPod(sample.NewRandom(seed)))
+		in := Input{Profile: profile, Pod: pod, Namespace: sample.Namespace(), Nodes: nodes, GroupZone: groupZone}
+		affinity, err := NodeAffinity(in)
+		later := pod.DeepCopy()
+		later.Spec.SchedulerName = profile.Name
+		if later.Annotations[settings.FallbackAfter.Key()] == "1h" {
+			sample.Set(settings.FallbackAfter, "0s")(later)
+		}
+		reasons, _ := plugins.Reasons(later)
+		if affinity != nil {
+			pod.Spec.Affinity = &v1.Affinity{NodeAffinity: affinity}
+		}
+		if again, _ := NodeAffinity(in); again != nil {
+			t.Fatalf("seed %d: a gated copy of the resolved pod gets more: %v", seed, again)
+		}
+		for _, node := range nodes {
+			matches, matchErr := nodeaffinity.GetRequiredNodeAffinity(pod).Match(node)
+			matches = matches && err == nil
+			switch fits, why := reasons[node.Name] == "", leftToThePlugins(pod, node); {
+			case matchErr == nil && matches && !fits && why != "":
+				wider[why]++
+			case matchErr != nil || matches != fits:
+				t.Fatalf("seed %d, node %v: the affinity gives %t (%v, %v), the plugins %q", seed, node.Labels, matches, err, matchErr, reasons[node.Name])
+			case matches:
+				admitted++
+			}
+		}
+	}
+	if admitted < 5000 {
+		t.Errorf("only %d pairs were admitted: too few to show anything", admitted)
+	}
+	if len(wider) != 5 {
+		t.Errorf("not every listed way of being wider occurred: %v", wider)
+	}
+}

@@ -1,0 +1,136 @@
+// Package trim shrinks cached objects to what scheduling reads. A second
+// scheduler holds every pod of the cluster, and nearly all of each is of no use to it.
+package trim
+
+import (
+	"slices"
+	"strings"
+
+	appsv1 "k8s.io/api/apps/v1"
+	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
+)
+
+// Trimmer removes fields by name, so one that a later Kubernetes adds is kept.
+type Trimmer struct {
+	keptAnnotations []string
+	shared          shared
+}
+
+// New returns a Trimmer that leaves the scheduler's own annotations, and keptAnnotations, on bound pods.
+func New(keptAnnotations []string) *Trimmer {
+	return &Trimmer{keptAnnotations: keptAnnotations}
+}
+
+// ManagedFields is an informer transform that drops nothing else.
+func ManagedFields(obj any) (any, error) {
+	if object, ok := obj.(metav1.Object); ok && object.GetManagedFields() != nil {
+		object.SetManagedFields(nil)
+	}
+	return obj, nil
+}
+
+// Transform is an informer transform. Pods that still need a node stay whole.
+func (t *Trimmer) Transform(obj any) (any, error) {
+	switch object := obj.(type) {
+	case *v1.Pod:
+		t.Pod(object)
+	case *v1.Node:
+		object.Labels = t.shared.text(object.Labels)
+	// Of a controller, only its selector is read.
+	case *appsv1.ReplicaSet:
+		object.Annotations, object.Spec.Template = nil, v1.PodTemplateSpec{}
+	case *appsv1.StatefulSet:
+		object.Annotations, object.Spec.Template, object.Spec.VolumeClaimTemplates = nil, v1.PodTemplateSpec{}, nil
+	case *v1.ReplicationController:
+		object.Annotations, object.Spec.Template = nil, nil
+	}
+	return ManagedFields(obj)
+}
+
+// Pod trims a pod in place, if it has a node.
+func (t *Trimmer) Pod(pod *v1.Pod) {
+	pod.ManagedFields = nil
+	if pod.Spec.NodeName == "" {
+		return
+	}
+	pod.Annotations = t.annotations(pod.Annotations)
+	pod.Labels = t.shared.labels(pod.Labels)
+
+	spec := &pod.Spec
+	for _, containers := range [][]v1.Container{spec.InitContainers, spec.Containers} {
+		for i := range containers {
+			t.container(&containers[i])
+		}
+	}
+	spec.EphemeralContainers, spec.SecurityContext, spec.ImagePullSecrets = nil, nil, nil
+	spec.DNSConfig, spec.HostAliases, spec.ReadinessGates = nil, nil, nil
+	spec.NodeSelector = t.shared.labels(spec.NodeSelector)
+	spec.Volumes = kept(spec.Volumes, func(volume *v1.Volume) bool {
+		return volume.Projected == nil && volume.ConfigMap == nil && volume.Secret == nil && volume.DownwardAPI == nil && volume.EmptyDir == nil
+	})
+
+	status := &pod.Status
+	status.HostIP, status.HostIPs, status.PodIP, status.PodIPs = "", nil, "", nil
+	status.EphemeralContainerStatuses = nil
+	status.Conditions = kept(status.Conditions, func(condition *v1.PodCondition) bool {
+		return !slices.Contains(routineConditions, condition.Type)
+	})
+	for _, statuses := range [][]v1.ContainerStatus{status.InitContainerStatuses, status.ContainerStatuses} {
+		for i := range statuses {
+			t.containerStatus(&statuses[i])
+		}
+	}
+}
+
+// Preemption reads DisruptionTarget, and resource accounting reads the resize conditions.
+var routineConditions = []v1.PodConditionType{v1.PodReady, v1.ContainersReady, v1.PodInitialized, v1.PodReadyToStartContainers, v1.PodScheduled}
+
+func (t *Trimmer) annotations(all map[string]string) map[string]string {
+	var kept map[string]string
+	for key, value := range all {
+		if strings.HasPrefix(key, settings.Prefix) || slices.Contains(t.keptAnnotations, key) || strings.HasPrefix(key, "kubernetes.io/config.") {
+			if kept == nil {
+				kept = map[string]string{}
+			}
+			kept[key] = value
+		}
+	}
+	return t.shared.labels(kept)
+}
+
+func (t *Trimmer) container(c *v1.Container) {
+	c.Command, c.Args, c.Env, c.EnvFrom = nil, nil, nil, nil
+	c.VolumeMounts, c.VolumeDevices = nil, nil
+	c.LivenessProbe, c.ReadinessProbe, c.StartupProbe, c.Lifecycle, c.SecurityContext = nil, nil, nil, nil, nil
+	c.Image, c.WorkingDir, c.TerminationMessagePath = "", "", ""
+	c.Ports = kept(c.Ports, func(port *v1.ContainerPort) bool { return port.HostPort != 0 })
+	t.resources(&c.Resources)
+}
+
+func (t *Trimmer) containerStatus(s *v1.ContainerStatus) {
+	s.State, s.LastTerminationState = v1.ContainerState{}, v1.ContainerState{}
+	s.Image, s.ImageID, s.ContainerID = "", "", ""
+	s.VolumeMounts, s.User = nil, nil
+	s.AllocatedResources = t.shared.resources(s.AllocatedResources)
+	if s.Resources != nil {
+		t.resources(s.Resources)
+	}
+}
+
+func (t *Trimmer) resources(r *v1.ResourceRequirements) {
+	r.Requests, r.Limits = t.shared.resources(r.Requests), t.shared.resources(r.Limits)
+}
+
+// kept copies, because a shortened slice would keep its whole array alive.
+func kept[T any](all []T, keep func(*T) bool) []T {
+	var few []T
+	for i := range all {
+		if keep(&all[i]) {
+			few = append(few, all[i])
+		}
+	}
+	return few
+}

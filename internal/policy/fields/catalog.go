@@ -1,0 +1,180 @@
+package fields
+
+import (
+	"slices"
+	"strings"
+
+	v1 "k8s.io/api/core/v1"
+	apivalidation "k8s.io/apimachinery/pkg/api/validation"
+	metav1validation "k8s.io/apimachinery/pkg/apis/meta/v1/validation"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/util/validation"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+
+	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
+)
+
+const reservedDetail = "other components act on this key, so it can never be offered"
+
+// Catalog is validated Args: the keys on offer and their values on each node.
+type Catalog struct {
+	// Backfill is nil unless it is enabled.
+	Backfill *BackfillScope
+
+	allowed  []string
+	offers   []*Offer
+	defaults map[string]string
+	lists    settings.Memo[offerList]
+}
+
+// BackfillScope selects the pods that backfill looks at.
+type BackfillScope struct {
+	Pods, Namespaces labels.Selector
+}
+
+// NewCatalog validates args, which were found at path, and compiles their expressions.
+func NewCatalog(args Args, path *field.Path) (*Catalog, field.ErrorList) {
+	c := &Catalog{allowed: args.AllowNodeLabels, defaults: args.Defaults, offers: []*Offer{
+		builtIn(v1.LabelTopologyZone, v1.LabelFailureDomainBetaZone),
+		builtIn(v1.LabelTopologyRegion, v1.LabelFailureDomainBetaRegion),
+	}}
+	if c.allowed == nil {
+		c.allowed = DefaultAllowNodeLabels()
+	}
+	errs := validatePatterns(args.AllowNodeLabels, path.Child("allowNodeLabels"))
+	errs = append(errs, c.addFields(args.Fields, path.Child("fields"))...)
+	errs = append(errs, c.setBackfill(args.Backfill, path.Child("backfill"))...)
+	errs = append(errs, settings.ValidateDefaults(settings.ZoneAnnotatePlugin, args.Defaults, path.Child("defaults"), func(s settings.Sources) error {
+		return c.newRequest(&v1.Pod{}, nil).addSettings(s)
+	})...)
+	return c, errs
+}
+
+func builtIn(key, legacy string) *Offer {
+	return &Offer{Key: key, FromLabels: []string{key, legacy}, always: []Form{Annotation}, configured: true}
+}
+
+func validatePatterns(patterns []string, path *field.Path) field.ErrorList {
+	var errs field.ErrorList
+	for i, pattern := range patterns {
+		if problems := validation.IsQualifiedName(strings.ReplaceAll(pattern, "*", "x")); len(problems) > 0 {
+			errs = append(errs, field.Invalid(path.Index(i), pattern, "must be a label key, in which * may stand for anything but /: "+problems[0]))
+		} else if isReserved(pattern) {
+			errs = append(errs, field.Invalid(path.Index(i), pattern, reservedDetail))
+		}
+	}
+	return errs
+}
+
+func (c *Catalog) addFields(fields []Field, path *field.Path) field.ErrorList {
+	if len(fields) > MaxFields {
+		return field.ErrorList{field.TooMany(path, len(fields), MaxFields)}
+	}
+	var errs field.ErrorList
+	for i, f := range fields {
+		if slices.ContainsFunc(fields[:i], func(earlier Field) bool { return earlier.Key == f.Key }) {
+			errs = append(errs, field.Duplicate(path.Index(i).Child("key"), f.Key))
+		}
+		offer, offerErrs := newOffer(f, path.Index(i))
+		errs = append(errs, offerErrs...)
+		c.offers = append(slices.DeleteFunc(c.offers, func(o *Offer) bool { return o.Key == f.Key }), offer)
+	}
+	return errs
+}
+
+func newOffer(f Field, path *field.Path) (*Offer, field.ErrorList) {
+	offer := &Offer{Key: f.Key, FromLabels: f.FromLabels, Default: f.Default, configured: true}
+	errs := metav1validation.ValidateLabelName(f.Key, path.Child("key"))
+	if isReserved(f.Key) {
+		errs = append(errs, field.Invalid(path.Child("key"), f.Key, reservedDetail))
+	}
+	for i, key := range f.FromLabels {
+		errs = append(errs, metav1validation.ValidateLabelName(key, path.Child("fromLabels").Index(i))...)
+	}
+	switch {
+	case f.Expression != "" && len(f.FromLabels) > 0:
+		errs = append(errs, field.Forbidden(path.Child("expression"), "a field takes fromLabels or expression, not both"))
+	case f.Expression != "":
+		var err error
+		if offer.expression, err = compile(f.Expression); err != nil {
+			errs = append(errs, field.Invalid(path.Child("expression"), field.OmitValueType{}, err.Error()))
+		}
+	case len(f.FromLabels) == 0:
+		offer.FromLabels = []string{f.Key}
+	}
+	for i, form := range f.As {
+		if form != Annotation && form != Label {
+			errs = append(errs, field.NotSupported(path.Child("as").Index(i), form, []Form{Annotation, Label}))
+		}
+	}
+	if f.Always {
+		if offer.always = f.As; len(f.As) == 0 {
+			offer.always = []Form{Annotation}
+		}
+	}
+	return offer, append(errs, offer.validateDefault(path.Child("default"))...)
+}
+
+func (o *Offer) validateDefault(path *field.Path) field.ErrorList {
+	if o.Default == nil {
+		return nil
+	}
+	if len(o.Key)+len(*o.Default) > apivalidation.TotalAnnotationSizeLimitB {
+		return field.ErrorList{field.TooLong(path, "", apivalidation.TotalAnnotationSizeLimitB-len(o.Key))}
+	}
+	if problems := validation.IsValidLabelValue(*o.Default); len(problems) > 0 && slices.Contains(o.always, Label) {
+		return field.ErrorList{field.Invalid(path, *o.Default, "is written as a label: "+problems[0])}
+	}
+	return nil
+}
+
+func (c *Catalog) setBackfill(backfill Backfill, path *field.Path) field.ErrorList {
+	var errs field.ErrorList
+	parse := func(name, text string) labels.Selector {
+		selector, err := labels.Parse(text)
+		if err != nil {
+			errs = append(errs, field.Invalid(path.Child(name), text, err.Error()))
+		}
+		return selector
+	}
+	scope := &BackfillScope{Pods: parse("podSelector", backfill.PodSelector), Namespaces: parse("namespaceSelector", backfill.NamespaceSelector)}
+	if backfill.Enabled {
+		c.Backfill = scope
+	}
+	return errs
+}
+
+// Offer returns how key is found on a node, or nil if pods may not have it.
+func (c *Catalog) Offer(key string) *Offer {
+	if i := slices.IndexFunc(c.offers, func(o *Offer) bool { return o.Key == key }); i >= 0 {
+		return c.offers[i]
+	}
+	if !matchesAny(c.allowed, key) || isReserved(key) || len(validation.IsQualifiedName(key)) > 0 {
+		return nil
+	}
+	return &Offer{Key: key, FromLabels: []string{key}}
+}
+
+// Fields returns the built-in and configured fields.
+func (c *Catalog) Fields() []*Offer { return slices.Clone(c.offers) }
+
+// Sources returns where this plugin looks for a pod's settings.
+func (c *Catalog) Sources(pod *v1.Pod, namespace *v1.Namespace) settings.Sources {
+	return settings.Sources{Pod: pod.Annotations, Namespace: namespace.Annotations, Defaults: c.defaults}
+}
+
+// ForgetNode drops what was computed for a node that no longer exists.
+func (c *Catalog) ForgetNode(name string) {
+	for _, offer := range c.offers {
+		if offer.expression != nil {
+			offer.expression.forget(name)
+		}
+	}
+}
+
+// ReadsProviderID reports whether any expression may depend on a node's providerID.
+func (c *Catalog) ReadsProviderID() bool {
+	return slices.ContainsFunc(c.offers, func(o *Offer) bool {
+		return o.expression != nil && strings.Contains(o.expression.source, "spec")
+	})
+}

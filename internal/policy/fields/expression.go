@@ -1,0 +1,148 @@
+package fields
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+	"sync"
+	"unicode/utf8"
+
+	"github.com/google/cel-go/cel"
+	"github.com/google/cel-go/common/types"
+	"github.com/google/cel-go/ext"
+	"github.com/google/cel-go/interpreter"
+	v1 "k8s.io/api/core/v1"
+	apivalidation "k8s.io/apimachinery/pkg/api/validation"
+	"k8s.io/apimachinery/pkg/util/version"
+	apiservercel "k8s.io/apiserver/pkg/cel"
+	"k8s.io/apiserver/pkg/cel/environment"
+	"k8s.io/apiserver/pkg/cel/library"
+
+	"github.com/zone-scheduler/zone-scheduler/internal/text/message"
+)
+
+// CostLimit bounds one evaluation, in CEL's cost units. It is a tenth of the API
+// server's limit, because one pod can cause an evaluation on every node.
+const CostLimit = 100_000
+
+// celEnvironment is fixed at one version of Kubernetes' libraries, so that a
+// config means the same whichever API server the scheduler talks to.
+var celEnvironment = sync.OnceValues(func() (*cel.Env, error) {
+	const anySize = int64(apivalidation.TotalAnnotationSizeLimitB)
+	object := func(name string, members map[string]*apiservercel.DeclType) *apiservercel.DeclType {
+		declared := map[string]*apiservercel.DeclField{}
+		for member, declType := range members {
+			declared[member] = apiservercel.NewDeclField(member, declType, true, nil, nil)
+		}
+		return apiservercel.NewObjectType(name, declared)
+	}
+	text := apiservercel.StringType
+	textMap := apiservercel.NewMapType(text, text, anySize)
+	node := object("zonescheduler.Node", map[string]*apiservercel.DeclType{
+		"metadata": object("zonescheduler.NodeMetadata", map[string]*apiservercel.DeclType{"name": text, "labels": textMap, "annotations": textMap}),
+		"spec":     object("zonescheduler.NodeSpec", map[string]*apiservercel.DeclType{"providerID": text}),
+	})
+	envs, err := environment.MustBaseEnvSet(version.MajorMinor(1, 36)).Extend(environment.VersionedOptions{
+		IntroducedVersion: version.MajorMinor(1, 0),
+		EnvOptions:        []cel.EnvOption{cel.Variable("node", node.CelType()), ext.Regex()},
+		DeclTypes:         []*apiservercel.DeclType{node},
+	})
+	if err != nil {
+		return nil, err
+	}
+	return envs.Env(environment.NewExpressions)
+})
+
+// expression is a compiled program with its latest result for each node.
+type expression struct {
+	program cel.Program
+	source  string
+
+	mu      sync.RWMutex
+	results map[string]result
+}
+
+type result struct {
+	node           *v1.Node
+	value, whyNone string
+}
+
+func compile(source string) (*expression, error) {
+	env, err := celEnvironment()
+	if err != nil {
+		return nil, fmt.Errorf("preparing CEL: %w", err)
+	}
+	ast, issues := env.Compile(source)
+	if issues.Err() != nil {
+		return nil, fmt.Errorf("does not compile: %w", issues.Err())
+	}
+	if out := ast.OutputType(); !out.IsExactType(cel.StringType) && !out.IsExactType(cel.DynType) && !out.IsExactType(cel.OptionalType(cel.StringType)) {
+		return nil, fmt.Errorf("must give a string, not %s", out)
+	}
+	// The worst case assumes huge nodes and would refuse useful programs; the limit at run time covers it.
+	cost, err := env.EstimateCost(ast, &library.CostEstimator{})
+	if err != nil {
+		return nil, fmt.Errorf("estimating its cost: %w", err)
+	}
+	if cost.Min > CostLimit {
+		return nil, fmt.Errorf("costs at least %d on any node, over the CEL cost limit of %d", cost.Min, CostLimit)
+	}
+	program, err := env.Program(ast, cel.CostLimit(CostLimit))
+	if err != nil {
+		return nil, fmt.Errorf("does not compile: %w", err)
+	}
+	return &expression{program: program, source: source, results: map[string]result{}}, nil
+}
+
+// result evaluates only if the node's facts have changed since the last call.
+func (e *expression) result(node *v1.Node) result {
+	e.mu.RLock()
+	latest := e.results[node.Name]
+	e.mu.RUnlock()
+	if latest.node == node {
+		return latest
+	}
+	if latest.node == nil || !SameFacts(latest.node, node) {
+		latest.value, latest.whyNone = e.evaluate(node)
+	}
+	latest.node = node
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	e.results[node.Name] = latest
+	return latest
+}
+
+func (e *expression) evaluate(node *v1.Node) (value, whyNone string) {
+	out, _, err := e.program.Eval(map[string]any{"node": map[string]any{
+		"metadata": map[string]any{"name": node.Name, "labels": node.Labels, "annotations": node.Annotations},
+		"spec":     map[string]string{"providerID": node.Spec.ProviderID},
+	}})
+	if err != nil {
+		return "", e.describeFailure(err)
+	}
+	if optional, ok := out.(*types.Optional); ok && optional.HasValue() {
+		out = optional.GetValue()
+	}
+	if text, ok := out.(types.String); ok && text != "" && utf8.ValidString(string(text)) {
+		return string(text), ""
+	}
+	return "", "its expression gave no text"
+}
+
+// describeFailure keeps most of CEL's errors from the pod's author, because they
+// can quote node data that was never offered.
+func (e *expression) describeFailure(err error) string {
+	if cancelled, ok := errors.AsType[interpreter.EvalCancelledError](err); ok && cancelled.Cause == interpreter.CostLimitExceeded {
+		return fmt.Sprintf("its expression passed the CEL cost limit of %d", CostLimit)
+	}
+	if key, missing := strings.CutPrefix(err.Error(), "no such key: "); missing && strings.Contains(e.source, key) {
+		return "its expression needs the key " + message.Quote(key)
+	}
+	return "its expression failed"
+}
+
+func (e *expression) forget(nodeName string) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	delete(e.results, nodeName)
+}

@@ -1,0 +1,75 @@
+package fields
+
+import (
+	"fmt"
+	"maps"
+	"strings"
+
+	v1 "k8s.io/api/core/v1"
+
+	"github.com/zone-scheduler/zone-scheduler/internal/text/message"
+)
+
+// Offer is a key that pods may have.
+type Offer struct {
+	Key string
+	// FromLabels is empty for a field with an expression.
+	FromLabels []string
+	Default    *string
+
+	expression *expression
+	always     []Form
+	configured bool
+}
+
+// Always reports whether every pod gets the key.
+func (o *Offer) Always() bool { return len(o.always) > 0 }
+
+// OnNode returns the node's own value, or "" if it has none.
+func (o *Offer) OnNode(node *v1.Node) string {
+	if o.expression != nil {
+		return o.expression.result(node).value
+	}
+	for _, key := range o.FromLabels {
+		if value := node.Labels[key]; value != "" {
+			return value
+		}
+	}
+	return ""
+}
+
+// value returns what is written for a pod on node, if anything is.
+func (o *Offer) value(node *v1.Node) (string, bool) {
+	if value := o.OnNode(node); value != "" {
+		return value, true
+	}
+	if o.Default != nil {
+		return *o.Default, true
+	}
+	return "", false
+}
+
+// lack describes what a node without a value is missing.
+func (o *Offer) lack(node *v1.Node) string {
+	if o.expression != nil {
+		return fmt.Sprintf("value for %s (%s)", message.Quote(o.Key), o.expression.result(node).whyNone)
+	}
+	if o.FromLabels[0] == o.Key {
+		return "label " + message.Quote(o.Key)
+	}
+	return fmt.Sprintf("label %s for %s", strings.ReplaceAll(message.QuoteAll(o.FromLabels), ", ", " or "), message.Quote(o.Key))
+}
+
+// MetricKey is the key for a field of the config, and "other" for the rest,
+// because pods can make up any number of keys under a wildcard.
+func (o *Offer) MetricKey() string {
+	if o.configured {
+		return o.Key
+	}
+	return "other"
+}
+
+// SameFacts reports whether two versions of a node give the same values.
+func SameFacts(a, b *v1.Node) bool {
+	return a == b || a.Spec.ProviderID == b.Spec.ProviderID && maps.Equal(a.Labels, b.Labels) && maps.Equal(a.Annotations, b.Annotations)
+}

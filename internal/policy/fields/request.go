@@ -1,0 +1,208 @@
+package fields
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
+	"github.com/zone-scheduler/zone-scheduler/internal/text/message"
+)
+
+// Want is one value that a pod is to be given.
+type Want struct {
+	*Offer
+	Form Form
+	// AskedBy completes "…, which": `container "db" reads`. It is empty if the pod can start without the value.
+	AskedBy string
+}
+
+// Request is everything that one pod is to be told about its node.
+type Request struct {
+	Wants []Want
+
+	catalog *Catalog
+	pod     *v1.Pod
+	// controller is the selector by which the pod's controller finds it.
+	controller labels.Requirements
+	// copied are the pod's labels that an earlier attempt, or an earlier life, took from a node.
+	copied          sets.Set[string]
+	asked           sets.Set[string]
+	annotationBytes int
+}
+
+// Request works out what a pod asks for. controller is the selector of the
+// pod's controller, or nil.
+func (c *Catalog) Request(pod *v1.Pod, namespace *v1.Namespace, controller labels.Requirements) (*Request, error) {
+	sources := c.Sources(pod, namespace)
+	if err := sources.CheckNames(); err != nil {
+		return nil, err
+	}
+	r := c.newRequest(pod, controller)
+	for _, read := range Reads(&pod.Spec) {
+		offer := c.Offer(read.Key)
+		if offer == nil {
+			continue
+		}
+		if !r.ask(offer, read.Form, read.Reader+" reads") {
+			return nil, fmt.Errorf("%s reads %s: %w", read.Reader, message.Quote(read.Key), ErrTooManyKeys)
+		}
+	}
+	if err := r.addSettings(sources); err != nil {
+		return nil, err
+	}
+	r.addAlways()
+	// Labels from an earlier node follow the pod to this one, even if nothing asks for them now.
+	for _, key := range sets.List(r.copied) {
+		if offer := c.Offer(key); offer != nil {
+			r.want(offer, Label, "")
+		}
+	}
+	return r, nil
+}
+
+// ErrTooManyKeys is the error of a pod that asks for more than MaxAskedKeys.
+var ErrTooManyKeys = fmt.Errorf("the pod asks for more than the limit of %d keys", MaxAskedKeys)
+
+func (c *Catalog) newRequest(pod *v1.Pod, controller labels.Requirements) *Request {
+	r := &Request{catalog: c, pod: pod, controller: controller, asked: sets.New[string](), copied: sets.New[string]()}
+	for key := range strings.FieldsFuncSeq(pod.Annotations[settings.CopiedLabels], settings.IsSeparator) {
+		// The pod's author can write anything there, but no attempt copies more than this.
+		if metaHas(pod.Labels, key) && r.copied.Len() < MaxAskedKeys+MaxFields+2 {
+			r.copied.Insert(key)
+		}
+	}
+	for key, value := range pod.Annotations {
+		r.annotationBytes += len(key) + len(value)
+	}
+	return r
+}
+
+func (r *Request) addSettings(sources settings.Sources) error {
+	for _, name := range []settings.Name{settings.Copy, settings.CopyAsLabels, settings.Optional} {
+		list, err := r.catalog.lists.Get(sources, name, r.catalog.parseOfferList)
+		if err != nil {
+			return err
+		}
+		for _, offer := range list.offers {
+			if !r.applySetting(list.Value, offer) {
+				return list.Errorf("%v", ErrTooManyKeys)
+			}
+		}
+	}
+	return nil
+}
+
+// offerList is a setting that lists keys.
+type offerList struct {
+	settings.Value
+	offers []*Offer
+}
+
+func (c *Catalog) parseOfferList(value settings.Value) (offerList, error) {
+	list, seen := offerList{Value: value}, sets.New[string]()
+	keys, err := value.List(validation.IsQualifiedName)
+	for _, key := range keys {
+		if seen.Has(key) {
+			continue
+		}
+		offer := c.Offer(key)
+		if offer == nil {
+			return list, value.Errorf("%s is not offered: %s", message.Quote(key), notOfferedCause(key))
+		}
+		seen.Insert(key)
+		list.offers = append(list.offers, offer)
+	}
+	return list, err
+}
+
+func notOfferedCause(key string) string {
+	if isReserved(key) {
+		return "other components act on it, so neither allowNodeLabels nor fields can offer it"
+	}
+	return "the scheduler's operator can add it to allowNodeLabels or fields"
+}
+
+func (r *Request) applySetting(value settings.Value, offer *Offer) (withinLimit bool) {
+	askedBy := value.Origin() + " asks for"
+	if value.Level != settings.PodLevel && settings.OfDaemonSet(r.pod) {
+		askedBy = "" // It gets the value where there is one. Requiring it would leave other nodes without their pod.
+	}
+	switch value.Name {
+	case settings.Copy:
+		return r.ask(offer, Annotation, askedBy)
+	case settings.CopyAsLabels:
+		return r.ask(offer, Label, askedBy)
+	default:
+		if !r.asked.Has(offer.Key) {
+			return r.ask(offer, Annotation, "")
+		}
+		for i := range r.Wants {
+			if r.Wants[i].Key == offer.Key {
+				r.Wants[i].AskedBy = ""
+			}
+		}
+		return true
+	}
+}
+
+func (r *Request) addAlways() {
+	for _, offer := range r.catalog.offers {
+		for _, form := range offer.always {
+			r.want(offer, form, "")
+		}
+	}
+}
+
+func (r *Request) ask(offer *Offer, form Form, by string) (withinLimit bool) {
+	r.want(offer, form, by)
+	return r.asked.Insert(offer.Key).Len() <= MaxAskedKeys
+}
+
+func (r *Request) want(offer *Offer, form Form, askedBy string) {
+	if form == Label && r.authorSet(offer.Key) {
+		return
+	}
+	if !slices.ContainsFunc(r.Wants, func(w Want) bool { return w.Key == offer.Key && w.Form == form }) {
+		r.Wants = append(r.Wants, Want{Offer: offer, Form: form, AskedBy: askedBy})
+	}
+}
+
+// authorSet reports whether a label is not ours to change. One that the
+// controller's selector requires came from the pod template, whatever
+// copied-labels claims.
+func (r *Request) authorSet(key string) bool {
+	if !metaHas(r.pod.Labels, key) {
+		return false
+	}
+	return !r.copied.Has(key) || !r.controllerAccepts(key, labels.Set{})
+}
+
+// controllerAccepts checks the part of the controller's selector that is about key.
+func (r *Request) controllerAccepts(key string, podLabels labels.Set) bool {
+	return !slices.ContainsFunc(r.controller, func(requirement labels.Requirement) bool {
+		return requirement.Key() == key && !requirement.Matches(podLabels)
+	})
+}
+
+// Required reports whether a node without the value is ruled out.
+func (w Want) Required() bool { return w.AskedBy != "" && w.Default == nil }
+
+// Key is equal for two requests only if they want and require the same.
+func (r *Request) Key() string {
+	var key strings.Builder
+	for _, w := range r.Wants {
+		fmt.Fprintf(&key, "%s %s %t,", w.Key, w.Form, w.Required())
+	}
+	return key.String()
+}
+
+func metaHas(metadata map[string]string, key string) bool {
+	_, found := metadata[key]
+	return found
+}

@@ -1,0 +1,178 @@
+package fields
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	v1 "k8s.io/api/core/v1"
+	apivalidation "k8s.io/apimachinery/pkg/api/validation"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
+	"github.com/zone-scheduler/zone-scheduler/internal/text/message"
+)
+
+// Writes is what a pod gets on one node.
+type Writes struct {
+	// Annotations travel on the Binding.
+	Annotations map[string]string
+	// Labels are the changes to the pod's labels; nil removes one.
+	Labels map[string]*string
+	// CopiedLabels is the annotation that must be stored together with Labels.
+	CopiedLabels string
+	// Written and Missing sort the wants by whether they got a value.
+	Written, Missing []Want
+}
+
+// Writes returns the pod's values on node. The error is the reason why the pod
+// cannot go there. The API server does not validate a Binding, and a pod made
+// invalid by one can never be updated again, so everything is checked here.
+func (r *Request) Writes(node *v1.Node) (*Writes, error) {
+	w := &Writes{Annotations: map[string]string{}, Labels: map[string]*string{}}
+	for _, want := range r.Wants {
+		value, found, err := r.resolve(want, node)
+		if err != nil {
+			return nil, err
+		}
+		if found {
+			w.Written = append(w.Written, want)
+		} else {
+			w.Missing = append(w.Missing, want)
+		}
+		w.record(r.pod, want, value, found)
+	}
+	w.CopiedLabels = r.copiedAfter(w)
+	if r.annotationBytesAfter(w) > apivalidation.TotalAnnotationSizeLimitB {
+		return nil, errors.New("node(s) have values that would take the pod's annotations past the API's size limit of 256 KiB")
+	}
+	return w, nil
+}
+
+// Reject returns the reason why the pod cannot go to node, or "". It agrees with
+// Writes, and allocates nothing in the common case.
+func (r *Request) Reject(node *v1.Node) string {
+	bound := r.annotationBytes + recordBytes
+	for _, want := range r.Wants {
+		value, _, err := r.resolve(want, node)
+		if err != nil {
+			return err.Error()
+		}
+		bound += len(want.Key) + len(value) + 1
+	}
+	if bound > apivalidation.TotalAnnotationSizeLimitB {
+		if _, err := r.Writes(node); err != nil {
+			return err.Error()
+		}
+	}
+	return ""
+}
+
+// recordBytes is room for the scheduler's own two annotations, less the list of keys.
+const recordBytes = len(settings.CopiedLabels) + len(settings.FellBackFrom) + validation.LabelValueMaxLength
+
+// FitsEveryNode reports whether Reject can be skipped.
+func (r *Request) FitsEveryNode() bool {
+	return !r.Fragile() && !slices.ContainsFunc(r.Wants, func(w Want) bool {
+		return w.Required() || w.expression != nil || w.Default != nil && len(*w.Default) > validation.LabelValueMaxLength
+	})
+}
+
+// Fragile reports whether the writes hold only for this very version of the
+// pod: it gets labels, or its annotations are anywhere near the size limit.
+func (r *Request) Fragile() bool {
+	return r.annotationBytes > apivalidation.TotalAnnotationSizeLimitB/2 ||
+		slices.ContainsFunc(r.Wants, func(w Want) bool { return w.Form == Label })
+}
+
+func (r *Request) resolve(want Want, node *v1.Node) (value string, found bool, err error) {
+	value, found = want.value(node)
+	if !found && want.Required() {
+		return "", false, fmt.Errorf("node(s) have no %s, which %s", want.lack(node), want.AskedBy)
+	}
+	if !found || want.Form != Label {
+		return value, found, nil
+	}
+	// What came straight from a node label is a valid label value already.
+	if (want.expression != nil || want.Default != nil) && len(validation.IsValidLabelValue(value)) > 0 {
+		return "", false, fmt.Errorf("node(s) have a value for %s that is no valid label value; only an annotation can hold it", message.Quote(want.Key))
+	}
+	if len(r.controller) > 0 && !r.controllerAccepts(want.Key, labels.Set{want.Key: value}) {
+		if want.AskedBy == "" {
+			return "", false, nil
+		}
+		return "", false, fmt.Errorf("node(s) have a value for label %s that would cut the pod off from its controller's selector", message.Quote(want.Key))
+	}
+	return value, true, nil
+}
+
+func (w *Writes) record(pod *v1.Pod, want Want, value string, found bool) {
+	if want.Form == Annotation {
+		// A Binding cannot remove an annotation, so a stale one is blanked.
+		if found || pod.Annotations[want.Key] != "" {
+			w.Annotations[want.Key] = value
+		}
+		return
+	}
+	switch current, has := pod.Labels[want.Key]; {
+	case found && (!has || current != value):
+		w.Labels[want.Key] = &value
+	case !found && has:
+		w.Labels[want.Key] = nil
+	}
+}
+
+func (r *Request) copiedAfter(w *Writes) string {
+	if len(w.Labels) == 0 {
+		return r.pod.Annotations[settings.CopiedLabels]
+	}
+	copied := r.copied.Clone()
+	for key, value := range w.Labels {
+		if value == nil {
+			copied.Delete(key)
+		} else {
+			copied.Insert(key)
+		}
+	}
+	return strings.Join(sets.List(copied), ",")
+}
+
+// annotationBytesAfter returns the largest size on the way: the label patch
+// lands before the Binding, which may shrink other values.
+func (r *Request) annotationBytesAfter(w *Writes) int {
+	growth := func(key, value string) int {
+		if current, has := r.pod.Annotations[key]; has {
+			return len(value) - len(current)
+		}
+		return len(key) + len(value)
+	}
+	patched := r.annotationBytes
+	if w.CopiedLabels != "" {
+		patched += growth(settings.CopiedLabels, w.CopiedLabels)
+	}
+	bound := patched
+	for key, value := range w.Annotations {
+		bound += growth(key, value)
+	}
+	return max(patched, bound)
+}
+
+// Annotate adds an annotation of the scheduler's own, if the pod has room for it.
+func (r *Request) Annotate(w *Writes, key, value string) {
+	w.Annotations[key] = value
+	if r.annotationBytesAfter(w) > apivalidation.TotalAnnotationSizeLimitB {
+		delete(w.Annotations, key)
+	}
+}
+
+// MayNowFit reports whether a change of a node can have made it fit. before is nil for a new node.
+func (r *Request) MayNowFit(before, after *v1.Node) bool {
+	if r.Reject(after) != "" {
+		return false
+	}
+	// Only a node's latest results are kept, so judging its old version would evaluate CEL again for every pod.
+	return before == nil || slices.ContainsFunc(r.Wants, func(w Want) bool { return w.expression != nil }) || r.Reject(before) != ""
+}

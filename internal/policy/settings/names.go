@@ -1,0 +1,131 @@
+// Package settings looks up zone-scheduler.io/ annotations on a pod, then its
+// Namespace, then the profile's defaults.
+package settings
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/zone-scheduler/zone-scheduler/internal/text/message"
+)
+
+// Prefix starts every annotation of this project.
+const Prefix = "zone-scheduler.io/"
+
+// Annotations that the scheduler writes. They are records, not settings.
+const (
+	// CopiedLabels lists the pod's labels that came from a node.
+	CopiedLabels = Prefix + "copied-labels"
+	// FellBackFrom names the zone of a group that this member was bound outside of.
+	FellBackFrom = Prefix + "fell-back-from"
+)
+
+// ResolveGate is the scheduling gate that asks for settings to be written into node affinity.
+const ResolveGate = Prefix + "resolve"
+
+// The plugins that own settings.
+const (
+	NodeSelectorPlugin  = "NodeSelector"
+	ZonePlacementPlugin = "ZonePlacement"
+	ZoneAnnotatePlugin  = "ZoneAnnotate"
+)
+
+// Plugins lists the plugins in the order that a pod meets them.
+func Plugins() []string {
+	return []string{NodeSelectorPlugin, ZonePlacementPlugin, ZoneAnnotatePlugin}
+}
+
+// Name is a setting's name, without Prefix.
+type Name string
+
+// The settings.
+const (
+	NodeSelector  Name = "node-selector"
+	Zones         Name = "zones"
+	PreferZones   Name = "prefer-zones"
+	ZoneByOrdinal Name = "zone-by-ordinal"
+	GroupBy       Name = "group-by"
+	FallbackAfter Name = "fallback-after"
+	Copy          Name = "copy"
+	CopyAsLabels  Name = "copy-as-labels"
+	Optional      Name = "optional"
+)
+
+// Key is the annotation that carries the setting.
+func (n Name) Key() string { return Prefix + string(n) }
+
+// Definition documents a setting.
+type Definition struct {
+	Name    Name
+	Plugin  string
+	Example string
+	Meaning string
+}
+
+var definitions = []Definition{
+	{NodeSelector, NodeSelectorPlugin, "gpu=true,disk in (ssd,nvme),!spot", "Node labels to require, in `kubectl -l` syntax, on top of `spec.nodeSelector` and affinity."},
+	{Zones, ZonePlacementPlugin, "a,b", "The only zones that the pod may use."},
+	{PreferZones, ZonePlacementPlugin, "b,a", "Zones to try in order. The first where the pod fits without preemption wins."},
+	{ZoneByOrdinal, ZonePlacementPlugin, "a,b,c", "Replica N goes to entry N modulo the list's length."},
+	{GroupBy, ZonePlacementPlugin, "execution-id", "A pod label's key. Pods of one namespace with the same value share a zone."},
+	{FallbackAfter, ZonePlacementPlugin, "2m", "How long after its creation a pod accepts only its home zone: a duration, or `never`."},
+	{Copy, ZoneAnnotatePlugin, "example.com/rack", "Keys to write as annotations, beyond those that the pod reads."},
+	{CopyAsLabels, ZoneAnnotatePlugin, "topology.kubernetes.io/zone", "Keys to write as labels, beyond those that the pod reads."},
+	{Optional, ZoneAnnotatePlugin, "topology.kubernetes.io/region", "Keys that the pod can start without."},
+}
+
+// Definitions lists every setting.
+func Definitions() []Definition { return slices.Clone(definitions) }
+
+func define(name Name) (Definition, bool) {
+	i := slices.IndexFunc(definitions, func(d Definition) bool { return d.Name == name })
+	if i < 0 {
+		return Definition{}, false
+	}
+	return definitions[i], true
+}
+
+// Unknown returns, sorted, the names under Prefix that mean nothing to this release.
+func Unknown(annotations map[string]string) []Name {
+	var unknown []Name
+	for key := range annotations {
+		name, ours := strings.CutPrefix(key, Prefix)
+		if !ours || key == CopiedLabels || key == FellBackFrom {
+			continue
+		}
+		if _, known := define(Name(name)); !known {
+			unknown = append(unknown, Name(name))
+		}
+	}
+	slices.Sort(unknown)
+	return unknown
+}
+
+// UnknownCause says that name is no setting, and which was probably meant.
+func UnknownCause(name Name) string {
+	if name.Key() == ResolveGate {
+		return "this is a scheduling gate, not a setting: put it in spec.schedulingGates"
+	}
+	names := make([]string, len(definitions))
+	for i, d := range definitions {
+		names[i] = string(d.Name)
+	}
+	return fmt.Sprintf("unknown setting; did you mean %q?", Name(message.Nearest(string(name), names)).Key())
+}
+
+// Changed reports whether two sets of annotations differ under Prefix.
+func Changed(before, after map[string]string) bool {
+	return hasOwn(before, after) || hasOwn(after, before)
+}
+
+func hasOwn(annotations, other map[string]string) bool {
+	for key, value := range annotations {
+		if strings.HasPrefix(key, Prefix) && key != CopiedLabels {
+			if otherValue, found := other[key]; !found || otherValue != value {
+				return true
+			}
+		}
+	}
+	return false
+}

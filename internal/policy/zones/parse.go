@@ -1,0 +1,87 @@
+package zones
+
+import (
+	"math"
+	"time"
+
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
+	"github.com/zone-scheduler/zone-scheduler/internal/text/message"
+)
+
+// Never is the fallback-after of a pod that waits for its home zone for ever.
+const Never time.Duration = math.MaxInt64
+
+type zoneList struct {
+	settings.Value
+	// zones is the list as written, and distinct is without its repeats.
+	zones    []string
+	distinct Set
+}
+
+// parsed holds the settings as written, before they are applied to a pod.
+type parsed struct {
+	allowed, preferred, byOrdinal zoneList
+	groupBy, fallback             settings.Value
+	fallbackAfter                 time.Duration
+}
+
+func (p *Policy) parse(sources settings.Sources) (*parsed, error) {
+	var written parsed
+	var err error
+	if written.allowed, err = p.lists.Get(sources, settings.Zones, parseZoneList); err != nil {
+		return nil, err
+	}
+	if written.preferred, err = p.lists.Get(sources, settings.PreferZones, parseZoneList); err != nil {
+		return nil, err
+	}
+	if written.byOrdinal, err = p.lists.Get(sources, settings.ZoneByOrdinal, parseZoneList); err != nil {
+		return nil, err
+	}
+	if written.groupBy, err = parseGroupBy(sources); err != nil {
+		return nil, err
+	}
+	if written.fallback, written.fallbackAfter, err = parseFallback(sources); err != nil {
+		return nil, err
+	}
+	if len(written.byOrdinal.zones) > 0 && written.groupBy.Text != "" && written.byOrdinal.Level == written.groupBy.Level {
+		return nil, written.byOrdinal.Errorf("contradicts %s: both choose the home zone, so remove one", written.groupBy.Origin())
+	}
+	return &written, nil
+}
+
+func parseZoneList(value settings.Value) (zoneList, error) {
+	zones, err := value.List(validation.IsValidLabelValue)
+	return zoneList{value, zones, NewSet(zones...)}, err
+}
+
+func parseGroupBy(sources settings.Sources) (settings.Value, error) {
+	value, err := sources.Get(settings.GroupBy)
+	if err != nil || value.Text == "" {
+		return value, err
+	}
+	if problems := validation.IsQualifiedName(value.Text); len(problems) > 0 {
+		return value, value.Errorf("%s is not one label key: %s", message.Quote(value.Text), problems[0])
+	}
+	return value, nil
+}
+
+func parseFallback(sources settings.Sources) (settings.Value, time.Duration, error) {
+	value, err := sources.Get(settings.FallbackAfter)
+	if err != nil || value.Text == "" {
+		return value, 0, err
+	}
+	if value.Text == "never" {
+		return value, Never, nil
+	}
+	after, err := time.ParseDuration(value.Text)
+	if err != nil || after < 0 {
+		return value, 0, value.Errorf(`%s is neither "never" nor a duration of zero or more, such as "90s" or "2m"`, message.Quote(value.Text))
+	}
+	return value, after, nil
+}
+
+func (p *parsed) allows(zone string) bool {
+	return len(p.allowed.zones) == 0 || p.allowed.distinct.Has(zone)
+}

@@ -1,0 +1,94 @@
+// Package zones decides which zones a pod may use, and in what order.
+package zones
+
+import (
+	"math"
+	"slices"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	metav1validation "k8s.io/apimachinery/pkg/apis/meta/v1/validation"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+
+	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
+)
+
+// DefaultGroupTTL is how long a group keeps its zone after its last member ended.
+const DefaultGroupTTL = 24 * time.Hour
+
+// Args configures the ZonePlacement plugin.
+type Args struct {
+	// ZoneLabels are the node labels that name a zone; the first non-empty one counts.
+	// Default: topology.kubernetes.io/zone, then failure-domain.beta.kubernetes.io/zone.
+	ZoneLabels []string `json:"zoneLabels,omitempty"`
+	// GroupTTL is how long a group keeps its zone after its last member there has ended. Default: 24h.
+	GroupTTL string `json:"groupTTL,omitempty"`
+	// Defaults holds zones, prefer-zones, zone-by-ordinal, group-by and fallback-after
+	// for pods that get none from themselves or their Namespace.
+	Defaults map[string]string `json:"defaults,omitempty"`
+}
+
+// Labels are the node labels that name a zone, in order of precedence.
+type Labels []string
+
+// Of returns a node's zone, or "" if it has none.
+func (l Labels) Of(node *v1.Node) string {
+	for _, key := range l {
+		if zone := node.Labels[key]; zone != "" {
+			return zone
+		}
+	}
+	return ""
+}
+
+// Existing returns, sorted, the zones that have a node.
+func (l Labels) Existing(nodes []*v1.Node) []string {
+	existing := sets.New[string]()
+	for _, node := range nodes {
+		existing.Insert(l.Of(node))
+	}
+	return sets.List(existing.Delete(""))
+}
+
+// Policy is validated Args.
+type Policy struct {
+	Labels   Labels
+	GroupTTL time.Duration
+	defaults map[string]string
+	lists    settings.Memo[zoneList]
+}
+
+// NewPolicy validates args, which were found at path.
+func NewPolicy(args Args, path *field.Path) (*Policy, field.ErrorList) {
+	policy := &Policy{Labels: args.ZoneLabels, GroupTTL: DefaultGroupTTL, defaults: args.Defaults}
+	var errs field.ErrorList
+	for i, key := range args.ZoneLabels {
+		keyPath := path.Child("zoneLabels").Index(i)
+		errs = append(errs, metav1validation.ValidateLabelName(key, keyPath)...)
+		if slices.Contains(args.ZoneLabels[:i], key) {
+			errs = append(errs, field.Duplicate(keyPath, key))
+		}
+	}
+	if len(args.ZoneLabels) == 0 {
+		policy.Labels = Labels{v1.LabelTopologyZone, v1.LabelFailureDomainBetaZone}
+	}
+	if args.GroupTTL != "" {
+		ttl, err := time.ParseDuration(args.GroupTTL)
+		// A record holds its TTL as 32-bit seconds.
+		if err != nil || ttl < time.Second || ttl >= math.MaxInt32*time.Second {
+			errs = append(errs, field.Invalid(path.Child("groupTTL"), args.GroupTTL, `must be a duration from 1s to 68 years, such as "24h"`))
+		}
+		policy.GroupTTL = ttl
+	}
+	errs = append(errs, settings.ValidateDefaults(settings.ZonePlacementPlugin, args.Defaults, path.Child("defaults"), func(s settings.Sources) error {
+		_, err := policy.parse(s)
+		return err
+	})...)
+	return policy, errs
+}
+
+// Sources returns where this plugin looks for a pod's settings.
+func (p *Policy) Sources(pod *v1.Pod, namespace *v1.Namespace) settings.Sources {
+	return settings.ForPlacement(pod, namespace, p.defaults)
+}

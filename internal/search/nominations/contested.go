@@ -1,0 +1,147 @@
+package nominations
+
+import (
+	"fmt"
+	"sync"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
+	corev1helpers "k8s.io/component-helpers/scheduling/corev1"
+	"k8s.io/klog/v2"
+	fwk "k8s.io/kube-scheduler/framework"
+	"k8s.io/kubernetes/pkg/scheduler/framework/preemption"
+	"k8s.io/utils/clock"
+	"sigs.k8s.io/scheduler-plugins/apis/scheduling/v1alpha1"
+
+	"github.com/zone-scheduler/zone-scheduler/internal/kube/requeue"
+	"github.com/zone-scheduler/zone-scheduler/internal/metrics"
+	"github.com/zone-scheduler/zone-scheduler/internal/text/message"
+)
+
+// pauses are how long a pod evicts nobody, after each time that its room was taken.
+var pauses = requeue.Backoff{Initial: 30 * time.Second, Max: 10 * time.Minute}
+
+// Contested notices when another scheduler takes room that a pod of ours has evicted for.
+type Contested struct {
+	serves func(schedulerName string) bool
+	clock  clock.PassiveClock
+
+	mu   sync.Mutex
+	pods map[types.UID]*preemptor
+}
+
+type preemptor struct {
+	// node is the nominated one, or "", and residents are the pods that it had then.
+	node      string
+	residents sets.Set[types.UID]
+	losses    int
+	// gang is the pod's PodGroup, whose other members pause with it: alone, they would evict for nothing.
+	gang  string
+	pause Pause
+}
+
+// Pause keeps a pod from preempting. It still takes any room that is free.
+type Pause struct {
+	Until  time.Time
+	Reason string
+}
+
+// NewContested takes every scheduler that serves does not name for another.
+func NewContested(serves func(schedulerName string) bool, clock clock.PassiveClock) *Contested {
+	metrics.PreemptionsLost.WithLabelValues().Add(0)
+	return &Contested{serves: serves, clock: clock, pods: map[types.UID]*preemptor{}}
+}
+
+// Nominated notes that the pod has begun to evict pods on node.
+func (c *Contested) Nominated(pod types.UID, node fwk.NodeInfo) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.pods[pod] == nil {
+		c.pods[pod] = &preemptor{}
+	}
+	p := c.pods[pod]
+	p.node, p.residents = node.Node().Name, sets.New[types.UID]()
+	for _, resident := range node.GetPods() {
+		p.residents.Insert(resident.GetPod().UID)
+	}
+}
+
+// Withdrawn notes that the pod's nomination has ended, so that whoever comes to that node takes nothing from it.
+func (c *Contested) Withdrawn(pod types.UID) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if p := c.pods[pod]; p != nil {
+		p.node, p.residents = "", nil
+	}
+}
+
+func gangOf(pod *v1.Pod) string {
+	if name := pod.Labels[v1alpha1.PodGroupLabel]; name != "" {
+		return pod.Namespace + "/" + name
+	}
+	return ""
+}
+
+// Forget drops a pod that is bound or gone.
+func (c *Contested) Forget(pod types.UID) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	delete(c.pods, pod)
+}
+
+// Paused is asked before a pod that found no node may preempt.
+func (c *Contested) Paused(logger klog.Logger, pod *v1.Pod, snapshot fwk.NodeInfoLister, refused fwk.NodeToStatusReader) (Pause, bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	now, gang := c.clock.Now(), gangOf(pod)
+	if p := c.pods[pod.UID]; p != nil {
+		if c.checkRoom(logger, p, pod, snapshot, refused); now.Before(p.pause.Until) {
+			return p.pause, true
+		}
+	}
+	if gang != "" {
+		for _, other := range c.pods {
+			if other.gang == gang && now.Before(other.pause.Until) {
+				return other.pause, true
+			}
+		}
+	}
+	return Pause{}, false
+}
+
+// checkRoom starts a pause if the pod's nominated room has been taken.
+func (c *Contested) checkRoom(logger klog.Logger, p *preemptor, pod *v1.Pod, snapshot fwk.NodeInfoLister, refused fwk.NodeToStatusReader) {
+	node, err := snapshot.Get(p.node)
+	// With any other code, the node is ruled out whatever runs on it.
+	if err != nil || refused.Get(p.node).Code() != fwk.Unschedulable {
+		return
+	}
+	taker := c.takenBy(pod, node, p.residents)
+	if taker == "" {
+		return
+	}
+	p.losses++
+	until := c.clock.Now().Add(pauses.After(p.losses))
+	p.pause = Pause{until, fmt.Sprintf("preemption: backing off until %s, because another scheduler, %s, took the room that was freed on node %q",
+		until.UTC().Format(time.RFC3339), message.Quote(taker), p.node)}
+	logger.V(2).Info("Another scheduler took the pod's nominated room", "pod", klog.KObj(pod), "node", p.node, "scheduler", taker, "pausedUntil", until)
+	metrics.PreemptionsLost.WithLabelValues().Inc()
+	p.node, p.residents, p.gang = "", nil, gangOf(pod)
+}
+
+// takenBy names the scheduler of a newcomer on node that the pod could evict.
+// While a victim is still ending it returns "": what is left may yet be enough.
+func (c *Contested) takenBy(pod *v1.Pod, node fwk.NodeInfo, residents sets.Set[types.UID]) (schedulerName string) {
+	for _, info := range node.GetPods() {
+		switch other := info.GetPod(); {
+		case corev1helpers.PodPriority(other) >= corev1helpers.PodPriority(pod):
+		case preemption.PodTerminatingByPreemption(other):
+			return ""
+		case !residents.Has(other.UID) && !c.serves(other.Spec.SchedulerName):
+			schedulerName = other.Spec.SchedulerName
+		}
+	}
+	return schedulerName
+}

@@ -1,0 +1,218 @@
+package groups
+
+import (
+	"slices"
+	"time"
+
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/resourceversion"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/zone-scheduler/zone-scheduler/internal/metrics"
+	"github.com/zone-scheduler/zone-scheduler/internal/policy/zones"
+)
+
+// standing says whether a record is known to be true.
+type standing int
+
+const (
+	// unchecked: written by an earlier leader, or its founder is still binding.
+	unchecked standing = iota
+	// doubted: its founder's bind failed here, though perhaps only the reply was lost.
+	doubted
+	// proven: a member has been bound in its zone.
+	proven
+)
+
+// entry is what is known about one group. Store.mu guards all but turn.
+type entry struct {
+	id     ID
+	labels zones.Labels
+	pods   *family
+
+	record   *Record
+	standing standing
+	// deleted is the last Lease known to be gone, whose old events may still arrive.
+	deleted   types.UID
+	idleSince time.Time
+
+	// reserved are the pods on their way to reservedZone.
+	reserved     sets.Set[types.UID]
+	reservedZone string
+	// replaces is the recorded zone that was known when reservedZone was chosen.
+	replaces string
+	// users counts open Reservations and keeper passes, which hold on to the entry.
+	users int
+	// turn is held while the record is written, and on through its founder's Binding.
+	turn chan struct{}
+
+	// nominee evicts pods in nomineeZone to found the group there.
+	nominee     types.UID
+	nomineeZone string
+	// adoptedBy is set while a record is owed to members that another scheduler may bind.
+	adoptedBy *zones.Policy
+
+	told Answer
+	// wake is set when the answer has changed since pending members were told.
+	wake bool
+}
+
+// Answer is where a group is.
+type Answer struct {
+	// Zone is "" for a group that has none yet.
+	Zone string
+	// Occupied is set if members run in Zone, or are on their way there.
+	Occupied bool
+	// Settled is set once a failed bind can no longer take Zone away.
+	Settled bool
+	// Nominee is set if Zone is only where this pod preempts. Other members follow it; it stays free to go elsewhere.
+	Nominee types.UID
+}
+
+// For returns the zone for one pod. A zone that the pod may not use is given up if no member is there.
+func (a Answer) For(rules *zones.Rules) string {
+	if !a.Occupied && !rules.Allows(a.Zone) {
+		return ""
+	}
+	return a.Zone
+}
+
+func (s *Store) find(id ID) *entry {
+	if index := s.indexes[id.Namespace][id.Key]; index != nil && index.byValue[id.Value] != nil {
+		for _, e := range index.byValue[id.Value].entries {
+			if e.id == id {
+				return e
+			}
+		}
+	}
+	return nil
+}
+
+func (s *Store) ensure(group zones.Group, labels zones.Labels) *entry {
+	id := ID{Group: group, ZoneLabel: labels[0]}
+	if e := s.find(id); e != nil {
+		return e
+	}
+	index := s.index(group)
+	e := &entry{id: id, labels: labels, pods: index.family(group.Value), reserved: sets.New[types.UID](), turn: make(chan struct{}, 1)}
+	e.pods.entries = append(e.pods.entries, e)
+	index.entries++
+	e.told = s.answer(e)
+	// Drops the entry if nothing comes of it. The wait lets the informer deliver the pod that asked.
+	s.queue.AddAfter(id, time.Minute)
+	return e
+}
+
+func (s *Store) drop(e *entry) {
+	index := s.indexes[e.id.Namespace][e.id.Key]
+	e.pods.entries = slices.DeleteFunc(e.pods.entries, func(other *entry) bool { return other == e })
+	index.prune(e.id.Value)
+	if index.entries--; index.entries == 0 {
+		delete(s.indexes[e.id.Namespace], e.id.Key)
+	}
+	if len(s.indexes[e.id.Namespace]) == 0 {
+		delete(s.indexes, e.id.Namespace)
+	}
+}
+
+func (e *entry) recordedZone() string {
+	if e.record == nil {
+		return ""
+	}
+	return e.record.Zone
+}
+
+func (s *Store) membersZone(e *entry) string {
+	return e.pods.Zone(e.recordedZone(), func(name string) string {
+		node, err := s.nodes.Get(name)
+		if err != nil {
+			return ""
+		}
+		return e.labels.Of(node)
+	})
+}
+
+func (s *Store) answer(e *entry) Answer {
+	members := s.membersZone(e)
+	if members != "" {
+		e.idleSince = time.Time{}
+		if e.record != nil && e.record.Zone == members {
+			e.standing = proven
+		}
+	}
+	switch {
+	case len(e.reserved) > 0:
+		return Answer{Zone: e.reservedZone, Occupied: true, Settled: members == e.reservedZone || e.provenIn(e.reservedZone)}
+	case members != "":
+		return Answer{Zone: members, Occupied: true, Settled: true}
+	case e.record != nil && !e.expired(s.clock.Now()):
+		return Answer{Zone: e.record.Zone, Settled: e.standing == proven}
+	case e.pods.pending[e.nominee] != nil:
+		return Answer{Zone: e.nomineeZone, Nominee: e.nominee}
+	}
+	return Answer{}
+}
+
+func (e *entry) provenIn(zone string) bool {
+	return e.record != nil && e.record.Zone == zone && e.standing == proven
+}
+
+func (e *entry) expired(now time.Time) bool {
+	return !e.idleSince.IsZero() && !now.Before(e.idleSince.Add(e.record.TTL))
+}
+
+// tell returns the current answer, and has pending members retried if it is news.
+func (s *Store) tell(e *entry) Answer {
+	answer := s.answer(e)
+	// A zone that merely fills up is no reason to retry anyone.
+	if answer.Zone != e.told.Zone || e.told.Occupied && !answer.Occupied {
+		e.wake = true
+		s.queue.Add(e.id)
+	}
+	e.told = answer
+	return answer
+}
+
+// changed must follow every change to an entry.
+func (s *Store) changed(e *entry) {
+	s.tell(e)
+	if !s.dropIfUnused(e) {
+		s.queue.Add(e.id)
+	}
+}
+
+func (s *Store) dropIfUnused(e *entry) bool {
+	unused := e.record == nil && e.users == 0 && len(e.reserved) == 0 && len(e.pods.pending) == 0 && (e.adoptedBy == nil || e.pods.empty())
+	if unused {
+		s.drop(e)
+	}
+	return unused
+}
+
+// observe takes a version of the record, from the informer or from a reply, unless it is old news.
+func (e *entry) observe(record *Record) (news bool) {
+	if record.UID == e.deleted {
+		return false
+	}
+	if e.record == nil {
+		metrics.Groups.WithLabelValues().Inc()
+	} else if order, err := resourceversion.CompareResourceVersion(record.ResourceVersion, e.record.ResourceVersion); err == nil && order <= 0 {
+		return false
+	}
+	if e.record == nil || e.record.UID != record.UID || e.record.Zone != record.Zone || e.record.Founder != record.Founder {
+		e.standing = unchecked
+	}
+	if record.Founder == (Founder{}) {
+		e.standing = proven
+	}
+	e.record, e.idleSince, e.adoptedBy = record, record.IdleSince, nil
+	return true
+}
+
+func (e *entry) forget(lease types.UID) {
+	e.deleted = lease
+	if e.record != nil && e.record.UID == lease {
+		e.record, e.standing, e.idleSince = nil, unchecked, time.Time{}
+		metrics.Groups.WithLabelValues().Dec()
+	}
+}

@@ -1,0 +1,138 @@
+package groups
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/zone-scheduler/zone-scheduler/internal/kube/requeue"
+)
+
+// A group's idleness is stored after this fraction of its TTL. A new leader
+// starts the clock afresh for groups that were idle for less.
+const idleMarkDivisor = 10
+
+// maintain retries a group's pending members if its zone changed, and brings its record up to date.
+func (s *Store) maintain(ctx context.Context, id ID) error {
+	e, retry := s.hold(id)
+	if e == nil {
+		return nil
+	}
+	defer s.release(e)
+	requeue.Activate(ctx, s.activator, retry)
+	select {
+	case e.turn <- struct{}{}:
+		defer func() { <-e.turn }()
+	default:
+		return nil // Whoever has the turn queues the group when it is done.
+	}
+	if step := s.nextStep(e); step != nil {
+		return step(ctx)
+	}
+	return nil
+}
+
+func (s *Store) hold(id ID) (*entry, []*v1.Pod) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	e := s.find(id)
+	if e == nil {
+		return nil, nil
+	}
+	e.users++
+	if !e.wake {
+		return e, nil
+	}
+	e.wake = false
+	return e, slices.DeleteFunc(slices.Collect(maps.Values(e.pods.pending)), func(pod *v1.Pod) bool { return e.reserved.Has(pod.UID) })
+}
+
+func (s *Store) release(e *entry) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	e.users--
+	s.dropIfUnused(e)
+}
+
+// nextStep returns the request that the record needs now, or nil. A record that
+// an operator deleted is not written again until another member is bound.
+func (s *Store) nextStep(e *entry) func(context.Context) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	current := e.record
+	if len(e.reserved) > 0 {
+		return nil
+	}
+	if current == nil {
+		if zone := s.membersZone(e); zone != "" && e.adoptedBy != nil {
+			first := newRecord(e.id.Group, e.adoptedBy, zone)
+			return func(ctx context.Context) error { return s.write(ctx, e, first, nil) }
+		}
+		return nil
+	}
+	wanted := *current
+	wanted.Founder = Founder{}
+	write := func(ctx context.Context) error { return s.write(ctx, e, &wanted, current) }
+
+	if answer := s.tell(e); answer.Occupied {
+		if answer.Zone == current.Zone && current.IdleSince.IsZero() {
+			return nil
+		}
+		wanted.Zone, wanted.IdleSince = answer.Zone, time.Time{}
+		return write
+	}
+	if e.standing != proven {
+		failedHere := e.standing == doubted
+		return func(ctx context.Context) error { return s.checkFounder(ctx, e, current, failedHere) }
+	}
+
+	now := s.clock.Now()
+	if e.idleSince.IsZero() {
+		e.idleSince = now
+	}
+	if e.expired(now) {
+		return func(ctx context.Context) error { return s.delete(ctx, e, current) }
+	}
+	due := e.idleSince.Add(current.TTL)
+	if current.IdleSince.IsZero() {
+		if due = e.idleSince.Add(current.TTL / idleMarkDivisor); !now.Before(due) {
+			wanted.IdleSince = e.idleSince
+			return write
+		}
+	}
+	s.queue.AddAfter(e.id, due.Sub(now))
+	return nil
+}
+
+// checkFounder deletes a record whose founder was never bound, and else takes it as proven.
+func (s *Store) checkFounder(ctx context.Context, e *entry, record *Record, failedHere bool) error {
+	cached, err := s.pods.Pods(record.Namespace).Get(record.Founder.Name)
+	if failedHere || err == nil && cached.UID == record.Founder.UID && cached.Spec.NodeName == "" {
+		// Only the API server knows whether a Binding that got no reply arrived.
+		live, err := s.client.CoreV1().Pods(record.Namespace).Get(ctx, record.Founder.Name, metav1.GetOptions{})
+		if err != nil && !apierrors.IsNotFound(err) {
+			return err
+		}
+		if bound := err == nil && live.UID == record.Founder.UID && live.Spec.NodeName != ""; !bound && !s.isProven(e) {
+			return s.delete(ctx, e, record)
+		}
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if e.record == record {
+		e.standing = proven
+	}
+	s.changed(e)
+	return nil
+}
+
+func (s *Store) isProven(e *entry) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return e.standing == proven
+}

@@ -1,0 +1,141 @@
+package groups
+
+import (
+	"slices"
+	"strings"
+
+	v1 "k8s.io/api/core/v1"
+
+	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
+	"github.com/zone-scheduler/zone-scheduler/internal/policy/zones"
+)
+
+// labelIndex sorts one namespace's pods by the value of one label. It exists
+// only while some group uses that label, because indexing every label of every
+// pod would cost more memory than the pods.
+type labelIndex struct {
+	byValue map[string]*family
+	entries int
+}
+
+// family is the pods that share a value, and their entry for each zone label.
+type family struct {
+	Roster
+	entries []*entry
+}
+
+func (x *labelIndex) family(value string) *family {
+	if x.byValue[value] == nil {
+		x.byValue[value] = &family{}
+	}
+	return x.byValue[value]
+}
+
+func (x *labelIndex) prune(value string) {
+	if f := x.byValue[value]; f != nil && f.empty() && len(f.entries) == 0 {
+		delete(x.byValue, value)
+	}
+}
+
+// index reads the namespace's pods once, when a label is first used there.
+// Events that are still on their way repeat what it saw, which is harmless.
+func (s *Store) index(group zones.Group) *labelIndex {
+	if s.indexes[group.Namespace] == nil {
+		s.indexes[group.Namespace] = map[string]*labelIndex{}
+	}
+	index := s.indexes[group.Namespace][group.Key]
+	if index != nil {
+		return index
+	}
+	index = &labelIndex{byValue: map[string]*family{}}
+	for _, pod := range s.podsIn(group.Namespace) {
+		if value, member := MemberOf(pod, group.Key); member {
+			index.family(value).Add(pod)
+		}
+	}
+	s.indexes[group.Namespace][group.Key] = index
+	return index
+}
+
+// podChanged follows the pod informer. before is nil for a new pod, after for a deleted one.
+func (s *Store) podChanged(before, after *v1.Pod) {
+	either := after
+	if either == nil {
+		either = before
+	}
+	if either == nil {
+		return
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for key, index := range s.indexes[either.Namespace] {
+		oldValue, wasMember := MemberOf(before, key)
+		newValue, isMember := MemberOf(after, key)
+		if isMember {
+			f := index.family(newValue)
+			f.Add(after)
+			if after.Spec.NodeName != "" {
+				s.memberLeftQueue(f, after)
+			}
+			index.prune(newValue)
+		}
+		if wasMember && (!isMember || oldValue != newValue || before.UID != after.UID) {
+			f := index.family(oldValue)
+			f.remove(before.UID)
+			s.memberLeftQueue(f, before)
+			index.prune(oldValue)
+		}
+	}
+}
+
+// nodeChanged follows a node that came, went or was relabelled: its members may be in another zone now.
+func (s *Store) nodeChanged(name string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for f := range s.families {
+		if f.perNode[name] > 0 {
+			// A copy, because changed may drop the entry from the list.
+			for _, e := range slices.Clone(f.entries) {
+				s.changed(e)
+			}
+		}
+	}
+}
+
+// families yields every family of every namespace.
+func (s *Store) families(yield func(*family) bool) {
+	for _, byKey := range s.indexes {
+		for _, index := range byKey {
+			for _, f := range index.byValue {
+				if !yield(f) {
+					return
+				}
+			}
+		}
+	}
+}
+
+// memberLeftQueue ends the reservation of a pod that is now bound or gone.
+func (s *Store) memberLeftQueue(f *family, pod *v1.Pod) {
+	// Backwards, because changed may drop the entry from the list.
+	for i := len(f.entries) - 1; i >= 0; i-- {
+		e := f.entries[i]
+		e.reserved.Delete(pod.UID)
+		s.changed(e)
+	}
+}
+
+// MemberOf returns the pod's value of a group's label. A pod whose own settings
+// choose its zone in another way is no member, though it has the label.
+// Nor is a DaemonSet's pod, unless it asks to be: those run in every zone.
+func MemberOf(pod *v1.Pod, key string) (value string, member bool) {
+	if pod == nil {
+		return "", false
+	}
+	own := settings.Sources{Pod: pod.Annotations}
+	groupBy, _ := own.Get(settings.GroupBy) // An oversized value names no key, like any other wrong one.
+	byOrdinal, _ := own.Get(settings.ZoneByOrdinal)
+	value, member = pod.Labels[key]
+	inherits := groupBy.Level == settings.NotSet && !settings.OfDaemonSet(pod)
+	return value, member && strings.TrimFunc(byOrdinal.Text, settings.IsSeparator) == "" && (inherits || groupBy.Text == key)
+}

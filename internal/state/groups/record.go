@@ -1,0 +1,132 @@
+// Package groups keeps each group-by group in one zone, in memory and in a Lease.
+package groups
+
+import (
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	coordinationv1 "k8s.io/api/coordination/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/utils/ptr"
+
+	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
+	"github.com/zone-scheduler/zone-scheduler/internal/policy/zones"
+	"github.com/zone-scheduler/zone-scheduler/internal/text/message"
+)
+
+// The stored form of a record. docs/placement.md describes it to operators.
+const (
+	// NamespaceLabel marks a Lease as a record, and holds the group's namespace.
+	NamespaceLabel = settings.Prefix + "group-namespace"
+
+	formatAnnotation     = settings.Prefix + "format"
+	keyAnnotation        = settings.Prefix + "group-key"
+	valueAnnotation      = settings.Prefix + "group-value"
+	zoneLabelsAnnotation = settings.Prefix + "zone-labels"
+	founderAnnotation    = settings.Prefix + "founder"
+
+	format = "1"
+)
+
+// ID names a record. Profiles whose first zone label differs mean different
+// things by "zone", so they keep separate records.
+type ID struct {
+	zones.Group
+	ZoneLabel string
+}
+
+// LeaseName returns the name of the record's Lease.
+func (id ID) LeaseName() string {
+	sum := sha256.Sum256([]byte(strings.Join([]string{id.Namespace, id.Key, id.Value, id.ZoneLabel}, "\n")))
+	return fmt.Sprintf("zone-group-%x", sum[:16])
+}
+
+// Founder is the pod whose Binding was about to make the record true. If it is
+// found without a node, the record is deleted.
+type Founder struct {
+	Name string
+	UID  types.UID
+}
+
+// Record is a group's zone as stored.
+type Record struct {
+	zones.Group
+	ZoneLabels zones.Labels
+	Zone       string
+	TTL        time.Duration
+	Founder    Founder
+	// IdleSince is when the last member ended. It is stored only once the group
+	// has been idle for a while, so that a workflow's steps cost no writes.
+	IdleSince time.Time
+
+	// UID and ResourceVersion are the Lease's.
+	UID             types.UID
+	ResourceVersion string
+}
+
+func newRecord(group zones.Group, policy *zones.Policy, zone string) *Record {
+	return &Record{Group: group, ZoneLabels: policy.Labels, Zone: zone, TTL: policy.GroupTTL}
+}
+
+// ID returns the record's identity.
+func (r *Record) ID() ID { return ID{Group: r.Group, ZoneLabel: r.ZoneLabels[0]} }
+
+// Lease returns the stored form, for the scheduler's namespace.
+func (r *Record) Lease(namespace string) *coordinationv1.Lease {
+	lease := &coordinationv1.Lease{
+		ObjectMeta: metav1.ObjectMeta{
+			Namespace: namespace, Name: r.ID().LeaseName(), UID: r.UID, ResourceVersion: r.ResourceVersion,
+			Labels: map[string]string{NamespaceLabel: r.Namespace},
+			Annotations: map[string]string{
+				formatAnnotation: format, keyAnnotation: r.Key, valueAnnotation: r.Value,
+				zoneLabelsAnnotation: strings.Join(r.ZoneLabels, ","),
+			},
+		},
+		Spec: coordinationv1.LeaseSpec{
+			HolderIdentity:       new(r.Zone),
+			LeaseDurationSeconds: new(int32((r.TTL + time.Second - 1) / time.Second)),
+		},
+	}
+	if r.Founder != (Founder{}) {
+		lease.Annotations[founderAnnotation] = r.Founder.Name + "/" + string(r.Founder.UID)
+	}
+	if !r.IdleSince.IsZero() {
+		lease.Spec.RenewTime = &metav1.MicroTime{Time: r.IdleSince}
+	}
+	return lease
+}
+
+// Decode reads a record's Lease.
+func Decode(lease *coordinationv1.Lease) (*Record, error) {
+	founderName, founderUID, _ := strings.Cut(lease.Annotations[founderAnnotation], "/")
+	r := &Record{
+		Group:      zones.Group{Namespace: lease.Labels[NamespaceLabel], Key: lease.Annotations[keyAnnotation], Value: lease.Annotations[valueAnnotation]},
+		ZoneLabels: settings.SplitList(lease.Annotations[zoneLabelsAnnotation]),
+		Zone:       ptr.Deref(lease.Spec.HolderIdentity, ""),
+		TTL:        time.Duration(ptr.Deref(lease.Spec.LeaseDurationSeconds, 0)) * time.Second,
+		Founder:    Founder{Name: founderName, UID: types.UID(founderUID)},
+		UID:        lease.UID, ResourceVersion: lease.ResourceVersion,
+	}
+	if lease.Spec.RenewTime != nil {
+		r.IdleSince = lease.Spec.RenewTime.Time
+	}
+	var err error
+	switch found := lease.Annotations[formatAnnotation]; {
+	case found != format:
+		err = fmt.Errorf("its format is %s and this release reads %q", message.Quote(found), format)
+	case len(r.ZoneLabels) == 0 || r.Zone == "" || r.TTL <= 0 || r.ID().LeaseName() != lease.Name:
+		err = errors.New("it lacks a zone or a duration, or its name is not its group's")
+	default:
+		return r, nil
+	}
+	return nil, fmt.Errorf("group record %s/%s is unreadable: %w; delete that Lease to reset the group", lease.Namespace, lease.Name, err)
+}
+
+// Expired reports whether the stored record has outlived its TTL.
+func (r *Record) Expired(now time.Time) bool {
+	return !r.IdleSince.IsZero() && !now.Before(r.IdleSince.Add(r.TTL))
+}

@@ -1,0 +1,183 @@
+package groups
+
+import (
+	"context"
+	"maps"
+	"sync"
+	"time"
+
+	coordinationv1 "k8s.io/api/coordination/v1"
+	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
+	coordinationinformers "k8s.io/client-go/informers/coordination/v1"
+	coreinformers "k8s.io/client-go/informers/core/v1"
+	"k8s.io/client-go/kubernetes"
+	corelisters "k8s.io/client-go/listers/core/v1"
+	"k8s.io/client-go/tools/cache"
+	fwk "k8s.io/kube-scheduler/framework"
+	"k8s.io/utils/clock"
+
+	"github.com/zone-scheduler/zone-scheduler/internal/controller/worker"
+	"github.com/zone-scheduler/zone-scheduler/internal/kube/requeue"
+	"github.com/zone-scheduler/zone-scheduler/internal/metrics"
+	"github.com/zone-scheduler/zone-scheduler/internal/policy/zones"
+)
+
+// Store answers where a group is. In order of precedence that is the zone of
+// members on their way to a node, of bound members, and of the record.
+type Store struct {
+	namespace string
+	client    kubernetes.Interface
+	activator fwk.PodActivator
+	nodes     corelisters.NodeLister
+	pods      corelisters.PodLister
+	podsIn    func(namespace string) []*v1.Pod
+	clock     clock.PassiveClock
+	queue     *worker.Queue[ID]
+	synced    []cache.InformerSynced
+
+	mu sync.Mutex
+	// indexes is keyed by namespace, then label key.
+	indexes map[string]map[string]*labelIndex
+}
+
+// NewStore keeps its records in namespace. It must be called before the handle's informers start.
+func NewStore(ctx context.Context, handle fwk.Handle, namespace string, clock clock.PassiveClock) (*Store, error) {
+	factory := handle.SharedInformerFactory()
+	podsIn, err := requeue.PodsByNamespace(factory)
+	if err != nil {
+		return nil, err
+	}
+	s := &Store{
+		namespace: namespace, client: handle.ClientSet(), activator: handle, clock: clock,
+		nodes: factory.Core().V1().Nodes().Lister(), pods: factory.Core().V1().Pods().Lister(), podsIn: podsIn,
+		queue: worker.NewQueue[ID](ctx, "zone_groups"), indexes: map[string]map[string]*labelIndex{},
+	}
+	metrics.Groups.WithLabelValues().Add(0)
+
+	podEvents, err := factory.Core().V1().Pods().TypedInformer().AddTypedEventHandler(coreinformers.PodHandlerFuncs{
+		AddFunc:    func(pod *v1.Pod) { s.podChanged(nil, pod) },
+		UpdateFunc: s.podChanged,
+		DeleteFunc: func(pod coreinformers.DeletedPod) { s.podChanged(pod.OptionalObj, nil) },
+	})
+	if err != nil {
+		return nil, err
+	}
+	_, err = factory.Core().V1().Nodes().TypedInformer().AddTypedEventHandler(coreinformers.NodeDetailedHandlerFuncs{
+		AddFunc: func(node *v1.Node, initial bool) {
+			if !initial { // Lead looks at every group.
+				s.nodeChanged(node.Name)
+			}
+		},
+		UpdateFunc: func(before, after *v1.Node) {
+			if !maps.Equal(before.Labels, after.Labels) {
+				s.nodeChanged(after.Name)
+			}
+		},
+		DeleteFunc: func(node coreinformers.DeletedNode) { s.nodeChanged(node.GetName()) },
+	})
+	if err != nil {
+		return nil, err
+	}
+	leases := factory.InformerFor(&coordinationv1.Lease{}, func(client kubernetes.Interface, resync time.Duration) cache.SharedIndexInformer {
+		return coordinationinformers.NewFilteredLeaseInformer(client, namespace, resync, nil, func(options *metav1.ListOptions) {
+			options.LabelSelector = NamespaceLabel
+		})
+	})
+	leaseEvents, err := coordinationinformers.ToLeaseIndexInformer(leases).AddTypedEventHandler(coordinationinformers.LeaseHandlerFuncs{
+		AddFunc:    func(lease *coordinationv1.Lease) { s.leaseChanged(ctx, nil, lease) },
+		UpdateFunc: func(before, after *coordinationv1.Lease) { s.leaseChanged(ctx, before, after) },
+		DeleteFunc: func(lease coordinationinformers.DeletedLease) { s.leaseChanged(ctx, lease.OptionalObj, nil) },
+	})
+	if err != nil {
+		return nil, err
+	}
+	s.synced = []cache.InformerSynced{podEvents.HasSynced, leaseEvents.HasSynced}
+	return s, nil
+}
+
+// Lead waits until every record is loaded, then maintains them until ctx ends.
+// Only the leader may call it.
+func (s *Store) Lead(ctx context.Context) {
+	if !cache.WaitForCacheSync(ctx.Done(), s.synced...) {
+		return
+	}
+	const workers = 4
+	s.queue.Start(ctx, workers, s.queueAll, s.maintain)
+}
+
+func (s *Store) queueAll() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for f := range s.families {
+		for _, e := range f.entries {
+			s.queue.Add(e.id)
+		}
+	}
+}
+
+// Find returns where a group is.
+func (s *Store) Find(group zones.Group, labels zones.Labels) Answer {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.tell(s.ensure(group, labels))
+}
+
+// Adopt is Find for a pod that may be bound without a Reservation. The group gets a record once it has a bound member.
+// checking is set while the zone is stored, and whether its founder was bound is about to be known.
+func (s *Store) Adopt(group zones.Group, policy *zones.Policy) (answer Answer, checking bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	e := s.ensure(group, policy.Labels)
+	answer = s.tell(e)
+	if e.record == nil {
+		if e.adoptedBy = policy; answer.Occupied {
+			s.queue.Add(e.id)
+		}
+	}
+	return answer, answer.Zone != "" && !answer.Settled && answer.Nominee == "" && answer.Zone == e.recordedZone()
+}
+
+// Nominate notes that a pod preempts in zone to found its group, or with "" that it no
+// longer does. Without it, each member would evict pods in a zone of its own.
+func (s *Store) Nominate(group zones.Group, labels zones.Labels, pod types.UID, zone string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	switch e := s.ensure(group, labels); {
+	case zone != "" && (e.nominee == pod || e.pods.pending[e.nominee] == nil):
+		e.nominee, e.nomineeZone = pod, zone
+		s.tell(e)
+	case e.nominee == pod:
+		e.nominee = ""
+		s.tell(e)
+	}
+}
+
+func (s *Store) leaseChanged(ctx context.Context, before, after *coordinationv1.Lease) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if after != nil {
+		record, err := Decode(after)
+		if err == nil {
+			e := s.ensure(record.Group, record.ZoneLabels)
+			e.observe(record)
+			s.changed(e)
+			return
+		}
+		utilruntime.HandleErrorWithContext(ctx, err, "Ignoring a group record")
+	}
+	if before == nil {
+		return
+	}
+	if record, err := Decode(before); err == nil {
+		if e := s.find(record.ID()); e != nil {
+			e.forget(record.UID)
+			if after != nil {
+				e.deleted = "" // Only unreadable for now: someone may mend it.
+			}
+			s.changed(e)
+		}
+	}
+}
