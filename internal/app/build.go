@@ -2,26 +2,21 @@ package app
 
 import (
 	"context"
-	"sync"
-	"time"
 
 	"k8s.io/klog/v2"
 	appconfig "k8s.io/kubernetes/cmd/kube-scheduler/app/config"
 	"k8s.io/kubernetes/cmd/kube-scheduler/app/options"
 	"k8s.io/kubernetes/pkg/scheduler"
-	"k8s.io/kubernetes/pkg/scheduler/framework"
-	"k8s.io/kubernetes/pkg/scheduler/framework/runtime"
 	"k8s.io/utils/clock"
 
+	"github.com/zone-scheduler/zone-scheduler/internal/assembly"
 	"github.com/zone-scheduler/zone-scheduler/internal/config"
 	"github.com/zone-scheduler/zone-scheduler/internal/controller/backfill"
 	"github.com/zone-scheduler/zone-scheduler/internal/controller/gate"
 	"github.com/zone-scheduler/zone-scheduler/internal/kube/apiclient"
-	"github.com/zone-scheduler/zone-scheduler/internal/kube/requeue"
 	"github.com/zone-scheduler/zone-scheduler/internal/metrics"
-	"github.com/zone-scheduler/zone-scheduler/pkg/plugins/nodeselector"
-	"github.com/zone-scheduler/zone-scheduler/pkg/plugins/zoneannotate"
-	"github.com/zone-scheduler/zone-scheduler/pkg/plugins/zoneplacement"
+	"github.com/zone-scheduler/zone-scheduler/internal/search"
+	"github.com/zone-scheduler/zone-scheduler/internal/upstream"
 )
 
 // build stands in for upstream's Setup, which discards any config that it did not load itself.
@@ -36,74 +31,51 @@ func build(ctx context.Context, opts *commandOptions, cfg *config.Config) (*appc
 	if err := shapeClients(ctx, base, traffic); err != nil {
 		return nil, nil, err
 	}
-	base.Authorization.Authorizer = unreadyWhenStalled(base.Authorization.Authorizer, traffic.Views)
+	base.Authorization.Authorizer = upstream.WithReadyCheck(base.Authorization.Authorizer, traffic.Views.Check)
 	base.InformerFactory = newInformerFactory(base.Client, cfg, opts.trimCache)
 	cc, file := base.Complete(), &base.ComponentConfig
 	metrics.Register()
 	go traffic.Views.Report(ctx)
 
-	placement := zoneplacement.NewFactory(file.LeaderElection.ResourceNamespace)
-	sched, err := scheduler.New(ctx, cc.Client, cc.InformerFactory, cc.DynInformerFactory, recorders(&cc),
-		scheduler.WithFrameworkOutOfTreeRegistry(runtime.Registry{
-			nodeselector.Name:  nodeselector.New,
-			zoneplacement.Name: placement.New,
-			zoneannotate.Name:  zoneannotate.New,
-		}),
-		scheduler.WithProfiles(file.Profiles...),
-		scheduler.WithExtenders(file.Extenders...),
-		scheduler.WithParallelism(file.Parallelism),
-		scheduler.WithPercentageOfNodesToScore(file.PercentageOfNodesToScore),
-		scheduler.WithPodInitialBackoffSeconds(file.PodInitialBackoffSeconds),
-		scheduler.WithPodMaxBackoffSeconds(file.PodMaxBackoffSeconds),
-		scheduler.WithPodMaxInUnschedulablePodsDuration(cc.PodMaxInUnschedulablePodsDuration),
-		scheduler.WithComponentConfigVersion(file.APIVersion),
-		scheduler.WithKubeConfig(cc.KubeConfig),
-	)
+	waiting, err := countWaitingPods(cc.InformerFactory)
+	if err != nil {
+		return nil, nil, err
+	}
+	var controllers []controller // They need the scheduler, which starts them.
+	lead := func() {
+		for _, c := range controllers {
+			c.Lead(apiclient.ForControllers(ctx))
+		}
+		klog.FromContext(ctx).Info("Caches are synced; scheduling pods")
+	}
+	sched, err := assembly.New(ctx, assembly.Parts{
+		Options: search.Options{
+			Config: file, Clock: clock.RealClock{}, ScoreInFull: !opts.reuseScores,
+			OnLeading: []func(){lead}, Pacer: newPacer(ctx, traffic), OnFailure: waiting,
+		},
+		Client: cc.Client, Informers: cc.InformerFactory, DynamicInformers: cc.DynInformerFactory, Recorders: recorders(&cc),
+		RecordNamespace: file.LeaderElection.ResourceNamespace,
+	}, scheduler.WithKubeConfig(cc.KubeConfig), scheduler.WithPodMaxInUnschedulablePodsDuration(cc.PodMaxInUnschedulablePodsDuration))
 	if err != nil {
 		return nil, nil, err
 	}
 	if err := options.LogOrWriteConfig(klog.FromContext(ctx), "", file, file.Profiles); err != nil {
 		return nil, nil, err
 	}
-
-	backoff := requeue.Backoff{Initial: time.Duration(file.PodInitialBackoffSeconds) * time.Second, Max: time.Duration(file.PodMaxBackoffSeconds) * time.Second}
-	requeue.MakePatient(sched, backoff, clock.RealClock{})
-	// Each wraps the one before, so a pod meets them from the bottom up.
-	keepSampleSize(sched, file.PercentageOfNodesToScore)
-	if opts.reuseScores {
-		if err := reuseScores(ctx, sched, file.Profiles); err != nil {
-			return nil, nil, err
-		}
-	}
-	if err := placement.Install(ctx, sched); err != nil {
+	if controllers, err = newControllers(ctx, cfg, &cc, sched.Placement.GroupZone); err != nil {
 		return nil, nil, err
 	}
-	explainEveryNode(sched)
-	refuseClaimsWithoutDRA(sched)
-	if err := preemptBesideOthers(ctx, sched, cc.InformerFactory); err != nil {
-		return nil, nil, err
-	}
-	paceByBindings(ctx, sched, traffic)
-	if err := countWaitingPods(sched, cc.InformerFactory); err != nil {
-		return nil, nil, err
-	}
-
-	controllers, err := newControllers(ctx, cfg, &cc, placement)
-	if err != nil {
-		return nil, nil, err
-	}
-	whenLeading(ctx, sched, controllers)
 	reportStuckWatches(ctx, file.LeaderElection.ResourceNamespace)
-	return &cc, sched, nil
+	return &cc, sched.Scheduler, nil
 }
 
 type controller interface {
 	Lead(ctx context.Context)
 }
 
-func newControllers(ctx context.Context, cfg *config.Config, cc *appconfig.CompletedConfig, placement *zoneplacement.Factory) ([]controller, error) {
+func newControllers(ctx context.Context, cfg *config.Config, cc *appconfig.CompletedConfig, groupZones gate.GroupZones) ([]controller, error) {
 	recorder := recorders(cc)(cfg.Profiles[0].Name)
-	resolver, err := gate.NewController(ctx, cfg, cc.Client, cc.InformerFactory, recorder, placement.GroupZone)
+	resolver, err := gate.NewController(ctx, cfg, cc.Client, cc.InformerFactory, recorder, groupZones)
 	if err != nil {
 		return nil, err
 	}
@@ -119,21 +91,4 @@ func newControllers(ctx context.Context, cfg *config.Config, cc *appconfig.Compl
 		controllers = append(controllers, filler)
 	}
 	return controllers, nil
-}
-
-// whenLeading uses the first call of NextEntity, which comes on the leader once
-// the caches have synced. Upstream's Run overwrites the election's own callbacks,
-// and ends the process when the lease is lost.
-func whenLeading(ctx context.Context, sched *scheduler.Scheduler, controllers []controller) {
-	start := sync.OnceFunc(func() {
-		for _, c := range controllers {
-			c.Lead(apiclient.ForControllers(ctx))
-		}
-		klog.FromContext(ctx).Info("Caches are synced; scheduling pods")
-	})
-	next := sched.NextEntity
-	sched.NextEntity = func(logger klog.Logger) (framework.QueuedEntityInfo, error) {
-		start()
-		return next(logger)
-	}
 }

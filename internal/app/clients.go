@@ -3,7 +3,6 @@ package app
 import (
 	"context"
 
-	"k8s.io/apiserver/pkg/authorization/authorizer"
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/dynamic/dynamicinformer"
 	"k8s.io/client-go/kubernetes"
@@ -36,18 +35,4 @@ func shapeClients(ctx context.Context, base *appconfig.Config, traffic *apiclien
 	base.EventBroadcaster.StartRecordingToSink(ctx.Done()) // It still carries the Events of leader election.
 	base.EventBroadcaster = events.NewEventBroadcasterAdapterWithContext(ctx, eventClient)
 	return nil
-}
-
-// unreadyWhenStalled fails /readyz while a view has stalled. Upstream's list of
-// checks cannot be added to, but it answers 500 with an authorizer's error.
-func unreadyWhenStalled(next authorizer.Authorizer, views *apiclient.Views) authorizer.Authorizer {
-	return authorizer.AuthorizerFunc(func(ctx context.Context, request authorizer.Attributes) (authorizer.Decision, string, error) {
-		decision, reason, err := next.Authorize(ctx, request)
-		if decision == authorizer.DecisionAllow && request.GetPath() == "/readyz" {
-			if stalled := views.Check(); stalled != nil {
-				return authorizer.DecisionNoOpinion, "", stalled
-			}
-		}
-		return decision, reason, err
-	})
 }

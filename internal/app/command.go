@@ -16,7 +16,7 @@ import (
 	"k8s.io/component-base/term"
 	"k8s.io/component-base/version/verflag"
 	"k8s.io/klog/v2"
-	upstream "k8s.io/kubernetes/cmd/kube-scheduler/app"
+	kubescheduler "k8s.io/kubernetes/cmd/kube-scheduler/app"
 	"k8s.io/kubernetes/cmd/kube-scheduler/app/options"
 	"k8s.io/kubernetes/pkg/features"
 
@@ -103,5 +103,5 @@ func run(ctx context.Context, opts *commandOptions) error {
 	}
 	utilfeature.DefaultMutableFeatureGate.AddMetrics()
 	opts.ComponentGlobalsRegistry.AddMetrics()
-	return upstream.Run(ctx, completed, sched)
+	return kubescheduler.Run(ctx, completed, sched)
 }

@@ -17,6 +17,7 @@ import (
 
 	"github.com/zone-scheduler/zone-scheduler/internal/config"
 	"github.com/zone-scheduler/zone-scheduler/internal/kube/trim"
+	"github.com/zone-scheduler/zone-scheduler/internal/upstream"
 )
 
 func newInformerFactory(client kubernetes.Interface, cfg *config.Config, trimCache bool) informers.SharedInformerFactory {
@@ -27,7 +28,7 @@ func newInformerFactory(client kubernetes.Interface, cfg *config.Config, trimCac
 	}
 	factory := informers.NewSharedInformerFactoryWithOptions(client, 0, informers.WithTransform(transform))
 	factory.InformerFor(&v1.Pod{}, func(client kubernetes.Interface, resync time.Duration) cache.SharedIndexInformer {
-		return tellingPodsApart{cache.NewSharedIndexInformer(unfinishedPods(client, transform), &v1.Pod{}, resync, cache.Indexers{})}
+		return upstream.TellingPodsApart(cache.NewSharedIndexInformer(unfinishedPods(client, transform), &v1.Pod{}, resync, cache.Indexers{}))
 	})
 	return factory
 }

@@ -5,12 +5,6 @@ import (
 	"sync"
 	"time"
 
-	v1 "k8s.io/api/core/v1"
-	"k8s.io/klog/v2"
-	fwk "k8s.io/kube-scheduler/framework"
-	"k8s.io/kubernetes/pkg/scheduler"
-	"k8s.io/kubernetes/pkg/scheduler/framework"
-
 	"github.com/zone-scheduler/zone-scheduler/internal/kube/apiclient"
 )
 
@@ -21,35 +15,34 @@ const (
 	slowBinding = 250 * time.Millisecond
 )
 
-// paceByBindings takes the next pod only while the API server keeps up. Running
+// pacer takes the next pod only while the API server keeps up. Running
 // ahead binds nothing sooner: it opens a TLS connection for each extra request,
 // and leaves longer for another scheduler to take the chosen room.
-func paceByBindings(ctx context.Context, sched *scheduler.Scheduler, traffic *apiclient.Traffic) {
-	inFlight := make(chan struct{}, maxQuickBindings)
-	for name, profile := range sched.Profiles {
-		sched.Profiles[name] = paced{profile, inFlight}
-	}
-	next := sched.NextEntity
-	sched.NextEntity = func(logger klog.Logger) (framework.QueuedEntityInfo, error) {
-		inFlight <- struct{}{}
-		<-inFlight
-		traffic.AwaitRoomToBind(ctx)
-		return next(logger)
-	}
+type pacer struct {
+	// quick holds a token for each Binding that is not slow yet.
+	quick           chan struct{}
+	awaitRoomToBind func()
 }
 
-type paced struct {
-	framework.Framework
-	inFlight chan struct{}
+func newPacer(ctx context.Context, traffic *apiclient.Traffic) pacer {
+	return pacer{quick: make(chan struct{}, maxQuickBindings), awaitRoomToBind: func() { traffic.AwaitRoomToBind(ctx) }}
 }
 
-func (p paced) RunBindPlugins(ctx context.Context, state fwk.CycleState, pod *v1.Pod, nodeName string) *fwk.Status {
+// AwaitRoom implements search.Pacer.
+func (p pacer) AwaitRoom() {
+	p.quick <- struct{}{}
+	<-p.quick
+	p.awaitRoomToBind()
+}
+
+// Binding implements search.Pacer.
+func (p pacer) Binding() (done func()) {
 	select {
-	case p.inFlight <- struct{}{}:
-		leave := sync.OnceFunc(func() { <-p.inFlight })
-		defer leave()
-		defer time.AfterFunc(slowBinding, leave).Stop()
+	case p.quick <- struct{}{}:
+		leave := sync.OnceFunc(func() { <-p.quick })
+		slow := time.AfterFunc(slowBinding, leave)
+		return func() { slow.Stop(); leave() }
 	default: // A pod that has its node never waits here.
+		return func() {}
 	}
-	return p.Framework.RunBindPlugins(ctx, state, pod, nodeName)
 }

@@ -1,27 +1,18 @@
 package app
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"strings"
 	"time"
 
 	utilversion "k8s.io/apimachinery/pkg/util/version"
-	apiversion "k8s.io/apimachinery/pkg/version"
 	"k8s.io/client-go/discovery"
 	"k8s.io/client-go/tools/clientcmd"
 	"k8s.io/klog/v2"
-)
 
-var (
-	oldestServer = utilversion.MajorMinor(1, 31)
-	newestServer = utilversion.MajorMinor(1, 37)
-	// oldestEmulated is as far back as this kube-scheduler can emulate, and also the first with resource.k8s.io/v1.
-	oldestEmulated = utilversion.MajorMinor(1, 34)
+	"github.com/zone-scheduler/zone-scheduler/internal/upstream"
 )
-
-const withoutDRA = "DynamicResourceAllocation=false,DRAAdminAccess=false,DRAPrioritizedList=false,DRASchedulerFilterTimeout=false"
 
 // matchServer sets the feature gates to those of the API server's version. A
 // newer scheduler would otherwise wait for ever for resources that are not served.
@@ -32,26 +23,22 @@ func matchServer(ctx context.Context, opts *commandOptions, kubeconfig string) (
 		return false, err
 	}
 	switch {
-	case server.LessThan(oldestServer):
-		return false, fmt.Errorf("the API server is Kubernetes %s, and this release supports %s to %s: upgrade the cluster", server, oldestServer, newestServer)
-	case server.GreaterThan(newestServer):
-		logger.Info(fmt.Sprintf("The API server is newer than the supported %s to %s, so newer pod fields are ignored: upgrade zone-scheduler", oldestServer, newestServer), "server", server)
-		return false, nil
-	case server.EqualTo(newestServer):
+	case server.LessThan(upstream.OldestServer):
+		return false, fmt.Errorf("the API server is Kubernetes %s, and this release supports %s to %s: upgrade the cluster", server, upstream.OldestServer, upstream.NewestServer)
+	case server.GreaterThan(upstream.NewestServer):
+		logger.Info(fmt.Sprintf("The API server is newer than the supported %s to %s, so newer pod fields are ignored: upgrade zone-scheduler", upstream.OldestServer, upstream.NewestServer), "server", server)
+	}
+	emulation, needed := upstream.EmulationFor(server)
+	if !needed {
 		return false, nil
 	}
 	flags := opts.Flags.FlagSet("feature gate")
 	if !flags.Changed("emulated-version") {
-		emulated := server
-		if server.LessThan(oldestEmulated) {
-			emulated = oldestEmulated
-		}
-		if err := flags.Set("emulated-version", emulated.String()); err != nil {
+		if err := flags.Set("emulated-version", emulation.Version.String()); err != nil {
 			return false, err
 		}
 	}
-	if server.LessThan(oldestEmulated) {
-		gates := withoutDRA
+	if gates := emulation.Gates; gates != "" {
 		if strings.Contains(flags.Lookup("feature-gates").Value.String(), "kube:") {
 			gates = "kube:" + strings.ReplaceAll(gates, ",", ",kube:") // The flag refuses a mix of both spellings.
 		}
@@ -59,7 +46,7 @@ func matchServer(ctx context.Context, opts *commandOptions, kubeconfig string) (
 			return false, err
 		}
 	}
-	logger.Info("Adapting to the API server's version", "server", server, "dynamicResourceAllocation", server.AtLeast(oldestEmulated))
+	logger.Info("Adapting to the API server's version", "server", server, "dynamicResourceAllocation", emulation.Gates == "")
 	return true, opts.ComponentGlobalsRegistry.Set()
 }
 
@@ -79,7 +66,7 @@ func awaitServer(ctx context.Context, master, kubeconfig string) (*utilversion.V
 	for complained := (time.Time{}); ; {
 		info, err := client.ServerVersionWithContext(ctx)
 		if err == nil {
-			return effectiveVersion(info)
+			return upstream.EffectiveVersion(info)
 		}
 		if time.Since(complained) > 10*time.Second {
 			complained = time.Now()
@@ -91,17 +78,4 @@ func awaitServer(ctx context.Context, master, kubeconfig string) (*utilversion.V
 		case <-retry.C:
 		}
 	}
-}
-
-// effectiveVersion prefers the version that the server emulates, since that decides what it serves.
-func effectiveVersion(info *apiversion.Info) (*utilversion.Version, error) {
-	// Some providers report a minor version such as "31+".
-	text := cmp.Or(info.EmulationMajor, info.Major) + "." + strings.TrimSuffix(cmp.Or(info.EmulationMinor, info.Minor), "+")
-	parsed, err := utilversion.ParseGeneric(text)
-	if err != nil {
-		if parsed, err = utilversion.ParseGeneric(info.GitVersion); err != nil {
-			return nil, fmt.Errorf("the API server's version is unreadable: %w", err)
-		}
-	}
-	return utilversion.MajorMinor(parsed.Major(), parsed.Minor()), nil
 }

@@ -1,15 +1,12 @@
 package app
 
 import (
-	"context"
 	"errors"
-	"time"
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/informers"
 	coreinformers "k8s.io/client-go/informers/core/v1"
 	fwk "k8s.io/kube-scheduler/framework"
-	"k8s.io/kubernetes/pkg/scheduler"
 	"k8s.io/kubernetes/pkg/scheduler/framework"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/metrics"
@@ -18,19 +15,16 @@ import (
 	"github.com/zone-scheduler/zone-scheduler/internal/state/gangs"
 )
 
-// countWaitingPods keeps the gauge of waiting pods by cause.
-func countWaitingPods(sched *scheduler.Scheduler, factory informers.SharedInformerFactory) error {
+// countWaitingPods keeps the gauge of waiting pods by cause. failed must be told of each failed attempt.
+func countWaitingPods(factory informers.SharedInformerFactory) (failed func(*v1.Pod, *fwk.Status), _ error) {
 	waiting, pods := metrics.NewWaiting(), factory.Core().V1().Pods()
 	lister := pods.Lister()
-	handleFailure := sched.FailureHandler
-	sched.FailureHandler = func(ctx context.Context, profile framework.Framework, info *framework.QueuedPodInfo, status *fwk.Status, nominated *fwk.NominatingInfo, start time.Time) {
-		pod := info.Pod
+	failed = func(pod *v1.Pod, status *fwk.Status) {
 		waiting.Set(pod.UID, causeOf(pod, status))
 		// The event that would clear the entry may have come and gone already.
 		if current, err := lister.Pods(pod.Namespace).Get(pod.Name); err != nil || current.UID != pod.UID || current.Spec.NodeName != "" {
 			waiting.Set(pod.UID, "")
 		}
-		handleFailure(ctx, profile, info, status, nominated, start)
 	}
 	_, err := pods.TypedInformer().AddTypedEventHandler(coreinformers.PodHandlerFuncs{
 		UpdateFunc: func(before, after *v1.Pod) {
@@ -44,7 +38,7 @@ func countWaitingPods(sched *scheduler.Scheduler, factory informers.SharedInform
 			}
 		},
 	})
-	return err
+	return failed, err
 }
 
 // causeOf names the last filter that any node reached, since that is the one to mend.

@@ -3,17 +3,14 @@ package app
 import (
 	"context"
 	"fmt"
-	"path"
-	"reflect"
 	"strings"
 	"sync"
 	"time"
 
 	"k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/api/meta"
-	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
-	"k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/klog/v2"
+
+	"github.com/zone-scheduler/zone-scheduler/internal/upstream"
 )
 
 // reportStuckWatches explains a watch that cannot succeed. The scheduler waits
@@ -21,11 +18,7 @@ import (
 func reportStuckWatches(ctx context.Context, leaseNamespace string) {
 	var mu sync.Mutex
 	reported := map[string]time.Time{}
-	utilruntime.ErrorHandlers = append(utilruntime.ErrorHandlers, func(_ context.Context, err error, msg string, keysAndValues ...any) {
-		if msg != "Failed to watch" {
-			return
-		}
-		resource := watchedResource(keysAndValues)
+	upstream.OnFailedWatch(func(resource string, err error) {
 		remedy := remedyFor(err, resource, leaseNamespace)
 		mu.Lock()
 		defer mu.Unlock()
@@ -48,21 +41,4 @@ func remedyFor(err error, resource, leaseNamespace string) string {
 		return "the API server does not accept the scheduler's credentials: check its ServiceAccount token or kubeconfig"
 	}
 	return ""
-}
-
-// watchedResource turns a reflector's "*v1.CSINode" into "csinodes.storage.k8s.io".
-func watchedResource(keysAndValues []any) string {
-	goType := "a resource"
-	for i := 0; i+1 < len(keysAndValues); i += 2 {
-		if keysAndValues[i] == "type" {
-			goType = fmt.Sprint(keysAndValues[i+1])
-		}
-	}
-	for kind, known := range scheme.Scheme.AllKnownTypes() {
-		if reflect.PointerTo(known).String() == goType && path.Base(known.PkgPath()) == kind.Version {
-			plural, _ := meta.UnsafeGuessKindToResource(kind)
-			return plural.GroupResource().String()
-		}
-	}
-	return goType
 }

@@ -82,7 +82,7 @@ func (e *explainer) adviseOnNodes() {
 		e.advisef("Wait %s for the fallback, or shorten %s.", home.timeLeft(), settings.FallbackAfter.Key())
 	case home != nil && home.Fallback == "never" && home.Zone != "":
 		e.advisef("To let the pod leave zone %s, set %s on it.", message.Quote(home.Zone), settings.FallbackAfter.Key())
-	case len(e.plan.Open.Zones) > 0:
+	case len(e.plan.Open.Values()) > 0:
 		e.advisef("To open more zones, add them to %s.", settings.Zones.Key())
 	default:
 		e.advisef("Give nodes a zone, with the label %s.", e.labels[0])
@@ -101,7 +101,7 @@ func (e *explainer) adviseOnVolumes() {
 			return volumehelpers.CheckNodeAffinity(e.Volumes[claim], node.Labels) != nil
 		}))
 		if len(reaching) > 0 && !slices.ContainsFunc(reaching, e.plan.Open.Admits) {
-			e.advisef("The volume of claim %q is in zone %s, and the pod may only use %s: change its settings, or replace the volume.", claim, message.QuoteAll(reaching), message.QuoteAll(e.plan.Open.Zones))
+			e.advisef("The volume of claim %q is in zone %s, and the pod may only use %s: change its settings, or replace the volume.", claim, message.QuoteAll(reaching), message.QuoteAll(e.plan.Open.Values()))
 		}
 	}
 }

@@ -103,11 +103,11 @@ func fromZones(in Input) ([]v1.NodeSelectorRequirement, []v1.PreferredScheduling
 	key := firstInUse(in.Profile.Zones.Labels, in.Nodes)
 	preferred := inOrder(key, plan.Order)
 	switch {
-	case len(plan.Open.Zones) == 1:
-		return inZones(key, plan.Open.Zones), nil, nil
-	case len(plan.Open.Zones) > 1:
-		return inZones(key, plan.Open.Zones), preferred, nil
-	case plan.Open.NeedsZone && !plan.FoundsGroup:
+	case len(plan.Open.Values()) == 1:
+		return inZones(key, plan.Open.Values()), nil, nil
+	case len(plan.Open.Values()) > 1:
+		return inZones(key, plan.Open.Values()), preferred, nil
+	case !plan.Open.Everywhere() && !plan.FoundsGroup:
 		return hasOneOf(in.Profile.Zones.Labels, in.Nodes), preferred, nil
 	}
 	return nil, preferred, nil

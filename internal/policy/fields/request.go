@@ -193,11 +193,11 @@ func (r *Request) controllerAccepts(key string, podLabels labels.Set) bool {
 // Required reports whether a node without the value is ruled out.
 func (w Want) Required() bool { return w.AskedBy != "" && w.Default == nil }
 
-// Key is equal for two requests only if they want and require the same.
+// Key is equal for two requests only if they want and require the same, for the same reasons.
 func (r *Request) Key() string {
 	var key strings.Builder
 	for _, w := range r.Wants {
-		fmt.Fprintf(&key, "%s %s %t,", w.Key, w.Form, w.Required())
+		fmt.Fprintf(&key, "%s %s %s,", w.Key, w.Form, w.AskedBy)
 	}
 	return key.String()
 }

@@ -91,5 +91,5 @@ func (r *Rule) Admits(node *v1.Node) bool {
 	return r.spec.firstFailure(node.Labels) == none && r.setting.firstFailure(node.Labels) == none
 }
 
-// Key is equal for two rules only if they admit the same nodes.
-func (r *Rule) Key() string { return r.spec.text + ";" + r.setting.text }
+// Key is equal for two rules only if they refuse the same nodes, in the same words.
+func (r *Rule) Key() string { return r.spec.text + ";" + r.setting.text + ";" + r.setting.origin }

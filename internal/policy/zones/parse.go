@@ -6,6 +6,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/validation"
 
+	"github.com/zone-scheduler/zone-scheduler/internal/policy/scope"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
 	"github.com/zone-scheduler/zone-scheduler/internal/text/message"
 )
@@ -17,7 +18,7 @@ type zoneList struct {
 	settings.Value
 	// zones is the list as written, and distinct is without its repeats.
 	zones    []string
-	distinct Set
+	distinct scope.Set
 }
 
 // parsed holds the settings as written, before they are applied to a pod.
@@ -53,7 +54,7 @@ func (p *Policy) parse(sources settings.Sources) (*parsed, error) {
 
 func parseZoneList(value settings.Value) (zoneList, error) {
 	zones, err := value.List(validation.IsValidLabelValue)
-	return zoneList{value, zones, NewSet(zones...)}, err
+	return zoneList{value, zones, scope.NewSet(zones...)}, err
 }
 
 func parseGroupBy(sources settings.Sources) (settings.Value, error) {

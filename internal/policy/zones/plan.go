@@ -7,6 +7,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	"github.com/zone-scheduler/zone-scheduler/internal/policy/scope"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
 	"github.com/zone-scheduler/zone-scheduler/internal/text/message"
 )
@@ -19,7 +20,7 @@ type Plan struct {
 	// Order lists zones to try one at a time, before Open as a whole.
 	Order []string
 	// Open is every zone that the pod may use, or preempt in.
-	Open Scope
+	Open scope.Scope
 	// Changes is when the plan widens by itself; zero if it does not.
 	Changes time.Time
 	// FoundsGroup is set if wherever the pod lands becomes its group's zone.
@@ -30,18 +31,14 @@ type Plan struct {
 // "" if it has none yet.
 func (r *Rules) Plan(groupZone string, now time.Time) (Plan, error) {
 	plan := Plan{Order: r.Preferred(), Open: r.widest(), FoundsGroup: r.Group != nil && groupZone == ""}
-	switch {
-	case r.ordinalZone != "":
-		plan.Home, plan.HomeFrom = r.ordinalZone, r.byOrdinal.Value
-	case r.Group != nil && groupZone != "":
-		plan.Home, plan.HomeFrom = groupZone, r.groupBy
-	case len(plan.Order) == 0:
+	for _, source := range r.homeSources(groupZone, plan) {
+		if source.zone != "" {
+			plan.Home, plan.HomeFrom = source.zone, source.setting
+			break
+		}
+	}
+	if plan.Home == "" {
 		return plan, nil
-	case plan.FoundsGroup && r.FallbackAfter == Never:
-		// Never ties members to their group. It does not tie the group to the first preference.
-		return plan, nil
-	default:
-		plan.Home, plan.HomeFrom = plan.Order[0], r.preferred.Value
 	}
 
 	if r.MayFallBack(now) {
@@ -56,19 +53,47 @@ func (r *Rules) Plan(groupZone string, now time.Time) (Plan, error) {
 		return plan, r.groupBy.Errorf("group %s has members in zone %s, which contradicts %s (%s)",
 			message.Quote(r.Group.String()), message.Quote(plan.Home), r.allowed.Origin(), message.QuoteAll(r.allowed.zones))
 	}
-	plan.Order, plan.Open = nil, Only([]string{plan.Home}, r.homeOrigin(plan))
+	plan.Order, plan.Open = nil, Only(r.labels, scope.NewSet(plan.Home), r.homeOrigin(plan))
 	return plan, nil
 }
 
+// homeSource is a setting that can give a pod its home. zone is "" where it gives none.
+type homeSource struct {
+	setting settings.Value
+	zone    string
+}
+
+// homeSources lists them in order of precedence.
+func (r *Rules) homeSources(groupZone string, plan Plan) []homeSource {
+	group, preference := homeSource{setting: r.groupBy}, homeSource{setting: r.preferred.Value}
+	if r.Group != nil {
+		group.zone = groupZone
+	}
+	// "never" ties members to their group. It does not tie a new group to the first preference.
+	if len(plan.Order) > 0 && (!plan.FoundsGroup || r.FallbackAfter != Never) {
+		preference.zone = plan.Order[0]
+	}
+	return []homeSource{{r.byOrdinal.Value, r.ordinalZone}, group, preference}
+}
+
 // widest is where the pod may go once it no longer holds out for its home.
-func (r *Rules) widest() Scope {
+func (r *Rules) widest() scope.Scope {
 	if len(r.allowed.zones) > 0 {
-		return r.allowed.distinct.scope(r.allowed.Origin())
+		return Only(r.labels, r.allowed.distinct, r.allowed.Origin())
 	}
 	if pin, pinned := r.pin(); pinned {
-		return Scope{NeedsZone: true, Reason: fmt.Sprintf("node(s) have no zone (%s needs one)", pin.Origin())}
+		return scope.Of(r.labels, scope.Set{}, fmt.Sprintf("node(s) have no zone (%s needs one)", pin.Origin()))
 	}
-	return Scope{}
+	return scope.Scope{}
+}
+
+// Only returns the scope of some zones, which origin asked for.
+func Only(labels Labels, zones scope.Set, origin string) scope.Scope {
+	noun := "zones"
+	if len(zones.Values()) == 1 {
+		noun = "zone"
+	}
+	return scope.Of(labels, zones, fmt.Sprintf("node(s) are outside %s %s (%s)", noun, message.QuoteAll(zones.Values()), origin))
 }
 
 func (r *Rules) homeOrigin(plan Plan) string {
@@ -88,7 +113,7 @@ func (r *Rules) homeOrigin(plan Plan) string {
 func (p Plan) AbsentZonesNote(existing []string) string {
 	var absent []string
 	seen := sets.New(existing...)
-	for _, zone := range slices.Concat(p.Open.Zones, p.Order) {
+	for _, zone := range slices.Concat(p.Open.Values(), p.Order) {
 		if !seen.Has(zone) {
 			seen.Insert(zone)
 			absent = append(absent, zone)

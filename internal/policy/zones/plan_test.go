@@ -73,7 +73,7 @@ func TestPlan(t *testing.T) {
 			if err == nil {
 				plan, err = rules.Plan(tc.groupZone, created.Add(tc.age))
 			}
-			got := fmt.Sprintf("[%s] %v [%s]", plan.Home, plan.Order, plan.Open.Key())
+			got := fmt.Sprintf("[%s] %v [%s]", plan.Home, plan.Order, plan.Open)
 			if err != nil {
 				got = err.Error()
 			}
@@ -117,7 +117,7 @@ func FuzzSettings(f *testing.F) {
 		}
 		list := settings.SplitList(allowed)
 		forbidden := func(zone string) bool { return !slices.Contains(list, zone) }
-		if len(list) > 0 && (len(plan.Open.Zones) == 0 || slices.ContainsFunc(slices.Concat(plan.Open.Zones, plan.Order), forbidden)) {
+		if len(list) > 0 && (len(plan.Open.Values()) == 0 || slices.ContainsFunc(slices.Concat(plan.Open.Values(), plan.Order), forbidden)) {
 			t.Errorf("zones is %q, and the plan is %+v", list, plan)
 		}
 	})

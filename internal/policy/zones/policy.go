@@ -8,9 +8,9 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	metav1validation "k8s.io/apimachinery/pkg/apis/meta/v1/validation"
-	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
+	"github.com/zone-scheduler/zone-scheduler/internal/policy/scope"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
 )
 
@@ -30,26 +30,7 @@ type Args struct {
 }
 
 // Labels are the node labels that name a zone, in order of precedence.
-type Labels []string
-
-// Of returns a node's zone, or "" if it has none.
-func (l Labels) Of(node *v1.Node) string {
-	for _, key := range l {
-		if zone := node.Labels[key]; zone != "" {
-			return zone
-		}
-	}
-	return ""
-}
-
-// Existing returns, sorted, the zones that have a node.
-func (l Labels) Existing(nodes []*v1.Node) []string {
-	existing := sets.New[string]()
-	for _, node := range nodes {
-		existing.Insert(l.Of(node))
-	}
-	return sets.List(existing.Delete(""))
-}
+type Labels = scope.Label
 
 // Policy is validated Args.
 type Policy struct {

@@ -29,6 +29,7 @@ type Rules struct {
 	// FallbackAfter is how long after its creation the pod accepts only its home.
 	FallbackAfter time.Duration
 
+	labels      Labels
 	ordinalZone string
 	created     time.Time
 }
@@ -43,7 +44,7 @@ func (p *Policy) Rules(pod *v1.Pod, namespace *v1.Namespace) (*Rules, error) {
 	if err != nil {
 		return nil, err
 	}
-	rules := &Rules{parsed: written, FallbackAfter: written.fallbackAfter, created: pod.CreationTimestamp.Time}
+	rules := &Rules{parsed: written, labels: p.Labels, FallbackAfter: written.fallbackAfter, created: pod.CreationTimestamp.Time}
 	if err := rules.applyOrdinal(pod); err != nil {
 		return nil, err
 	}
@@ -112,7 +113,7 @@ func (r *Rules) Allowed() []string { return r.allowed.zones }
 
 // Preferred returns the entries of prefer-zones that zones allows, once each.
 func (r *Rules) Preferred() []string {
-	return slices.DeleteFunc(slices.Clone(r.preferred.distinct.Names()), func(zone string) bool { return !r.allows(zone) })
+	return slices.DeleteFunc(slices.Clone(r.preferred.distinct.Values()), func(zone string) bool { return !r.allows(zone) })
 }
 
 // Deadline returns when the pod stops holding out for its home, if it ever does.

@@ -8,20 +8,20 @@ package batching
 import (
 	"context"
 	"hash/maphash"
-	"slices"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
-	"k8s.io/apimachinery/pkg/util/sets"
 	fwk "k8s.io/kube-scheduler/framework"
 	"k8s.io/kubernetes/pkg/scheduler/apis/config"
 	"k8s.io/kubernetes/pkg/scheduler/framework"
-	"k8s.io/kubernetes/pkg/scheduler/framework/plugins/names"
 	"k8s.io/utils/clock"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/kube/owners"
+	"github.com/zone-scheduler/zone-scheduler/internal/policy/scope"
+	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
 	"github.com/zone-scheduler/zone-scheduler/internal/search/cycle"
+	"github.com/zone-scheduler/zone-scheduler/internal/upstream"
 )
 
 const (
@@ -29,107 +29,112 @@ const (
 	maxAge = 500 * time.Millisecond
 	// A large cluster is only sampled. Once the best part of a sample has been handed out, another is taken.
 	usedFraction = 8
-	// A search stops no sooner than at this many nodes, so a shorter ranking holds all that fit.
+	// kube-scheduler samples no fewer nodes than this, so a shorter ranking holds all that fit.
 	smallestSample = 100
 	maxShapes      = 32
 )
 
-// Batcher serves one profile. Only the scheduling goroutine may use it.
+// Batcher serves one profile. Only the scheduling goroutine may use it. A nil Batcher reuses nothing.
 type Batcher struct {
-	profile  framework.Framework
-	signer   *Signer
-	spreader *spreader
-	owners   *owners.Selectors
-	clock    clock.PassiveClock
-	// absoluteWeights are those of the plugins that do not normalize, so that one node's score does not depend on another's.
+	profile framework.Framework
+	signer  *upstream.Signer
+	// spreading is nil unless the profile scores by Kubernetes' own default constraints.
+	spreading *upstream.DefaultSpreading
+	owners    *owners.Selectors
+	clock     clock.PassiveClock
+	// absoluteWeights are those of the plugins whose score for one node does not depend on another's.
 	absoluteWeights map[string]int64
 	rankings        map[string]*ranking
 	seed            maphash.Seed
 }
 
-// New returns nil for a profile whose pods cannot be signed. It must be called before the profile's informers start.
+// New returns nil for a profile whose pods have no shape. It must be called before the profile's informers start.
 func New(ctx context.Context, profile framework.Framework, pluginConfig []config.PluginConfig, clock clock.PassiveClock) (*Batcher, error) {
 	b := &Batcher{
-		profile: profile, signer: NewSigner(profile), owners: owners.New(profile.SharedInformerFactory()), clock: clock,
-		absoluteWeights: map[string]int64{}, rankings: map[string]*ranking{}, seed: maphash.MakeSeed(),
+		profile: profile, signer: upstream.NewSigner(profile, settings.Plugins()), owners: owners.New(profile.SharedInformerFactory()), clock: clock,
+		absoluteWeights: upstream.AbsoluteWeights(profile), rankings: map[string]*ranking{}, seed: maphash.MakeSeed(),
 	}
 	if b.signer == nil {
 		return nil, nil
 	}
-	for _, plugin := range profile.ListPlugins().Score.Enabled {
-		if slices.Contains([]string{names.NodeResourcesFit, names.NodeResourcesBalancedAllocation, names.ImageLocality}, plugin.Name) {
-			b.absoluteWeights[plugin.Name] = int64(plugin.Weight)
-		}
-	}
 	var err error
-	b.spreader, err = newSpreader(ctx, profile, pluginConfig)
+	b.spreading, err = upstream.NewDefaultSpreading(ctx, profile, pluginConfig)
 	return b, err
 }
 
-// Search returns the framework to run one search for pod with.
-func (b *Batcher) Search(ctx context.Context, state fwk.CycleState, pod *v1.Pod) framework.Framework {
-	s, notes := &search{Framework: b.profile, batcher: b, spreadFrom: b.owners.SpreadFrom(pod)}, cycle.NotesOf(state)
-	if pod.Status.NominatedNodeName == "" && !notes.Exhaustive && (b.spreader != nil || s.spreadFrom.Empty()) {
-		s.shape = string(b.signer.Sign(ctx, pod, notes.ZoneScope, s.spreadFrom))
+// Empty returns a Batcher for the same profile that shares no ranking with this one.
+func (b *Batcher) Empty() *Batcher {
+	if b == nil {
+		return nil
 	}
-	if known := b.rankings[s.shape]; known != nil && known.usesLeft > 0 && b.clock.Since(known.made) < maxAge {
-		s.ranking = known
-	}
-	notes.Hinted = s.ranking != nil
-	return s
+	empty := *b
+	empty.rankings = map[string]*ranking{}
+	return &empty
 }
 
-// search takes the place of upstream's batching for one search.
-type search struct {
-	framework.Framework
-	batcher    *Batcher
+// Slot is where the ranking for one pod's shape in one scope is kept. A nil Slot is a pod that must be scored in full.
+type Slot struct {
+	*Batcher
+	state  fwk.CycleState
+	pod    *v1.Pod
+	within scope.Scope
+	// Shape is equal for two pods only if the same nodes fit them, with the same scores.
+	Shape      string
 	spreadFrom labels.Selector
-	// shape is "" for a pod that cannot be signed.
-	shape   string
-	ranking *ranking
 }
 
-// RunPreFilterPlugins narrows the search to the best node. GetNodeHint would do, but is not called for API servers before 1.35.
-func (s *search) RunPreFilterPlugins(ctx context.Context, state fwk.CycleState, pod *v1.Pod) (*fwk.PreFilterResult, *fwk.Status, sets.Set[string]) {
-	result, status, narrowing := s.Framework.RunPreFilterPlugins(ctx, state, pod)
-	if s.ranking == nil || !status.IsSuccess() {
-		return result, status, narrowing
+// Slot is for a pod whose PreFilter has run. open is the scope that its Filter enforces.
+func (b *Batcher) Slot(ctx context.Context, state fwk.CycleState, pod *v1.Pod, within, open scope.Scope) *Slot {
+	if b == nil {
+		return nil
 	}
-	s.ranking.usesLeft--
-	best := s.ranking.best(ctx, s.batcher, state, pod)
-	if best == nil || !result.AllNodes() && !result.NodeNames.Has(best.Node().Name) || !s.RunFilterPluginsWithNominatedPods(ctx, state, pod, best).IsSuccess() {
-		delete(s.batcher.rankings, s.shape)
-		return result, status, narrowing
+	own, fragile := cycle.OwnShape(state)
+	spreadFrom := b.owners.SpreadFrom(pod)
+	if fragile || b.spreading == nil && !spreadFrom.Empty() {
+		return nil
 	}
-	cycle.NotesOf(state).Narrowed = true
-	return &fwk.PreFilterResult{NodeNames: sets.New(best.Node().Name)}, status, narrowing
+	inTree := b.signer.Sign(ctx, pod, spreadFrom)
+	if inTree == "" {
+		return nil
+	}
+	return &Slot{Batcher: b, state: state, pod: pod, within: within, spreadFrom: spreadFrom, Shape: inTree + "\n" + own + "\n" + within.Key() + "\n" + open.Key()}
 }
 
-func (s *search) RunScorePlugins(ctx context.Context, state fwk.CycleState, pod *v1.Pod, nodes []fwk.NodeInfo) ([]fwk.NodePluginScores, *fwk.Status) {
-	scores, status := s.Framework.RunScorePlugins(ctx, state, pod, nodes)
-	if !status.IsSuccess() || s.shape == "" {
-		return scores, status
+// Best returns the node that full scoring would choose, or nil if it cannot be told.
+func (s *Slot) Best(ctx context.Context) *v1.Node {
+	if s == nil {
+		return nil
 	}
-	b := s.batcher
-	if len(b.rankings) >= maxShapes {
-		clear(b.rankings)
+	r := s.rankings[s.Shape]
+	if r == nil {
+		return nil
 	}
-	all, err := s.SnapshotSharedLister().NodeInfos().List()
-	if err != nil {
-		return nil, fwk.AsStatus(err)
+	if r.usesLeft > 0 && s.clock.Since(r.made) < maxAge {
+		r.usesLeft--
+		if best := r.best(ctx, s); best != nil && s.fits(ctx, best) {
+			return best.Node()
+		}
 	}
-	fresh := newRanking(nodes, scores, b.clock.Now())
-	fresh.cluster, fresh.seen = b.outlineOf(all), newestGeneration(all)
+	delete(s.rankings, s.Shape)
+	return nil
+}
+
+func (s *Slot) fits(ctx context.Context, node fwk.NodeInfo) bool {
+	return s.within.Contains(node.Node()) && s.profile.RunFilterPluginsWithNominatedPods(ctx, s.state, s.pod, node).IsSuccess()
+}
+
+// Store keeps the outcome of full scoring.
+func (s *Slot) Store(nodes []fwk.NodeInfo, scores []fwk.NodePluginScores) {
+	if s == nil {
+		return
+	}
+	if len(s.rankings) >= maxShapes {
+		clear(s.rankings)
+	}
+	all, fresh := upstream.Nodes(s.profile), newRanking(nodes, scores, s.clock.Now())
+	fresh.cluster, fresh.seen = s.outlineOf(all), newestGeneration(all)
 	if !s.spreadFrom.Empty() {
-		fresh.workload = &workload{selector: s.spreadFrom, holders: sets.New[fwk.NodeInfo]()}
+		fresh.workload = upstream.NewWorkload(s.spreadFrom)
 	}
-	b.rankings[s.shape] = fresh
-	return scores, status
-}
-
-func (*search) GetNodeHint(context.Context, *v1.Pod, fwk.PodSignature, fwk.CycleState, int64) string {
-	return ""
-}
-
-func (*search) StoreScheduleResults(context.Context, fwk.PodSignature, string, string, framework.SortedScoredNodes, int64) {
+	s.rankings[s.Shape] = fresh
 }

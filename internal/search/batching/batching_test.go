@@ -14,15 +14,13 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/kubernetes/pkg/scheduler/framework"
-	clocktesting "k8s.io/utils/clock/testing"
 
-	"github.com/zone-scheduler/zone-scheduler/internal/kube/owners"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
-	"github.com/zone-scheduler/zone-scheduler/internal/policy/zones"
+	"github.com/zone-scheduler/zone-scheduler/internal/search"
 	"github.com/zone-scheduler/zone-scheduler/internal/search/batching"
-	"github.com/zone-scheduler/zone-scheduler/internal/search/cycle"
 	"github.com/zone-scheduler/zone-scheduler/internal/testing/plugintest"
 	"github.com/zone-scheduler/zone-scheduler/internal/testing/sample"
+	"github.com/zone-scheduler/zone-scheduler/internal/upstream"
 )
 
 func randomCluster(t *testing.T, r sample.Random, profile string) *plugintest.Scheduler {
@@ -61,34 +59,32 @@ func randomShape(r sample.Random) sample.Option {
 		}))
 }
 
-// scopeOf stands in for ZonePlacement, which names the zones of each search.
-func scopeOf(pod *v1.Pod) string {
-	rules, err := (&zones.Policy{}).Rules(pod, sample.Namespace())
-	if err != nil {
-		return "invalid"
-	}
-	plan, _ := rules.Plan("", time.Now())
-	return plan.Open.Key()
-}
-
-func newBatcher(t *testing.T, s *plugintest.Scheduler, clock *clocktesting.FakeClock) *batching.Batcher {
+// shapeOf returns "" for a pod that is scored in full.
+func shapeOf(t *testing.T, s *plugintest.Scheduler, pod *v1.Pod) string {
 	t.Helper()
-	batcher, err := batching.New(t.Context(), s.Profile, s.Config.Scheduler.Profiles[0].PluginConfig, clock)
+	batcher, err := batching.New(t.Context(), s.Profile, s.Config.Scheduler.Profiles[0].PluginConfig, s.Clock)
 	if err != nil {
 		t.Fatal(err)
 	}
-	return batcher
+	state := framework.NewCycleState()
+	open := upstream.Plugins[search.Router](s.Profile)[0].Route(t.Context(), state, pod).Open
+	if !upstream.Prefilter(t.Context(), s.Profile, state, pod).Status.IsSuccess() {
+		return ""
+	}
+	if slot := batcher.Slot(t.Context(), state, pod, open, open); slot != nil {
+		return slot.Shape
+	}
+	return ""
 }
 
 func TestPodsWithOneSignatureGetTheSameScores(t *testing.T) {
 	r := sample.NewRandom(1)
 	for range 4 {
 		s := randomCluster(t, r, "")
-		signer := batching.NewSigner(s.Profile)
 		scores, repeats := map[string]map[string]int64{}, 0
 		for i := range 300 {
 			pod := plugintest.Admitted(sample.Pod("p", randomShape(r), sample.Label(appsv1.PodIndexLabel, strconv.Itoa(i%3))))
-			signature, got := string(signer.Sign(t.Context(), pod, scopeOf(pod), owners.New(s.Informers).SpreadFrom(pod))), s.Scores(pod)
+			signature, got := shapeOf(t, s, pod), s.Scores(pod)
 			if want, seen := scores[signature]; seen && signature != "" {
 				if repeats++; !maps.Equal(got, want) {
 					t.Fatalf("two pods signed %s are scored %v and %v", signature, got, want)
@@ -109,11 +105,10 @@ const (
 
 // placeOnATopNode places pod with reused scores, and compares that with full scoring.
 // Below 100 nodes nothing is sampled, so a search without batching would take a node with the top score.
-func placeOnATopNode(t *testing.T, s *plugintest.Scheduler, batcher *batching.Batcher, pod *v1.Pod) (reused bool) {
+func placeOnATopNode(t *testing.T, s *plugintest.Scheduler, pod *v1.Pod) (reused bool) {
 	t.Helper()
-	scores, state := s.Scores(pod), framework.NewCycleState()
-	cycle.NotesOf(state).ZoneScope = scopeOf(pod)
-	result, err := s.Place(batcher.Search(t.Context(), state, pod), state, pod)
+	scores := s.Scores(pod)
+	result, err := s.Place(pod)
 	if (err != nil) != (len(scores) == 0) {
 		t.Fatalf("%s: %d nodes fit, and the search gave %v", pod.Name, len(scores), err)
 	}
@@ -128,10 +123,9 @@ func TestABatchedPodGoesToATopNode(t *testing.T) {
 	for seed := range 30 {
 		r := sample.NewRandom(seed)
 		s, shapes := randomCluster(t, r, r.Text("", "", packing, ownDefaults)), []sample.Option{randomShape(r), randomShape(r), randomShape(r)}
-		batcher := newBatcher(t, s, clocktesting.NewFakeClock(time.Now()))
 		for i := range 90 {
 			pod := plugintest.Admitted(sample.Pod(fmt.Sprint("seed-", seed, "-pod-", i), shapes[i%len(shapes)], sample.Label(appsv1.PodIndexLabel, strconv.Itoa(i%2))))
-			if placeOnATopNode(t, s, batcher, pod) {
+			if placeOnATopNode(t, s, pod) {
 				hinted[pod.Labels["tier"]]++
 			}
 		}
@@ -142,13 +136,11 @@ func TestABatchedPodGoesToATopNode(t *testing.T) {
 }
 
 func TestAnOldRankingIsNotUsed(t *testing.T) {
-	s, clock := randomCluster(t, sample.NewRandom(0), ""), clocktesting.NewFakeClock(time.Now())
-	batcher := newBatcher(t, s, clock)
+	s := randomCluster(t, sample.NewRandom(0), "")
 	var evaluated []int
 	for i, pause := range []time.Duration{0, 0, time.Second} {
-		clock.Step(pause)
-		pod, state := plugintest.Admitted(sample.Pod(fmt.Sprint("p", i))), framework.NewCycleState()
-		result, err := s.Place(batcher.Search(t.Context(), state, pod), state, pod)
+		s.Clock.SetTime(s.Clock.Now().Add(pause))
+		result, err := s.Place(plugintest.Admitted(sample.Pod(fmt.Sprint("p", i))))
 		if err != nil {
 			t.Fatal(err)
 		}

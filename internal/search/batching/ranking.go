@@ -6,9 +6,10 @@ import (
 	"slices"
 	"time"
 
-	v1 "k8s.io/api/core/v1"
 	fwk "k8s.io/kube-scheduler/framework"
 	"k8s.io/kubernetes/pkg/scheduler/framework/plugins/names"
+
+	"github.com/zone-scheduler/zone-scheduler/internal/upstream"
 )
 
 // ranking is the scored nodes for one shape of pod.
@@ -20,7 +21,7 @@ type ranking struct {
 	cluster outline
 	seen    int64
 	// workload is nil for pods that are not spread.
-	workload *workload
+	workload *upstream.Workload
 }
 
 type scoredNode struct {
@@ -50,8 +51,8 @@ func newRanking(nodes []fwk.NodeInfo, scores []fwk.NodePluginScores, now time.Ti
 }
 
 // best returns the node with the highest score, or nil if all must be scored afresh.
-func (r *ranking) best(ctx context.Context, b *Batcher, state fwk.CycleState, pod *v1.Pod) fwk.NodeInfo {
-	if !r.update(ctx, b, state, pod) || len(r.nodes) == 0 {
+func (r *ranking) best(ctx context.Context, s *Slot) fwk.NodeInfo {
+	if !r.update(ctx, s) || len(r.nodes) == 0 {
 		return nil
 	}
 	total := func(i int) int64 { return r.nodes[i].total }
@@ -60,7 +61,7 @@ func (r *ranking) best(ctx context.Context, b *Batcher, state fwk.CycleState, po
 		for i := range r.nodes {
 			candidates[i] = r.nodes[i].info
 		}
-		spread := b.spreader.scores(ctx, state, pod, r.workload, candidates)
+		spread := s.spreading.Scores(ctx, s.state, s.pod, r.workload, candidates)
 		if spread == nil {
 			return nil
 		}
@@ -74,7 +75,7 @@ func (r *ranking) best(ctx context.Context, b *Batcher, state fwk.CycleState, po
 	}
 	chosen := &r.nodes[leader]
 	// One node that came and one that went leave the outline as it was.
-	if current, _ := b.profile.SnapshotSharedLister().NodeInfos().Get(chosen.info.Node().Name); current != chosen.info {
+	if current, _ := s.profile.SnapshotSharedLister().NodeInfos().Get(chosen.info.Node().Name); current != chosen.info {
 		return nil
 	}
 	chosen.picks++
@@ -86,9 +87,9 @@ func (r *ranking) best(ctx context.Context, b *Batcher, state fwk.CycleState, po
 //
 // Some plugins scale their scores to the highest and lowest among the nodes that fit.
 // So a node can leave or join only while another has the same scores from those plugins.
-func (r *ranking) update(ctx context.Context, b *Batcher, state fwk.CycleState, pod *v1.Pod) bool {
-	all, err := b.profile.SnapshotSharedLister().NodeInfos().List()
-	if err != nil || b.outlineOf(all) != r.cluster {
+func (r *ranking) update(ctx context.Context, s *Slot) bool {
+	all := upstream.Nodes(s.profile)
+	if s.outlineOf(all) != r.cluster {
 		return false
 	}
 	var fitting []fwk.NodeInfo
@@ -100,17 +101,17 @@ func (r *ranking) update(ctx context.Context, b *Batcher, state fwk.CycleState, 
 			continue
 		}
 		r.seen = max(r.seen, generation)
-		if b.profile.RunFilterPluginsWithNominatedPods(ctx, state, pod, info).IsSuccess() {
+		if s.fits(ctx, info) {
 			fitting = append(fitting, info)
 		} else if at := r.indexOf(info); at >= 0 {
 			left = append(left, r.nodes[at])
 			r.nodes = slices.Delete(r.nodes, at, at+1)
 		}
 	}
-	if len(fitting) > 0 && !r.score(ctx, b, state, pod, fitting) {
+	if len(fitting) > 0 && !r.score(ctx, s, fitting) {
 		return false
 	}
-	return !slices.ContainsFunc(left, func(gone scoredNode) bool { return r.peerOf(b, gone.raw) < 0 })
+	return !slices.ContainsFunc(left, func(gone scoredNode) bool { return r.peerOf(s.Batcher, gone.raw) < 0 })
 }
 
 func (r *ranking) indexOf(info fwk.NodeInfo) int {
@@ -130,30 +131,30 @@ func (b *Batcher) arePeers(one, other []fwk.PluginScore) bool {
 }
 
 // score scores nodes again, or for the first time. It reports false if a total cannot be told without scoring all.
-func (r *ranking) score(ctx context.Context, b *Batcher, state fwk.CycleState, pod *v1.Pod, nodes []fwk.NodeInfo) bool {
+func (r *ranking) score(ctx context.Context, s *Slot, nodes []fwk.NodeInfo) bool {
 	// A full search runs PreScore again, and so replaces what this writes.
-	pod = withoutSpreadScore(pod)
-	if !b.profile.RunPreScorePlugins(ctx, state, pod, nodes).IsSuccess() {
+	pod := upstream.WithoutSpreadScore(s.pod)
+	if !s.profile.RunPreScorePlugins(ctx, s.state, pod, nodes).IsSuccess() {
 		return false
 	}
 	for _, info := range nodes {
-		raw, status := b.profile.RunRawScorePlugins(ctx, state, pod, info)
+		raw, status := s.profile.RunRawScorePlugins(ctx, s.state, pod, info)
 		if !status.IsSuccess() {
 			return false
 		}
 		at := r.indexOf(info)
 		if at < 0 {
-			peer := r.peerOf(b, raw)
+			peer := r.peerOf(s.Batcher, raw)
 			if peer < 0 {
 				return false
 			}
 			at, r.nodes = len(r.nodes), append(r.nodes, scoredNode{info: info, total: r.nodes[peer].total, raw: r.nodes[peer].raw})
-		} else if !b.arePeers(r.nodes[at].raw, raw) {
+		} else if !s.arePeers(r.nodes[at].raw, raw) {
 			return false
 		}
 		n := &r.nodes[at]
 		for i, now := range raw {
-			n.total += b.absoluteWeights[now.Name] * (now.Score - n.raw[i].Score)
+			n.total += s.absoluteWeights[now.Name] * (now.Score - n.raw[i].Score)
 		}
 		n.raw = raw
 	}

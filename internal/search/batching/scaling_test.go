@@ -3,17 +3,13 @@ package batching_test
 import (
 	"fmt"
 	"testing"
-	"time"
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/kubernetes/pkg/scheduler/framework/plugins/names"
-	clocktesting "k8s.io/utils/clock/testing"
 
-	"github.com/zone-scheduler/zone-scheduler/internal/kube/owners"
-	"github.com/zone-scheduler/zone-scheduler/internal/search/batching"
 	"github.com/zone-scheduler/zone-scheduler/internal/testing/plugintest"
 	"github.com/zone-scheduler/zone-scheduler/internal/testing/sample"
 )
@@ -78,7 +74,6 @@ func fillUp(t *testing.T, g grading, seed int) (reused int) {
 		objects = append(objects, neighbour(fmt.Sprint("neighbour-", grade), fmt.Sprint("n", grade), grade))
 	}
 	s := plugintest.New(t, r.Text("", packing), objects...)
-	batcher := newBatcher(t, s, clocktesting.NewFakeClock(time.Now()))
 
 	var running []*v1.Pod
 	for i := range 70 {
@@ -86,7 +81,7 @@ func fillUp(t *testing.T, g grading, seed int) (reused int) {
 		if g.pod != nil {
 			g.pod(pod)
 		}
-		if placeOnATopNode(t, s, batcher, pod) {
+		if placeOnATopNode(t, s, pod) {
 			reused++
 		}
 		if pod.Spec.NodeName != "" {
@@ -106,14 +101,4 @@ func fillUp(t *testing.T, g grading, seed int) (reused int) {
 		}
 	}
 	return reused
-}
-
-// DynamicResources scales its scores too, but only for these pods.
-func TestAPodWithClaimsIsScoredInFull(t *testing.T) {
-	s := plugintest.New(t, "", sample.Node("n", "a"))
-	pod := plugintest.Admitted(sample.Pod("p"))
-	pod.Spec.ResourceClaims = []v1.PodResourceClaim{{Name: "gpu", ResourceClaimName: new("gpu")}}
-	if signature := batching.NewSigner(s.Profile).Sign(t.Context(), pod, "", owners.New(s.Informers).SpreadFrom(pod)); signature != nil {
-		t.Errorf("it is signed %s", signature)
-	}
 }

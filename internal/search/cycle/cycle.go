@@ -1,93 +1,69 @@
-// Package cycle holds what the plugins and the scheduler around them tell each
-// other during one pod's cycle, so that none has to import another.
+// Package cycle names what the plugins and the search leave for each other in one pod's
+// cycle state, so that none has to import another. Each value is written once, by the one that its comment names.
 package cycle
 
 import (
 	v1 "k8s.io/api/core/v1"
 	fwk "k8s.io/kube-scheduler/framework"
+	"k8s.io/utils/clock"
 )
 
-const notesKey fwk.StateKey = "zone-scheduler.io/notes"
+// The keys.
+const (
+	// Simulated is written by the simulator before anything else, and holds its clock.
+	// A plugin that finds it must leave no trace: no wake-up, no write, no change to what pods share.
+	Simulated Key[clock.PassiveClock] = "zone-scheduler.io/simulated"
+	// Selector is written by NodeSelector's PreFilter, for a pod that has requirements.
+	Selector Key[NodeRule] = "zone-scheduler.io/selector"
+	// Values is written by ZoneAnnotate's PreFilter.
+	Values Key[ValueRule] = "zone-scheduler.io/values"
+	// FellBackFrom is written by ZonePlacement's Reserve. It is the zone of the pod's group, if the node is in another.
+	FellBackFrom Key[string] = "zone-scheduler.io/fell-back-from"
+	// Annotates is written by ZoneAnnotate's Reserve, which will put FellBackFrom on the Binding.
+	Annotates Key[bool] = "zone-scheduler.io/annotates"
+)
 
-// Notes are written during the scheduling cycle, one step at a time, and only read afterwards.
-type Notes struct {
-	// Narrowed is set by a plugin that handed over a subset of the nodes.
-	Narrowed bool
-	// Exhaustive forbids that, so that every node is refused with its own reason.
-	Exhaustive bool
-	// Hinted is set where one node will be tried first, so narrowing would be wasted.
-	Hinted bool
-	// ZoneScope identifies the zones that this attempt may use.
-	ZoneScope string
-	// FellBackFrom is the zone of the pod's group, if the chosen node is in another.
-	FellBackFrom string
-	// Annotated is set if ZoneAnnotate will put that on the Binding.
-	Annotated bool
+// NodeRule is a pod's requirements of node labels.
+type NodeRule interface {
+	Admits(node *v1.Node) bool
+	// Reject says why a node is not admitted, or returns "".
+	Reject(node *v1.Node) string
+	// Key is equal for two rules only if they refuse the same nodes, in the same words.
+	Key() string
 }
 
-// Clone implements fwk.StateData.
-func (n *Notes) Clone() fwk.StateData { return n }
+// ValueRule is a pod's need of a node's values.
+type ValueRule interface {
+	// Key is as NodeRule's, unless the rule is Fragile: it then holds for this very pod only.
+	Key() string
+	Fragile() bool
+}
 
-// NotesOf returns the cycle's notes.
-func NotesOf(state fwk.CycleState) *Notes {
-	notes, found := Read[*Notes](state, notesKey)
-	if !found {
-		notes = &Notes{}
-		state.Write(notesKey, notes)
+// Key names a value of type T in a cycle's state.
+type Key[T any] fwk.StateKey
+
+type entry[T any] struct{ value T }
+
+// Clone shares the value, since it never changes.
+func (e entry[T]) Clone() fwk.StateData { return e }
+
+// Write stores the value.
+func (k Key[T]) Write(state fwk.CycleState, value T) { state.Write(fwk.StateKey(k), entry[T]{value}) }
+
+// Read returns the zero value if none is stored.
+func (k Key[T]) Read(state fwk.CycleState) (value T, found bool) {
+	data, _ := state.Read(fwk.StateKey(k)) // The only error is "not found".
+	stored, found := data.(entry[T])
+	return stored.value, found
+}
+
+// OwnShape identifies what this project's filters ask of a node, apart from the scope. fragile is ValueRule's.
+func OwnShape(state fwk.CycleState) (shape string, fragile bool) {
+	if rule, found := Selector.Read(state); found {
+		shape = rule.Key()
 	}
-	return notes
-}
-
-// Narrow calls narrow unless this attempt is exhaustive or hinted, and notes the outcome.
-func (n *Notes) Narrow(narrow func() *fwk.PreFilterResult) *fwk.PreFilterResult {
-	if n.Exhaustive || n.Hinted {
-		return nil
+	if rule, found := Values.Read(state); found {
+		shape, fragile = shape+"\n"+rule.Key(), rule.Fragile()
 	}
-	result := narrow()
-	n.Narrowed = n.Narrowed || result != nil
-	return result
-}
-
-// Read returns what a plugin stored under key.
-func Read[T fwk.StateData](state fwk.CycleState, key fwk.StateKey) (T, bool) {
-	data, _ := state.Read(key) // The only error is "not found".
-	value, ok := data.(T)
-	return value, ok
-}
-
-// Refuse keeps a pod Pending for a cause that preemption cannot cure.
-func Refuse(cause error) *fwk.Status {
-	return fwk.NewStatus(fwk.UnschedulableAndUnresolvable).WithError(cause)
-}
-
-// RefuseNode is a Filter's result for reason, where "" admits the node.
-func RefuseNode(reason string) *fwk.Status {
-	if reason == "" {
-		return nil
-	}
-	// The framework writes to a Status, so nodes cannot share one.
-	return fwk.NewStatus(fwk.UnschedulableAndUnresolvable, reason)
-}
-
-// Resizing reports whether the pod has its node already, and is in the queue
-// only to make room for an in-place resize. Settings do not apply to it.
-func Resizing(pod *v1.Pod) bool { return pod.Spec.NodeName != "" }
-
-// BoundByExtender reports whether an extender, and no Bind plugin, will bind the pod.
-func BoundByExtender(handle fwk.Handle, pod *v1.Pod) bool {
-	for _, extender := range handle.Extenders() {
-		if extender.IsBinder() && extender.IsInterested(pod) {
-			return true
-		}
-	}
-	return false
-}
-
-// PreBindOnlyForExtender is the PreBindPreFlight of a plugin that does its
-// writing at Bind. Success would cost every pod a status patch.
-func PreBindOnlyForExtender(handle fwk.Handle, pod *v1.Pod) *fwk.Status {
-	if BoundByExtender(handle, pod) {
-		return nil
-	}
-	return fwk.NewStatus(fwk.Skip)
+	return shape, fragile
 }

@@ -4,7 +4,6 @@ package nodeindex
 
 import (
 	"maps"
-	"sync"
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -19,14 +18,13 @@ const (
 
 // Index follows the scheduler's snapshot rather than an informer. An informer's
 // handler can lag behind the snapshot, and would then hide a node that fits.
-// The zero value is ready for use.
+// The zero value is ready for use, by one goroutine at a time.
 type Index struct {
-	mu      sync.Mutex
 	nodes   []*v1.Node
 	queries map[string]*query
 	uses    uint64
-	// values is nil until it is asked for, and again after a change of nodes or labels.
-	values sets.Set[string]
+	// values holds the answers of Values, until a change of nodes or labels.
+	values map[string]sets.Set[string]
 }
 
 type query struct {
@@ -39,8 +37,6 @@ type query struct {
 // only labels and must be identified by key. The caller must not change the
 // result or keep it past the scheduling cycle.
 func (x *Index) Matching(snapshot []fwk.NodeInfo, key string, matches func(*v1.Node) bool) sets.Set[string] {
-	x.mu.Lock()
-	defer x.mu.Unlock()
 	x.follow(snapshot)
 	q := x.queries[key]
 	if q == nil {
@@ -51,31 +47,29 @@ func (x *Index) Matching(snapshot []fwk.NodeInfo, key string, matches func(*v1.N
 	return q.names
 }
 
-// Values returns what valueOf gives for the nodes. valueOf may read only labels,
-// and must be the same in every call. The caller must not change the result.
-func (x *Index) Values(snapshot []fwk.NodeInfo, valueOf func(*v1.Node) string) sets.Set[string] {
-	x.mu.Lock()
-	defer x.mu.Unlock()
+// Values returns what valueOf gives for the nodes. The terms are those of Matching.
+func (x *Index) Values(snapshot []fwk.NodeInfo, key string, valueOf func(*v1.Node) string) sets.Set[string] {
 	if x.follow(snapshot); x.values == nil {
-		x.values = sets.New[string]()
+		x.values = map[string]sets.Set[string]{}
+	}
+	if x.values[key] == nil {
+		x.values[key] = sets.New[string]()
 		for _, node := range x.nodes {
-			x.values.Insert(valueOf(node))
+			x.values[key].Insert(valueOf(node))
 		}
 	}
-	return x.values
+	return x.values[key]
 }
 
-// Narrow returns the matching nodes as a PreFilter result, or nil where
-// filtering every node is as cheap or gives the better reason.
-func (x *Index) Narrow(snapshot []fwk.NodeInfo, key string, matches func(*v1.Node) bool) *fwk.PreFilterResult {
+// Narrow is Matching, but returns nil where filtering every node is as cheap.
+func (x *Index) Narrow(snapshot []fwk.NodeInfo, key string, matches func(*v1.Node) bool) sets.Set[string] {
 	if len(snapshot) < minNodesToNarrow {
 		return nil
 	}
-	names := x.Matching(snapshot, key, matches)
-	if len(names) == 0 || len(names) > len(snapshot)/2 {
-		return nil
+	if names := x.Matching(snapshot, key, matches); len(names) <= len(snapshot)/2 {
+		return names
 	}
-	return &fwk.PreFilterResult{NodeNames: names}
+	return nil
 }
 
 func (x *Index) remember(key string, matches func(*v1.Node) bool) *query {

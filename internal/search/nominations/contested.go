@@ -15,13 +15,13 @@ import (
 	"k8s.io/utils/clock"
 	"sigs.k8s.io/scheduler-plugins/apis/scheduling/v1alpha1"
 
-	"github.com/zone-scheduler/zone-scheduler/internal/kube/requeue"
 	"github.com/zone-scheduler/zone-scheduler/internal/metrics"
 	"github.com/zone-scheduler/zone-scheduler/internal/text/message"
+	"github.com/zone-scheduler/zone-scheduler/internal/upstream"
 )
 
 // pauses are how long a pod evicts nobody, after each time that its room was taken.
-var pauses = requeue.Backoff{Initial: 30 * time.Second, Max: 10 * time.Minute}
+var pauses = upstream.Backoff{Initial: 30 * time.Second, Max: 10 * time.Minute}
 
 // Contested notices when another scheduler takes room that a pod of ours has evicted for.
 type Contested struct {

@@ -10,7 +10,7 @@ import (
 	fwk "k8s.io/kube-scheduler/framework"
 	"sigs.k8s.io/scheduler-plugins/apis/scheduling/v1alpha1"
 
-	"github.com/zone-scheduler/zone-scheduler/internal/policy/zones"
+	"github.com/zone-scheduler/zone-scheduler/internal/policy/scope"
 	"github.com/zone-scheduler/zone-scheduler/internal/text/message"
 )
 
@@ -22,7 +22,7 @@ type Placement struct {
 	ZoneOf   func(*v1.Node) string
 	GroupKey string
 	// Candidates are the zones that it may take, and Chooses is set if the choice is still open.
-	Candidates zones.Scope
+	Candidates scope.Scope
 	Chooses    bool
 	// MayScatter is set once fallback-after has passed; Widens is when it will.
 	MayScatter bool

@@ -7,7 +7,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	fwk "k8s.io/kube-scheduler/framework"
 
-	"github.com/zone-scheduler/zone-scheduler/internal/policy/zones"
+	"github.com/zone-scheduler/zone-scheduler/internal/policy/scope"
 	"github.com/zone-scheduler/zone-scheduler/internal/text/message"
 )
 
@@ -24,7 +24,7 @@ func (a *Attempt) choose(ctx context.Context, placement Placement, members censu
 		if len(g.waiting)+len(g.preempting)+members.placed > 0 && !a.chooses {
 			// The room was checked before the first member took some of it.
 			if oneZone {
-				a.Zones = placement.Candidates.Zones
+				a.Zones = placement.Candidates.Values()
 			}
 			return nil
 		}
@@ -69,12 +69,12 @@ func (a *Attempt) choose(ctx context.Context, placement Placement, members censu
 	}
 }
 
-func noRoom(g *gang, need demand, oneZone bool, candidates zones.Scope) error {
+func noRoom(g *gang, need demand, oneZone bool, candidates scope.Scope) error {
 	where := "the cluster does not have"
 	if oneZone {
 		where = "no single zone has"
-		if len(candidates.Zones) > 0 {
-			where = "no single zone of " + message.QuoteAll(candidates.Zones) + " has"
+		if len(candidates.Values()) > 0 {
+			where = "no single zone of " + message.QuoteAll(candidates.Values()) + " has"
 		}
 	}
 	return refusal(g.name, "does not fit: %s room for its minMember pods and minResources (%s)", where, message.Clip(need.String(), 500))

@@ -19,6 +19,7 @@ import (
 	"k8s.io/client-go/dynamic"
 	coreinformers "k8s.io/client-go/informers/core/v1"
 	"k8s.io/client-go/tools/cache"
+	"k8s.io/klog/v2"
 	fwk "k8s.io/kube-scheduler/framework"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/controller/worker"
@@ -31,6 +32,7 @@ const gangIndex = "gang"
 // Coordinator serves every profile of one scheduler.
 type Coordinator struct {
 	handle fwk.Handle
+	logger klog.Logger
 	// turns wakes members without waiting for their back-off. The gang backs off as a whole, when it rests.
 	turns  fwk.PodActivator
 	serves func(schedulerName string) bool
@@ -53,7 +55,7 @@ func NewCoordinator(ctx context.Context, handle fwk.Handle, turns fwk.PodActivat
 	if err != nil {
 		return nil, err
 	}
-	c := &Coordinator{handle: handle, turns: turns, serves: serves, gangs: map[cache.ObjectName]*gang{}, queue: worker.NewQueue[cache.ObjectName](ctx, "zone_pod_groups")}
+	c := &Coordinator{handle: handle, logger: klog.FromContext(ctx), turns: turns, serves: serves, gangs: map[cache.ObjectName]*gang{}, queue: worker.NewQueue[cache.ObjectName](ctx, "zone_pod_groups")}
 	c.members = coreinformers.NewTypedFilteredPodInformer(handle.ClientSet(), metav1.NamespaceAll, 0,
 		coreinformers.PodIndexers{gangIndex: func(pod *v1.Pod) ([]string, error) { return []string{NameOf(pod).String()}, nil }},
 		func(options *metav1.ListOptions) { options.LabelSelector = Label })

@@ -7,9 +7,9 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/client-go/tools/cache"
 
-	"github.com/zone-scheduler/zone-scheduler/internal/kube/requeue"
 	"github.com/zone-scheduler/zone-scheduler/internal/metrics"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
+	"github.com/zone-scheduler/zone-scheduler/internal/upstream"
 )
 
 const (
@@ -101,6 +101,7 @@ func (g *gang) canComplete(members census, minMember int) bool {
 
 // abandon ends the round and frees its nodes.
 func (c *Coordinator) abandon(g *gang, reason error) {
+	c.logger.V(2).Info("The gang gives its round up", "podGroup", g.name, "zone", g.zone, "nodesFreed", len(g.waiting), "cause", reason)
 	for uid := range g.waiting {
 		g.leaving.Insert(uid)
 		c.reject(uid, reason)
@@ -161,13 +162,14 @@ func (c *Coordinator) nextPass(g *gang, reason error) bool {
 func (c *Coordinator) startRest(g *gang, reason error) {
 	now := time.Now()
 	length := min(max(2*g.rest.length, shortestRest), longestRest)
-	g.rest = rest{atLeastUntil: now.Add(min(length, requeue.DefaultBackoff.Max)), until: now.Add(length), length: length, reason: reason}
+	g.rest = rest{atLeastUntil: now.Add(min(length, upstream.DefaultBackoff.Max)), until: now.Add(length), length: length, reason: reason}
 	if g.worldChanged {
 		g.rest.until = g.rest.atLeastUntil
 	}
 	if g.widens.After(now) && g.widens.Before(g.rest.until) {
 		g.rest.until = g.widens
 	}
+	c.logger.V(2).Info("The gang rests", "podGroup", g.name, "until", g.rest.until, "cause", reason)
 	g.lastResort, g.worldChanged = false, false
 	clear(g.tried)
 	// Each member is told the reason, and loses any nomination.
@@ -224,6 +226,7 @@ func (c *Coordinator) allAtPermit(g *gang) bool {
 // release lets the waiting members bind, and retries those beyond minMember.
 func (c *Coordinator) release(g *gang) {
 	metrics.GangRounds.WithLabelValues("admitted").Inc()
+	c.logger.V(2).Info("The gang is complete, and its members are bound", "podGroup", g.name, "zone", g.zone, "members", len(g.waiting))
 	for uid := range g.waiting {
 		g.released[uid] = true
 		if waiting := c.handle.GetWaitingPod(uid); waiting != nil {

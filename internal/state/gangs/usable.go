@@ -11,7 +11,7 @@ import (
 	"k8s.io/kubernetes/pkg/scheduler/framework/plugins/names"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
-	"github.com/zone-scheduler/zone-scheduler/internal/search/cycle"
+	"github.com/zone-scheduler/zone-scheduler/internal/upstream"
 )
 
 // These filters judge a node by itself, whatever runs on it.
@@ -45,16 +45,13 @@ func usableBy(ctx context.Context, handle fwk.Handle, filters []string, pods []*
 
 func passes(ctx context.Context, handle fwk.Handle, filters []string, pod *v1.Pod) func(fwk.NodeInfo) bool {
 	state := framework.NewCycleState()
-	cycle.NotesOf(state).Exhaustive = true
 	var chosen []fwk.FilterPlugin
-	// The framework shows its plugins only here.
-	for _, plugin := range handle.(framework.Framework).EnqueueExtensions() {
-		filter, isFilter := plugin.(fwk.FilterPlugin)
-		if !isFilter || !slices.Contains(filters, plugin.Name()) {
+	for _, filter := range upstream.Plugins[fwk.FilterPlugin](handle.(framework.Framework)) {
+		if !slices.Contains(filters, filter.Name()) {
 			continue
 		}
 		// A pod with invalid settings is left to say so in its own try.
-		if pre, prepares := plugin.(fwk.PreFilterPlugin); prepares {
+		if pre, prepares := filter.(fwk.PreFilterPlugin); prepares {
 			if _, status := pre.PreFilter(ctx, state, pod, nil); !status.IsSuccess() {
 				continue
 			}

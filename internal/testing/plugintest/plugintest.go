@@ -29,26 +29,37 @@ import (
 	"k8s.io/kubernetes/pkg/scheduler"
 	internalcache "k8s.io/kubernetes/pkg/scheduler/backend/cache"
 	"k8s.io/kubernetes/pkg/scheduler/framework"
-	frameworkruntime "k8s.io/kubernetes/pkg/scheduler/framework/runtime"
+	"k8s.io/utils/clock"
+	clocktesting "k8s.io/utils/clock/testing"
 
+	"github.com/zone-scheduler/zone-scheduler/internal/assembly"
 	"github.com/zone-scheduler/zone-scheduler/internal/config"
-	"github.com/zone-scheduler/zone-scheduler/pkg/plugins/nodeselector"
-	"github.com/zone-scheduler/zone-scheduler/pkg/plugins/zoneannotate"
-	"github.com/zone-scheduler/zone-scheduler/pkg/plugins/zoneplacement"
+	"github.com/zone-scheduler/zone-scheduler/internal/search"
 )
 
-// Scheduler has one profile, with the in-tree plugins and this project's.
+// Scheduler is put together as the binary's is, with one profile.
 type Scheduler struct {
-	*scheduler.Scheduler
+	*assembly.Scheduler
 	Client    *fake.Clientset
 	Informers informers.SharedInformerFactory
 	Profile   framework.Framework
 	Config    *config.Config
+	// Clock stands still unless a test sets it.
+	Clock *clocktesting.FakePassiveClock
 
 	t        testing.TB
 	ctx      context.Context
 	snapshot *internalcache.Snapshot
 }
+
+// stillClock tells a fake time, and has real timers.
+type stillClock struct {
+	clock.RealClock
+	fake clock.PassiveClock
+}
+
+func (c stillClock) Now() time.Time                  { return c.fake.Now() }
+func (c stillClock) Since(t time.Time) time.Duration { return c.fake.Since(t) }
 
 // Namespace is where pods are, unless they say otherwise.
 const Namespace = "test"
@@ -57,7 +68,7 @@ const Namespace = "test"
 // YAML for the one entry of profiles.
 func New(t testing.TB, profile string, objects ...runtime.Object) *Scheduler {
 	t.Helper()
-	s := &Scheduler{t: t, ctx: klog.NewContext(t.Context(), klog.Logger{}), snapshot: internalcache.NewEmptySnapshot(), Client: newClient(objects)}
+	s := &Scheduler{t: t, ctx: klog.NewContext(t.Context(), klog.Logger{}), snapshot: internalcache.NewEmptySnapshot(), Client: newClient(objects), Clock: clocktesting.NewFakePassiveClock(time.Now())}
 	s.Informers = informers.NewSharedInformerFactory(s.Client, 0)
 	written, err := config.Decode([]byte("{apiVersion: kubescheduler.config.k8s.io/v1, kind: KubeSchedulerConfiguration, profiles: [" + cmp.Or(profile, "{}") + "]}"))
 	s.must(err)
@@ -67,17 +78,13 @@ func New(t testing.TB, profile string, objects ...runtime.Object) *Scheduler {
 	noCRD := httptest.NewServer(http.NotFoundHandler())
 	t.Cleanup(noCRD.Close)
 
-	placement := zoneplacement.NewFactory(Namespace)
-	s.Scheduler, err = scheduler.New(s.ctx, s.Client, s.Informers, nil, func(string) events.EventRecorderLogger { return &events.FakeRecorder{} },
-		scheduler.WithFrameworkOutOfTreeRegistry(frameworkruntime.Registry{nodeselector.Name: nodeselector.New, zoneplacement.Name: placement.New, zoneannotate.Name: zoneannotate.New}),
-		scheduler.WithProfiles(cfg.Scheduler.Profiles...), scheduler.WithNodeInfoSnapshot(s.snapshot), scheduler.WithKubeConfig(&rest.Config{Host: noCRD.URL}))
+	s.Scheduler, err = assembly.New(s.ctx, assembly.Parts{
+		Options: search.Options{Config: cfg.Scheduler, Clock: stillClock{fake: s.Clock}}, RecordNamespace: Namespace,
+		Client: s.Client, Informers: s.Informers, Recorders: func(string) events.EventRecorderLogger { return &events.FakeRecorder{} },
+	}, scheduler.WithNodeInfoSnapshot(s.snapshot), scheduler.WithKubeConfig(&rest.Config{Host: noCRD.URL}))
 	s.must(err)
-	s.must(placement.Install(s.ctx, s.Scheduler))
 	s.Profile, s.Config = s.Profiles[config.Name], cfg
-	s.Informers.Start(s.ctx.Done())
-	s.Informers.WaitForCacheSync(s.ctx.Done())
-	s.must(s.WaitForHandlersSync(s.ctx))
-	s.must(s.Cache.UpdateSnapshot(klog.FromContext(s.ctx), s.snapshot))
+	s.changed(s.Sync(s.ctx))
 	return s
 }
 
@@ -159,12 +166,15 @@ func (s *Scheduler) Scores(pod *v1.Pod) map[string]int64 {
 	return totals
 }
 
-// Place searches with profile, which may wrap Profile, and puts the pod on the chosen node in the cache.
-func (s *Scheduler) Place(profile framework.Framework, state fwk.CycleState, pod *v1.Pod) (scheduler.ScheduleResult, error) {
+// Find runs the installed search.
+func (s *Scheduler) Find(state fwk.CycleState, pod *v1.Pod) (scheduler.ScheduleResult, error) {
+	return s.SchedulePod(s.ctx, s.Profile, state, &framework.QueuedPodInfo{PodInfo: &framework.PodInfo{Pod: pod}})
+}
+
+// Place searches, and puts the pod on the chosen node in the cache.
+func (s *Scheduler) Place(pod *v1.Pod) (scheduler.ScheduleResult, error) {
 	s.t.Helper()
-	info, err := framework.NewPodInfo(pod)
-	s.must(err)
-	result, err := s.SchedulePod(s.ctx, profile, state, &framework.QueuedPodInfo{PodInfo: info})
+	result, err := s.Find(framework.NewCycleState(), pod)
 	if err == nil {
 		pod.Spec.NodeName = result.SuggestedHost
 		s.AddPod(pod)

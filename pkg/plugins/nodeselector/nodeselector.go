@@ -15,13 +15,10 @@ import (
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/selection"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
 	"github.com/zone-scheduler/zone-scheduler/internal/search/cycle"
-	"github.com/zone-scheduler/zone-scheduler/internal/search/nodeindex"
 )
 
 // Name is the plugin's name in a KubeSchedulerConfiguration.
 const Name = settings.NodeSelectorPlugin
-
-const stateKey fwk.StateKey = Name
 
 // Args is the plugin's entry in pluginConfig.
 type Args = selection.Args
@@ -29,19 +26,13 @@ type Args = selection.Args
 type plugin struct {
 	policy     *selection.Policy
 	namespaces *requeue.Namespaces
-	index      nodeindex.Index
 }
 
 var (
 	_ fwk.PreFilterPlugin   = (*plugin)(nil)
 	_ fwk.FilterPlugin      = (*plugin)(nil)
 	_ fwk.EnqueueExtensions = (*plugin)(nil)
-	_ fwk.SignPlugin        = (*plugin)(nil)
 )
-
-type cycleState struct{ *selection.Rule }
-
-func (s cycleState) Clone() fwk.StateData { return s }
 
 // New is the plugin's factory. Enable it before NodeAffinity, whose reason for
 // a spec.nodeSelector names no label.
@@ -59,7 +50,7 @@ func New(ctx context.Context, args runtime.Object, handle fwk.Handle) (fwk.Plugi
 
 func (*plugin) Name() string { return Name }
 
-func (p *plugin) PreFilter(ctx context.Context, state fwk.CycleState, pod *v1.Pod, nodes []fwk.NodeInfo) (*fwk.PreFilterResult, *fwk.Status) {
+func (p *plugin) PreFilter(ctx context.Context, state fwk.CycleState, pod *v1.Pod, _ []fwk.NodeInfo) (*fwk.PreFilterResult, *fwk.Status) {
 	if cycle.Resizing(pod) {
 		return nil, fwk.NewStatus(fwk.Skip)
 	}
@@ -70,32 +61,21 @@ func (p *plugin) PreFilter(ctx context.Context, state fwk.CycleState, pod *v1.Po
 	if rule.Empty() {
 		return nil, fwk.NewStatus(fwk.Skip)
 	}
-	state.Write(stateKey, cycleState{rule})
-	return cycle.NotesOf(state).Narrow(func() *fwk.PreFilterResult {
-		return p.index.Narrow(nodes, rule.Key(), rule.Admits)
-	}), nil
+	cycle.Selector.Write(state, rule)
+	return nil, nil
 }
 
 func (*plugin) PreFilterExtensions() fwk.PreFilterExtensions { return nil }
 
-// Filter enforces the rule, because a nominated node bypasses PreFilter's result.
 func (p *plugin) Filter(ctx context.Context, state fwk.CycleState, pod *v1.Pod, node fwk.NodeInfo) *fwk.Status {
-	stored, found := cycle.Read[cycleState](state, stateKey)
+	rule, found := cycle.Selector.Read(state)
 	if !found {
 		var err error
-		if stored.Rule, err = p.rule(ctx, pod); err != nil {
+		if rule, err = p.rule(ctx, pod); err != nil {
 			return cycle.Refuse(err)
 		}
 	}
-	return cycle.RefuseNode(stored.Reject(node.Node()))
-}
-
-func (p *plugin) SignPod(_ context.Context, pod *v1.Pod) ([]fwk.SignFragment, *fwk.Status) {
-	rule, known := p.cachedRule(pod)
-	if !known {
-		return nil, fwk.NewStatus(fwk.Unschedulable, "the pod's settings are invalid or not known yet")
-	}
-	return []fwk.SignFragment{{Key: settings.Prefix + Name, Value: rule.Key()}}, nil
+	return cycle.RefuseNode(rule.Reject(node.Node()))
 }
 
 func (p *plugin) EventsToRegister(context.Context) ([]fwk.ClusterEventWithHint, error) {

@@ -19,7 +19,7 @@ import (
 	"github.com/zone-scheduler/zone-scheduler/internal/search/cycle"
 )
 
-const deliveryKey fwk.StateKey = Name + "/delivery"
+const deliveryKey cycle.Key[*delivery] = Name + "/delivery"
 
 // delivery is one pod's values on their way to the API server.
 type delivery struct {
@@ -27,10 +27,9 @@ type delivery struct {
 	pod    *v1.Pod
 	node   *v1.Node
 	writes *fields.Writes
-	notes  *cycle.Notes
+	// fellBackFrom is cycle.FellBackFrom.
+	fellBackFrom string
 }
-
-func (d *delivery) Clone() fwk.StateData { return d }
 
 // Reserve takes the node, because the snapshot belongs to the next pod once binding starts.
 func (p *plugin) Reserve(ctx context.Context, state fwk.CycleState, pod *v1.Pod, nodeName string) *fwk.Status {
@@ -45,8 +44,8 @@ func (p *plugin) Reserve(ctx context.Context, state fwk.CycleState, pod *v1.Pod,
 	if reason := request.Reject(node.Node()); reason != "" {
 		return cycle.RefuseNode(reason)
 	}
-	cycle.NotesOf(state).Annotated = true
-	state.Write(deliveryKey, &delivery{requestState: request, pod: pod, node: node.Node(), notes: cycle.NotesOf(state)})
+	cycle.Annotates.Write(state, true)
+	deliveryKey.Write(state, &delivery{requestState: request, pod: pod, node: node.Node()})
 	return nil
 }
 
@@ -87,13 +86,14 @@ func (p *plugin) Bind(ctx context.Context, state fwk.CycleState, _ *v1.Pod, _ st
 }
 
 func prepared(state fwk.CycleState) (*delivery, error) {
-	d, found := cycle.Read[*delivery](state, deliveryKey)
+	d, found := deliveryKey.Read(state)
 	if !found {
 		return nil, errors.New(Name + " must also be enabled at the reserve extension point")
 	}
 	if d.writes != nil {
 		return d, nil
 	}
+	d.fellBackFrom, _ = cycle.FellBackFrom.Read(state)
 	return d, d.prepare()
 }
 
@@ -101,8 +101,8 @@ func (d *delivery) prepare() (err error) {
 	if d.writes, err = d.Writes(d.node); err != nil {
 		return err
 	}
-	if d.notes.FellBackFrom != d.pod.Annotations[settings.FellBackFrom] {
-		d.Annotate(d.writes, settings.FellBackFrom, d.notes.FellBackFrom)
+	if d.fellBackFrom != d.pod.Annotations[settings.FellBackFrom] {
+		d.Annotate(d.writes, settings.FellBackFrom, d.fellBackFrom)
 	}
 	return nil
 }

@@ -25,7 +25,7 @@ import (
 // Name is the plugin's name in a KubeSchedulerConfiguration.
 const Name = settings.ZoneAnnotatePlugin
 
-const requestKey fwk.StateKey = Name + "/request"
+const requestKey cycle.Key[requestState] = Name + "/request"
 
 type (
 	// Args is the plugin's entry in pluginConfig.
@@ -52,15 +52,12 @@ var (
 	_ fwk.PreBindPlugin     = (*plugin)(nil)
 	_ fwk.BindPlugin        = (*plugin)(nil)
 	_ fwk.EnqueueExtensions = (*plugin)(nil)
-	_ fwk.SignPlugin        = (*plugin)(nil)
 )
 
 type requestState struct {
 	*fields.Request
 	namespace *v1.Namespace
 }
-
-func (s requestState) Clone() fwk.StateData { return s }
 
 // New is the plugin's factory. Enable it under both multiPoint and bind:
 // otherwise DefaultBinder comes first and binds the pod without its values.
@@ -102,7 +99,8 @@ func (p *plugin) PreFilter(ctx context.Context, state fwk.CycleState, pod *v1.Po
 	if err != nil {
 		return nil, cycle.Refuse(err)
 	}
-	state.Write(requestKey, request)
+	requestKey.Write(state, request)
+	cycle.Values.Write(state, request.Request)
 	if request.FitsEveryNode() {
 		return nil, fwk.NewStatus(fwk.Skip)
 	}
@@ -119,18 +117,6 @@ func (p *plugin) Filter(ctx context.Context, state fwk.CycleState, pod *v1.Pod, 
 	return cycle.RefuseNode(request.Reject(node.Node()))
 }
 
-func (p *plugin) SignPod(_ context.Context, pod *v1.Pod) ([]fwk.SignFragment, *fwk.Status) {
-	request, known := p.cachedRequest(pod)
-	if !known {
-		return nil, fwk.NewStatus(fwk.Unschedulable, "the pod's settings are invalid or not known yet")
-	}
-	if request.Fragile() {
-		// Which nodes fit then depends on the pod's own annotations and controller.
-		return nil, fwk.NewStatus(fwk.Unschedulable, "pods that get labels or are near the size limit are not signable")
-	}
-	return []fwk.SignFragment{{Key: settings.Prefix + Name, Value: request.Key()}}, nil
-}
-
 func (p *plugin) EventsToRegister(context.Context) ([]fwk.ClusterEventWithHint, error) {
 	return requeue.Hints(fwk.UpdateNodeLabel|fwk.UpdateNodeAnnotation, func(pod *v1.Pod, before, after *v1.Node) bool {
 		request, known := p.cachedRequest(pod)
@@ -139,7 +125,7 @@ func (p *plugin) EventsToRegister(context.Context) ([]fwk.ClusterEventWithHint, 
 }
 
 func (p *plugin) request(ctx context.Context, state fwk.CycleState, pod *v1.Pod) (requestState, error) {
-	if stored, found := cycle.Read[requestState](state, requestKey); found {
+	if stored, found := requestKey.Read(state); found {
 		return stored, nil
 	}
 	namespace, err := p.namespaces.Get(ctx, pod.Namespace)

@@ -8,81 +8,46 @@ package zoneplacement
 
 import (
 	"context"
-	"sync"
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/util/validation/field"
 	fwk "k8s.io/kube-scheduler/framework"
+	"k8s.io/kubernetes/pkg/scheduler"
 	"k8s.io/utils/clock"
 
-	"github.com/zone-scheduler/zone-scheduler/internal/config/pluginargs"
-	"github.com/zone-scheduler/zone-scheduler/internal/kube/requeue"
-	"github.com/zone-scheduler/zone-scheduler/internal/metrics"
-	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
+	"github.com/zone-scheduler/zone-scheduler/internal/placement"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/zones"
-	"github.com/zone-scheduler/zone-scheduler/internal/state/gangs"
-	"github.com/zone-scheduler/zone-scheduler/internal/state/groups"
+	"github.com/zone-scheduler/zone-scheduler/internal/search"
 )
 
 // Name is the plugin's name in a KubeSchedulerConfiguration.
-const Name = settings.ZonePlacementPlugin
+const Name = placement.Name
 
 // Args is the plugin's entry in pluginConfig.
 type Args = zones.Args
 
 // Factory makes the plugin for each profile of one scheduler. They share its groups.
-type Factory struct {
-	recordNamespace string
-	profiles        map[string]*plugin
-
-	groups *groups.Store
-	gangs  *gangs.Coordinator
-	alarms *requeue.Alarms
-	// lead starts the work that only the leader may do.
-	lead func()
-	// current is the decision of the running scheduling cycle. Only that goroutine uses it.
-	current *decision
-}
+type Factory struct{ shared *placement.Shared }
 
 // NewFactory returns a Factory that keeps group records as Leases in recordNamespace.
 func NewFactory(recordNamespace string) *Factory {
-	return &Factory{recordNamespace: recordNamespace, profiles: map[string]*plugin{}, lead: func() {}}
+	return &Factory{shared: placement.NewShared(recordNamespace, clock.RealClock{})}
 }
 
 // New is the plugin's factory. Enable it under both multiPoint and bind, ahead
 // of the plugin that binds: it stores a group's zone just before the Binding.
 func (f *Factory) New(ctx context.Context, args runtime.Object, handle fwk.Handle) (fwk.Plugin, error) {
-	policy, err := pluginargs.Compile(args, field.NewPath("args"), zones.NewPolicy)
-	if err != nil {
-		return nil, err
-	}
-	namespaces, err := requeue.WatchNamespaces(ctx, handle)
-	if err != nil {
-		return nil, err
-	}
-	if f.groups == nil {
-		if err := f.start(ctx, handle); err != nil {
-			return nil, err
-		}
-	}
-	factory := handle.SharedInformerFactory().Core().V1()
-	p := &plugin{
-		shared: f, handle: handle, policy: policy, namespaces: namespaces,
-		claims: factory.PersistentVolumeClaims().Lister(), volumes: factory.PersistentVolumes().Lister(),
-	}
-	f.profiles[handle.ProfileName()] = p
-	return p, nil
+	return f.shared.New(ctx, args, handle)
 }
 
-func (f *Factory) start(ctx context.Context, handle fwk.Handle) (err error) {
-	metrics.Register()
-	if f.groups, err = groups.NewStore(ctx, handle, f.recordNamespace, clock.RealClock{}); err != nil {
-		return err
-	}
-	f.alarms = requeue.NewAlarms(ctx, handle)
-	f.lead = sync.OnceFunc(func() { f.groups.Lead(ctx) })
-	return nil
+// Install hooks the plugin into a scheduler that was built with f.New and does not run yet.
+//
+// A Score plugin cannot guarantee a preference: in a large cluster most nodes
+// are never scored, and other scores can outweigh it. So the scheduler is made
+// to search one zone at a time.
+func (f *Factory) Install(ctx context.Context, sched *scheduler.Scheduler) error {
+	_, err := f.shared.Install(ctx, sched, search.Options{})
+	return err
 }
 
 // GroupZone returns the zone that the pod's group has for certain under a
@@ -91,18 +56,5 @@ func (f *Factory) start(ctx context.Context, handle fwk.Handle) (err error) {
 //
 // The group's zone is recorded once it has a bound member, whichever scheduler binds it.
 func (f *Factory) GroupZone(profile string, pod *v1.Pod, namespace *v1.Namespace) (zone string, known bool) {
-	p := f.profiles[profile]
-	if p == nil {
-		return "", true
-	}
-	rules, err := p.policy.Rules(pod, namespace)
-	if err != nil || rules.Group == nil {
-		return "", true
-	}
-	f.lead()
-	answer, checking := f.groups.Adopt(*rules.Group, p.policy)
-	if answer.Settled {
-		return answer.For(rules), true
-	}
-	return "", !checking
+	return f.shared.GroupZone(profile, pod, namespace)
 }

@@ -1,4 +1,4 @@
-package zoneplacement
+package placement
 
 import (
 	"context"
@@ -13,21 +13,21 @@ import (
 	"k8s.io/kubernetes/pkg/scheduler/framework/plugins/names"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
-	"github.com/zone-scheduler/zone-scheduler/internal/search/cycle"
 	"github.com/zone-scheduler/zone-scheduler/internal/state/gangs"
 	"github.com/zone-scheduler/zone-scheduler/internal/text/message"
+	"github.com/zone-scheduler/zone-scheduler/internal/upstream"
 )
 
 // PostFilter adds to the pod's reason what a count of nodes cannot show. It also
 // keeps a gang from preempting while a zone is left that may hold it as it is.
 func (p *plugin) PostFilter(_ context.Context, state fwk.CycleState, pod *v1.Pod, refused fwk.NodeToStatusReader) (*fwk.PostFilterResult, *fwk.Status) {
-	d, found := cycle.Read[*decision](state, stateKey)
+	d, found := decisionKey.Read(state)
 	if !found {
 		return nil, fwk.NewStatus(fwk.Unschedulable)
 	}
 	var notes []string
 	_, heldBack := errors.AsType[*gangs.Refusal](d.refusal)
-	if (d.refusal == nil || heldBack) && !d.scope.Everywhere() {
+	if (d.refusal == nil || heldBack) && !d.plan.Open.Everywhere() {
 		notes = p.notes(d, pod, refused)
 	}
 	if heldBack || d.gang != nil && !d.gang.MayPreempt {
@@ -38,10 +38,7 @@ func (p *plugin) PostFilter(_ context.Context, state fwk.CycleState, pod *v1.Pod
 }
 
 func (p *plugin) notes(d *decision, pod *v1.Pod, refused fwk.NodeToStatusReader) []string {
-	infos, err := p.handle.SnapshotSharedLister().NodeInfos().List()
-	if err != nil {
-		return nil
-	}
+	infos := upstream.Nodes(p.handle)
 	nodes := make([]*v1.Node, len(infos))
 	for i, info := range infos {
 		nodes[i] = info.Node()
@@ -66,10 +63,10 @@ func (p *plugin) volumeNotes(d *decision, pod *v1.Pod, nodes []*v1.Node) []strin
 			continue
 		}
 		volumeZones := p.zonesOf(volume, nodes)
-		if len(volumeZones) == 0 || slices.ContainsFunc(volumeZones, d.scope.Admits) {
+		if len(volumeZones) == 0 || slices.ContainsFunc(volumeZones, d.plan.Open.Admits) {
 			continue
 		}
-		open := "the pod may only use " + message.QuoteAll(d.scope.Zones)
+		open := "the pod may only use " + message.QuoteAll(d.plan.Open.Values())
 		if d.plan.Home != "" {
 			open = "the pod's home zone is " + message.Quote(d.plan.Home)
 		}

@@ -1,4 +1,4 @@
-package requeue
+package upstream
 
 import (
 	"slices"
@@ -46,13 +46,14 @@ func TestWakeUpsWaitForTheBackoff(t *testing.T) {
 		"another cause of a retry settles it":       {[]string{"pop", "unfit", "wake", "pop", "unfit", "tick", "tick", "tick", "tick"}, 0},
 		"a deleted pod":                             {[]string{"pop", "unfit", "wake", "delete", "tick", "tick"}, 0},
 		"a member's turn comes at once":             {[]string{"pop", "unfit", "turn"}, 1},
+		"also if it was called during its attempt":  {[]string{"pop", "turn", "unfit"}, 1},
 		"unless it met an error":                    {[]string{"pop", "error", "turn", "tick"}, 0},
 		"in which case it comes after the back-off": {[]string{"pop", "error", "turn", "tick", "tick"}, 1},
 	} {
 		t.Run(name, func(t *testing.T) {
 			logger, clock, inner := klog.Logger{}, clocktesting.NewFakeClock(time.Now()), &countingQueue{}
 			info := &framework.QueuedPodInfo{PodInfo: &framework.PodInfo{Pod: sample.Pod("p")}}
-			sched := &scheduler.Scheduler{SchedulingQueue: inner, NextEntity: func(klog.Logger) (framework.QueuedEntityInfo, error) { return info, nil }}
+			sched := &scheduler.Scheduler{SchedulingQueue: inner}
 			q := MakePatient(sched, DefaultBackoff, clock)
 			wake := func(by fwk.PodActivator) { by.Activate(logger, map[string]*v1.Pod{"p": info.Pod}) }
 			fail := func(count *int, plugins ...string) (err error) {
@@ -64,7 +65,7 @@ func TestWakeUpsWaitForTheBackoff(t *testing.T) {
 				var err error
 				switch step {
 				case "pop":
-					_, err = sched.NextEntity(logger)
+					q.AttemptBegins(info)
 				case "unfit":
 					err = fail(&info.UnschedulableCount, "SomePlugin")
 				case "error":

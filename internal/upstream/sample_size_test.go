@@ -1,4 +1,4 @@
-package app
+package upstream
 
 import "testing"
 

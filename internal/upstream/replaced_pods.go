@@ -1,4 +1,4 @@
-package app
+package upstream
 
 import (
 	"time"
@@ -7,11 +7,15 @@ import (
 	"k8s.io/client-go/tools/cache"
 )
 
-// tellingPodsApart is a pod informer that reports a replaced pod as one deleted and one added.
+// TellingPodsApart returns a pod informer that reports a replaced pod as one deleted and one added.
 //
 // After a gap in its watch, an informer reports a new pod with an old one's name,
 // such as a StatefulSet's, as an update. kube-scheduler's handler then finds that
 // a pod has left its node, takes its cache for corrupt, and ends the process.
+func TellingPodsApart(pods cache.SharedIndexInformer) cache.SharedIndexInformer {
+	return tellingPodsApart{pods}
+}
+
 type tellingPodsApart struct{ cache.SharedIndexInformer }
 
 func (i tellingPodsApart) AddEventHandler(handler cache.ResourceEventHandler) (cache.ResourceEventHandlerRegistration, error) {

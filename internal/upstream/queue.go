@@ -1,4 +1,4 @@
-package requeue
+package upstream
 
 import (
 	"sync"
@@ -48,31 +48,27 @@ type attempt struct {
 	restsUntil time.Time
 	// errored tells a failure such as a refused Binding from finding no node.
 	errored bool
-	// woken is set once a wake-up is owed, and alarm once its time is known.
-	woken bool
+	// woken and summoned note a wake-up that came during the attempt: an ordinary one, and one for a turn.
+	woken, summoned bool
+	// alarm is the wake-up that is owed after the attempt.
 	alarm clock.Timer
 }
 
-// MakePatient puts a PatientQueue between the scheduler's queue and all who use
-// it, unless one is there already. It must be called before the scheduler runs.
+// MakePatient puts a PatientQueue between the scheduler's queue and all who use it. It must be called before the scheduler runs.
 func MakePatient(sched *scheduler.Scheduler, backoff Backoff, clock clock.WithDelayedExecution) *PatientQueue {
-	if q, done := sched.SchedulingQueue.(*PatientQueue); done {
-		return q
-	}
 	q := &PatientQueue{SchedulingQueue: sched.SchedulingQueue, backoff: backoff, clock: clock, pods: map[types.UID]*attempt{}}
 	sched.SchedulingQueue = q
 	for _, profile := range sched.Profiles {
 		profile.SetPodActivator(q)
 	}
-	next := sched.NextEntity
-	sched.NextEntity = func(logger klog.Logger) (framework.QueuedEntityInfo, error) {
-		entity, err := next(logger)
-		if info, isPod := entity.(*framework.QueuedPodInfo); isPod && info.Pod != nil {
-			q.replace(info.Pod.UID, &attempt{})
-		}
-		return entity, err
-	}
 	return q
+}
+
+// AttemptBegins must be told of whatever the queue hands out.
+func (q *PatientQueue) AttemptBegins(entity framework.QueuedEntityInfo) {
+	if info, isPod := entity.(*framework.QueuedPodInfo); isPod && info.Pod != nil {
+		q.replace(info.Pod.UID, &attempt{})
+	}
 }
 
 // replace also drops any wake-up that is owed. With nil it forgets the pod.
@@ -108,17 +104,24 @@ func (q *PatientQueue) AddUnschedulablePodIfNotPresent(logger klog.Logger, info 
 		earlier = info.ConsecutiveErrorsCount
 	}
 	failed.restsUntil = q.clock.Now().Add(q.backoff.After(earlier + 1))
+	pod := info.Pod // Once it is back in the queue, others may write to info.
+	running := q.pods[pod.UID]
+	q.pods[pod.UID] = failed
+	err := q.SchedulingQueue.AddUnschedulablePodIfNotPresent(logger, info, cycle)
 	// What woke the pod during its attempt may have come too late for it.
-	if running := q.pods[info.Pod.UID]; running != nil && running.woken {
-		q.wakeAfterRest(logger, info.Pod, failed)
+	switch {
+	case running == nil:
+	case running.summoned && !failed.errored:
+		q.SchedulingQueue.Activate(logger, map[string]*v1.Pod{string(pod.UID): pod})
+	case running.summoned || running.woken:
+		q.wakeAfterRest(logger, pod, failed)
 	}
-	q.pods[info.Pod.UID] = failed
-	return q.SchedulingQueue.AddUnschedulablePodIfNotPresent(logger, info, cycle)
+	return err
 }
 
 // Activate implements fwk.PodActivator. However often it is called, a pod is tried once for each back-off.
 func (q *PatientQueue) Activate(logger klog.Logger, pods map[string]*v1.Pod) {
-	q.activate(logger, pods, func(*attempt) bool { return true })
+	q.activate(logger, pods, false)
 }
 
 // ForTurns returns the activator for pods that take turns within one try, as a gang's members do.
@@ -128,20 +131,18 @@ func (q *PatientQueue) ForTurns() fwk.PodActivator { return turns{q} }
 type turns struct{ queue *PatientQueue }
 
 func (t turns) Activate(logger klog.Logger, pods map[string]*v1.Pod) {
-	t.queue.activate(logger, pods, func(last *attempt) bool { return last.errored })
+	t.queue.activate(logger, pods, true)
 }
 
-func (q *PatientQueue) activate(logger klog.Logger, pods map[string]*v1.Pod, mustRest func(*attempt) bool) {
+func (q *PatientQueue) activate(logger klog.Logger, pods map[string]*v1.Pod, forTurn bool) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	now, rested := q.clock.Now(), map[string]*v1.Pod{}
 	for key, pod := range pods {
 		switch last := q.pods[pod.UID]; {
-		case last == nil || !mustRest(last):
-			rested[key] = pod
-		case last.restsUntil.IsZero():
-			last.woken = true
-		case !now.Before(last.restsUntil):
+		case last != nil && last.restsUntil.IsZero():
+			last.woken, last.summoned = true, last.summoned || forTurn
+		case last == nil || forTurn && !last.errored || !now.Before(last.restsUntil):
 			rested[key] = pod
 		case last.alarm == nil:
 			q.wakeAfterRest(logger, pod, last)

@@ -1,4 +1,4 @@
-package batching
+package upstream
 
 import (
 	"context"
@@ -13,29 +13,25 @@ import (
 	"k8s.io/kubernetes/pkg/scheduler/framework"
 	"k8s.io/kubernetes/pkg/scheduler/framework/plugins/imagelocality"
 	"k8s.io/kubernetes/pkg/scheduler/framework/plugins/names"
-
-	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
+	"k8s.io/kubernetes/pkg/scheduler/util"
 )
 
-// Signer signs the pods of one profile, with its plugins' own signers. The
-// framework will not: PodTopologySpread refuses to sign any pod while default
-// constraints are configured.
+// Signer tells which pods the in-tree plugins of one profile filter and score alike. It asks
+// the plugins' own signers. The framework will not: PodTopologySpread refuses to
+// sign any pod while default constraints are configured.
 type Signer struct {
 	signers []fwk.SignPlugin
 	nodes   fwk.SharedLister
 }
 
-// NewSigner returns nil if the profile has a plugin or extender whose inputs are unknown.
-func NewSigner(profile framework.Framework) *Signer {
+// NewSigner returns nil if the profile has a plugin or extender whose inputs are unknown. The caller answers for the plugins in others.
+func NewSigner(profile framework.Framework, others []string) *Signer {
 	if len(profile.Extenders()) > 0 {
 		return nil
 	}
-	// The framework shows plugin instances only here, and not those that merely score.
 	available := map[string]fwk.SignPlugin{names.ImageLocality: &imagelocality.ImageLocality{}}
-	for _, plugin := range profile.EnqueueExtensions() {
-		if signer, ok := plugin.(fwk.SignPlugin); ok {
-			available[plugin.Name()] = signer
-		}
+	for _, signer := range Plugins[fwk.SignPlugin](profile) {
+		available[signer.Name()] = signer
 	}
 	// Both sign the pod's requests, in the same way.
 	available[names.NodeResourcesBalancedAllocation] = available[names.NodeResourcesFit]
@@ -44,8 +40,7 @@ func NewSigner(profile framework.Framework) *Signer {
 	enabled := profile.ListPlugins()
 	for _, plugin := range slices.Concat(enabled.PreFilter.Enabled, enabled.Filter.Enabled, enabled.PreScore.Enabled, enabled.Score.Enabled) {
 		switch signer := available[plugin.Name]; {
-		case plugin.Name == names.PodTopologySpread || plugin.Name == settings.ZonePlacementPlugin:
-			// Sign stands in for these two.
+		case plugin.Name == names.PodTopologySpread || slices.Contains(others, plugin.Name):
 		case signer == nil:
 			return nil
 		case !slices.Contains(s.signers, signer):
@@ -55,29 +50,53 @@ func NewSigner(profile framework.Framework) *Signer {
 	return s
 }
 
-// Sign returns nil for a pod that must be scored afresh. zoneScope identifies
-// the zones being searched, and spreadFrom the pods that default spreading counts.
-func (s *Signer) Sign(ctx context.Context, pod *v1.Pod, zoneScope string, spreadFrom labels.Selector) fwk.PodSignature {
+// Sign returns "" for a pod that is like no other. spreadFrom selects the pods that default spreading counts.
+func (s *Signer) Sign(ctx context.Context, pod *v1.Pod, spreadFrom labels.Selector) string {
 	if len(pod.Spec.TopologySpreadConstraints) > 0 {
-		return nil
+		return ""
 	}
-	pod = s.withoutIdentity(pod)
-	// Claims and affinity terms are relative to the namespace.
-	fragments := []fwk.SignFragment{{Key: "namespace", Value: pod.Namespace}, {Key: "zones", Value: zoneScope}, {Key: "spread", Value: spreadFrom.String()},
-		{Key: "priority", Value: pod.Spec.Priority}, // It decides whose nominations count.
-	}
-	for _, signer := range s.signers {
+	return sign(ctx, s.withoutIdentity(pod), s.signers, []fwk.SignFragment{
+		{Key: "namespace", Value: pod.Namespace}, // Claims and affinity terms are relative to it.
+		{Key: "spread", Value: spreadFrom.String()},
+	})
+}
+
+func sign(ctx context.Context, pod *v1.Pod, signers []fwk.SignPlugin, fragments []fwk.SignFragment) string {
+	fragments = append(fragments,
+		fwk.SignFragment{Key: "priority", Value: pod.Spec.Priority},   // It decides whose nominations count, and who may be evicted.
+		fwk.SignFragment{Key: "ports", Value: util.GetHostPorts(pod)}, // The plugin signs only their numbers.
+	)
+	for _, signer := range signers {
 		more, status := signer.SignPod(ctx, pod)
 		if !status.IsSuccess() {
-			return nil
+			return ""
 		}
 		fragments = append(fragments, more...)
 	}
-	signature, err := json.Marshal(fragments)
-	if err != nil {
-		return nil
+	signature, _ := json.Marshal(fragments) // Empty on an error.
+	return string(signature)
+}
+
+// FilterShaper tells which pods LocalFilters refuse alike.
+type FilterShaper struct{ resources []fwk.SignPlugin }
+
+// NewFilterShaper serves one profile.
+func NewFilterShaper(profile framework.Framework) FilterShaper {
+	if fit, enabled := Plugin[fwk.SignPlugin](profile, names.NodeResourcesFit); enabled {
+		return FilterShaper{[]fwk.SignPlugin{fit}}
 	}
-	return signature
+	return FilterShaper{}
+}
+
+// Shape returns "" for a pod whose resources may be served by DRA, which is more than the node can tell.
+func (s FilterShaper) Shape(ctx context.Context, pod *v1.Pod) string {
+	var affinity *v1.NodeSelector
+	if pod.Spec.Affinity != nil && pod.Spec.Affinity.NodeAffinity != nil {
+		affinity = pod.Spec.Affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution
+	}
+	return sign(ctx, pod, s.resources, []fwk.SignFragment{
+		{Key: "selector", Value: pod.Spec.NodeSelector}, {Key: "affinity", Value: affinity}, {Key: "tolerations", Value: pod.Spec.Tolerations},
+	})
 }
 
 // identityLabels differ between the pods of one workload.

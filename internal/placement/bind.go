@@ -1,4 +1,4 @@
-package zoneplacement
+package placement
 
 import (
 	"context"
@@ -7,17 +7,29 @@ import (
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/klog/v2"
 	fwk "k8s.io/kube-scheduler/framework"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/metrics"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
 	"github.com/zone-scheduler/zone-scheduler/internal/search/cycle"
+	"github.com/zone-scheduler/zone-scheduler/internal/state/groups"
 	"github.com/zone-scheduler/zone-scheduler/internal/text/message"
 )
 
+const seatKey cycle.Key[seat] = Name + "/seat"
+
+// seat is what a pod holds from Reserve until it is bound.
+type seat struct {
+	// zone is its node's.
+	zone string
+	// reservation is nil unless the pod is on its way to its group's zone.
+	reservation *groups.Reservation
+}
+
 // Reserve gives the pod's group the node's zone, unless the pod falls back from it.
 func (p *plugin) Reserve(_ context.Context, state fwk.CycleState, pod *v1.Pod, nodeName string) *fwk.Status {
-	d, found := cycle.Read[*decision](state, stateKey)
+	d, found := decisionKey.Read(state)
 	if !found {
 		return nil
 	}
@@ -25,26 +37,23 @@ func (p *plugin) Reserve(_ context.Context, state fwk.CycleState, pod *v1.Pod, n
 	if err != nil {
 		return fwk.AsStatus(err)
 	}
-	d.zone = p.policy.Labels.Of(node.Node())
-	switch {
+	taken := seat{zone: p.policy.Labels.Of(node.Node())}
+	switch _, simulated := cycle.Simulated.Read(state); {
 	case d.rules.Group == nil:
-	case d.plan.FoundsGroup || d.zone == d.groupZone:
-		d.reservation = p.shared.groups.Reserve(*d.rules.Group, p.policy, pod, d.zone)
-	default:
-		cycle.NotesOf(state).FellBackFrom = d.groupZone
+	case !d.plan.FoundsGroup && taken.zone != d.groupZone:
+		cycle.FellBackFrom.Write(state, d.groupZone)
+	case !simulated:
+		taken.reservation = p.shared.groups.Reserve(*d.rules.Group, p.policy, pod, taken.zone)
 	}
+	seatKey.Write(state, taken)
 	return nil
 }
 
 func (*plugin) Unreserve(_ context.Context, state fwk.CycleState, _ *v1.Pod, _ string) {
-	d, found := cycle.Read[*decision](state, stateKey)
-	if !found {
-		return
+	if taken, _ := seatKey.Read(state); taken.reservation != nil {
+		taken.reservation.Failed()
 	}
-	if d.reservation != nil {
-		d.reservation.Failed()
-	}
-	if d.gang != nil {
+	if d, found := decisionKey.Read(state); found && d.gang != nil {
 		d.gang.Unreserved()
 	}
 }
@@ -72,34 +81,34 @@ func (p *plugin) Bind(ctx context.Context, state fwk.CycleState, pod *v1.Pod, _ 
 
 // record stores the group's zone, or that the pod falls back from it.
 func (p *plugin) record(ctx context.Context, state fwk.CycleState, pod *v1.Pod) *fwk.Status {
-	if notes := cycle.NotesOf(state); !notes.Annotated && notes.FellBackFrom != pod.Annotations[settings.FellBackFrom] {
+	fellBackFrom, _ := cycle.FellBackFrom.Read(state)
+	if onBinding, _ := cycle.Annotates.Read(state); !onBinding && fellBackFrom != pod.Annotations[settings.FellBackFrom] {
 		// A zone is a label value, which Go and JSON quote alike.
-		patch := fmt.Appendf(nil, `{"metadata":{"uid":%q,"annotations":{%q:%q}}}`, pod.UID, settings.FellBackFrom, notes.FellBackFrom)
+		patch := fmt.Appendf(nil, `{"metadata":{"uid":%q,"annotations":{%q:%q}}}`, pod.UID, settings.FellBackFrom, fellBackFrom)
 		if _, err := p.handle.ClientSet().CoreV1().Pods(pod.Namespace).Patch(ctx, pod.Name, types.MergePatchType, patch, metav1.PatchOptions{}); err != nil {
 			return fwk.AsStatus(fmt.Errorf("noting that the pod falls back from its group's zone: %w", err))
 		}
 	}
-	if d, found := cycle.Read[*decision](state, stateKey); found && d.reservation != nil {
-		return fwk.AsStatus(d.reservation.Claim(ctx))
+	if taken, _ := seatKey.Read(state); taken.reservation != nil {
+		return fwk.AsStatus(taken.reservation.Claim(ctx))
 	}
 	return nil
 }
 
-func (p *plugin) PostBind(_ context.Context, state fwk.CycleState, pod *v1.Pod, _ string) {
-	d, found := cycle.Read[*decision](state, stateKey)
-	if !found {
+func (p *plugin) PostBind(ctx context.Context, state fwk.CycleState, pod *v1.Pod, _ string) {
+	taken, _ := seatKey.Read(state)
+	if taken.reservation != nil {
+		taken.reservation.Bound()
+	}
+	d, found := decisionKey.Read(state)
+	if !found || d.plan.Home == "" || d.plan.Home == taken.zone {
 		return
 	}
-	if d.reservation != nil {
-		d.reservation.Bound()
-	}
-	if d.plan.Home == "" || d.plan.Home == d.zone {
-		return
-	}
-	where := "zone " + message.Quote(d.zone)
-	if d.zone == "" {
+	where := "zone " + message.Quote(taken.zone)
+	if taken.zone == "" {
 		where = "a node without a zone"
 	}
+	klog.FromContext(ctx).V(2).Info("The pod fell back from its home zone", "home", d.plan.Home, "zone", taken.zone, "setting", d.plan.HomeFrom.Name)
 	metrics.Fallbacks.WithLabelValues(string(d.plan.HomeFrom.Name)).Inc()
 	p.handle.EventRecorder().Eventf(pod, nil, v1.EventTypeNormal, "ZoneFallback", "Binding",
 		"Fell back to %s from its home zone %s (%s)", where, message.Quote(d.plan.Home), d.plan.HomeFrom.Origin())

@@ -1,9 +1,10 @@
-package zoneplacement_test
+package search_test
 
 import (
 	"fmt"
 	"strings"
 	"testing"
+	"time"
 
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/kubernetes/pkg/scheduler/framework"
@@ -32,9 +33,10 @@ var longSettings = []struct {
 	{settings.Copy, sample.Region, strings.Repeat(sample.Region+",", settings.MaxValueBytes/len(sample.Region+","))},
 }
 
-func search(t testing.TB, s *plugintest.Scheduler, name settings.Name, value string) {
+func searchWith(t testing.TB, s *plugintest.Scheduler, name settings.Name, value string) {
+	s.Clock.SetTime(s.Clock.Now().Add(time.Second)) // So that no ranking is reused.
 	pod := plugintest.Admitted(sample.Pod("p", sample.Set(name, value)))
-	if _, err := s.SchedulePod(t.Context(), s.Profile, framework.NewCycleState(), &framework.QueuedPodInfo{PodInfo: &framework.PodInfo{Pod: pod}}); err != nil {
+	if _, err := s.Find(framework.NewCycleState(), pod); err != nil {
 		t.Fatal(err)
 	}
 }
@@ -43,8 +45,8 @@ func search(t testing.TB, s *plugintest.Scheduler, name settings.Name, value str
 func TestALongSettingCostsAboutAsMuchAsAShortOne(t *testing.T) {
 	s := thousandNodes(t)
 	for _, c := range longSettings {
-		short := testing.AllocsPerRun(3, func() { search(t, s, c.name, c.short) })
-		if long := testing.AllocsPerRun(3, func() { search(t, s, c.name, c.long) }); long > 1.2*short {
+		short := testing.AllocsPerRun(3, func() { searchWith(t, s, c.name, c.short) })
+		if long := testing.AllocsPerRun(3, func() { searchWith(t, s, c.name, c.long) }); long > 1.2*short {
 			t.Errorf("%s: %v allocations, and %v with a short value", c.name, long, short)
 		}
 	}
@@ -56,7 +58,7 @@ func BenchmarkLongSettings(b *testing.B) {
 		for _, value := range []string{c.short, c.long} {
 			b.Run(fmt.Sprintf("%s/%d_bytes", c.name, len(value)), func(b *testing.B) {
 				for b.Loop() {
-					search(b, s, c.name, value)
+					searchWith(b, s, c.name, value)
 				}
 			})
 		}

@@ -1,4 +1,4 @@
-package batching
+package upstream
 
 import (
 	"context"
@@ -16,17 +16,17 @@ import (
 	"k8s.io/kubernetes/pkg/scheduler/framework/plugins/podtopologyspread"
 )
 
-// spreader gives the scores of default spreading, which every placed pod changes
+// DefaultSpreading gives the scores of default spreading, which every placed pod changes
 // on every node. It is upstream's plugin, shown only the nodes that hold a pod of
 // the workload: the others add nothing to its counts, and walking them is its main cost.
-type spreader struct {
+type DefaultSpreading struct {
 	plugin *podtopologyspread.PodTopologySpread
 	shown  *shownNodes
 	weight int64
 }
 
-// newSpreader returns nil unless the profile scores by Kubernetes' own default constraints.
-func newSpreader(ctx context.Context, profile framework.Framework, pluginConfig []config.PluginConfig) (*spreader, error) {
+// NewDefaultSpreading returns nil unless the profile scores by Kubernetes' own default constraints.
+func NewDefaultSpreading(ctx context.Context, profile framework.Framework, pluginConfig []config.PluginConfig) (*DefaultSpreading, error) {
 	named := func(p config.Plugin) bool { return p.Name == podtopologyspread.Name }
 	scorers := profile.ListPlugins().Score.Enabled
 	for _, entry := range pluginConfig {
@@ -39,13 +39,13 @@ func newSpreader(ctx context.Context, profile framework.Framework, pluginConfig 
 		if err != nil {
 			return nil, err
 		}
-		return &spreader{plugin: plugin.(*podtopologyspread.PodTopologySpread), shown: shown, weight: int64(scorers[slices.IndexFunc(scorers, named)].Weight)}, nil
+		return &DefaultSpreading{plugin: plugin.(*podtopologyspread.PodTopologySpread), shown: shown, weight: int64(scorers[slices.IndexFunc(scorers, named)].Weight)}, nil
 	}
 	return nil, nil
 }
 
-// scores returns the weighted score of each of candidates, or nil on any failure.
-func (s *spreader) scores(ctx context.Context, state fwk.CycleState, pod *v1.Pod, workload *workload, candidates []fwk.NodeInfo) fwk.NodeScoreList {
+// Scores returns the weighted score of each of candidates, or nil on any failure.
+func (s *DefaultSpreading) Scores(ctx context.Context, state fwk.CycleState, pod *v1.Pod, workload *Workload, candidates []fwk.NodeInfo) fwk.NodeScoreList {
 	all, err := s.shown.NodeInfoLister.List()
 	if err != nil {
 		return nil
@@ -74,23 +74,28 @@ func (s *spreader) scores(ctx context.Context, state fwk.CycleState, pod *v1.Pod
 	return scores
 }
 
-// withoutSpreadScore returns a pod for which the profile's own PodTopologySpread
+// WithoutSpreadScore returns a pod for which the profile's own PodTopologySpread
 // skips scoring: any constraint replaces the defaults, and a hard one is not scored.
-func withoutSpreadScore(pod *v1.Pod) *v1.Pod {
+func WithoutSpreadScore(pod *v1.Pod) *v1.Pod {
 	other := *pod
 	other.Spec.TopologySpreadConstraints = []v1.TopologySpreadConstraint{{WhenUnsatisfiable: v1.DoNotSchedule}}
 	return &other
 }
 
-// workload follows the nodes that hold the pods that one pod is spread away from.
-type workload struct {
+// Workload follows the nodes that hold the pods that one pod is spread away from.
+type Workload struct {
 	selector labels.Selector
 	holders  sets.Set[fwk.NodeInfo]
-	// seen is the newest generation looked at. All nodes draw theirs from one counter.
+	// seen is the newest generation looked at.
 	seen int64
 }
 
-func (w *workload) nodes(all []fwk.NodeInfo, namespace string) []fwk.NodeInfo {
+// NewWorkload is for the pods that selector matches.
+func NewWorkload(selector labels.Selector) *Workload {
+	return &Workload{selector: selector, holders: sets.New[fwk.NodeInfo]()}
+}
+
+func (w *Workload) nodes(all []fwk.NodeInfo, namespace string) []fwk.NodeInfo {
 	belongs := func(p fwk.PodInfo) bool {
 		return p.GetPod().Namespace == namespace && w.selector.Matches(labels.Set(p.GetPod().Labels))
 	}

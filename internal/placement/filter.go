@@ -1,4 +1,4 @@
-package zoneplacement
+package placement
 
 import (
 	"context"
@@ -8,80 +8,64 @@ import (
 	fwk "k8s.io/kube-scheduler/framework"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/kube/requeue"
-	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/zones"
+	"github.com/zone-scheduler/zone-scheduler/internal/search"
 	"github.com/zone-scheduler/zone-scheduler/internal/search/cycle"
-	"github.com/zone-scheduler/zone-scheduler/internal/search/nodeindex"
-	"github.com/zone-scheduler/zone-scheduler/internal/state/gangs"
 )
 
 type plugin struct {
-	shared     *Factory
+	shared     *Shared
 	handle     fwk.Handle
 	policy     *zones.Policy
 	namespaces *requeue.Namespaces
 	claims     corelisters.PersistentVolumeClaimLister
 	volumes    corelisters.PersistentVolumeLister
-	index      nodeindex.Index
 }
 
 var (
 	_ fwk.PreFilterPlugin   = (*plugin)(nil)
 	_ fwk.FilterPlugin      = (*plugin)(nil)
-	_ fwk.PostFilterPlugin  = (*plugin)(nil)
+	_ search.Router         = (*plugin)(nil)
 	_ fwk.ReservePlugin     = (*plugin)(nil)
 	_ fwk.PermitPlugin      = (*plugin)(nil)
 	_ fwk.PreBindPlugin     = (*plugin)(nil)
 	_ fwk.BindPlugin        = (*plugin)(nil)
 	_ fwk.PostBindPlugin    = (*plugin)(nil)
 	_ fwk.EnqueueExtensions = (*plugin)(nil)
-	_ fwk.SignPlugin        = (*plugin)(nil)
 )
 
 func (*plugin) Name() string { return Name }
 
-func (p *plugin) PreFilter(ctx context.Context, state fwk.CycleState, pod *v1.Pod, nodes []fwk.NodeInfo) (*fwk.PreFilterResult, *fwk.Status) {
+func (p *plugin) PreFilter(ctx context.Context, state fwk.CycleState, pod *v1.Pod, _ []fwk.NodeInfo) (*fwk.PreFilterResult, *fwk.Status) {
 	if cycle.Resizing(pod) {
 		return nil, fwk.NewStatus(fwk.Skip)
 	}
-	d := p.decision(ctx, state, pod, nodes)
+	d, decided := decisionKey.Read(state)
+	if !decided { // The search is not installed.
+		d = p.decide(ctx, state, pod)
+		decisionKey.Write(state, d)
+	}
 	switch {
 	case d.refusal != nil:
 		return nil, cycle.Refuse(d.refusal)
-	case d.scope.Everywhere():
+	case d.plan.Open.Everywhere():
 		return nil, fwk.NewStatus(fwk.Skip)
 	}
-	return cycle.NotesOf(state).Narrow(func() *fwk.PreFilterResult {
-		return p.index.Narrow(nodes, d.scope.Key(), p.admitsNode(d.scope))
-	}), nil
+	return nil, nil
 }
 
 func (*plugin) PreFilterExtensions() fwk.PreFilterExtensions { return nil }
 
-// Filter enforces the scope, because a nominated node bypasses PreFilter's result.
+// Filter keeps the pod in the zones that are open to it.
 func (p *plugin) Filter(_ context.Context, state fwk.CycleState, _ *v1.Pod, node fwk.NodeInfo) *fwk.Status {
-	d, found := cycle.Read[*decision](state, stateKey)
+	d, found := decisionKey.Read(state)
 	switch {
 	case !found:
 		return fwk.NewStatus(fwk.Error, Name+" must also be enabled at the preFilter extension point")
-	case d.scope.Admits(p.policy.Labels.Of(node.Node())):
+	case d.plan.Open.Contains(node.Node()):
 		return nil
 	}
-	return cycle.RefuseNode(d.scope.Reason)
-}
-
-func (p *plugin) admitsNode(scope zones.Scope) func(*v1.Node) bool {
-	return func(node *v1.Node) bool { return scope.Admits(p.policy.Labels.Of(node)) }
-}
-
-// SignPod signs only pods whose zones cannot change while they wait in the queue.
-func (p *plugin) SignPod(_ context.Context, pod *v1.Pod) ([]fwk.SignFragment, *fwk.Status) {
-	if rules, known := p.cachedRules(pod); known && rules.Group == nil && gangs.NameOf(pod).Name == "" {
-		if plan, err := rules.Plan("", pod.CreationTimestamp.Time); err == nil && len(plan.Order) == 0 && plan.Changes.IsZero() {
-			return []fwk.SignFragment{{Key: settings.Prefix + Name, Value: plan.Open.Key()}}, nil
-		}
-	}
-	return nil, fwk.NewStatus(fwk.Unschedulable, "the pod's zones depend on time or on other pods")
+	return cycle.RefuseNode(d.plan.Open.Reason)
 }
 
 func (p *plugin) EventsToRegister(context.Context) ([]fwk.ClusterEventWithHint, error) {

@@ -1,0 +1,112 @@
+package placement
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/klog/v2"
+	fwk "k8s.io/kube-scheduler/framework"
+
+	"github.com/zone-scheduler/zone-scheduler/internal/policy/scope"
+	"github.com/zone-scheduler/zone-scheduler/internal/policy/zones"
+	"github.com/zone-scheduler/zone-scheduler/internal/search/cycle"
+	"github.com/zone-scheduler/zone-scheduler/internal/state/gangs"
+	"github.com/zone-scheduler/zone-scheduler/internal/state/groups"
+	"github.com/zone-scheduler/zone-scheduler/internal/upstream"
+)
+
+const decisionKey cycle.Key[*decision] = Name
+
+var errNotInstalled = errors.New("this scheduler did not call zoneplacement's Factory.Install, which an order of zones and PodGroups need")
+
+// decision is where a pod may go. It is made once in a cycle, so that every step sees one time and one group.
+type decision struct {
+	rules     *zones.Rules
+	groupZone string
+	plan      zones.Plan
+	// refusal is set if the pod may go nowhere for now.
+	refusal error
+	// gang is nil for a pod that no gang holds back.
+	gang *gangs.Attempt
+}
+
+// Route implements search.Router.
+func (p *plugin) Route(ctx context.Context, state fwk.CycleState, pod *v1.Pod) scope.Route {
+	d := p.decide(ctx, state, pod)
+	decisionKey.Write(state, d)
+	klog.FromContext(ctx).V(4).Info("Decided where the pod may go", "home", d.plan.Home, "groupZone", d.groupZone, "preferred", len(d.plan.Order), "open", d.plan.Open, "refusal", d.refusal)
+	return scope.Route{Label: p.policy.Labels, Preferred: d.plan.Order, Open: d.plan.Open}
+}
+
+func (p *plugin) decide(ctx context.Context, state fwk.CycleState, pod *v1.Pod) *decision {
+	if clock, simulated := cycle.Simulated.Read(state); simulated {
+		// A gang's rounds take time, so a simulation takes its members one by one.
+		return p.applyRules(ctx, pod, clock.Now(), func(group zones.Group) groups.Answer {
+			return p.shared.groups.Peek(group, p.policy.Labels, upstream.Nodes(p.handle), clock.Now())
+		})
+	}
+	p.shared.lead() // Only the leader has scheduling cycles.
+	now := p.shared.clock.Now()
+	d := p.applyRules(ctx, pod, now, func(group zones.Group) groups.Answer { return p.shared.groups.Find(group, p.policy.Labels) })
+	if !d.plan.Changes.IsZero() {
+		klog.FromContext(ctx).V(2).Info("The pod holds out for its home zone", "zone", d.plan.Home, "until", d.plan.Changes)
+		p.shared.alarms.Set(pod, d.plan.Changes)
+	}
+	if p.shared.gangs != nil {
+		p.joinGang(ctx, d, pod, now)
+	} else if d.refusal == nil && (len(d.plan.Order) > 0 || gangs.NameOf(pod).Name != "") {
+		d.refusal = errNotInstalled
+	}
+	return d
+}
+
+func (p *plugin) applyRules(ctx context.Context, pod *v1.Pod, now time.Time, locate func(zones.Group) groups.Answer) *decision {
+	namespace, err := p.namespaces.Get(ctx, pod.Namespace)
+	if err != nil {
+		return &decision{refusal: err}
+	}
+	rules, err := p.policy.Rules(pod, namespace)
+	if err != nil {
+		return &decision{refusal: err}
+	}
+	d := &decision{rules: rules}
+	if rules.Group != nil {
+		// The nominee itself stays free to found the group elsewhere.
+		if answer := locate(*rules.Group); answer.Nominee != pod.UID || answer.Nominee == "" {
+			d.groupZone = answer.For(rules)
+		}
+	}
+	d.plan, d.refusal = rules.Plan(d.groupZone, now)
+	return d
+}
+
+// Unplaced implements search.Router. The pod's gang, or the group that it would found, follows it to where it preempts.
+func (p *plugin) Unplaced(ctx context.Context, state fwk.CycleState, pod *v1.Pod, cause error, nominated *v1.Node) {
+	d, found := decisionKey.Read(state)
+	if !found {
+		return
+	}
+	zone, logger := "", klog.FromContext(ctx).V(2)
+	if nominated != nil {
+		zone = p.policy.Labels.Of(nominated)
+	}
+	switch {
+	case d.gang != nil && nominated != nil && d.gang.MayPreempt:
+		logger.Info("The gang's member preempts", "podGroup", gangs.NameOf(pod), "node", nominated.Name, "zone", zone)
+		d.gang.Preempting(zone)
+	case d.gang != nil:
+		logger.Info("The gang's member found no node", "podGroup", gangs.NameOf(pod), "mayPreempt", d.gang.MayPreempt)
+		d.gang.Unfit(cause.Error())
+	case d.plan.FoundsGroup:
+		p.shared.groups.Nominate(*d.rules.Group, p.policy.Labels, pod.UID, zone)
+	}
+}
+
+// Lost implements search.Router.
+func (p *plugin) Lost(pod *v1.Pod) {
+	if p.shared.gangs != nil {
+		p.shared.gangs.Lost(pod)
+	}
+}

@@ -1,0 +1,135 @@
+package search
+
+import (
+	"context"
+	"maps"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
+	fwk "k8s.io/kube-scheduler/framework"
+	"k8s.io/kubernetes/pkg/scheduler/framework"
+
+	"github.com/zone-scheduler/zone-scheduler/internal/policy/scope"
+	"github.com/zone-scheduler/zone-scheduler/internal/search/batching"
+	"github.com/zone-scheduler/zone-scheduler/internal/search/cycle"
+	"github.com/zone-scheduler/zone-scheduler/internal/search/failures"
+	"github.com/zone-scheduler/zone-scheduler/internal/upstream"
+)
+
+// attempt holds the steps of one Run.
+type attempt struct {
+	*Search
+	state       fwk.CycleState
+	pod         *v1.Pod
+	nodes       []fwk.NodeInfo
+	route       scope.Route
+	prefiltered upstream.Prefiltered
+
+	// known is recalled when it is first needed, since most pods get their node from a ranking.
+	known    *failures.Known
+	recalled bool
+}
+
+// scopes yields the route's scopes in order, each with whether it is the last.
+func (a *attempt) scopes(yield func(scope.Scope, bool) bool) {
+	if len(a.route.Preferred) > 0 {
+		for preferred := range a.route.PreferredScopes(a.index.Values(a.nodes, a.route.Label.String(), a.route.Label.Of)) {
+			if !yield(preferred, false) {
+				return
+			}
+		}
+	}
+	yield(a.route.Open, true)
+}
+
+// takesShortcuts is false where a plugin has named the few nodes that may fit, and in the
+// cycles of Kubernetes' own PodGroups, which change the snapshot without a new generation.
+func (a *attempt) takesShortcuts() bool {
+	return a.prefiltered.Nodes.AllNodes() && !a.state.IsPodGroupSchedulingCycle() && !cycle.Resizing(a.pod)
+}
+
+func (a *attempt) ranking(ctx context.Context, within scope.Scope) *batching.Slot {
+	if !a.takesShortcuts() || a.pod.Status.NominatedNodeName != "" {
+		return nil
+	}
+	return a.rankings.Slot(ctx, a.state, a.pod, within, a.route.Open)
+}
+
+// candidates returns nil for all nodes. The caller must not change the result.
+func (a *attempt) candidates(ctx context.Context, within scope.Scope, last bool) sets.Set[string] {
+	if !a.recalled && a.takesShortcuts() {
+		a.known, a.recalled = a.failures.Recall(ctx, a.state, a.pod, a.route.Open), true
+	}
+	untried := a.known.Untried()
+	key, admits := within.Key(), within.Contains
+	rule, selects := cycle.Selector.Read(a.state)
+	if selects {
+		key, admits = key+"\n"+rule.Key(), func(node *v1.Node) bool { return within.Contains(node) && rule.Admits(node) }
+	}
+	var indexed sets.Set[string]
+	switch {
+	case !last: // No filter keeps a pod inside a preferred scope, so the index must.
+		indexed = a.index.Matching(a.nodes, key, admits)
+	case untried == nil && a.takesShortcuts() && (selects || !within.Everywhere()):
+		indexed = a.index.Narrow(a.nodes, key, admits)
+	}
+	switch {
+	case indexed == nil:
+		return untried
+	case untried == nil:
+		return indexed
+	}
+	maps.DeleteFunc(untried, func(name string, _ sets.Empty) bool { return !indexed.Has(name) })
+	return untried
+}
+
+// withNominationIn hides a nomination outside the scope, since kube-scheduler would try that node first.
+func (a *attempt) withNominationIn(within scope.Scope) *v1.Pod {
+	if a.pod.Status.NominatedNodeName == "" {
+		return a.pod
+	}
+	if node, err := a.Profile.SnapshotSharedLister().NodeInfos().Get(a.pod.Status.NominatedNodeName); err != nil || within.Contains(node.Node()) {
+		return a.pod
+	}
+	hidden := *a.pod
+	hidden.Status.NominatedNodeName = ""
+	return &hidden
+}
+
+// refusal completes the last pass's, which is nil if that had no node to try. Nodes that
+// were left out would otherwise get a reason that names no label, zone or resource.
+func (a *attempt) refusal(ctx context.Context, last *Refusal) (Result, error) {
+	if !a.takesShortcuts() {
+		return Result{Refusal: last}, nil // That pass has left out nothing.
+	}
+	known := a.failures.Learn(ctx, a.state, a.pod, a.route.Open, a.known)
+	statuses, diagnosis := make(map[string]*fwk.Status, len(a.nodes)), framework.Diagnosis{UnschedulablePlugins: sets.New[string]()}
+	take := func(pass *Refusal) {
+		pass.Diagnosis.NodeToStatus.ForEachExplicitNode(func(name string, status *fwk.Status) { statuses[name] = status })
+		diagnosis.UnschedulablePlugins = diagnosis.UnschedulablePlugins.Union(pass.Diagnosis.UnschedulablePlugins)
+		diagnosis.PendingPlugins = diagnosis.PendingPlugins.Union(pass.Diagnosis.PendingPlugins)
+	}
+	if last != nil {
+		take(last)
+	}
+	leftOut := sets.New[string]()
+	for i, node := range a.nodes {
+		switch name, remembered := node.Node().Name, known.Refusal(i); {
+		case last != nil && statuses[name] != nil:
+		case remembered != nil:
+			statuses[name] = remembered
+			diagnosis.AddPluginStatus(remembered)
+		default:
+			leftOut.Insert(name)
+		}
+	}
+	if len(leftOut) > 0 {
+		result, err := a.choose(ctx, upstream.Pass{Among: leftOut}, a.route.Open)
+		if result.Refusal == nil {
+			return result, err
+		}
+		take(result.Refusal)
+	}
+	diagnosis.NodeToStatus = framework.NewNodeToStatus(statuses, fwk.NewStatus(fwk.UnschedulableAndUnresolvable))
+	return Result{Refusal: &Refusal{FitError: &framework.FitError{Pod: a.pod, NumAllNodes: len(a.nodes), Diagnosis: diagnosis}, known: known}}, nil
+}

@@ -1,0 +1,126 @@
+package search
+
+import (
+	"context"
+
+	v1 "k8s.io/api/core/v1"
+	coreinformers "k8s.io/client-go/informers/core/v1"
+	corelisters "k8s.io/client-go/listers/core/v1"
+	"k8s.io/client-go/tools/cache"
+	corev1helpers "k8s.io/component-helpers/scheduling/corev1"
+	"k8s.io/klog/v2"
+	fwk "k8s.io/kube-scheduler/framework"
+	"k8s.io/kubernetes/pkg/scheduler"
+	"k8s.io/kubernetes/pkg/scheduler/framework"
+	"k8s.io/utils/clock"
+
+	"github.com/zone-scheduler/zone-scheduler/internal/kube/requeue"
+	"github.com/zone-scheduler/zone-scheduler/internal/search/nominations"
+	"github.com/zone-scheduler/zone-scheduler/internal/upstream"
+)
+
+// preemption decides whether a pod that found no node gets to evict others.
+type preemption struct {
+	foreign   *nominations.Foreign
+	contested *nominations.Contested
+	alarms    *requeue.Alarms
+	pods      corelisters.PodLister
+	synced    cache.DoneChecker
+}
+
+func newPreemption(ctx context.Context, sched *scheduler.Scheduler, clock clock.PassiveClock) (*preemption, error) {
+	serves := sched.Profiles.HandlesSchedulerName
+	p := &preemption{contested: nominations.NewContested(serves, clock)}
+	p.foreign = nominations.NewForeign(sched.SchedulingQueue, serves, func(nominee *v1.Pod) {
+		upstream.RoomFreed(klog.FromContext(ctx), sched, nominee, func(pod *v1.Pod) bool {
+			return corev1helpers.PodPriority(pod) <= corev1helpers.PodPriority(nominee)
+		})
+	}, clock)
+	var handle fwk.Handle // Any profile's will do: they share their queue and informers.
+	for _, profile := range sched.Profiles {
+		profile.SetPodNominator(p.foreign)
+		handle = profile
+	}
+	pods := handle.SharedInformerFactory().Core().V1().Pods()
+	p.alarms, p.pods = requeue.NewAlarms(ctx, handle), pods.Lister()
+	events, err := pods.TypedInformer().AddTypedEventHandler(coreinformers.PodHandlerFuncs{
+		AddFunc:    func(pod *v1.Pod) { p.podChanged(nil, pod) },
+		UpdateFunc: p.podChanged,
+		DeleteFunc: func(pod coreinformers.DeletedPod) { p.podChanged(pod.OptionalObj, nil) },
+	})
+	if err != nil {
+		return nil, err
+	}
+	p.synced = events.HasSyncedChecker()
+	return p, nil
+}
+
+func (p *preemption) podChanged(before, after *v1.Pod) {
+	p.foreign.PodChanged(before, after)
+	if before != nil && before.Spec.NodeName == "" && (after == nil || after.Spec.NodeName != "") {
+		p.contested.Forget(before.UID)
+	}
+}
+
+// run takes the place of the PostFilter plugins, and tells the router the outcome.
+func (p *preemption) run(ctx context.Context, s *Search, state fwk.CycleState, pod *v1.Pod, refusal *Refusal) (*fwk.PostFilterResult, *fwk.Status) {
+	result, status := p.try(ctx, s, state, pod, refusal)
+	nodeName, decided := pod.Status.NominatedNodeName, result != nil && result.Mode() == fwk.ModeOverride
+	if decided {
+		nodeName = result.NominatedNodeName
+	}
+	var nominated *v1.Node
+	if node, err := s.Profile.SnapshotSharedLister().NodeInfos().Get(nodeName); err == nil {
+		if nominated = node.Node(); decided {
+			p.nominate(pod, node)
+		}
+	} else if decided {
+		p.contested.Withdrawn(pod.UID)
+	}
+	if s.router != nil {
+		cause := *refusal.FitError
+		cause.Diagnosis.PostFilterMsg = status.Message()
+		s.router.Unplaced(ctx, state, pod, &cause, nominated)
+	}
+	return result, status
+}
+
+func (p *preemption) try(ctx context.Context, s *Search, state fwk.CycleState, pod *v1.Pod, refusal *Refusal) (result *fwk.PostFilterResult, status *fwk.Status) {
+	refused := refusal.Diagnosis.NodeToStatus
+	if refusal.Outright {
+		return withoutPreemption(ctx, s, state, pod, refused)
+	}
+	if pause, paused := p.contested.Paused(klog.FromContext(ctx), pod, s.Profile.SnapshotSharedLister().NodeInfos(), refused); paused {
+		p.alarms.Set(pod, pause.Until)
+		result, status = withoutPreemption(ctx, s, state, pod, refused)
+		status.AppendReason(pause.Reason)
+		return result, status
+	}
+	if outcomes, inVain := refusal.known.InVain(ctx, state, pod, refused); inVain {
+		result, status = upstream.RunPostFilterInVain(ctx, s.Profile, state, pod, refused, outcomes)
+	} else {
+		result, status = s.Profile.RunPostFilterPlugins(ctx, state, pod, refused)
+	}
+	if note := p.foreign.Note(pod, refused); note != "" && status.IsRejected() {
+		status.AppendReason(note)
+	}
+	return result, status
+}
+
+func (p *preemption) nominate(pod *v1.Pod, node fwk.NodeInfo) {
+	p.contested.Nominated(pod.UID, node)
+	// The event that would have it forgotten may have come and gone already.
+	if _, err := p.pods.Pods(pod.Namespace).Get(pod.Name); err != nil {
+		p.contested.Forget(pod.UID)
+	}
+}
+
+// withoutPreemption runs only the router's PostFilter, which adds to the pod's reason.
+// It ends any nomination, since autoscalers add no node for a pod that has one.
+func withoutPreemption(ctx context.Context, s *Search, state fwk.CycleState, pod *v1.Pod, refused fwk.NodeToStatusReader) (*fwk.PostFilterResult, *fwk.Status) {
+	status := fwk.NewStatus(fwk.Unschedulable)
+	if s.router != nil {
+		_, status = s.router.PostFilter(ctx, state, pod, refused)
+	}
+	return framework.NewPostFilterResultWithNominatedNode(""), status
+}

@@ -1,0 +1,137 @@
+// Package search finds a node for one pod. Search.Run is the whole of it, from top to bottom.
+package search
+
+import (
+	"context"
+	"errors"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
+	utilfeature "k8s.io/apiserver/pkg/util/feature"
+	"k8s.io/klog/v2"
+	fwk "k8s.io/kube-scheduler/framework"
+	"k8s.io/kubernetes/pkg/features"
+	"k8s.io/kubernetes/pkg/scheduler"
+	"k8s.io/kubernetes/pkg/scheduler/framework"
+	"k8s.io/kubernetes/pkg/scheduler/framework/plugins/names"
+
+	"github.com/zone-scheduler/zone-scheduler/internal/policy/scope"
+	"github.com/zone-scheduler/zone-scheduler/internal/search/batching"
+	"github.com/zone-scheduler/zone-scheduler/internal/search/cycle"
+	"github.com/zone-scheduler/zone-scheduler/internal/search/failures"
+	"github.com/zone-scheduler/zone-scheduler/internal/search/nodeindex"
+	"github.com/zone-scheduler/zone-scheduler/internal/upstream"
+)
+
+// Router is the plugin that says where a pod is looked for a node, and hears if it got none.
+type Router interface {
+	fwk.PostFilterPlugin
+	// Route is called once in a cycle, before PreFilter. The plugin's Filter must enforce the route's Open scope.
+	Route(ctx context.Context, state fwk.CycleState, pod *v1.Pod) scope.Route
+	// Unplaced ends a cycle that found no node. nominated is where the pod preempts, or nil.
+	Unplaced(ctx context.Context, state fwk.CycleState, pod *v1.Pod, cause error, nominated *v1.Node)
+	// Lost is told of a pod that had been given a node, once the cache has freed it again.
+	Lost(pod *v1.Pod)
+}
+
+// Search serves one profile, on one goroutine at a time.
+type Search struct {
+	// Profile has the plugins, without this project's hooks.
+	Profile framework.Framework
+
+	algorithm upstream.Algorithm
+	// router is nil where the profile disables it.
+	router Router
+	// The shortcuts. None changes the answer, and the last two may be nil.
+	index    *nodeindex.Index
+	rankings *batching.Batcher
+	failures *failures.Memory
+}
+
+// Result is a search's outcome. Without a node, only Refusal is set.
+type Result struct {
+	scheduler.ScheduleResult
+	// Scope is the one in which the node was found.
+	Scope   scope.Scope
+	Refusal *Refusal
+}
+
+// Refusal is why no node fits.
+type Refusal struct {
+	*framework.FitError
+	// Outright is set if the pod was refused for good before any node was tried.
+	Outright bool
+
+	known *failures.Known
+}
+
+// Run finds a node for pod in the snapshot. An error means that the search itself failed.
+func (s *Search) Run(ctx context.Context, state fwk.CycleState, pod *v1.Pod) (Result, error) {
+	logger := klog.FromContext(ctx).V(4)
+	a := &attempt{Search: s, state: state, pod: pod, nodes: upstream.Nodes(s.Profile)}
+
+	// 1. Where may the pod go, and in what order?
+	a.prefiltered = refuseClaimsWithoutDRA(pod)
+	if s.router != nil && a.prefiltered.Status.IsSuccess() && !cycle.Resizing(pod) {
+		a.route = s.router.Route(ctx, state, pod)
+	}
+	if len(a.nodes) == 0 {
+		return Result{}, scheduler.ErrNoNodesAvailable
+	}
+
+	// 2. The plugins read the pod, and may refuse it without looking at a node.
+	if a.prefiltered.Status.IsSuccess() {
+		a.prefiltered = upstream.Prefilter(ctx, s.Profile, state, pod)
+	}
+	if !a.prefiltered.Status.IsSuccess() {
+		logger.Info("Refused before any node was tried", "plugin", a.prefiltered.Status.Plugin(), "cause", a.prefiltered.Status.Message())
+		return a.choose(ctx, upstream.Pass{}, a.route.Open)
+	}
+
+	// 3. Each scope in turn. The last one holds every node that is open to the pod.
+	var tried *Refusal
+	for within, last := range a.scopes {
+		// 4. A pod of the same shape was scored a moment ago: take the best node of that ranking.
+		ranking := a.ranking(ctx, within)
+		if node := ranking.Best(ctx); node != nil {
+			logger.Info("Reused a ranking", "scope", within, "node", node.Name)
+			return Result{Scope: within, ScheduleResult: scheduler.ScheduleResult{SuggestedHost: node.Name, EvaluatedNodes: 1, FeasibleNodes: 1}}, nil
+		}
+
+		// 5. Leave out the nodes that the index rules out, and those that refused this shape and have not changed.
+		candidates := a.candidates(ctx, within, last)
+		if candidates != nil && len(candidates) == 0 {
+			logger.Info("No node is left to try", "scope", within)
+			tried = nil
+			continue
+		}
+
+		// 6. kube-scheduler filters and scores the rest.
+		result, err := a.choose(ctx, upstream.Pass{Among: candidates, Scored: ranking.Store}, within)
+		logger.Info("Filtered and scored", "scope", within, "narrowedTo", len(candidates), "node", result.SuggestedHost)
+		if tried = result.Refusal; tried == nil {
+			return result, err
+		}
+	}
+
+	// 7. Nothing fits. Every node gets its own reason, and the shape's failure is remembered.
+	return a.refusal(ctx, tried)
+}
+
+// refuseClaimsWithoutDRA keeps a pod from being bound with its devices unallocated.
+func refuseClaimsWithoutDRA(pod *v1.Pod) upstream.Prefiltered {
+	if len(pod.Spec.ResourceClaims) == 0 || utilfeature.DefaultFeatureGate.Enabled(features.DynamicResourceAllocation) {
+		return upstream.Prefiltered{}
+	}
+	const reason = "the pod has spec.resourceClaims, and dynamic resource allocation needs an API server of Kubernetes 1.34 or later: use the default scheduler for it"
+	return upstream.Prefiltered{Status: fwk.NewStatus(fwk.UnschedulableAndUnresolvable, reason).WithPlugin(names.DynamicResources), Plugins: sets.New[string]()}
+}
+
+func (a *attempt) choose(ctx context.Context, pass upstream.Pass, within scope.Scope) (Result, error) {
+	pass.Prefiltered = a.prefiltered
+	result, err := a.algorithm.Choose(ctx, a.Profile, a.state, a.withNominationIn(within), pass)
+	if noFit, ok := errors.AsType[*framework.FitError](err); ok {
+		return Result{Refusal: &Refusal{FitError: noFit, Outright: a.prefiltered.SkipsPostFilter()}}, nil
+	}
+	return Result{ScheduleResult: result, Scope: within}, err
+}

@@ -1,0 +1,59 @@
+package simulate
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	v1 "k8s.io/api/core/v1"
+	fwk "k8s.io/kube-scheduler/framework"
+	"k8s.io/kubernetes/pkg/scheduler"
+
+	"github.com/zone-scheduler/zone-scheduler/internal/upstream"
+)
+
+// Examination is everything that the scheduler would make of one pod.
+type Examination struct {
+	// Candidates are the nodes among which the scores would choose, by name: those that fit, in the first scope that has any.
+	Candidates []string
+	// Refusals holds, for each node that does not fit, the status of the first plugin that refuses it.
+	Refusals map[string]*fwk.Status
+	// Preemption is set if no node fits.
+	Preemption *upstream.Preemption
+}
+
+// Examine runs the search for a pod, and then the filters on every node. It changes nothing.
+func (s *Simulation) Examine(ctx context.Context, profile string, pod *v1.Pod) (*Examination, error) {
+	e := &Examination{Refusals: map[string]*fwk.Status{}}
+	searcher, state, result, err := s.search(ctx, profile, pod)
+	switch {
+	case errors.Is(err, scheduler.ErrNoNodesAvailable):
+		e.Preemption = &upstream.Preemption{WhyNot: "the cluster has no nodes"}
+		return e, nil
+	case err != nil:
+		return nil, err
+	case result.Refusal != nil && result.Refusal.Diagnosis.PreFilterMsg != "":
+		for _, node := range s.Nodes() {
+			e.Refusals[node.Node().Name] = result.Refusal.Diagnosis.NodeToStatus.AbsentNodesStatus()
+		}
+	default:
+		for _, node := range s.Nodes() {
+			switch status := searcher.Profile.RunFilterPluginsWithNominatedPods(ctx, state, pod, node); {
+			case status.IsRejected():
+				e.Refusals[node.Node().Name] = status
+			case !status.IsSuccess():
+				return nil, fmt.Errorf("filtering node %q: %w", node.Node().Name, status.AsError())
+			case result.Refusal == nil && result.Scope.Contains(node.Node()):
+				e.Candidates = append(e.Candidates, node.Node().Name)
+			}
+		}
+		slices.Sort(e.Candidates)
+	}
+	if result.Refusal == nil {
+		return e, nil
+	}
+	preemption, err := upstream.DryRunPreemption(ctx, searcher.Profile, state, pod, result.Refusal.Diagnosis.NodeToStatus)
+	e.Preemption = &preemption
+	return e, err
+}

@@ -1,0 +1,73 @@
+package upstream
+
+import (
+	"context"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/klog/v2"
+	fwk "k8s.io/kube-scheduler/framework"
+	"k8s.io/kubernetes/pkg/scheduler"
+	"k8s.io/kubernetes/pkg/scheduler/framework"
+)
+
+// Hooks are the points at which this project takes part in kube-scheduler's loop, in the order that a pod meets them.
+type Hooks interface {
+	// BetweenCycles runs on the scheduling goroutine before it waits for the next pod. The first
+	// call comes on the leader once the caches have synced; upstream offers no other sign of that.
+	BetweenCycles()
+	// CycleBegins runs once the queue has handed something out, before the snapshot is updated.
+	CycleBegins(entity framework.QueuedEntityInfo)
+	// Search takes the place of upstream's choice of a node.
+	Search(ctx context.Context, profileName string, state fwk.CycleState, pod *v1.Pod) (scheduler.ScheduleResult, error)
+	// NoNodeFits takes the place of running the PostFilter plugins.
+	NoNodeFits(ctx context.Context, profileName string, state fwk.CycleState, pod *v1.Pod, refused fwk.NodeToStatusReader) (*fwk.PostFilterResult, *fwk.Status)
+	// Binding runs before the Bind plugins, and done after them.
+	Binding() (done func())
+	// Failed runs once a pod is back in the queue. If it had been given a node, it names that
+	// node, which the cache has freed by now, and this may be its binding goroutine.
+	Failed(pod *v1.Pod, status *fwk.Status)
+}
+
+// Install must be called once, before the scheduler runs.
+func Install(sched *scheduler.Scheduler, hooks Hooks) {
+	next, handleFailure := sched.NextEntity, sched.FailureHandler
+	sched.NextEntity = func(logger klog.Logger) (framework.QueuedEntityInfo, error) {
+		hooks.BetweenCycles()
+		entity, err := next(logger)
+		if entity != nil {
+			hooks.CycleBegins(entity)
+		}
+		return entity, err
+	}
+	sched.SchedulePod = func(ctx context.Context, profile framework.Framework, state fwk.CycleState, info *framework.QueuedPodInfo) (scheduler.ScheduleResult, error) {
+		return hooks.Search(ctx, profile.ProfileName(), state, info.Pod)
+	}
+	sched.FailureHandler = func(ctx context.Context, profile framework.Framework, info *framework.QueuedPodInfo, status *fwk.Status, nominated *fwk.NominatingInfo, start time.Time) {
+		pod := info.Pod // Once it is back in the queue, others may write to info.
+		handleFailure(ctx, profile, info, status, nominated, start)
+		hooks.Failed(pod, status)
+	}
+	for name, profile := range sched.Profiles {
+		sched.Profiles[name] = hooked{profile, hooks}
+	}
+}
+
+type hooked struct {
+	framework.Framework
+	hooks Hooks
+}
+
+func (h hooked) RunPostFilterPlugins(ctx context.Context, state fwk.CycleState, pod *v1.Pod, refused fwk.NodeToStatusReader) (*fwk.PostFilterResult, *fwk.Status) {
+	return h.hooks.NoNodeFits(ctx, h.ProfileName(), state, pod, refused)
+}
+
+func (h hooked) RunBindPlugins(ctx context.Context, state fwk.CycleState, pod *v1.Pod, nodeName string) *fwk.Status {
+	defer h.hooks.Binding()()
+	return h.Framework.RunBindPlugins(ctx, state, pod, nodeName)
+}
+
+// RoomFreed retries the pods that a nominee may have kept off its node, with the event that upstream raises when one of its own nominations ends.
+func RoomFreed(logger klog.Logger, sched *scheduler.Scheduler, nominee *v1.Pod, keptOff func(*v1.Pod) bool) {
+	sched.SchedulingQueue.MoveAllToActiveOrBackoffQueue(logger, framework.EventAssignedPodDelete, nominee, nil, keptOff)
+}

@@ -1,0 +1,106 @@
+package upstream
+
+import (
+	"context"
+	"slices"
+	"strings"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	corev1helpers "k8s.io/component-helpers/scheduling/corev1"
+	"k8s.io/klog/v2"
+	fwk "k8s.io/kube-scheduler/framework"
+	"k8s.io/kubernetes/pkg/scheduler/framework"
+	"k8s.io/kubernetes/pkg/scheduler/framework/plugins/defaultpreemption"
+	"k8s.io/kubernetes/pkg/scheduler/framework/plugins/names"
+)
+
+// DefaultPreemption's words, for a pod's reason that is written without running it.
+const (
+	preemptionPrefix = "preemption: "
+	noVictims        = "No preemption victims found for incoming pod"
+	notHelpful       = "Preemption is not helpful for scheduling"
+)
+
+// SkipsPostFilter reports whether PreFilter has refused a pod for good, before DynamicResources
+// saw it. That plugin's PostFilter would miss its state, and add "not found" to the pod's reason.
+func (p Prefiltered) SkipsPostFilter() bool {
+	return p.Status.Code() == fwk.UnschedulableAndUnresolvable && p.Status.Plugin() != names.DynamicResources
+}
+
+// WithoutLowerPods is preemption's first test of a node: the filters' verdict on it once every pod of lower priority is gone.
+// With no such pod it returns a refusal that names no plugin.
+func WithoutLowerPods(ctx context.Context, profile framework.Framework, state fwk.CycleState, pod *v1.Pod, node fwk.NodeInfo) *fwk.Status {
+	isLower := func(other fwk.PodInfo) bool {
+		return corev1helpers.PodPriority(other.GetPod()) < corev1helpers.PodPriority(pod)
+	}
+	if !slices.ContainsFunc(node.GetPods(), isLower) {
+		return fwk.NewStatus(fwk.UnschedulableAndUnresolvable, noVictims)
+	}
+	emptied, state := node.Snapshot(), state.Clone()
+	for _, other := range node.GetPods() {
+		if !isLower(other) {
+			continue
+		}
+		if err := emptied.RemovePod(klog.FromContext(ctx), other.GetPod()); err != nil {
+			return fwk.AsStatus(err)
+		}
+		if status := profile.RunPreFilterExtensionRemovePod(ctx, state, pod, other, emptied); !status.IsSuccess() {
+			return status
+		}
+	}
+	return profile.RunFilterPlugins(ctx, state, pod, emptied)
+}
+
+// RunPostFilterInVain runs the PostFilter plugins for a pod that no eviction can help. It spares
+// DefaultPreemption its trial of each node, and words the reason from inVain, which holds WithoutLowerPods for those nodes.
+func RunPostFilterInVain(ctx context.Context, profile framework.Framework, state fwk.CycleState, pod *v1.Pod,
+	refused fwk.NodeToStatusReader, inVain map[string]*fwk.Status) (*fwk.PostFilterResult, *fwk.Status) {
+	result, status := profile.RunPostFilterPlugins(ctx, state, pod, noneToTry{refused})
+	reasons := slices.Clone(status.Reasons())
+	at := slices.IndexFunc(reasons, func(reason string) bool { return strings.HasPrefix(reason, preemptionPrefix+"0/") })
+	if at < 0 {
+		return result, status
+	}
+	trials := framework.NewNodeToStatus(inVain, fwk.NewStatus(fwk.UnschedulableAndUnresolvable, notHelpful))
+	reasons[at] = preemptionPrefix + (&framework.FitError{NumAllNodes: len(Nodes(profile)), Diagnosis: framework.Diagnosis{NodeToStatus: trials}}).Error()
+	return result, fwk.NewStatus(status.Code(), reasons...).WithPlugin(status.Plugin())
+}
+
+type noneToTry struct{ fwk.NodeToStatusReader }
+
+func (noneToTry) NodesForStatusCode(fwk.NodeInfoLister, fwk.Code) ([]fwk.NodeInfo, error) {
+	return nil, nil
+}
+
+// Preemption is what DefaultPreemption would do for a pod.
+type Preemption struct {
+	// Node is "" if it would evict nobody, and WhyNot then says why.
+	Node    string
+	Victims []*v1.Pod
+	WhyNot  string
+}
+
+// DryRunPreemption takes the plugin's own steps up to the eviction. It asks no extender.
+func DryRunPreemption(ctx context.Context, profile framework.Framework, state fwk.CycleState, pod *v1.Pod, refused fwk.NodeToStatusReader) (Preemption, error) {
+	plugin, found := Plugin[*defaultpreemption.DefaultPreemption](profile, names.DefaultPreemption)
+	if !found {
+		return Preemption{WhyNot: "the profile disables " + names.DefaultPreemption}, nil
+	}
+	if eligible, why := plugin.PodEligibleToPreemptOthers(ctx, pod, refused.Get(pod.Status.NominatedNodeName)); !eligible {
+		return Preemption{WhyNot: "the pod is " + strings.TrimSuffix(why, ".")}, nil
+	}
+	nodes, err := refused.NodesForStatusCode(profile.SnapshotSharedLister().NodeInfos(), fwk.Unschedulable)
+	if err != nil || len(nodes) == 0 {
+		return Preemption{WhyNot: "no node is ruled out only by the pods on it"}, err
+	}
+	budgets, err := plugin.Evaluator.PdbLister.List(labels.Everything())
+	if err != nil {
+		return Preemption{}, err
+	}
+	candidates, _, err := plugin.Evaluator.DryRunPreemption(ctx, state, pod, nodes, budgets, 0, int32(len(nodes)))
+	if best := plugin.Evaluator.SelectCandidate(ctx, candidates); best != nil {
+		return Preemption{Node: best.Name(), Victims: best.Victims().Pods}, nil
+	}
+	return Preemption{WhyNot: "no node would fit the pod even without its pods of lower priority"}, err
+}

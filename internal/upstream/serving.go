@@ -1,0 +1,54 @@
+package upstream
+
+import (
+	"context"
+	"fmt"
+	"path"
+	"reflect"
+
+	"k8s.io/apimachinery/pkg/api/meta"
+	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
+	"k8s.io/apiserver/pkg/authorization/authorizer"
+	"k8s.io/client-go/kubernetes/scheme"
+)
+
+// WithReadyCheck fails /readyz while check does. The scheduler's list of checks
+// cannot be added to, but it answers 500 with an authorizer's error.
+func WithReadyCheck(next authorizer.Authorizer, check func() error) authorizer.Authorizer {
+	return authorizer.AuthorizerFunc(func(ctx context.Context, request authorizer.Attributes) (authorizer.Decision, string, error) {
+		decision, reason, err := next.Authorize(ctx, request)
+		if decision == authorizer.DecisionAllow && request.GetPath() == "/readyz" {
+			if unready := check(); unready != nil {
+				return authorizer.DecisionNoOpinion, "", unready
+			}
+		}
+		return decision, reason, err
+	})
+}
+
+// OnFailedWatch calls failed whenever any informer cannot list or watch. It goes by
+// client-go's log line, since most informers are created inside kube-scheduler.
+func OnFailedWatch(failed func(resource string, err error)) {
+	utilruntime.ErrorHandlers = append(utilruntime.ErrorHandlers, func(_ context.Context, err error, msg string, keysAndValues ...any) {
+		if msg == "Failed to watch" {
+			failed(watchedResource(keysAndValues), err)
+		}
+	})
+}
+
+// watchedResource turns a reflector's "*v1.CSINode" into "csinodes.storage.k8s.io".
+func watchedResource(keysAndValues []any) string {
+	goType := "a resource"
+	for i := 0; i+1 < len(keysAndValues); i += 2 {
+		if keysAndValues[i] == "type" {
+			goType = fmt.Sprint(keysAndValues[i+1])
+		}
+	}
+	for kind, known := range scheme.Scheme.AllKnownTypes() {
+		if reflect.PointerTo(known).String() == goType && path.Base(known.PkgPath()) == kind.Version {
+			plural, _ := meta.UnsafeGuessKindToResource(kind)
+			return plural.GroupResource().String()
+		}
+	}
+	return goType
+}
