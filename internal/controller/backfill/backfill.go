@@ -26,7 +26,7 @@ import (
 )
 
 const (
-	// Every patch goes out to every watcher of pods in the cluster.
+	// Patches are paced because each is sent on to every watcher of pods in the cluster.
 	podsPerSecond = 20
 	burst         = 50
 
@@ -135,7 +135,7 @@ func (c *Controller) fill(ctx context.Context, name cache.ObjectName) error {
 	if err := c.limiter.Wait(ctx); err != nil {
 		return err
 	}
-	// The cached pod is trimmed, and the size of its annotations is needed.
+	// The cache drops some annotations, and the patch must keep all of them together within the API's size limit.
 	pods := c.client.CoreV1().Pods(name.Namespace)
 	live, err := pods.Get(ctx, name.Name, metav1.GetOptions{})
 	if err != nil {
@@ -148,7 +148,7 @@ func (c *Controller) fill(ctx context.Context, name cache.ObjectName) error {
 	_, err = pods.Patch(ctx, name.Name, types.MergePatchType, patch, metav1.PatchOptions{})
 	metrics.BackfillPatches.WithLabelValues(metrics.Result(err)).Inc()
 	if apierrors.IsConflict(err) {
-		c.queue.Add(name) // Routine while a kubelet reports a starting pod.
+		c.queue.Add(name) // No back-off: conflicts are routine while a kubelet updates a starting pod's status.
 		return nil
 	}
 	return unlessGone(err)
@@ -161,7 +161,7 @@ func unlessGone(err error) error {
 	return err
 }
 
-// patchFor returns nil if the pod is out of scope or lacks nothing that its node has.
+// patchFor returns nil if the pod is terminating, is not selected, or lacks nothing that its node has.
 func (c *Controller) patchFor(pod *v1.Pod) ([]byte, error) {
 	scope := c.catalog.Backfill
 	if pod.DeletionTimestamp != nil || !scope.Pods.Matches(labels.Set(pod.Labels)) {

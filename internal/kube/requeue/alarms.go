@@ -11,11 +11,11 @@ import (
 	"github.com/zone-scheduler/zone-scheduler/internal/controller/worker"
 )
 
-// An alarm cannot be cancelled, so a far one would outlive its pod. It rings
-// early instead, and a pod that still waits sets the next.
+// An alarm cannot be cancelled, so one set far ahead would hold memory long after its pod is gone.
+// It rings after this long at most; a pod that is then rejected again gets a new alarm.
 const longestAlarm = 10 * time.Minute
 
-// Alarms retries pods at a given time, for which the cluster raises no event.
+// Alarms wakes pods at a given time, because no cluster event marks a deadline.
 type Alarms struct {
 	queue *worker.Queue[cache.ObjectName]
 }
@@ -38,8 +38,8 @@ func (a *Alarms) Set(pod *v1.Pod, at time.Time) {
 	a.queue.AddAfter(cache.MetaObjectToName(pod), min(time.Until(at), longestAlarm))
 }
 
-// SetOnceCached retries those of pods that have no node, after a change of a node.
-// The scheduler's cache has a handler of its own, which may not have seen it yet.
+// SetOnceCached wakes the unbound among pods shortly after a node changed. The scheduler's
+// cache learns of the change through another handler, so a retry at once might see the old node.
 func (a *Alarms) SetOnceCached(pods []*v1.Pod) {
 	const handlerLag = time.Second
 	for _, pod := range pods {

@@ -1,4 +1,4 @@
-// Package requeue brings a rejected pod back once its cause may be mended.
+// Package requeue wakes a rejected pod when the reason for its rejection may have gone.
 package requeue
 
 import (

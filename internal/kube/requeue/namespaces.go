@@ -22,8 +22,8 @@ type Namespaces struct {
 	client kubernetes.Interface
 }
 
-// WatchNamespaces also retries a Namespace's waiting pods when its settings
-// change. The scheduling queue has no event for that.
+// WatchNamespaces returns a reader of Namespaces, and wakes a Namespace's waiting pods
+// when its settings change. The scheduling queue has no event for that.
 func WatchNamespaces(ctx context.Context, handle fwk.Handle) (*Namespaces, error) {
 	factory := handle.SharedInformerFactory()
 	pods, err := PodsByNamespace(factory)
@@ -59,13 +59,13 @@ func (n *Namespaces) Cached(name string) (*v1.Namespace, bool) {
 	return namespace, err == nil
 }
 
-// Get asks the API server for a Namespace that the informer has not seen yet.
-// Taking it for one without settings would misplace its first pods.
+// Get returns a Namespace from the cache, or else from the API server. Treating
+// a new Namespace as one without settings would misplace its first pods.
 func (n *Namespaces) Get(ctx context.Context, name string) (*v1.Namespace, error) {
 	if namespace, found := n.Cached(name); found {
 		return namespace, nil
 	}
-	// Every other pod waits for this request.
+	// Pods are scheduled one at a time, so a slow request would hold up all the others.
 	ctx, cancel := context.WithTimeout(ctx, time.Second)
 	defer cancel()
 	namespace, err := n.client.CoreV1().Namespaces().Get(ctx, name, metav1.GetOptions{})

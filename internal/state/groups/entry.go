@@ -12,7 +12,8 @@ import (
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/zones"
 )
 
-// standing says whether a record is known to be true.
+// standing says whether a member is known to have been bound in the record's zone.
+// A record is written before its founder's Binding, so at first none has.
 type standing int
 
 const (
@@ -24,7 +25,7 @@ const (
 	proven
 )
 
-// entry is what is known about one group. Store.mu guards all but turn.
+// entry is what is known about one group. Store.mu guards every field except turn.
 type entry struct {
 	id     ID
 	labels zones.Labels
@@ -32,28 +33,32 @@ type entry struct {
 
 	record   *Record
 	standing standing
-	// deleted is the last Lease known to be gone, whose old events may still arrive.
-	deleted   types.UID
+	// deleted is the last Lease known to be gone. The informer may still deliver old versions of it.
+	deleted types.UID
+	// idleSince is when the keeper first found no member in the recorded zone. The record gets it only later.
 	idleSince time.Time
 
-	// reserved are the pods on their way to reservedZone.
+	// reserved are the members that have a node in reservedZone, but that the informer does not show bound yet.
 	reserved     sets.Set[types.UID]
 	reservedZone string
-	// replaces is the recorded zone that was known when reservedZone was chosen.
+	// replaces is the zone that the record named when reservedZone was chosen. A founder may
+	// overwrite that zone, but no other: that would be another leader's newer choice.
 	replaces string
-	// users counts open Reservations and keeper passes, which hold on to the entry.
+	// users counts open Reservations and keeper passes. They point to the entry, so it must not be dropped.
 	users int
-	// turn is held while the record is written, and on through its founder's Binding.
+	// turn is the lock for writing the record; a channel, so that a wait can time out.
+	// A founder keeps it until its Binding has an outcome, which makes other members wait.
 	turn chan struct{}
 
-	// nominee evicts pods in nomineeZone to found the group there.
+	// nominee is the member that preempts in nomineeZone to become the founder. It counts only while it is pending.
 	nominee     types.UID
 	nomineeZone string
-	// adoptedBy is set while a record is owed to members that another scheduler may bind.
+	// adoptedBy is set by Adopt while the group has no record. The keeper writes one with this policy once a member is bound.
 	adoptedBy *zones.Policy
 
+	// told is the latest answer, kept to notice when the next one differs.
 	told Answer
-	// wake is set when the answer has changed since pending members were told.
+	// wake is set while the keeper owes the pending members a wake-up.
 	wake bool
 }
 
@@ -65,11 +70,13 @@ type Answer struct {
 	Occupied bool
 	// Settled is set once a failed bind can no longer take Zone away.
 	Settled bool
-	// Nominee is set if Zone is only where this pod preempts. Other members follow it; it stays free to go elsewhere.
+	// Nominee is set if the group has Zone only because this member preempts there.
+	// Other members must follow it, but the nominee itself may still go elsewhere.
 	Nominee types.UID
 }
 
-// For returns the zone for one pod. A zone that the pod may not use is given up if no member is there.
+// For returns the group's zone for a pod with these rules. If they forbid that zone and no
+// member is there, it returns "", so that the pod founds the group anew elsewhere.
 func (a Answer) For(rules *zones.Rules) string {
 	if !a.Occupied && !rules.Allows(a.Zone) {
 		return ""
@@ -98,7 +105,8 @@ func (s *Store) ensure(group zones.Group, labels zones.Labels) *entry {
 	e.pods.entries = append(e.pods.entries, e)
 	index.entries++
 	e.told = s.answer(e)
-	// Drops the entry if nothing comes of it. The wait lets the informer deliver the pod that asked.
+	// No event may ever follow, so a keeper pass must drop the entry if it stays unused.
+	// The delay lets the informer deliver the pod for which the group was looked up.
 	s.queue.AddAfter(id, time.Minute)
 	return e
 }
@@ -132,6 +140,7 @@ func (s *Store) membersZone(e *entry) string {
 	})
 }
 
+// answer also notes what bound members imply: the group is not idle, and a record of their zone is proven.
 func (s *Store) answer(e *entry) Answer {
 	members := s.membersZone(e)
 	if members != "" {
@@ -161,10 +170,10 @@ func (e *entry) expired(now time.Time) bool {
 	return !e.idleSince.IsZero() && !now.Before(e.idleSince.Add(e.record.TTL))
 }
 
-// tell returns the current answer, and has pending members retried if it is news.
+// tell returns the current answer. It orders a wake-up of the pending members if the zone
+// changed, or if it emptied, which lets a member that may not use it choose another.
 func (s *Store) tell(e *entry) Answer {
 	answer := s.answer(e)
-	// A zone that merely fills up is no reason to retry anyone.
 	if answer.Zone != e.told.Zone || e.told.Occupied && !answer.Occupied {
 		e.wake = true
 		s.queue.Add(e.id)
@@ -173,7 +182,7 @@ func (s *Store) tell(e *entry) Answer {
 	return answer
 }
 
-// changed must follow every change to an entry.
+// changed must follow every change to an entry. It queues a keeper pass, or drops an entry that is now unused.
 func (s *Store) changed(e *entry) {
 	s.tell(e)
 	if !s.dropIfUnused(e) {
@@ -189,7 +198,8 @@ func (s *Store) dropIfUnused(e *entry) bool {
 	return unused
 }
 
-// observe takes a version of the record, from the informer or from a reply, unless it is old news.
+// observe keeps a version of the record and reports true, unless it is no newer than what the entry
+// knows. Versions come from both the informer and the replies to writes, so in any order.
 func (e *entry) observe(record *Record) (news bool) {
 	if record.UID == e.deleted {
 		return false
@@ -209,6 +219,7 @@ func (e *entry) observe(record *Record) (news bool) {
 	return true
 }
 
+// forget notes that a Lease is gone. A newer Lease of the same group is kept.
 func (e *entry) forget(lease types.UID) {
 	e.deleted = lease
 	if e.record != nil && e.record.UID == lease {

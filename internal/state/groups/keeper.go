@@ -13,11 +13,12 @@ import (
 	"github.com/zone-scheduler/zone-scheduler/internal/kube/requeue"
 )
 
-// A group's idleness is stored after this fraction of its TTL. A new leader
-// starts the clock afresh for groups that were idle for less.
+// A record is marked idle once its group has been idle for its TTL divided by this, so that
+// short gaps between members cost no write. For an unmarked record, a new leader counts from zero.
 const idleMarkDivisor = 10
 
-// maintain retries a group's pending members if its zone changed, and brings its record up to date.
+// maintain is one pass of the keeper, the leader's loop over groups. It delivers
+// a wake-up that is owed, and takes one step to bring the record up to date.
 func (s *Store) maintain(ctx context.Context, id ID) error {
 	e, retry := s.hold(id)
 	if e == nil {
@@ -29,7 +30,7 @@ func (s *Store) maintain(ctx context.Context, id ID) error {
 	case e.turn <- struct{}{}:
 		defer func() { <-e.turn }()
 	default:
-		return nil // Whoever has the turn queues the group when it is done.
+		return nil // A Reservation has the turn, and queues another pass when it ends.
 	}
 	if step := s.nextStep(e); step != nil {
 		return step(ctx)
@@ -37,6 +38,7 @@ func (s *Store) maintain(ctx context.Context, id ID) error {
 	return nil
 }
 
+// hold keeps the entry from being dropped until release, and returns the members to wake.
 func (s *Store) hold(id ID) (*entry, []*v1.Pod) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -110,6 +112,8 @@ func (s *Store) nextStep(e *entry) func(context.Context) error {
 }
 
 // checkFounder deletes a record whose founder was never bound, and else takes it as proven.
+// A founder that is gone counts as bound, since it may have run and ended, unless
+// failedHere says that this process saw its bind fail.
 func (s *Store) checkFounder(ctx context.Context, e *entry, record *Record, failedHere bool) error {
 	cached, err := s.pods.Pods(record.Namespace).Get(record.Founder.Name)
 	if failedHere || err == nil && cached.UID == record.Founder.UID && cached.Spec.NodeName == "" {

@@ -18,7 +18,8 @@ type labelIndex struct {
 	entries int
 }
 
-// family is the pods that share a value, and their entry for each zone label.
+// family is the pods that share one value of the label. They have several entries
+// if profiles disagree on which node label names the zone.
 type family struct {
 	Roster
 	entries []*entry
@@ -37,8 +38,8 @@ func (x *labelIndex) prune(value string) {
 	}
 }
 
-// index reads the namespace's pods once, when a label is first used there.
-// Events that are still on their way repeat what it saw, which is harmless.
+// index returns the index of the group's label, and builds it from the pod cache on first use.
+// The cache may be ahead of podChanged, which is harmless: adding a pod twice changes nothing.
 func (s *Store) index(group zones.Group) *labelIndex {
 	if s.indexes[group.Namespace] == nil {
 		s.indexes[group.Namespace] = map[string]*labelIndex{}
@@ -115,7 +116,7 @@ func (s *Store) families(yield func(*family) bool) {
 	}
 }
 
-// memberLeftQueue ends the reservation of a pod that is now bound or gone.
+// memberLeftQueue updates the entries of a pod that is now bound, gone or no member. It no longer counts as reserved.
 func (s *Store) memberLeftQueue(f *family, pod *v1.Pod) {
 	// Backwards, because changed may drop the entry from the list.
 	for i := len(f.entries) - 1; i >= 0; i-- {

@@ -45,8 +45,8 @@ func (id ID) LeaseName() string {
 	return fmt.Sprintf("zone-group-%x", sum[:16])
 }
 
-// Founder is the pod whose Binding was about to make the record true. If it is
-// found without a node, the record is deleted.
+// Founder is the member that chose the group's zone. The record is written before
+// its Binding, so if it is later found without a node, the record is deleted.
 type Founder struct {
 	Name string
 	UID  types.UID

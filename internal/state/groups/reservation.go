@@ -73,7 +73,8 @@ func (r *Reservation) Claim(ctx context.Context) error {
 	return nil
 }
 
-// wantedRecord returns a nil record if the current one will do.
+// wantedRecord returns the record to write over current, or nil if current will do.
+// founding is set if neither a proven record nor a bound member holds the group in this zone.
 func (r *Reservation) wantedRecord() (wanted, current *Record, founding bool, err error) {
 	s, e := r.store, r.entry
 	s.mu.Lock()

@@ -17,7 +17,8 @@ type Roster struct {
 	perNode map[string]int
 }
 
-// Add enters a pod, or its newer version. A member that fell back is left out: it moves no group.
+// Add enters a pod, or its newer version. It leaves out members that have ended, and
+// those bound outside their home zone, which must not draw the group after them.
 func (r *Roster) Add(pod *v1.Pod) {
 	r.remove(pod.UID)
 	switch {

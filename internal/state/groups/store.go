@@ -67,7 +67,7 @@ func NewStore(ctx context.Context, handle fwk.Handle, namespace string, clock cl
 	}
 	_, err = factory.Core().V1().Nodes().TypedInformer().AddTypedEventHandler(coreinformers.NodeDetailedHandlerFuncs{
 		AddFunc: func(node *v1.Node, initial bool) {
-			if !initial { // Lead looks at every group.
+			if !initial { // Lead queues every group, which covers the nodes of the first list.
 				s.nodeChanged(node.Name)
 			}
 		},
@@ -125,8 +125,9 @@ func (s *Store) Find(group zones.Group, labels zones.Labels) Answer {
 	return s.tell(s.ensure(group, labels))
 }
 
-// Adopt is Find for a pod that may be bound without a Reservation. The group gets a record once it has a bound member.
-// checking is set while the zone is stored, and whether its founder was bound is about to be known.
+// Adopt is Find for a pod that another scheduler may bind, and so without a Reservation.
+// The keeper then records the group's zone once a member is bound.
+// checking is set while the zone is recorded but unproven: asking again soon gives a firm answer.
 func (s *Store) Adopt(group zones.Group, policy *zones.Policy) (answer Answer, checking bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -175,7 +176,7 @@ func (s *Store) leaseChanged(ctx context.Context, before, after *coordinationv1.
 		if e := s.find(record.ID()); e != nil {
 			e.forget(record.UID)
 			if after != nil {
-				e.deleted = "" // Only unreadable for now: someone may mend it.
+				e.deleted = "" // The Lease is unreadable, not deleted, so a mended version must be accepted.
 			}
 			s.changed(e)
 		}

@@ -44,7 +44,7 @@ func (s *Store) delete(ctx context.Context, e *entry, current *Record) error {
 	return nil
 }
 
-// reload finds out what is stored after a write that failed, or seemed to.
+// reload reads the record after a failed write: someone else may have changed it, or only the reply was lost.
 func (s *Store) reload(ctx context.Context, e *entry, current *Record) error {
 	stored, err := s.client.CoordinationV1().Leases(s.namespace).Get(ctx, e.id.LeaseName(), metav1.GetOptions{})
 	switch {
@@ -58,6 +58,7 @@ func (s *Store) reload(ctx context.Context, e *entry, current *Record) error {
 	return nil
 }
 
+// take enters a Lease that the API server returned, without waiting for the informer.
 func (s *Store) take(e *entry, stored *coordinationv1.Lease) error {
 	record, err := Decode(stored)
 	if err != nil {
