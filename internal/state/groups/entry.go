@@ -33,6 +33,9 @@ type entry struct {
 
 	record   *Record
 	standing standing
+	// disproven is the version of the record that the keeper deletes because its founder was not bound.
+	// It tells the log that deletion from an operator's, whichever of reply and event comes first.
+	disproven *Record
 	// deleted is the last Lease known to be gone. The informer may still deliver old versions of it.
 	deleted types.UID
 	// idleSince is when the keeper first found no member in the recorded zone. The record gets it only later.
@@ -146,7 +149,7 @@ func (s *Store) answer(e *entry) Answer {
 	if members != "" {
 		e.idleSince = time.Time{}
 		if e.record != nil && e.record.Zone == members {
-			e.standing = proven
+			s.prove(e, "a member is bound there")
 		}
 	}
 	switch {
@@ -160,6 +163,13 @@ func (s *Store) answer(e *entry) Answer {
 		return Answer{Zone: e.nomineeZone, Nominee: e.nominee}
 	}
 	return Answer{}
+}
+
+func (s *Store) prove(e *entry, cause string) {
+	if e.standing != proven {
+		e.standing = proven
+		s.log(e, e.record.Zone).V(2).Info("Proved the group's record", "cause", cause)
+	}
 }
 
 func (e *entry) provenIn(zone string) bool {

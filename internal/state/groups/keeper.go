@@ -25,6 +25,9 @@ func (s *Store) maintain(ctx context.Context, id ID) error {
 		return nil
 	}
 	defer s.release(e)
+	if s.logger.V(4).Enabled() {
+		s.logPass(e, len(retry))
+	}
 	requeue.Activate(ctx, s.activator, retry)
 	select {
 	case e.turn <- struct{}{}:
@@ -122,21 +125,26 @@ func (s *Store) checkFounder(ctx context.Context, e *entry, record *Record, fail
 		if err != nil && !apierrors.IsNotFound(err) {
 			return err
 		}
-		if bound := err == nil && live.UID == record.Founder.UID && live.Spec.NodeName != ""; !bound && !s.isProven(e) {
+		if bound := err == nil && live.UID == record.Founder.UID && live.Spec.NodeName != ""; !bound && s.disprove(e, record) {
 			return s.delete(ctx, e, record)
 		}
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if e.record == record {
-		e.standing = proven
+		s.prove(e, "its founder is bound, or is gone and counts as bound")
 	}
 	s.changed(e)
 	return nil
 }
 
-func (s *Store) isProven(e *entry) bool {
+// disprove notes that the record's founder was not bound. It reports false if another member has been since.
+func (s *Store) disprove(e *entry, record *Record) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return e.standing == proven
+	if e.standing == proven {
+		return false
+	}
+	e.disproven = record
+	return true
 }

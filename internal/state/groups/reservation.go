@@ -34,6 +34,9 @@ func (s *Store) Reserve(group zones.Group, policy *zones.Policy, pod *v1.Pod, zo
 	e := s.ensure(group, policy.Labels)
 	if len(e.reserved) == 0 {
 		e.replaces = e.recordedZone()
+		if !e.told.Settled || e.told.Zone != zone {
+			s.log(e, zone).V(2).Info("Reserved a zone for the group", "cause", "its founder has a node there", "pod", pod.Name)
+		}
 	}
 	e.reserved.Insert(pod.UID)
 	e.reservedZone = zone
@@ -106,7 +109,8 @@ func (r *Reservation) passTurn() {
 func (r *Reservation) Bound() {
 	r.end(func(e *entry) {
 		if e.record != nil && e.record.Zone == r.zone {
-			e.standing, e.idleSince = proven, time.Time{}
+			r.store.prove(e, "a member is bound there")
+			e.idleSince = time.Time{}
 		}
 		// The zone stays occupied until the informer shows the pod on its node.
 		if e.pods.pending[r.pod.UID] == nil {
@@ -121,6 +125,10 @@ func (r *Reservation) Failed() {
 		e.reserved.Delete(r.pod.UID)
 		if e.standing == unchecked && e.record != nil && e.record.Founder == r.pod {
 			e.standing = doubted
+		}
+		// A zone that was recorded is given up later, by the keeper.
+		if len(e.reserved) == 0 && e.recordedZone() != r.zone && r.store.membersZone(e) != r.zone {
+			r.store.log(e, r.zone).V(2).Info("Gave up the group's zone", "cause", "its founder failed before the zone was recorded", "pod", r.pod.Name)
 		}
 	})
 }

@@ -16,6 +16,7 @@ import (
 	"k8s.io/client-go/kubernetes"
 	corelisters "k8s.io/client-go/listers/core/v1"
 	"k8s.io/client-go/tools/cache"
+	"k8s.io/klog/v2"
 	fwk "k8s.io/kube-scheduler/framework"
 	"k8s.io/utils/clock"
 
@@ -35,6 +36,7 @@ type Store struct {
 	pods      corelisters.PodLister
 	podsIn    func(namespace string) []*v1.Pod
 	clock     clock.PassiveClock
+	logger    klog.Logger
 	queue     *worker.Queue[ID]
 	synced    []cache.InformerSynced
 
@@ -51,7 +53,7 @@ func NewStore(ctx context.Context, handle fwk.Handle, namespace string, clock cl
 		return nil, err
 	}
 	s := &Store{
-		namespace: namespace, client: handle.ClientSet(), activator: handle, clock: clock,
+		namespace: namespace, client: handle.ClientSet(), activator: handle, clock: clock, logger: klog.FromContext(ctx),
 		nodes: factory.Core().V1().Nodes().Lister(), pods: factory.Core().V1().Pods().Lister(), podsIn: podsIn,
 		queue: worker.NewQueue[ID](ctx, "zone_groups"), indexes: map[string]map[string]*labelIndex{},
 	}
@@ -86,10 +88,10 @@ func NewStore(ctx context.Context, handle fwk.Handle, namespace string, clock cl
 			options.LabelSelector = NamespaceLabel
 		})
 	})
-	leaseEvents, err := coordinationinformers.ToLeaseIndexInformer(leases).AddTypedEventHandler(coordinationinformers.LeaseHandlerFuncs{
-		AddFunc:    func(lease *coordinationv1.Lease) { s.leaseChanged(ctx, nil, lease) },
-		UpdateFunc: func(before, after *coordinationv1.Lease) { s.leaseChanged(ctx, before, after) },
-		DeleteFunc: func(lease coordinationinformers.DeletedLease) { s.leaseChanged(ctx, lease.OptionalObj, nil) },
+	leaseEvents, err := coordinationinformers.ToLeaseIndexInformer(leases).AddTypedEventHandler(coordinationinformers.LeaseDetailedHandlerFuncs{
+		AddFunc:    func(lease *coordinationv1.Lease, initial bool) { s.leaseChanged(ctx, nil, lease, initial) },
+		UpdateFunc: func(before, after *coordinationv1.Lease) { s.leaseChanged(ctx, before, after, false) },
+		DeleteFunc: func(lease coordinationinformers.DeletedLease) { s.leaseChanged(ctx, lease.OptionalObj, nil, false) },
 	})
 	if err != nil {
 		return nil, err
@@ -148,22 +150,29 @@ func (s *Store) Nominate(group zones.Group, labels zones.Labels, pod types.UID, 
 	defer s.mu.Unlock()
 	switch e := s.ensure(group, labels); {
 	case zone != "" && (e.nominee == pod || e.pods.pending[e.nominee] == nil):
+		if e.nominee != pod || e.nomineeZone != zone {
+			s.log(e, zone).V(2).Info("Nominated a zone for the group", "cause", "a member preempts there", "podUID", pod)
+		}
 		e.nominee, e.nomineeZone = pod, zone
 		s.tell(e)
 	case e.nominee == pod:
+		s.log(e, e.nomineeZone).V(2).Info("Withdrew the group's nomination", "cause", "the nominee no longer preempts there", "podUID", pod)
 		e.nominee = ""
 		s.tell(e)
 	}
 }
 
-func (s *Store) leaseChanged(ctx context.Context, before, after *coordinationv1.Lease) {
+// leaseChanged follows the Lease informer. initial is set for the records that were there at start-up.
+func (s *Store) leaseChanged(ctx context.Context, before, after *coordinationv1.Lease, initial bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if after != nil {
 		record, err := Decode(after)
 		if err == nil {
 			e := s.ensure(record.Group, record.ZoneLabels)
-			e.observe(record)
+			if previous := e.record; e.observe(record) {
+				s.logRecord(e, previous, initial)
+			}
 			s.changed(e)
 			return
 		}
@@ -174,6 +183,7 @@ func (s *Store) leaseChanged(ctx context.Context, before, after *coordinationv1.
 	}
 	if record, err := Decode(before); err == nil {
 		if e := s.find(record.ID()); e != nil {
+			s.logLoss(e, record.UID, after != nil)
 			e.forget(record.UID)
 			if after != nil {
 				e.deleted = "" // The Lease is unreadable, not deleted, so a mended version must be accepted.

@@ -67,7 +67,8 @@ func (s *Store) take(e *entry, stored *coordinationv1.Lease) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	// After a refused write the record is as before, and queueing the group would repeat that write at once.
-	if e.observe(record) {
+	if previous := e.record; e.observe(record) {
+		s.logRecord(e, previous, false)
 		s.changed(e)
 	}
 	return nil
@@ -76,6 +77,7 @@ func (s *Store) take(e *entry, stored *coordinationv1.Lease) error {
 func (s *Store) gone(e *entry, record *Record) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	s.logLoss(e, record.UID, false)
 	e.forget(record.UID)
 	s.changed(e)
 }
