@@ -180,3 +180,14 @@ func TestAMemberStoresAChangedTTL(t *testing.T) {
 		w.wantWrites("update")
 	})
 }
+
+// The move overwrote the only copy of the old zone.
+func TestAFailedMoveLeavesNoZone(t *testing.T) {
+	inWorld(t, func(w *world) {
+		w.found("a")
+		w.remove("founder")
+		w.fail(w.claim("mover", "b"))
+		w.want(Answer{})
+		w.wantWrites("update", "delete")
+	})
+}
