@@ -61,6 +61,14 @@ func (all *results) markdown() string {
 		fmt.Fprintf(&out, "\nWith %d pods waiting on a deadline or a missing label, the leader made %.0f attempts in %d seconds and used %.1f ms of CPU a second, against %.1f with no pods (one run).\n",
 			p.Pods, all.Idle.Attempts, p.IdleSeconds, all.Idle.Waiting, all.Idle.Empty)
 	}
+	table(&out, fmt.Sprintf("### Backlog\n\n%d pods that fit nowhere on %d full nodes, while a small pod comes and goes each second. Each that goes has them all tried again.", p.BacklogPods, p.BacklogNodes),
+		"scheduler | a small pod waits, ms | ratio | target | a freed node is taken after, ms", len(all.Backlog), func(i int) []string {
+			row, ratio, target := all.Backlog[i], "", ""
+			if row.who == ours {
+				ratio, target = fmt.Sprintf("**%.3f**", all.backlogRatio(row)), fmt.Sprint("≤ ", maxBacklogRatio)
+			}
+			return []string{row.title, spread(row.waits, 0), ratio, target, spread(row.refills, 0)}
+		})
 	table(&out, fmt.Sprintf("### Memory\n\nPeak resident memory with %d nodes and %d running pods of another scheduler.", p.MemoryNodes, p.MemoryPods),
 		"API server | MiB, ours | stock | ratio | target", len(all.Memory), func(i int) []string {
 			row, target := all.Memory[i], "none"

@@ -6,11 +6,13 @@ import (
 )
 
 type results struct {
-	Plan         plan
-	Machine      string
-	Speed        []speedRow
-	Scaling      []scalingRow
-	Memory       []memoryRow
+	Plan    plan
+	Machine string
+	Speed   []speedRow
+	Scaling []scalingRow
+	Memory  []memoryRow
+	// Backlog has stock first.
+	Backlog      []backlogRow
 	BareBindings []float64
 	Idle         *idleCost
 }
@@ -58,6 +60,10 @@ func (row speedRow) ratio(of func(measurement) float64) float64 {
 
 func (row memoryRow) ratio() float64 { return median(row.Ours) / median(row.Stock) }
 
+func (all *results) backlogRatio(row backlogRow) float64 {
+	return median(row.waits) / median(all.Backlog[0].waits)
+}
+
 func (all *results) missed() []string {
 	var missed []string
 	check := func(met bool, format string, args ...any) {
@@ -72,6 +78,9 @@ func (all *results) missed() []string {
 	}
 	for _, row := range all.Memory {
 		check(row.MaxRatio == 0 || row.ratio() <= row.MaxRatio, "memory: %.2f, want at most %v", row.ratio(), row.MaxRatio)
+	}
+	for _, row := range all.Backlog {
+		check(row.who == stock || all.backlogRatio(row) <= maxBacklogRatio, "behind a backlog, %s: %.2f of stock's wait, want at most %v", row.title, all.backlogRatio(row), maxBacklogRatio)
 	}
 	if all.Idle != nil {
 		check(all.Idle.Attempts == 0, "waiting pods were tried %v times", all.Idle.Attempts)

@@ -48,11 +48,11 @@ func (a *attempt) takesShortcuts() bool {
 	return a.prefiltered.Nodes.AllNodes() && !a.state.IsPodGroupSchedulingCycle() && !cycle.Resizing(a.pod)
 }
 
-func (a *attempt) ranking(ctx context.Context, within scope.Scope) *batching.Slot {
+func (a *attempt) rankingSlot(ctx context.Context) *batching.Slot {
 	if !a.takesShortcuts() || a.pod.Status.NominatedNodeName != "" {
 		return nil
 	}
-	return a.rankings.Slot(ctx, a.state, a.pod, within, a.route.Open)
+	return a.rankings.Slot(ctx, a.state, a.pod, a.route.Open)
 }
 
 // candidates returns nil for all nodes. The caller must not change the result.

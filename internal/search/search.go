@@ -90,9 +90,10 @@ func (s *Search) Run(ctx context.Context, state fwk.CycleState, pod *v1.Pod) (Re
 
 	// 3. Each scope in turn. The last one holds every node that is open to the pod.
 	var tried *Refusal
+	slot := a.rankingSlot(ctx)
 	for within, last := range a.scopes {
 		// 4. A pod of the same shape was scored a moment ago: take the best node of that ranking.
-		ranking := a.ranking(ctx, within)
+		ranking := slot.In(within)
 		if node := ranking.Best(ctx); node != nil {
 			logger.Info("Reused a ranking", "scope", within, "node", node.Name)
 			return Result{Scope: within, ScheduleResult: scheduler.ScheduleResult{SuggestedHost: node.Name, EvaluatedNodes: 1, FeasibleNodes: 1}}, nil

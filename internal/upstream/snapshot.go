@@ -34,7 +34,8 @@ type Loan struct {
 
 // Borrow leaves a copy of the nodes in the snapshot, which takes AddPod and RemovePod until Return.
 func Borrow(snapshot *cache.Snapshot) (*Loan, error) {
-	return &Loan{Snapshot: snapshot, original: *snapshot}, snapshot.StartMutations()
+	loan := &Loan{Snapshot: snapshot, original: *snapshot}
+	return loan, snapshot.StartMutations()
 }
 
 // RemoveNodes drops nodes with their pods. The snapshot cannot do that, so it is built anew.

@@ -84,7 +84,7 @@ type Slot struct {
 }
 
 // Slot is for a pod whose PreFilter has run. open is the scope that its Filter enforces.
-func (b *Batcher) Slot(ctx context.Context, state fwk.CycleState, pod *v1.Pod, within, open scope.Scope) *Slot {
+func (b *Batcher) Slot(ctx context.Context, state fwk.CycleState, pod *v1.Pod, open scope.Scope) *Slot {
 	if b == nil {
 		return nil
 	}
@@ -97,7 +97,17 @@ func (b *Batcher) Slot(ctx context.Context, state fwk.CycleState, pod *v1.Pod, w
 	if inTree == "" {
 		return nil
 	}
-	return &Slot{Batcher: b, state: state, pod: pod, within: within, spreadFrom: spreadFrom, Shape: inTree + "\n" + own + "\n" + within.Key() + "\n" + open.Key()}
+	return &Slot{Batcher: b, state: state, pod: pod, within: open, spreadFrom: spreadFrom, Shape: inTree + "\n" + own + "\n" + open.Key()}
+}
+
+// In returns the same pod's slot for a part of its open scope.
+func (s *Slot) In(part scope.Scope) *Slot {
+	if s == nil {
+		return nil
+	}
+	narrower := *s
+	narrower.within, narrower.Shape = part, s.Shape+"\n"+part.Key()
+	return &narrower
 }
 
 // Best returns the node that full scoring would choose, or nil if it cannot be told.

@@ -71,7 +71,7 @@ func shapeOf(t *testing.T, s *plugintest.Scheduler, pod *v1.Pod) string {
 	if !upstream.Prefilter(t.Context(), s.Profile, state, pod).Status.IsSuccess() {
 		return ""
 	}
-	if slot := batcher.Slot(t.Context(), state, pod, open, open); slot != nil {
+	if slot := batcher.Slot(t.Context(), state, pod, open); slot != nil {
 		return slot.Shape
 	}
 	return ""

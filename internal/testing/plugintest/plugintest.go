@@ -196,6 +196,12 @@ func (s *Scheduler) AddNode(node *v1.Node) {
 	s.changed(nil)
 }
 
+// UpdateNode changes a node in the cache and the snapshot.
+func (s *Scheduler) UpdateNode(before, after *v1.Node) {
+	s.Cache.UpdateNode(klog.FromContext(s.ctx), before, after)
+	s.changed(nil)
+}
+
 // RemoveNode undoes AddNode.
 func (s *Scheduler) RemoveNode(node *v1.Node) {
 	s.changed(s.Cache.RemoveNode(klog.FromContext(s.ctx), node))

@@ -161,6 +161,22 @@ func PreferNodes(weight int32, key, value string) Option {
 	}
 }
 
+// HostPort has the container claim a port of its node.
+func HostPort(port int32, protocol v1.Protocol) Option {
+	return func(pod *v1.Pod) {
+		pod.Spec.Containers[0].Ports = []v1.ContainerPort{{ContainerPort: port, HostPort: port, Protocol: protocol}}
+	}
+}
+
+// SpreadOver adds a hard spread constraint over the pods with label, written as key=value.
+func SpreadOver(topologyKey, label string) Option {
+	return func(pod *v1.Pod) {
+		pod.Spec.TopologySpreadConstraints = append(pod.Spec.TopologySpreadConstraints, v1.TopologySpreadConstraint{
+			MaxSkew: 1, TopologyKey: topologyKey, WhenUnsatisfiable: v1.DoNotSchedule, LabelSelector: &metav1.LabelSelector{MatchLabels: Map(label)},
+		})
+	}
+}
+
 // OwnedBy names the pod's controller, which need not exist.
 func OwnedBy(apiVersion, kind string) Option {
 	return func(pod *v1.Pod) {

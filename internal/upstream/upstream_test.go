@@ -1,0 +1,215 @@
+package upstream_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"os/exec"
+	"slices"
+	"strings"
+	"testing"
+
+	v1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/runtime"
+	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
+	"k8s.io/apimachinery/pkg/watch"
+	"k8s.io/apiserver/pkg/authorization/authorizerfactory"
+	"k8s.io/apiserver/pkg/endpoints/filters"
+	"k8s.io/apiserver/pkg/endpoints/request"
+	utilfeature "k8s.io/apiserver/pkg/util/feature"
+	"k8s.io/client-go/kubernetes/scheme"
+	"k8s.io/client-go/tools/cache"
+	"k8s.io/klog/v2"
+	fwk "k8s.io/kube-scheduler/framework"
+	"k8s.io/kubernetes/pkg/features"
+	"k8s.io/kubernetes/pkg/scheduler/framework"
+	"k8s.io/kubernetes/pkg/scheduler/framework/plugins/names"
+
+	"github.com/zone-scheduler/zone-scheduler/internal/testing/plugintest"
+	"github.com/zone-scheduler/zone-scheduler/internal/testing/sample"
+	"github.com/zone-scheduler/zone-scheduler/internal/upstream"
+)
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+// What a filter reads, or a field that trimming drops, can be checked only by reading.
+func TestTheSourceWasReadForThisKubernetes(t *testing.T) {
+	built, err := exec.CommandContext(t.Context(), "go", "list", "-m", "-f", "{{.Version}}", "k8s.io/kubernetes").Output()
+	must(t, err)
+	if !strings.HasPrefix(string(built), upstream.Checked+".") || "v"+upstream.NewestServer.String() != upstream.Checked {
+		t.Errorf("go.mod has Kubernetes %s: follow \"Moving to a newer Kubernetes\" in CONTRIBUTING.md, then raise Checked and NewestServer", built)
+	}
+}
+
+func TestTheOldestEmulatedVersionAndItsGatesExist(t *testing.T) {
+	emulation, _ := upstream.EmulationFor(upstream.OldestServer)
+	gates := utilfeature.DefaultMutableFeatureGate.DeepCopy()
+	must(t, gates.SetEmulationVersion(emulation.Version))
+	must(t, gates.Set(emulation.Gates))
+	if gates.Enabled(features.DynamicResourceAllocation) {
+		t.Error("DRA is still on")
+	}
+}
+
+func TestThePluginsThatWeLookForAreShown(t *testing.T) {
+	profile := plugintest.New(t, "").Profile
+	for _, name := range append(upstream.LocalFilters(), names.DefaultPreemption) {
+		if _, found := upstream.Plugin[fwk.Plugin](profile, name); !found {
+			t.Errorf("%s is not among the profile's EnqueueExtensions", name)
+		}
+	}
+}
+
+func TestEveryScorerIsKnownToBeAbsoluteOrScaled(t *testing.T) {
+	profile := plugintest.New(t, "").Profile
+	absolute := upstream.AbsoluteWeights(profile)
+	// Each of the first four has a grading in the tests of batching. The last two score only pods with claims.
+	scaled := []string{names.TaintToleration, names.NodeAffinity, names.PodTopologySpread, names.InterPodAffinity, names.VolumeBinding, names.DynamicResources}
+	for _, scorer := range profile.ListPlugins().Score.Enabled {
+		if _, isAbsolute := absolute[scorer.Name]; isAbsolute == slices.Contains(scaled, scorer.Name) {
+			t.Errorf("%s is new: see whether its score for one node depends on the others", scorer.Name)
+		}
+	}
+	for name := range absolute {
+		if scorer, shown := upstream.Plugin[fwk.ScorePlugin](profile, name); shown && scorer.ScoreExtensions() != nil {
+			t.Errorf("%s now scales its scores", name)
+		}
+	}
+}
+
+func TestWhatTellsShapesApart(t *testing.T) {
+	profile := plugintest.New(t, "").Profile
+	signer, shaper := upstream.NewSigner(profile, []string{"NodeSelector", "ZonePlacement", "ZoneAnnotate"}), upstream.NewFilterShaper(profile)
+	if signer == nil {
+		t.Fatal("a default plugin has no signer, so no scores are reused")
+	}
+	seen := map[string]string{}
+	for name, shape := range map[string]sample.Option{
+		"plain": sample.All(), "CPU": sample.CPU("1"), "priority": sample.Priority(1), "selector": sample.NodeSelector("a=b"), "affinity": sample.RequireZones("a"),
+		"TCP": sample.HostPort(80, v1.ProtocolTCP), "UDP": sample.HostPort(80, v1.ProtocolUDP),
+		"toleration": func(pod *v1.Pod) { pod.Spec.Tolerations = []v1.Toleration{{Key: "a"}} },
+	} {
+		pod := sample.Pod("p", shape)
+		for _, signature := range []string{signer.Sign(t.Context(), pod, labels.Everything()), shaper.Shape(t.Context(), pod)} {
+			if other, taken := seen[signature]; taken || signature == "" {
+				t.Errorf("%s and %s are both signed %q", name, other, signature)
+			}
+			seen[signature] = name
+		}
+	}
+	withClaim := sample.Pod("p")
+	withClaim.Spec.ResourceClaims = []v1.PodResourceClaim{{Name: "gpu"}}
+	if signature := signer.Sign(t.Context(), withClaim, labels.Everything()); signature != "" {
+		t.Errorf("a pod with a claim is signed %s", signature)
+	}
+}
+
+func TestAChangedNodeKeepsItsPlaceAndGetsTheNewestGeneration(t *testing.T) {
+	s := plugintest.New(t, "", sample.Node("n1", "a"), sample.Node("n2", "a"))
+	nodes, pod := s.Nodes(), plugintest.Admitted(sample.Pod("p", sample.OnNode("n1")))
+	for _, change := range []func(){func() { s.AddPod(pod) }, func() { s.RemovePod(pod) }, func() { s.UpdateNode(nodes[0].Node(), sample.Node("n1", "b")) }} {
+		newest, other := max(nodes[0].GetGeneration(), nodes[1].GetGeneration()), nodes[1].GetGeneration()
+		if change(); !slices.Equal(s.Nodes(), nodes) || nodes[0].GetGeneration() <= newest || nodes[1].GetGeneration() != other {
+			t.Errorf("the generations went from %d to %d and %d", newest, nodes[0].GetGeneration(), nodes[1].GetGeneration())
+		}
+	}
+}
+
+// refuse returns every node's refusal of the pod.
+func refuse(t *testing.T, s *plugintest.Scheduler, pod *v1.Pod) (fwk.CycleState, *framework.NodeToStatus) {
+	t.Helper()
+	_, state := s.Reasons(pod)
+	refused := framework.NewDefaultNodeToStatus()
+	for _, node := range s.Nodes() {
+		refused.Set(node.Node().Name, s.Profile.RunFilterPlugins(t.Context(), state, pod, node))
+	}
+	return state, refused
+}
+
+// Without a refusal of the search's in the state, the installed profile runs the plugins as they are.
+func TestPreemptionInVainIsWordedAsThePluginDoes(t *testing.T) {
+	load := func(name, node, cpu string, priority int32) runtime.Object {
+		return plugintest.Admitted(sample.Pod(name, sample.OnNode(node), sample.CPU(cpu), sample.Priority(priority)))
+	}
+	pod := plugintest.Admitted(sample.Pod("p", sample.CPU("3"), sample.Priority(1), sample.RequireZones("a")))
+	s := plugintest.New(t, "", pod, sample.Node("no-victim", "a"), sample.Node("too-few", "a"), sample.Node("elsewhere", "b"),
+		load("equal", "no-victim", "4", 1), load("higher", "too-few", "2", 2), load("lower", "too-few", "2", 0))
+	state, refused := refuse(t, s, pod)
+	_, want := s.Profile.RunPostFilterPlugins(t.Context(), state, pod, refused)
+	inVain := map[string]*fwk.Status{}
+	for _, node := range s.Nodes()[1:] {
+		inVain[node.Node().Name] = upstream.WithoutLowerPods(t.Context(), s.Profile, state, pod, node)
+	}
+	if _, got := upstream.RunPostFilterInVain(t.Context(), s.Profile, state, pod, refused, inVain); got.Message() != want.Message() || strings.Count(got.Message(), " 1 ") != 3 {
+		t.Errorf("got %q, want %q", got.Message(), want.Message())
+	}
+}
+
+func TestPostFilterStillFailsAfterAnEarlyRefusal(t *testing.T) {
+	pod := plugintest.Admitted(sample.Pod("p", sample.Claim("absent")))
+	s, state, quiet := plugintest.New(t, "", pod, sample.Node("n", "a")), framework.NewCycleState(), klog.NewContext(t.Context(), klog.Logger{})
+	prefiltered := upstream.Prefilter(quiet, s.Profile, state, pod)
+	_, status := s.Profile.RunPostFilterPlugins(quiet, state, pod, framework.NewNodeToStatus(nil, prefiltered.Status))
+	if !prefiltered.SkipsPostFilter() || status.Code() != fwk.Error {
+		t.Errorf("PostFilter gives %v: if DynamicResources now copes without its state, SkipsPostFilter can go", status)
+	}
+}
+
+func TestAFailedWatchIsReportedWithItsResource(t *testing.T) {
+	defer func(handlers []utilruntime.ErrorHandler) { utilruntime.ErrorHandlers = handlers }(utilruntime.ErrorHandlers)
+	var reported string
+	upstream.OnFailedWatch(func(resource string, _ error) { reported = resource })
+	reflector := cache.NewReflector(&cache.ListWatch{}, &storagev1.CSINode{}, cache.NewStore(cache.MetaNamespaceKeyFunc), 0)
+	if cache.DefaultWatchErrorHandler(klog.NewContext(t.Context(), klog.Logger{}), reflector, errors.New("refused")); reported != "csinodes.storage.k8s.io" {
+		t.Errorf("got %q: client-go's log line has changed", reported)
+	}
+}
+
+func TestAnAuthorizersErrorIsTheAnswerOfReadyz(t *testing.T) {
+	unready := upstream.WithReadyCheck(authorizerfactory.NewAlwaysAllowAuthorizer(), func() error { return errors.New("the cause") })
+	server := filters.WithRequestInfo(filters.WithAuthorization(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}), unready, scheme.Codecs), &request.RequestInfoFactory{})
+	for path, want := range map[string]int{"/readyz": http.StatusInternalServerError, "/livez": http.StatusOK} {
+		answer := httptest.NewRecorder()
+		server.ServeHTTP(answer, httptest.NewRequest(http.MethodGet, path, nil))
+		if answer.Code != want || want != http.StatusOK && !strings.Contains(answer.Body.String(), "the cause") {
+			t.Errorf("%s: %d %s", path, answer.Code, answer.Body)
+		}
+	}
+}
+
+func TestAReplacedPodIsDeletedAndAdded(t *testing.T) {
+	changes, old := watch.NewFakeWithChanSize(2, false), plugintest.Admitted(sample.Pod("p"))
+	replacement := old.DeepCopy()
+	replacement.UID = "new"
+	changes.Modify(replacement)
+	changes.Modify(replacement)
+	informer := upstream.TellingPodsApart(cache.NewSharedIndexInformer(cache.ToListWatcherWithWatchListSemantics(&cache.ListWatch{
+		ListWithContextFunc: func(context.Context, metav1.ListOptions) (runtime.Object, error) {
+			return &v1.PodList{Items: []v1.Pod{*old}}, nil
+		},
+		WatchFuncWithContext: func(context.Context, metav1.ListOptions) (watch.Interface, error) { return changes, nil },
+	}, plugintest.New(t, "").Client), &v1.Pod{}, 0, nil))
+	events := make(chan string, 4)
+	_, err := cache.NewTypedSharedIndexInformer[*v1.Pod](informer).AddTypedEventHandler(cache.TypedResourceEventHandlerFuncs[*v1.Pod]{
+		AddFunc:    func(pod *v1.Pod) { events <- fmt.Sprint("add ", pod.UID) },
+		UpdateFunc: func(_, pod *v1.Pod) { events <- fmt.Sprint("update ", pod.UID) },
+		DeleteFunc: func(pod cache.DeletedObject[*v1.Pod]) { events <- fmt.Sprint("delete ", pod.OptionalObj.UID) },
+	})
+	must(t, err)
+	go informer.RunWithContext(t.Context())
+	for _, want := range []string{"add test/p", "delete test/p", "add new", "update new"} {
+		if got := <-events; got != want {
+			t.Fatalf("got %q, want %q", got, want)
+		}
+	}
+}
