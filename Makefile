@@ -3,7 +3,7 @@ export CGO_ENABLED := 0
 export GOFLAGS := -trimpath -buildvcs=false
 
 .DEFAULT_GOAL := help
-.PHONY: help build demo test test-unit test-race test-integration test-faults test-integration-race bench soak reference lint
+.PHONY: bin/zone-scheduler-race help build demo test test-unit test-race test-integration test-faults test-integration-race bench soak reference lint
 
 help: ## List the targets.
 	@grep -hE '^[a-z0-9-]+:.*## ' $(MAKEFILE_LIST) | sed -E 's/:.*## /\t/' | expand -t 24
@@ -25,7 +25,8 @@ test-unit:
 # On Linux the race detector needs a C compiler.
 test-race:
 	@if [ "$$(go env GOOS)" = darwin ] || command -v "$$(go env CC)" >/dev/null; then \
-		set -x; CGO_ENABLED=1 go test -race ./pkg/... ./internal/state/groups/... ./internal/search/nodeindex/...; \
+		set -x; CGO_ENABLED=1 go test -race ./pkg/... ./internal/state/... ./internal/controller/worker/... ./internal/controller/backfill/... \
+			./internal/kube/apiclient/... ./internal/kube/requeue/... ./internal/search/nominations/... ./internal/simulate/... ./internal/upstream/...; \
 	else echo "SKIPPED: the race detector needs a C compiler, and there is none"; fi
 
 # Go's test cache cannot see a change in the binaries that these tests run.
@@ -35,8 +36,10 @@ test-integration:
 test-faults: ## Run only the tests of API server faults, for instance on the older server in SERVER_DIR.
 	go test -count=1 -timeout 30m -run ^TestFault ./test/integration/scheduler
 
-test-integration-race: ## Run the scheduler's integration tests on a binary with the race detector.
-	CGO_ENABLED=1 go build -race -o bin/zone-scheduler-race ./cmd/scheduler
+bin/zone-scheduler-race:
+	CGO_ENABLED=1 go build -race -o $@ ./cmd/scheduler
+
+test-integration-race: bin/zone-scheduler-race ## Run the scheduler's integration tests on a binary with the race detector.
 	SCHEDULER="$(CURDIR)/bin/zone-scheduler-race" go test -count=1 -timeout 60m ./test/integration/scheduler
 
 bench: ## Measure beside kube-scheduler, for about 25 minutes. ARGS=-help lists the options.

@@ -74,18 +74,21 @@ func New(t testing.TB, profile string, objects ...runtime.Object) *Scheduler {
 	s.must(err)
 	cfg, err := config.Complete(written)
 	s.must(err)
-	// PodGroups are read without the fake client, and here their CRD is absent.
-	noCRD := httptest.NewServer(http.NotFoundHandler())
-	t.Cleanup(noCRD.Close)
-
 	s.Scheduler, err = assembly.New(s.ctx, assembly.Parts{
 		Options: search.Options{Config: cfg.Scheduler, Clock: stillClock{fake: s.Clock}}, RecordNamespace: Namespace,
 		Client: s.Client, Informers: s.Informers, Recorders: func(string) events.EventRecorderLogger { return &events.FakeRecorder{} },
-	}, scheduler.WithNodeInfoSnapshot(s.snapshot), scheduler.WithKubeConfig(&rest.Config{Host: noCRD.URL}))
+	}, scheduler.WithNodeInfoSnapshot(s.snapshot), scheduler.WithKubeConfig(&rest.Config{Host: ServerWithoutCRDs(t)}))
 	s.must(err)
 	s.Profile, s.Config = s.Profiles[config.Name], cfg
 	s.changed(s.Sync(s.ctx))
 	return s
+}
+
+// ServerWithoutCRDs returns the address at which to look for PodGroups, which are not read through the fake client.
+func ServerWithoutCRDs(t testing.TB) string {
+	server := httptest.NewServer(http.NotFoundHandler())
+	t.Cleanup(server.Close)
+	return server.URL
 }
 
 func (s *Scheduler) must(err error) {

@@ -46,6 +46,33 @@ func TestTheLongestSettingsAreFollowed(t *testing.T) {
 	f.BoundTo("selects", "n7")
 }
 
+// Its speed is in make bench.
+func TestBehindABacklog(t *testing.T) {
+	const nodes, waiting = 120, 200
+	f := fixture.New(t)
+	for i := range nodes {
+		name := fmt.Sprint("n", i)
+		f.AddNodes(sample.Node(name, string(rune('a'+i%3))))
+		f.AddPod("load-"+name, sample.OnNode(name), sample.CPU("3"))
+	}
+	proxy, through := f.Proxy()
+	s := f.StartScheduler(through)
+	f.AddPods("plain", waiting/2, sample.CPU("3"), sample.Label("waits", "true"))
+	f.AddPods("prefers", waiting/2, sample.CPU("3"), sample.Label("waits", "true"), sample.Set(settings.PreferZones, "c,b"))
+	s.AwaitMetric(waiting, "zone_scheduler_pods_waiting")
+	for i := range 3 {
+		f.DeletePod(f.Bound(f.AddPod(fmt.Sprint("small-", i), sample.CPU("100m"))).Name)
+	}
+	f.Pending("prefers-0", "120 Insufficient cpu", "120 No preemption victims found")
+	equal(t, "reasons written", writesTo(proxy, "pods")["patch /status"], waiting)
+
+	// A waiting pod takes each node that comes free or is added.
+	f.DeletePod("load-n0")
+	f.AddNodes(sample.Node("new", "b"))
+	s.AwaitMetric(waiting-2, "zone_scheduler_pods_waiting")
+	equal(t, "pods placed", boundCount(f, "waits"), 2)
+}
+
 func TestAReasonEndsWithItsCause(t *testing.T) {
 	f := gangCluster(t, "a")
 	s := f.StartScheduler()
