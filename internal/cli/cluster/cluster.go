@@ -3,6 +3,7 @@ package cluster
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"sync"
 
@@ -14,6 +15,8 @@ import (
 	"k8s.io/client-go/tools/pager"
 	"k8s.io/kubernetes/pkg/scheduler/framework"
 )
+
+const unfinished = "status.phase!=Succeeded,status.phase!=Failed"
 
 // Cluster is one command's view of a cluster.
 type Cluster struct {
@@ -39,7 +42,7 @@ func New(ctx context.Context, client kubernetes.Interface, recordNamespace strin
 
 // PodsIn lists the unfinished pods that a label selector matches.
 func (c *Cluster) PodsIn(ctx context.Context, namespace, selector string) ([]*v1.Pod, error) {
-	options := metav1.ListOptions{LabelSelector: selector, FieldSelector: "status.phase!=Succeeded,status.phase!=Failed"}
+	options := metav1.ListOptions{LabelSelector: selector, FieldSelector: unfinished}
 	pods, err := list[*v1.Pod](ctx, c.Client.CoreV1().Pods(namespace).List, options)
 	return pods, Denied(err, "list pods in "+Scope(namespace))
 }
@@ -93,6 +96,14 @@ func Denied(err error, action string) error {
 		return nil
 	case apierrors.IsForbidden(err):
 		return deniedError{action, err}
+	case Hidden(err):
+		return err
 	}
 	return fmt.Errorf("cannot %s: %w", action, err)
+}
+
+// Hidden reports whether a read failed only because the user's rights, or a dump, leave the objects out.
+func Hidden(err error) bool {
+	_, notDumped := errors.AsType[notDumpedError](err)
+	return notDumped || apierrors.IsForbidden(err)
 }

@@ -1,0 +1,83 @@
+package cluster
+
+import (
+	"context"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/client-go/kubernetes"
+	apps "k8s.io/client-go/kubernetes/typed/apps/v1"
+	coordination "k8s.io/client-go/kubernetes/typed/coordination/v1"
+	core "k8s.io/client-go/kubernetes/typed/core/v1"
+	policy "k8s.io/client-go/kubernetes/typed/policy/v1"
+	resource "k8s.io/client-go/kubernetes/typed/resource/v1"
+	scheduling "k8s.io/client-go/kubernetes/typed/scheduling/v1"
+	storage "k8s.io/client-go/kubernetes/typed/storage/v1"
+)
+
+// The kinds that decide where a pod can go.
+var (
+	Nodes                  = global("nodes", kubernetes.Interface.CoreV1, core.CoreV1Interface.Nodes)
+	Namespaces             = global("namespaces", kubernetes.Interface.CoreV1, core.CoreV1Interface.Namespaces)
+	Pods                   = namespaced("pods", kubernetes.Interface.CoreV1, core.CoreV1Interface.Pods)
+	Services               = namespaced("services", kubernetes.Interface.CoreV1, core.CoreV1Interface.Services)
+	ReplicationControllers = namespaced("replicationcontrollers", kubernetes.Interface.CoreV1, core.CoreV1Interface.ReplicationControllers)
+	ReplicaSets            = namespaced("replicasets", kubernetes.Interface.AppsV1, apps.AppsV1Interface.ReplicaSets)
+	StatefulSets           = namespaced("statefulsets", kubernetes.Interface.AppsV1, apps.AppsV1Interface.StatefulSets)
+	Leases                 = namespaced("leases", kubernetes.Interface.CoordinationV1, coordination.CoordinationV1Interface.Leases)
+	DisruptionBudgets      = namespaced("poddisruptionbudgets", kubernetes.Interface.PolicyV1, policy.PolicyV1Interface.PodDisruptionBudgets)
+	PriorityClasses        = global("priorityclasses", kubernetes.Interface.SchedulingV1, scheduling.SchedulingV1Interface.PriorityClasses)
+
+	VolumeClaims      = namespaced("persistentvolumeclaims", kubernetes.Interface.CoreV1, core.CoreV1Interface.PersistentVolumeClaims)
+	Volumes           = global("persistentvolumes", kubernetes.Interface.CoreV1, core.CoreV1Interface.PersistentVolumes)
+	StorageClasses    = global("storageclasses", kubernetes.Interface.StorageV1, storage.StorageV1Interface.StorageClasses)
+	CSINodes          = global("csinodes", kubernetes.Interface.StorageV1, storage.StorageV1Interface.CSINodes)
+	CSIDrivers        = global("csidrivers", kubernetes.Interface.StorageV1, storage.StorageV1Interface.CSIDrivers)
+	StorageCapacities = namespaced("csistoragecapacities", kubernetes.Interface.StorageV1, storage.StorageV1Interface.CSIStorageCapacities)
+	VolumeAttachments = global("volumeattachments", kubernetes.Interface.StorageV1, storage.StorageV1Interface.VolumeAttachments)
+
+	ResourceClaims         = namespaced("resourceclaims", kubernetes.Interface.ResourceV1, resource.ResourceV1Interface.ResourceClaims)
+	ResourceClaimTemplates = namespaced("resourceclaimtemplates", kubernetes.Interface.ResourceV1, resource.ResourceV1Interface.ResourceClaimTemplates)
+	ResourceSlices         = global("resourceslices", kubernetes.Interface.ResourceV1, resource.ResourceV1Interface.ResourceSlices)
+	DeviceClasses          = global("deviceclasses", kubernetes.Interface.ResourceV1, resource.ResourceV1Interface.DeviceClasses)
+	DeviceTaintRules       = global("devicetaintrules", kubernetes.Interface.ResourceV1, resource.ResourceV1Interface.DeviceTaintRules)
+)
+
+// Object is an API object.
+type Object interface {
+	runtime.Object
+	metav1.Object
+}
+
+// Kind reads objects of type T into a Copy.
+type Kind[T Object] struct {
+	// resource is the kind's name in an RBAC rule.
+	resource   string
+	namespaced bool
+	get        func(ctx context.Context, client kubernetes.Interface, namespace, name string) (T, error)
+	page       func(ctx context.Context, client kubernetes.Interface, namespace string, options metav1.ListOptions) (runtime.Object, error)
+}
+
+// reader is what the typed clients of all kinds have in common.
+type reader[T Object, List runtime.Object] interface {
+	Get(ctx context.Context, name string, options metav1.GetOptions) (T, error)
+	List(ctx context.Context, options metav1.ListOptions) (List, error)
+}
+
+func namespaced[T Object, List runtime.Object, Group any, R reader[T, List]](resource string, group func(kubernetes.Interface) Group, in func(Group, string) R) Kind[T] {
+	return Kind[T]{
+		resource: resource, namespaced: true,
+		get: func(ctx context.Context, client kubernetes.Interface, namespace, name string) (T, error) {
+			return in(group(client), namespace).Get(ctx, name, metav1.GetOptions{})
+		},
+		page: func(ctx context.Context, client kubernetes.Interface, namespace string, options metav1.ListOptions) (runtime.Object, error) {
+			return in(group(client), namespace).List(ctx, options)
+		},
+	}
+}
+
+func global[T Object, List runtime.Object, Group any, R reader[T, List]](resource string, group func(kubernetes.Interface) Group, of func(Group) R) Kind[T] {
+	kind := namespaced[T, List](resource, group, func(g Group, _ string) R { return of(g) })
+	kind.namespaced = false
+	return kind
+}
