@@ -5,12 +5,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
-	"time"
 
 	"github.com/spf13/cobra"
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/clock"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/cluster"
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/explain"
@@ -18,16 +19,18 @@ import (
 )
 
 func newExplain(o *options) *cobra.Command {
-	var names []string
+	var names, dumps []string
 	var ordinal int64
 	cmd := &cobra.Command{
 		Use:   "explain (POD | -f FILE)",
 		Short: "Say where a pod can go, what it gets there, and why it is Pending",
 		Long: `Say where a pod can go, what it gets there, and why it is Pending.
 
-With -f, explain the pod that each workload in the file would create. Nothing is created.`,
+With -f, explain the pod that each workload in the file would create. Nothing is created.
+With --dump, take the cluster from the output of kubectl get, and send no request.`,
 		Example: `  kubectl zone explain web-0
-  kubectl zone explain -f statefulset.yaml --ordinal 2`,
+  kubectl zone explain -f statefulset.yaml --ordinal 2
+  kubectl get nodes,namespaces,pods -A -o yaml | kubectl zone explain web-0 --dump -`,
 		ValidArgsFunction: o.completePods,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			switch {
@@ -35,6 +38,8 @@ With -f, explain the pod that each workload in the file would create. Nothing is
 				return errors.New("name one pod, or else a file with -f")
 			case cmd.Flags().Changed("ordinal") && (ordinal < 0 || len(names) == 0):
 				return errors.New("--ordinal goes with -f, and cannot be negative")
+			case slices.Contains(names, "-") && slices.Contains(dumps, "-"):
+				return errors.New("only one of -f and --dump can read standard input")
 			case !cmd.Flags().Changed("ordinal"):
 				ordinal = -1
 			}
@@ -46,16 +51,17 @@ With -f, explain the pod that each workload in the file would create. Nothing is
 			if err != nil {
 				return err
 			}
-			return o.explain(cmd.Context(), args, subjects)
+			return o.explain(cmd.Context(), args, subjects, dumps)
 		},
 	}
 	addFilenameFlag(cmd, &names)
 	cmd.Flags().Int64Var(&ordinal, "ordinal", 0, "With -f, which replica of a StatefulSet or Indexed Job to explain. Default: the first.")
+	cmd.Flags().StringArrayVar(&dumps, "dump", nil, "Take the cluster from the YAML or JSON of kubectl get: a file, a directory, or - for standard input. May be repeated.")
 	return cmd
 }
 
-func (o *options) explain(ctx context.Context, podNames []string, subjects []explain.Subject) error {
-	s, err := o.connect(ctx)
+func (o *options) explain(ctx context.Context, podNames []string, subjects []explain.Subject, dumps []string) error {
+	s, err := o.connectToSimulate(ctx, dumps)
 	if err != nil {
 		return err
 	}
@@ -66,24 +72,21 @@ func (o *options) explain(ctx context.Context, podNames []string, subjects []exp
 		}
 		subjects = append(subjects, explain.Subject{Pod: pod})
 	}
-	report := &explain.Report{Config: s.setup.Source}
-	placeable := true
-	var blind error
 	for _, subject := range subjects {
 		pod := subject.Pod
 		if pod.Namespace = cmp.Or(pod.Namespace, s.namespace); s.namespaceGiven && pod.Namespace != s.namespace {
 			return fmt.Errorf("%s is not in namespace %s, which -n names", subject.From, s.namespace)
 		}
-		facts, err := explain.Gather(ctx, s.Cluster, s.setup, subject, time.Now())
-		if err != nil {
-			return err
-		}
-		explanation := explain.Explain(facts)
-		report.Pods = append(report.Pods, explanation)
-		placeable = placeable && explanation.Verdict.Good()
-		if explanation.Verdict == explain.Unknown {
-			blind = facts.NodesErr
-		}
+	}
+	explanations, err := explain.Explain(ctx, s.Cluster, s.setup, subjects, clock.RealClock{})
+	if err != nil {
+		return err
+	}
+	report := &explain.Report{Config: s.setup.Source, Pods: explanations}
+	placeable := true
+	var blind error
+	for _, explanation := range explanations {
+		placeable, blind = placeable && explanation.Verdict.Good(), cmp.Or(blind, explanation.Err())
 	}
 	if err := o.answer(report, placeable || blind != nil); err != nil {
 		return err

@@ -1,8 +1,10 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/cli-runtime/pkg/genericclioptions"
 	"k8s.io/cli-runtime/pkg/genericiooptions"
@@ -10,6 +12,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/cluster"
+	"github.com/zone-scheduler/zone-scheduler/internal/cli/manifest"
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/output"
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/setup"
 	"github.com/zone-scheduler/zone-scheduler/internal/version"
@@ -51,10 +54,43 @@ func (o *options) connect(ctx context.Context) (*session, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &session{}
-	if s.namespace, s.namespaceGiven, err = o.kube.ToRawKubeConfigLoader().Namespace(); err != nil {
+	return o.inContext(ctx, client)
+}
+
+// connectToSimulate is connect for a command that runs the scheduler's plugins. With dumps, it reads no kubeconfig.
+func (o *options) connectToSimulate(ctx context.Context, dumps []string) (*session, error) {
+	if len(dumps) > 0 {
+		files, err := manifest.ReadFiles(dumps, o.In)
+		if err != nil {
+			return nil, err
+		}
+		client, err := cluster.FromDump(files)
+		if err != nil {
+			return nil, err
+		}
+		return o.open(ctx, client, cmp.Or(*o.kube.Namespace, metav1.NamespaceDefault), *o.kube.Namespace != "")
+	}
+	client, err := o.client()
+	if err != nil {
 		return nil, err
 	}
+	if err := cluster.MatchServer(client); err != nil {
+		return nil, err
+	}
+	return o.inContext(ctx, client)
+}
+
+// inContext takes the namespace from -n, or else from the kubeconfig.
+func (o *options) inContext(ctx context.Context, client kubernetes.Interface) (*session, error) {
+	namespace, given, err := o.kube.ToRawKubeConfigLoader().Namespace()
+	if err != nil {
+		return nil, err
+	}
+	return o.open(ctx, client, namespace, given)
+}
+
+func (o *options) open(ctx context.Context, client kubernetes.Interface, namespace string, given bool) (_ *session, err error) {
+	s := &session{namespace: namespace, namespaceGiven: given}
 	if o.configFile != "" {
 		s.setup, err = setup.FromFile(o.configFile)
 	} else {

@@ -13,9 +13,10 @@ import (
 
 func TestCommandsThatNeedNoCluster(t *testing.T) {
 	const pod = "{apiVersion: v1, kind: Pod, metadata: {name: web, annotations: {zone-scheduler.io/%s}}, spec: {schedulerName: zone-scheduler}}"
+	const node = "{apiVersion: v1, kind: Node, metadata: {name: a1, labels: {topology.kubernetes.io/zone: a}}, status: {allocatable: {pods: 9}}}"
 	with := func(setting string) string { return strings.Replace(pod, "%s", setting, 1) }
 	t.Chdir(t.TempDir())
-	for name, text := range map[string]string{"good.yaml": with("zones: a"), "bad.yml": with("zone: a"), "notes.txt": "not: [yaml"} {
+	for name, text := range map[string]string{"good.yaml": with("zones: a"), "bad.yml": with("zone: a"), "notes.txt": "not: [yaml", "nodes.dump": node} {
 		if err := os.WriteFile(name, []byte(text), 0o600); err != nil {
 			t.Fatal(err)
 		}
@@ -42,6 +43,13 @@ func TestCommandsThatNeedNoCluster(t *testing.T) {
 		{"kubectl-zone explain web -f good.yaml", "", ExitFailed, "name one pod"},
 		{"kubectl-zone explain web --ordinal 1", "", ExitFailed, "--ordinal goes with -f"},
 		{"kubectl-zone explain -f -", "{apiVersion: v1, kind: Service}", ExitFailed, "no workload"},
+		{"kubectl-zone explain -f good.yaml --kubeconfig missing --dump nodes.dump --dump -", node, ExitOK, "other pods take: the dump has no pods"},
+		{"kubectl-zone explain -f good.yaml --kubeconfig missing --dump -", "{apiVersion: v1, kind: Namespace, metadata: {name: default}}", ExitFailed, "the dump has no nodes"},
+		{"kubectl-zone explain web --kubeconfig missing --dump nodes.dump", "", ExitFailed, "the dump has no pods"},
+		{"kubectl-zone explain web --kubeconfig missing --dump -", "", ExitFailed, "holds no Kubernetes object"},
+		{"kubectl-zone explain web --kubeconfig missing --dump -", strings.Replace(node, "9", "'1e-999999999'", 1), ExitFailed, "Node a1: status.allocatable.pods"},
+		{"kubectl-zone explain web --kubeconfig missing --dump -", "{apiVersion: v1, kind: Node, metadata: {name: a1}, spec: 1}", ExitFailed, "Node a1: spec"},
+		{"kubectl-zone explain -f - --kubeconfig missing --dump -", "", ExitFailed, "only one of -f and --dump"},
 		{"kubectl-zone groups reset", "", ExitFailed, "or else pass --all"},
 		{"kubectl-zone groups rest", "", ExitFailed, "unknown command"},
 		{"kubectl-zone explian", "", ExitFailed, "Did you mean this?\n  explain"},

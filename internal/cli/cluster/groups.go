@@ -7,7 +7,6 @@ import (
 
 	coordinationv1 "k8s.io/api/coordination/v1"
 	v1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/zones"
@@ -22,17 +21,6 @@ func (c *Cluster) Leases(ctx context.Context, namespace string) ([]*coordination
 	}
 	leases, err := list[*coordinationv1.Lease](ctx, c.Client.CoordinationV1().Leases(c.RecordNamespace).List, metav1.ListOptions{LabelSelector: selector})
 	return leases, Denied(err, "list leases in "+Scope(c.RecordNamespace))
-}
-
-// Lease returns a group's record, or nil if it has none.
-func (c *Cluster) Lease(ctx context.Context, id groups.ID) (*coordinationv1.Lease, error) {
-	lease, err := c.Client.CoordinationV1().Leases(c.RecordNamespace).Get(ctx, id.LeaseName(), metav1.GetOptions{})
-	if apierrors.IsNotFound(err) {
-		return nil, nil
-	} else if err != nil {
-		return nil, Denied(err, "get leases in "+Scope(c.RecordNamespace))
-	}
-	return lease, nil
 }
 
 // Members returns the pods that are in group.

@@ -1,6 +1,7 @@
 package explain
 
 import (
+	"fmt"
 	"maps"
 	"slices"
 
@@ -23,6 +24,21 @@ var remedies = map[string]string{
 	names.NodeAffinity:          "Change the node affinity, or label a node to match it.",
 	names.NodePorts:             "Use another hostPort, or add a node.",
 	names.NodeResourcesFit:      "Lower the pod's requests, or make room in a zone that it may use: see kubectl zone zones.",
+	names.PodTopologySpread:     "Make room in the domain that has the fewest such pods, or loosen the spread constraint: a higher maxSkew, or whenUnsatisfiable: ScheduleAnyway.",
+	names.InterPodAffinity:      "Loosen the affinity or anti-affinity between pods above, or add a node that satisfies it.",
+	names.VolumeBinding:         "Check that each of the pod's claims has a volume, or can get one, where the pod may run: see kubectl describe pvc.",
+	names.VolumeZone:            "Let the pod use the zone that its volume is labelled with, or replace the volume.",
+	names.VolumeRestrictions:    "End the pod that uses the same volume, or give this one a volume of its own.",
+	names.NodeVolumeLimits:      "Mount fewer volumes, or add a node that can attach more.",
+	names.DynamicResources:      "Free or add a device that the pod asks for, or change its claim: see kubectl get resourceclaims,resourceslices.",
+	names.NodeDeclaredFeatures:  "Add a node whose kubelet has the features that the pod uses.",
+}
+
+func (e *explainer) advisef(format string, args ...any) {
+	if advice := fmt.Sprintf(format, args...); !e.advised.Has(advice) {
+		e.advised.Insert(advice)
+		e.out.Advice = append(e.out.Advice, advice)
+	}
 }
 
 func (e *explainer) advise() {
@@ -46,7 +62,7 @@ func (e *explainer) advise() {
 	case e.out.Verdict == Gated:
 		e.advisef("Whatever added the gate %s must lift it.", message.QuoteAll(e.otherGates()))
 	case e.out.Verdict == Unexplained:
-		e.advisef("Go by the scheduler's reason above. Its cause is among the checks not run, or its config is not this one, or it has yet to retry.")
+		e.advisef("Go by the scheduler's reason above. It has yet to retry, or its config is not this one, or the cause is one that was not checked.")
 	case e.out.Verdict == Fits && e.From == "":
 		e.advisef("No scheduler has acted on this pod yet. If that lasts, check that %s is running and ready.", e.profile.Name)
 	}
@@ -67,13 +83,16 @@ func (e *explainer) adviseOnNodes() {
 	zonesClosed := false
 	for _, zone := range e.out.Zones {
 		for _, removal := range zone.Removed {
-			if remedy := remedies[removal.Plugin]; remedy != "" && e.plan.Open.Admits(zone.Name) {
+			if remedy := remedies[removal.Plugin]; remedy != "" && e.plan.Open.Admits(zone.Name) && removal.Reason != e.missingClaimReason() {
 				e.advisef("%s", remedy)
 			}
 			zonesClosed = zonesClosed || removal.Plugin == settings.ZonePlacementPlugin
 		}
 	}
 	e.adviseOnVolumes()
+	for _, pod := range e.inTheWay {
+		e.advisef("Wait for pod %s/%s: room on node %s is kept for it, and its priority is no lower.", pod.Namespace, pod.Name, pod.Status.NominatedNodeName)
+	}
 	if !zonesClosed {
 		return
 	}

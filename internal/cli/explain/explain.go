@@ -1,17 +1,20 @@
 package explain
 
 import (
+	"context"
 	"fmt"
 	"slices"
 
 	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/utils/clock"
 
+	"github.com/zone-scheduler/zone-scheduler/internal/cli/cluster"
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/output"
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/setup"
 	"github.com/zone-scheduler/zone-scheduler/internal/config"
 	"github.com/zone-scheduler/zone-scheduler/internal/controller/gate"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/fields"
-	"github.com/zone-scheduler/zone-scheduler/internal/policy/selection"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/zones"
 	"github.com/zone-scheduler/zone-scheduler/internal/text/message"
@@ -19,31 +22,55 @@ import (
 
 // explainer holds the scheduler's decisions for one pod. Those of a disabled plugin stay zero.
 type explainer struct {
-	*Facts
+	*facts
 	out     *Explanation
 	profile *config.Profile
 	labels  zones.Labels
 
-	selector *selection.Rule
 	rules    *zones.Rules
 	plan     zones.Plan
 	request  *fields.Request
 	refusals []string
+	advised  sets.Set[string]
+	// inTheWay are the pods that are nominated to a node which has no room for this one.
+	inTheWay []*v1.Pod
 }
 
-// Explain is a plain function of the facts.
-func Explain(facts *Facts) *Explanation {
-	pod := facts.Pod
-	profile := facts.Setup.ProfileFor(pod.Spec.SchedulerName)
-	e := &explainer{Facts: facts, profile: profile, labels: setup.ZoneLabels(profile), out: &Explanation{
-		Namespace: pod.Namespace, Name: pod.Name, From: facts.From, Profile: profile.Name, NotChecked: slices.Clone(facts.Unchecked),
+// Explain reads what the subjects need from the cluster, once, and explains each as if it were the only new pod.
+func Explain(ctx context.Context, c *cluster.Cluster, s *setup.Setup, subjects []Subject, clock clock.PassiveClock) ([]*Explanation, error) {
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	w := newWorld(c, s, clock.Now())
+	all := make([]*facts, len(subjects))
+	for i, subject := range subjects {
+		var err error
+		if all[i], err = w.gather(ctx, subject); err != nil {
+			return nil, err
+		}
+	}
+	explanations := make([]*Explanation, len(all))
+	for i, f := range all {
+		var err error
+		if explanations[i], err = f.explain(ctx); err != nil {
+			return nil, fmt.Errorf("pod %s/%s: %w", f.Pod.Namespace, f.Pod.Name, err)
+		}
+	}
+	return explanations, nil
+}
+
+func (f *facts) explain(ctx context.Context) (*Explanation, error) {
+	pod := f.Pod
+	profile := f.Setup.ProfileFor(pod.Spec.SchedulerName)
+	e := &explainer{facts: f, profile: profile, labels: setup.ZoneLabels(profile), advised: sets.New[string](), out: &Explanation{
+		Namespace: pod.Namespace, Name: pod.Name, From: f.From, Profile: profile.Name,
 	}}
 	e.decide()
 	e.listSettings()
 	e.describeHome()
 	if pod.Spec.NodeName != "" {
 		e.describeBound()
-		return e.out
+		e.out.NotChecked = e.Unchecked
+		return e.out, nil
 	}
 	for _, condition := range pod.Status.Conditions {
 		if condition.Type == v1.PodScheduled && condition.Status == v1.ConditionFalse {
@@ -51,13 +78,18 @@ func Explain(facts *Facts) *Explanation {
 		}
 	}
 	if len(e.refusals) == 0 && e.NodesErr == nil {
-		e.sift()
 		e.previewGate()
+		if err := e.simulate(ctx); err != nil {
+			return nil, err
+		}
 	}
 	e.out.Verdict, e.out.Summary = e.verdict()
+	if e.out.Verdict == Unknown {
+		e.out.err = e.NodesErr
+	}
 	e.advise()
 	e.listUnchecked()
-	return e.out
+	return e.out, nil
 }
 
 func (e *explainer) decide() {
@@ -68,7 +100,7 @@ func (e *explainer) decide() {
 	}
 	var err error
 	if e.profile.Selection != nil {
-		e.selector, err = e.profile.Selection.Rule(e.Pod, e.Namespace)
+		_, err = e.profile.Selection.Rule(e.Pod, e.Namespace)
 		refuse(err)
 	}
 	if e.profile.Zones != nil {

@@ -2,155 +2,151 @@ package explain
 
 import (
 	"context"
-	"fmt"
+	"slices"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/component-helpers/storage/ephemeral"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/cluster"
-	"github.com/zone-scheduler/zone-scheduler/internal/cli/manifest"
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/setup"
+	"github.com/zone-scheduler/zone-scheduler/internal/simulate"
 	"github.com/zone-scheduler/zone-scheduler/internal/state/groups"
 )
 
-// Facts is everything that an explanation rests on.
-type Facts struct {
-	Subject
-	Setup     *setup.Setup
-	Now       time.Time
-	Namespace *v1.Namespace
-	Nodes     []*v1.Node
+// world is what the subjects of one command share.
+type world struct {
+	Setup *setup.Setup
+	Now   time.Time
+	Nodes []*v1.Node
 	// NodesErr says why Nodes is unknown.
 	NodesErr error
-	// Neighbours are the cluster's other pods.
-	Neighbours []*v1.Pod
-	Group      groups.Answer
+
+	copy            *cluster.Copy
+	recordNamespace string
+	// standIns names the Namespaces that were made up, because the plugins wait for a pod's Namespace.
+	standIns map[string]bool
+	// simulator and pods are made from the copy once it is complete, and only if a subject needs them.
+	simulator *simulate.Simulator
+	pods      []*v1.Pod
+}
+
+func newWorld(c *cluster.Cluster, s *setup.Setup, now time.Time) *world {
+	return &world{Setup: s, Now: now, copy: cluster.NewCopy(c.Client), recordNamespace: c.RecordNamespace, standIns: map[string]bool{}}
+}
+
+// facts is everything that one explanation rests on.
+type facts struct {
+	*world
+	Subject
+	Namespace *v1.Namespace
+	Group     groups.Answer
 	// Volumes are the pod's bound volumes, by claim.
 	Volumes       map[string]*v1.PersistentVolume
 	MissingClaims []string
+
+	// simulated is the pod without what cannot be checked, for which the plugins would wrongly refuse it.
+	simulated *v1.Pod
+	// Each of these says what hides something that matters only for some outcomes, or is nil.
+	podsHidden, priorityHidden, budgetsHidden, controllerHidden error
+	// failure is the first error that is not about hidden objects.
+	failure error
 }
 
-// Gather reads the facts. What the user may not read is left out, and listed as not checked.
-func Gather(ctx context.Context, c *cluster.Cluster, s *setup.Setup, subject Subject, now time.Time) (*Facts, error) {
-	f := &Facts{Subject: subject, Setup: s, Now: now, Volumes: map[string]*v1.PersistentVolume{}}
-	if err := f.readNamespace(ctx, c); err != nil {
-		return nil, err
-	}
+// gather reads what matters for the subject into the copy. What is hidden is listed as not checked.
+func (w *world) gather(ctx context.Context, subject Subject) (*facts, error) {
+	f := &facts{world: w, Subject: subject, Volumes: map[string]*v1.PersistentVolume{}}
+	f.Unchecked = slices.Clone(f.Unchecked)
+	f.readNamespace(ctx)
 	if f.From != "" {
-		f.Pod.CreationTimestamp = metav1.NewTime(now)
-		if manifest.Admit(f.Pod, f.Namespace) {
-			f.Unchecked = append(f.Unchecked, "that the admission policy which the Namespace's labels ask for is installed: this assumes so")
+		f.admit()
+	}
+	f.simulated = f.Pod.DeepCopy()
+	steps := []func(context.Context){f.readGroup}
+	if f.readNodes(ctx) && f.Pod.Spec.NodeName == "" {
+		steps = []func(context.Context){f.readPods, f.readGroup, f.readPriority, f.readControllers, f.readVolumes, f.readDevices}
+	}
+	for _, read := range steps {
+		if f.failure == nil {
+			read(ctx)
 		}
 	}
-	for _, read := range []func(context.Context, *cluster.Cluster) error{f.readNodes, f.readGroup, f.readVolumes} {
-		if err := read(ctx, c); err != nil {
-			return nil, err
-		}
-	}
-	return f, nil
+	return f, f.failure
 }
 
-// without notes a check that the user has no permission for, and passes on any other error.
-func (f *Facts) without(check string, err error) error {
-	if apierrors.IsForbidden(err) {
-		f.Unchecked = append(f.Unchecked, check+": "+err.Error())
-		return nil
+// hidden returns err, and makes it the command's failure unless it is about hidden objects.
+func (f *facts) hidden(err error) error {
+	if f.failure == nil && !cluster.Hidden(err) {
+		f.failure = err
 	}
 	return err
 }
 
-func (f *Facts) readNamespace(ctx context.Context, c *cluster.Cluster) error {
+// sees reports whether the reads for a check succeeded, and otherwise lists it as not checked.
+func (f *facts) sees(check string, reads ...error) bool {
+	var first error
+	for _, err := range reads {
+		if f.hidden(err) != nil && first == nil {
+			first = err
+			f.skip(check, err.Error())
+		}
+	}
+	return first == nil
+}
+
+func (f *facts) skip(check, why string) { f.Unchecked = append(f.Unchecked, check+": "+why) }
+
+// absent words an object that was not found, and that the pod's manifests may still create.
+func absent(name string) string { return name + " does not exist yet" }
+
+func (f *facts) readNamespace(ctx context.Context) {
+	const check = "the Namespace's settings"
 	name := f.Pod.Namespace
-	if f.Namespace = f.namespaces[name]; f.Namespace != nil {
-		return nil
+	if f.Namespace = f.namespaces[name]; f.Namespace == nil {
+		_ = f.hidden(cluster.Namespaces.List(ctx, f.copy, "")) // A get will do.
+		namespace, err := cluster.Namespaces.Get(ctx, f.copy, "", name)
+		if f.sees(check, err) && (namespace == nil || f.standIns[name]) {
+			f.skip(check, absent(name))
+		}
+		if f.Namespace = namespace; namespace != nil {
+			return
+		}
+		f.Namespace, f.standIns[name] = &v1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: name}}, true
 	}
-	f.Namespace = &v1.Namespace{}
-	namespace, err := c.Client.CoreV1().Namespaces().Get(ctx, name, metav1.GetOptions{})
-	if apierrors.IsNotFound(err) {
-		f.Unchecked = append(f.Unchecked, "the Namespace's settings: "+name+" does not exist yet")
-		return nil
-	} else if err == nil {
-		f.Namespace = namespace
-	}
-	return f.without("the Namespace's settings", cluster.Denied(err, "get namespace "+name))
+	metav1.SetMetaDataLabel(&f.Namespace.ObjectMeta, v1.LabelMetadataName, name)
+	cluster.Namespaces.Put(f.copy, f.Namespace)
 }
 
-func (f *Facts) readNodes(_ context.Context, c *cluster.Cluster) error {
-	if f.Nodes, f.NodesErr = c.Nodes(); f.NodesErr != nil || f.Pod.Spec.NodeName != "" {
-		return f.without("everything about nodes", f.NodesErr)
+func (f *facts) readNodes(ctx context.Context) bool {
+	if f.NodesErr = cluster.Nodes.List(ctx, f.copy, ""); f.Nodes == nil {
+		f.Nodes = cluster.Nodes.In(f.copy)
 	}
-	var err error
-	f.Neighbours, err = c.Pods()
-	return f.without("the CPU, memory and ports that other pods take", err)
+	return f.sees("everything about nodes", f.NodesErr)
 }
 
-func (f *Facts) readGroup(ctx context.Context, c *cluster.Cluster) error {
+func (f *facts) readGroup(ctx context.Context) {
 	policy := f.Setup.ProfileFor(f.Pod.Spec.SchedulerName).Zones
 	if policy == nil {
-		return nil
+		return
 	}
-	// Explain reports invalid settings.
+	// decide reports invalid settings.
 	rules, _ := policy.Rules(f.Pod, f.Namespace)
 	if rules == nil || rules.Group == nil {
-		return nil
-	}
-	lease, err := c.Lease(ctx, groups.ID{Group: *rules.Group, ZoneLabel: policy.Labels[0]})
-	if err := f.without("the group's record", err); err != nil {
-		return err
+		return
 	}
 	var record *groups.Record
-	if lease != nil {
+	lease, err := cluster.Leases.Get(ctx, f.copy, f.recordNamespace, groups.ID{Group: *rules.Group, ZoneLabel: policy.Labels[0]}.LeaseName())
+	if f.sees("the group's record", err) && lease != nil {
 		if record, err = groups.Decode(lease); err != nil {
 			f.Unchecked = append(f.Unchecked, err.Error())
 		}
 	}
-	pods, err := c.PodsIn(ctx, f.Pod.Namespace, rules.Group.Key)
-	f.Group = cluster.GroupZone(record, cluster.Members(*rules.Group, pods), f.Nodes, policy.Labels, f.Now)
-	return f.without("the group's running members", err)
+	f.sees("the group's running members", cluster.Pods.List(ctx, f.copy, f.Pod.Namespace))
+	members := slices.DeleteFunc(cluster.Members(*rules.Group, cluster.Pods.In(f.copy)), f.replaces)
+	f.Group = cluster.GroupZone(record, members, f.Nodes, policy.Labels, f.Now)
 }
 
-func (f *Facts) readVolumes(ctx context.Context, c *cluster.Cluster) error {
-	if f.Pod.Spec.NodeName != "" {
-		return nil
-	}
-	for _, volume := range f.Pod.Spec.Volumes {
-		var claim string
-		switch {
-		case volume.PersistentVolumeClaim != nil:
-			claim = volume.PersistentVolumeClaim.ClaimName
-		case volume.Ephemeral != nil:
-			claim = ephemeral.VolumeClaimName(f.Pod, &volume)
-		default:
-			continue
-		}
-		if err := f.without(fmt.Sprintf("the volume of claim %q", claim), f.readVolume(ctx, c, claim)); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-func (f *Facts) readVolume(ctx context.Context, c *cluster.Cluster, name string) error {
-	claim, err := c.Client.CoreV1().PersistentVolumeClaims(f.Pod.Namespace).Get(ctx, name, metav1.GetOptions{})
-	switch {
-	case apierrors.IsNotFound(err) && f.From == "":
-		f.MissingClaims = append(f.MissingClaims, name)
-		return nil
-	case err != nil && !apierrors.IsNotFound(err):
-		return cluster.Denied(err, "get persistentvolumeclaims in "+cluster.Scope(f.Pod.Namespace))
-	case err != nil || claim.Spec.VolumeName == "":
-		f.Unchecked = append(f.Unchecked, fmt.Sprintf("where claim %q can get a volume: it has none yet", name))
-		return nil
-	}
-	volume, err := c.Client.CoreV1().PersistentVolumes().Get(ctx, claim.Spec.VolumeName, metav1.GetOptions{})
-	if apierrors.IsNotFound(err) {
-		f.Unchecked = append(f.Unchecked, fmt.Sprintf("the volume of claim %q: %s does not exist", name, claim.Spec.VolumeName))
-		return nil
-	} else if err == nil {
-		f.Volumes[name] = volume
-	}
-	return cluster.Denied(err, "get persistentvolumes")
+// replaces reports whether other has the name of a pod from a file, which can then be created only once other is gone.
+func (f *facts) replaces(other *v1.Pod) bool {
+	return f.fixedName && other.Name == f.Pod.Name && other.Namespace == f.Pod.Namespace
 }

@@ -44,6 +44,7 @@ func (e *Explanation) print(p *output.Printer) {
 	e.printSettings(p)
 	e.printHome(p)
 	e.printZones(p)
+	e.printPreemption(p)
 	e.printValues(p)
 	if e.GateWrites != nil {
 		p.Heading("Node affinity after the gate")
@@ -118,6 +119,18 @@ func (e *Explanation) printZones(p *output.Printer) {
 		}
 	}
 	p.Table(indent, rows)
+}
+
+func (e *Explanation) printPreemption(p *output.Printer) {
+	if e.Preemption == nil {
+		return
+	}
+	p.Heading("Preemption")
+	if e.Preemption.Helps {
+		p.Linef("%sIt would help: on node %s, by evicting %s.", indent, e.Preemption.Node, strings.Join(e.Preemption.Victims, ", "))
+	} else {
+		p.Linef("%sIt would not help: %s.", indent, e.Preemption.WhyNot)
+	}
 }
 
 func (e *Explanation) printValues(p *output.Printer) {

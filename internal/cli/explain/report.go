@@ -1,4 +1,4 @@
-// Package explain runs the scheduler's decision code on one pod, and tells the result.
+// Package explain simulates the scheduler for one pod, and tells the result.
 package explain
 
 import (
@@ -24,7 +24,7 @@ const (
 	OtherScheduler Verdict = "OtherScheduler"
 	// Unexplained means that the scheduler refuses a pod which passes the checks run here.
 	Unexplained Verdict = "Unexplained"
-	// Unknown means that the user may not list nodes.
+	// Unknown means that the user may not list nodes, or that the dump has none.
 	Unknown Verdict = "Unknown"
 )
 
@@ -52,11 +52,27 @@ type Explanation struct {
 	Zones         []*Zone   `json:"zones,omitempty"`
 	// Candidates are the nodes among which the scores would choose.
 	Candidates []string `json:"candidateNodes,omitempty"`
-	Values     []Value  `json:"values,omitempty"`
+	// Preemption is set if no node fits, unless what it depends on is hidden.
+	Preemption *Preemption `json:"preemption,omitempty"`
+	Values     []Value     `json:"values,omitempty"`
 	// GateWrites is the pod's node affinity once its gate is resolved.
 	GateWrites *v1.NodeAffinity `json:"gateWrites,omitempty"`
 	Advice     []string         `json:"advice,omitempty"`
 	NotChecked []string         `json:"notChecked,omitempty"`
+
+	err error
+}
+
+// Err says why the verdict is Unknown. It is nil for any other.
+func (e *Explanation) Err() error { return e.err }
+
+// Preemption says whether evicting pods of lower priority would make room.
+type Preemption struct {
+	Helps bool   `json:"helps"`
+	Node  string `json:"node,omitempty"`
+	// Victims are written as namespace/name.
+	Victims []string `json:"victims,omitempty"`
+	WhyNot  string   `json:"whyNot,omitempty"`
 }
 
 // Setting is one that was found for the pod. An empty value switches it off.

@@ -29,6 +29,8 @@ type Subject struct {
 
 	// namespaces are those in the files, which count instead of the cluster's.
 	namespaces map[string]*v1.Namespace
+	// controlled is set if a controller would make the pod, and fixedName if Pod has the name that it would get.
+	controlled, fixedName bool
 }
 
 // FromFiles returns a pod for each template in files. A negative ordinal means each workload's first.
@@ -96,6 +98,8 @@ func fromTemplate(template *manifest.Template, ordinal int64) Subject {
 		ordinal = first
 	}
 	subject := Subject{Pod: template.Pod(ordinal), Unchecked: []string{"what webhooks, LimitRanges and RuntimeClasses would add to the pod"}}
+	subject.controlled = !template.Owner.Is("Pod")
+	subject.fixedName = !subject.controlled || template.Owner.GetKind() == "StatefulSet"
 	// Limits become requests only when the API server creates the pod.
 	corev1defaults.SetObjectDefaults_Pod(subject.Pod)
 	if template.Owner.GetUID() != "" && template.Owner.Is("Pod") {

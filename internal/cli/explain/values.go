@@ -1,7 +1,6 @@
 package explain
 
 import (
-	"fmt"
 	"slices"
 
 	v1 "k8s.io/api/core/v1"
@@ -67,11 +66,5 @@ func (e *explainer) describeBound() {
 		for _, want := range e.request.Wants {
 			e.out.Values = append(e.out.Values, Value{Key: want.Key, As: want.Form, Values: []string{manifest.Metadata(e.Pod, want.Form)[want.Key]}, Required: want.Required()})
 		}
-	}
-}
-
-func (e *explainer) advisef(format string, args ...any) {
-	if advice := fmt.Sprintf(format, args...); !slices.Contains(e.out.Advice, advice) {
-		e.out.Advice = append(e.out.Advice, advice)
 	}
 }

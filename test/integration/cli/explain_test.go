@@ -141,8 +141,11 @@ func TestExplainPodsAndWorkloads(t *testing.T) {
 	f.StartScheduler()
 
 	f.Pending(f.AddPod("web", sample.CPU("1"), sample.Reads(sample.Zone), sample.Set(settings.FallbackAfter, "1h")))
-	zone(f, "explain", "pod/web").want(cli.ExitNo, "NoNodeFits", "The scheduler says: 0/2 nodes", "prefer-zones a,b Namespace", "fallback-after 1h pod",
-		"may fall back in", "a 1 0 1 node(s) have no room: Insufficient cpu", "Not checked", "Config: the defaults")
+	web := zone(f, "explain", "pod/web").want(cli.ExitNo, "NoNodeFits", "The scheduler says: 0/2 nodes", "prefer-zones a,b Namespace", "fallback-after 1h pod",
+		"may fall back in", "a 1 0 1 node(s) have no room: Insufficient cpu", "Config: the defaults")
+	if strings.Contains(web.stdout, "Not checked") {
+		t.Error("an administrator is told of something that was not checked")
+	}
 	f.DeletePod("load")
 	f.BoundTo("web", "a1")
 	zone(f, "explain", "web").want(cli.ExitOK, `Bound: It is on node a1, in zone "a"`)

@@ -1,0 +1,136 @@
+package explain
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	corehelpers "k8s.io/component-helpers/scheduling/corev1"
+	fwk "k8s.io/kube-scheduler/framework"
+
+	"github.com/zone-scheduler/zone-scheduler/internal/cli/cluster"
+	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
+	"github.com/zone-scheduler/zone-scheduler/internal/simulate"
+	"github.com/zone-scheduler/zone-scheduler/internal/upstream"
+)
+
+// instant is a clock that stands still, so that the simulation and the report agree on every deadline.
+type instant time.Time
+
+func (i instant) Now() time.Time                  { return time.Time(i) }
+func (i instant) Since(t time.Time) time.Duration { return i.Now().Sub(t) }
+
+// start makes the simulator, once. Nothing that is read later reaches it.
+func (w *world) start(ctx context.Context) (err error) {
+	if w.simulator == nil {
+		w.pods = cluster.Pods.In(w.copy)
+		w.simulator, err = simulate.Offline(ctx, simulate.Cluster{Objects: w.copy.Objects(), Config: w.Setup.Scheduler, RecordNamespace: w.recordNamespace}, instant(w.Now))
+	}
+	return err
+}
+
+// simulate asks the scheduler's own search and plugins, and reports what they say.
+func (e *explainer) simulate(ctx context.Context) error {
+	if err := e.start(ctx); err != nil {
+		return fmt.Errorf("cannot simulate the scheduler: %w", err)
+	}
+	pod := e.simulated
+	if e.out.GateWrites != nil {
+		pod.Spec.Affinity = cmp.Or(pod.Spec.Affinity, &v1.Affinity{})
+		pod.Spec.Affinity.NodeAffinity = e.out.GateWrites
+	}
+	var found *simulate.Examination
+	err := e.simulator.Run(ctx, func(sim *simulate.Simulation) (err error) {
+		if i := slices.IndexFunc(e.pods, e.replaces); i >= 0 && e.hasNode(e.pods[i].Spec.NodeName) {
+			if err := sim.RemovePod(ctx, e.pods[i]); err != nil {
+				return err
+			}
+		}
+		found, err = sim.Examine(ctx, e.profile.Name, pod)
+		return err
+	})
+	if err != nil {
+		return fmt.Errorf("the scheduler would fail on it: %w", err)
+	}
+	e.out.Candidates = found.Candidates
+	e.countNodes(found.Refusals)
+	e.listValues(e.likelyNodes(found))
+	if found.Preemption != nil {
+		e.describePreemption(found.Preemption)
+		e.findNominees(found.Refusals)
+	}
+	return nil
+}
+
+func (w *world) hasNode(name string) bool {
+	return slices.ContainsFunc(w.Nodes, func(node *v1.Node) bool { return node.Name == name })
+}
+
+// countNodes enters each node in its zone, under the reason that removes it.
+func (e *explainer) countNodes(refusals map[string]*fwk.Status) {
+	type zoneReason struct{ zone, reason string }
+	byName, position := map[string]*Zone{}, map[zoneReason]int{}
+	for _, node := range e.Nodes {
+		name := e.labels.Of(node)
+		zone := cmp.Or(byName[name], &Zone{Name: name})
+		byName[name] = zone
+		zone.Nodes++
+		status := refusals[node.Name]
+		if status == nil {
+			zone.Fit++
+			continue
+		}
+		key := zoneReason{name, e.reason(status, node)}
+		if _, seen := position[key]; !seen {
+			position[key], zone.Removed = len(zone.Removed), append(zone.Removed, Removal{Plugin: status.Plugin(), Reason: key.reason})
+		}
+		zone.Removed[position[key]].Nodes++
+	}
+	for _, name := range slices.Sorted(maps.Keys(byName)) {
+		e.out.Zones = append(e.out.Zones, byName[name])
+	}
+}
+
+// likelyNodes are the candidates, or without any the nodes that the pod could get once there is room.
+func (e *explainer) likelyNodes(found *simulate.Examination) []*v1.Node {
+	return slices.DeleteFunc(slices.Clone(e.Nodes), func(node *v1.Node) bool {
+		if len(found.Candidates) > 0 {
+			_, candidate := slices.BinarySearch(found.Candidates, node.Name)
+			return !candidate
+		}
+		status := found.Refusals[node.Name]
+		return status != nil && slices.Contains(settings.Plugins(), status.Plugin()) || !e.plan.Open.Admits(e.labels.Of(node))
+	})
+}
+
+func (e *explainer) describePreemption(found *upstream.Preemption) {
+	if !e.sees("whether preemption would help", e.podsHidden) {
+		return
+	}
+	if e.priorityHidden != nil {
+		e.skip("whether preemption would help", e.priorityHidden.Error())
+		return
+	}
+	e.out.Preemption = &Preemption{Helps: found.Node != "", Node: found.Node, WhyNot: found.WhyNot}
+	for _, victim := range found.Victims {
+		e.out.Preemption.Victims = append(e.out.Preemption.Victims, victim.Namespace+"/"+victim.Name)
+	}
+	slices.Sort(e.out.Preemption.Victims)
+	if e.out.Preemption.Helps {
+		e.sees("whether a disruption budget makes preemption choose other victims", e.budgetsHidden)
+	}
+}
+
+// findNominees accounts for a lack of room on a node that looks as if it had some.
+func (e *explainer) findNominees(refusals map[string]*fwk.Status) {
+	for _, other := range e.pods {
+		if other.Spec.NodeName == "" && other.UID != e.Pod.UID && refusals[other.Status.NominatedNodeName].Code() == fwk.Unschedulable &&
+			corehelpers.PodPriority(other) >= corehelpers.PodPriority(e.simulated) {
+			e.inTheWay = append(e.inTheWay, other)
+		}
+	}
+}

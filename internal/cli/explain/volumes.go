@@ -1,0 +1,119 @@
+package explain
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	v1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/component-helpers/storage/ephemeral"
+	volumehelpers "k8s.io/component-helpers/storage/volume"
+	"k8s.io/utils/ptr"
+
+	"github.com/zone-scheduler/zone-scheduler/internal/cli/cluster"
+)
+
+// readVolumes reads the pod's claims and what they lead to, and takes those that cannot be followed off the simulated pod.
+func (f *facts) readVolumes(ctx context.Context) {
+	attaches := false
+	f.simulated.Spec.Volumes = slices.DeleteFunc(f.simulated.Spec.Volumes, func(volume v1.Volume) bool {
+		var name string
+		switch {
+		case volume.PersistentVolumeClaim != nil:
+			name = volume.PersistentVolumeClaim.ClaimName
+		case volume.Ephemeral != nil:
+			name = ephemeral.VolumeClaimName(f.Pod, &volume)
+		default:
+			attaches = attaches || isCloudDisk(volume)
+			return false
+		}
+		if !f.readClaim(ctx, name, volume.Ephemeral != nil) {
+			return true
+		}
+		bound := f.Volumes[name]
+		attaches = attaches || bound == nil || bound.Spec.Local == nil && bound.Spec.HostPath == nil && bound.Spec.NFS == nil
+		return false
+	})
+	if attaches && len(f.MissingClaims) == 0 {
+		f.readVolumeLimits(ctx)
+	}
+}
+
+// isCloudDisk reports whether a CSI driver attaches a volume that is written into the pod.
+func isCloudDisk(v v1.Volume) bool {
+	return v.AWSElasticBlockStore != nil || v.GCEPersistentDisk != nil || v.AzureDisk != nil || v.Cinder != nil || v.PortworxVolume != nil
+}
+
+// readClaim reports whether the plugins have all that they need to judge the claim.
+func (f *facts) readClaim(ctx context.Context, name string, madeForPod bool) bool {
+	check := fmt.Sprintf("the volume of claim %q", name)
+	// Where a list is hidden, a get may do.
+	_ = f.hidden(cluster.VolumeClaims.List(ctx, f.copy, metav1.NamespaceAll))
+	volumesHidden := f.hidden(cluster.Volumes.List(ctx, f.copy, ""))
+	claim, err := cluster.VolumeClaims.Get(ctx, f.copy, f.Pod.Namespace, name)
+	switch {
+	case f.From != "" && (madeForPod || err == nil && claim == nil):
+		f.skip(fmt.Sprintf("where claim %q can get a volume", name), absent("the claim"))
+		return false
+	case !f.sees(check, err):
+		return false
+	case claim == nil:
+		f.MissingClaims = append(f.MissingClaims, name)
+		return true
+	case claim.Spec.VolumeName == "":
+		return f.readProvisioning(ctx, claim, volumesHidden)
+	}
+	volume, err := cluster.Volumes.Get(ctx, f.copy, "", claim.Spec.VolumeName)
+	if volume != nil {
+		f.Volumes[name] = volume
+	}
+	return f.sees(check, err)
+}
+
+// readProvisioning is readClaim for a claim that has no volume yet.
+func (f *facts) readProvisioning(ctx context.Context, claim *v1.PersistentVolumeClaim, volumesHidden error) bool {
+	check := fmt.Sprintf("where claim %q can get a volume", claim.Name)
+	_ = f.hidden(cluster.StorageClasses.List(ctx, f.copy, "")) // A get will do.
+	class, err := cluster.StorageClasses.Get(ctx, f.copy, "", volumehelpers.GetPersistentVolumeClaimClass(claim))
+	if !f.sees(check, err) {
+		return false
+	}
+	if class == nil || ptr.Deref(class.VolumeBindingMode, "") != storagev1.VolumeBindingWaitForFirstConsumer {
+		return true // The pod waits for the claim, wherever it might go.
+	}
+	if !f.sees(check, volumesHidden) {
+		return false
+	}
+	if class.Provisioner == volumehelpers.NotSupportedProvisioner {
+		return true
+	}
+	capacity := fmt.Sprintf("whether there is storage left for claim %q", claim.Name)
+	if !f.sees(capacity, f.readDrivers(ctx)) {
+		return true
+	}
+	driver, err := cluster.CSIDrivers.Get(ctx, f.copy, "", class.Provisioner)
+	if err != nil || driver == nil || !ptr.Deref(driver.Spec.StorageCapacity, false) {
+		return true
+	}
+	return f.sees(check, cluster.StorageCapacities.List(ctx, f.copy, metav1.NamespaceAll))
+}
+
+// readDrivers reads no driver without the CSINodes, since a driver may refuse each node that has none.
+func (f *facts) readDrivers(ctx context.Context) error {
+	if err := cluster.CSINodes.List(ctx, f.copy, ""); err != nil {
+		return err
+	}
+	return cluster.CSIDrivers.List(ctx, f.copy, "")
+}
+
+// readVolumeLimits reads what counts towards a node's limit. What is hidden of it only makes the count too low.
+func (f *facts) readVolumeLimits(ctx context.Context) {
+	f.sees("how many more volumes each node can attach",
+		f.readDrivers(ctx),
+		cluster.VolumeAttachments.List(ctx, f.copy, ""),
+		cluster.VolumeClaims.List(ctx, f.copy, metav1.NamespaceAll),
+		cluster.Volumes.List(ctx, f.copy, ""),
+		cluster.StorageClasses.List(ctx, f.copy, ""))
+}
