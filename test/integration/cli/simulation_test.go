@@ -1,0 +1,222 @@
+package cli
+
+import (
+	"encoding/json"
+	"fmt"
+	"os"
+	"path/filepath"
+	"reflect"
+	"slices"
+	"testing"
+
+	v1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
+	"github.com/zone-scheduler/zone-scheduler/internal/cli"
+	"github.com/zone-scheduler/zone-scheduler/internal/cli/explain"
+	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
+	"github.com/zone-scheduler/zone-scheduler/internal/testing/sample"
+	"github.com/zone-scheduler/zone-scheduler/test/fixture"
+)
+
+// foretell explains a pod that does not exist yet.
+func foretell(f *fixture.Fixture, name string, options ...sample.Option) *explain.Explanation {
+	f.T.Helper()
+	pod := sample.Pod(name, options...)
+	pod.TypeMeta = metav1.TypeMeta{APIVersion: "v1", Kind: "Pod"}
+	text, err := json.Marshal(pod)
+	f.Must(err)
+	return explanation(pipe(f, string(text), "explain", "-f", "-", "-o", "json", records(f)))
+}
+
+func explanation(run result) *explain.Explanation {
+	run.f.T.Helper()
+	if run.stderr != "" {
+		run.f.T.Fatalf("standard error has %q", run.stderr)
+	}
+	return decode[explain.Report](run).Pods[0]
+}
+
+// wantRefusal checks that the scheduler and explain refuse a pod in the same words, and that nothing went unchecked.
+func wantRefusal(f *fixture.Fixture, name, reason string, more ...string) {
+	f.T.Helper()
+	f.Pending(name, reason)
+	zone(f, "explain", name, records(f)).want(cli.ExitNo, append(more, "NoNodeFits")...)
+	got := explanation(zone(f, "explain", name, "-o", "json", records(f)))
+	if err := fixture.ContainsAll(fmt.Sprint(removals(got)), reason); err != nil || len(got.NotChecked) > 0 {
+		f.T.Errorf("%v; not checked: %q", err, got.NotChecked)
+	}
+}
+
+func removals(e *explain.Explanation) (all []explain.Removal) {
+	for _, z := range e.Zones {
+		all = append(all, z.Removed...)
+	}
+	return all
+}
+
+func app(name string) *metav1.LabelSelector {
+	return &metav1.LabelSelector{MatchLabels: sample.Map("app=" + name)}
+}
+
+func spread(name, key string) sample.Option {
+	return sample.All(sample.Label("app", name), func(pod *v1.Pod) {
+		pod.Spec.TopologySpreadConstraints = []v1.TopologySpreadConstraint{{MaxSkew: 1, TopologyKey: key, WhenUnsatisfiable: v1.DoNotSchedule, LabelSelector: app(name)}}
+	})
+}
+
+func affinityOf(pod *v1.Pod) *v1.Affinity {
+	if pod.Spec.Affinity == nil {
+		pod.Spec.Affinity = &v1.Affinity{}
+	}
+	return pod.Spec.Affinity
+}
+
+func near(name, key string) sample.Option {
+	return func(pod *v1.Pod) {
+		affinityOf(pod).PodAffinity = &v1.PodAffinity{RequiredDuringSchedulingIgnoredDuringExecution: []v1.PodAffinityTerm{{TopologyKey: key, LabelSelector: app(name)}}}
+	}
+}
+
+func awayFrom(name, key string) sample.Option {
+	return func(pod *v1.Pod) {
+		affinityOf(pod).PodAntiAffinity = &v1.PodAntiAffinity{RequiredDuringSchedulingIgnoredDuringExecution: []v1.PodAffinityTerm{{TopologyKey: key, LabelSelector: app(name)}}}
+	}
+}
+
+func TestExplainKnowsOtherPods(t *testing.T) {
+	f := fixture.New(t)
+	f.AddZones("a", "b")
+	f.AddPod("twin", sample.OnNode("a1"), sample.Label("app", "web"), awayFrom("batch", sample.Zone))
+	nominee := f.Pod(f.AddPod("nominee", sample.Scheduler("another"), sample.CPU("4")))
+	nominee.Status.NominatedNodeName = "b1"
+	_, err := f.Pods().UpdateStatus(f.Ctx, nominee, metav1.UpdateOptions{})
+	f.Must(err)
+	f.StartScheduler()
+
+	inA := sample.Set(settings.Zones, "a")
+	wantRefusal(f, f.AddPod("skewed", spread("web", sample.Zone), inA), "didn't match pod topology spread constraints", "maxSkew")
+	wantRefusal(f, f.AddPod("repelled", sample.Label("app", "batch"), inA), "didn't satisfy existing pods anti-affinity rules")
+	wantRefusal(f, f.AddPod("lonely", near("db", sample.Zone)), "didn't match pod affinity rules")
+	wantRefusal(f, f.AddPod("late", sample.CPU("1"), sample.Set(settings.Zones, "b")), "Insufficient cpu", "/nominee: room on node b1 is kept for it")
+}
+
+func TestExplainKnowsExtendedResourcesThatDRAServes(t *testing.T) {
+	f := fixture.New(t)
+	classes := f.Client.ResourceV1().DeviceClasses()
+	if _, err := classes.List(f.Ctx, metav1.ListOptions{}); apierrors.IsNotFound(err) {
+		t.Skip("the server has no DRA")
+	}
+	f.AddZones("a", "b")
+	f.Apply(`
+{apiVersion: resource.k8s.io/v1, kind: DeviceClass, metadata: {name: gpu}, spec: {extendedResourceName: example.com/gpu}}
+---
+{apiVersion: resource.k8s.io/v1, kind: ResourceSlice, metadata: {name: b1}, spec: {driver: example.com, nodeName: b1, pool: {name: b1, resourceSliceCount: 1}, devices: [{name: one}]}}`)
+	defer func() {
+		f.Must(classes.Delete(f.Ctx, "gpu", metav1.DeleteOptions{}))
+		f.Must(f.Client.ResourceV1().ResourceSlices().Delete(f.Ctx, "b1", metav1.DeleteOptions{}))
+	}()
+	class, err := classes.Get(f.Ctx, "gpu", metav1.GetOptions{})
+	f.Must(err)
+	if class.Spec.ExtendedResourceName == nil {
+		t.Skip("the server's DRA serves no extended resources")
+	}
+	f.StartScheduler()
+
+	gpu := func(pod *v1.Pod) {
+		pod.Spec.Containers[0].Resources.Limits = v1.ResourceList{"example.com/gpu": resource.MustParse("1")}
+	}
+	if got := foretell(f, "first", gpu); got.Verdict != explain.Fits || !slices.Equal(got.Candidates, []string{"b1"}) {
+		t.Errorf("got %s on %q, want it to fit on b1", got.Verdict, got.Candidates)
+	}
+	f.BoundTo(f.AddPod("first", gpu), "b1")
+	wantRefusal(f, f.AddPod("second", gpu), "cannot allocate all claims", "Free or add a device")
+}
+
+func TestExplainForetellsPreemption(t *testing.T) {
+	f := fixture.New(t)
+	f.AddZones("a", "b")
+	f.Apply(fmt.Sprintf(`{apiVersion: scheduling.k8s.io/v1, kind: PriorityClass, metadata: {name: %s}, value: 100}`, f.Namespace))
+	urgent := func(pod *v1.Pod) { pod.Spec.PriorityClassName = f.Namespace }
+	f.AddPod("equal", sample.OnNode("a1"), sample.CPU("4"), urgent)
+	f.AddPod("small", sample.OnNode("b1"), sample.CPU("1"))
+	f.AddPod("large", sample.OnNode("b1"), sample.CPU("3"))
+	f.StartScheduler()
+
+	inA := sample.All(urgent, sample.CPU("2"), sample.Set(settings.Zones, "a"))
+	if got := foretell(f, "vain", inA).Preemption; got == nil || got.Helps || got.WhyNot == "" {
+		t.Errorf("foretold %+v, want no help", got)
+	}
+	wantRefusal(f, f.AddPod("vain", inA), "Insufficient cpu", "It would not help", "No preemption victims found")
+
+	got, want := foretell(f, "web", urgent, sample.CPU("2")), &explain.Preemption{Helps: true, Node: "b1", Victims: []string{f.Namespace + "/large"}}
+	if got.Verdict != explain.NoNodeFits || !reflect.DeepEqual(got.Preemption, want) {
+		t.Errorf("foretold %s with %+v, want %+v", got.Verdict, got.Preemption, want)
+	}
+	if f.Pod("large").DeletionTimestamp != nil {
+		t.Error("explain has evicted a pod")
+	}
+	f.BoundTo(f.AddPod("web", urgent, sample.CPU("2")), "b1")
+	var left []string
+	for _, pod := range f.ListPods("") {
+		left = append(left, pod.Name)
+	}
+	if want := []string{"equal", "small", "vain", "web"}; !slices.Equal(left, want) {
+		t.Errorf("the scheduler has left %q, want %q", left, want)
+	}
+}
+
+func TestExplainWithFewRightsRefusesNothingWrongly(t *testing.T) {
+	f := fixture.New(t)
+	f.AddZones("a", "b", "c")
+	addVolume(f, "data", "b")
+	f.AddPod("twin", sample.OnNode("a1"), sample.Label("app", "web"))
+	f.AddPod("web", spread("web", sample.Zone), sample.Claim("data"))
+	grant(f, "RoleBinding", "get, list", "pods")
+	grant(f, "ClusterRoleBinding", "list", "nodes")
+	as := "--as=" + f.Namespace
+
+	zone(f, "explain", "web", as).want(cli.ExitOK, `in zone "b", "c"`, "topology spread constraints", `claim "data": you may not get persistentvolumeclaims`)
+	grant(f, "RoleBinding", "get, list", "persistentvolumeclaims")
+	zone(f, "explain", "web", as).want(cli.ExitOK, `in zone "b", "c"`, `claim "data": you may not get persistentvolumes`)
+	grant(f, "ClusterRoleBinding", "get, list", "persistentvolumes")
+	zone(f, "explain", "web", as).want(cli.ExitOK, `1 node, in zone "b"`, "cannot reach the volume")
+}
+
+// dump writes what kubectl get -A -o json prints: a List whose items name their kind.
+func dump(f *fixture.Fixture, dir string, resources ...string) {
+	f.T.Helper()
+	for _, name := range resources {
+		text, err := f.Client.CoreV1().RESTClient().Get().Resource(name).SetHeader("Accept", "application/json").DoRaw(f.Ctx)
+		f.Must(err)
+		var list unstructured.UnstructuredList
+		f.Must(list.UnmarshalJSON(text))
+		list.SetKind("List")
+		text, err = list.MarshalJSON()
+		f.Must(err)
+		f.Must(os.WriteFile(filepath.Join(dir, name+".json"), text, 0o600))
+	}
+}
+
+func TestExplainFromADump(t *testing.T) {
+	f := fixture.New(t)
+	f.AddZones("a", "b", "c")
+	addVolume(f, "data", "b")
+	f.SetOnNamespace(settings.Zones, "a,b,c")
+	f.AddPod("twin", sample.OnNode("a1"), sample.Label("app", "web"))
+	f.SetPhase(f.AddPod("done", sample.OnNode("b1"), sample.CPU("4")), v1.PodSucceeded)
+	f.AddPod("web", spread("web", sample.Zone), sample.Claim("data"), sample.CPU("1"))
+	dir := t.TempDir()
+	offline := []string{"explain", "web", "--dump", dir, "--kubeconfig=" + filepath.Join(dir, "missing")}
+
+	dump(f, dir, "nodes", "pods")
+	zone(f, offline...).want(cli.ExitOK, `in zone "b", "c"`, "the dump has no namespaces", `claim "data": the dump has no persistentvolumeclaims`)
+	dump(f, dir, "namespaces", "persistentvolumeclaims", "persistentvolumes")
+	got, want := explanation(zone(f, append(offline, "-o", "json")...)), explanation(zone(f, "explain", "web", "-o", "json"))
+	if !reflect.DeepEqual(got, want) || !slices.Equal(got.Candidates, []string{"b1"}) {
+		t.Errorf("from the dump %+v, from the cluster %+v; want b1 in both", got, want)
+	}
+}
