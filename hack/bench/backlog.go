@@ -73,11 +73,10 @@ func (row *backlogRow) measure(ctx context.Context, p plan) error {
 		}
 		return err
 	}))
-	// The first round is not counted. The backlog's back-off is over by its end, as it is in a cluster that has been full for a while.
-	for run := -1; run < p.Runs && err == nil; run++ {
+	for run := 0; run < p.Runs && err == nil; run++ {
 		var wait, refill time.Duration
-		if wait, err = r.passSmallPods(ctx, row.who, run, p.SmallPods); err != nil || run < 0 {
-			continue
+		if wait, err = r.passSmallPods(ctx, row.who, run, p.SmallPods); err != nil {
+			break
 		}
 		refill, err = r.timeToBind(ctx, fields.OneTermEqualSelector("spec.nodeName", fmt.Sprint("node-", run)), func() error {
 			return r.Client.CoreV1().Pods(namespace).Delete(ctx, fmt.Sprint("load-", run), metav1.DeleteOptions{})
@@ -93,7 +92,7 @@ func (r *rig) passSmallPods(ctx context.Context, who contender, run, count int) 
 	pods, waits := r.Client.CoreV1().Pods(namespace), make([]time.Duration, count)
 	err := parallel(ctx, count, func(i int) (err error) {
 		time.Sleep(time.Duration(i) * time.Second)
-		pod := sample.Pod(fmt.Sprint("small-", run+1, "-", i), sample.Scheduler(who.name), sample.CPU("100m"))
+		pod := sample.Pod(fmt.Sprint("small-", run, "-", i), sample.Scheduler(who.name), sample.CPU("100m"))
 		bound := fields.AndSelectors(fields.OneTermEqualSelector("metadata.name", pod.Name), fields.OneTermNotEqualSelector("spec.nodeName", ""))
 		waits[i], err = r.timeToBind(ctx, bound, func() error {
 			_, err := pods.Create(ctx, pod, metav1.CreateOptions{})
