@@ -96,8 +96,8 @@ func (a *attempt) withNominationIn(within scope.Scope) *v1.Pod {
 	return &hidden
 }
 
-// refusal completes the last pass's, which is nil if that had no node to try. Nodes that
-// were left out would otherwise get a reason that names no label, zone or resource.
+// refusal gives every node its reason. last is the outcome in the open scope, or nil if no node was left to try there.
+// The nodes that were left out would otherwise get a reason that names no label, zone or resource.
 func (a *attempt) refusal(ctx context.Context, last *Refusal) (Result, error) {
 	if !a.takesShortcuts() {
 		return Result{Refusal: last}, nil // That pass has left out nothing.

@@ -21,6 +21,7 @@ import (
 	"github.com/zone-scheduler/zone-scheduler/internal/search/cycle"
 	"github.com/zone-scheduler/zone-scheduler/internal/search/failures"
 	"github.com/zone-scheduler/zone-scheduler/internal/search/nodeindex"
+	"github.com/zone-scheduler/zone-scheduler/internal/search/nominations"
 	"github.com/zone-scheduler/zone-scheduler/internal/upstream"
 )
 
@@ -87,6 +88,7 @@ func Install(ctx context.Context, sched *scheduler.Scheduler, opts Options) (*In
 	if in.preemption, err = newPreemption(ctx, sched, opts.Clock); err != nil {
 		return nil, err
 	}
+	in.preemption.knowsPlugins = opts.Config != nil
 	in.lead = sync.OnceFunc(func() {
 		in.AwaitSync(ctx)
 		for _, start := range opts.OnLeading {
@@ -118,9 +120,17 @@ func (in *Installed) AwaitSync(ctx context.Context) {
 	cache.WaitFor(ctx, "", in.preemption.synced)
 }
 
-// Lend calls use between two scheduling cycles, with a current copy of the snapshot that it may change. It
-// gets searches of its own, so nothing that they remember outlives the call. No pod is scheduled meanwhile.
-func (in *Installed) Lend(ctx context.Context, use func(snapshot *upstream.Loan, searches map[string]*Search) error) error {
+// Lent is what a simulation works with.
+type Lent struct {
+	Snapshot *upstream.Loan
+	// Searches are by profile. They are the simulation's own, so nothing that they remember outlives it.
+	Searches    map[string]*Search
+	Nominations *nominations.Foreign
+}
+
+// Lend calls use with a current copy of the snapshot that it may change. No pod is scheduled meanwhile.
+// It waits for the running cycle to end, so a plugin or a hook must not call it.
+func (in *Installed) Lend(ctx context.Context, use func(Lent) error) error {
 	select {
 	case in.snapshotInUse <- struct{}{}:
 		defer func() { <-in.snapshotInUse }()
@@ -145,7 +155,8 @@ func (in *Installed) Lend(ctx context.Context, use func(snapshot *upstream.Loan,
 		return err
 	}
 	defer loan.Return()
-	return use(loan, searches)
+	defer in.preemption.foreign.Ignore(nil)
+	return use(Lent{loan, searches, in.preemption.foreign})
 }
 
 // hooks implements upstream.Hooks.
@@ -177,7 +188,7 @@ func (h hooks) Search(ctx context.Context, profileName string, state fwk.CycleSt
 	result, err := s.Run(ctx, state, pod)
 	if result.Refusal != nil {
 		refusalKey.Write(state, result.Refusal)
-		if err = result.Refusal.FitError; s.Profile.HasPostFilterPlugins() {
+		if err = result.Refusal.FitError; s.Profile.HasPostFilterPlugins() && !state.IsPodGroupSchedulingCycle() {
 			return scheduler.ScheduleResult{}, err // NoNodeFits comes next.
 		}
 	}

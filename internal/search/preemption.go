@@ -26,6 +26,8 @@ type preemption struct {
 	alarms    *requeue.Alarms
 	pods      corelisters.PodLister
 	synced    cache.DoneChecker
+	// knowsPlugins is false in someone else's scheduler, whose PostFilter plugins may have work to do for any pod.
+	knowsPlugins bool
 }
 
 func newPreemption(ctx context.Context, sched *scheduler.Scheduler, clock clock.PassiveClock) (*preemption, error) {
@@ -57,7 +59,7 @@ func newPreemption(ctx context.Context, sched *scheduler.Scheduler, clock clock.
 
 func (p *preemption) podChanged(before, after *v1.Pod) {
 	p.foreign.PodChanged(before, after)
-	if before != nil && before.Spec.NodeName == "" && (after == nil || after.Spec.NodeName != "") {
+	if before != nil && (after == nil || before.Spec.NodeName == "" && after.Spec.NodeName != "") {
 		p.contested.Forget(before.UID)
 	}
 }
@@ -87,7 +89,7 @@ func (p *preemption) run(ctx context.Context, s *Search, state fwk.CycleState, p
 
 func (p *preemption) try(ctx context.Context, s *Search, state fwk.CycleState, pod *v1.Pod, refusal *Refusal) (result *fwk.PostFilterResult, status *fwk.Status) {
 	refused := refusal.Diagnosis.NodeToStatus
-	if refusal.Outright {
+	if refusal.Outright && p.knowsPlugins {
 		return withoutPreemption(ctx, s, state, pod, refused)
 	}
 	if pause, paused := p.contested.Paused(klog.FromContext(ctx), pod, s.Profile.SnapshotSharedLister().NodeInfos(), refused); paused {

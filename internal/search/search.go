@@ -23,7 +23,7 @@ import (
 	"github.com/zone-scheduler/zone-scheduler/internal/upstream"
 )
 
-// Router is the plugin that says where a pod is looked for a node, and hears if it got none.
+// Router is the plugin that gives a pod its route, and hears if it found no node.
 type Router interface {
 	fwk.PostFilterPlugin
 	// Route is called once in a cycle, before PreFilter. The plugin's Filter must enforce the route's Open scope.

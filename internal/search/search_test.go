@@ -10,6 +10,8 @@ import (
 	"time"
 
 	v1 "k8s.io/api/core/v1"
+	resourcev1 "k8s.io/api/resource/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/klog/v2"
@@ -162,6 +164,20 @@ func TestARememberedFailureDoesNotKeepAPodFromPreempting(t *testing.T) {
 	s.AddPod(plugintest.Admitted(sample.Pod("lower", sample.OnNode("late"), sample.CPU("1"))))
 	if reason := fail(t, s, pod); !strings.Contains(reason, "potential placement for pod on node late") {
 		t.Error(reason)
+	}
+}
+
+func TestTryingPreemptionInAdvanceDeallocatesNoClaim(t *testing.T) {
+	pod := plugintest.Admitted(sample.Pod("p", sample.CPU("4"), sample.Priority(5)))
+	pod.Spec.ResourceClaims = []v1.PodResourceClaim{{Name: "gpu", ResourceClaimName: new("allocated")}}
+	for _, node := range []string{"n0", "n1"} {
+		claim := &resourcev1.ResourceClaim{ObjectMeta: metav1.ObjectMeta{Namespace: plugintest.Namespace, Name: "allocated", ResourceVersion: "1"}}
+		claim.Status.Allocation = &resourcev1.AllocationResult{NodeSelector: &v1.NodeSelector{NodeSelectorTerms: []v1.NodeSelectorTerm{{
+			MatchExpressions: []v1.NodeSelectorRequirement{{Key: v1.LabelHostname, Operator: v1.NodeSelectorOpIn, Values: []string{node}}},
+		}}}}
+		if reason := fail(t, fullCluster(t, 2, sample.All(), pod, claim), pod); !strings.Contains(reason, "potential placement for pod on node "+node) {
+			t.Error(reason)
+		}
 	}
 }
 

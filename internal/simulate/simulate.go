@@ -4,12 +4,14 @@
 package simulate
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
 
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/klog/v2"
 	fwk "k8s.io/kube-scheduler/framework"
 	"k8s.io/kubernetes/pkg/scheduler/framework"
@@ -18,6 +20,7 @@ import (
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
 	"github.com/zone-scheduler/zone-scheduler/internal/search"
 	"github.com/zone-scheduler/zone-scheduler/internal/search/cycle"
+	"github.com/zone-scheduler/zone-scheduler/internal/search/nominations"
 	"github.com/zone-scheduler/zone-scheduler/internal/upstream"
 )
 
@@ -32,10 +35,11 @@ func New(installed *search.Installed, clock clock.PassiveClock) *Simulator {
 	return &Simulator{search: installed, clock: clock}
 }
 
-// Run calls steps with the cluster as it is now, and undoes whatever they did. A running scheduler waits meanwhile.
+// Run calls steps with the cluster as it is now, and undoes whatever they did. A running scheduler waits
+// meanwhile, and Run waits for its cycle to end, so a plugin must not call it.
 func (s *Simulator) Run(ctx context.Context, steps func(*Simulation) error) error {
-	return s.search.Lend(ctx, func(snapshot *upstream.Loan, searches map[string]*search.Search) error {
-		sim := &Simulation{snapshot: snapshot, searches: searches, clock: s.clock}
+	return s.search.Lend(ctx, func(lent search.Lent) error {
+		sim := &Simulation{snapshot: lent.Snapshot, searches: lent.Searches, nominations: lent.Nominations, clock: s.clock}
 		defer func() { sim.unreserve(ctx, func(*v1.Pod) bool { return true }) }()
 		return steps(sim)
 	})
@@ -47,6 +51,9 @@ type Simulation struct {
 	snapshot *upstream.Loan
 	searches map[string]*search.Search
 	clock    clock.PassiveClock
+	// nominees are the pods that were added although they have a nomination, which nominations then ignores.
+	nominees    []types.UID
+	nominations *nominations.Foreign
 	// reserved are the pods that Place has given volumes and devices. Plugins hold those outside the snapshot.
 	reserved []reservation
 }
@@ -74,11 +81,15 @@ func (s *Simulation) search(ctx context.Context, profile string, pod *v1.Pod) (*
 }
 
 // Place searches for a node and puts a copy of the pod there, with its volumes and devices.
-// It returns that copy, or else why no node fits. It never preempts.
+// It returns that copy, or else why no node fits. It never preempts. A pod that really holds devices
+// is an error: place a successor, with a UID of its own.
 func (s *Simulation) Place(ctx context.Context, profile string, pod *v1.Pod) (placed *v1.Pod, refusal *search.Refusal, _ error) {
 	searcher, state, result, err := s.search(ctx, profile, pod)
 	if err != nil || result.Refusal != nil {
 		return nil, result.Refusal, err
+	}
+	if holds, err := upstream.HoldsClaims(searcher.Profile, pod); holds || err != nil {
+		return nil, nil, cmp.Or(err, fmt.Errorf("pod %s holds a ResourceClaim, which placing it again would release", klog.KObj(pod)))
 	}
 	placed = pod.DeepCopy()
 	placed.Spec.NodeName = result.SuggestedHost
@@ -101,6 +112,10 @@ func (s *Simulation) AddPod(pod *v1.Pod) error {
 	info, err := framework.NewPodInfo(pod)
 	if err != nil {
 		return err
+	}
+	if pod.Status.NominatedNodeName != "" {
+		s.nominees = append(s.nominees, pod.UID)
+		s.nominations.Ignore(s.nominees)
 	}
 	return s.snapshot.AddPod(info, pod.Spec.NodeName)
 }

@@ -116,8 +116,28 @@ func TestASimulatedGroupStaysTogetherAndFoundsNothing(t *testing.T) {
 			sim.place(member("next", zone), zone+"1")
 		})
 	}
+	checkNoRequests(t, s)
+}
+
+func checkNoRequests(t *testing.T, s *plugintest.Scheduler) {
+	t.Helper()
 	if i := slices.IndexFunc(s.Client.Actions(), func(a clienttesting.Action) bool { return a.GetVerb() != "list" && a.GetVerb() != "watch" }); i >= 0 {
 		t.Errorf("a request was sent: %v", s.Client.Actions()[i])
+	}
+}
+
+func TestANomineeCountsOnceWhereverItIs(t *testing.T) {
+	for _, scheduler := range []string{config.Name, "another"} {
+		nominee := pod("nominee", sample.CPU("2"), sample.Scheduler(scheduler))
+		nominee.Status.NominatedNodeName = "a1"
+		s := plugintest.New(t, "", sample.Node("a1", "a"), nominee)
+		for range 2 {
+			simulateOn(t, s, func(sim steps) {
+				sim.place(pod("large", sample.CPU("3")), "Insufficient cpu")
+				sim.place(nominee, "a1")
+				sim.place(pod("half", sample.CPU("2")), "a1")
+			})
+		}
 	}
 }
 
@@ -168,6 +188,25 @@ func TestVolumesAndDevicesAreHeldAndGivenBack(t *testing.T) {
 			})
 		}
 	}
+	checkNoRequests(t, s)
+}
+
+func TestAPodThatHoldsADeviceKeepsIt(t *testing.T) {
+	holder := pod("holder", sample.OnNode("a1"))
+	holder.Spec.ResourceClaims = []v1.PodResourceClaim{{Name: "gpu", ResourceClaimName: new("held")}}
+	s := plugintest.New(t, "", append(decode(t, `{apiVersion: resource.k8s.io/v1, kind: ResourceClaim, metadata: {name: held, namespace: test, resourceVersion: "1"},
+ status: {allocation: {}, reservedFor: [{resource: pods, name: holder, uid: test/holder}]}}`), sample.Node("a1", "a"), holder)...)
+	simulateOn(t, s, func(sim steps) {
+		sim.must(sim.RemovePod(t.Context(), holder))
+		again := holder.DeepCopy()
+		again.Spec.NodeName = ""
+		if _, _, err := sim.Place(t.Context(), config.Name, again); !strings.Contains(fmt.Sprint(err), "holds a ResourceClaim") {
+			t.Errorf("got %v", err)
+		}
+		again.UID = "successor"
+		sim.place(again, "a1")
+	})
+	checkNoRequests(t, s)
 }
 
 func TestExamine(t *testing.T) {

@@ -29,7 +29,7 @@ func (p Prefiltered) SkipsPostFilter() bool {
 }
 
 // WithoutLowerPods is preemption's first test of a node: the filters' verdict on it once every pod of lower priority is gone.
-// With no such pod it returns a refusal that names no plugin.
+// Devices are left out. With no such pod it returns a refusal that names no plugin.
 func WithoutLowerPods(ctx context.Context, profile framework.Framework, state fwk.CycleState, pod *v1.Pod, node fwk.NodeInfo) *fwk.Status {
 	isLower := func(other fwk.PodInfo) bool {
 		return corev1helpers.PodPriority(other.GetPod()) < corev1helpers.PodPriority(pod)
@@ -38,6 +38,8 @@ func WithoutLowerPods(ctx context.Context, profile framework.Framework, state fw
 		return fwk.NewStatus(fwk.UnschedulableAndUnresolvable, noVictims)
 	}
 	emptied, state := node.Snapshot(), state.Clone()
+	// Its state is shared with the clone, and a claim that its Filter marks there is deallocated by its PostFilter.
+	state.SetSkipFilterPlugins(state.GetSkipFilterPlugins().Clone().Insert(names.DynamicResources))
 	for _, other := range node.GetPods() {
 		if !isLower(other) {
 			continue

@@ -105,7 +105,7 @@ func (s Scope) String() string {
 // Key is equal for two scopes only if they hold the same nodes.
 func (s Scope) Key() string { return s.label.String() + "=" + s.String() }
 
-// Route is where one pod is looked for a node, in order.
+// Route is the scopes in which one pod looks for a node, in order.
 type Route struct {
 	// Preferred are values of Label that are searched one at a time, before Open as a whole.
 	Label     Label

@@ -87,16 +87,16 @@ func fillUp(t *testing.T, g grading, seed int) (reused int) {
 		if pod.Spec.NodeName != "" {
 			running = append(running, pod)
 		}
-		switch nodes := s.Nodes(); {
+		switch nodes, event := s.Nodes(), r.IntN(12); {
 		case seed%2 == 0:
-		case r.OneIn(6) && len(running) > 0:
+		case event < 2 && len(running) > 0:
 			s.RemovePod(running[0])
 			running = running[1:]
-		case r.OneIn(12):
+		case event == 2:
 			s.AddPod(neighbour(fmt.Sprint("other-", i), nodes[r.IntN(len(nodes))].Node().Name, r.IntN(3), sample.CPU("8")))
-		case r.OneIn(12):
+		case event == 3:
 			s.AddNode(newNode(fmt.Sprint("new-", i), r.IntN(3)))
-		case r.OneIn(12):
+		case event == 4:
 			s.RemoveNode(nodes[r.IntN(len(nodes))].Node())
 		}
 	}

@@ -79,7 +79,7 @@ func (m *Memory) Learn(ctx context.Context, state fwk.CycleState, pod *v1.Pod, o
 	if shape == "" {
 		return nil
 	}
-	// At random: pods are retried in a circle, and would always need the one that was used longest ago.
+	// Drop shapes at random. The queue retries pods in turn, so the least recently used shape is the next one needed.
 	for other := range m.shapes {
 		if (len(m.shapes)+1)*max(len(upstream.Nodes(m.profile)), 1000) <= maxVerdicts {
 			break
@@ -113,7 +113,7 @@ func (m *Memory) update(ctx context.Context, r *record, state fwk.CycleState, po
 	for i, at := range changed {
 		r.verdicts[at] = verdict{generation: nodes[at].GetGeneration(), refusal: r.keep(statuses[i])}
 	}
-	// Pods with one scope differ in why they have it.
+	// A remembered refusal by zone may name another pod's group or deadline, so this pod's words replace it.
 	outside := cycle.RefuseNode(open.Reason)
 	if outside != nil {
 		outside.SetPlugin(settings.ZonePlacementPlugin)

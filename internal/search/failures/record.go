@@ -25,7 +25,7 @@ type record struct {
 	statuses map[string]*fwk.Status
 }
 
-// verdict is one generation of one node's.
+// verdict is what one node said to the shape. It holds while the node keeps that generation.
 type verdict struct {
 	generation int64
 	// refusal is nil unless a local filter refuses.

@@ -40,6 +40,8 @@ type Foreign struct {
 	nominees map[types.UID]*nominee
 	// byNode is what the running scheduling cycle counts.
 	byNode atomic.Pointer[map[string][]fwk.PodInfo]
+	// ignored are nominees that a simulation has put on a node.
+	ignored atomic.Pointer[[]types.UID]
 }
 
 type nominee struct {
@@ -120,12 +122,20 @@ func (f *Foreign) Align(snapshot fwk.NodeInfoLister) {
 		}
 	}
 	f.byNode.Store(&byNode)
+	f.ignored.Store(nil)
 }
 
 // NominatedPodsForNode implements fwk.PodNominator.
 func (f *Foreign) NominatedPodsForNode(name string) []fwk.PodInfo {
-	return append(f.PodNominator.NominatedPodsForNode(name), (*f.byNode.Load())[name]...)
+	nominees := append(f.PodNominator.NominatedPodsForNode(name), (*f.byNode.Load())[name]...)
+	if ignored := f.ignored.Load(); ignored != nil {
+		return slices.DeleteFunc(nominees, func(nominee fwk.PodInfo) bool { return slices.Contains(*ignored, nominee.GetPod().UID) })
+	}
+	return nominees
 }
+
+// Ignore hides the nominations of pods, ours too, until the next call or Align. A simulation that has placed them would count them twice.
+func (f *Foreign) Ignore(pods []types.UID) { f.ignored.Store(new(slices.Clone(pods))) }
 
 // Note explains a lack of room on a node that looks as if it had some. It returns "" if no nomination is in the pod's way.
 func (f *Foreign) Note(pod *v1.Pod, refused fwk.NodeToStatusReader) string {
