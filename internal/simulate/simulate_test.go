@@ -204,6 +204,11 @@ func TestAPodThatHoldsADeviceKeepsIt(t *testing.T) {
 			t.Errorf("got %v", err)
 		}
 		again.UID = "successor"
+		stale := again.DeepCopy()
+		stale.Status.NodeAllocatableResourceClaimStatuses = []v1.NodeAllocatableResourceClaimStatus{{ResourceClaimName: "held"}}
+		if _, _, err := sim.Place(t.Context(), config.Name, stale); !strings.Contains(fmt.Sprint(err), "holds a ResourceClaim") {
+			t.Errorf("with a claim in its status, got %v", err)
+		}
 		sim.place(again, "a1")
 	})
 	checkNoRequests(t, s)

@@ -10,8 +10,11 @@ import (
 )
 
 // HoldsClaims reports whether a ResourceClaim is reserved for the pod, or was made for its extended resources.
-// For such a pod, DynamicResources' Unreserve patches or deletes that claim through the API server.
+// For such a pod, DynamicResources' Unreserve writes to the API server: to that claim, or to the pod's status.
 func HoldsClaims(handle fwk.Handle, pod *v1.Pod) (bool, error) {
+	if len(pod.Status.NodeAllocatableResourceClaimStatuses) > 0 {
+		return true, nil
+	}
 	if handle.SharedDRAManager() == nil {
 		return false, nil
 	}
