@@ -104,6 +104,48 @@ func TestExplainKnowsOtherPods(t *testing.T) {
 	wantRefusal(f, f.AddPod("late", sample.CPU("1"), sample.Set(settings.Zones, "b")), "Insufficient cpu", "/nominee: room on node b1 is kept for it")
 }
 
+func TestExplainFollowsANamespaceSelector(t *testing.T) {
+	f := fixture.New(t)
+	f.AddZones("a", "b")
+	other := f.InNewNamespace()
+	other.AddPod("db", sample.OnNode("b1"), sample.Label("app", "db"))
+	f.AddPod("web", near("db", sample.Zone), func(pod *v1.Pod) {
+		term := &pod.Spec.Affinity.PodAffinity.RequiredDuringSchedulingIgnoredDuringExecution[0]
+		term.NamespaceSelector = &metav1.LabelSelector{MatchLabels: map[string]string{v1.LabelMetadataName: other.Namespace}}
+	})
+	grant(f, "ClusterRoleBinding", "get, list", "pods")
+	grant(f, "ClusterRoleBinding", "list", "nodes")
+
+	zone(f, "explain", "web", "--as="+f.Namespace).want(cli.ExitOK, `in zone "a", "b"`, "the pod's affinity to other pods: you may not list namespaces")
+	zone(f, "explain", "web").want(cli.ExitOK, `1 node, in zone "b"`)
+	f.StartScheduler()
+	f.BoundTo("web", "b1")
+}
+
+func TestExplainKnowsAProfilesHardSpread(t *testing.T) {
+	f := fixture.New(t)
+	f.AddZones("a", "b")
+	f.AddPod("twin", sample.OnNode("a1"), sample.Label("app", "web"))
+	f.AddReplicaSet("web", 2) // It adopts twin.
+	var web string
+	f.Eventually("the second replica", func() error {
+		pods := slices.DeleteFunc(f.ListPods("app=web"), func(pod v1.Pod) bool { return pod.Name == "twin" })
+		if len(pods) != 1 || metav1.GetControllerOf(f.Pod("twin")) == nil {
+			return fmt.Errorf("%d pods beside twin", len(pods))
+		}
+		web = pods[0].Name
+		return nil
+	})
+	config := f.Args("PodTopologySpread", `{defaultingType: List, defaultConstraints: [{maxSkew: 1, topologyKey: `+sample.Zone+`, whenUnsatisfiable: DoNotSchedule}]}`)
+	grant(f, "ClusterRoleBinding", "get, list", "pods")
+	grant(f, "ClusterRoleBinding", "list", "nodes")
+
+	zone(f, "explain", web, config, "--as="+f.Namespace).want(cli.ExitOK, `in zone "a", "b"`, "the profile's default spread constraints: you may not list replicasets")
+	zone(f, "explain", web, config).want(cli.ExitOK, `1 node, in zone "b"`, "didn't match pod topology spread constraints")
+	f.StartScheduler(config)
+	f.BoundTo(web, "b1")
+}
+
 func TestExplainKnowsExtendedResourcesThatDRAServes(t *testing.T) {
 	f := fixture.New(t)
 	classes := f.Client.ResourceV1().DeviceClasses()
