@@ -42,7 +42,7 @@ bin/zone-scheduler-race:
 test-integration-race: bin/zone-scheduler-race ## Run the scheduler's integration tests on a binary with the race detector.
 	SCHEDULER="$(CURDIR)/bin/zone-scheduler-race" go test -count=1 -timeout 60m ./test/integration/scheduler
 
-bench: ## Measure beside kube-scheduler, for about 25 minutes. ARGS=-help lists the options.
+bench: ## Measure beside kube-scheduler, for about 30 minutes. ARGS=-help lists the options.
 	go run ./hack/bench $(ARGS)
 
 soak: ## Churn 10,000 groups for 24 minutes, and check that memory and load stay flat.
