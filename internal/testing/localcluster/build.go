@@ -1,5 +1,5 @@
 // Package localcluster runs a real etcd, kube-apiserver and controller manager on
-// loopback, for the demo, the tests and the benchmark. There are no kubelets.
+// loopback, for the demo, the tests and the benchmark. Kubelets are only stand-ins.
 package localcluster
 
 import (

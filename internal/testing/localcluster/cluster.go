@@ -31,6 +31,9 @@ type Options struct {
 	APIServerFlags []string
 	// NoControllers leaves out the controller manager.
 	NoControllers bool
+	// NodeLifecycle adds the controllers that notice a lost node and remove its pods, within seconds.
+	// Every node then needs a kubelet with a heartbeat.
+	NodeLifecycle bool
 	// Progress hears of slow builds. Default: standard error.
 	Progress io.Writer
 }
@@ -77,7 +80,7 @@ func (c *Cluster) start(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	c.apiServerCommand = append([]string{server,
+	c.apiServerCommand = []string{server,
 		"--etcd-servers=" + etcdURL, "--bind-address=127.0.0.1", "--secure-port=" + port,
 		"--advertise-address=127.0.0.1", "--endpoint-reconciler-type=none", "--service-cluster-ip-range=10.96.0.0/16",
 		"--tls-cert-file=" + c.file("server.crt"), "--tls-private-key-file=" + c.file("server.key"),
@@ -86,7 +89,11 @@ func (c *Cluster) start(ctx context.Context) error {
 		"--service-account-key-file=" + c.file("accounts.key"), "--service-account-signing-key-file=" + c.file("accounts.key"),
 		// No kubelet would ever lift the not-ready taint.
 		"--disable-admission-plugins=TaintNodesByCondition",
-	}, c.opts.APIServerFlags...)
+	}
+	if c.opts.NodeLifecycle {
+		c.apiServerCommand = append(c.apiServerCommand, shortTolerations...)
+	}
+	c.apiServerCommand = append(c.apiServerCommand, c.opts.APIServerFlags...)
 	if err := c.StartAPIServer(ctx); err != nil || c.opts.NoControllers {
 		return err
 	}
@@ -170,26 +177,6 @@ func (c *Cluster) StartAPIServer(ctx context.Context, flags ...string) (err erro
 		}
 		_, err := c.Client.CoreV1().Namespaces().Get(ctx, metav1.NamespaceDefault, metav1.GetOptions{})
 		return errors.Join(err, c.Client.Discovery().RESTClient().Get().AbsPath("/readyz").Do(ctx).Error())
-	})
-}
-
-func (c *Cluster) startControllers(ctx context.Context) error {
-	path, err := c.locate(ctx, controllerManager)
-	if err != nil {
-		return err
-	}
-	// Node lifecycle is left out: it would evict the pods of nodes that have no kubelet.
-	const controllers = "deployment,replicaset,statefulset,daemonset,job,cronjob,garbagecollector,namespace,serviceaccount," +
-		"root-ca-cert-publisher,clusterrole-aggregation,persistentvolume-binder,pvc-protection,pv-protection,ephemeral-volume"
-	c.controllers, err = StartProcess(c.Dir, path, "--kubeconfig="+c.Kubeconfig, "--controllers="+controllers, "--root-ca-file="+c.file("server.crt"),
-		"--leader-elect=false", "--secure-port=0", "--kube-api-qps=500", "--kube-api-burst=500", "--pvclaimbinder-sync-period=1s",
-		"--flex-volume-plugin-dir="+c.file("flexvolume"))
-	if err != nil {
-		return err
-	}
-	return c.controllers.Await(ctx, func(ctx context.Context) error {
-		_, err := c.Client.CoreV1().ServiceAccounts(metav1.NamespaceDefault).Get(ctx, "default", metav1.GetOptions{})
-		return err
 	})
 }
 

@@ -121,6 +121,11 @@ func CPU(quantity string) Option {
 	}
 }
 
+// GracePeriod keeps a deleted pod Terminating until its kubelet has finished with it.
+func GracePeriod(seconds int64) Option {
+	return func(pod *v1.Pod) { pod.Spec.TerminationGracePeriodSeconds = &seconds }
+}
+
 // OnNode creates the pod bound.
 func OnNode(name string) Option { return func(pod *v1.Pod) { pod.Spec.NodeName = name } }
 
