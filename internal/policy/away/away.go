@@ -1,0 +1,120 @@
+// Package away says which of a workload's pods are away from home, and so which to move.
+// The scheduler and kubectl zone both ask it, so they agree.
+package away
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+
+	"github.com/zone-scheduler/zone-scheduler/internal/policy/shares"
+)
+
+// Pod is what counts of a pod that is neither terminating nor finished.
+type Pod struct {
+	Name string
+	// Zone is that of its node. Home is that of its ordinal, group or first preference, or "".
+	Zone, Home string
+	// Cell is where it counts under shares.
+	Cell shares.Cell
+	// Fixed is set if it cannot be moved. It is beyond its share only if no other pod can be in its stead.
+	Fixed bool
+	// Of pods that could stand in for each other, the one with the lowest Cost is away, and then the youngest.
+	Cost    int32
+	Created time.Time
+}
+
+// Of fills in what the pod itself tells. That leaves Zone, Home, Cell and Fixed.
+func Of(pod *v1.Pod) Pod {
+	return Pod{Name: pod.Name, Cost: shares.CostOf(pod).Value, Created: pod.CreationTimestamp.Time}
+}
+
+// OutsideHome reports whether the pod has a home zone, and runs in another.
+func (p Pod) OutsideHome() bool { return p.Home != "" && p.Home != p.Zone }
+
+// Workload is the pods of one controller.
+type Workload struct {
+	// Shares divide nothing if it has none. An even spread must have been given its zones.
+	Shares shares.Shares
+	Pods   []Pod
+}
+
+// Away returns the positions in Pods of those that are away, the next to move first. They are the ones outside
+// their home zone, and the fewest others without which no zone and no value is beyond its share.
+func (w Workload) Away() []int {
+	var outside, others []int
+	for i, pod := range w.Pods {
+		if pod.OutsideHome() {
+			outside = append(outside, i)
+		} else {
+			others = append(others, i)
+		}
+	}
+	slices.SortFunc(outside, w.compareStaying)
+	slices.Reverse(outside)
+	slices.SortFunc(others, w.compareStaying)
+	return append(outside, w.beyond(others)...)
+}
+
+// compareStaying is negative if pod i has the better right to stay.
+func (w Workload) compareStaying(i, j int) int {
+	a, b := w.Pods[i], w.Pods[j]
+	switch {
+	case a.Fixed && !b.Fixed:
+		return -1
+	case b.Fixed && !a.Fixed:
+		return 1
+	}
+	// The shorter name has the lower ordinal.
+	return cmp.Or(cmp.Compare(b.Cost, a.Cost), a.Created.Compare(b.Created), cmp.Compare(len(a.Name), len(b.Name)), cmp.Compare(a.Name, b.Name))
+}
+
+// beyond takes pods by their right to stay, and returns those for which the shares have no seat.
+func (w Workload) beyond(pods []int) (beyond []int) {
+	seats := newSeating(w.Shares, int64(len(w.Pods)))
+	for _, i := range pods {
+		seats.offer(w.Pods[i].Cell, 1)
+	}
+	// The cell with the most pods to lose goes first, so that a way home that is cut short leaves the best balance.
+	passed, excess := map[shares.Cell]int64{}, map[int]int64{}
+	for _, i := range slices.Backward(pods) {
+		cell := w.Pods[i].Cell
+		if left := seats.unseated(cell) - passed[cell]; left > 0 {
+			beyond, excess[i] = append(beyond, i), left
+			passed[cell]++
+		}
+	}
+	slices.SortStableFunc(beyond, func(i, j int) int { return cmp.Compare(excess[j], excess[i]) })
+	return beyond
+}
+
+// Count is the length of Away: the fewest evictions that bring every pod home.
+func (w Workload) Count() int {
+	cells := map[shares.Cell]int64{}
+	for _, pod := range w.Pods {
+		if !pod.OutsideHome() {
+			cells[pod.Cell]++
+		}
+	}
+	seats := newSeating(w.Shares, int64(len(w.Pods)))
+	for cell, pods := range cells {
+		seats.offer(cell, pods)
+	}
+	return len(w.Pods) - int(seats.seated)
+}
+
+// Moved returns the workload as it would be with pod i replaced by one in that zone and cell.
+func (w Workload) Moved(i int, zone string, cell shares.Cell) Workload {
+	w.Pods = slices.Clone(w.Pods)
+	w.Pods[i].Zone, w.Pods[i].Cell = zone, cell
+	return w
+}
+
+// Helps reports whether replacing pod i by one in that zone and cell is one of the fewest evictions.
+// Where zones and values both divide a workload, a pod that is away may have to let another go first.
+func (w Workload) Helps(i int, zone string, cell shares.Cell) bool {
+	moved := w.Moved(i, zone, cell)
+	return !moved.Pods[i].OutsideHome() && moved.Count() < w.Count()
+}
