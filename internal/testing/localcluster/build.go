@@ -25,6 +25,7 @@ var (
 	ZoneScheduler     = Program{"zone-scheduler", "./cmd/scheduler"}
 	KubectlZone       = Program{"kubectl-zone", "./cmd/kubectl-zone"}
 	StockScheduler    = Program{"kube-scheduler", "k8s.io/kubernetes/cmd/kube-scheduler"}
+	Kubectl           = Program{"kubectl", "k8s.io/kubernetes/cmd/kubectl"}
 	apiServer         = Program{"kube-apiserver", "k8s.io/kubernetes/cmd/kube-apiserver"}
 	controllerManager = Program{"kube-controller-manager", "k8s.io/kubernetes/cmd/kube-controller-manager"}
 	etcd              = Program{"etcd", "go.etcd.io/etcd/server/v3"}
