@@ -58,17 +58,9 @@ func (r *ranking) best(ctx context.Context, s *Slot) fwk.NodeInfo {
 	if !r.update(ctx, s) || len(r.nodes) == 0 {
 		return nil
 	}
-	leader := r.leaderBy(func(i int) int64 { return r.nodes[i].total })
-	if !s.spreadFrom.Empty() && (!s.hostsOnly || !r.isLeastCrowded(leader)) {
-		candidates := make([]fwk.NodeInfo, len(r.nodes))
-		for i := range r.nodes {
-			candidates[i] = r.nodes[i].info
-		}
-		spread := s.spreading.Scores(ctx, s.state, s.pod, r.workload, candidates)
-		if spread == nil {
-			return nil
-		}
-		leader = r.leaderBy(func(i int) int64 { return r.nodes[i].total + spread[i].Score })
+	leader := r.leader(ctx, s)
+	if leader < 0 {
+		return nil
 	}
 	chosen := &r.nodes[leader]
 	// One node that came and one that went leave the outline as it was.
@@ -77,6 +69,25 @@ func (r *ranking) best(ctx context.Context, s *Slot) fwk.NodeInfo {
 	}
 	chosen.picks++
 	return chosen.info
+}
+
+// leader returns the index of the best node, or -1 if the spreading scores cannot be had.
+func (r *ranking) leader(ctx context.Context, s *Slot) int {
+	if unspread := s.spreadFrom.Empty(); unspread || s.hostsOnly {
+		leader := r.leaderBy(func(i int) int64 { return r.nodes[i].total })
+		if unspread || r.isLeastCrowded(leader) {
+			return leader
+		}
+	}
+	candidates := make([]fwk.NodeInfo, len(r.nodes))
+	for i := range r.nodes {
+		candidates[i] = r.nodes[i].info
+	}
+	spread := s.spreading.Scores(ctx, s.state, s.pod, r.workload, candidates)
+	if spread == nil {
+		return -1
+	}
+	return r.leaderBy(func(i int) int64 { return r.nodes[i].total + spread[i].Score })
 }
 
 func (r *ranking) leaderBy(total func(i int) int64) (leader int) {
