@@ -44,11 +44,6 @@ func (w Weights) Names() []string { return w.names }
 // Lists reports whether name is among Names.
 func (w Weights) Lists(name string) bool { return w.byName[name].listed }
 
-// Of returns the weight and the floor of a name.
-func (w Weights) Of(name string) (weight, floor int64) {
-	return w.byName[name].weight, w.byName[name].floor
-}
-
 // Usable reports whether some name has a weight above zero, or may get one.
 func (w Weights) Usable() bool { return w.Even || w.total > 0 }
 

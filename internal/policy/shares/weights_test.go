@@ -72,7 +72,7 @@ func FuzzParse(f *testing.F) {
 			return
 		}
 		home := Shares{Values: weights}.Home(&Tally{}, nil, nil, Ties{}).Value
-		if weight, floor := weights.Of(home); weight+floor == 0 || home == "" || len(validation.IsValidLabelValue(home)) > 0 {
+		if due := weights.byName[home]; due.weight+due.floor == 0 || home == "" || len(validation.IsValidLabelValue(home)) > 0 {
 			t.Fatalf("the first pod's home is %q", home)
 		}
 	})
