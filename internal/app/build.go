@@ -78,13 +78,14 @@ type controller interface {
 func newControllers(ctx context.Context, cfg *config.Config, cc *appconfig.CompletedConfig, shared *placement.Shared) ([]controller, error) {
 	recorder := recorders(cc)(cfg.Profiles[0].Name)
 	resolver, err := gate.NewController(ctx, gate.Parts{
-		Config: cfg, Client: cc.Client, Recorder: recorder, Clock: clock.RealClock{}, GroupZones: shared.GroupZone, Ledger: shared.Ledger, Request: shared.ShareRequest,
+		Config: cfg, Client: cc.Client, Recorder: recorder, Clock: clock.RealClock{}, Situations: shared.Situation, Ledger: shared.Ledger, Request: shared.ShareRequest,
 	}, cc.InformerFactory)
 	if err != nil {
 		return nil, err
 	}
 	controllers := []controller{resolver, &namespaceWarner{namespaces: cc.InformerFactory.Core().V1().Namespaces().TypedInformer(), recorder: recorder}}
 	if shared.Ledger != nil {
+		shared.Outages.OnChange(resolver.ServiceChanged)
 		mender, err := order.NewController(ctx, order.Parts{
 			Config: cfg, Client: cc.Client, Recorder: recorder, Clock: clock.RealClock{}, Ledger: shared.Ledger, Request: shared.ShareRequest,
 		}, cc.InformerFactory)

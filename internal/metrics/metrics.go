@@ -1,5 +1,5 @@
 // Package metrics declares what the scheduler exports beyond kube-scheduler's own metrics.
-// No label takes its values from pods, so their number is bounded by the config.
+// No label takes its values from pods, so their number is bounded by the config and the zones.
 package metrics
 
 import (
@@ -30,6 +30,8 @@ var (
 		"Pods whose last attempt failed. cause is invalid_setting, node_selector, zone, missing_field, pod_group, error, or in_tree for resources, taints and the like.", "cause")
 	Fallbacks = counter("fallbacks_total",
 		"Pods bound outside their home, by the setting that named the home.", "setting")
+	ZoneOutOfService = gauge("zone_out_of_service",
+		"1 while a zone is in that state, which is down or closed.", "zone", "state")
 	Groups = gauge("groups",
 		"Group records in existence.")
 	GroupWrites = counter("group_record_writes_total",
@@ -45,7 +47,7 @@ var (
 	GangRounds = counter("pod_group_rounds_total",
 		"Attempts to place a PodGroup. result is admitted, no_room or timeout.", "result")
 	GateResolutions = counter("gate_resolutions_total",
-		"Attempts to lift the resolve gate. result is success, invalid or error.", "result")
+		"Attempts to lift the resolve gate. result is success, invalid, closed (the pod waits for its zone) or error.", "result")
 	BackfillPatches = counter("backfill_patches_total",
 		"Patches sent by backfill, by result (success or error).", "result")
 	PreemptionsLost = counter("preemptions_lost_total",

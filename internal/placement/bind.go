@@ -30,6 +30,8 @@ type seat struct {
 	cell shares.Cell
 	// reservation is nil unless the pod is on its way to its group's zone.
 	reservation *groups.Reservation
+	// unshelter is nil unless it is on its way to the group's refuge.
+	unshelter func()
 }
 
 // Reserve gives the pod's group the node's zone, unless the pod falls back from it, and counts a pod with a share there.
@@ -50,8 +52,11 @@ func (p *plugin) Reserve(_ context.Context, state fwk.CycleState, pod *v1.Pod, n
 	}
 	switch {
 	case d.rules.Group == nil:
-	case !d.plan.FoundsGroup && taken.zone != d.groupZone:
-		cycle.FellBackFrom.Write(state, d.groupZone)
+	case !d.plan.FoundsGroup && taken.zone != d.plan.GroupZone:
+		cycle.FellBackFrom.Write(state, d.plan.GroupZone)
+		if d.plan.TakesRefuge && !simulated {
+			taken.unshelter = p.shared.groups.Shelter(*d.rules.Group, p.policy.Labels, pod.UID, taken.zone)
+		}
 	case !simulated:
 		taken.reservation = p.shared.groups.Reserve(*d.rules.Group, p.policy, pod, taken.zone)
 	}
@@ -65,6 +70,8 @@ func (p *plugin) Unreserve(_ context.Context, state fwk.CycleState, pod *v1.Pod,
 	}
 	if taken, _ := seatKey.Read(state); taken.reservation != nil {
 		taken.reservation.Failed()
+	} else if taken.unshelter != nil {
+		taken.unshelter()
 	}
 	if d, found := decisionKey.Read(state); found && d.gang != nil {
 		d.gang.Unreserved()

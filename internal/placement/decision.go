@@ -24,7 +24,7 @@ var errNotInstalled = errors.New("this scheduler did not call zoneplacement's Fa
 // decision is where a pod may go. It is made once in a cycle, so that every step sees one time and one group.
 type decision struct {
 	rules     *zones.Rules
-	groupZone string
+	situation zones.Situation
 	plan      zones.Plan
 	// share is nil for a pod that has none. route is the plan and the share together.
 	share *zones.Share
@@ -35,11 +35,32 @@ type decision struct {
 	gang *gangs.Attempt
 }
 
+// Decision is a cycle's decision, for those who report on it.
+type Decision struct {
+	// Rules is nil if the settings are invalid, and Share for a pod that has none.
+	Rules     *zones.Rules
+	Situation zones.Situation
+	Plan      zones.Plan
+	Share     *zones.Share
+	Route     scope.Route
+	// Refusal is set if the pod may go nowhere for now.
+	Refusal error
+}
+
+// DecisionIn returns nil unless the pod has been given its route.
+func DecisionIn(state fwk.CycleState) *Decision {
+	d, found := decisionKey.Read(state)
+	if !found {
+		return nil
+	}
+	return &Decision{d.rules, d.situation, d.plan, d.share, d.route, d.refusal}
+}
+
 // Route implements search.Router.
 func (p *plugin) Route(ctx context.Context, state fwk.CycleState, pod *v1.Pod) scope.Route {
 	d := p.decide(ctx, state, pod)
 	decisionKey.Write(state, d)
-	klog.FromContext(ctx).V(4).Info("Decided where the pod may go", "home", d.plan.Home, "groupZone", d.groupZone, "preferred", len(d.plan.Order), "open", d.route.Open, "refusal", d.refusal)
+	klog.FromContext(ctx).V(4).Info("Decided where the pod may go", "home", d.plan.Home, "groupZone", d.plan.GroupZone, "preferred", len(d.plan.Order), "open", d.route.Open, "refusal", d.refusal)
 	return d.route
 }
 
@@ -54,7 +75,7 @@ func (p *plugin) decide(ctx context.Context, state fwk.CycleState, pod *v1.Pod) 
 			ShareKey.Write(state, &answer)
 			d.share = &answer.Share
 		}
-		d.makeRoute(clock.Now())
+		d.makeRoute()
 		return d
 	}
 	p.shared.lead() // Only the leader has scheduling cycles.
@@ -72,15 +93,19 @@ func (p *plugin) decide(ctx context.Context, state fwk.CycleState, pod *v1.Pod) 
 		p.findShare(ctx, d, pod, now)
 		p.joinGang(ctx, d, pod, now)
 	}
-	d.makeRoute(now)
+	d.makeRoute()
 	return d
 }
 
 func (d *decision) hasShares() bool { return d.refusal == nil && d.rules.Sharing != nil }
 
-func (d *decision) makeRoute(now time.Time) {
-	if d.rules != nil {
-		d.route = d.rules.Route(d.plan, d.share, now)
+func (d *decision) makeRoute() {
+	if d.rules == nil {
+		return
+	}
+	var err error
+	if d.route, err = d.rules.Route(d.plan, d.share, d.situation); err != nil {
+		d.refusal = err
 	}
 }
 
@@ -93,14 +118,12 @@ func (p *plugin) applyRules(ctx context.Context, pod *v1.Pod, now time.Time, loc
 	if err != nil {
 		return &decision{refusal: err}
 	}
-	d := &decision{rules: rules}
+	var place zones.GroupPlace
 	if rules.Group != nil {
-		// The nominee itself stays free to found the group elsewhere.
-		if answer := locate(*rules.Group); answer.Nominee != pod.UID || answer.Nominee == "" {
-			d.groupZone = answer.For(rules)
-		}
+		place = locate(*rules.Group).SeenBy(pod.UID).For(rules)
 	}
-	d.plan, d.refusal = rules.Plan(d.groupZone, now)
+	d := &decision{rules: rules, situation: p.situation(pod, rules, place, now)}
+	d.plan, d.refusal = rules.Plan(d.situation)
 	return d
 }
 
@@ -121,7 +144,7 @@ func (p *plugin) Unplaced(ctx context.Context, state fwk.CycleState, pod *v1.Pod
 	case d.gang != nil:
 		logger.Info("The gang's member found no node", "podGroup", gangs.NameOf(pod), "mayPreempt", d.gang.MayPreempt)
 		d.gang.Unfit(cause.Error())
-	case d.plan.FoundsGroup:
+	case d.plan.Gathers():
 		p.shared.groups.Nominate(*d.rules.Group, p.policy.Labels, pod.UID, zone)
 	}
 }

@@ -21,10 +21,14 @@ func (p *plugin) joinGang(ctx context.Context, d *decision, pod *v1.Pod, now tim
 	placement := gangs.Placement{Handle: p.handle, Widens: d.plan.Changes}
 	if d.refusal == nil && d.rules.Group != nil {
 		placement.ZoneOf, placement.MayScatter = p.policy.Labels.Of, d.rules.MayFallBack(now)
-		placement.GroupKey, placement.Candidates, placement.Chooses = d.rules.Group.Key, d.plan.Open, d.plan.FoundsGroup
-		if d.groupZone != "" && d.rules.Allows(d.groupZone) {
-			placement.Candidates = zones.Only(p.policy.Labels, scope.NewSet(d.groupZone), "the zone of the group")
+		candidates, zone := d.plan.Open, d.plan.GroupZone
+		if d.plan.TakesRefuge {
+			zone = d.plan.Refuge
 		}
+		if zone != "" && d.rules.Allows(zone) {
+			candidates = zones.Only(p.policy.Labels, scope.NewSet(zone), "the zone of the group")
+		}
+		placement.GroupKey, placement.Candidates, placement.Chooses = d.rules.Group.Key, d.situation.Service.WithoutClosed(candidates), d.plan.Gathers()
 	}
 	attempt, err := p.shared.gangs.Admit(ctx, pod, placement, upstream.Nodes(p.handle))
 	if logger := klog.FromContext(ctx).V(2); err != nil {

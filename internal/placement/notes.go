@@ -10,9 +10,7 @@ import (
 	"k8s.io/component-helpers/storage/ephemeral"
 	volumehelpers "k8s.io/component-helpers/storage/volume"
 	fwk "k8s.io/kube-scheduler/framework"
-	"k8s.io/kubernetes/pkg/scheduler/framework/plugins/names"
 
-	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/zones"
 	"github.com/zone-scheduler/zone-scheduler/internal/state/gangs"
 	"github.com/zone-scheduler/zone-scheduler/internal/text/message"
@@ -21,7 +19,7 @@ import (
 
 // PostFilter adds to the pod's reason what a count of nodes cannot show. It also
 // keeps a gang from preempting while a zone is left that may hold it as it is.
-func (p *plugin) PostFilter(_ context.Context, state fwk.CycleState, pod *v1.Pod, refused fwk.NodeToStatusReader) (*fwk.PostFilterResult, *fwk.Status) {
+func (p *plugin) PostFilter(_ context.Context, state fwk.CycleState, pod *v1.Pod, _ fwk.NodeToStatusReader) (*fwk.PostFilterResult, *fwk.Status) {
 	d, found := decisionKey.Read(state)
 	if !found {
 		return nil, fwk.NewStatus(fwk.Unschedulable)
@@ -29,7 +27,12 @@ func (p *plugin) PostFilter(_ context.Context, state fwk.CycleState, pod *v1.Pod
 	var notes []string
 	_, heldBack := errors.AsType[*gangs.Refusal](d.refusal)
 	if (d.refusal == nil || heldBack) && !d.route.Open.Everywhere() {
-		notes = p.notes(d, pod, refused)
+		notes = p.notes(d, pod)
+	}
+	if d.rules != nil && (d.refusal == nil || heldBack) {
+		if note := d.situation.Service.Note(d.rules.Allows); note != "" {
+			notes = append(notes, note)
+		}
 	}
 	if heldBack || d.gang != nil && !d.gang.MayPreempt {
 		noNomination := &fwk.PostFilterResult{NominatingInfo: &fwk.NominatingInfo{NominatingMode: fwk.ModeOverride}}
@@ -38,20 +41,13 @@ func (p *plugin) PostFilter(_ context.Context, state fwk.CycleState, pod *v1.Pod
 	return nil, fwk.NewStatus(fwk.Unschedulable, notes...)
 }
 
-func (p *plugin) notes(d *decision, pod *v1.Pod, refused fwk.NodeToStatusReader) []string {
+func (p *plugin) notes(d *decision, pod *v1.Pod) []string {
 	infos := upstream.Nodes(p.handle)
 	nodes := make([]*v1.Node, len(infos))
 	for i, info := range infos {
 		nodes[i] = info.Node()
 	}
 	notes := append(p.volumeNotes(d, pod, nodes), zones.Plan{Open: d.route.Open, Order: d.plan.Order}.AbsentZonesNote(p.policy.Labels.Existing(nodes)))
-	if d.share == nil && slices.ContainsFunc(nodes, func(node *v1.Node) bool {
-		status := refused.Get(node.Name)
-		return status != nil && status.Plugin() == names.PodTopologySpread
-	}) {
-		notes = append(notes, "topology spread counts the zones that the pod's settings exclude as empty; create the pod with the scheduling gate "+
-			settings.ResolveGate+" to write those settings into its node affinity")
-	}
 	return slices.DeleteFunc(notes, func(note string) bool { return note == "" })
 }
 

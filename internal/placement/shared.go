@@ -3,24 +3,28 @@
 package placement
 
 import (
+	"cmp"
 	"context"
 	"sync"
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/validation/field"
+	corelisters "k8s.io/client-go/listers/core/v1"
 	fwk "k8s.io/kube-scheduler/framework"
 	"k8s.io/kubernetes/pkg/scheduler"
 	"k8s.io/utils/clock"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/config/pluginargs"
 	"github.com/zone-scheduler/zone-scheduler/internal/kube/requeue"
+	"github.com/zone-scheduler/zone-scheduler/internal/kube/storage"
 	"github.com/zone-scheduler/zone-scheduler/internal/metrics"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/zones"
 	"github.com/zone-scheduler/zone-scheduler/internal/search"
 	"github.com/zone-scheduler/zone-scheduler/internal/state/gangs"
 	"github.com/zone-scheduler/zone-scheduler/internal/state/groups"
+	"github.com/zone-scheduler/zone-scheduler/internal/state/outages"
 	"github.com/zone-scheduler/zone-scheduler/internal/state/workloads"
 )
 
@@ -29,12 +33,16 @@ const Name = settings.ZonePlacementPlugin
 
 // Shared is what the plugins of one scheduler's profiles have in common.
 type Shared struct {
-	// Ledger is nil if no profile has the plugin.
-	Ledger *workloads.Ledger
+	// Ledger and Outages are nil if no profile has the plugin.
+	Ledger  *workloads.Ledger
+	Outages *outages.Watch
 
 	recordNamespace string
 	clock           clock.PassiveClock
 	profiles        map[string]*plugin
+	first           *plugin
+	nodes           corelisters.NodeLister
+	storage         storage.Reader
 
 	groups *groups.Store
 	// gangs is nil until Install.
@@ -69,21 +77,32 @@ func (s *Shared) New(ctx context.Context, args runtime.Object, handle fwk.Handle
 		shared: s, handle: handle, policy: policy, namespaces: namespaces,
 		claims: factory.PersistentVolumeClaims().Lister(), volumes: factory.PersistentVolumes().Lister(),
 	}
-	s.profiles[handle.ProfileName()] = p
+	s.profiles[handle.ProfileName()], s.first = p, cmp.Or(s.first, p)
+	s.Outages.Follow(policy.Labels)
 	return p, nil
 }
 
 func (s *Shared) start(ctx context.Context, handle fwk.Handle) (err error) {
 	metrics.Register()
-	if s.groups, err = groups.NewStore(ctx, handle, s.recordNamespace, s.clock); err != nil {
+	factory := handle.SharedInformerFactory()
+	s.nodes, s.storage = factory.Core().V1().Nodes().Lister(), storage.NewReader(factory)
+	if s.Outages, err = outages.NewWatch(ctx, factory, s.recordNamespace, s.clock); err != nil {
+		return err
+	}
+	if s.groups, err = groups.NewStore(ctx, handle, s.recordNamespace, groupOutages{s}, s.clock); err != nil {
 		return err
 	}
 	s.alarms = requeue.NewAlarms(ctx, handle)
-	if s.Ledger, err = workloads.NewLedger(handle.SharedInformerFactory(), s.clock, s.alarms.SetOnceCached); err != nil {
+	if s.Ledger, err = workloads.NewLedger(factory, s.clock, s.alarms.SetOnceCached); err != nil {
 		return err
 	}
 	s.lead = sync.OnceFunc(func() {
 		s.Ledger.AwaitSync(ctx)
+		s.Outages.AwaitSync(ctx)
+		s.Outages.OnChange(func() {
+			s.groups.ServiceChanged()
+			s.wakeAll(ctx, handle)
+		})
 		s.groups.Lead(ctx)
 	})
 	return nil
@@ -112,28 +131,43 @@ func (s *Shared) Install(ctx context.Context, sched *scheduler.Scheduler, opts s
 	return installed, err
 }
 
-// AwaitSync returns when every group record is loaded and every pod counted, or ctx has ended.
+// AwaitSync returns when every record is loaded and every pod counted, or ctx has ended.
 func (s *Shared) AwaitSync(ctx context.Context) {
 	if s.groups != nil {
 		s.groups.AwaitSync(ctx)
 		s.Ledger.AwaitSync(ctx)
+		s.Outages.AwaitSync(ctx)
 	}
 }
 
 // GroupZone is documented in pkg/plugins/zoneplacement.
 func (s *Shared) GroupZone(profile string, pod *v1.Pod, namespace *v1.Namespace) (zone string, known bool) {
+	situation, known := s.Situation(profile, pod, namespace)
+	return situation.Group.Zone, known
+}
+
+// Situation is for the gate, whose word is final. So it has a group's zone only once that is certain,
+// and known is false while a stored one is being checked. Only the leader may call it.
+func (s *Shared) Situation(profile string, pod *v1.Pod, namespace *v1.Namespace) (_ zones.Situation, known bool) {
 	p := s.profiles[profile]
 	if p == nil {
-		return "", true
+		return zones.Situation{}, true
 	}
 	rules, err := p.policy.Rules(pod, namespace)
-	if err != nil || rules.Group == nil {
-		return "", true
+	if err != nil {
+		return zones.Situation{}, true
 	}
-	s.lead()
-	answer, checking := s.groups.Adopt(*rules.Group, p.policy)
-	if answer.Settled {
-		return answer.For(rules), true
+	var place zones.GroupPlace
+	if rules.Group != nil {
+		s.lead()
+		if answer, checking := s.groups.Adopt(*rules.Group, p.policy); answer.Settled {
+			if answer.Nominee != "" {
+				answer.Refuge = ""
+			}
+			place = answer.For(rules)
+		} else if checking {
+			return zones.Situation{}, false
+		}
 	}
-	return "", !checking
+	return p.situation(pod, rules, place, s.clock.Now()), true
 }

@@ -30,7 +30,7 @@ func (s *Shared) ShareRequest(ctx context.Context, profile string, pod *v1.Pod, 
 }
 
 func (p *plugin) shareRequest(ctx context.Context, pod *v1.Pod, sharing *zones.Sharing) workloads.Request {
-	return workloads.Request{Pod: pod, Sharing: sharing, Usable: func() workloads.Usable { return p.usable(ctx, beforePlacing(pod, sharing)) }}
+	return workloads.Request{Pod: pod, Sharing: sharing, Service: p.service(pod), Usable: func() workloads.Usable { return p.usable(ctx, beforePlacing(pod, sharing)) }}
 }
 
 // beforePlacing returns a pod without its node, and without the home that the gate has required, which would leave an even spread one zone.
@@ -90,7 +90,9 @@ func (p *plugin) findShare(ctx context.Context, d *decision, pod *v1.Pod, now ti
 	if !d.hasShares() {
 		return
 	}
-	d.share = new(p.shared.Ledger.Home(ctx, p.shareRequest(ctx, pod, d.rules.Sharing)).Share)
+	request := p.shareRequest(ctx, pod, d.rules.Sharing)
+	request.Service = d.situation.Service
+	d.share = new(p.shared.Ledger.Home(ctx, request).Share)
 	holds, until := d.rules.HoldsOut(d.share, now)
 	klog.FromContext(ctx).V(4).Info("Found the pod's share", "home", d.share.Home, "why", d.share.Why, "holdsOut", holds, "until", until)
 	if !until.IsZero() {

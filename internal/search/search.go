@@ -84,9 +84,12 @@ func (s *Search) Run(ctx context.Context, state fwk.CycleState, pod *v1.Pod) (Re
 		return Result{}, scheduler.ErrNoNodesAvailable
 	}
 
-	// 2. The plugins read the pod, and may refuse it without looking at a node.
+	// 2. The plugins read the pod, and may refuse it without looking at a node. A hard spread counts only where it may go.
 	if a.prefiltered.Status.IsSuccess() {
 		a.prefiltered = upstream.Prefilter(ctx, s.Profile, state, pod)
+	}
+	if domains := a.route.Domains; domains != nil && a.prefiltered.Status.IsSuccess() {
+		a.prefiltered.Status = upstream.RecountSpread(ctx, s.Profile, state, pod, domains.Counted.Contains, domains.Lapsed)
 	}
 	if !a.prefiltered.Status.IsSuccess() {
 		logger.Info("Refused before any node was tried", "plugin", a.prefiltered.Status.Plugin(), "cause", a.prefiltered.Status.Message())

@@ -37,16 +37,12 @@ func GroupZone(record *groups.Record, members []*v1.Pod, nodes []*v1.Node, label
 	for _, pod := range members {
 		roster.Add(pod)
 	}
-	zoneOf := map[string]string{}
+	byName := map[string]*v1.Node{}
 	for _, node := range nodes {
-		zoneOf[node.Name] = labels.Of(node)
+		byName[node.Name] = node
 	}
-	recorded := ""
-	if record != nil && !record.Expired(now) {
-		recorded = record.Zone
+	if record != nil && record.Expired(now) {
+		record = nil
 	}
-	if zone := roster.Zone(recorded, func(name string) string { return zoneOf[name] }); zone != "" {
-		return groups.Answer{Zone: zone, Occupied: true, Settled: true}
-	}
-	return groups.Answer{Zone: recorded, Settled: recorded != ""}
+	return groups.Locate(&roster, record, groups.Surroundings{Labels: labels, Node: func(name string) *v1.Node { return byName[name] }})
 }

@@ -109,7 +109,7 @@ func (e *explainer) decide() {
 	}
 	if e.profile.Zones != nil {
 		if e.rules, err = e.profile.Zones.Rules(e.Pod, e.Namespace); err == nil {
-			e.plan, err = e.rules.Plan(e.Group.For(e.rules), e.Now)
+			e.plan, err = e.rules.Plan(zones.Situation{Now: e.Now, Group: e.Group.For(e.rules)})
 		}
 		refuse(err)
 	}
@@ -137,7 +137,7 @@ func (e *explainer) previewGate() {
 	}
 	in := gate.Input{Profile: e.profile, Pod: e.Pod, Namespace: e.Namespace, Nodes: e.Nodes, Share: e.gateShare}
 	if e.rules != nil {
-		in.GroupZone = e.Group.For(e.rules)
+		in.Situation.Group = e.Group.For(e.rules)
 	}
 	// The same settings have just passed decide.
 	e.out.GateWrites, _ = gate.NodeAffinity(in)

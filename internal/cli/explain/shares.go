@@ -64,7 +64,8 @@ func (e *explainer) findShare(ctx context.Context) error {
 		return err
 	}
 	owner := metav1.GetControllerOfNoCopy(e.Pod)
-	e.plan.Open = e.rules.Route(e.plan, &answer.Share, e.Now).Open
+	route, _ := e.rules.Route(e.plan, &answer.Share, zones.Situation{Now: e.Now})
+	e.plan.Open = route.Open
 	out := &Shares{
 		Workload: owner.Kind + "/" + owner.Name, SplitBy: answer.SplitBy, Zones: answer.ByZone, Values: answer.ByValue, Home: answer.Home, Why: answer.Why,
 		Reason: e.whyHome(answer), DeletionCost: e.Pod.Annotations[v1.PodDeletionCost], HoldOut: e.holdOut(e.rules.HoldsOut(&answer.Share, e.Now)),

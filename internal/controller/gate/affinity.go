@@ -4,7 +4,6 @@ package gate
 
 import (
 	"slices"
-	"time"
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
@@ -20,8 +19,7 @@ type Input struct {
 	Pod       *v1.Pod
 	Namespace *v1.Namespace
 	Nodes     []*v1.Node
-	// GroupZone is the zone of the pod's group, or "".
-	GroupZone string
+	Situation zones.Situation
 	// Share is nil for a pod that has none.
 	Share *Share
 }
@@ -43,20 +41,26 @@ func NodeAffinity(in Input) (*v1.NodeAffinity, error) {
 			required = append(required, fromSelector(requirement))
 		}
 		// Another scheduler and hard spread learn of the selector only from the affinity.
-		if in.scheduledHere() && !hasHardSpread(in.Pod) {
+		if in.scheduledHere() && !zones.HasHardSpread(in.Pod) {
 			required = slices.DeleteFunc(required, hindersAutoscalers)
 		}
 	}
 	if in.Profile.Zones != nil {
-		hard, soft, err := fromZones(in)
+		rules, plan, err := finalPlan(in)
 		if err != nil {
 			return nil, err
 		}
+		hard, soft := fromPlan(in, plan)
+		shunsDown := rules.ShunsDown(plan.Open, in.Situation) && (in.Share == nil || !in.Share.Firm)
 		if in.Share != nil {
+			if err := in.Share.WaitsFor(in.Situation.Service); err != nil {
+				return nil, err
+			}
 			hardShare, softShare := in.Share.affinity(firstInUse(in.Profile.Zones.Labels, in.Nodes), len(soft) > 0)
 			hard, soft = append(hard, hardShare...), append(soft, softShare...)
 		}
-		required = append(required, hard...)
+		hardOutage, softOutage := fromOutages(in, shunsDown)
+		required, soft = slices.Concat(required, hard, hardOutage), append(soft, softOutage...)
 		if !in.scheduledHere() || !preferencesHinderKarpenter(in.Pod) {
 			preferred = soft
 		}
@@ -75,12 +79,6 @@ func NodeAffinity(in Input) (*v1.NodeAffinity, error) {
 	return merge(in.Pod, required, preferred), nil
 }
 
-func hasHardSpread(pod *v1.Pod) bool {
-	return slices.ContainsFunc(pod.Spec.TopologySpreadConstraints, func(c v1.TopologySpreadConstraint) bool {
-		return c.WhenUnsatisfiable == v1.DoNotSchedule
-	})
-}
-
 var nodeOperators = map[operators.Operator]v1.NodeSelectorOperator{
 	operators.Equals: v1.NodeSelectorOpIn, operators.DoubleEquals: v1.NodeSelectorOpIn, operators.In: v1.NodeSelectorOpIn,
 	operators.NotEquals: v1.NodeSelectorOpNotIn, operators.NotIn: v1.NodeSelectorOpNotIn,
@@ -92,31 +90,47 @@ func fromSelector(r labels.Requirement) v1.NodeSelectorRequirement {
 	return v1.NodeSelectorRequirement{Key: r.Key(), Operator: nodeOperators[r.Operator()], Values: r.ValuesUnsorted()}
 }
 
-func fromZones(in Input) ([]v1.NodeSelectorRequirement, []v1.PreferredSchedulingTerm, error) {
+// finalPlan is the plan as it will stand in the end, since what is written is final.
+func finalPlan(in Input) (*zones.Rules, zones.Plan, error) {
 	rules, err := in.Profile.Zones.Rules(in.Pod, in.Namespace)
 	if err != nil {
-		return nil, nil, err
+		return nil, zones.Plan{}, err
 	}
-	// What is written is final, so it must be the plan as it will stand in the end.
-	end := time.Now()
-	if deadline, ends := rules.Deadline(); ends {
-		end = deadline
-	}
-	plan, err := rules.Plan(in.GroupZone, end)
-	if err != nil {
-		return nil, nil, err
-	}
+	plan, err := rules.FinalPlan(in.Situation)
+	return rules, plan, err
+}
+
+func fromPlan(in Input, plan zones.Plan) ([]v1.NodeSelectorRequirement, []v1.PreferredSchedulingTerm) {
 	key := firstInUse(in.Profile.Zones.Labels, in.Nodes)
-	preferred := inOrder(key, plan.Order)
+	preferred := inOrder(key, slices.DeleteFunc(plan.Order, in.Situation.Service.Out))
 	switch {
 	case len(plan.Open.Values()) == 1:
-		return oneOf(key, plan.Open.Values()...), nil, nil
+		return oneOf(key, plan.Open.Values()...), nil
 	case len(plan.Open.Values()) > 1:
-		return oneOf(key, plan.Open.Values()...), preferred, nil
+		return oneOf(key, plan.Open.Values()...), preferred
 	case !plan.Open.Everywhere() && !plan.FoundsGroup:
-		return hasOneOf(in.Profile.Zones.Labels, in.Nodes), preferred, nil
+		return hasOneOf(in.Profile.Zones.Labels, in.Nodes), preferred
 	}
-	return nil, preferred, nil
+	return nil, preferred
+}
+
+// fromOutages keeps the pod out of closed zones, and has it try those that are down last, or not at all.
+func fromOutages(in Input, shunsDown bool) (required []v1.NodeSelectorRequirement, preferred []v1.PreferredSchedulingTerm) {
+	noneOf := func(labels zones.Labels, names []string) []v1.NodeSelectorRequirement {
+		return []v1.NodeSelectorRequirement{{Key: firstInUse(labels, in.Nodes), Operator: v1.NodeSelectorOpNotIn, Values: names}}
+	}
+	for _, closings := range in.Situation.Service.Closings() {
+		required = append(required, noneOf(closings.Labels, closings.Zones.Values())...)
+	}
+	switch down := in.Situation.Service.DownZones(); {
+	case len(down) == 0:
+	case shunsDown:
+		required = append(required, noneOf(in.Profile.Zones.Labels, down)...)
+	default:
+		const weight = 50
+		preferred = []v1.PreferredSchedulingTerm{{Weight: weight, Preference: v1.NodeSelectorTerm{MatchExpressions: noneOf(in.Profile.Zones.Labels, down)}}}
+	}
+	return required, preferred
 }
 
 func oneOf(key string, names ...string) []v1.NodeSelectorRequirement {

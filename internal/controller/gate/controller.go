@@ -3,6 +3,7 @@ package gate
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"slices"
 	"time"
 
@@ -30,8 +31,8 @@ import (
 	"github.com/zone-scheduler/zone-scheduler/internal/state/workloads"
 )
 
-// GroupZones returns the settled zone of a pod's group under a profile, or "". known is false while it is being checked.
-type GroupZones func(profile string, pod *v1.Pod, namespace *v1.Namespace) (zone string, known bool)
+// Situations returns a pod's situation under a profile. known is false while its group's zone is being checked.
+type Situations func(profile string, pod *v1.Pod, namespace *v1.Namespace) (_ zones.Situation, known bool)
 
 // Parts are what a Controller works with.
 type Parts struct {
@@ -39,7 +40,7 @@ type Parts struct {
 	Client     kubernetes.Interface
 	Recorder   events.EventRecorder
 	Clock      clock.PassiveClock
-	GroupZones GroupZones
+	Situations Situations
 	// Ledger and Request are used only for pods that have a share.
 	Ledger  *workloads.Ledger
 	Request workloads.Requester
@@ -56,6 +57,7 @@ type Controller struct {
 	queue, deadlines *worker.Queue[cache.ObjectName]
 	respites         *respites
 	refusals         refusals
+	scouts           scouts
 }
 
 // NewController must be called before factory is started.
@@ -64,7 +66,7 @@ func NewController(ctx context.Context, parts Parts, factory informers.SharedInf
 	c := &Controller{
 		Parts: parts, pods: core.Pods().Lister(), nodes: core.Nodes().Lister(), namespaces: core.Namespaces().Lister(), replicaSets: factory.Apps().V1().ReplicaSets().Lister(),
 		queue: worker.NewQueue[cache.ObjectName](ctx, "zone_gate"), deadlines: worker.NewQueue[cache.ObjectName](ctx, "zone_hold_outs"),
-		respites: newRespites(), refusals: refusals{since: map[types.UID]time.Time{}},
+		respites: newRespites(), refusals: refusals{since: map[types.UID]time.Time{}}, scouts: scouts{sent: map[zones.Group]scout{}},
 	}
 	podsIn, err := requeue.PodsByNamespace(factory)
 	if err != nil {
@@ -73,13 +75,13 @@ func NewController(ctx context.Context, parts Parts, factory informers.SharedInf
 	if err := requeue.OnSettingsChange(factory, func(namespace string) { c.enqueueAll(podsIn(namespace)) }); err != nil {
 		return nil, err
 	}
-	_, err = core.Pods().TypedInformer().AddTypedEventHandler(coreinformers.PodDetailedHandlerFuncs{
-		AddFunc: func(pod *v1.Pod, listed bool) {
-			c.followHoldOut(nil, pod, listed)
+	_, err = core.Pods().TypedInformer().AddTypedEventHandler(coreinformers.PodHandlerFuncs{
+		AddFunc: func(pod *v1.Pod) {
+			c.followHoldOut(nil, pod)
 			c.enqueue(pod)
 		},
 		UpdateFunc: func(before, after *v1.Pod) {
-			c.followHoldOut(before, after, false)
+			c.followHoldOut(before, after)
 			c.enqueue(after)
 		},
 		DeleteFunc: func(pod coreinformers.DeletedPod) { c.forgetHoldOut(pod.OptionalObj) },
@@ -91,10 +93,13 @@ func NewController(ctx context.Context, parts Parts, factory informers.SharedInf
 func (c *Controller) Lead(ctx context.Context) {
 	const resolvers, replacers = 8, 2
 	c.deadlines.Start(ctx, replacers, func() {}, c.replace)
-	c.queue.Start(ctx, resolvers, func() {
-		pods, _ := c.pods.List(labels.Everything()) // Listing a cache cannot fail.
-		c.enqueueAll(pods)
-	}, c.resolve)
+	c.queue.Start(ctx, resolvers, c.ServiceChanged, c.resolve)
+}
+
+// ServiceChanged must be called when a zone goes out of service or returns. It looks at every pod again.
+func (c *Controller) ServiceChanged() {
+	pods, _ := c.pods.List(labels.Everything()) // Listing a cache cannot fail.
+	c.enqueueAll(pods)
 }
 
 func isOurs(gate v1.PodSchedulingGate) bool { return gate.Name == settings.ResolveGate }
@@ -132,33 +137,20 @@ func (c *Controller) resolve(ctx context.Context, name cache.ObjectName) error {
 		return err
 	}
 	var known bool
-	if in.GroupZone, known = c.GroupZones(in.Profile.Name, pod, in.Namespace); !known {
-		c.queue.AddAfter(name, 200*time.Millisecond)
+	if in.Situation, known = c.Situations(in.Profile.Name, pod, in.Namespace); !known {
+		c.queue.AddAfter(name, shortly)
 		return nil
 	}
-	affinity, err := NodeAffinity(in)
+	annotations, ready, err := c.prepare(ctx, &in)
+	var affinity *v1.NodeAffinity
+	if ready {
+		affinity, err = NodeAffinity(in)
+	}
 	if err != nil {
-		metrics.GateResolutions.WithLabelValues("invalid").Inc()
-		c.warn(pod, "InvalidSetting", err)
-		if in.GroupZone != "" {
-			// The cause may be members in a forbidden zone, and nothing tells us when they end.
-			c.queue.AddAfter(name, 5*time.Second)
-		}
-		return nil
+		c.keep(in, err)
 	}
-	var annotations map[string]string
-	if sharing := sharingOf(in); sharing != nil {
-		// A pod counts for its share from now on, so it must not be held back by another gate for hours.
-		if len(pod.Spec.SchedulingGates) > 1 {
-			return nil
-		}
-		if in.Share, annotations = c.findShare(ctx, in, sharing); in.Share == nil {
-			c.queue.AddAfter(name, 200*time.Millisecond)
-			return nil
-		}
-		if affinity, err = NodeAffinity(in); err != nil {
-			return err
-		}
+	if err != nil || !ready {
+		return nil
 	}
 	err = c.lift(ctx, pod, affinity, annotations)
 	if apierrors.IsNotFound(err) || apierrors.IsConflict(err) {
@@ -171,14 +163,64 @@ func (c *Controller) resolve(ctx context.Context, name cache.ObjectName) error {
 	return err
 }
 
-// sharingOf returns nil for a pod that has no share.
-func sharingOf(in Input) *zones.Sharing {
-	if in.Profile.Zones != nil {
-		if rules, err := in.Profile.Zones.Rules(in.Pod, in.Namespace); err == nil {
-			return rules.Sharing
+// shortly is when to look again at a pod that waits for something which raises no event here.
+const shortly = 200 * time.Millisecond
+
+// prepare finds the pod's share, and the annotations that go with its affinity. A pod that is not ready comes back by itself.
+func (c *Controller) prepare(ctx context.Context, in *Input) (annotations map[string]string, ready bool, _ error) {
+	if in.Profile.Zones == nil {
+		return nil, true, nil
+	}
+	rules, plan, err := finalPlan(*in)
+	if err != nil {
+		return nil, false, err
+	}
+	name, leaves := cache.MetaObjectToName(in.Pod), rules.Group != nil && rules.Leaves(in.Situation.Group.Zone, in.Situation.Service)
+	if leaves && plan.Gathers() && !in.scheduledHere() && !c.scouts.mayGo(*rules.Group, in.Pod.UID, c.Clock.Now()) {
+		c.queue.AddAfter(name, shortly)
+		return nil, false, nil
+	}
+	if rules.Sharing != nil {
+		// A pod counts for its share from now on, so it must not be held back by another gate for hours, nor by its other settings.
+		if err := checkOtherSettings(*in); err != nil || len(in.Pod.Spec.SchedulingGates) > 1 {
+			return nil, false, err
+		}
+		if in.Share, annotations = c.findShare(ctx, *in, rules.Sharing); in.Share == nil {
+			c.queue.AddAfter(name, shortly)
+			return nil, false, nil
 		}
 	}
-	return nil
+	if plan.TakesRefuge && !in.scheduledHere() {
+		annotations = labels.Merge(annotations, labels.Set{settings.FellBackFrom: plan.GroupZone})
+	}
+	return annotations, true, nil
+}
+
+func checkOtherSettings(in Input) (err error) {
+	if in.Profile.Selection != nil {
+		_, err = in.Profile.Selection.Rule(in.Pod, in.Namespace)
+	}
+	if in.Profile.Fields != nil && err == nil {
+		_, err = in.Profile.Fields.Request(in.Pod, in.Namespace, nil)
+	}
+	return err
+}
+
+// keep tells why a pod keeps its gate.
+func (c *Controller) keep(in Input, cause error) {
+	result, reason := "invalid", "InvalidSetting"
+	if _, closed := errors.AsType[*zones.ClosedError](cause); closed {
+		result, reason = "closed", "ZoneClosed"
+	}
+	metrics.GateResolutions.WithLabelValues(result).Inc()
+	c.warn(in.Pod, reason, cause)
+	// The cause may be members in a forbidden zone, or a claim, and nothing tells us when those go.
+	switch name := cache.MetaObjectToName(in.Pod); {
+	case in.Situation.Group.Zone != "":
+		c.queue.AddAfter(name, 5*time.Second)
+	case len(in.Situation.VolumeZones) > 0 || in.Situation.NewVolume:
+		c.queue.AddAfter(name, 30*time.Second)
+	}
 }
 
 // claimLag is how long a new pod's claims are given to reach the cache or to be bound, since its home depends on them.

@@ -23,7 +23,7 @@ import (
 	"github.com/zone-scheduler/zone-scheduler/internal/text/message"
 )
 
-// refusals remembers when this process saw a pod become unschedulable.
+// refusals remembers when this process first saw a pod unschedulable, so a restart can only lengthen a hold-out.
 // The pod's condition cannot tell: it was false already while the pod was gated.
 type refusals struct {
 	mu    sync.Mutex
@@ -41,11 +41,11 @@ func holdsOut(pod *v1.Pod) (shares.Record, bool) {
 		return shares.Record{}, false
 	}
 	record, _ := shares.RecordOf(pod)
-	return record, record.HoldOutSeconds > 0
+	return record, record.HoldOutSeconds > 0 || record.OnOutage
 }
 
 // followHoldOut follows the pod informer. before is nil for a new pod.
-func (c *Controller) followHoldOut(before, after *v1.Pod, listed bool) {
+func (c *Controller) followHoldOut(before, after *v1.Pod) {
 	if before == nil || before.Spec.NodeName == "" {
 		if record, found := shares.RecordOf(after); found && !record.Respite.Until.IsZero() {
 			key, _ := workloads.KeyOf(after)
@@ -56,7 +56,7 @@ func (c *Controller) followHoldOut(before, after *v1.Pod, listed bool) {
 		c.forgetHoldOut(before)
 		return
 	}
-	if !listed && unschedulable(after) && (before == nil || !unschedulable(before)) {
+	if unschedulable(after) {
 		c.refusals.mu.Lock()
 		// An error in between, such as a failed Binding, does not begin the hold-out anew.
 		if _, known := c.refusals.since[after.UID]; !known {
@@ -75,44 +75,58 @@ func (c *Controller) forgetHoldOut(pod *v1.Pod) {
 	}
 }
 
-// due returns when a pod is to be deleted, as things stand. Whatever makes it return false raises an event when it changes.
-func (c *Controller) due(pod *v1.Pod) (at time.Time, holdOut time.Duration, _ bool) {
+// deadline is when a pod is to be deleted.
+type deadline struct {
+	at      time.Time
+	holdOut time.Duration
+	// outage is set if the state of its zone has ended the hold-out.
+	outage bool
+}
+
+// due returns a pod's deadline as things stand. Whatever makes it return false raises an event when it changes.
+func (c *Controller) due(pod *v1.Pod) (_ deadline, ends bool) {
 	record, holds := holdsOut(pod)
-	policy := c.Config.ProfileFor(pod.Spec.SchedulerName).Zones
-	if !holds || !unschedulable(pod) || pod.Status.NominatedNodeName != "" || policy == nil || !policy.ReplacesGatedPods {
-		return at, 0, false
+	profile := c.Config.ProfileFor(pod.Spec.SchedulerName)
+	if !holds || !unschedulable(pod) || pod.Status.NominatedNodeName != "" || profile.Zones == nil || !profile.Zones.ReplacesGatedPods {
+		return deadline{}, false
 	}
-	holdOut = time.Duration(min(record.HoldOutSeconds, int64(zones.Never/time.Second))) * time.Second
+	holdOut := zones.Never
+	if record.HoldOutSeconds > 0 {
+		holdOut = time.Duration(min(record.HoldOutSeconds, int64(zones.Never/time.Second))) * time.Second
+	}
 	if namespace, err := c.namespaces.Get(pod.Namespace); err == nil {
-		if rules, err := policy.Rules(pod, namespace); err == nil && rules.Sharing != nil {
+		if rules, err := profile.Zones.Rules(pod, namespace); err == nil && rules.Sharing != nil {
 			holdOut = rules.Sharing.HoldOut(false)
+			// Its replacement would gain nothing if that, too, had to wait.
+			if situation, _ := c.Situations(profile.Name, pod, namespace); rules.Leaves(record.Zone, situation.Service) {
+				if _, err := rules.Plan(situation); err == nil {
+					return deadline{outage: true}, true
+				}
+			}
 		}
 	}
 	c.refusals.mu.Lock()
 	defer c.refusals.mu.Unlock()
 	since, seen := c.refusals.since[pod.UID]
-	if !seen {
-		since = record.Lifted
-	}
-	return since.Add(holdOut), holdOut, holdOut != zones.Never
+	return deadline{at: since.Add(holdOut), holdOut: holdOut}, seen && holdOut != zones.Never
 }
 
 // longestWait bounds how long the queue keeps the name of a pod that may be gone.
 const longestWait = 10 * time.Minute
 
-// replace deletes a pod that has been unschedulable for its whole hold-out, so that its ReplicaSet makes one that requires no share.
+// replace deletes a pod that has been unschedulable for its whole hold-out, or whose zone has gone out of service, so that its ReplicaSet makes one that requires no share.
 func (c *Controller) replace(ctx context.Context, name cache.ObjectName) error {
 	pod, err := c.pods.Pods(name.Namespace).Get(name.Name)
 	if err != nil {
 		return nil
 	}
-	at, holdOut, ends := c.due(pod)
+	due, ends := c.due(pod)
 	if !ends {
 		return nil
 	}
 	now := c.Clock.Now()
-	if now.Before(at) {
-		c.deadlines.AddAfter(name, min(at.Sub(now), longestWait))
+	if now.Before(due.at) {
+		c.deadlines.AddAfter(name, min(due.at.Sub(now), longestWait))
 		return nil
 	}
 	key, _ := workloads.KeyOf(pod)
@@ -121,7 +135,7 @@ func (c *Controller) replace(ctx context.Context, name cache.ObjectName) error {
 		c.deadlines.AddAfter(name, time.Minute) // Nothing would replace it, unless the cache is behind.
 		return nil
 	}
-	respite, end := c.respites.begin(key, holdOut, now)
+	respite, end := c.respites.begin(key, due.holdOut, now)
 	// A Binding or a nomination changes the version, so the API server settles any race with one.
 	err = c.Client.CoreV1().Pods(pod.Namespace).Delete(ctx, pod.Name, metav1.DeleteOptions{Preconditions: &metav1.Preconditions{UID: &pod.UID, ResourceVersion: &pod.ResourceVersion}})
 	refusal, answered := errors.AsType[*apierrors.StatusError](err)
@@ -135,8 +149,12 @@ func (c *Controller) replace(ctx context.Context, name cache.ObjectName) error {
 		return err
 	}
 	klog.FromContext(ctx).V(2).Info("Deleted a gated pod whose hold-out had ended", "pod", klog.KObj(pod), "respiteUntil", respite.Until, "round", respite.Round)
+	cause := "after " + due.holdOut.String() + " without room in its share, " + describe(pod)
+	if due.outage {
+		cause = "because its share, " + describe(pod) + ", is out of service"
+	}
 	c.Recorder.Eventf(pod, set, v1.EventTypeNormal, "HoldOutEnded", "Deleting",
-		"Deleted after %s without room in its share, %s. Until %s, new pods of ReplicaSet %s only prefer their share", holdOut, describe(pod), respite.Until.Format(time.RFC3339), set.Name)
+		"Deleted %s. Until %s, new pods of ReplicaSet %s only prefer their share", cause, respite.Until.Format(time.RFC3339), set.Name)
 	return nil
 }
 

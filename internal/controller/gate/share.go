@@ -29,8 +29,9 @@ func ShareOf(pod *v1.Pod, answer workloads.Answer, policy *zones.Policy, inRespi
 	switch {
 	// A hard spread counts only the zones that a pod requires, and a volume that turns up elsewhere would strand it.
 	case hasHardSpreadOver(pod, s.Labels, s.SplitBy), answer.Undecided, s.Home == shares.Cell{}:
-	case s.HoldOut == zones.Never:
+	case s.Firm:
 		s.Required = true
+	case s.HoldOut == zones.Never && s.Home.Zone == "": // Only an outage ends it, and the record would not say of which zone.
 	case s.HoldOut > 0 && workloads.OfReplicaSet(pod) && policy.ReplacesGatedPods:
 		s.Required, s.Replaces, s.letOff = !inRespite, !inRespite, inRespite
 	}
@@ -43,11 +44,13 @@ func hasHardSpreadOver(pod *v1.Pod, zoneLabels zones.Labels, splitBy string) boo
 	})
 }
 
-// Record is stored on the pod, so that the next leader counts it and keeps its deadline.
+// Record is stored on the pod, so that the next leader counts it and ends its hold-out.
 func (s *Share) Record(pod *v1.Pod, now time.Time, respite shares.Respite) shares.Record {
 	record := shares.Record{Pod: pod.UID, Cell: s.Home, Required: s.Required, SoleZone: s.Required && s.Zones.Even && len(s.Zones.Names()) == 1}
 	if s.Replaces {
-		record.Lifted, record.HoldOutSeconds = now.UTC().Truncate(time.Millisecond), int64((s.HoldOut-1)/time.Second)+1
+		if record.Lifted, record.OnOutage = now.UTC().Truncate(time.Millisecond), s.OnOutage(); s.HoldOut != zones.Never {
+			record.HoldOutSeconds = int64((s.HoldOut-1)/time.Second) + 1
+		}
 	}
 	if s.letOff {
 		record.Respite = respite

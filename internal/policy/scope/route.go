@@ -15,6 +15,10 @@ type Route struct {
 	Parts []Scope
 	// Open is every node that the pod may use, or preempt on. It preempts within Home if it can.
 	Open, Home Scope
+	// First, unless it is every node, is the part of Open within which Preferred and Parts are searched. It is then searched as a whole.
+	First Scope
+	// Domains is nil if a hard topology spread counts every node.
+	Domains *Domains
 	// Spreads is set if the route itself keeps the pod's workload even over zones.
 	Spreads bool
 }
@@ -34,14 +38,20 @@ func (r Route) Before(existing sets.Set[string]) iter.Seq[Scope] {
 			}
 			return true
 		}
+		base := r.Open
+		if !r.First.Everywhere() {
+			base = r.First
+		}
 		for _, value := range r.Preferred {
-			if !existing.Has(value) || r.Label.String() == r.Open.first.label.String() && !r.Open.Admits(value) {
+			if !existing.Has(value) || r.Label.String() == base.first.label.String() && !base.Admits(value) {
 				continue
 			}
-			if whole := r.Open.narrowedTo(Of(r.Label, NewSet(value), Passing)); !parts(whole) || !yield(whole) {
+			if whole := base.narrowedTo(Of(r.Label, NewSet(value), Passing)); !parts(whole) || !yield(whole) {
 				return
 			}
 		}
-		parts(r.Open)
+		if parts(base) && !r.First.Everywhere() {
+			yield(base)
+		}
 	}
 }

@@ -2,6 +2,7 @@
 package scope
 
 import (
+	"slices"
 	"strings"
 
 	v1 "k8s.io/api/core/v1"
@@ -61,12 +62,13 @@ func (s Set) Has(value string) bool { return s.members.Has(value) }
 // Values returns the values. The caller must not change them.
 func (s Set) Values() []string { return s.values }
 
-// Scope is the nodes that have one of some values of a label, and perhaps a value of a second one. The zero value is every node.
+// Scope is the nodes that have one of some values of a label, and perhaps a value of a second one, less some that are left out. The zero value is every node.
 type Scope struct {
 	// Reason says why a node outside the scope is refused.
 	Reason string
 
 	first, second term
+	except        []term
 }
 
 // term admits any value if its set is empty. The zero value admits every node.
@@ -98,10 +100,23 @@ func Of(label Label, set Set, reason string) Scope {
 // With narrows the scope to one value of a second label. lack says what the other nodes do, as in "have no such value".
 func (s Scope) With(key, value, lack string) Scope {
 	s.second = term{true, Label{key}, NewSet(value)}
+	return s.alsoRefusing(lack)
+}
+
+// Without leaves out the nodes whose label has a value in set. what says what those do, as in "are in a closed zone".
+func (s Scope) Without(label Label, set Set, what string) Scope {
+	if len(set.values) == 0 {
+		return s
+	}
+	s.except = append(slices.Clip(s.except), term{true, label, set})
+	return s.alsoRefusing(what)
+}
+
+func (s Scope) alsoRefusing(what string) Scope {
 	if s.Everywhere() {
-		s.Reason = "node(s) " + lack
+		s.Reason = "node(s) " + what
 	} else {
-		s.Reason += " or " + lack
+		s.Reason += " or " + what
 	}
 	return s
 }
@@ -114,6 +129,7 @@ func (s Scope) narrowedTo(part Scope) Scope {
 	if !part.second.applies {
 		part.second = s.second
 	}
+	part.except = s.except
 	return part
 }
 
@@ -124,19 +140,32 @@ func (s Scope) Everywhere() bool { return s.Reason == "" }
 func (s Scope) Values() []string { return s.first.set.values }
 
 // Admits reports whether a node with that value of the first label can be in the scope; "" is a node without one.
-func (s Scope) Admits(value string) bool { return s.first.admits(value) }
+func (s Scope) Admits(value string) bool {
+	return s.first.admits(value) && !slices.ContainsFunc(s.except, func(t term) bool {
+		return t.set.Has(value) && (!s.first.applies || t.label[0] == s.first.label[0])
+	})
+}
 
 // Contains reports whether node is in the scope.
 func (s Scope) Contains(node *v1.Node) bool {
+	for _, t := range s.except {
+		if t.set.Has(t.label.Of(node)) {
+			return false
+		}
+	}
 	return s.first.admits(s.first.label.Of(node)) && s.second.admits(s.second.label.Of(node))
 }
 
 // String gives the values, "*" for any value, or "" for every node.
 func (s Scope) String() string {
-	if !s.second.applies {
-		return s.first.String()
+	text := s.first.String()
+	if s.second.applies {
+		text += ";" + s.second.label.String() + "=" + s.second.String()
 	}
-	return s.first.String() + ";" + s.second.label.String() + "=" + s.second.String()
+	for _, t := range s.except {
+		text += ";" + t.label.String() + "!=" + t.String()
+	}
+	return text
 }
 
 // Key is equal for two scopes only if they hold the same nodes.

@@ -21,6 +21,8 @@ func ValidateDefaults(plugin string, defaults map[string]string, path *field.Pat
 			errs = append(errs, field.Invalid(path.Key(name), name, "leave out the prefix "+Prefix))
 		case !known:
 			errs = append(errs, field.Invalid(path.Key(name), name, UnknownCause(Name(name))))
+		case definition.Name == ReturnAfter:
+			errs = append(errs, field.Invalid(path.Key(name), name, "this setting evicts pods, so it is read only from the pod itself"))
 		case definition.Plugin != plugin:
 			errs = append(errs, field.Invalid(path.Key(name), name, "this setting belongs in the defaults of "+definition.Plugin))
 		}

@@ -53,12 +53,14 @@ const (
 	Zones         Name = "zones"
 	PreferZones   Name = "prefer-zones"
 	ZoneByOrdinal Name = "zone-by-ordinal"
+	OrdinalFrom   Name = "ordinal-from"
 	GroupBy       Name = "group-by"
 	Spread        Name = "spread"
 	SplitBy       Name = "split-by"
 	Split         Name = "split"
 	SplitMin      Name = "split-min"
 	FallbackAfter Name = "fallback-after"
+	ReturnAfter   Name = "return-after"
 	Copy          Name = "copy"
 	CopyAsLabels  Name = "copy-as-labels"
 	Optional      Name = "optional"
@@ -80,12 +82,14 @@ var definitions = []Definition{
 	{Zones, ZonePlacementPlugin, "a,b", "The only zones that the pod may use."},
 	{PreferZones, ZonePlacementPlugin, "b,a", "Zones to try in order. The first where the pod fits without preemption wins."},
 	{ZoneByOrdinal, ZonePlacementPlugin, "a,b,c", "Replica N goes to entry N modulo the list's length."},
+	{OrdinalFrom, ZonePlacementPlugin, "name", "Where `zone-by-ordinal` finds N: the number that ends the pod's `name`, or the value of this label or annotation."},
 	{GroupBy, ZonePlacementPlugin, "execution-id", "A pod label's key. Pods of one namespace with the same value share a zone."},
 	{Spread, ZonePlacementPlugin, "a=3,b=2", "The workload's share in each zone: `even`, a list of zones, or zones with weights."},
 	{SplitBy, ZonePlacementPlugin, "karpenter.sh/capacity-type", "A node label to divide the workload by."},
 	{Split, ZonePlacementPlugin, "on-demand=1,spot=3", "The workload's share on each value of that label."},
 	{SplitMin, ZonePlacementPlugin, "on-demand=2", "Pods that a value gets before shares apply. They count towards its share."},
-	{FallbackAfter, ZonePlacementPlugin, "2m", "How long after its creation a pod accepts only its home: a duration, or `never`."},
+	{FallbackAfter, ZonePlacementPlugin, "2m", "How long after its creation a pod accepts only its home: a duration, or `never`. With `outage`, alone or beside a duration, it stops while its home zone is out of service."},
+	{ReturnAfter, ZonePlacementPlugin, "10m", "Evict the pod once it has been away from home, and home has had room, this long. Default: `never`. Read from the pod alone."},
 	{Copy, ZoneAnnotatePlugin, "example.com/rack", "Keys to write as annotations, beyond those that the pod reads."},
 	{CopyAsLabels, ZoneAnnotatePlugin, "topology.kubernetes.io/zone", "Keys to write as labels, beyond those that the pod reads."},
 	{Optional, ZoneAnnotatePlugin, "topology.kubernetes.io/region", "Keys that the pod can start without."},

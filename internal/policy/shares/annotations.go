@@ -59,8 +59,10 @@ type Record struct {
 	Lifted   time.Time `json:"lifted,omitzero"`
 	// SoleZone is set if an even spread had no other zone. The pod may then have required that zone by itself.
 	SoleZone bool `json:"soleZone,omitempty"`
-	// HoldOutSeconds is how long the pod may be unschedulable before it is deleted. It is 0 for one that never is.
+	// HoldOutSeconds is how long the pod may be unschedulable before it is deleted. It is 0 where time does not end that.
 	HoldOutSeconds int64 `json:"holdOutSeconds,omitempty"`
+	// OnOutage is set if it is also deleted when its home zone goes down.
+	OnOutage bool `json:"onOutage,omitempty"`
 	// Respite is set if the pod's workload was let off its shares.
 	Respite Respite `json:"respite,omitzero"`
 }

@@ -1,18 +1,12 @@
 package zones
 
 import (
-	"math"
-	"time"
-
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/scope"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
 	"github.com/zone-scheduler/zone-scheduler/internal/text/message"
 )
-
-// Never is the fallback-after of a pod that waits for its home zone for ever.
-const Never time.Duration = math.MaxInt64
 
 type zoneList struct {
 	settings.Value
@@ -24,8 +18,8 @@ type zoneList struct {
 // parsed holds the settings as written, before they are applied to a pod.
 type parsed struct {
 	allowed, preferred, byOrdinal zoneList
-	groupBy, fallback             settings.Value
-	fallbackAfter                 time.Duration
+	groupBy, ordinalFrom          settings.Value
+	fallback                      fallback
 	spread, split                 weightList
 	splitBy                       settings.Value
 }
@@ -45,7 +39,10 @@ func (p *Policy) parse(sources settings.Sources) (*parsed, error) {
 	if written.groupBy, err = parseLabelKey(sources, settings.GroupBy); err != nil {
 		return nil, err
 	}
-	if written.fallback, written.fallbackAfter, err = parseFallback(sources); err != nil {
+	if written.ordinalFrom, err = parseLabelKey(sources, settings.OrdinalFrom); err != nil {
+		return nil, err
+	}
+	if written.fallback, err = parseFallback(sources); err != nil {
 		return nil, err
 	}
 	if len(written.byOrdinal.zones) > 0 && written.groupBy.Text != "" && written.byOrdinal.Level == written.groupBy.Level {
@@ -71,21 +68,6 @@ func parseLabelKey(sources settings.Sources, name settings.Name) (settings.Value
 		return value, value.Errorf("%s is not one label key: %s", message.Quote(value.Text), problems[0])
 	}
 	return value, nil
-}
-
-func parseFallback(sources settings.Sources) (settings.Value, time.Duration, error) {
-	value, err := sources.Get(settings.FallbackAfter)
-	if err != nil || value.Text == "" {
-		return value, 0, err
-	}
-	if value.Text == "never" {
-		return value, Never, nil
-	}
-	after, err := time.ParseDuration(value.Text)
-	if err != nil || after < 0 {
-		return value, 0, value.Errorf(`%s is neither "never" nor a duration of zero or more, such as "90s" or "2m"`, message.Quote(value.Text))
-	}
-	return value, after, nil
 }
 
 func (p *parsed) allows(zone string) bool {

@@ -12,7 +12,33 @@ import (
 	"github.com/zone-scheduler/zone-scheduler/internal/text/message"
 )
 
-// Plan is where a pod may go at one moment.
+// Situation is what a pod's plan depends on, beyond its settings.
+type Situation struct {
+	Now     time.Time
+	Service Service
+	Group   GroupPlace
+	// NewVolume is set for a StatefulSet's pod whose volume will be made where it lands, and stay there.
+	NewVolume bool
+	// VolumeZones are those that the pod's volumes reach. It is empty if they do not limit it.
+	VolumeZones []string
+}
+
+// reaches reports whether the pod's volumes let it run in a zone.
+func (s Situation) reaches(zone string) bool {
+	return len(s.VolumeZones) == 0 || slices.Contains(s.VolumeZones, zone)
+}
+
+// GroupPlace is where a pod's group is.
+type GroupPlace struct {
+	// Zone is "" for a group that has none yet.
+	Zone string
+	// Held is set if a member runs there, or has a volume there. It and Refuge matter only while Zone is out of service.
+	Held bool
+	// Refuge is where the members that have left Zone are, or "".
+	Refuge string
+}
+
+// Plan is where a pod may go at one moment. It leaves it to Route to take out the zones that are closed.
 type Plan struct {
 	// Home is the zone that the pod belongs in, or "", and HomeFrom the setting that says so.
 	Home     string
@@ -21,40 +47,109 @@ type Plan struct {
 	Order []string
 	// Open is every zone that the pod may use, or preempt in.
 	Open scope.Scope
-	// Changes is when the plan widens by itself; zero if it does not.
+	// Changes is when the plan widens by itself; zero if it does not. Firm is set if it holds out with no such end.
 	Changes time.Time
+	Firm    bool
+	// GroupZone is that of the pod's group, or the one that the group moves to with this pod.
+	GroupZone string
 	// FoundsGroup is set if wherever the pod lands becomes its group's zone.
 	FoundsGroup bool
+	// TakesRefuge is set if the pod leaves GroupZone, which is out of service, while the group stays there.
+	// It joins the others in Refuge. If that is "", they join it.
+	TakesRefuge bool
+	Refuge      string
 }
 
-// Plan applies the rules at now. groupZone is the zone of the pod's group, or
-// "" if it has none yet.
-func (r *Rules) Plan(groupZone string, now time.Time) (Plan, error) {
-	plan := Plan{Order: r.Preferred(), Open: r.widest(), FoundsGroup: r.Group != nil && groupZone == ""}
-	for _, source := range r.homeSources(groupZone, plan) {
+// Gathers reports whether the rest of the pod's group follows it to wherever it lands.
+func (p Plan) Gathers() bool { return p.FoundsGroup || p.TakesRefuge && p.Refuge == "" }
+
+// Plan applies the rules. Its error is a *ClosedError for a pod that waits for a zone to be opened.
+func (r *Rules) Plan(s Situation) (Plan, error) { return r.plan(s, r.MayFallBack(s.Now), false) }
+
+// FinalPlan is the plan as it stands once every hold-out that can end by time or by an outage has.
+func (r *Rules) FinalPlan(s Situation) (Plan, error) {
+	return r.plan(s, r.FallbackAfter != Never, r.OnOutage && !r.keepsNewVolume(s))
+}
+
+func (r *Rules) plan(s Situation, pastDeadline, pastOutage bool) (Plan, error) {
+	plan := Plan{Order: r.Preferred(), Open: r.widest()}
+	r.placeGroup(&plan, s)
+	for _, source := range r.homeSources(plan) {
 		if source.zone != "" {
 			plan.Home, plan.HomeFrom = source.zone, source.setting
 			break
 		}
 	}
-	if plan.Home == "" {
-		return plan, nil
+	if err := r.checkClosed(s); err != nil {
+		return plan, err
 	}
-
-	if r.MayFallBack(now) {
-		if r.allows(plan.Home) {
-			others := slices.DeleteFunc(plan.Order, func(zone string) bool { return zone == plan.Home })
-			plan.Order = append([]string{plan.Home}, others...)
+	target := plan.Home
+	if plan.TakesRefuge {
+		target = plan.Refuge
+	}
+	switch {
+	case target == "":
+		return plan, nil
+	case pastDeadline, pastOutage, r.isLetOff(plan, target, s):
+		if r.allows(target) {
+			plan.Order = append([]string{target}, slices.DeleteFunc(plan.Order, func(zone string) bool { return zone == target })...)
 		}
 		return plan, nil
 	}
 	plan.Changes, _ = r.Deadline()
-	if !r.allows(plan.Home) {
+	switch {
+	case !r.allows(target):
 		return plan, r.groupBy.Errorf("group %s has members in zone %s, which contradicts %s (%s)",
-			message.Quote(r.Group.String()), message.Quote(plan.Home), r.allowed.Origin(), message.QuoteAll(r.allowed.zones))
+			message.Quote(r.Group.String()), message.Quote(target), r.allowed.Origin(), message.QuoteAll(r.allowed.zones))
+	case s.Service.Closed(target):
+		return plan, r.fallback.waitsFor(target, "it is the pod's home by "+plan.HomeFrom.Origin())
 	}
-	plan.Order, plan.Open = nil, Only(r.labels, scope.NewSet(plan.Home), r.homeOrigin(plan))
+	plan.Order, plan.Open, plan.Firm = nil, Only(r.labels, scope.NewSet(target), r.homeOrigin(plan, s)), plan.Changes.IsZero()
 	return plan, nil
+}
+
+// placeGroup decides whether a group whose zone is out of service moves with this pod, or stays while the pod takes refuge.
+func (r *Rules) placeGroup(plan *Plan, s Situation) {
+	if r.Group == nil {
+		return
+	}
+	refuge := s.Group.Refuge
+	if !r.allows(refuge) {
+		refuge = ""
+	}
+	switch plan.GroupZone = s.Group.Zone; {
+	case !r.Leaves(s.Group.Zone, s.Service) || slices.Equal(s.VolumeZones, []string{s.Group.Zone}):
+	case !s.Group.Held:
+		plan.GroupZone = refuge
+	case !r.keepsNewVolume(s):
+		plan.TakesRefuge, plan.Refuge = true, refuge
+	}
+	plan.FoundsGroup = plan.GroupZone == ""
+}
+
+// keepsNewVolume reports whether the pod waits out an outage, since its volume would be misplaced for good.
+func (r *Rules) keepsNewVolume(s Situation) bool { return s.NewVolume && !r.fallback.freesNewVolume() }
+
+// isLetOff reports whether something other than time ends the hold-out for a zone.
+func (r *Rules) isLetOff(plan Plan, zone string, s Situation) bool {
+	switch {
+	case plan.HomeFrom.Name == settings.GroupBy && !s.reaches(zone):
+		return true
+	case plan.HomeFrom.Name == settings.ZoneByOrdinal && !r.allows(zone): // Rules has made sure that it may fall back.
+		return true
+	}
+	return r.Leaves(zone, s.Service) && !r.keepsNewVolume(s)
+}
+
+// checkClosed finds the pods that only an open zone helps, whatever their home.
+func (r *Rules) checkClosed(s Situation) error {
+	switch {
+	case s.Service.allClosed(s.VolumeZones):
+		return &ClosedError{Zones: s.VolumeZones, Cause: "the pod's volume is there"}
+	case s.Service.allClosed(r.allowed.zones):
+		return &ClosedError{Zones: r.allowed.distinct.Values(), Cause: r.allowed.Origin() + " allows no other", Remedy: "for another zone to be added there"}
+	}
+	return nil
 }
 
 // homeSource is a setting that can give a pod its home. zone is "" where it gives none.
@@ -64,11 +159,8 @@ type homeSource struct {
 }
 
 // homeSources lists them in order of precedence.
-func (r *Rules) homeSources(groupZone string, plan Plan) []homeSource {
-	group, preference := homeSource{setting: r.groupBy}, homeSource{setting: r.preferred.Value}
-	if r.Group != nil {
-		group.zone = groupZone
-	}
+func (r *Rules) homeSources(plan Plan) []homeSource {
+	group, preference := homeSource{r.groupBy, plan.GroupZone}, homeSource{setting: r.preferred.Value}
 	// "never" ties members to their group. It does not tie a new group to the first preference.
 	if len(plan.Order) > 0 && (!plan.FoundsGroup || r.FallbackAfter != Never) {
 		preference.zone = plan.Order[0]
@@ -96,10 +188,15 @@ func Only(labels Labels, zones scope.Set, origin string) scope.Scope {
 	return scope.Of(labels, zones, fmt.Sprintf("node(s) are outside %s %s (%s)", noun, message.QuoteAll(zones.Values()), origin))
 }
 
-func (r *Rules) homeOrigin(plan Plan) string {
+func (r *Rules) homeOrigin(plan Plan, s Situation) string {
 	origin := plan.HomeFrom.Origin()
 	if plan.HomeFrom.Name == settings.GroupBy {
 		origin += ", group " + message.Quote(r.Group.String())
+	}
+	if plan.TakesRefuge {
+		origin += ", which gathers there while zone " + message.Quote(plan.Home) + " is out of service"
+	} else if r.Leaves(plan.Home, s.Service) {
+		origin += newVolumeRemark
 	}
 	if !plan.Changes.IsZero() {
 		origin += until(plan.Changes)

@@ -2,16 +2,11 @@ package zones
 
 import (
 	"slices"
-	"strconv"
-	"strings"
 	"time"
 
-	appsv1 "k8s.io/api/apps/v1"
-	batchv1 "k8s.io/api/batch/v1"
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
-	"github.com/zone-scheduler/zone-scheduler/internal/text/message"
 )
 
 // Group names the pods of one namespace that share a label's value.
@@ -28,11 +23,18 @@ type Rules struct {
 	Group *Group
 	// FallbackAfter is how long after its creation the pod accepts only its home.
 	FallbackAfter time.Duration
+	// OnOutage is set if it also stops holding out while its home zone is down.
+	OnOutage bool
+	// ReturnAfter is how long the pod must have been away, with room at home, before it is evicted.
+	ReturnAfter time.Duration
 	// Sharing is nil for a pod that has no share.
 	Sharing *Sharing
 
 	labels      Labels
+	ordinal     uint64
+	numbered    bool
 	ordinalZone string
+	hardSpread  bool
 	created     time.Time
 }
 
@@ -46,11 +48,15 @@ func (p *Policy) Rules(pod *v1.Pod, namespace *v1.Namespace) (*Rules, error) {
 	if err != nil {
 		return nil, err
 	}
-	rules := &Rules{parsed: written, labels: p.Labels, FallbackAfter: written.fallbackAfter, created: pod.CreationTimestamp.Time}
+	rules := &Rules{parsed: written, labels: p.Labels, created: pod.CreationTimestamp.Time, hardSpread: HasHardSpread(pod)}
+	if rules.ReturnAfter, err = parseReturn(pod.Annotations); err != nil {
+		return nil, err
+	}
+	rules.ordinal, rules.numbered = written.ordinalOf(pod)
 	if err := rules.applyShares(pod); err != nil {
 		return nil, err
 	}
-	if err := rules.applyOrdinal(pod); err != nil {
+	if err := rules.applyOrdinal(); err != nil {
 		return nil, err
 	}
 	if rules.ordinalZone == "" && rules.groupBy.Text != "" {
@@ -60,46 +66,20 @@ func (p *Policy) Rules(pod *v1.Pod, namespace *v1.Namespace) (*Rules, error) {
 	}
 	// A Namespace's fallback-after must not loosen a pod's own pin.
 	if pin, pinned := rules.pin(); pinned && (rules.fallback.Text == "" || rules.fallback.Level > pin.Level) {
-		rules.FallbackAfter = Never
+		rules.fallback = fallback{after: Never}
+	}
+	rules.FallbackAfter, rules.OnOutage = rules.fallback.after, rules.fallback.onOutage
+	if err := rules.checkOrdinalZone(); err != nil {
+		return nil, err
 	}
 	return rules, nil
 }
 
-func (r *Rules) applyOrdinal(pod *v1.Pod) error {
-	list := r.byOrdinal
-	if len(list.zones) == 0 || r.groupBy.Text != "" && r.groupBy.Level < list.Level {
-		return nil
-	}
-	ordinal, found := Ordinal(pod)
-	if !found {
-		if list.Level != settings.PodLevel {
-			return nil
-		}
-		return list.Errorf("the pod has no ordinal: it needs a number in %s, %s or %s, as pods of StatefulSets and Indexed Jobs have",
-			appsv1.PodIndexLabel, batchv1.JobCompletionIndexAnnotation, appsv1.StatefulSetPodNameLabel)
-	}
-	r.ordinalZone = list.zones[ordinal%uint64(len(list.zones))]
-	if !r.allows(r.ordinalZone) {
-		return list.Errorf("ordinal %d belongs in zone %s, which contradicts %s (%s)",
-			ordinal, message.Quote(r.ordinalZone), r.allowed.Origin(), message.QuoteAll(r.allowed.zones))
-	}
-	return nil
-}
-
-// Ordinal returns a pod's place in its StatefulSet or Indexed Job.
-func Ordinal(pod *v1.Pod) (uint64, bool) {
-	name := pod.Labels[appsv1.StatefulSetPodNameLabel]
-	for _, text := range []string{
-		pod.Labels[appsv1.PodIndexLabel],
-		pod.Annotations[batchv1.JobCompletionIndexAnnotation],
-		pod.Labels[batchv1.JobCompletionIndexAnnotation],
-		name[len(strings.TrimRight(name, "0123456789")):],
-	} {
-		if ordinal, err := strconv.ParseUint(text, 10, 64); err == nil {
-			return ordinal, true
-		}
-	}
-	return 0, false
+// HasHardSpread reports whether the pod has a topology spread constraint that can refuse a node.
+func HasHardSpread(pod *v1.Pod) bool {
+	return slices.ContainsFunc(pod.Spec.TopologySpreadConstraints, func(c v1.TopologySpreadConstraint) bool {
+		return c.WhenUnsatisfiable == v1.DoNotSchedule
+	})
 }
 
 // pin returns the setting that ties the pod to one zone.
@@ -129,7 +109,10 @@ func (r *Rules) Deadline() (time.Time, bool) {
 	return r.created.Add(r.FallbackAfter), true
 }
 
-// MayFallBack reports whether the pod has stopped holding out.
+// Leaves reports whether the pod stops holding out for a zone because that is out of service.
+func (r *Rules) Leaves(zone string, service Service) bool { return r.fallback.leaves(zone, service) }
+
+// MayFallBack reports whether the pod's deadline has passed.
 func (r *Rules) MayFallBack(now time.Time) bool {
 	deadline, ends := r.Deadline()
 	// The API server's clock may be ahead of ours, and zero must still mean at once.

@@ -5,7 +5,6 @@ import (
 	"time"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/scope"
-	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/shares"
 	"github.com/zone-scheduler/zone-scheduler/internal/text/message"
 )
@@ -19,6 +18,8 @@ type Share struct {
 	Fallbacks []shares.Cell
 	// HoldOut is how long after its creation the pod accepts only Home.
 	HoldOut time.Duration
+	// Firm is set if it waits for Home even while that is out of service.
+	Firm bool
 	// Why is what decided the home, if it was not the counts alone.
 	Why Why
 }
@@ -49,22 +50,25 @@ func (r *Rules) HoldsOut(share *Share, now time.Time) (holds bool, until time.Ti
 	return false, until
 }
 
-// Route adds a pod's share, which may be nil, to the plan of its zones.
-func (r *Rules) Route(plan Plan, share *Share, now time.Time) scope.Route {
-	route := scope.Route{Label: r.labels, Preferred: plan.Order, Open: plan.Open}
-	if share == nil {
-		return route
+// WaitsFor returns a *ClosedError if the pod may not leave a home that is closed.
+func (s *Share) WaitsFor(service Service) error {
+	if !s.Firm || !service.Closed(s.Home.Zone) {
+		return nil
 	}
+	return s.fallback.waitsFor(s.Home.Zone, "it has the pod's share by "+s.Spread.Origin())
+}
+
+func (r *Rules) addShare(route *scope.Route, share *Share, now time.Time) {
 	route.Spreads = share.Zones.Divides()
 	remark := ""
 	switch holds, end := r.HoldsOut(share, now); {
 	case !holds:
 		route.Parts, route.Home = share.parts(), share.scopeOf(share.Home)
-		return route
+		return
 	case !end.IsZero():
 		remark = until(end)
 	case share.Why == NewVolume:
-		remark = ", where its new volume belongs; " + settings.FallbackAfter.Key() + " on the pod lets it go elsewhere"
+		remark = newVolumeRemark
 	}
 	// A volume can lie outside the zones setting, which still holds.
 	if share.Home.Zone != "" && r.allows(share.Home.Zone) {
@@ -74,7 +78,6 @@ func (r *Rules) Route(plan Plan, share *Share, now time.Time) scope.Route {
 		route.Open = route.Open.With(share.SplitBy, share.Home.Value,
 			fmt.Sprintf("lack %s (the pod's share by %s%s)", message.Quote(share.SplitBy+"="+share.Home.Value), share.Split.Origin(), remark))
 	}
-	return route
 }
 
 // maxParts bounds the searches of one cycle, whatever the settings list.

@@ -1,6 +1,7 @@
 package zones
 
 import (
+	"slices"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
@@ -77,8 +78,7 @@ type Sharing struct {
 	// Allows reports whether the zones setting admits a zone.
 	Allows func(zone string) bool
 
-	fallback      settings.Value
-	fallbackAfter time.Duration
+	fallback fallback
 }
 
 // applyShares also drops the zone settings that a spread wins over.
@@ -95,7 +95,7 @@ func (r *Rules) applyShares(pod *v1.Pod) error {
 	if !spreads && !r.split.Divides() {
 		return nil
 	}
-	s := &Sharing{Labels: r.labels, Allows: r.allows, fallback: r.fallback, fallbackAfter: r.fallbackAfter}
+	s := &Sharing{Labels: r.labels, Allows: r.allows, fallback: r.fallback}
 	if r.split.Divides() {
 		s.Values, s.Split, s.SplitBy = r.split.Weights, r.split.Value, r.splitBy.Text
 	}
@@ -115,9 +115,8 @@ func (r *Rules) applyShares(pod *v1.Pod) error {
 // outranksSpread reports whether a more specific setting gives this pod a home zone.
 func (r *Rules) outranksSpread(pod *v1.Pod) bool {
 	_, member := pod.Labels[r.groupBy.Text]
-	_, numbered := Ordinal(pod)
 	return len(r.preferred.zones) > 0 && r.preferred.Level < r.spread.Level ||
-		len(r.byOrdinal.zones) > 0 && r.byOrdinal.Level < r.spread.Level && (numbered || r.byOrdinal.Level == settings.PodLevel) ||
+		len(r.byOrdinal.zones) > 0 && r.byOrdinal.Level < r.spread.Level && (r.numbered || r.byOrdinal.Level == settings.PodLevel) ||
 		member && r.groupBy.Level < r.spread.Level
 }
 
@@ -129,10 +128,35 @@ func (s *Sharing) CellOf(node *v1.Node) shares.Cell {
 // HoldOut returns how long a pod accepts only its share. newVolume is set
 // for a StatefulSet's pod whose volume will be made where it lands, and stay there.
 func (s *Sharing) HoldOut(newVolume bool) time.Duration {
-	if newVolume && (s.fallback.Text == "" || s.fallback.Level != settings.PodLevel) {
+	if s.Firm(newVolume) {
 		return Never
 	}
-	return s.fallbackAfter
+	return s.fallback.after
+}
+
+// Firm reports whether a pod waits for its share even while that is out of service.
+func (s *Sharing) Firm(newVolume bool) bool {
+	return s.fallback.spellsNever() || newVolume && !s.fallback.freesNewVolume()
+}
+
+// OnOutage reports whether a pod stops holding out while its home zone is down.
+func (s *Sharing) OnOutage() bool { return s.fallback.onOutage }
+
+// Serving returns the shares with those of the zones out of service given to the others, if there are any.
+func (s *Sharing) Serving(service Service) shares.Shares {
+	serving := s.Shares
+	if !service.Full() {
+		if left := s.Zones.Only(func(zone string) bool { return !service.Out(zone) }); left.Divides() {
+			serving.Zones = left
+		}
+	}
+	return serving
+}
+
+// Waives reports whether a pod holds out for nothing, because its home would be this zone if that were in service.
+// A closing alone leaves it its hold-out for a split's value.
+func (s *Sharing) Waives(zone string, service Service) bool {
+	return s.fallback.leaves(zone, service) && (s.fallback.onOutage || !s.Values.Divides() || !slices.ContainsFunc(s.Zones.Names(), func(other string) bool { return !service.Out(other) }))
 }
 
 // Describe puts a cell into words.

@@ -47,6 +47,8 @@ type entry struct {
 	// replaces is the zone that the record named when reservedZone was chosen. A founder may
 	// overwrite that zone, but no other: that would be another leader's newer choice.
 	replaces string
+	// foundRecorded is the zone that the record named at the last Find, on which a Reserve builds.
+	foundRecorded string
 	// users counts open Reservations and keeper passes. They point to the entry, so it must not be dropped.
 	users int
 	// turn is the lock for writing the record; a channel, so that a wait can time out.
@@ -56,6 +58,10 @@ type entry struct {
 	// nominee is the member that preempts in nomineeZone to become the founder. It counts only while it is pending.
 	nominee     types.UID
 	nomineeZone string
+	// refugees are the zones of the members that have a node in a refuge, but that the informer does not show bound yet.
+	refugees map[types.UID]string
+	// anchoredUntil is how long the volume of a member that is gone still holds the group.
+	anchoredUntil time.Time
 	// adoptedBy is set by Adopt while the group has no record. The keeper writes one with this policy once a member is bound.
 	adoptedBy *zones.Policy
 
@@ -63,28 +69,6 @@ type entry struct {
 	told Answer
 	// wake is set while the keeper owes the pending members a wake-up.
 	wake bool
-}
-
-// Answer is where a group is.
-type Answer struct {
-	// Zone is "" for a group that has none yet.
-	Zone string
-	// Occupied is set if members run in Zone, or are on their way there.
-	Occupied bool
-	// Settled is set once a failed bind can no longer take Zone away.
-	Settled bool
-	// Nominee is set if the group has Zone only because this member preempts there.
-	// Other members must follow it, but the nominee itself may still go elsewhere.
-	Nominee types.UID
-}
-
-// For returns the group's zone for a pod with these rules. If they forbid that zone and no
-// member is there, it returns "", so that the pod founds the group anew elsewhere.
-func (a Answer) For(rules *zones.Rules) string {
-	if !a.Occupied && !rules.Allows(a.Zone) {
-		return ""
-	}
-	return a.Zone
 }
 
 func (s *Store) find(id ID) *entry {
@@ -133,19 +117,16 @@ func (e *entry) recordedZone() string {
 	return e.record.Zone
 }
 
-func (s *Store) membersZone(e *entry) string {
-	return e.pods.Zone(e.recordedZone(), func(name string) string {
-		node, err := s.nodes.Get(name)
-		if err != nil {
-			return ""
-		}
-		return e.labels.Of(node)
-	})
-}
+func (s *Store) membersZone(e *entry) string { return e.pods.zone(e.record, s.surroundings(e.labels)) }
 
 // answer also notes what bound members imply: the group is not idle, and a record of their zone is proven.
 func (s *Store) answer(e *entry) Answer {
-	members := s.membersZone(e)
+	w := s.surroundings(e.labels)
+	return s.inOutage(e, &e.pods.Roster, s.place(e, e.pods.zone(e.record, w)), w)
+}
+
+// place takes the zone of the bound members.
+func (s *Store) place(e *entry, members string) Answer {
 	if members != "" {
 		e.idleSince = time.Time{}
 		if e.record != nil && e.record.Zone == members {
@@ -181,10 +162,10 @@ func (e *entry) expired(now time.Time) bool {
 }
 
 // tell returns the current answer. It orders a wake-up of the pending members if the zone
-// changed, or if it emptied, which lets a member that may not use it choose another.
+// or the refuge changed, or if the zone emptied, which lets a member that may not use it choose another.
 func (s *Store) tell(e *entry) Answer {
 	answer := s.answer(e)
-	if answer.Zone != e.told.Zone || e.told.Occupied && !answer.Occupied {
+	if answer.Zone != e.told.Zone || answer.Refuge != e.told.Refuge || e.told.Occupied && !answer.Occupied || e.told.Anchored && !answer.Anchored {
 		e.wake = true
 		s.queue.Add(e.id)
 	}

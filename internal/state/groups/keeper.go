@@ -1,6 +1,7 @@
 package groups
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"slices"
@@ -84,11 +85,18 @@ func (s *Store) nextStep(e *entry) func(context.Context) error {
 	wanted.Founder = Founder{}
 	write := func(ctx context.Context) error { return s.write(ctx, e, &wanted, current) }
 
-	if answer := s.tell(e); answer.Occupied {
-		if answer.Zone == current.Zone && current.IdleSince.IsZero() {
+	answer := s.tell(e)
+	wanted.Moved = current.Moved && e.pods.anyOutside(current.Zone, s.surroundings(e.labels))
+	if refuge := s.movesTo(e, answer); refuge != "" {
+		wanted.Zone, wanted.IdleSince, wanted.Moved = refuge, time.Time{}, false
+		return write
+	}
+	// Members that are still to follow it, or that wait elsewhere for its zone, keep a group from being idle.
+	if answer.Occupied || current.Moved || answer.Anchored {
+		e.idleSince, wanted.IdleSince = time.Time{}, time.Time{}
+		if wanted.Zone = cmp.Or(answer.Zone, current.Zone); wanted.Zone == current.Zone && wanted.Moved == current.Moved && current.IdleSince.IsZero() {
 			return nil
 		}
-		wanted.Zone, wanted.IdleSince = answer.Zone, time.Time{}
 		return write
 	}
 	if e.standing != proven {

@@ -18,6 +18,9 @@ func (s *Store) logRecord(e *entry, previous *Record, atStartUp bool) {
 	if record.Founder != (Founder{}) {
 		logger, cause = logger.WithValues("pod", record.Founder.Name), "its founder is about to be bound"
 	}
+	if record.Moved {
+		cause = "an operator chose the zone"
+	}
 	switch {
 	case atStartUp:
 		logger.V(4).Info("Loaded the group's record")

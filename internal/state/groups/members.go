@@ -82,6 +82,7 @@ func (s *Store) podChanged(before, after *v1.Pod) {
 		}
 		if wasMember && (!isMember || oldValue != newValue || before.UID != after.UID) {
 			f := index.family(oldValue)
+			s.noteDeparture(f, before)
 			f.remove(before.UID)
 			s.memberLeftQueue(f, before)
 			index.prune(oldValue)
@@ -89,12 +90,12 @@ func (s *Store) podChanged(before, after *v1.Pod) {
 	}
 }
 
-// nodeChanged follows a node that came, went or was relabelled: its members may be in another zone now.
+// nodeChanged follows a node that came, went, was relabelled or lost touch: its members may be in another zone now.
 func (s *Store) nodeChanged(name string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for f := range s.families {
-		if f.perNode[name] > 0 {
+		if f.perNode[name].pods > 0 {
 			// A copy, because changed may drop the entry from the list.
 			for _, e := range slices.Clone(f.entries) {
 				s.changed(e)
@@ -122,6 +123,7 @@ func (s *Store) memberLeftQueue(f *family, pod *v1.Pod) {
 	for i := len(f.entries) - 1; i >= 0; i-- {
 		e := f.entries[i]
 		e.reserved.Delete(pod.UID)
+		take(&e.refugees, pod.UID)
 		s.changed(e)
 	}
 }

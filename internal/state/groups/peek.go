@@ -4,6 +4,7 @@ import (
 	"context"
 	"time"
 
+	v1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/tools/cache"
 	fwk "k8s.io/kube-scheduler/framework"
 
@@ -16,13 +17,13 @@ func (s *Store) AwaitSync(ctx context.Context) { cache.WaitForCacheSync(ctx.Done
 // Peek is Find for a simulation. It takes the members from nodes, which may differ from the cluster's, and changes nothing.
 func (s *Store) Peek(group zones.Group, labels zones.Labels, nodes []fwk.NodeInfo, now time.Time) Answer {
 	var members Roster
-	zoneOf := map[string]string{}
+	hosts := map[string]*v1.Node{}
 	for _, node := range nodes {
 		for _, info := range node.GetPods() {
 			if pod := info.GetPod(); pod.Namespace == group.Namespace && pod.Labels[group.Key] == group.Value {
 				if _, member := MemberOf(pod, group.Key); member {
 					members.Add(pod)
-					zoneOf[node.Node().Name] = labels.Of(node.Node())
+					hosts[node.Node().Name] = node.Node()
 				}
 			}
 		}
@@ -33,13 +34,21 @@ func (s *Store) Peek(group zones.Group, labels zones.Labels, nodes []fwk.NodeInf
 	if e == nil {
 		e = &entry{pods: &family{}}
 	}
-	switch zone := members.Zone(e.recordedZone(), func(name string) string { return zoneOf[name] }); {
-	case zone != "":
-		return Answer{Zone: zone, Occupied: true}
-	case e.record != nil && !e.expired(now):
-		return Answer{Zone: e.record.Zone}
-	case e.pods.pending[e.nominee] != nil:
-		return Answer{Zone: e.nomineeZone, Nominee: e.nominee}
+	for _, pod := range e.pods.pending {
+		if _, placed := members.bound[pod.UID]; !placed {
+			members.Add(pod) // Its volume may hold the group.
+		}
 	}
-	return Answer{}
+	w := s.surroundings(labels)
+	w.Node = func(name string) *v1.Node { return hosts[name] }
+	var answer Answer
+	switch zone := members.zone(e.record, w); {
+	case zone != "":
+		answer = Answer{Zone: zone, Occupied: true}
+	case e.record != nil && !e.expired(now):
+		answer = Answer{Zone: e.record.Zone}
+	case e.pods.pending[e.nominee] != nil:
+		answer = Answer{Zone: e.nomineeZone, Nominee: e.nominee}
+	}
+	return s.inOutage(e, &members, answer, w)
 }

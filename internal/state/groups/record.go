@@ -28,6 +28,7 @@ const (
 	valueAnnotation      = settings.Prefix + "group-value"
 	zoneLabelsAnnotation = settings.Prefix + "zone-labels"
 	founderAnnotation    = settings.Prefix + "founder"
+	movedAnnotation      = settings.Prefix + "moved"
 
 	format = "1"
 )
@@ -59,6 +60,8 @@ type Record struct {
 	Zone       string
 	TTL        time.Duration
 	Founder    Founder
+	// Moved is set while Zone is an operator's choice that wins over the members which still run elsewhere.
+	Moved bool
 	// IdleSince is when the last member ended. It is stored only once the group
 	// has been idle for a while, so that a workflow's steps cost no writes.
 	IdleSince time.Time
@@ -94,6 +97,9 @@ func (r *Record) Lease(namespace string) *coordinationv1.Lease {
 	if r.Founder != (Founder{}) {
 		lease.Annotations[founderAnnotation] = r.Founder.Name + "/" + string(r.Founder.UID)
 	}
+	if r.Moved {
+		lease.Annotations[movedAnnotation] = "true"
+	}
 	if !r.IdleSince.IsZero() {
 		lease.Spec.RenewTime = &metav1.MicroTime{Time: r.IdleSince}
 	}
@@ -109,6 +115,7 @@ func Decode(lease *coordinationv1.Lease) (*Record, error) {
 		Zone:       ptr.Deref(lease.Spec.HolderIdentity, ""),
 		TTL:        time.Duration(ptr.Deref(lease.Spec.LeaseDurationSeconds, 0)) * time.Second,
 		Founder:    Founder{Name: founderName, UID: types.UID(founderUID)},
+		Moved:      lease.Annotations[movedAnnotation] == "true",
 		UID:        lease.UID, ResourceVersion: lease.ResourceVersion,
 	}
 	if lease.Spec.RenewTime != nil {

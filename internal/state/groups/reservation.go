@@ -33,7 +33,7 @@ func (s *Store) Reserve(group zones.Group, policy *zones.Policy, pod *v1.Pod, zo
 	defer s.mu.Unlock()
 	e := s.ensure(group, policy.Labels)
 	if len(e.reserved) == 0 {
-		e.replaces = e.recordedZone()
+		e.replaces = e.foundRecorded
 		if !e.told.Settled || e.told.Zone != zone {
 			s.log(e, zone).V(2).Info("Reserved a zone for the group", "cause", "its founder has a node there", "pod", pod.Name)
 		}
@@ -84,6 +84,7 @@ func (r *Reservation) wantedRecord() (wanted, current *Record, founding bool, er
 	defer s.mu.Unlock()
 	current = e.record
 	wanted = newRecord(e.id.Group, r.policy, r.zone)
+	wanted.Moved = current != nil && current.Moved && current.Zone == r.zone
 	live := e.provenIn(r.zone) && !e.expired(s.clock.Now())
 	if founding = !live && s.membersZone(e) != r.zone; founding {
 		if stored := e.recordedZone(); stored != "" && stored != r.zone && stored != e.replaces {

@@ -1,7 +1,6 @@
 package groups
 
 import (
-	"maps"
 	"slices"
 
 	v1 "k8s.io/api/core/v1"
@@ -14,67 +13,71 @@ import (
 type Roster struct {
 	pending map[types.UID]*v1.Pod
 	bound   map[types.UID]string
-	perNode map[string]int
+	perNode map[string]presence
+	// strays are the bound members that fell back from the group's zone.
+	strays map[types.UID]*v1.Pod
+	// withClaims are the members that may have a volume, terminating ones too.
+	withClaims map[types.UID]*v1.Pod
 }
 
-// Add enters a pod, or its newer version. It leaves out members that have ended, and
-// those bound outside their home zone, which must not draw the group after them.
+// presence counts the members on a node, and the strays among them.
+type presence struct{ pods, strays int }
+
+func put[K comparable, V any](m *map[K]V, key K, value V) {
+	if *m == nil {
+		*m = map[K]V{}
+	}
+	(*m)[key] = value
+}
+
+// take frees a map that it empties: a group is remembered long after its pods, and Go's maps never shrink.
+func take[K comparable, V any](m *map[K]V, key K) (V, bool) {
+	value, found := (*m)[key]
+	if delete(*m, key); len(*m) == 0 {
+		*m = nil
+	}
+	return value, found
+}
+
+// Add enters a pod, or its newer version. One that has ended or is terminating holds its group nowhere.
 func (r *Roster) Add(pod *v1.Pod) {
 	r.remove(pod.UID)
-	switch {
-	case pod.Status.Phase == v1.PodSucceeded || pod.Status.Phase == v1.PodFailed:
-	case pod.Spec.NodeName == "":
-		if r.pending == nil {
-			r.pending = map[types.UID]*v1.Pod{}
+	if pod.Status.Phase == v1.PodSucceeded || pod.Status.Phase == v1.PodFailed {
+		return
+	}
+	if slices.ContainsFunc(pod.Spec.Volumes, func(volume v1.Volume) bool { return volume.PersistentVolumeClaim != nil }) {
+		put(&r.withClaims, pod.UID, pod)
+	}
+	switch node := pod.Spec.NodeName; {
+	case node == "":
+		put(&r.pending, pod.UID, pod)
+	case pod.DeletionTimestamp == nil:
+		here := r.perNode[node]
+		if here.pods++; pod.Annotations[settings.FellBackFrom] != "" {
+			here.strays++
+			put(&r.strays, pod.UID, pod)
 		}
-		r.pending[pod.UID] = pod
-	case pod.Annotations[settings.FellBackFrom] == "":
-		if r.bound == nil {
-			r.bound, r.perNode = map[types.UID]string{}, map[string]int{}
-		}
-		r.bound[pod.UID] = pod.Spec.NodeName
-		r.perNode[pod.Spec.NodeName]++
+		put(&r.bound, pod.UID, node)
+		put(&r.perNode, node, here)
 	}
 }
 
 func (r *Roster) remove(uid types.UID) {
-	delete(r.pending, uid)
-	if node, found := r.bound[uid]; found {
-		delete(r.bound, uid)
-		if r.perNode[node]--; r.perNode[node] == 0 {
-			delete(r.perNode, node)
-		}
+	take(&r.pending, uid)
+	take(&r.withClaims, uid)
+	node, bound := take(&r.bound, uid)
+	if !bound {
+		return
 	}
-	// A group is remembered long after its pods, and Go's maps never shrink.
-	if len(r.pending) == 0 {
-		r.pending = nil
+	here := r.perNode[node]
+	if _, stray := take(&r.strays, uid); stray {
+		here.strays--
 	}
-	if len(r.bound) == 0 {
-		r.bound, r.perNode = nil, nil
+	if here.pods--; here.pods == 0 {
+		take(&r.perNode, node)
+	} else {
+		r.perNode[node] = here
 	}
 }
 
-func (r *Roster) empty() bool { return len(r.pending) == 0 && len(r.bound) == 0 }
-
-// Zone returns the zone of the bound members, or "" if none has one. Where they
-// disagree, recorded wins while any member is there, and else the fullest zone.
-func (r *Roster) Zone(recorded string, zoneOfNode func(name string) string) string {
-	members := map[string]int{}
-	for node, count := range r.perNode {
-		zone := zoneOfNode(node)
-		if zone == "" {
-			continue
-		}
-		if zone == recorded {
-			return zone
-		}
-		members[zone] += count
-	}
-	fullest := ""
-	for _, zone := range slices.Sorted(maps.Keys(members)) {
-		if members[zone] > members[fullest] {
-			fullest = zone
-		}
-	}
-	return fullest
-}
+func (r *Roster) empty() bool { return len(r.pending)+len(r.bound)+len(r.withClaims) == 0 }

@@ -24,6 +24,7 @@ import (
 	"github.com/zone-scheduler/zone-scheduler/internal/kube/requeue"
 	"github.com/zone-scheduler/zone-scheduler/internal/metrics"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/zones"
+	"github.com/zone-scheduler/zone-scheduler/internal/state/outages"
 )
 
 // Store answers where a group is. In order of precedence that is the zone of
@@ -35,6 +36,7 @@ type Store struct {
 	nodes     corelisters.NodeLister
 	pods      corelisters.PodLister
 	podsIn    func(namespace string) []*v1.Pod
+	outages   Outages
 	clock     clock.PassiveClock
 	logger    klog.Logger
 	queue     *worker.Queue[ID]
@@ -46,14 +48,14 @@ type Store struct {
 }
 
 // NewStore keeps its records in namespace. It must be called before the handle's informers start.
-func NewStore(ctx context.Context, handle fwk.Handle, namespace string, clock clock.PassiveClock) (*Store, error) {
+func NewStore(ctx context.Context, handle fwk.Handle, namespace string, zoneStates Outages, clock clock.PassiveClock) (*Store, error) {
 	factory := handle.SharedInformerFactory()
 	podsIn, err := requeue.PodsByNamespace(factory)
 	if err != nil {
 		return nil, err
 	}
 	s := &Store{
-		namespace: namespace, client: handle.ClientSet(), activator: handle, clock: clock, logger: klog.FromContext(ctx),
+		namespace: namespace, client: handle.ClientSet(), activator: handle, outages: zoneStates, clock: clock, logger: klog.FromContext(ctx),
 		nodes: factory.Core().V1().Nodes().Lister(), pods: factory.Core().V1().Pods().Lister(), podsIn: podsIn,
 		queue: worker.NewQueue[ID](ctx, "zone_groups"), indexes: map[string]map[string]*labelIndex{},
 	}
@@ -74,7 +76,7 @@ func NewStore(ctx context.Context, handle fwk.Handle, namespace string, clock cl
 			}
 		},
 		UpdateFunc: func(before, after *v1.Node) {
-			if !maps.Equal(before.Labels, after.Labels) {
+			if !maps.Equal(before.Labels, after.Labels) || outages.Unreachable(before) != outages.Unreachable(after) {
 				s.nodeChanged(after.Name)
 			}
 		},
@@ -124,7 +126,9 @@ func (s *Store) queueAll() {
 func (s *Store) Find(group zones.Group, labels zones.Labels) Answer {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.tell(s.ensure(group, labels))
+	e := s.ensure(group, labels)
+	e.foundRecorded = e.recordedZone()
+	return s.tell(e)
 }
 
 // Adopt is Find for a pod that another scheduler may bind, and so without a Reservation.

@@ -5,9 +5,9 @@ import (
 	"slices"
 
 	v1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
 
+	"github.com/zone-scheduler/zone-scheduler/internal/kube/storage"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/shares"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/zones"
 )
@@ -16,6 +16,7 @@ import (
 type Request struct {
 	Pod     *v1.Pod
 	Sharing *zones.Sharing
+	Service zones.Service
 	// Usable is called only for an even spread.
 	Usable func() Usable
 }
@@ -38,14 +39,19 @@ type inquiry struct {
 	pod     *v1.Pod
 	sharing *zones.Sharing
 	layout  *layout
-	storage storage
+	volumes storage.Volumes
+	service zones.Service
+	// due are the shares that the pod's home is taken from: without the zones out of service, unless it waits for those.
+	due shares.Shares
 	// reach is nil unless the pod's volumes limit its nodes.
 	reach []shares.Cell
 }
 
 func (l *Ledger) inquire(request Request, nodes *layout) *inquiry {
-	q := &inquiry{Ledger: l, pod: request.Pod, sharing: nodes.resolve(request.Sharing, request.Usable), layout: nodes, storage: l.volumes.of(request.Pod, request.Pod.Name)}
-	q.reach = q.cellsWithin(q.storage)
+	q := &inquiry{Ledger: l, pod: request.Pod, sharing: nodes.resolve(request.Sharing, request.Usable), layout: nodes, volumes: l.claims.Of(request.Pod), service: request.Service}
+	if q.reach, q.due = q.cellsWithin(q.volumes), q.sharing.Shares; !q.sharing.Firm(q.volumes.New) {
+		q.due = q.sharing.Serving(q.service)
+	}
 	return q
 }
 
@@ -53,22 +59,22 @@ func (l *Ledger) inquire(request Request, nodes *layout) *inquiry {
 const maxImagined = 2048
 
 // cellsWithin returns nil if the volumes limit nothing. A cell that has no node is judged by an imagined one.
-func (q *inquiry) cellsWithin(s storage) []shares.Cell {
-	if len(s.limits) == 0 {
+func (q *inquiry) cellsWithin(s storage.Volumes) []shares.Cell {
+	if !s.Limited() {
 		return nil
 	}
-	nodes := slices.DeleteFunc(slices.Clone(q.layout.all()), func(node *v1.Node) bool { return !s.reaches(node) })
+	nodes := slices.DeleteFunc(slices.Clone(q.layout.all()), func(node *v1.Node) bool { return !s.Reach(node) })
 	values := q.sharing.Values.Names()
 	if len(values) == 0 {
 		values = []string{""}
 	}
 	zones := append(q.sharing.Labels.Existing(nodes), q.sharing.Zones.Names()...)
 	for i := range min(len(zones)*len(values), maxImagined) {
-		imagined := &v1.Node{ObjectMeta: metav1.ObjectMeta{Labels: map[string]string{q.sharing.SplitBy: values[i%len(values)]}}}
-		for _, key := range slices.Concat(s.zoneKeys, q.sharing.Labels) {
-			imagined.Labels[key] = zones[i/len(values)]
+		imagined := s.Imagine(q.sharing.Labels, zones[i/len(values)])
+		if _, isZone := imagined.Labels[q.sharing.SplitBy]; !isZone {
+			imagined.Labels[q.sharing.SplitBy] = values[i%len(values)]
 		}
-		if s.reaches(imagined) {
+		if s.Reach(imagined) {
 			nodes = append(nodes, imagined)
 		}
 	}
@@ -123,29 +129,31 @@ func (q *inquiry) decide(w *workload, m *member, revisions []shares.Revision) An
 	} else {
 		current = q.claimOrdinal(w, ties)
 	}
-	newVolume := ofStatefulSet(q.pod) && q.storage.follows && q.reach == nil
-	share := zones.Share{Sharing: q.sharing, HoldOut: q.sharing.HoldOut(newVolume), Why: zones.FurthestShort}
+	share := zones.Share{Sharing: q.sharing, HoldOut: q.sharing.HoldOut(q.volumes.New), Firm: q.sharing.Firm(q.volumes.New), Why: zones.FurthestShort}
 	if m.posted.counted {
 		b.tally.Add(m.posted.cell, -1)
 	}
 	record, gated := shares.RecordOf(q.pod)
 	among := q.reach
-	if set, err := q.replicaSets.ReplicaSets(w.key.Namespace).Get(w.key.Name); among == nil && current == nil && err == nil {
+	if set, err := q.replicaSets.ReplicaSets(w.key.Namespace).Get(w.key.Name); among == nil && current == nil && err == nil && q.service.Full() {
 		among = q.sharing.Lost(&b.tally, b.order, int(ptr.Deref(set.Spec.Replicas, 1)))
 	}
-	switch share.Home = q.sharing.Home(&b.tally, among, current, ties); {
+	switch share.Home = q.due.Home(&b.tally, among, current, ties); {
 	case record.Required:
 		share.Home, share.Why = q.sharing.Cell(record.Zone, record.Value), zones.Gate
 	case q.reach != nil:
 		share.Why = zones.BoundVolume
-	case share.HoldOut != q.sharing.HoldOut(false):
+	case share.Firm && !q.sharing.Firm(false):
 		share.Why = zones.NewVolume
 	}
-	if gated && !record.Respite.Until.IsZero() && share.HoldOut != zones.Never {
+	if !share.Firm && !q.service.Full() && q.sharing.Waives(q.sharing.Home(&b.tally, among, current, ties).Zone, q.service) {
+		share.HoldOut = 0
+	}
+	if gated && !record.Respite.Until.IsZero() && !share.Firm {
 		share.HoldOut = 0 // The pod that it replaces has held out already.
 	}
 	share.Fallbacks = q.layout.existing(q.sharing)
-	q.sharing.Rank(share.Fallbacks, &b.tally, ties)
+	q.due.Rank(share.Fallbacks, &b.tally, ties)
 	if m.posted.counted {
 		b.tally.Add(m.posted.cell, 1)
 	}
@@ -153,5 +161,5 @@ func (q *inquiry) decide(w *workload, m *member, revisions []shares.Revision) An
 		m.promise = &promise{home: share.Home}
 		w.post(m, b.entryOf(m, q.node))
 	}
-	return Answer{Share: share, Undecided: q.storage.undecided}
+	return Answer{Share: share, Undecided: q.volumes.Undecided}
 }

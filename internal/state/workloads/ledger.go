@@ -21,6 +21,7 @@ import (
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/utils/clock"
 
+	"github.com/zone-scheduler/zone-scheduler/internal/kube/storage"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/zones"
 )
@@ -48,12 +49,6 @@ func OfReplicaSet(pod *v1.Pod) bool {
 	return owner != nil && owner.Kind == "ReplicaSet" && owner.APIVersion == appsv1.SchemeGroupVersion.String()
 }
 
-// ofStatefulSet includes other projects' kinds of that name, whose pods keep their volumes too.
-func ofStatefulSet(pod *v1.Pod) bool {
-	owner := metav1.GetControllerOfNoCopy(pod)
-	return owner != nil && owner.Kind == "StatefulSet"
-}
-
 // familyOf names the Deployment, or the like, that the pod's workload is a revision of.
 // It goes by the name, since the ReplicaSet may reach the cache after its pods.
 func familyOf(pod *v1.Pod, key Key) string {
@@ -76,7 +71,7 @@ type Ledger struct {
 	nodes        corelisters.NodeLister
 	replicaSets  appslisters.ReplicaSetLister
 	statefulSets appslisters.StatefulSetLister
-	volumes      volumes
+	claims       storage.Reader
 	layout       *layout
 	synced       []cache.DoneChecker
 	// wake retries waiting pods, once the scheduler has seen a node's change too.
@@ -102,7 +97,7 @@ func NewLedger(factory informers.SharedInformerFactory, clock clock.PassiveClock
 	l := &Ledger{
 		clock: clock, wake: wake, pods: core.Pods().Lister(), nodes: core.Nodes().Lister(),
 		replicaSets: factory.Apps().V1().ReplicaSets().Lister(), statefulSets: factory.Apps().V1().StatefulSets().Lister(),
-		volumes:   volumes{core.PersistentVolumeClaims().Lister(), core.PersistentVolumes().Lister(), factory.Storage().V1().StorageClasses().Lister()},
+		claims:    storage.NewReader(factory),
 		workloads: map[Key]*workload{}, families: map[string][]*workload{}, arrivals: map[types.UID]chan struct{}{}, bound: map[string]int{}, holders: map[*member]zones.Labels{},
 	}
 	l.layout = newLayout(l.listNodes)

@@ -43,7 +43,7 @@ func (q *inquiry) claimOrdinal(w *workload, ties shares.Ties) *shares.Cell {
 		if _, held := b.held[lower]; held || q.isCounted(w, name) {
 			continue
 		}
-		home := q.sharing.Home(&b.tally, q.cellsWithin(q.volumes.of(q.pod, name)), nil, ties)
+		home := q.due.Home(&b.tally, q.cellsWithin(q.claims.OfSibling(q.pod, name)), nil, ties)
 		if b.held == nil {
 			b.held = map[uint64]shares.Cell{}
 		}

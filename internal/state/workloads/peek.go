@@ -54,7 +54,7 @@ func (l *Ledger) Peek(request Request, snapshot []fwk.NodeInfo) Answer {
 		}
 	}
 	for _, m := range w.homeless(subject) {
-		l.inquire(Request{m.pod, request.Sharing, request.Usable}, fresh).decide(w, m, revisions)
+		l.inquire(Request{m.pod, request.Sharing, request.Service, request.Usable}, fresh).decide(w, m, revisions)
 	}
 	answer := q.decide(w, subject, revisions)
 	answer.ByZone, answer.ByValue = q.sharing.Standings(&w.books.tally)

@@ -1,0 +1,151 @@
+// Package storage tells what a pod's volumes mean for its zone. The filters still decide where it fits.
+package storage
+
+import (
+	"slices"
+	"strings"
+
+	v1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/client-go/informers"
+	corelisters "k8s.io/client-go/listers/core/v1"
+	storagelisters "k8s.io/client-go/listers/storage/v1"
+	cloudvolume "k8s.io/cloud-provider/volume/helpers"
+	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
+	"k8s.io/component-helpers/storage/ephemeral"
+	volumehelpers "k8s.io/component-helpers/storage/volume"
+	"k8s.io/utils/ptr"
+
+	"github.com/zone-scheduler/zone-scheduler/internal/policy/scope"
+)
+
+// Reader reads claims and volumes.
+type Reader struct {
+	Claims  corelisters.PersistentVolumeClaimLister
+	Volumes corelisters.PersistentVolumeLister
+	Classes storagelisters.StorageClassLister
+}
+
+// NewReader must be called before factory is started.
+func NewReader(factory informers.SharedInformerFactory) Reader {
+	core := factory.Core().V1()
+	return Reader{core.PersistentVolumeClaims().Lister(), core.PersistentVolumes().Lister(), factory.Storage().V1().StorageClasses().Lister()}
+}
+
+// Volumes are one pod's.
+type Volumes struct {
+	// New is set for a StatefulSet's pod whose volume will be made where it lands, and stay there.
+	New bool
+	// Undecided is set if a volume may yet turn up anywhere, whatever the pod's home.
+	Undecided bool
+
+	// limits are those of the volumes that not every node can reach.
+	limits []func(*v1.Node) bool
+	// zoneKeys are the labels by which those name zones. A CSI driver has one of its own.
+	zoneKeys []string
+}
+
+// Limited reports whether some node may be unable to reach them.
+func (s Volumes) Limited() bool { return len(s.limits) > 0 }
+
+// Reach reports whether a node can use them all.
+func (s Volumes) Reach(node *v1.Node) bool {
+	return !slices.ContainsFunc(s.limits, func(admits func(*v1.Node) bool) bool { return !admits(node) })
+}
+
+// Imagine returns a node of a zone that may have none, for Reach to judge.
+func (s Volumes) Imagine(labels scope.Label, zone string) *v1.Node {
+	node := &v1.Node{ObjectMeta: metav1.ObjectMeta{Labels: map[string]string{}}}
+	for _, key := range slices.Concat(s.zoneKeys, labels) {
+		node.Labels[key] = zone
+	}
+	return node
+}
+
+// Zones returns, sorted, the zones in which they can be used: those of nodes, and of more, which need have no node.
+func (s Volumes) Zones(labels scope.Label, nodes []*v1.Node, more ...string) []string {
+	reached, withNodes := sets.New[string](), sets.New("")
+	for _, node := range nodes {
+		zone := labels.Of(node)
+		if withNodes.Insert(zone); zone != "" && !reached.Has(zone) && s.Reach(node) {
+			reached.Insert(zone)
+		}
+	}
+	for _, zone := range more {
+		if !withNodes.Has(zone) && s.Reach(s.Imagine(labels, zone)) {
+			reached.Insert(zone)
+		}
+	}
+	return sets.List(reached)
+}
+
+// Of reads a pod's claims.
+func (v Reader) Of(pod *v1.Pod) Volumes { return v.OfSibling(pod, pod.Name) }
+
+// OfSibling reads the claims that the pod's StatefulSet gives the pod called name.
+func (v Reader) OfSibling(pod *v1.Pod, name string) (s Volumes) {
+	follows := false
+	for i := range pod.Spec.Volumes {
+		switch volume := &pod.Spec.Volumes[i]; {
+		case volume.PersistentVolumeClaim != nil:
+			claim := volume.PersistentVolumeClaim.ClaimName
+			if template, own := strings.CutSuffix(claim, "-"+pod.Name); own {
+				claim = template + "-" + name
+			}
+			follows = v.read(&s, pod.Namespace, claim) || follows
+		case volume.Ephemeral != nil && name == pod.Name:
+			v.read(&s, pod.Namespace, ephemeral.VolumeClaimName(pod, volume))
+		}
+	}
+	// That includes other projects' kinds of this name, whose pods keep their volumes too.
+	owner := metav1.GetControllerOfNoCopy(pod)
+	s.New = follows && !s.Limited() && owner != nil && owner.Kind == "StatefulSet"
+	return s
+}
+
+// read adds one claim to s, and reports whether it waits for the pod.
+func (v Reader) read(s *Volumes, namespace, name string) (waits bool) {
+	claim, err := v.Claims.PersistentVolumeClaims(namespace).Get(name)
+	if err != nil {
+		s.Undecided = true
+		return true // It may reach the cache before the filters run.
+	}
+	if volume, err := v.Volumes.Get(claim.Spec.VolumeName); err == nil {
+		s.limitTo(volume)
+		return false
+	}
+	if selected := claim.Annotations[volumehelpers.AnnSelectedNode]; selected != "" {
+		s.limits = append(s.limits, func(node *v1.Node) bool { return node.Name == selected })
+		return false
+	}
+	class, err := v.Classes.Get(volumehelpers.GetPersistentVolumeClaimClass(claim))
+	if err != nil || claim.Spec.VolumeName != "" || ptr.Deref(class.VolumeBindingMode, "") != storagev1.VolumeBindingWaitForFirstConsumer {
+		s.Undecided = true
+	}
+	return true
+}
+
+func (s *Volumes) limitTo(volume *v1.PersistentVolume) {
+	if affinity := volume.Spec.NodeAffinity; affinity != nil && affinity.Required != nil {
+		if selector, err := nodeaffinity.NewNodeSelector(affinity.Required); err == nil {
+			s.limits = append(s.limits, selector.Match)
+		}
+		for _, term := range affinity.Required.NodeSelectorTerms {
+			for _, requirement := range term.MatchExpressions {
+				if strings.HasSuffix(requirement.Key, "/zone") {
+					s.zoneKeys = append(s.zoneKeys, requirement.Key)
+				}
+			}
+		}
+	}
+	// Older volumes name their zones in a label.
+	for _, key := range []string{v1.LabelTopologyZone, v1.LabelFailureDomainBetaZone} {
+		if names, err := cloudvolume.LabelZonesToSet(volume.Labels[key]); err == nil {
+			s.limits = append(s.limits, func(node *v1.Node) bool {
+				return names.Has(node.Labels[v1.LabelTopologyZone]) || names.Has(node.Labels[v1.LabelFailureDomainBetaZone])
+			})
+		}
+	}
+}

@@ -1,0 +1,86 @@
+package zones
+
+import (
+	"fmt"
+	"strconv"
+	"strings"
+
+	appsv1 "k8s.io/api/apps/v1"
+	batchv1 "k8s.io/api/batch/v1"
+	v1 "k8s.io/api/core/v1"
+
+	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
+	"github.com/zone-scheduler/zone-scheduler/internal/text/message"
+)
+
+// FromName is the ordinal-from that reads the pod's name. Any other is a label's or an annotation's key.
+const FromName = "name"
+
+// Ordinal returns a pod's place in its StatefulSet or Indexed Job.
+func Ordinal(pod *v1.Pod) (uint64, bool) {
+	for _, text := range []string{
+		pod.Labels[appsv1.PodIndexLabel],
+		pod.Annotations[batchv1.JobCompletionIndexAnnotation],
+		pod.Labels[batchv1.JobCompletionIndexAnnotation],
+	} {
+		if ordinal, err := strconv.ParseUint(text, 10, 64); err == nil {
+			return ordinal, true
+		}
+	}
+	return numberThatEnds(pod.Labels[appsv1.StatefulSetPodNameLabel])
+}
+
+func numberThatEnds(text string) (uint64, bool) {
+	number, err := strconv.ParseUint(text[len(strings.TrimRight(text, "0123456789")):], 10, 64)
+	return number, err == nil
+}
+
+func (p *parsed) ordinalOf(pod *v1.Pod) (uint64, bool) {
+	switch key := p.ordinalFrom.Text; key {
+	case "":
+		return Ordinal(pod)
+	case FromName:
+		return numberThatEnds(pod.Name)
+	default:
+		if value, found := pod.Labels[key]; found {
+			return numberThatEnds(value)
+		}
+		return numberThatEnds(pod.Annotations[key])
+	}
+}
+
+// Ordinal returns the N that zone-by-ordinal goes by.
+func (r *Rules) Ordinal() (uint64, bool) { return r.ordinal, r.numbered }
+
+func (r *Rules) applyOrdinal() error {
+	list := r.byOrdinal
+	switch {
+	case len(list.zones) == 0 || r.groupBy.Text != "" && r.groupBy.Level < list.Level:
+	case r.numbered:
+		r.ordinalZone = list.zones[r.ordinal%uint64(len(list.zones))]
+	case list.Level == settings.PodLevel:
+		return list.Errorf("the pod has no ordinal: %s", r.ordinalRemedy())
+	}
+	return nil
+}
+
+func (r *Rules) ordinalRemedy() string {
+	switch key := r.ordinalFrom.Text; key {
+	case "":
+		return fmt.Sprintf("it needs a number in %s, %s or %s, as pods of StatefulSets and Indexed Jobs have; %s names another place",
+			appsv1.PodIndexLabel, batchv1.JobCompletionIndexAnnotation, appsv1.StatefulSetPodNameLabel, settings.OrdinalFrom.Key())
+	case FromName:
+		return fmt.Sprintf("its name must end in a number (%s)", r.ordinalFrom.Origin())
+	default:
+		return fmt.Sprintf("it needs a label or annotation %s that ends in a number (%s)", message.Quote(key), r.ordinalFrom.Origin())
+	}
+}
+
+// checkOrdinalZone refuses a pod that could go nowhere, whatever happens.
+func (r *Rules) checkOrdinalZone() error {
+	if r.ordinalZone == "" || r.allows(r.ordinalZone) || r.FallbackAfter != Never || r.OnOutage {
+		return nil
+	}
+	return r.byOrdinal.Errorf("ordinal %d belongs in zone %s, which contradicts %s (%s)",
+		r.ordinal, message.Quote(r.ordinalZone), r.allowed.Origin(), message.QuoteAll(r.allowed.zones))
+}

@@ -1,0 +1,51 @@
+package zones
+
+import (
+	"slices"
+
+	"github.com/zone-scheduler/zone-scheduler/internal/policy/scope"
+)
+
+// Route puts together the plan of a pod's zones, its share, which may be nil, and the zones out of service.
+func (r *Rules) Route(plan Plan, share *Share, s Situation) (scope.Route, error) {
+	route := scope.Route{Label: r.labels, Preferred: plan.Order, Open: plan.Open}
+	allowed := r.widest()
+	counted := allowed
+	if plan.Firm {
+		counted = plan.Open
+	}
+	if share != nil {
+		if err := share.WaitsFor(s.Service); err != nil {
+			return route, err
+		}
+		if r.OnOutage && !share.Firm && s.Service.Out(plan.Home) {
+			share.HoldOut = 0
+		}
+		r.addShare(&route, share, s.Now)
+		if share.Firm && share.Zones.Divides() && !share.Zones.Even {
+			counted = scope.Of(r.labels, scope.NewSet(share.Zones.Names()...), scope.Passing)
+		}
+	}
+	route.Open, counted = s.Service.WithoutClosed(route.Open), s.Service.WithoutClosed(counted)
+	switch {
+	case r.ShunsDown(route.Open, s):
+		route.Open, counted = s.Service.withoutDown(r.labels, route.Open), s.Service.withoutDown(r.labels, counted)
+	case slices.ContainsFunc(s.Service.DownZones(), route.Open.Admits) && s.Service.serves(route.Open):
+		if route.First = s.Service.withoutDown(r.labels, route.Open); route.Home.Everywhere() {
+			route.Home = route.First
+		}
+	}
+	if !counted.Everywhere() || !s.Service.Full() {
+		route.Domains = &scope.Domains{
+			Counted: counted, Allowed: allowed, Serving: s.Service.withoutDown(r.labels, counted), Label: r.labels, Closed: s.Service.ClosedZones(),
+		}
+	}
+	return route, nil
+}
+
+// ShunsDown reports whether the pod stays out of the zones that are down, and does not merely try them last.
+// With "outage" its hard spread leaves them uncounted, and nothing would bound its pods there.
+func (r *Rules) ShunsDown(open scope.Scope, s Situation) bool {
+	volumeIsThere := len(s.VolumeZones) > 0 && !slices.ContainsFunc(s.VolumeZones, func(zone string) bool { return !s.Service.Out(zone) })
+	return r.OnOutage && r.hardSpread && len(s.Service.DownZones()) > 0 && s.Service.serves(open) && !volumeIsThere
+}

@@ -1,0 +1,113 @@
+package zones
+
+import (
+	"slices"
+
+	"github.com/zone-scheduler/zone-scheduler/internal/policy/scope"
+	"github.com/zone-scheduler/zone-scheduler/internal/text/message"
+)
+
+// Service says which zones are out of service at one moment. It never changes. In the zero value, none is.
+type Service struct {
+	up, down, closed scope.Set
+	// closings include those that name a zone by other labels than the profile's.
+	closings []Closings
+}
+
+// Closings are the closed zones that one list of labels names.
+type Closings struct {
+	Labels Labels
+	Zones  scope.Set
+}
+
+// NewService is for a profile with these labels. up are the zones that have nodes and are not down.
+func NewService(labels Labels, up, down []string, closings []Closings) Service {
+	var closed []string
+	for _, c := range closings {
+		if c.Labels[0] == labels[0] {
+			closed = append(closed, c.Zones.Values()...)
+		}
+	}
+	return Service{up: scope.NewSet(up...), down: scope.NewSet(down...), closed: scope.NewSet(closed...), closings: closings}
+}
+
+// Down reports whether most of the zone's nodes are cordoned or not ready.
+func (s Service) Down(zone string) bool { return s.down.Has(zone) }
+
+// Closed reports whether an operator has closed the zone.
+func (s Service) Closed(zone string) bool { return s.closed.Has(zone) }
+
+// Out reports whether the zone is down or closed.
+func (s Service) Out(zone string) bool { return s.Down(zone) || s.Closed(zone) }
+
+// Full reports whether every zone is in service.
+func (s Service) Full() bool { return len(s.down.Values())+len(s.closings) == 0 }
+
+// DownZones lists the zones that are down. The caller must not change it.
+func (s Service) DownZones() []string { return s.down.Values() }
+
+// ClosedZones lists the zones that are closed. The caller must not change it.
+func (s Service) ClosedZones() []string { return s.closed.Values() }
+
+// Closings lists all that keep pods off nodes, by whatever labels. The caller must not change it.
+func (s Service) Closings() []Closings { return s.closings }
+
+// Equal reports whether the same zones are down and closed.
+func (s Service) Equal(other Service) bool {
+	return slices.Equal(s.DownZones(), other.DownZones()) && slices.EqualFunc(s.closings, other.closings, func(a, b Closings) bool {
+		return slices.Equal(a.Labels, b.Labels) && slices.Equal(a.Zones.Values(), b.Zones.Values())
+	})
+}
+
+// WithoutClosed takes the nodes of closed zones out of a scope.
+func (s Service) WithoutClosed(within scope.Scope) scope.Scope {
+	for _, c := range s.closings {
+		within = within.Without(c.Labels, c.Zones, "are in a closed zone ("+message.QuoteAll(c.Zones.Values())+")")
+	}
+	return within
+}
+
+func (s Service) withoutDown(labels Labels, within scope.Scope) scope.Scope {
+	return within.Without(labels, s.down, "are in a zone that is down ("+message.QuoteAll(s.DownZones())+")")
+}
+
+// serves reports whether a scope has a zone that is in service.
+func (s Service) serves(within scope.Scope) bool {
+	return slices.ContainsFunc(s.up.Values(), func(zone string) bool { return !s.Closed(zone) && within.Admits(zone) })
+}
+
+// allClosed is false for no zones.
+func (s Service) allClosed(zones []string) bool {
+	return len(zones) > 0 && !slices.ContainsFunc(zones, func(zone string) bool { return !s.Closed(zone) })
+}
+
+// Note names the zones out of service among those that allows admits, or returns "".
+func (s Service) Note(allows func(zone string) bool) string {
+	var note string
+	add := func(zones []string, state string) {
+		if zones = slices.DeleteFunc(slices.Clone(zones), func(zone string) bool { return !allows(zone) }); len(zones) > 0 {
+			if note != "" {
+				note += ", and "
+			}
+			note += state + ": zone " + message.QuoteAll(zones)
+		}
+	}
+	add(s.ClosedZones(), "closed")
+	add(s.DownZones(), "down")
+	return note
+}
+
+// ClosedError is why a pod waits for a closed zone, and goes to no other.
+type ClosedError struct {
+	Zones []string
+	// Cause says what ties the pod to them, and Remedy what would let it go. Remedy is "" if only opening does.
+	Cause, Remedy string
+}
+
+func (e *ClosedError) Error() string {
+	text := "zone " + message.QuoteAll(e.Zones) + " is closed, and " + e.Cause + "; the pod waits for kubectl zone open"
+	if e.Remedy != "" {
+		text += ", or " + e.Remedy
+	}
+	return text
+}

@@ -1,0 +1,107 @@
+package groups
+
+import (
+	"slices"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/zone-scheduler/zone-scheduler/internal/policy/zones"
+)
+
+// successorLag is how long a deleted member's volume still holds its group, since its controller is likely to bring it back.
+const successorLag = 30 * time.Second
+
+// Outages is what a Store needs to know about zones out of service.
+type Outages interface {
+	Service(labels zones.Labels) zones.Service
+	// Confines reports whether a pod's volumes keep it in a zone.
+	Confines(pod *v1.Pod, labels zones.Labels, zone string) bool
+	// Leaves reports whether a pod's settings let it leave a zone that is out of service.
+	Leaves(pod *v1.Pod, zone string) bool
+}
+
+func (s *Store) surroundings(labels zones.Labels) Surroundings {
+	return Surroundings{
+		Labels: labels, Service: s.outages.Service(labels),
+		Node: func(name string) *v1.Node {
+			node, _ := s.nodes.Get(name)
+			return node
+		},
+		Confines: func(pod *v1.Pod, zone string) bool { return s.outages.Confines(pod, labels, zone) },
+	}
+}
+
+// inOutage adds what only this process knows to the answer for a zone that is out of service.
+func (s *Store) inOutage(e *entry, members *Roster, answer Answer, w Surroundings) Answer {
+	if !w.Service.Out(answer.Zone) {
+		return answer
+	}
+	answer = members.inOutage(answer, w, e.refugees)
+	answer.Anchored = answer.Anchored || !answer.Occupied && s.clock.Now().Before(e.anchoredUntil)
+	if answer.Refuge == "" && e.pods.pending[e.nominee] != nil && !w.Service.Out(e.nomineeZone) {
+		answer.Refuge, answer.Nominee = e.nomineeZone, e.nominee
+	}
+	return answer
+}
+
+// noteDeparture follows a member that is gone.
+func (s *Store) noteDeparture(f *family, pod *v1.Pod) {
+	for _, e := range f.entries {
+		if zone := e.recordedZone(); f.withClaims[pod.UID] != nil && s.outages.Service(e.labels).Out(zone) && s.outages.Confines(pod, e.labels, zone) {
+			e.anchoredUntil = s.clock.Now().Add(successorLag)
+		}
+	}
+}
+
+// movesTo returns the refuge that becomes the group's zone, now that nothing holds it in its own, or "".
+func (s *Store) movesTo(e *entry, answer Answer) string {
+	if wait := e.anchoredUntil.Sub(s.clock.Now()); wait > 0 {
+		s.queue.AddAfter(e.id, wait)
+	}
+	if answer.Occupied || answer.Anchored || answer.Refuge == "" {
+		return ""
+	}
+	w := s.surroundings(e.labels)
+	for _, pod := range e.pods.strays {
+		if w.liveZone(pod.Spec.NodeName) == answer.Refuge && s.outages.Leaves(pod, answer.Zone) {
+			return answer.Refuge
+		}
+	}
+	return ""
+}
+
+// Shelter makes zone the refuge of the pod's group at once, so that the very next member agrees.
+// That lasts until the pod is seen on its node, or failed is called.
+func (s *Store) Shelter(group zones.Group, labels zones.Labels, pod types.UID, zone string) (failed func()) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	e := s.ensure(group, labels)
+	if e.told.Refuge != zone {
+		s.log(e, zone).V(2).Info("Chose a refuge for the group", "cause", "its zone is out of service", "podUID", pod)
+	}
+	put(&e.refugees, pod, zone)
+	s.tell(e)
+	return func() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		if _, found := take(&e.refugees, pod); found && s.find(e.id) == e {
+			s.changed(e)
+		}
+	}
+}
+
+// ServiceChanged must be called when a zone goes out of service or returns.
+func (s *Store) ServiceChanged() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for f := range s.families {
+		// A copy, because changed may drop the entry from the list.
+		for _, e := range slices.Clone(f.entries) {
+			if !f.empty() {
+				s.changed(e)
+			}
+		}
+	}
+}
