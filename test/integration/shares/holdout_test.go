@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
+	"github.com/zone-scheduler/zone-scheduler/internal/policy/shares"
 	"github.com/zone-scheduler/zone-scheduler/internal/testing/sample"
 	"github.com/zone-scheduler/zone-scheduler/test/fixture"
 )
@@ -52,6 +53,17 @@ func (c *cluster) reject(pod *v1.Pod) time.Time {
 func (c *cluster) nominate(pod *v1.Pod, node string) {
 	c.T.Helper()
 	c.patchStatus(pod, fmt.Sprintf(`{"nominatedNodeName":%q}`, node))
+}
+
+// editRecord changes what the gate has written on a pod, so that a test need not wait for time to pass.
+func (c *cluster) editRecord(pod *v1.Pod, edit func(*shares.Record)) {
+	c.T.Helper()
+	record, found := shares.RecordOf(pod)
+	if !found {
+		c.T.Fatalf("%s has no record: %v", pod.Name, pod.Annotations)
+	}
+	edit(&record)
+	c.EditPod(pod.Name, sample.Annotation(settings.Home, record.String()))
 }
 
 func (c *cluster) exists(pod *v1.Pod) bool {
@@ -208,20 +220,55 @@ func TestFaultARefusedDeleteBacksOff(t *testing.T) {
 
 func TestAHoldOutSurvivesARestart(t *testing.T) {
 	c := threeZones(t)
-	ends, lasts := c.addHoldOut(fixture.ReplicaSet, "ends"), c.addHoldOut(fixture.ReplicaSet, "lasts", fallbackAfter("1h"))
+	ends, late := c.addHoldOut(fixture.ReplicaSet, "ends"), c.addHoldOut(fixture.ReplicaSet, "late", fallbackAfter("1h"))
 	c.scheduler.Kill()
-	c.reject(lasts)
-	c.reject(ends)
-	// The pod does not tell a new scheduler when it was rejected.
-	c.start().awaitDeleted(ends, ends.CreationTimestamp.Time)
+	// Its scheduler first tries it two hours after the gate went. The pod does not tell a new leader when that was.
+	c.editRecord(late, func(record *shares.Record) { record.Lifted = record.Lifted.Add(-2 * time.Hour) })
+	c.reject(late)
+	rejected := c.reject(ends)
+	c.start().awaitDeleted(ends, rejected)
 	equal(t, "nodes admitted for its replacement", c.admitted(&c.allResolved("ends", 1)[0]), allNodes)
-	equal(t, "the other pod exists", c.exists(lasts), true)
+	equal(t, "the pod that was tried late exists", c.exists(late), true)
 	equal(t, "deletes", c.writes()[deletes], 1)
+	c.EditPod(late.Name, fallbackAfter(holdOut.String()))
+	c.awaitDeleted(late, rejected)
 
 	// So does the while in which that workload's pods require no share.
 	c.start().Scale(fixture.ReplicaSet, "ends", 3)
 	for _, pod := range c.allResolved("ends", 3) {
 		equal(t, "nodes admitted for a later pod", c.admitted(&pod), allNodes)
+	}
+}
+
+// A respite is not waited out. Its end is put in the past, on the pods from which the next leader learns of it.
+func TestEachRespiteIsTwiceTheLast(t *testing.T) {
+	c := threeZones(t)
+	holder := c.addHoldOut(fixture.ReplicaSet, "web")
+	for round, length := range []time.Duration{time.Minute, 2 * time.Minute, 4 * time.Minute} {
+		if round > 0 {
+			c.scheduler.Kill()
+			for _, pod := range c.live("web") {
+				c.editRecord(&pod, func(record *shares.Record) { record.Respite.Until = record.Respite.Until.Add(-length) })
+			}
+			c.start().Scale(fixture.ReplicaSet, "web", round+1)
+			holders := only(c.allResolved("web", round+1), func(pod *v1.Pod) bool { return len(c.admitted(pod)) < len(allNodes) })
+			if len(holders) != 1 {
+				t.Fatalf("after respite %d, %d pods require a share, want the new one", round, len(holders))
+			}
+			holder = &holders[0]
+		}
+		rejected := c.reject(holder)
+		c.awaitDeleted(holder, rejected)
+		var until time.Time
+		for _, pod := range c.allResolved("web", round+1) {
+			equal(t, "nodes admitted in a respite", c.admitted(&pod), allNodes)
+			if record, _ := shares.RecordOf(&pod); record.Respite.Round == round {
+				until = record.Respite.Until
+			}
+		}
+		if began := until.Add(-length); began.Before(rejected) || began.After(time.Now()) {
+			t.Fatalf("respite %d ends %v after its pod was rejected, want the hold-out and %v", round+1, until.Sub(rejected), length)
+		}
 	}
 }
 
