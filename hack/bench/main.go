@@ -20,10 +20,11 @@ import (
 
 // plan is how much is measured.
 type plan struct {
-	Nodes, Pods, Runs                    int
-	MemoryNodes, MemoryPods              int
-	BacklogNodes, BacklogPods, SmallPods int
-	IdleSeconds, SkewTries               int
+	Nodes, Pods, Runs                        int
+	MemoryNodes, MemoryPods                  int
+	BacklogNodes, BacklogPods, SmallPods     int
+	IdleSeconds, SkewTries                   int
+	OutageNodes, OutagePods, WatchingSeconds int
 }
 
 type options struct {
@@ -33,7 +34,8 @@ type options struct {
 }
 
 func main() {
-	opts := options{plan: plan{Nodes: 5000, Pods: 1000, MemoryNodes: 2000, MemoryPods: 20000, BacklogNodes: 1000, BacklogPods: 2000, SmallPods: 7, IdleSeconds: 20, SkewTries: 20}}
+	opts := options{plan: plan{Nodes: 5000, Pods: 1000, MemoryNodes: 2000, MemoryPods: 20000, BacklogNodes: 1000, BacklogPods: 2000, SmallPods: 7, IdleSeconds: 20, SkewTries: 20,
+		OutageNodes: 5000, OutagePods: 20000, WatchingSeconds: 30}}
 	flag.IntVar(&opts.Runs, "runs", 3, "Runs of each scheduler for each figure.")
 	flag.StringVar(&opts.oldEtcd, "old-etcd", "", "An etcd without streamed lists, such as 3.4, to measure memory on as well.")
 	flag.StringVar(&opts.profile, "profile", "", "A directory for a CPU profile of each scenario. Profiling disturbs the figures.")
@@ -42,7 +44,8 @@ func main() {
 	publish := flag.Bool("publish", false, "Write the sections that were run whole into docs/.")
 	flag.Parse()
 	if *smoke {
-		opts.plan = plan{Nodes: 200, Pods: 30, Runs: 1, MemoryNodes: 20, MemoryPods: 100, BacklogNodes: 10, BacklogPods: 20, SmallPods: 2, IdleSeconds: 1, SkewTries: 2}
+		opts.plan = plan{Nodes: 200, Pods: 30, Runs: 1, MemoryNodes: 20, MemoryPods: 100, BacklogNodes: 10, BacklogPods: 20, SmallPods: 2, IdleSeconds: 1, SkewTries: 2,
+			OutageNodes: 20, OutagePods: 100, WatchingSeconds: 1}
 	}
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	err := run(ctx, opts, *only, *smoke, *publish)
@@ -70,7 +73,7 @@ func run(ctx context.Context, opts options, only string, smoke, publish bool) (e
 		return err
 	}
 	all := &results{Plan: opts.plan, Machine: describeMachine()}
-	if err := errors.Join(measureSpeed(ctx, opts, all), measureSkew(ctx, opts, all), measureBacklog(ctx, opts, all), measureMemory(ctx, opts, all)); err != nil {
+	if err := errors.Join(measureSpeed(ctx, opts, all), measureSkew(ctx, opts, all), measureOutage(ctx, opts, all), measureBacklog(ctx, opts, all), measureMemory(ctx, opts, all)); err != nil {
 		return err
 	}
 	fmt.Print(all.markdown(sections...))

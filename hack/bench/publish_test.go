@@ -14,11 +14,13 @@ func only(pattern string) options { return options{only: regexp.MustCompile(patt
 
 func TestOnlyWholeSectionsArePublished(t *testing.T) {
 	for pattern, want := range map[string]string{
-		"":             "speed growth skew backlog memory",
+		"":             "speed growth skew outage backlog memory",
 		"speed|skew":   "speed skew",
 		"^spread":      "",
 		"scaling":      "",
 		"scaling|idle": "growth",
+		"outage":       "outage",
+		"watching":     "",
 		"limit|memory": "memory",
 	} {
 		var names []string
@@ -53,6 +55,7 @@ func TestPublishingRewritesOneSectionAlone(t *testing.T) {
 		Speed:   []speedRow{{Title: title, Ours: runs, Stock: runs}},
 		Scaling: []scalingRow{{Title: title, Ours: runs}},
 		Skew:    []skewRow{{title: title, outcomes: []scaledown.Outcome{{}}}},
+		Outage:  []outageRow{{title: title, seconds: figures, cpuMillisPerPod: figures, writesPerPod: figures}},
 		Backlog: []backlogRow{{title: title, waits: figures, refills: figures}},
 		Memory:  []memoryRow{{Title: title, Ours: figures, Stock: figures}},
 	}

@@ -9,8 +9,11 @@ import (
 	"github.com/zone-scheduler/zone-scheduler/hack/bench/scaledown"
 )
 
-// spread is the median and the range.
+// spread is the median and, for several runs, the range.
 func spread(values []float64, decimals int) string {
+	if len(values) == 1 {
+		return strconv.FormatFloat(values[0], 'f', decimals, 64)
+	}
 	return fmt.Sprintf("%.*[2]f (%.[1]*[3]f–%.[1]*[4]f)", decimals, median(values), slices.Min(values), slices.Max(values))
 }
 
@@ -97,6 +100,27 @@ func (all *results) writeSkew(out *strings.Builder) {
 			strconv.Itoa(row.tries(func(o scaledown.Outcome) bool { return o.Reduced.Skewed() })),
 			strconv.Itoa(row.tries(func(o scaledown.Outcome) bool { return o.Smallest.HasEmptyZone() })), target}
 	})
+}
+
+func (all *results) writeOutage(out *strings.Builder) {
+	p := all.Plan
+	heading := all.heading("Outage", "%d running pods on %d nodes, in ReplicaSets of %d, lose one zone of three. The time runs from the first replacement's creation to the last Binding.",
+		p.OutagePods, p.OutageNodes, fleetReplicas)
+	table(out, heading, "scheduler | pods lost | all placed again after, s | ratio | CPU ms a pod | ratio | writes a pod", len(all.Outage), func(i int) []string {
+		row, peer := all.Outage[i], all.Outage[0]
+		ratio := func(ours, stock []float64) string {
+			if i == 0 {
+				return ""
+			}
+			return fmt.Sprintf("**%.2f**", median(ours)/median(stock))
+		}
+		return []string{row.title, strconv.Itoa(row.pods), spread(row.seconds, 1), ratio(row.seconds, peer.seconds),
+			spread(row.cpuMillisPerPod, 2), ratio(row.cpuMillisPerPod, peer.cpuMillisPerPod), spread(row.writesPerPod, 2)}
+	})
+	if w := all.Watching; w != nil {
+		fmt.Fprintf(out, "\nWith `return-after` on all %d pods and nobody away, the leader used %.1f ms of CPU a second, against %.1f without it (target: at most %d more).\n"+
+			"That is one run of %d seconds each, with %.0f writes to pods.\n", p.OutagePods, w.With, w.Without, maxWatchingCPU, p.WatchingSeconds, w.Writes)
+	}
 }
 
 func (all *results) writeBacklog(out *strings.Builder) {

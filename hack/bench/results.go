@@ -14,10 +14,12 @@ type results struct {
 	Scaling []scalingRow
 	Skew    []skewRow
 	Memory  []memoryRow
-	// Backlog has stock first.
+	// Outage and Backlog have stock first.
+	Outage       []outageRow
 	Backlog      []backlogRow
 	BareBindings []float64
 	Idle         *idleCost
+	Watching     *watchingCost
 }
 
 type speedRow struct {
@@ -89,6 +91,9 @@ func (all *results) missedCounts() (missed misses) {
 		skewed := row.tries(scaledown.Outcome.Skewed)
 		missed.check(!row.exact || skewed == 0, "%s: %d tries were skewed, want none: %v", row.title, skewed, row.outcomes)
 	}
+	if all.Watching != nil {
+		missed.check(all.Watching.Writes == 0, "with nobody away, the leader wrote to pods %v times", all.Watching.Writes)
+	}
 	return missed
 }
 
@@ -109,6 +114,10 @@ func (all *results) missedFigures() (missed misses) {
 	}
 	for _, row := range all.Backlog {
 		check(row.who == stock || all.backlogRatio(row) <= maxBacklogRatio, "behind a backlog, %s: %.2f of stock's wait, want at most %v", row.title, all.backlogRatio(row), maxBacklogRatio)
+	}
+	if all.Watching != nil {
+		added := all.Watching.With - all.Watching.Without
+		check(added <= maxWatchingCPU, "with nobody away, return-after adds %.1f ms of CPU a second, want at most %v", added, maxWatchingCPU)
 	}
 	if all.Idle != nil {
 		check(all.Idle.Attempts == 0, "waiting pods were tried %v times", all.Idle.Attempts)

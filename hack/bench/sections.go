@@ -12,6 +12,8 @@ const (
 	spreadScalingPart = "spread-scaling"
 	idlePart          = "idle"
 	skewPart          = "skew"
+	lostZonePart      = "lost-zone"
+	watchingPart      = "watching"
 	backlogPart       = "backlog"
 	memoryPart        = "memory"
 )
@@ -29,6 +31,7 @@ var sections = []section{
 	{speedSection, append(scenarioNames(), limitPart), (*results).writeSpeed},
 	{"growth", []string{scalingPart, spreadScalingPart, idlePart}, (*results).writeGrowth},
 	{skewPart, []string{skewPart}, (*results).writeSkew},
+	{"outage", []string{lostZonePart, watchingPart}, (*results).writeOutage},
 	{backlogPart, []string{backlogPart}, (*results).writeBacklog},
 	{memoryPart, []string{memoryPart}, (*results).writeMemory},
 }

@@ -178,7 +178,11 @@ func (r *rig) watchBindings(ctx context.Context, count int, start func() error) 
 func (r *rig) podWrites(ctx context.Context) (float64, error) {
 	m, err := r.Metrics(ctx)
 	const requests = "apiserver_request_total"
-	return m.Sum(requests, "resource=pods", "subresource=binding") + m.Sum(requests, "resource=pods", "verb=PATCH") + m.Sum(requests, "resource=pods", "verb=PUT"), err
+	var writes float64
+	for _, kind := range []string{"subresource=binding", "subresource=eviction", "verb=PATCH", "verb=PUT"} {
+		writes += m.Sum(requests, "resource=pods", kind)
+	}
+	return writes, err
 }
 
 func zoneOfNode(name string) string {

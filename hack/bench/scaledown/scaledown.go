@@ -64,6 +64,21 @@ func HardSpread(name string) sample.Option {
 	return sample.All(sample.Scheduler(v1.DefaultSchedulerName), sample.SpreadOver(sample.Zone, "app="+name))
 }
 
+// HonourTaints has a pod's spread constraints leave out the nodes whose taints it does not tolerate, as those of a lost zone.
+func HonourTaints(pod *v1.Pod) {
+	for i := range pod.Spec.TopologySpreadConstraints {
+		pod.Spec.TopologySpreadConstraints[i].NodeTaintsPolicy = new(v1.NodeInclusionPolicyHonor)
+	}
+}
+
+// Deployment has small pods with the label app=name.
+func Deployment(name string, replicas int32, shape sample.Option) *appsv1.Deployment {
+	return &appsv1.Deployment{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: appsv1.DeploymentSpec{
+		Replicas: &replicas, Selector: &metav1.LabelSelector{MatchLabels: sample.Map("app=" + name)},
+		Template: sample.Template(sample.Label("app", name), sample.CPU("100m"), shape),
+	}}
+}
+
 // Try is one Deployment, whose pods have the label app=Name.
 type Try struct {
 	Client kubernetes.Interface
@@ -75,11 +90,7 @@ type Try struct {
 
 // Run creates the Deployment, and leaves it at its smallest.
 func (t Try) Run(ctx context.Context) (o Outcome, err error) {
-	deployment := &appsv1.Deployment{ObjectMeta: metav1.ObjectMeta{Name: t.Name}, Spec: appsv1.DeploymentSpec{
-		Replicas: new(int32(Full)), Selector: &metav1.LabelSelector{MatchLabels: sample.Map("app=" + t.Name)},
-		Template: sample.Template(sample.Label("app", t.Name), sample.CPU("100m"), t.Shape),
-	}}
-	if _, err := t.Client.AppsV1().Deployments(namespace).Create(ctx, deployment, metav1.CreateOptions{}); err != nil {
+	if _, err := t.Client.AppsV1().Deployments(namespace).Create(ctx, Deployment(t.Name, Full, t.Shape), metav1.CreateOptions{}); err != nil {
 		return o, err
 	}
 	if o.Full, err = t.await(ctx, Full); err != nil {
