@@ -63,5 +63,10 @@ func (r replicas) key() podKey {
 	if owner := metav1.GetControllerOf(r.pod); owner != nil {
 		controller = owner.APIVersion + "/" + owner.Kind
 	}
-	return podKey{r.profile, r.namespace, fmt.Sprintf("%q %q %q %d %t %d", own, fields.Reads(&r.pod.Spec), controller, ordinal, numbered, r.count)}
+	from := r.ordinalFrom()
+	numbers := []string{r.pod.Labels[from], r.pod.Annotations[from]}
+	if from == zones.FromName {
+		numbers = []string{r.pod.Name[len(strings.TrimRight(r.pod.Name, "0123456789")):]}
+	}
+	return podKey{r.profile, r.namespace, fmt.Sprintf("%q %q %q %d %t %q %d", own, fields.Reads(&r.pod.Spec), controller, ordinal, numbered, numbers, r.count)}
 }

@@ -3,14 +3,14 @@ package check
 import (
 	"errors"
 	"slices"
-	"strconv"
 	"strings"
 
-	appsv1 "k8s.io/api/apps/v1"
+	batchv1 "k8s.io/api/batch/v1"
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	"github.com/zone-scheduler/zone-scheduler/internal/cli/manifest"
 	"github.com/zone-scheduler/zone-scheduler/internal/config"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/zones"
@@ -26,8 +26,21 @@ type refused struct {
 type replicas struct {
 	profile   *config.Profile
 	namespace *v1.Namespace
+	template  *manifest.Template
 	pod       *v1.Pod
 	count     int64
+}
+
+// ordinalFrom returns that setting, at whichever level it stands.
+func (r replicas) ordinalFrom() string {
+	if r.profile.Zones == nil {
+		return ""
+	}
+	value, err := r.profile.Zones.Sources(r.pod, r.namespace).Get(settings.OrdinalFrom)
+	if err != nil {
+		return "" // refusals reports it.
+	}
+	return value.Text
 }
 
 // refusals returns those of the first replica that has any.
@@ -39,8 +52,11 @@ func (r replicas) refusals() []refused {
 	if !found {
 		return nil
 	}
-	later := r.pod.DeepCopy()
-	metav1.SetMetaDataLabel(&later.ObjectMeta, appsv1.PodIndexLabel, strconv.FormatUint(ordinal, 10))
+	later, numbered := r.pod.DeepCopy(), r.template.Pod(int64(ordinal))
+	later.Name, later.Labels = numbered.Name, numbered.Labels
+	if index, found := numbered.Annotations[batchv1.JobCompletionIndexAnnotation]; found {
+		metav1.SetMetaDataAnnotation(&later.ObjectMeta, batchv1.JobCompletionIndexAnnotation, index)
+	}
 	return refusals(r.profile, later, r.namespace, settings.PodLevel)
 }
 

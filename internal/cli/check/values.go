@@ -24,6 +24,7 @@ func (s *subject) checkNamespace() {
 	s.checkNames(namespace.Annotations, path)
 	s.addRefused(refusals(s.setup.ProfileFor(s.SchedulerName), &v1.Pod{}, namespace, settings.NamespaceLevel), path)
 	s.checkRepeats(namespace.Annotations, path)
+	s.checkReturnOnNamespace(namespace, path)
 	s.namespaces[namespace.Name] = namespace
 }
 
@@ -43,27 +44,36 @@ func (s *subject) checkTemplate(template *manifest.Template) {
 	if !s.checkScheduler(template, pod, profile) {
 		return
 	}
-	found := s.judge(replicas{profile: profile, namespace: namespace, pod: pod, count: count})
+	all := replicas{profile: profile, namespace: namespace, template: template, pod: pod, count: count}
+	from := all.ordinalFrom()
+	if template.Custom {
+		manifest.AssumeOrdinal(pod, from, first)
+	} else if from == zones.FromName && template.NamesAtRandom() {
+		pod.Name += "-" // A number that ends the workload's name does not end its pods'.
+	}
+	found := s.judge(all)
 	s.addRefused(found, path)
 	if len(found) > 0 || profile.Zones == nil {
 		return
 	}
 	s.checkRepeats(pod.Annotations, path)
-	s.checkHome(template, pod, path)
+	s.checkHome(template, pod, from, path)
+	s.checkReturn(template, pod, path)
 }
 
 // checkHome warns of a pod that lacks, or may lack, what its own setting chooses the home zone by.
-func (s *subject) checkHome(template *manifest.Template, pod *v1.Pod, path *field.Path) {
+func (s *subject) checkHome(template *manifest.Template, pod *v1.Pod, ordinalFrom string, path *field.Path) {
 	own := settings.Sources{Pod: pod.Annotations}
 	if key, _ := own.Get(settings.GroupBy); key.Text != "" && !template.Custom {
 		if _, labelled := pod.Labels[key.Text]; !labelled {
 			s.addf(Warning, path.Key(key.Name.Key()), "the pod has no label %q, so it is in no group", key.Text)
 		}
 	}
-	if list, _ := own.Get(settings.ZoneByOrdinal); len(settings.SplitList(list.Text)) > 0 && template.Custom && !template.Numbered {
+	if list, _ := own.Get(settings.ZoneByOrdinal); len(settings.SplitList(list.Text)) > 0 && template.Custom && !template.Numbered && ordinalFrom == "" {
 		if _, found := zones.Ordinal(&v1.Pod{ObjectMeta: template.ObjectMeta}); !found {
 			s.addf(Warning, path.Key(list.Name.Key()), "a pod with no ordinal stays Pending, and only StatefulSets and Indexed Jobs are sure to give one: "+
-				"check that the operator's pods have the label %s, or else use %s", appsv1.PodIndexLabel, settings.Zones.Key())
+				"check that the operator's pods have the label %s, or say where their number is with %s (%q for the end of their names), or else use %s",
+				appsv1.PodIndexLabel, settings.OrdinalFrom.Key(), zones.FromName, settings.Zones.Key())
 		}
 	}
 }
