@@ -12,6 +12,7 @@ import (
 
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/output"
 	"github.com/zone-scheduler/zone-scheduler/internal/state/groups"
+	"github.com/zone-scheduler/zone-scheduler/internal/state/outages"
 	"github.com/zone-scheduler/zone-scheduler/internal/text/message"
 )
 
@@ -84,6 +85,43 @@ func (o *options) completeGroups(cmd *cobra.Command, args []string, typed string
 		for _, lease := range leases {
 			if record, err := groups.Decode(lease); err == nil {
 				names = append(names, record.String())
+			}
+		}
+		return names, err
+	})(cmd, args, typed)
+}
+
+// completeOpenZones completes the argument at a position.
+func (o *options) completeOpenZones(position int) cobra.CompletionFunc {
+	return func(cmd *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {
+		return completer(func(ctx context.Context) ([]string, error) {
+			s, err := o.connect(ctx)
+			if err != nil || len(args) != position {
+				return nil, err
+			}
+			policy, err := s.zonePolicy(cmd.Flag("profile").Value.String())
+			if err != nil {
+				return nil, err
+			}
+			closings, _ := s.Closings(ctx) // Without them, every zone is offered.
+			nodes, err := s.Nodes()
+			return slices.DeleteFunc(policy.Labels.Existing(nodes), func(zone string) bool { return closings.Of(zone, policy.Labels[0], time.Now()) != nil }), err
+		})(cmd, args, typed)
+	}
+}
+
+func (o *options) completeClosedZones(cmd *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {
+	return completer(func(ctx context.Context) (names []string, _ error) {
+		s, err := o.connect(ctx)
+		if err != nil || len(args) > 0 {
+			return nil, err
+		}
+		closings, err := s.Closings(ctx)
+		for _, lease := range closings.Leases {
+			if closing, err := outages.Decode(lease); err != nil {
+				names = append(names, lease.Name)
+			} else if closing.Holds(time.Now()) {
+				names = append(names, closing.Zone)
 			}
 		}
 		return names, err

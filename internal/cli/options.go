@@ -3,6 +3,7 @@ package cli
 import (
 	"cmp"
 	"context"
+	"fmt"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -15,6 +16,8 @@ import (
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/manifest"
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/output"
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/setup"
+	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
+	"github.com/zone-scheduler/zone-scheduler/internal/policy/zones"
 	"github.com/zone-scheduler/zone-scheduler/internal/version"
 )
 
@@ -101,6 +104,19 @@ func (o *options) open(ctx context.Context, client kubernetes.Interface, namespa
 	}
 	s.Cluster = cluster.New(ctx, client, s.setup.RecordNamespace(o.schedulerNamespace))
 	return s, nil
+}
+
+// zonePolicy returns that of the named profile, or of the first that has one.
+func (s *session) zonePolicy(profile string) (*zones.Policy, error) {
+	for _, p := range s.setup.Profiles {
+		if p.Zones != nil && (profile == "" || profile == p.Name) {
+			return p.Zones, nil
+		}
+	}
+	if profile != "" {
+		return nil, fmt.Errorf("no profile %q with %s in %s", profile, settings.ZonePlacementPlugin, s.setup.Source)
+	}
+	return nil, fmt.Errorf("no profile has %s in %s, so nothing goes by zones", settings.ZonePlacementPlugin, s.setup.Source)
 }
 
 // answer prints a report, and turns its answer into the exit code.

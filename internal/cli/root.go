@@ -12,6 +12,7 @@ import (
 	"k8s.io/cli-runtime/pkg/genericclioptions"
 	"k8s.io/cli-runtime/pkg/genericiooptions"
 
+	"github.com/zone-scheduler/zone-scheduler/internal/cli/closing"
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/output"
 	"github.com/zone-scheduler/zone-scheduler/internal/version"
 )
@@ -19,7 +20,7 @@ import (
 // The exit codes.
 const (
 	ExitOK = iota
-	// ExitNo is an answer: the pod cannot be placed, or the files have errors.
+	// ExitNo is an answer: the pod cannot be placed, the files have errors, or the zone is the last.
 	ExitNo
 	// ExitFailed is the lack of one: bad usage, an unreadable file, no access to the cluster.
 	ExitFailed
@@ -46,11 +47,14 @@ func Run(ctx context.Context, commandLine []string, streams genericiooptions.IOS
 	}
 	text := "error: " + err.Error()
 	if apierrors.IsForbidden(err) {
-		text += "\nAsk the cluster's administrator for that permission; docs/kubectl-zone.md lists what each command reads."
+		text += "\nAsk the cluster's administrator for that permission; docs/kubectl-zone.md lists what each command needs."
 	}
 	printer := output.NewPrinter(streams.ErrOut)
 	for line := range strings.Lines(text) {
 		printer.Linef("%s", strings.ReplaceAll(strings.TrimSuffix(line, "\n"), "\t", "  "))
+	}
+	if errors.Is(err, closing.ErrLastZone) {
+		return ExitNo
 	}
 	return ExitFailed
 }
@@ -65,7 +69,8 @@ func newRoot(streams genericiooptions.IOStreams) *cobra.Command {
 		Long: `Explain and check what zone-scheduler does with your pods.
 
 Exit codes: 0 for yes, 1 for no (the pod cannot be placed, the files have
-errors), 2 if there is no answer (bad usage, unreadable input, no access).`,
+errors, the zone is the last), 2 if there is no answer (bad usage, unreadable
+input, no access).`,
 		Version:       version.Get(),
 		SilenceErrors: true,
 		SilenceUsage:  true,
@@ -77,8 +82,8 @@ errors), 2 if there is no answer (bad usage, unreadable input, no access).`,
 	opts.kube.AddFlags(flags)
 	flags.VarP(&opts.format, "output", "o", "Print json or yaml instead of text.")
 	flags.StringVar(&opts.configFile, "config", "", "The scheduler's config file, instead of the installed config.")
-	flags.StringVar(&opts.schedulerNamespace, "scheduler-namespace", "", "Where to look for the installed config, and for group records unless the config says.")
-	root.AddCommand(newExplain(opts), newZones(opts), newGroups(opts), newCheck(opts))
+	flags.StringVar(&opts.schedulerNamespace, "scheduler-namespace", "", "Where to look for the installed config, and for group records and closings unless the config says.")
+	root.AddCommand(newExplain(opts), newZones(opts), newClose(opts), newOpen(opts), newGroups(opts), newCheck(opts))
 	opts.completeFlags(root)
 	return root
 }

@@ -27,6 +27,15 @@ type Cluster struct {
 
 // Offline returns the simulator of a scheduler that exists only in memory, until ctx ends. It sends no request, not to extenders either.
 func Offline(ctx context.Context, cluster Cluster, now clock.PassiveClock) (*Simulator, error) {
+	sched, err := Assemble(ctx, cluster)
+	if err != nil {
+		return nil, err
+	}
+	return New(sched.Search, now), nil
+}
+
+// Assemble returns the scheduler behind Offline, for a caller that needs its state and no search.
+func Assemble(ctx context.Context, cluster Cluster) (*assembly.Scheduler, error) {
 	client := fake.NewSimpleClientset()
 	for _, object := range cluster.Objects {
 		// The scheduler's informer leaves these out with a field selector, which this client ignores.
@@ -51,5 +60,5 @@ func Offline(ctx context.Context, cluster Cluster, now clock.PassiveClock) (*Sim
 	if err != nil {
 		return nil, err
 	}
-	return New(sched.Search, now), sched.Sync(ctx)
+	return sched, sched.Sync(ctx)
 }

@@ -21,7 +21,7 @@ const unfinished = "status.phase!=Succeeded,status.phase!=Failed"
 // Cluster is one command's view of a cluster.
 type Cluster struct {
 	Client kubernetes.Interface
-	// RecordNamespace holds the group records.
+	// RecordNamespace holds the group records and the closings.
 	RecordNamespace string
 	// Nodes lists the nodes, by name.
 	Nodes func() ([]*v1.Node, error)
@@ -45,6 +45,14 @@ func (c *Cluster) PodsIn(ctx context.Context, namespace, selector string) ([]*v1
 	options := metav1.ListOptions{LabelSelector: selector, FieldSelector: unfinished}
 	pods, err := list[*v1.Pod](ctx, c.Client.CoreV1().Pods(namespace).List, options)
 	return pods, Denied(err, "list pods in "+Scope(namespace))
+}
+
+// DoubtsAboutRecords warns if the scheduler's leader Lease is not beside the records, since it may then never see them.
+func (c *Cluster) DoubtsAboutRecords(ctx context.Context, leaderLease string) []string {
+	if _, err := c.Client.CoordinationV1().Leases(c.RecordNamespace).Get(ctx, leaderLease, metav1.GetOptions{}); !apierrors.IsNotFound(err) {
+		return nil
+	}
+	return []string{fmt.Sprintf("Namespace %s has no leader Lease %s. If the scheduler keeps its records elsewhere, it does not see those here: pass --scheduler-namespace or --config.", c.RecordNamespace, leaderLease)}
 }
 
 // Scope names a namespace, or all of them.

@@ -19,6 +19,9 @@ import (
 
 // Copy collects the objects that a simulation runs on. It sends each request once, however often it is asked.
 type Copy struct {
+	// KeepsAnnotations spares those of pods that have a node, for a reader that applies their settings.
+	KeepsAnnotations bool
+
 	client  kubernetes.Interface
 	trimmer *trim.Trimmer
 	// objects are by resource.
@@ -58,7 +61,11 @@ func (c *Copy) keep(resource string, object Object) {
 	if c.objects[resource] == nil {
 		c.objects[resource] = map[cache.ObjectName]Object{}
 	}
+	annotations := object.GetAnnotations()
 	_, _ = c.trimmer.Transform(object) // It works in place, and has no errors.
+	if c.KeepsAnnotations && resource == Pods.resource {
+		object.SetAnnotations(annotations)
+	}
 	c.objects[resource][cache.MetaObjectToName(object)] = object
 }
 

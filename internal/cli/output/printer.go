@@ -8,7 +8,9 @@ import (
 	"math"
 	"strings"
 	"text/tabwriter"
+	"time"
 
+	"k8s.io/apimachinery/pkg/util/duration"
 	"k8s.io/cli-runtime/pkg/printers"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/text/message"
@@ -87,6 +89,29 @@ func (p *Printer) Table(indent string, rows [][]string) {
 	for line := range strings.Lines(text.String()) {
 		p.Linef("%s%s", indent, strings.TrimRight(line, " \n"))
 	}
+}
+
+// maxRows keeps a list of pods from burying what follows it.
+const maxRows = 100
+
+// FirstRows is Table for rows that may be thousands.
+func (p *Printer) FirstRows(indent string, rows [][]string) {
+	p.Table(indent, rows[:min(len(rows), maxRows)])
+	if rest := len(rows) - maxRows; rest > 0 {
+		p.Linef("%sand %d more, which -o json lists", indent, rest)
+	}
+}
+
+// Sources ends a report that rests on the scheduler's records.
+func (p *Printer) Sources(recordNamespace, config string) {
+	p.Linef("")
+	p.Linef("Records: Leases in namespace %s", recordNamespace)
+	p.Linef("Config: %s", config)
+}
+
+// Until gives the end of something as a time of day, and as the time that is left.
+func Until(end, now time.Time) string {
+	return fmt.Sprintf("until %s (in %s)", end.UTC().Format(time.RFC3339), duration.HumanDuration((end.Sub(now) + time.Second - 1).Truncate(time.Second)))
 }
 
 // Share shows part of whole as a percentage, after a bar on a terminal.

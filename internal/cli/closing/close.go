@@ -1,0 +1,213 @@
+// Package closing takes zones out of service, and puts them back.
+package closing
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	coordinationv1 "k8s.io/api/coordination/v1"
+	v1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/resourceversion"
+	"k8s.io/apimachinery/pkg/util/validation"
+	"k8s.io/client-go/util/retry"
+
+	"github.com/zone-scheduler/zone-scheduler/internal/cli/cluster"
+	"github.com/zone-scheduler/zone-scheduler/internal/cli/setup"
+	"github.com/zone-scheduler/zone-scheduler/internal/policy/scope"
+	"github.com/zone-scheduler/zone-scheduler/internal/policy/zones"
+	"github.com/zone-scheduler/zone-scheduler/internal/state/outages"
+	"github.com/zone-scheduler/zone-scheduler/internal/text/message"
+)
+
+// Request asks for a zone to be closed.
+type Request struct {
+	Zone   string
+	Labels zones.Labels
+	// For is 0 for a closing that lasts until the zone is opened.
+	For time.Duration
+	// AllowEmpty admits a zone that has no node.
+	AllowEmpty, DryRun bool
+}
+
+// ErrLastZone is wrapped by the refusal to leave new pods nowhere to go.
+var ErrLastZone = errors.New("refusing to close the last zone")
+
+type closer struct {
+	Request
+	cluster *cluster.Cluster
+	nodes   []*v1.Node
+	now     time.Time
+	out     *Report
+}
+
+// Close writes the record and reads no pod, so that nothing about pods can hold it up. Report.ListPods does the rest.
+func Close(ctx context.Context, c *cluster.Cluster, s *setup.Setup, request Request, now time.Time) (*Report, error) {
+	if problems := validation.IsValidLabelValue(request.Zone); len(problems) > 0 || request.Zone == "" {
+		return nil, fmt.Errorf("%s is not a zone's name, which is the value of a node label", message.Quote(request.Zone))
+	}
+	nodes, err := c.Nodes()
+	if err != nil {
+		return nil, err
+	}
+	w := &closer{Request: request, cluster: c, nodes: nodes, now: now}
+	lostRace := func(err error) bool {
+		return apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err)
+	}
+	err = retry.OnError(retry.DefaultRetry, lostRace, func() error {
+		w.out = &Report{Config: s.Source, RecordNamespace: c.RecordNamespace, Zone: request.Zone, DryRun: request.DryRun, labels: request.Labels, now: now}
+		return w.close(ctx)
+	})
+	if err != nil {
+		return nil, err
+	}
+	w.out.Notes = append(w.out.Notes, c.DoubtsAboutRecords(ctx, s.Scheduler.LeaderElection.ResourceName)...)
+	return w.out, nil
+}
+
+func (w *closer) close(ctx context.Context) error {
+	before, err := w.cluster.Closings(ctx)
+	if err != nil {
+		return fmt.Errorf("%w, where closings are kept (--scheduler-namespace names another)", err)
+	}
+	w.out.Notes = before.Problems
+	wanted, stored, err := w.wanted(before)
+	if err != nil {
+		return err
+	}
+	current := before.Of(w.Zone, w.Labels[0], w.now)
+	if w.out.WasClosed = current != nil; current == nil {
+		if err := cluster.CheckZone(w.Zone, w.Labels.Existing(w.nodes), w.Labels); err != nil && !w.AllowEmpty && stored == nil {
+			return fmt.Errorf("%w. If it is scaled to zero, pass --allow-empty", err)
+		}
+		if err := w.checkOthers(before.Readable); err != nil {
+			return err
+		}
+	} else {
+		wanted.Since = current.Since
+	}
+	lease := wanted.Lease(w.cluster.RecordNamespace)
+	if current == nil || !current.Until.Equal(wanted.Until) {
+		if lease, err = w.write(ctx, lease); err != nil {
+			return err
+		}
+	}
+	written, err := outages.Decode(lease)
+	if err != nil {
+		return err
+	}
+	others := before.Readable
+	if current == nil && !w.DryRun {
+		if others, err = w.confirm(ctx, written, before); err != nil {
+			return err
+		}
+	}
+	w.describe(written, others)
+	return nil
+}
+
+// wanted takes the place of the zone's stored record, which may be nil or expired.
+func (w *closer) wanted(found cluster.Closings) (wanted, stored *outages.Closing, err error) {
+	wanted = &outages.Closing{Zone: w.Zone, ZoneLabels: w.Labels, Since: w.now}
+	if w.For > 0 {
+		wanted.Until = w.now.Add(w.For)
+	}
+	for _, lease := range found.Leases {
+		if lease.Name != wanted.LeaseName() {
+			continue
+		}
+		// It may be a later release's, which its scheduler can read.
+		if stored, err = outages.Decode(lease); err != nil {
+			return nil, nil, fmt.Errorf("%w. To delete it: kubectl zone open %s", err, lease.Name)
+		}
+		wanted.UID, wanted.ResourceVersion = stored.UID, stored.ResourceVersion
+	}
+	return wanted, stored, nil
+}
+
+// left sorts the other zones that have a node which no closing covers.
+func (w *closer) left(service zones.Service) (inService, down []string) {
+	open := service.WithoutClosed(scope.Scope{})
+	for _, zone := range w.Labels.Existing(slices.DeleteFunc(slices.Clone(w.nodes), func(node *v1.Node) bool { return !open.Contains(node) })) {
+		switch {
+		case zone == w.Zone:
+		case service.Down(zone):
+			down = append(down, zone)
+		default:
+			inService = append(inService, zone)
+		}
+	}
+	return inService, down
+}
+
+// checkOthers lets a zone that is down, or has no node, be closed beside others that are down: that takes none out of service.
+func (w *closer) checkOthers(closings []*outages.Closing) error {
+	service := outages.Assess(w.nodes, closings, w.Labels, w.now).Service
+	inService, down := w.left(service)
+	serves := !service.Down(w.Zone) && slices.Contains(w.Labels.Existing(w.nodes), w.Zone)
+	if len(inService) > 0 || len(down) > 0 && !serves {
+		return nil
+	}
+	why := "no other zone has a node"
+	if note := service.Note(func(zone string) bool { return zone != w.Zone }); note != "" {
+		why = "no other zone is in service (" + note + "); open or mend one first"
+	}
+	return fmt.Errorf("%w, %s: %s", ErrLastZone, message.Quote(w.Zone), why)
+}
+
+func (w *closer) write(ctx context.Context, lease *coordinationv1.Lease) (written *coordinationv1.Lease, err error) {
+	var dryRun []string
+	if w.DryRun {
+		dryRun = []string{metav1.DryRunAll}
+	}
+	leases, verb := w.cluster.Client.CoordinationV1().Leases(lease.Namespace), "create"
+	if lease.UID == "" {
+		written, err = leases.Create(ctx, lease, metav1.CreateOptions{DryRun: dryRun})
+	} else {
+		verb = "update"
+		written, err = leases.Update(ctx, lease, metav1.UpdateOptions{DryRun: dryRun})
+	}
+	err = cluster.Denied(err, verb+" leases in "+cluster.Scope(lease.Namespace))
+	if w.DryRun && apierrors.IsForbidden(err) {
+		w.out.Notes = append(w.out.Notes, "Without --dry-run this would fail: "+err.Error()+".")
+		return lease, nil
+	}
+	return written, err
+}
+
+// confirm takes a closing back if others, which it could not have seen, have left no zone. Of two that
+// race, the one that was written later is sure to see the other, so it alone gives way.
+func (w *closer) confirm(ctx context.Context, written *outages.Closing, before cluster.Closings) ([]*outages.Closing, error) {
+	after, err := w.cluster.Closings(ctx)
+	if err != nil {
+		w.out.Notes = append(w.out.Notes, "Check with kubectl zone zones that nobody has closed another zone meanwhile: "+err.Error()+".")
+		return before.Readable, nil
+	}
+	earlier := slices.DeleteFunc(slices.Clone(after.Readable), func(other *outages.Closing) bool {
+		order, err := resourceversion.CompareResourceVersion(other.ResourceVersion, written.ResourceVersion)
+		return err == nil && order > 0 && before.Of(other.Zone, other.ZoneLabels[0], w.now) == nil
+	})
+	refusal := w.checkOthers(earlier)
+	if refusal == nil {
+		return after.Readable, nil
+	}
+	// An interrupt must not leave every zone closed.
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 30*time.Second)
+	defer cancel()
+	if err := remove(ctx, w.cluster, written.LeaseName(), written.UID, false); err != nil {
+		return nil, fmt.Errorf("zone %s was closed together with another, and now none is in service: run kubectl zone open %s at once, since %w", message.Quote(w.Zone), w.Zone, err)
+	}
+	return nil, fmt.Errorf("%w. Someone closed another zone at the same moment, so this closing was taken back", refusal)
+}
+
+func (w *closer) describe(written *outages.Closing, others []*outages.Closing) {
+	out := w.out
+	out.Lease, out.Since, out.Until = written.LeaseName(), written.Since.UTC().Truncate(time.Second), written.Until.UTC().Truncate(time.Second)
+	out.closings = append(slices.DeleteFunc(slices.Clone(others), func(other *outages.Closing) bool { return other.LeaseName() == out.Lease }), written)
+	inService, down := w.left(outages.Assess(w.nodes, out.closings, w.Labels, w.now).Service)
+	out.InService, out.Down = append([]string{}, inService...), down
+}

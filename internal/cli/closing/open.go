@@ -1,0 +1,110 @@
+package closing
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/zone-scheduler/zone-scheduler/internal/cli/cluster"
+	"github.com/zone-scheduler/zone-scheduler/internal/cli/output"
+	"github.com/zone-scheduler/zone-scheduler/internal/cli/setup"
+	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
+	"github.com/zone-scheduler/zone-scheduler/internal/policy/zones"
+	"github.com/zone-scheduler/zone-scheduler/internal/state/outages"
+	"github.com/zone-scheduler/zone-scheduler/internal/text/message"
+)
+
+// Opening is the result of opening a zone.
+type Opening struct {
+	Config          string `json:"configSource"`
+	RecordNamespace string `json:"recordNamespace"`
+	Zone            string `json:"zone"`
+	DryRun          bool   `json:"dryRun"`
+	WasClosed       bool   `json:"wasClosed"`
+	// Deleted names the Leases, among which may be expired and unreadable ones.
+	Deleted []string `json:"deleted"`
+	// StillClosed are the other zones that are.
+	StillClosed []string `json:"stillClosed,omitempty"`
+	Notes       []string `json:"notes,omitempty"`
+}
+
+// Open deletes the closings of a zone, or the one whose Lease has that name.
+func Open(ctx context.Context, c *cluster.Cluster, s *setup.Setup, name string, labels zones.Labels, dryRun bool, now time.Time) (*Opening, error) {
+	found, err := c.Closings(ctx)
+	if err != nil {
+		return nil, fmt.Errorf("%w, where closings are kept (--scheduler-namespace names another)", err)
+	}
+	out := &Opening{Config: s.Source, RecordNamespace: c.RecordNamespace, Zone: name, DryRun: dryRun, Deleted: []string{}}
+	for _, lease := range found.Leases {
+		closing, unreadable := outages.Decode(lease)
+		zone, holds := lease.Labels[outages.ClosedLabel], unreadable == nil && closing.Holds(now)
+		if name != lease.Name && name != zone {
+			if holds {
+				out.StillClosed = append(out.StillClosed, zone)
+			}
+			continue
+		}
+		if err := remove(ctx, c, lease.Name, lease.UID, dryRun); err != nil {
+			return nil, err
+		}
+		out.Zone, out.WasClosed, out.Deleted = zone, out.WasClosed || holds, append(out.Deleted, lease.Name)
+	}
+	if len(out.Deleted) == 0 {
+		out.Notes = c.DoubtsAboutRecords(ctx, s.Scheduler.LeaderElection.ResourceName)
+	}
+	// Nodes serve only to catch a mistyped name and to warn, so opening does without them.
+	nodes, err := c.Nodes()
+	if err != nil {
+		return out, nil
+	}
+	if err := cluster.CheckZone(name, labels.Existing(nodes), labels); err != nil && len(out.Deleted) == 0 {
+		if len(out.StillClosed) > 0 {
+			err = fmt.Errorf("%w, and the closed ones are %s", err, message.QuoteAll(out.StillClosed))
+		}
+		return nil, fmt.Errorf("nothing to open: %w", err)
+	}
+	if state := outages.Assess(nodes, nil, labels, now); state.Down(out.Zone) {
+		count := state.Counts[out.Zone]
+		out.Notes = append(out.Notes, fmt.Sprintf("It is still down, with %d of %s cordoned or not ready, so it stays out of service.", count.Out, output.Count(count.Nodes, "node")))
+	}
+	return out, nil
+}
+
+// remove spares a record that was made since it was read: that is a new decision, which the user has not seen.
+func remove(ctx context.Context, c *cluster.Cluster, name string, uid types.UID, dryRun bool) error {
+	options := metav1.DeleteOptions{Preconditions: &metav1.Preconditions{UID: &uid}}
+	if dryRun {
+		options.DryRun = []string{metav1.DryRunAll}
+	}
+	err := c.Client.CoordinationV1().Leases(c.RecordNamespace).Delete(ctx, name, options)
+	if apierrors.IsNotFound(err) {
+		return nil
+	}
+	return cluster.Denied(err, "delete leases in "+cluster.Scope(c.RecordNamespace))
+}
+
+// Print says what opening does, and does not, change.
+func (o *Opening) Print(p *output.Printer) {
+	opened, deleted := "Opened", "Deleted"
+	if o.DryRun {
+		opened, deleted = "Would open", "Would delete"
+	}
+	switch zone := message.Quote(o.Zone); {
+	case o.WasClosed:
+		p.Styledf(output.Green, "%s zone %s.", opened, zone)
+		p.Linef("Pods that wait for it are tried again. Those that left come back only with %s: see kubectl zone workloads -A.", settings.ReturnAfter.Key())
+	case len(o.Deleted) > 0:
+		p.Linef("Zone %s is not closed. %s its expired or unreadable record %s.", zone, deleted, message.QuoteAll(o.Deleted))
+	default:
+		p.Linef("Zone %s is not closed.", zone)
+	}
+	if len(o.StillClosed) > 0 {
+		p.Linef("Still closed: %s.", message.QuoteAll(o.StillClosed))
+	}
+	p.List("Notes", o.Notes)
+	p.Sources(o.RecordNamespace, o.Config)
+}

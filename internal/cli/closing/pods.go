@@ -1,0 +1,162 @@
+package closing
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+
+	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/zone-scheduler/zone-scheduler/internal/cli/cluster"
+	"github.com/zone-scheduler/zone-scheduler/internal/cli/homes"
+	"github.com/zone-scheduler/zone-scheduler/internal/cli/setup"
+	"github.com/zone-scheduler/zone-scheduler/internal/controller/gate"
+	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
+	"github.com/zone-scheduler/zone-scheduler/internal/policy/zones"
+	"github.com/zone-scheduler/zone-scheduler/internal/state/workloads"
+)
+
+// ListPods adds the pods that the closing concerns. The zone is closed by now, so a failure is only a note.
+func (r *Report) ListPods(ctx context.Context, c *cluster.Cluster, s *setup.Setup, ownNamespace string) {
+	survey, err := homes.Read(ctx, c, s, metav1.NamespaceAll, r.closings, r.now)
+	if cluster.Hidden(err) {
+		if own, ownErr := homes.Read(ctx, c, s, ownNamespace, r.closings, r.now); ownErr == nil {
+			r.Notes = append(r.Notes, "Only the pods of namespace "+ownNamespace+" are listed: "+err.Error()+".")
+			survey, err = own, nil
+		}
+	}
+	if err == nil {
+		r.Notes = append(r.Notes, survey.Notes...)
+		r.Pods, err = r.sort(ctx, survey)
+	}
+	if err != nil {
+		r.Notes = append(r.Notes, "The pods that wait for the zone are not listed: "+err.Error()+".")
+	}
+}
+
+// candidate is a pod that the scheduler or its gate has yet to place, or else the successor of one that runs.
+type candidate struct {
+	pod, next *v1.Pod
+	*homes.Decision
+}
+
+func (r *Report) sort(ctx context.Context, survey *homes.Survey) (*Pods, error) {
+	out, listed := &Pods{Waiting: []Waiting{}, Resolved: []Resolved{}}, sets.New[*v1.Pod]()
+	candidates := r.candidates(survey)
+	if err := r.decideShares(ctx, survey, candidates); err != nil {
+		return nil, err
+	}
+	for _, c := range candidates {
+		if closed, waits := errors.AsType[*zones.ClosedError](c.Refusal); waits && slices.Contains(closed.Zones, r.Zone) {
+			listed.Insert(c.pod)
+			out.Waiting = append(out.Waiting, Waiting{Namespace: c.pod.Namespace, Name: c.pod.Name, Node: c.pod.Spec.NodeName, Reason: closed.Error()})
+		}
+	}
+	for _, pod := range survey.Pods {
+		switch {
+		case settings.OfDaemonSet(pod):
+		case survey.ZoneOf(pod, r.labels) == r.Zone:
+			out.Running++
+		case pod.Spec.NodeName != "" || pod.DeletionTimestamp != nil || gate.Gated(pod) || listed.Has(pod):
+		default:
+			// This scheduler follows no preference into a closed zone.
+			ours := survey.Setup.Serves(pod.Spec.SchedulerName)
+			if required := requires(pod, r.labels, r.Zone); required || !ours && prefers(pod, r.labels, r.Zone) {
+				out.Resolved = append(out.Resolved, Resolved{Namespace: pod.Namespace, Name: pod.Name, Scheduler: pod.Spec.SchedulerName, Required: required, KeptOut: ours})
+			}
+		}
+	}
+	return out, nil
+}
+
+func (r *Report) candidates(survey *homes.Survey) (all []*candidate) {
+	for _, pod := range survey.Pods {
+		next, owner := pod, metav1.GetControllerOfNoCopy(pod)
+		switch {
+		// Other controllers have made its replacement already.
+		case pod.DeletionTimestamp != nil && (owner == nil || owner.Kind != "StatefulSet"):
+			continue
+		case pod.Spec.NodeName != "" || pod.DeletionTimestamp != nil:
+			next = survey.Successor(pod)
+		case !gate.Gated(pod) && !survey.Setup.Serves(pod.Spec.SchedulerName):
+			continue
+		}
+		if d := survey.Decide(next); d != nil {
+			all = append(all, &candidate{pod, next, d})
+		}
+	}
+	return all
+}
+
+// decideShares has the scheduler's ledger give homes, as if the zone lost all of its pods at once.
+// Only a pod that is firm about its share can wait for it, so other workloads are spared the work.
+func (r *Report) decideShares(ctx context.Context, survey *homes.Survey, all []*candidate) error {
+	var firm []*candidate
+	concerned, asked := sets.New[workloads.Key](), map[*v1.Pod]*v1.Pod{}
+	for _, c := range all {
+		stays := c.pod.Spec.NodeName != "" && survey.ZoneOf(c.pod, r.labels) != r.Zone
+		if sharing := c.Rules.Sharing; sharing != nil && sharing.Firm(c.Situation.NewVolume) && !stays {
+			key, _ := workloads.KeyOf(c.pod)
+			concerned.Insert(key)
+			firm, asked[c.pod] = append(firm, c), c.next
+		}
+	}
+	if len(firm) == 0 {
+		return nil
+	}
+	var pods []*v1.Pod
+	successors := sets.New[*v1.Pod]()
+	for _, pod := range survey.Pods {
+		if key, owned := workloads.KeyOf(pod); owned && concerned.Has(key) {
+			next := cmp.Or(asked[pod], pod)
+			if pods = append(pods, next); next != pod {
+				successors.Insert(next)
+			}
+		}
+	}
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	ledger, err := survey.Ledger(ctx, pods, successors.Has)
+	if err != nil {
+		return err
+	}
+	// That is the order in which the scheduler meets them. The shorter name has the lower ordinal.
+	slices.SortStableFunc(firm, func(a, b *candidate) int {
+		return cmp.Or(a.next.CreationTimestamp.Compare(b.next.CreationTimestamp.Time), cmp.Compare(len(a.next.Name), len(b.next.Name)))
+	})
+	for _, c := range firm {
+		if c.Refusal == nil {
+			_, c.Refusal = c.Rules.Route(c.Plan, ledger.Share(ctx, c.next, c.Decision), c.Situation)
+		}
+	}
+	return nil
+}
+
+func confines(term v1.NodeSelectorTerm, labels zones.Labels, zone string) bool {
+	return slices.ContainsFunc(term.MatchExpressions, func(r v1.NodeSelectorRequirement) bool {
+		return slices.Contains(labels, r.Key) && r.Operator == v1.NodeSelectorOpIn && slices.Equal(r.Values, []string{zone})
+	})
+}
+
+func nodeAffinity(pod *v1.Pod) *v1.NodeAffinity {
+	return cmp.Or(cmp.Or(pod.Spec.Affinity, &v1.Affinity{}).NodeAffinity, &v1.NodeAffinity{})
+}
+
+// requires cannot tell what the gate wrote from what the author did, and the outcome is the same.
+func requires(pod *v1.Pod, labels zones.Labels, zone string) bool {
+	if slices.ContainsFunc(labels, func(key string) bool { return pod.Spec.NodeSelector[key] == zone }) {
+		return true
+	}
+	required := nodeAffinity(pod).RequiredDuringSchedulingIgnoredDuringExecution
+	return required != nil && !slices.ContainsFunc(required.NodeSelectorTerms, func(term v1.NodeSelectorTerm) bool { return !confines(term, labels, zone) })
+}
+
+// prefers reports whether the zone is the pod's first choice.
+func prefers(pod *v1.Pod, labels zones.Labels, zone string) bool {
+	terms := nodeAffinity(pod).PreferredDuringSchedulingIgnoredDuringExecution
+	byWeight := func(a, b v1.PreferredSchedulingTerm) int { return cmp.Compare(a.Weight, b.Weight) }
+	return len(terms) > 0 && confines(slices.MaxFunc(terms, byWeight).Preference, labels, zone)
+}

@@ -1,0 +1,151 @@
+package closing
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/zone-scheduler/zone-scheduler/internal/cli/output"
+	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
+	"github.com/zone-scheduler/zone-scheduler/internal/policy/zones"
+	"github.com/zone-scheduler/zone-scheduler/internal/state/outages"
+	"github.com/zone-scheduler/zone-scheduler/internal/text/message"
+)
+
+// Report is the result of closing a zone.
+type Report struct {
+	Config          string `json:"configSource"`
+	RecordNamespace string `json:"recordNamespace"`
+	Zone            string `json:"zone"`
+	DryRun          bool   `json:"dryRun"`
+	WasClosed       bool   `json:"wasClosed"`
+	Lease           string `json:"lease"`
+	// Until is zero for a closing that lasts until the zone is opened.
+	Since time.Time `json:"since"`
+	Until time.Time `json:"until,omitzero"`
+	// InService and Down are the zones that are left open.
+	InService []string `json:"inService"`
+	Down      []string `json:"down,omitempty"`
+	// Pods is nil if they could not be read.
+	Pods  *Pods    `json:"pods,omitempty"`
+	Notes []string `json:"notes,omitempty"`
+
+	labels zones.Labels
+	// closings include this one, also in a dry run.
+	closings  []*outages.Closing
+	now       time.Time
+	announced bool
+}
+
+// Pods are those that a closing concerns. DaemonSets' pods ignore it, and are left out.
+type Pods struct {
+	// Running counts those that have a node in the zone, and keep it.
+	Running  int        `json:"running"`
+	Waiting  []Waiting  `json:"waiting"`
+	Resolved []Resolved `json:"resolved"`
+}
+
+// Waiting is a pod that goes to no other zone. If it has a Node, it is its replacement that would wait.
+type Waiting struct {
+	Namespace string `json:"namespace"`
+	Name      string `json:"name"`
+	Node      string `json:"node,omitempty"`
+	Reason    string `json:"reason"`
+}
+
+// Resolved is a pod with neither node nor gate, whose node affinity requires the zone or has it first.
+type Resolved struct {
+	Namespace string `json:"namespace"`
+	Name      string `json:"name"`
+	Scheduler string `json:"scheduler"`
+	Required  bool   `json:"required"`
+	// KeptOut is set if its scheduler follows the closing.
+	KeptOut bool `json:"keptOut"`
+}
+
+// Announce prints the outcome, which need not wait for a long list of pods.
+func (r *Report) Announce(p *output.Printer) {
+	r.announced = true
+	zone, end := message.Quote(r.Zone), "until kubectl zone open "+r.Zone
+	if !r.Until.IsZero() {
+		end = output.Until(r.Until, r.now)
+	}
+	switch {
+	case r.DryRun && r.WasClosed:
+		p.Styledf(output.Bold, "Zone %s is already closed, and would stay so %s.", zone, end)
+	case r.DryRun:
+		p.Styledf(output.Bold, "Would close zone %s %s.", zone, end)
+	case r.WasClosed:
+		p.Styledf(output.Bold, "Zone %s is already closed, and stays so %s.", zone, end)
+	default:
+		p.Styledf(output.Bold, "Closed zone %s %s.", zone, end)
+	}
+	if len(r.InService) > 0 {
+		p.Linef("Left in service: %s.", message.QuoteAll(r.InService))
+	} else {
+		p.Styledf(output.Red, "No zone is in service.")
+	}
+	if len(r.Down) > 0 {
+		p.Styledf(output.Yellow, "Open, but down: %s.", message.QuoteAll(r.Down))
+	}
+}
+
+// Print prints what Announce has not.
+func (r *Report) Print(p *output.Printer) {
+	if !r.announced {
+		r.Announce(p)
+	}
+	if r.Pods == nil {
+		p.Linef("Nothing is evicted.")
+	} else {
+		p.Linef("Nothing is evicted: the zone keeps its %s.", output.Count(r.Pods.Running, "running pod"))
+		r.Pods.printWaiting(p)
+		r.Pods.printResolved(p)
+	}
+	const others = "Other schedulers' pods are not kept out, unless they are created with the gate " + settings.ResolveGate + ". To keep those out too, cordon the zone's nodes."
+	p.List("Notes", append([]string{others}, r.Notes...))
+	p.Sources(r.RecordNamespace, r.Config)
+}
+
+func (all *Pods) printWaiting(p *output.Printer) {
+	if len(all.Waiting) == 0 {
+		p.Linef("No pod waits for it, and no replacement would.")
+		return
+	}
+	p.Heading(fmt.Sprintf("Pods that wait for it (%d)", len(all.Waiting)))
+	var reasons []string
+	rows := map[string][][]string{}
+	for _, pod := range all.Waiting {
+		state := "Pending"
+		if pod.Node != "" {
+			state = "on node " + pod.Node + "; its replacement would wait"
+		}
+		if rows[pod.Reason] == nil {
+			reasons = append(reasons, pod.Reason)
+		}
+		rows[pod.Reason] = append(rows[pod.Reason], []string{pod.Namespace + "/" + pod.Name, state})
+	}
+	for _, reason := range reasons {
+		p.Linef("  %s:", reason)
+		p.FirstRows("    ", rows[reason])
+	}
+}
+
+func (all *Pods) printResolved(p *output.Printer) {
+	if len(all.Resolved) == 0 {
+		return
+	}
+	p.Heading(fmt.Sprintf("Pending pods that are already resolved to it (%d)", len(all.Resolved)))
+	var rows [][]string
+	for _, pod := range all.Resolved {
+		tie, fate := "prefers it", pod.Scheduler+" may still place it there"
+		if pod.Required {
+			tie = "requires it"
+		}
+		if pod.KeptOut {
+			fate = "it gets no node"
+		}
+		rows = append(rows, []string{pod.Namespace + "/" + pod.Name, tie + "; " + fate})
+	}
+	p.FirstRows("  ", rows)
+	p.Linef("  Node affinity cannot be loosened. If the gate wrote it, delete the pod: its replacement is resolved anew.")
+}

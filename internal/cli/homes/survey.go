@@ -1,0 +1,162 @@
+// Package homes applies the scheduler's rules to all pods of a cluster, in a time that grows only with their number.
+// A simulation would walk the whole cluster for each pod.
+package homes
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	corelisters "k8s.io/client-go/listers/core/v1"
+	storagelisters "k8s.io/client-go/listers/storage/v1"
+	"k8s.io/client-go/tools/cache"
+
+	"github.com/zone-scheduler/zone-scheduler/internal/cli/cluster"
+	"github.com/zone-scheduler/zone-scheduler/internal/cli/setup"
+	"github.com/zone-scheduler/zone-scheduler/internal/kube/storage"
+	"github.com/zone-scheduler/zone-scheduler/internal/policy/zones"
+	"github.com/zone-scheduler/zone-scheduler/internal/state/groups"
+	"github.com/zone-scheduler/zone-scheduler/internal/state/outages"
+)
+
+// Survey is one reading of the cluster.
+type Survey struct {
+	Setup *setup.Setup
+	Now   time.Time
+	// Nodes is empty if they are hidden. Pods are the unfinished ones, by namespace and name.
+	Nodes []*v1.Node
+	Pods  []*v1.Pod
+	// Copy holds what was read, but for nodes and records.
+	Copy *cluster.Copy
+	// Notes say what is hidden from the user, and so not taken into account.
+	Notes []string
+
+	closings   []*outages.Closing
+	nodes      map[string]*v1.Node
+	namespaces map[string]*v1.Namespace
+	records    map[groups.ID]*groups.Record
+	// storage is nil if volumes are hidden, or no pod has one.
+	storage *storage.Reader
+
+	services    map[string]zones.Service
+	members     map[zones.Group][]*v1.Pod
+	indexed     map[zones.Group]bool
+	podsIn      map[string][]*v1.Pod
+	places      map[groups.ID]groups.Answer
+	volumeZones map[string][]string
+}
+
+// Read surveys the pods of a namespace, or of all. It fails if it may not list them.
+func Read(ctx context.Context, c *cluster.Cluster, config *setup.Setup, namespace string, closings []*outages.Closing, now time.Time) (*Survey, error) {
+	s := &Survey{
+		Setup: config, Now: now, Copy: cluster.NewCopy(c.Client), closings: closings,
+		nodes: map[string]*v1.Node{}, namespaces: map[string]*v1.Namespace{}, records: map[groups.ID]*groups.Record{},
+		services: map[string]zones.Service{}, members: map[zones.Group][]*v1.Pod{}, indexed: map[zones.Group]bool{},
+		podsIn: map[string][]*v1.Pod{}, places: map[groups.ID]groups.Answer{}, volumeZones: map[string][]string{},
+	}
+	s.Copy.KeepsAnnotations = true
+	if err := cluster.Pods.List(ctx, s.Copy, namespace); err != nil {
+		return nil, err
+	}
+	s.Pods = cluster.Pods.In(s.Copy)
+	for _, pod := range s.Pods {
+		s.podsIn[pod.Namespace] = append(s.podsIn[pod.Namespace], pod)
+	}
+	for _, part := range []struct {
+		what string
+		read func(context.Context, *cluster.Cluster, string) error
+	}{
+		{"Nodes", s.readNodes}, {"The settings of Namespaces", s.readNamespaces}, {"Group records", s.readRecords}, {"Volumes", s.readVolumes},
+	} {
+		if err := part.read(ctx, c, namespace); cluster.Hidden(err) {
+			s.Notes = append(s.Notes, part.what+" are not taken into account: "+err.Error()+".")
+		} else if err != nil {
+			return nil, err
+		}
+	}
+	return s, nil
+}
+
+func (s *Survey) readNodes(_ context.Context, c *cluster.Cluster, _ string) (err error) {
+	s.Nodes, err = c.Nodes()
+	for _, node := range s.Nodes {
+		s.nodes[node.Name] = node
+	}
+	return err
+}
+
+func (s *Survey) readNamespaces(ctx context.Context, _ *cluster.Cluster, namespace string) (err error) {
+	if namespace == "" {
+		err = cluster.Namespaces.List(ctx, s.Copy, "")
+	} else {
+		_, err = cluster.Namespaces.Get(ctx, s.Copy, "", namespace)
+	}
+	for _, found := range cluster.Namespaces.In(s.Copy) {
+		s.namespaces[found.Name] = found
+	}
+	return err
+}
+
+func (s *Survey) readRecords(ctx context.Context, c *cluster.Cluster, namespace string) error {
+	leases, err := c.Leases(ctx, namespace)
+	for _, lease := range leases {
+		// The scheduler ignores an unreadable one too.
+		if record, err := groups.Decode(lease); err == nil && !record.Expired(s.Now) {
+			s.records[record.ID()] = record
+		}
+	}
+	return err
+}
+
+func (s *Survey) readVolumes(ctx context.Context, _ *cluster.Cluster, namespace string) error {
+	if !slices.ContainsFunc(s.Pods, func(pod *v1.Pod) bool { return len(claimsOf(pod)) > 0 }) {
+		return nil
+	}
+	if err := cluster.VolumeClaims.List(ctx, s.Copy, namespace); err != nil {
+		return err
+	}
+	if err := cluster.Volumes.List(ctx, s.Copy, ""); err != nil {
+		return err
+	}
+	// Classes tell only whether a volume is undecided, which matters to the gate alone.
+	s.storage = &storage.Reader{
+		Claims:  corelisters.NewPersistentVolumeClaimLister(index(cluster.VolumeClaims.In(s.Copy))),
+		Volumes: corelisters.NewPersistentVolumeLister(index(cluster.Volumes.In(s.Copy))),
+		Classes: storagelisters.NewStorageClassLister(index[cluster.Object](nil)),
+	}
+	return nil
+}
+
+func index[T cluster.Object](objects []T) cache.Indexer {
+	indexer := cache.NewIndexer(cache.MetaNamespaceKeyFunc, cache.Indexers{})
+	for _, object := range objects {
+		_ = indexer.Add(object) // Every object has a key.
+	}
+	return indexer
+}
+
+// Node returns nil for one that is gone.
+func (s *Survey) Node(name string) *v1.Node { return s.nodes[name] }
+
+// ZoneOf returns "" for a pod that has no node, or whose node has no zone.
+func (s *Survey) ZoneOf(pod *v1.Pod, labels zones.Labels) string {
+	if node := s.nodes[pod.Spec.NodeName]; node != nil {
+		return labels.Of(node)
+	}
+	return ""
+}
+
+// Service returns the state of the zones that labels name.
+func (s *Survey) Service(labels zones.Labels) zones.Service {
+	return remember(s.services, labels.String(), func() zones.Service { return outages.Assess(s.Nodes, s.closings, labels, s.Now).Service })
+}
+
+func remember[K comparable, V any](memory map[K]V, key K, find func() V) V {
+	found, known := memory[key]
+	if !known {
+		found = find()
+		memory[key] = found
+	}
+	return found
+}

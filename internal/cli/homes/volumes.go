@@ -1,0 +1,54 @@
+package homes
+
+import (
+	"strings"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/component-helpers/storage/ephemeral"
+	volumehelpers "k8s.io/component-helpers/storage/volume"
+
+	"github.com/zone-scheduler/zone-scheduler/internal/kube/storage"
+	"github.com/zone-scheduler/zone-scheduler/internal/policy/zones"
+)
+
+func claimsOf(pod *v1.Pod) (names []string) {
+	for i := range pod.Spec.Volumes {
+		switch volume := &pod.Spec.Volumes[i]; {
+		case volume.PersistentVolumeClaim != nil:
+			names = append(names, volume.PersistentVolumeClaim.ClaimName)
+		case volume.Ephemeral != nil:
+			names = append(names, ephemeral.VolumeClaimName(pod, volume))
+		}
+	}
+	return names
+}
+
+// Volumes limit nothing if they are hidden.
+func (s *Survey) Volumes(pod *v1.Pod) storage.Volumes {
+	if s.storage == nil {
+		return storage.Volumes{}
+	}
+	return s.storage.Of(pod)
+}
+
+// VolumeZones returns the zones that a pod's volumes reach, or none if they do not limit it. more need have no node.
+func (s *Survey) VolumeZones(pod *v1.Pod, labels zones.Labels, more ...string) []string {
+	volumes := s.Volumes(pod)
+	if !volumes.Limited() {
+		return nil
+	}
+	// Finding them walks the nodes, and the volumes of one zone are all alike.
+	key := append([]string{labels.String()}, more...)
+	for _, name := range claimsOf(pod) {
+		claim, err := s.storage.Claims.PersistentVolumeClaims(pod.Namespace).Get(name)
+		if err != nil {
+			continue
+		}
+		if volume, err := s.storage.Volumes.Get(claim.Spec.VolumeName); err == nil {
+			key = append(key, volume.Spec.NodeAffinity.String(), volume.Labels[v1.LabelTopologyZone], volume.Labels[v1.LabelFailureDomainBetaZone])
+		} else {
+			key = append(key, "on node "+claim.Annotations[volumehelpers.AnnSelectedNode])
+		}
+	}
+	return remember(s.volumeZones, strings.Join(key, "\n"), func() []string { return volumes.Zones(labels, s.Nodes, more...) })
+}
