@@ -13,11 +13,12 @@ import (
 	"github.com/zone-scheduler/zone-scheduler/internal/config"
 	"github.com/zone-scheduler/zone-scheduler/internal/controller/backfill"
 	"github.com/zone-scheduler/zone-scheduler/internal/controller/gate"
+	"github.com/zone-scheduler/zone-scheduler/internal/controller/homecoming"
 	"github.com/zone-scheduler/zone-scheduler/internal/controller/order"
 	"github.com/zone-scheduler/zone-scheduler/internal/kube/apiclient"
 	"github.com/zone-scheduler/zone-scheduler/internal/metrics"
-	"github.com/zone-scheduler/zone-scheduler/internal/placement"
 	"github.com/zone-scheduler/zone-scheduler/internal/search"
+	"github.com/zone-scheduler/zone-scheduler/internal/simulate"
 	"github.com/zone-scheduler/zone-scheduler/internal/upstream"
 )
 
@@ -64,7 +65,7 @@ func build(ctx context.Context, opts *commandOptions, cfg *config.Config) (*appc
 	if err := options.LogOrWriteConfig(klog.FromContext(ctx), "", file, file.Profiles); err != nil {
 		return nil, nil, err
 	}
-	if controllers, err = newControllers(ctx, cfg, &cc, sched.Placement); err != nil {
+	if controllers, err = newControllers(ctx, cfg, &cc, sched, traffic.Views); err != nil {
 		return nil, nil, err
 	}
 	reportStuckWatches(ctx, file.LeaderElection.ResourceNamespace)
@@ -75,8 +76,8 @@ type controller interface {
 	Lead(ctx context.Context)
 }
 
-func newControllers(ctx context.Context, cfg *config.Config, cc *appconfig.CompletedConfig, shared *placement.Shared) ([]controller, error) {
-	recorder := recorders(cc)(cfg.Profiles[0].Name)
+func newControllers(ctx context.Context, cfg *config.Config, cc *appconfig.CompletedConfig, sched *assembly.Scheduler, views *apiclient.Views) ([]controller, error) {
+	shared, recorder := sched.Placement, recorders(cc)(cfg.Profiles[0].Name)
 	resolver, err := gate.NewController(ctx, gate.Parts{
 		Config: cfg, Client: cc.Client, Recorder: recorder, Clock: clock.RealClock{}, Situations: shared.Situation, Ledger: shared.Ledger, Request: shared.ShareRequest,
 	}, cc.InformerFactory)
@@ -92,7 +93,11 @@ func newControllers(ctx context.Context, cfg *config.Config, cc *appconfig.Compl
 		if err != nil {
 			return nil, err
 		}
-		controllers = append(controllers, mender)
+		controllers = append(controllers, mender, homecoming.NewController(homecoming.Parts{
+			Config: cfg, Client: cc.Client, Evict: homecoming.EvictOnce(cc.Client), Recorder: recorder, Clock: clock.RealClock{},
+			Placement: shared, Simulator: simulate.New(sched.Search, clock.RealClock{}), CheckViews: views.Check,
+			RecordNamespace: cc.ComponentConfig.LeaderElection.ResourceNamespace,
+		}, cc.InformerFactory))
 	}
 	for _, profile := range cfg.Profiles {
 		if profile.Fields == nil || profile.Fields.Backfill == nil {

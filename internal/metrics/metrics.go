@@ -44,6 +44,14 @@ var (
 		"Patches sent to mend a scale-down order, by result (success or error).", "result")
 	GatedPodsReplaced = counter("gated_pods_replaced_total",
 		"Requests to delete a gated pod whose hold-out had ended, by result (success or error).", "result")
+	PodsAway = gauge("pods_away",
+		"Pods that run outside their home zone, or are beyond their share. returns is true for those with `return-after`. Only the leader counts them.", "returns")
+	Evictions = counter("homecoming_evictions_total",
+		"Evictions for `return-after`. result is evicted, blocked (by a budget), error, or reported where the scheduler only reports.", "result")
+	Homecomings = counter("homecomings_total",
+		"What became of those evictions. outcome is home, or one that makes the workload rest: elsewhere, not_ready, or away_again within an hour.", "outcome")
+	WorkloadsResting = gauge("homecoming_workloads_resting",
+		"Workloads of which no pod is evicted for now, after such an outcome. Only the leader counts them.")
 	GangRounds = counter("pod_group_rounds_total",
 		"Attempts to place a PodGroup. result is admitted, no_room or timeout.", "result")
 	GateResolutions = counter("gate_resolutions_total",

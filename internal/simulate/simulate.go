@@ -70,6 +70,9 @@ func (s *Simulation) Nodes() []fwk.NodeInfo {
 	return nodes
 }
 
+// Node returns one of those.
+func (s *Simulation) Node(name string) (fwk.NodeInfo, error) { return s.snapshot.Get(name) }
+
 func (s *Simulation) search(ctx context.Context, profile string, pod *v1.Pod) (*search.Search, fwk.CycleState, search.Result, error) {
 	searcher, state := s.searches[profile], framework.NewCycleState()
 	if searcher == nil {

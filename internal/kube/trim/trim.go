@@ -10,6 +10,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/zone-scheduler/zone-scheduler/internal/policy/away"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
 )
 
@@ -19,7 +20,7 @@ type Trimmer struct {
 	shared          shared
 }
 
-// New returns a Trimmer that leaves the scheduler's own annotations, the deletion cost and keptAnnotations, on bound pods.
+// New returns a Trimmer that leaves the scheduler's own annotations, the deletion cost, the marks against disruption and keptAnnotations on bound pods.
 func New(keptAnnotations []string) *Trimmer {
 	return &Trimmer{keptAnnotations: keptAnnotations}
 }
@@ -39,7 +40,7 @@ func (t *Trimmer) Transform(obj any) (any, error) {
 		t.Pod(object)
 	case *v1.Node:
 		object.Labels = t.shared.text(object.Labels)
-	// Of a controller, only its selector and its replicas are read.
+	// Of a controller, only its selector, its replicas and its status are read.
 	case *appsv1.ReplicaSet:
 		object.Annotations, object.Spec.Template = nil, v1.PodTemplateSpec{}
 	case *appsv1.StatefulSet:
@@ -76,7 +77,8 @@ func (t *Trimmer) Pod(pod *v1.Pod) {
 	status.HostIP, status.HostIPs, status.PodIP, status.PodIPs = "", nil, "", nil
 	status.EphemeralContainerStatuses = nil
 	status.Conditions = kept(status.Conditions, func(condition *v1.PodCondition) bool {
-		return !slices.Contains(routineConditions, condition.Type)
+		// Coming home waits for a replacement to be ready.
+		return !slices.Contains(routineConditions, condition.Type) || condition.Type == v1.PodReady && pod.Annotations[settings.ReturnAfter.Key()] != ""
 	})
 	for _, statuses := range [][]v1.ContainerStatus{status.InitContainerStatuses, status.ContainerStatuses} {
 		for i := range statuses {
@@ -91,7 +93,7 @@ var routineConditions = []v1.PodConditionType{v1.PodReady, v1.ContainersReady, v
 func (t *Trimmer) annotations(all map[string]string) map[string]string {
 	var kept map[string]string
 	for key, value := range all {
-		if strings.HasPrefix(key, settings.Prefix) || key == v1.PodDeletionCost || slices.Contains(t.keptAnnotations, key) || strings.HasPrefix(key, "kubernetes.io/config.") {
+		if strings.HasPrefix(key, settings.Prefix) || key == v1.PodDeletionCost || away.Protects(key) || slices.Contains(t.keptAnnotations, key) || strings.HasPrefix(key, "kubernetes.io/config.") {
 			if kept == nil {
 				kept = map[string]string{}
 			}

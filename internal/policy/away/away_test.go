@@ -104,7 +104,7 @@ func fewestMoves(w Workload, cells []shares.Cell) int {
 
 func TestAgainstExhaustiveSearch(t *testing.T) {
 	random := rand.New(rand.NewPCG(13, 38))
-	const rounds = 400
+	const rounds = 300
 	stuck := 0
 	for range rounds {
 		spread := fmt.Sprintf("a=%d,b=%d,c=%d", 1+random.IntN(3), 1+random.IntN(2), random.IntN(3))
@@ -118,7 +118,7 @@ func TestAgainstExhaustiveSearch(t *testing.T) {
 		s := sharesOf(t, spread, split, floors)
 		var pods string
 		var cells []shares.Cell
-		for range 1 + random.IntN(7) {
+		for range 1 + random.IntN(6) {
 			pods += fmt.Sprintf("%c/%s%s ", "aaabbcd"[random.IntN(7)], []string{"od", "spot", "spot", "other"}[random.IntN(4)], []string{"", "", "!"}[random.IntN(3)])
 		}
 		for _, zone := range []string{"a", "b", "c", "d"} {

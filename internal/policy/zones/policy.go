@@ -2,6 +2,7 @@
 package zones
 
 import (
+	"cmp"
 	"math"
 	"slices"
 	"time"
@@ -30,7 +31,21 @@ type Args struct {
 	// ReplaceGatedPods lets the gate require a share for the length of a hold-out, and then delete the
 	// ReplicaSet's pod if it is still unschedulable. With false, such a share is only preferred. Default: true.
 	ReplaceGatedPods *bool `json:"replaceGatedPods,omitempty"`
+	// ComingHome is what becomes of a pod whose `return-after` has passed: `evict`, `report` (an Event, and no eviction) or `disabled`. Default: evict.
+	ComingHome string `json:"comingHome,omitempty"`
+	// EvictionsPerMinute bounds those evictions, for all profiles together. Where they name different bounds, the lowest counts. Default: 30.
+	EvictionsPerMinute *int32 `json:"evictionsPerMinute,omitempty"`
 }
+
+// The values of Args.ComingHome.
+const (
+	Evict      = "evict"
+	ReportOnly = "report"
+	Disabled   = "disabled"
+)
+
+// DefaultEvictionsPerMinute holds unless a profile names another bound.
+const DefaultEvictionsPerMinute = 30
 
 // Labels are the node labels that name a zone, in order of precedence.
 type Labels = scope.Label
@@ -41,6 +56,9 @@ type Policy struct {
 	GroupTTL time.Duration
 	// ReplacesGatedPods is Args.ReplaceGatedPods.
 	ReplacesGatedPods bool
+	ComingHome        string
+	// EvictionsPerMinute is 0 if the args name none.
+	EvictionsPerMinute int32
 
 	defaults map[string]string
 	lists    settings.Memo[zoneList]
@@ -68,6 +86,13 @@ func NewPolicy(args Args, path *field.Path) (*Policy, field.ErrorList) {
 			errs = append(errs, field.Invalid(path.Child("groupTTL"), args.GroupTTL, `must be a duration from 1s to 68 years, such as "24h"`))
 		}
 		policy.GroupTTL = ttl
+	}
+	policy.ComingHome, policy.EvictionsPerMinute = cmp.Or(args.ComingHome, Evict), ptr.Deref(args.EvictionsPerMinute, 0)
+	if modes := []string{Evict, ReportOnly, Disabled}; !slices.Contains(modes, policy.ComingHome) {
+		errs = append(errs, field.NotSupported(path.Child("comingHome"), args.ComingHome, modes))
+	}
+	if args.EvictionsPerMinute != nil && policy.EvictionsPerMinute < 1 {
+		errs = append(errs, field.Invalid(path.Child("evictionsPerMinute"), policy.EvictionsPerMinute, `must be 1 or more; to evict nothing, set comingHome to "report" or "disabled"`))
 	}
 	errs = append(errs, settings.ValidateDefaults(settings.ZonePlacementPlugin, args.Defaults, path.Child("defaults"), func(s settings.Sources) error {
 		_, err := policy.parse(s)

@@ -1,0 +1,289 @@
+// Package homecoming evicts pods that are away from home and have return-after, so that their replacements land there.
+//
+// One goroutine does all of it, in passes. It sleeps while no pod that could be moved is away.
+package homecoming
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
+	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
+	"k8s.io/apimachinery/pkg/util/uuid"
+	"k8s.io/client-go/informers"
+	coreinformers "k8s.io/client-go/informers/core/v1"
+	policyinformers "k8s.io/client-go/informers/policy/v1"
+	"k8s.io/client-go/kubernetes"
+	appslisters "k8s.io/client-go/listers/apps/v1"
+	corelisters "k8s.io/client-go/listers/core/v1"
+	"k8s.io/client-go/tools/cache"
+	"k8s.io/client-go/tools/events"
+	"k8s.io/klog/v2"
+	"k8s.io/utils/clock"
+
+	"github.com/zone-scheduler/zone-scheduler/internal/config"
+	"github.com/zone-scheduler/zone-scheduler/internal/kube/requeue"
+	"github.com/zone-scheduler/zone-scheduler/internal/kube/storage"
+	"github.com/zone-scheduler/zone-scheduler/internal/placement"
+	"github.com/zone-scheduler/zone-scheduler/internal/policy/zones"
+	"github.com/zone-scheduler/zone-scheduler/internal/simulate"
+	"github.com/zone-scheduler/zone-scheduler/internal/state/workloads"
+)
+
+const (
+	// tick is the time between passes while a pod may be moved, and the least at any time.
+	tick = 250 * time.Millisecond
+	// passTimeout bounds the requests of one pass.
+	passTimeout = 30 * time.Second
+)
+
+// Parts are what a Controller works with.
+type Parts struct {
+	Config    *config.Config
+	Client    kubernetes.Interface
+	Evict     Evicter
+	Recorder  events.EventRecorder
+	Clock     clock.Clock
+	Placement *placement.Shared
+	Simulator *simulate.Simulator
+	// CheckViews returns an error while some view of the cluster has stalled.
+	CheckViews      func() error
+	RecordNamespace string
+}
+
+// Controller belongs to its goroutine. Only the roster is shared.
+type Controller struct {
+	Parts
+	factory      informers.SharedInformerFactory
+	nodes        corelisters.NodeLister
+	namespaces   corelisters.NamespaceLister
+	replicaSets  appslisters.ReplicaSetLister
+	statefulSets appslisters.StatefulSetLister
+	budgets      policyinformers.PodDisruptionBudgetIndexInformer
+	volumes      storage.Reader
+
+	roster    *roster
+	workloads map[workloads.Key]*workload
+	records   records
+	// loaded is set once the records have been read.
+	loaded bool
+	// recordsAfter puts off requests for records after one has failed, and simulateAfter the next simulation.
+	recordsAfter, simulateAfter time.Time
+	pace                        pace
+	gauges                      gauges
+}
+
+// NewController must be called before factory is started.
+func NewController(parts Parts, factory informers.SharedInformerFactory) *Controller {
+	core, apps := factory.Core().V1(), factory.Apps().V1()
+	return &Controller{
+		Parts: parts, factory: factory, nodes: core.Nodes().Lister(), namespaces: core.Namespaces().Lister(),
+		replicaSets: apps.ReplicaSets().Lister(), statefulSets: apps.StatefulSets().Lister(),
+		budgets: factory.Policy().V1().PodDisruptionBudgets().TypedInformer(), volumes: storage.NewReader(factory),
+		roster:    newRoster(parts.Clock, func(name string) bool { return parts.Config.ProfileFor(name).Name == name }),
+		workloads: map[workloads.Key]*workload{},
+		records:   records{leases: parts.Client.CoordinationV1().Leases(parts.RecordNamespace), stored: map[workloads.Key]string{}},
+		pace:      pace{interval: time.Minute / time.Duration(evictionsPerMinute(parts.Config)), lastTurn: map[string]uint64{}},
+	}
+}
+
+// evictionsPerMinute is the lowest that a profile names.
+func evictionsPerMinute(cfg *config.Config) int32 {
+	var named []int32
+	for _, profile := range cfg.Profiles {
+		if profile.Zones != nil && profile.Zones.EvictionsPerMinute > 0 {
+			named = append(named, profile.Zones.EvictionsPerMinute)
+		}
+	}
+	if len(named) == 0 {
+		return zones.DefaultEvictionsPerMinute
+	}
+	return slices.Min(named)
+}
+
+// Lead starts the loop. Only the leader may call it, once its caches are synced.
+func (c *Controller) Lead(ctx context.Context) {
+	go func() {
+		if err := c.watch(ctx); err != nil {
+			if ctx.Err() == nil {
+				utilruntime.HandleErrorWithContext(ctx, err, "No pod will come home")
+			}
+			return
+		}
+		for c.sleep(ctx, c.pass(ctx)) {
+		}
+	}()
+}
+
+// watch returns when the roster has every pod. A standby has no handlers, and so no roster to keep.
+func (c *Controller) watch(ctx context.Context) error {
+	c.gauges.start()
+	c.pace.last = c.Clock.Now()
+	core := c.factory.Core().V1()
+	pods, podsErr := core.Pods().TypedInformer().AddTypedEventHandler(coreinformers.PodHandlerFuncs{
+		AddFunc:    func(pod *v1.Pod) { c.roster.podChanged(nil, pod) },
+		UpdateFunc: c.roster.podChanged,
+		DeleteFunc: func(pod coreinformers.DeletedPod) { c.roster.podChanged(pod.OptionalObj, nil) },
+	})
+	_, nodesErr := core.Nodes().TypedInformer().AddTypedEventHandler(coreinformers.NodeHandlerFuncs{
+		AddFunc:    func(node *v1.Node) { c.roster.nodeChanged(nil, node) },
+		UpdateFunc: c.roster.nodeChanged,
+		DeleteFunc: func(node coreinformers.DeletedNode) { c.roster.nodeChanged(node.OptionalObj, nil) },
+	})
+	_, budgetsErr := c.budgets.AddTypedEventHandler(policyinformers.PodDisruptionBudgetHandlerFuncs{
+		UpdateFunc: func(before, after *policyv1.PodDisruptionBudget) {
+			if before.Status.DisruptionsAllowed <= 0 && after.Status.DisruptionsAllowed > 0 {
+				c.roster.budgetAllows(after.Namespace)
+			}
+		},
+		DeleteFunc: func(budget policyinformers.DeletedPodDisruptionBudget) { c.roster.budgetAllows(budget.GetNamespace()) },
+	})
+	c.Placement.Outages.OnChange(c.roster.serviceChanged)
+	if err := errors.Join(podsErr, nodesErr, budgetsErr, requeue.OnSettingsChange(c.factory, c.roster.namespaceChanged)); err != nil {
+		return err
+	}
+	cache.WaitFor(ctx, "", pods.HasSyncedChecker())
+	return ctx.Err()
+}
+
+// sleep waits for a tick, and then for news or until next, which may be zero. It returns false once ctx has ended.
+func (c *Controller) sleep(ctx context.Context, next time.Time) bool {
+	c.Clock.Sleep(tick)
+	var alarm <-chan time.Time
+	if !next.IsZero() {
+		timer := c.Clock.NewTimer(next.Sub(c.Clock.Now()))
+		defer timer.Stop()
+		alarm = timer.C()
+	}
+	select {
+	case <-ctx.Done():
+	case <-alarm:
+	case <-c.roster.woken:
+	}
+	return ctx.Err() == nil
+}
+
+// pass does what is due, and returns when the next is needed without any news. That may be zero.
+func (c *Controller) pass(ctx context.Context) time.Time {
+	ctx, cancel := context.WithTimeout(ctx, passTimeout)
+	defer cancel()
+	// 1. Who is away?
+	c.load(ctx)
+	news := c.roster.take(c.Clock.Now())
+	for _, key := range news.due {
+		c.look(ctx, key)
+	}
+	// 2. What has become of earlier evictions?
+	current, now, next := c.loaded && c.CheckViews() == nil, c.Clock.Now(), news.next
+	var waiting []*workload
+	for _, w := range c.workloads {
+		if c.groupMoved(w.survey) {
+			c.look(ctx, w.key)
+		}
+		if w.blocked && news.budgets.Has(w.key.Namespace) {
+			w.retryAt = time.Time{}
+		}
+		o := c.cachedOwner(w.key)
+		if current {
+			c.follow(ctx, w, o)
+		} else {
+			w.stopClocks()
+		}
+		switch phase := w.phase(now); {
+		case phase == moving:
+			next = now
+		case phase != resting && len(w.movable) > 0 && o != nil && o.replicas > 1 && w.survey.profile.Zones.ComingHome != zones.Disabled:
+			waiting, next = append(waiting, w), now
+		default:
+			w.stopClocks()
+			next = earliest(next, now.Add(later))
+		}
+	}
+	c.gauges.publish(c.workloads, now)
+	if !c.loaded {
+		return earliest(next, c.recordsAfter)
+	}
+	// 3. Has a home room, and for how long has it had? Evictions go first, or thousands that have none would leave them no time.
+	if current && len(waiting) > 0 && !c.Clock.Now().Before(c.simulateAfter) {
+		for _, w := range waiting {
+			if len(w.awaySince) == 0 {
+				w.noteAway(now)
+			}
+		}
+		c.evictNext(ctx, waiting)
+		c.probe(ctx, waiting, news.changes)
+	}
+	return next
+}
+
+// evictNext gives one workload its turn.
+func (c *Controller) evictNext(ctx context.Context, waiting []*workload) {
+	now := c.Clock.Now()
+	if !c.pace.allows(now) {
+		return
+	}
+	ripe := slices.DeleteFunc(slices.Clone(waiting), func(w *workload) bool {
+		o := c.cachedOwner(w.key)
+		return o == nil || !o.available || !w.isRipe(now)
+	})
+	if len(ripe) == 0 {
+		return
+	}
+	w := slices.MinFunc(ripe, c.pace.compare)
+	c.pace.take(w)
+	if o := c.cachedOwner(w.key); o != nil {
+		if err := c.attempt(ctx, w, o); err != nil {
+			w.backOff(c.Clock.Now())
+			klog.FromContext(ctx).V(2).Info("No pod comes home for now", "workload", w.key, "cause", err, "nextAttempt", w.retryAt)
+		}
+	}
+}
+
+// look surveys a workload, and keeps it only if there is something to do or to remember.
+func (c *Controller) look(ctx context.Context, key workloads.Key) {
+	s, w := c.survey(ctx, key), c.workloads[key]
+	c.roster.setEven(key, s.sharing != nil && s.sharing.Zones.Even)
+	c.gauges.set(key, s)
+	if w == nil {
+		if len(s.movable())+len(s.groups) == 0 {
+			return
+		}
+		w = newWorkload(key)
+		c.workloads[key] = w
+	}
+	w.adopt(s)
+	w.noteAway(c.Clock.Now())
+}
+
+// load takes over the journeys of earlier leaders. Nothing is evicted until it has.
+func (c *Controller) load(ctx context.Context) {
+	now := c.Clock.Now()
+	if c.loaded || now.Before(c.recordsAfter) {
+		return
+	}
+	journeys, err := c.records.load(ctx)
+	if c.loaded = err == nil; err != nil {
+		c.recordsFailed(ctx, err)
+	}
+	for key, j := range journeys {
+		w := newWorkload(key)
+		w.journey, c.workloads[key] = j, w
+		if c.look(ctx, key); j.Trip == nil {
+			continue
+		}
+		j.Trip.since, j.Trip.inherited = now, true
+		if len(w.survey.members) > 0 {
+			w.promise = w.survey.members[0].pod.DeepCopy()
+			w.promise.UID, w.promise.Spec.NodeName = uuid.NewUUID(), j.Trip.Node
+		}
+	}
+}
+
+func (c *Controller) recordsFailed(ctx context.Context, err error) {
+	if c.recordsAfter = c.Clock.Now().Add(later); !errors.Is(err, context.Canceled) {
+		utilruntime.HandleErrorWithContext(ctx, err, "Will retry", "controller", "homecoming")
+	}
+}

@@ -1,0 +1,70 @@
+package homecoming
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"k8s.io/klog/v2"
+
+	"github.com/zone-scheduler/zone-scheduler/internal/simulate"
+)
+
+// No pod is scheduled during a simulation, so these bound what thousands of pods with no room at home can cost.
+const (
+	// longestProbe ends a simulation after the workload that passes it.
+	longestProbe = 50 * time.Millisecond
+	// The scheduler has this many times as long as a simulation took, before the next.
+	schedulersShare = 9
+	// maxReads bounds the templates that are read in one pass.
+	maxReads = 20
+)
+
+func (c *Controller) simulate(ctx context.Context, steps func(*simulate.Simulation) error) error {
+	start := c.Clock.Now()
+	err := c.Simulator.Run(ctx, steps)
+	end := c.Clock.Now()
+	if c.simulateAfter.Before(end) {
+		c.simulateAfter = end
+	}
+	// Much of a long one was spent waiting for a cycle to end.
+	c.simulateAfter = c.simulateAfter.Add(schedulersShare * min(end.Sub(start), time.Second))
+	return err
+}
+
+// probe looks for room for as many workloads as one simulation allows, those that have waited longest for that first.
+func (c *Controller) probe(ctx context.Context, waiting []*workload, changes uint64) {
+	now, reads := c.Clock.Now(), 0
+	due := slices.DeleteFunc(waiting, func(w *workload) bool { return w.phase(now) == moving || !w.needsProbe(now, changes) })
+	slices.SortFunc(due, func(a, b *workload) int { return a.probed.Compare(b.probed) })
+	due = slices.DeleteFunc(due, func(w *workload) bool {
+		cached := c.cachedOwner(w.key)
+		if cached != nil && w.owner != nil && w.owner.Generation >= cached.Generation {
+			return false
+		}
+		if reads++; cached == nil || reads > maxReads {
+			return true
+		}
+		var err error
+		if w.owner, err = c.liveOwner(ctx, cached); err != nil {
+			klog.FromContext(ctx).V(2).Info("Cannot read a workload's template", "workload", w.key, "cause", err)
+			w.noteRoom(now, nil, 0)
+		}
+		return err != nil
+	})
+	if len(due) == 0 {
+		return
+	}
+	err := c.simulate(ctx, func(sim *simulate.Simulation) error {
+		start := c.Clock.Now()
+		for _, w := range due {
+			if w.noteRoom(c.Clock.Now(), c.findRoom(ctx, sim, w), changes); c.Clock.Since(start) >= longestProbe {
+				break
+			}
+		}
+		return nil
+	})
+	if err != nil {
+		klog.FromContext(ctx).V(2).Info("Cannot look for room at home", "cause", err)
+	}
+}

@@ -1,0 +1,174 @@
+package homecoming
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/klog/v2"
+
+	"github.com/zone-scheduler/zone-scheduler/internal/policy/away"
+	"github.com/zone-scheduler/zone-scheduler/internal/simulate"
+	"github.com/zone-scheduler/zone-scheduler/internal/state/workloads"
+)
+
+// maxTries bounds the searches for one workload in one simulation.
+const maxTries = 6
+
+// move is an eviction that a simulation has shown to bring a pod home.
+type move struct {
+	// index is the victim's in the survey.
+	index          int
+	victim, placed *v1.Pod
+	zone           string
+	to             place
+}
+
+// try takes a pod off its node and has the scheduler's search place its successor. Unless that
+// lands at home, it puts the pod back and says why. w is the workload as earlier moves have left it.
+func (c *Controller) try(ctx context.Context, sim *simulate.Simulation, s *survey, o *owner, w away.Workload, i int) (_ *move, whyNot error) {
+	victim := s.members[i].pod
+	gated := o.gates(victim, s.namespace)
+	next := successorOf(victim, o.template, gated, c.Clock.Now())
+	if err := c.checkHeir(s, o, i, next, gated); err != nil {
+		return nil, err
+	}
+	if err := sim.RemovePod(ctx, victim); err != nil {
+		return nil, err
+	}
+	m := &move{index: i, victim: victim}
+	defer func() {
+		if whyNot != nil {
+			m.undo(ctx, sim)
+		}
+	}()
+	// The gate names one share, and another scheduler knows of no next best.
+	var required *workloads.Answer
+	if gated {
+		required = sim.Share(ctx, s.profile.Name, next)
+	}
+	placed, refusal, err := sim.Place(ctx, s.profile.Name, next)
+	if err != nil {
+		return nil, err
+	} else if refusal != nil {
+		return nil, refusal
+	}
+	m.placed = placed
+	info, err := sim.Node(placed.Spec.NodeName)
+	if err != nil {
+		return nil, err
+	}
+	m.zone, m.to.cell = s.locate(info.Node())
+	m.to.zone = w.Pods[i].Home
+	if s.service.Out(m.zone) || required != nil && required.Home != m.to.cell || !w.Helps(i, m.zone, m.to.cell) {
+		return nil, fmt.Errorf("its replacement would land on node %q, which is not at home", placed.Spec.NodeName)
+	}
+	return m, nil
+}
+
+// checkHeir makes sure that this scheduler would decide where the successor goes, and by the same rules.
+func (c *Controller) checkHeir(s *survey, o *owner, i int, next *v1.Pod, gated bool) error {
+	switch name := next.Spec.SchedulerName; {
+	case c.Config.ProfileFor(name) != s.profile || name != s.profile.Name && !gated:
+		return fmt.Errorf("its replacement would be left to scheduler %q", name)
+	case o.hasOtherGate():
+		return errors.New("its replacement would wait for another scheduling gate")
+	}
+	rules, err := s.profile.Zones.Rules(next, s.namespace)
+	if err != nil {
+		return err
+	}
+	was := s.members[i].rules.Sharing
+	sameShares := was == nil && rules.Sharing == nil || was != nil && rules.Sharing != nil && was.Equal(rules.Sharing.Shares) && was.SplitBy == rules.Sharing.SplitBy
+	if home, _ := c.homeOf(s, rules); home != s.Pods[i].Home || !sameShares {
+		return errors.New("its template gives its replacement another home")
+	}
+	return nil
+}
+
+func (m *move) undo(ctx context.Context, sim *simulate.Simulation) {
+	var err error
+	if m.placed != nil {
+		err = sim.RemovePod(ctx, m.placed)
+	}
+	if err = errors.Join(err, sim.AddPod(m.victim)); err != nil {
+		klog.FromContext(ctx).Error(err, "Cannot undo a simulated move", "pod", klog.KObj(m.victim))
+	}
+}
+
+// origin is the same for pods whose successors would fare alike.
+type origin struct {
+	from place
+	home string
+}
+
+func originOf(pod away.Pod) origin { return origin{place{pod.Zone, pod.Cell}, pod.Home} }
+
+// findRoom returns the homes that have room for a workload's next few moves, and leaves the simulation as it was.
+func (c *Controller) findRoom(ctx context.Context, sim *simulate.Simulation, w *workload) sets.Set[place] {
+	s, room, tries := w.survey, sets.New[place](), 0
+	state, settled := s.Workload, sets.New[origin]()
+	for _, i := range w.movable {
+		if tries == maxTries {
+			break
+		} else if settled.Has(originOf(s.Pods[i])) {
+			continue
+		}
+		tries++
+		m, whyNot := c.try(ctx, sim, s, w.owner, state, i)
+		if whyNot != nil && tries == 1 && (w.probed.IsZero() || len(w.roomSince) > 0) {
+			klog.FromContext(ctx).V(2).Info("The pod cannot come home", "pod", klog.KObj(s.members[i].pod), "cause", whyNot)
+		} else if whyNot == nil {
+			defer m.undo(ctx, sim)
+			room.Insert(m.to)
+			state = state.Moved(i, m.zone, m.to.cell)
+		}
+		// Under shares, the next pod from the same place may have another home.
+		if whyNot != nil || s.sharing == nil {
+			settled.Insert(originOf(s.Pods[i]))
+		}
+	}
+	return room
+}
+
+// prove returns the first move of a pod that has waited long enough, beside the room that other workloads have been promised.
+func (c *Controller) prove(ctx context.Context, w *workload, s *survey, o *owner, now time.Time) (found *move, seen nodeView, whyNot error) {
+	whyNot = errors.New("no pod has waited long enough")
+	err := c.simulate(ctx, func(sim *simulate.Simulation) error {
+		for _, other := range c.workloads {
+			if other != w && other.promise != nil {
+				_ = sim.AddPod(other.promise) // It fails if that node has gone, and the room with it.
+			}
+		}
+		tried := sets.New[origin]()
+		for _, i := range slices.DeleteFunc(s.movable(), func(i int) bool { return !w.hasWaited(s.members[i], now) }) {
+			if len(tried) == maxTries || tried.Has(originOf(s.Pods[i])) {
+				continue
+			}
+			tried.Insert(originOf(s.Pods[i]))
+			var m *move
+			if m, whyNot = c.try(ctx, sim, s, o, s.Workload, i); whyNot != nil {
+				continue
+			}
+			if since, known := w.roomSince[m.to]; !known || now.Sub(since) < s.members[i].rules.ReturnAfter {
+				m.undo(ctx, sim)
+				if whyNot = errors.New("its home has not had room for long enough"); !known {
+					w.roomSince[m.to] = now
+				}
+				continue
+			}
+			info, err := sim.Node(m.placed.Spec.NodeName)
+			if err == nil {
+				found, seen = m, viewOf(info)
+			}
+			return err
+		}
+		return nil
+	})
+	return found, seen, cmp.Or(err, whyNot)
+}

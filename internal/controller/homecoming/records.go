@@ -1,0 +1,102 @@
+package homecoming
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+
+	coordinationv1 "k8s.io/api/coordination/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	coordinationclient "k8s.io/client-go/kubernetes/typed/coordination/v1"
+	"k8s.io/klog/v2"
+
+	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
+	"github.com/zone-scheduler/zone-scheduler/internal/state/workloads"
+)
+
+// RecordLabel marks the Leases that hold a workload's journey. The annotation of the same name has it as JSON.
+const RecordLabel = settings.Prefix + "homecoming"
+
+// recordFormat is the label's value. A release ignores records of any other.
+const recordFormat = "v1"
+
+type record struct {
+	Namespace string    `json:"namespace"`
+	Name      string    `json:"name"`
+	UID       types.UID `json:"uid"`
+	journey
+}
+
+// records stores journeys, or a leader that keeps restarting would evict a resting workload's pod each time.
+type records struct {
+	leases coordinationclient.LeaseInterface
+	// stored is what each workload's Lease is known to hold. It is "" after a write that failed.
+	stored map[workloads.Key]string
+}
+
+func recordName(key workloads.Key) string { return "homecoming-" + string(key.UID) }
+
+func decodeRecord(text string) (workloads.Key, journey, error) {
+	var r record
+	err := json.Unmarshal([]byte(text), &r)
+	return workloads.Key{Namespace: r.Namespace, Name: r.Name, UID: r.UID}, r.journey, err
+}
+
+func (r *records) load(ctx context.Context) (map[workloads.Key]journey, error) {
+	list, err := r.leases.List(ctx, metav1.ListOptions{LabelSelector: RecordLabel + "=" + recordFormat})
+	if err != nil {
+		return nil, fmt.Errorf("listing the records of earlier evictions: %w", err)
+	}
+	journeys := map[workloads.Key]journey{}
+	for _, lease := range list.Items {
+		text := lease.Annotations[RecordLabel]
+		key, j, err := decodeRecord(text)
+		if err != nil || recordName(key) != lease.Name {
+			klog.FromContext(ctx).Error(err, "Ignoring a damaged record of evictions", "lease", klog.KObj(&lease))
+			continue
+		}
+		journeys[key], r.stored[key] = j, text
+	}
+	return journeys, nil
+}
+
+// save writes only what has changed.
+func (r *records) save(ctx context.Context, key workloads.Key, j journey) error {
+	encoded, err := json.Marshal(record{key.Namespace, key.Name, key.UID, j})
+	if err != nil || r.stored[key] == string(encoded) {
+		return err
+	}
+	r.stored[key] = ""
+	// Only the leader writes these, so whatever version is there may be replaced.
+	lease, err := r.leases.Get(ctx, recordName(key), metav1.GetOptions{})
+	missing := apierrors.IsNotFound(err)
+	if missing {
+		lease = &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Name: recordName(key)}}
+	} else if err != nil {
+		return err
+	}
+	metav1.SetMetaDataLabel(&lease.ObjectMeta, RecordLabel, recordFormat)
+	metav1.SetMetaDataAnnotation(&lease.ObjectMeta, RecordLabel, string(encoded))
+	if missing {
+		_, err = r.leases.Create(ctx, lease, metav1.CreateOptions{})
+	} else {
+		_, err = r.leases.Update(ctx, lease, metav1.UpdateOptions{})
+	}
+	if err == nil {
+		r.stored[key] = string(encoded)
+	}
+	return err
+}
+
+func (r *records) remove(ctx context.Context, key workloads.Key) error {
+	if _, exists := r.stored[key]; !exists {
+		return nil
+	}
+	if err := r.leases.Delete(ctx, recordName(key), metav1.DeleteOptions{}); err != nil && !apierrors.IsNotFound(err) {
+		return err
+	}
+	delete(r.stored, key)
+	return nil
+}

@@ -1,0 +1,203 @@
+package homecoming
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/zone-scheduler/zone-scheduler/internal/config"
+	"github.com/zone-scheduler/zone-scheduler/internal/policy/away"
+	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
+	"github.com/zone-scheduler/zone-scheduler/internal/policy/shares"
+	"github.com/zone-scheduler/zone-scheduler/internal/policy/zones"
+	"github.com/zone-scheduler/zone-scheduler/internal/state/workloads"
+)
+
+// survey is where a workload's pods are, beside where they belong. It is made from the caches alone.
+type survey struct {
+	// Workload's Pods[i] is members[i].
+	away.Workload
+	members []member
+	// away are positions in those, the next to move first.
+	away []int
+
+	profile   *config.Profile
+	namespace *v1.Namespace
+	service   zones.Service
+	// sharing is nil for a workload that has no shares.
+	sharing *zones.Sharing
+	// groups has one member of each group that has a pod with return-after.
+	groups map[zones.Group]int
+}
+
+type member struct {
+	pod   *v1.Pod
+	rules *zones.Rules
+	// home is its home zone or "", and homeFrom the setting that names it.
+	home     string
+	homeFrom settings.Value
+}
+
+func (m member) returns() bool { return m.rules != nil && m.rules.ReturnAfter != zones.Never }
+
+// survey leaves out a pod whose node is not known, so that its workload is not whole.
+func (c *Controller) survey(ctx context.Context, key workloads.Key) *survey {
+	s, pods := &survey{}, c.roster.podsOf(key)
+	if len(pods) == 0 {
+		return s
+	}
+	// As for the scale-down order, the youngest pod's settings speak for the workload.
+	newest := slices.MaxFunc(pods, func(a, b *v1.Pod) int {
+		return cmp.Or(a.CreationTimestamp.Compare(b.CreationTimestamp.Time), cmp.Compare(a.Name, b.Name))
+	})
+	var err error
+	s.profile = c.Config.ProfileFor(newest.Spec.SchedulerName)
+	if s.namespace, err = c.namespaces.Get(key.Namespace); err != nil || s.profile.Zones == nil {
+		return s
+	}
+	policy := s.profile.Zones
+	s.service = c.Placement.Outages.Service(policy.Labels)
+	if rules, err := policy.Rules(newest, s.namespace); err == nil && rules.Sharing != nil {
+		s.sharing = c.Placement.Ledger.Resolve(c.Placement.ShareRequest(ctx, s.profile.Name, newest, rules.Sharing))
+		if s.Shares = s.sharing.Shares; !s.sharing.Firm(false) {
+			s.Shares = s.sharing.Serving(s.service)
+		}
+	}
+	for _, pod := range pods {
+		node, err := c.nodes.Get(pod.Spec.NodeName)
+		if err != nil {
+			continue
+		}
+		m, counted := member{pod: pod}, away.Of(pod)
+		counted.Zone, counted.Cell = s.locate(node)
+		if m.rules, err = policy.Rules(pod, s.namespace); err == nil {
+			m.home, m.homeFrom = c.homeOf(s, m.rules)
+			counted.Home = m.home
+		}
+		if m.returns() && m.rules.Group != nil {
+			if s.groups == nil {
+				s.groups = map[zones.Group]int{}
+			}
+			s.groups[*m.rules.Group] = len(s.members)
+		}
+		counted.Fixed = !m.returns() || away.Protected(pod) || s.service.Out(counted.Zone) || s.service.Out(counted.Home)
+		s.members, s.Pods = append(s.members, m), append(s.Pods, counted)
+	}
+	if s.Count() > 0 {
+		c.fixByVolumes(s)
+		s.away = s.Away()
+	}
+	return s
+}
+
+// locate returns where a pod on node counts.
+func (s *survey) locate(node *v1.Node) (zone string, cell shares.Cell) {
+	if s.sharing != nil {
+		cell = s.sharing.CellOf(node)
+	}
+	return s.profile.Zones.Labels.Of(node), cell
+}
+
+// homeOf returns "" for a pod that has no home zone.
+func (c *Controller) homeOf(s *survey, rules *zones.Rules) (string, settings.Value) {
+	situation := zones.Situation{Now: c.Clock.Now()}
+	if rules.Group != nil {
+		// A group's first preference is nobody's home: its members have to stay together.
+		if situation.Group.Zone = c.Placement.GroupHome(s.profile.Name, *rules.Group); situation.Group.Zone == "" {
+			return "", settings.Value{}
+		}
+	}
+	if plan, err := rules.Plan(situation); err == nil && rules.Allows(plan.Home) {
+		return plan.Home, plan.HomeFrom
+	}
+	return "", settings.Value{}
+}
+
+// groupMoved reports whether a group has a new home, which no event of a pod tells.
+func (c *Controller) groupMoved(s *survey) bool {
+	for _, i := range s.groups {
+		if home, _ := c.homeOf(s, s.members[i].rules); home != s.Pods[i].Home {
+			return true
+		}
+	}
+	return false
+}
+
+// fixByVolumes marks the pods whose volumes cannot follow them, so that others are chosen. One node stands for
+// its whole zone and cell, since this only chooses: a pod is evicted on the word of the volume filters.
+func (c *Controller) fixByVolumes(s *survey) {
+	var samples map[place]*v1.Node
+	for i, m := range s.members {
+		pod := &s.Pods[i]
+		if pod.Fixed || !slices.ContainsFunc(m.pod.Spec.Volumes, func(v v1.Volume) bool { return v.PersistentVolumeClaim != nil }) {
+			continue
+		}
+		if samples == nil {
+			samples = map[place]*v1.Node{}
+			nodes, _ := c.nodes.List(labels.Everything()) // Listing a cache cannot fail.
+			for _, node := range nodes {
+				zone, cell := s.locate(node)
+				samples[place{zone, cell}] = node
+			}
+		}
+		volumes := c.volumes.Of(m.pod)
+		pod.Fixed = true
+		for at, node := range samples {
+			if (pod.OutsideHome() || at.cell != pod.Cell) && (pod.Home == "" || pod.Home == at.zone) && volumes.Reach(node) {
+				pod.Fixed = false
+			}
+		}
+	}
+}
+
+// place is where a pod is or belongs. zone is "" where only the cell matters.
+type place struct {
+	zone string
+	cell shares.Cell
+}
+
+// movable lists the pods that are away and may be evicted.
+func (s *survey) movable() []int {
+	return slices.DeleteFunc(slices.Clone(s.away), func(i int) bool { return s.Pods[i].Fixed })
+}
+
+// suspects are the pods that are away, and those that could stand in for one. Which of
+// those is picked changes with their deletion costs, and that must not start a clock anew.
+func (s *survey) suspects() sets.Set[types.UID] {
+	cells, suspects := sets.New[shares.Cell](), sets.New[types.UID]()
+	for _, i := range s.away {
+		if !s.Pods[i].OutsideHome() {
+			cells.Insert(s.Pods[i].Cell)
+		}
+	}
+	for i, pod := range s.Pods {
+		if !pod.Fixed && (pod.OutsideHome() || cells.Has(pod.Cell)) {
+			suspects.Insert(s.members[i].pod.UID)
+		}
+	}
+	return suspects
+}
+
+func (s *survey) has(pod types.UID) bool {
+	return slices.ContainsFunc(s.members, func(m member) bool { return m.pod.UID == pod })
+}
+
+// returnAfter is the shortest of the pods' settings, or 0 if none has one.
+func (s *survey) returnAfter() time.Duration {
+	shortest := zones.Never
+	for _, m := range s.members {
+		if m.returns() {
+			shortest = min(shortest, m.rules.ReturnAfter)
+		}
+	}
+	if shortest == zones.Never {
+		return 0
+	}
+	return shortest
+}

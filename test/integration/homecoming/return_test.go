@@ -1,0 +1,190 @@
+package homecoming_test
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+	podutil "k8s.io/kubernetes/pkg/api/v1/pod"
+
+	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
+	"github.com/zone-scheduler/zone-scheduler/internal/testing/localcluster"
+	"github.com/zone-scheduler/zone-scheduler/internal/testing/sample"
+	"github.com/zone-scheduler/zone-scheduler/test/fixture"
+)
+
+// The scheduler has no config here.
+func TestAZoneReturnsAndNineReplicasFollowOneAtATime(t *testing.T) {
+	c := newCluster(t)
+	s := c.newSite(t)
+	s.SetNodes(sample.Silent, s.node("c"))
+	c.start().scheduler.AwaitMetric(1, "zone_scheduler_zone_out_of_service", "zone=c", "state=down")
+	s.add(fixture.Deployment, "web", 9, sample.Set(settings.Spread, "even"), returnAfter("2s"), sample.GracePeriod(30))
+	s.add(fixture.Deployment, "stays", 3, spread, returnAfter("never"))
+	s.await("web", "5 and 4 pods", func(_ []v1.Pod, ready zones) bool { return ready["a"]*ready["b"] == 20 })
+	s.await("stays", "2 and 1 pods", func(_ []v1.Pod, ready zones) bool { return ready["a"]*ready["b"] == 2 })
+	s.AddBudget("web", 1)
+
+	var mu sync.Mutex
+	var sent []time.Time
+	s.onEviction(func() localcluster.Fault {
+		mu.Lock()
+		defer mu.Unlock()
+		sent = append(sent, time.Now())
+		pods := s.ListPods("app=web")
+		if len(pods) != 9 || slices.ContainsFunc(pods, func(pod v1.Pod) bool { return !podutil.IsPodReady(&pod) || pod.DeletionTimestamp != nil }) {
+			t.Errorf("an eviction was sent while not all of %v were ready", namesOf(pods))
+		}
+		return localcluster.Pass
+	})
+	returned := time.Now()
+	s.SetNodes(sample.Ready, s.node("c"))
+	s.awaitZones("web", zones{"a": 3, "b": 3, "c": 3})
+	c.scheduler.AwaitMetric(3, homecomings, "outcome=home")
+	c.scheduler.AwaitMetric(0, podsAway, "returns=true")
+	c.scheduler.AwaitMetric(1, podsAway, "returns=false")
+
+	// The budget's controller may be a moment behind the pods.
+	blocked := int(c.scheduler.Metric(evictions, "result=blocked"))
+	s.wantEvictions(3 + blocked)
+	for _, pod := range slices.Compact(s.evictions()) {
+		s.AwaitEvent(pod, "ComingHome", `from zone "`, `to zone "c"`, "beyond its share", "spread", "2s")
+	}
+	mu.Lock()
+	defer mu.Unlock()
+	if waited := sent[0].Sub(returned); waited < 12*time.Second {
+		t.Errorf("the first eviction came %s after the node: the zone needs 10s, and the pod 2s more", waited)
+	}
+	if took := sent[len(sent)-1].Sub(sent[0]); took < 4*time.Second {
+		t.Errorf("three evictions took %s, which is over 30 a minute", took)
+	}
+	writes := map[string]int{}
+	for _, r := range c.proxy.Writes() {
+		writes[r.Verb+" "+r.Resource+"/"+r.Subresource]++
+	}
+	t.Logf("the scheduler's writes: %v", writes)
+	if writes["delete pods/"] > 0 || writes["create leases/"]+writes["update leases/"] > 2*3+blocked {
+		t.Errorf("want no deletion, and two writes of a record for each eviction")
+	}
+}
+
+func TestEachKindOfHome(t *testing.T) {
+	c := newCluster(t).start(hurried)
+	c.StartStockScheduler("--leader-elect=false")
+	c.together(map[string]func(*site){
+		"an ordinal": func(s *site) {
+			s.strand(fixture.StatefulSet, "db", 4, sample.Set(settings.ZoneByOrdinal, "a,b,c"), atOnce)
+			s.free("c")
+			s.awaitZones("db", zones{"a": 2, "b": 1, "c": 1})
+			s.AwaitEvent("db-2", "ComingHome", `to zone "c"`, "zone-by-ordinal")
+			s.wantEvictions(1)
+		},
+		"a group": func(s *site) {
+			s.BoundTo(s.AddPod("founder", sample.Group("1"), sample.NodeSelector(v1.LabelHostname+"="+s.node("c"))), s.node("c"))
+			s.strand(fixture.Deployment, "members", 2, sample.Group("1"), atOnce)
+			s.free("c")
+			s.awaitZones("members", zones{"c": 2})
+			s.AwaitEvent(s.evictions()[0], "ComingHome", `to zone "c"`, "group-by")
+			s.wantEvictions(2)
+		},
+		"a value of a split": func(s *site) {
+			for zone, capacity := range map[string]string{"a": "on-demand", "b": "on-demand", "c": "spot"} {
+				s.EditNode(s.node(zone), func(node *v1.Node) { node.Labels["capacity"] = capacity })
+			}
+			s.strand(fixture.Deployment, "web", 4, sample.Set(settings.SplitBy, "capacity"), sample.Set(settings.Split, "on-demand,spot"))
+			s.free("c")
+			s.await("web", "2 pods on spot", func(_ []v1.Pod, ready zones) bool { return ready["c"] == 2 && ready["a"]+ready["b"] == 2 })
+			s.AwaitEvent(s.evictions()[0], "ComingHome", `from "capacity=on-demand" to "capacity=spot"`)
+			s.outwait()
+			s.wantEvictions(2)
+		},
+		"a share through the gate, under the default scheduler": func(s *site) {
+			s.strand(fixture.Deployment, "web", 3, spread, gated, byStock)
+			s.free("c")
+			s.awaitZones("web", zones{"a": 1, "b": 1, "c": 1})
+			s.wantEvictions(1)
+		},
+		"a preference through the gate, under the default scheduler": func(s *site) {
+			s.strand(fixture.Deployment, "web", 2, prefersC, gated, byStock)
+			s.free("c")
+			s.awaitZones("web", zones{"c": 2})
+			s.wantEvictions(2)
+		},
+		"a share, by the pod whose volume can follow": func(s *site) {
+			s.fill("c")
+			s.fill("b")
+			s.addVolumes(map[string][]string{"db-0": {"a", "c"}, "db-1": {"a"}})
+			s.Apply(fmt.Sprintf(`{apiVersion: apps/v1, kind: StatefulSet, metadata: {name: db}, spec: {replicas: 2, selector: {matchLabels: {app: db}},
+  volumeClaimTemplates: [{metadata: {name: data}, spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}}],
+  template: {metadata: {labels: {app: db}, annotations: {%q: "a,c", %q: 1s}},
+    spec: {schedulerName: zone-scheduler, nodeSelector: {site: %s}, containers: [{name: app, image: busybox, resources: {requests: {cpu: 10m}}}]}}}}`,
+				settings.Spread.Key(), settings.ReturnAfter.Key(), s.Namespace))
+			s.awaitZones("db", zones{"a": 2})
+			s.free("c")
+			s.awaitZones("db", zones{"a": 1, "c": 1})
+			if got := s.evictions(); !slices.Equal(got, []string{"db-0"}) {
+				s.T.Errorf("evicted %v, want db-0", got)
+			}
+		},
+	})
+}
+
+// addVolumes gives each name a bound claim data-<name>, whose volume reaches some zones.
+func (s *site) addVolumes(reach map[string][]string) {
+	s.T.Helper()
+	for name, zones := range reach {
+		s.Apply(fmt.Sprintf(`
+{apiVersion: v1, kind: PersistentVolume, metadata: {name: %[1]s-%[2]s}, spec: {capacity: {storage: 1Gi}, accessModes: [ReadWriteOnce],
+  local: {path: /data}, nodeAffinity: {required: {nodeSelectorTerms: [{matchExpressions: [{key: %[3]s, operator: In, values: [%[4]s]}]}]}}}}
+---
+{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: data-%[2]s},
+  spec: {storageClassName: "", volumeName: %[1]s-%[2]s, accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}}`,
+			s.Namespace, name, sample.Zone, strings.Join(zones, ", ")))
+	}
+}
+
+func TestSomePodsAreNeverEvicted(t *testing.T) {
+	c := newCluster(t).start(hurried)
+	c.StartStockScheduler("--leader-elect=false")
+	s := c.newSite(t)
+	s.SetOnNamespace(settings.ReturnAfter, "1s")
+	s.addVolumes(map[string][]string{"zonal": {"a"}})
+	s.fill("c")
+	pairs := map[string]sample.Option{
+		"no-setting":     func(pod *v1.Pod) { delete(pod.Annotations, settings.ReturnAfter.Key()) },
+		"not-yet":        returnAfter("1h"),
+		"do-not-disrupt": sample.Annotation("karpenter.sh/do-not-disrupt", "true"),
+		"do-not-evict":   sample.Annotation("karpenter.sh/do-not-evict", "true"),
+		"not-safe":       sample.Annotation("cluster-autoscaler.kubernetes.io/safe-to-evict", "false"),
+		"zonal-volume":   sample.Claim("data-zonal"),
+		"not-ours":       byStock,
+		"rolling-out":    sample.All(),
+		"grown":          sample.All(),
+	}
+	for app, option := range pairs {
+		s.add(map[bool]fixture.Kind{true: fixture.Deployment, false: fixture.ReplicaSet}[app == "rolling-out"], app, 2, prefersC, option)
+	}
+	s.add(fixture.Deployment, "alone", 1, prefersC)
+	s.AddJob("job", 2, 2, sample.NodeSelector("site="+s.Namespace), sample.CPU("10m"), prefersC, returnAfter("1s"))
+	s.AddPod("bare", sample.NodeSelector("site="+s.Namespace), sample.CPU("10m"), prefersC, returnAfter("1s"))
+	for app := range pairs {
+		s.await(app, "2 ready pods", func(_ []v1.Pod, ready zones) bool { return ready["a"]+ready["b"] == 2 })
+	}
+	s.awaitZones("alone", zones{"a": 1})
+	s.awaitZones("job", zones{"a": 2})
+	s.Bound("bare")
+	s.RollOut("rolling-out", sample.Scheduler("nobody"))
+	s.await("rolling-out", "a pod of the next revision", func(pods []v1.Pod, _ zones) bool { return len(pods) == 3 })
+	// Its pods would fit at home, but what replaces them would not.
+	s.Must(s.Client.AppsV1().RESTClient().Patch(types.JSONPatchType).Namespace(s.Namespace).Resource("replicasets").Name("grown").
+		Body([]byte(`[{"op":"replace","path":"/spec/template/spec/containers/0/resources/requests/cpu","value":"5"}]`)).Do(s.Ctx).Error())
+
+	s.free("c")
+	s.outwait()
+	s.wantEvictions(0)
+}
