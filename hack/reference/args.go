@@ -14,7 +14,7 @@ import (
 
 type arg struct{ Name, Type, Meaning string }
 
-var yamlTypes = strings.NewReplacer("map[string]string", "map", "[]string", "list", "[]Field", "list", "[]Form", "list", "*", "", "Backfill", "map")
+var yamlTypes = strings.NewReplacer("map[string]string", "map", "[]string", "list", "[]Field", "list", "[]Form", "list", "*int32", "int", "*", "", "Backfill", "map")
 
 // argsOf describes a struct's members by their JSON names and comments.
 func argsOf(path, typeName string) ([]arg, error) {

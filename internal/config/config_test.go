@@ -56,6 +56,8 @@ func TestErrorsNameTheField(t *testing.T) {
 		withArgs("NodeSelector", "{defaults: {node-selector: 'a b'}}"):                     args + "defaults[node-selector]",
 		withArgs("NodeSelector", "{defaults: {zones: a}}"):                                 "belongs in the defaults of ZonePlacement",
 		withArgs("ZonePlacement", "{defaults: {zones: 0}}"):                                "put numbers and true or false in quotes",
+		withArgs("ZonePlacement", "{comingHome: sometimes}"):                               args + "comingHome",
+		withArgs("ZonePlacement", "{evictionsPerMinute: 0}"):                               args + "evictionsPerMinute",
 		withArgs("ZonePlacement", "{groupTTL: 1d}"):                                        args + "groupTTL",
 		withArgs("ZonePlacement", "{zoneLabels: ['a b']}"):                                 args + "zoneLabels[0]",
 		withArgs("ZoneAnnotate", "{allowNodeLabels: ['[']}"):                               args + "allowNodeLabels[0]",

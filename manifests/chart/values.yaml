@@ -22,6 +22,9 @@ features:
   # Let the gate require a pod's share for a hold-out, and delete the ReplicaSet's pod if it is still
   # unschedulable after that. Off, or without gate, such a share is only preferred.
   replaceGatedPods: true
+  # Evict a pod that has the setting return-after, so that its replacement lands at home. No other pod is evicted.
+  # To see first what it would do, set plugins.ZonePlacement.comingHome to report, which needs no right.
+  comingHome: true
   # Read PodGroups of scheduling.x-k8s.io. The CRD is optional and not part of this chart.
   podGroups: true
   # Add missing `always` fields to bound pods of any scheduler. Selectors use `kubectl -l` syntax.
@@ -34,7 +37,7 @@ features:
 plugins:
   # defaults
   NodeSelector: {}
-  # zoneLabels, groupTTL, defaults
+  # zoneLabels, groupTTL, comingHome, evictionsPerMinute, defaults
   ZonePlacement: {}
   # allowNodeLabels, fields, defaults
   ZoneAnnotate: {}
@@ -47,7 +50,7 @@ extraProfiles: []
 config: {}
 
 leaderElection:
-  # Holds the lease and the group records, so the scheduler may write every Lease there.
+  # Holds the lease and the scheduler's records, so the scheduler may write every Lease there.
   # It must exist. Default: the release's namespace. kube-system is refused.
   namespace: ""
   leaseDuration: 15s

@@ -106,6 +106,10 @@ rules:
 - apiGroups: [""]
   resources: [pods]
   verbs: [delete]
+# Bringing home the pods that have return-after.
+- apiGroups: [""]
+  resources: [pods/eviction]
+  verbs: [create]
 - apiGroups: [scheduling.x-k8s.io]
   resources: [podgroups]
   verbs: [list, watch]
@@ -137,7 +141,7 @@ metadata:
     app.kubernetes.io/instance: "zone-scheduler"
     app.kubernetes.io/version: "v0.1.0"
 rules:
-# The leader's lease and the group records. Records are named by a hash, so RBAC cannot list their names.
+# The leader's lease, and the records of groups, closed zones and evictions. Records are not named in advance, so RBAC cannot list their names.
 - apiGroups: [coordination.k8s.io]
   resources: [leases]
   verbs: [create, delete, get, list, update, watch]

@@ -19,6 +19,12 @@ tests:
   - {series: 'zone_scheduler_gated_pods_replaced_total{job="zone-scheduler", namespace="zs", result="success"}', values: 0+5x60}
   - {series: 'zone_scheduler_gated_pods_replaced_total{job="zone-scheduler", namespace="zs", result="error"}', values: 0 1x60}
   - {series: 'zone_scheduler_pods_beyond_share{job="zone-scheduler", namespace="zs"}', values: 7x60}
+  - {series: 'zone_scheduler_zone_out_of_service{job="zone-scheduler", namespace="zs", zone="b", state="down"}', values: 0x9 1 0x50}
+  - {series: 'zone_scheduler_zone_out_of_service{job="zone-scheduler", namespace="zs", zone="c", state="down"}', values: 1x60}
+  - {series: 'zone_scheduler_zone_out_of_service{job="zone-scheduler", namespace="zs", zone="c", state="closed"}', values: 1x60}
+  - {series: 'zone_scheduler_homecoming_evictions_total{job="zone-scheduler", namespace="zs", result="blocked"}', values: 0+1x60}
+  - {series: 'zone_scheduler_homecoming_evictions_total{job="zone-scheduler", namespace="zs", result="error"}', values: 0 1x60}
+  - {series: 'zone_scheduler_homecoming_workloads_resting{job="zone-scheduler", namespace="zs"}', values: 1x5 0x10 1x10 0x35}
   - {series: 'zone_scheduler_view_age_seconds{job="zone-scheduler", namespace="zs", instance="0", resource="pods"}', values: 25x20 70 0x40}
   promql_expr_test:
   - expr: count_over_time(ALERTS{alertstate="firing"}[1h])
@@ -122,3 +128,63 @@ tests:
       exp_annotations:
         summary: The replica 1 of zone-scheduler no longer follows the cluster.
         description: As the leader it misses new pods or decides on old facts. Its /readyz names the resources, and its log the cause.
+
+- name: a zone that both replicas see down is one alert
+  interval: 1m
+  input_series:
+  - {series: 'zone_scheduler_zone_out_of_service{job="zone-scheduler", namespace="zs", instance="0", zone="c", state="down"}', values: 1x10}
+  - {series: 'zone_scheduler_zone_out_of_service{job="zone-scheduler", namespace="zs", instance="1", zone="c", state="down"}', values: 1x10}
+  - {series: 'zone_scheduler_zone_out_of_service{job="zone-scheduler", namespace="zs", instance="0", zone="c", state="closed"}', values: 0x10}
+  - {series: 'zone_scheduler_zone_out_of_service{job="zone-scheduler", namespace="zs", instance="0", zone="a", state="down"}', values: 0x10}
+  alert_rule_test:
+  - alertname: ZoneSchedulerZoneDown
+    eval_time: 3m
+    exp_alerts:
+    - exp_labels: {severity: critical, namespace: zs, zone: c}
+      exp_annotations:
+        summary: Zone c is down.
+        description: More than half of its nodes are cordoned or not ready. `kubectl zone close` lets the pods that wait for it go elsewhere.
+
+- name: pods are away for long, which is no news while a zone is closed
+  interval: 5m
+  input_series:
+  - {series: 'zone_scheduler_zone_out_of_service{job="zone-scheduler", namespace="zs", zone="c", state="closed"}', values: 1x156 0x100}
+  - {series: 'zone_scheduler_pods_away{job="zone-scheduler", namespace="zs", returns="true"}', values: 3x256}
+  - {series: 'zone_scheduler_pods_away{job="zone-scheduler", namespace="zs", returns="false"}', values: 7x256}
+  alert_rule_test:
+  - alertname: ZoneSchedulerZoneLeftClosed
+    eval_time: 12h30m
+    exp_alerts:
+    - exp_labels: {severity: warning, namespace: zs, zone: c}
+      exp_annotations:
+        summary: Zone c has been closed for 12 hours.
+        description: It gets no new pod until `kubectl zone open`.
+  - {alertname: ZoneSchedulerPodsNotComingHome, eval_time: 18h, exp_alerts: []}
+  - alertname: ZoneSchedulerPodsNotComingHome
+    eval_time: 20h
+    exp_alerts:
+    - exp_labels: {severity: warning, namespace: zs}
+      exp_annotations:
+        summary: 3 pods with return-after are away from home, though every zone is in service.
+        description: Their home may lack room, or a budget may allow no eviction. `kubectl zone workloads` lists them.
+
+- name: evictions that fail every 5 minutes, and a long rest
+  interval: 5m
+  input_series:
+  - {series: 'zone_scheduler_homecoming_evictions_total{job="zone-scheduler", namespace="zs", result="error"}', values: 0+1x10}
+  - {series: 'zone_scheduler_homecoming_workloads_resting{job="zone-scheduler", namespace="zs"}', values: 2x10}
+  alert_rule_test:
+  - alertname: ZoneSchedulerEvictionsFailing
+    eval_time: 25m
+    exp_alerts:
+    - exp_labels: {severity: warning, namespace: zs}
+      exp_annotations:
+        summary: Pods cannot be evicted to bring them home.
+        description: Their FailedComeHome Events have the cause. Check the chart's value features.comingHome.
+  - alertname: ZoneSchedulerComingHomePaused
+    eval_time: 35m
+    exp_alerts:
+    - exp_labels: {severity: warning, namespace: zs}
+      exp_annotations:
+        summary: 2 workloads rest, because evictions did not bring their pods home.
+        description: The ComingHomePaused Events on their ReplicaSets and StatefulSets have the cause.

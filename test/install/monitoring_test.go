@@ -14,6 +14,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -22,6 +23,7 @@ import (
 
 	"github.com/zone-scheduler/zone-scheduler/internal/metrics"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
+	"github.com/zone-scheduler/zone-scheduler/internal/state/outages"
 	"github.com/zone-scheduler/zone-scheduler/internal/testing/localcluster"
 	"github.com/zone-scheduler/zone-scheduler/internal/testing/sample"
 	"github.com/zone-scheduler/zone-scheduler/test/fixture"
@@ -151,6 +153,33 @@ func breakEveryWrite(f *fixture.Fixture, in *installation) {
 	f.AddPod("has-no-record", sample.Group("2"))
 }
 
+// troubleAZone takes a zone through all that the alerts on outages and evictions report, and then removes it.
+func troubleAZone(f *fixture.Fixture, in *installation, await func(expression string)) {
+	addStranded(f, "rests")
+	await(`zone_scheduler_pods_away{returns="true"} > 0`)
+	f.AddZones("c")
+	await(`zone_scheduler_homecomings_total{outcome="home"} == 2`)
+	f.Must(f.Client.CoreV1().Nodes().Delete(f.Ctx, "c1", metav1.DeleteOptions{}))
+	f.Scale(fixture.ReplicaSet, "rests", 0)
+	f.AllBound("app=rests", 0)
+	f.Scale(fixture.ReplicaSet, "rests", 2)
+	await("zone_scheduler_homecoming_workloads_resting > 0")
+
+	role := run(f.T, client(f, "kubectl", "", "get", "clusterrole", name, "--output=json"))
+	run(f.T, client(f, "kubectl", withoutResource(f.T, role, "pods/eviction"), "replace", "--filename=-"))
+	in.awaitRight(false, toEvict)
+	addStranded(f, "refused")
+	f.AddZones("c")
+	await(`zone_scheduler_homecoming_evictions_total{result="error"} > 0`)
+
+	f.SetZone("c", sample.Cordoned)
+	closing := &outages.Closing{Zone: "y", ZoneLabels: []string{sample.Zone}, Since: time.Now()}
+	_, err := f.Client.CoordinationV1().Leases(in.Namespace).Create(f.Ctx, closing.Lease(in.Namespace), metav1.CreateOptions{})
+	f.Must(err)
+	await("count(max by (state) (zone_scheduler_zone_out_of_service) == 1) == 2")
+	f.Must(f.Client.CoreV1().Nodes().Delete(f.Ctx, "c1", metav1.DeleteOptions{}))
+}
+
 func TestQueriesOnARealPrometheus(t *testing.T) {
 	f := fixture.New(t)
 	f.InstallPodGroups()
@@ -166,6 +195,7 @@ func TestQueriesOnARealPrometheus(t *testing.T) {
 		t.Helper()
 		f.Eventually("a result of "+expression, func() error { return p.query(expression) })
 	}
+	f.StartKubelet()
 	moveEveryMetric(f)
 	await("sum(up) == 2 and sum(leader_election_master_status) == 1")
 
@@ -179,6 +209,7 @@ func TestQueriesOnARealPrometheus(t *testing.T) {
 		}
 	}
 
+	troubleAZone(f, in, await)
 	breakEveryWrite(f, in)
 	selector := regexp.MustCompile(`\w+\{[^}]*\}`)
 	for _, query := range alerts {
@@ -187,7 +218,7 @@ func TestQueriesOnARealPrometheus(t *testing.T) {
 		}
 		// Only the two alerts on `up` need more to go wrong.
 		if !strings.Contains(query, "up{") {
-			await(query)
+			await("last_over_time((" + query + ")[10m:1s])") // Some troubles rule out others.
 		} else if err := p.query(query); !errors.Is(err, errNoSeries) {
 			t.Errorf("with a leader up, got %v, want no series from %s", err, query)
 		}

@@ -62,6 +62,7 @@ func TestRightsFollowTheValues(t *testing.T) {
 	} {
 		in.upgrade("features: " + c.features)
 		in.awaitRight(c.patch, access{Verb: "patch", Resource: "pods"})
+		in.awaitRight(true, toEvict)
 		in.awaitRight(c.podGroups, access{Verb: "list", Group: "scheduling.x-k8s.io", Resource: "podgroups"})
 	}
 }
@@ -84,7 +85,7 @@ func TestInKubeSystemTheLeasesLiveElsewhere(t *testing.T) {
 // The API server is built from the same Kubernetes as the scheduler, so an upgrade that needs a new right fails here.
 func TestClusterRoleMatchesKubeSchedulers(t *testing.T) {
 	f := fixture.New(t)
-	install(f, "features: {labels: false, gate: false, podGroups: false}")
+	install(f, "features: {labels: false, gate: false, comingHome: false, podGroups: false}")
 	rules := func(role string) []rbacv1.PolicyRule {
 		found, err := f.Client.RbacV1().ClusterRoles().Get(f.Ctx, role, metav1.GetOptions{})
 		f.Must(err)

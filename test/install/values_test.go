@@ -74,6 +74,10 @@ func TestMistakesInValuesAreRefused(t *testing.T) {
 		"plugins: {ZoneAnnotate: {fields: [{fromLabels: [a]}]}}":    "key",
 		"profile: {pluginConfig: [{name: ZoneAnnotate, args: {}}]}": "plugins.ZoneAnnotate",
 		"features: {replaceGatedPods: 'false'}":                     "replaceGatedPods",
+		"features: {comingHome: 'false'}":                           "comingHome",
+		"plugins: {ZonePlacement: {comingHome: off}}":               "comingHome",
+		"plugins: {ZonePlacement: {evictionsPerMinute: 0}}":         "evictionsPerMinute",
+		"plugins: {ZonePlacement: {defaults: {return-after: 1m}}}":  "return-after",
 		"admissionPolicy: {enabled: true}":                          "does not serve",
 	} {
 		t.Run(values, func(t *testing.T) { checkFails(t, template(t, values), want) })
@@ -222,6 +226,9 @@ monitoring:
 
 func TestSchemaKnowsEverySetting(t *testing.T) {
 	for _, setting := range settings.Definitions() {
+		if setting.Name == settings.ReturnAfter { // It has no default.
+			continue
+		}
 		values := fmt.Sprintf("plugins: {%s: {defaults: {%s: %q}}}", setting.Plugin, setting.Name, setting.Example)
 		if err := fixture.ContainsAll(run(t, template(t, values, "--show-only", "templates/configmap.yaml")), string(setting.Name)+":"); err != nil {
 			t.Error(err)

@@ -236,6 +236,9 @@ func (c *Controller) evictNext(ctx context.Context, waiting []*workload) {
 	c.pace.take(w)
 	if o := c.cachedOwner(w.key); o != nil {
 		if err := c.attempt(ctx, w, o); err != nil {
+			if errors.Is(err, errTerminating) {
+				w.refusals = 0
+			}
 			w.backOff(c.Clock.Now())
 			klog.FromContext(ctx).V(2).Info("No pod comes home for now", "workload", w.key, "cause", err, "nextAttempt", w.retryAt)
 		}

@@ -2,6 +2,7 @@ package homecoming
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -24,6 +25,9 @@ import (
 
 // overdue is how long past its grace period a terminating pod still counts. One on a lost node may never go.
 const overdue = 30 * time.Second
+
+// errTerminating ends by itself, with no event that the roster passes on.
+var errTerminating = errors.New("is still terminating")
 
 // checkWorkload reads a workload's pods from the API server, and returns an error unless they are all ready, of one revision,
 // and as the survey saw them. The survey then has these pods, which are whole, in place of the cached ones.
@@ -58,8 +62,10 @@ func (c *Controller) checkWorkload(ctx context.Context, s *survey, o *owner) err
 			}
 		case o.revision != "" && pod.Labels[appsv1.ControllerRevisionHashLabelKey] != o.revision:
 			return fmt.Errorf("pod %s is of another revision", pod.Name)
-		case pod.DeletionTimestamp != nil || !podutil.IsPodReady(pod):
-			return fmt.Errorf("pod %s is terminating or not ready", pod.Name)
+		case pod.DeletionTimestamp != nil:
+			return fmt.Errorf("pod %s %w", pod.Name, errTerminating)
+		case !podutil.IsPodReady(pod):
+			return fmt.Errorf("pod %s is not ready", pod.Name)
 		default:
 			live[pod.UID] = pod
 		}

@@ -16,6 +16,8 @@ import (
 	"k8s.io/kubernetes/pkg/scheduler/framework/plugins/defaultpreemption"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/kube/trim"
+	"github.com/zone-scheduler/zone-scheduler/internal/policy/away"
+	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
 	"github.com/zone-scheduler/zone-scheduler/internal/testing/plugintest"
 	"github.com/zone-scheduler/zone-scheduler/internal/testing/sample"
 )
@@ -129,6 +131,19 @@ func TestTrimmedPodsGiveTheSameDecisions(t *testing.T) {
 	for _, reason := range []string{"Insufficient cpu", "free ports", "existing pods anti-affinity", "topology spread", "available disk", "ReadWriteOncePod"} {
 		if !strings.Contains(seen.String(), reason) || evictions == 0 {
 			t.Errorf("no node was refused for %q, or no pod preempted: the test shows too little", reason)
+		}
+	}
+}
+
+func TestComingHomeKeepsWhatItReads(t *testing.T) {
+	for _, returns := range []bool{true, false} {
+		pod := sample.Pod("pod", sample.OnNode("node"), sample.Annotation("karpenter.sh/do-not-disrupt", "true"))
+		pod.Status.Conditions = []v1.PodCondition{{Type: v1.PodReady}, {Type: v1.ContainersReady}}
+		if returns {
+			sample.Set(settings.ReturnAfter, "1m")(pod)
+		}
+		if trim.New(nil).Pod(pod); !away.Protected(pod) || (len(pod.Status.Conditions) == 1) != returns {
+			t.Errorf("with return-after %v, the pod keeps %v and %v", returns, pod.Annotations, pod.Status.Conditions)
 		}
 	}
 }

@@ -62,6 +62,48 @@ groups:
     annotations:
       summary: Gated pods cannot be deleted after their hold-out.
       description: They wait for their share instead of falling back. Their FailedReplace Events have the cause, such as an admission policy.
+  - alert: ZoneSchedulerZoneDown
+    # Not one that is also closed: then someone knows.
+    expr: |
+      max by (namespace, zone) (zone_scheduler_zone_out_of_service{job="zone-scheduler", state="down"}) == 1
+      unless max by (namespace, zone) (zone_scheduler_zone_out_of_service{job="zone-scheduler", state="closed"}) == 1
+    for: 2m
+    labels: {severity: critical}
+    annotations:
+      summary: Zone {{ $labels.zone }} is down.
+      description: More than half of its nodes are cordoned or not ready. `kubectl zone close` lets the pods that wait for it go elsewhere.
+  - alert: ZoneSchedulerZoneLeftClosed
+    expr: max by (namespace, zone) (zone_scheduler_zone_out_of_service{job="zone-scheduler", state="closed"}) == 1
+    for: 12h
+    labels: {severity: warning}
+    annotations:
+      summary: Zone {{ $labels.zone }} has been closed for 12 hours.
+      description: It gets no new pod until `kubectl zone open`.
+  - alert: ZoneSchedulerPodsNotComingHome
+    expr: |
+      sum by (namespace) (zone_scheduler_pods_away{job="zone-scheduler", returns="true"}) > 0
+      unless max by (namespace) (zone_scheduler_zone_out_of_service{job="zone-scheduler"}) == 1
+    for: 6h
+    labels: {severity: warning}
+    annotations:
+      summary: "{{ $value }} pods with return-after are away from home, though every zone is in service."
+      description: Their home may lack room, or a budget may allow no eviction. `kubectl zone workloads` lists them.
+  - alert: ZoneSchedulerEvictionsFailing
+    # Not blocked: that is a budget at work. A workload tries again only every 5 minutes.
+    expr: sum by (namespace) (rate(zone_scheduler_homecoming_evictions_total{job="zone-scheduler", result="error"}[10m])) > 0
+    for: 15m
+    labels: {severity: warning}
+    annotations:
+      summary: Pods cannot be evicted to bring them home.
+      description: Their FailedComeHome Events have the cause. Check the chart's value features.comingHome.
+  - alert: ZoneSchedulerComingHomePaused
+    # That outlasts the first rests, so evictions have been in vain again and again.
+    expr: sum by (namespace) (zone_scheduler_homecoming_workloads_resting{job="zone-scheduler"}) > 0
+    for: 30m
+    labels: {severity: warning}
+    annotations:
+      summary: "{{ $value }} workloads rest, because evictions did not bring their pods home."
+      description: The ComingHomePaused Events on their ReplicaSets and StatefulSets have the cause.
   - alert: ZoneSchedulerViewStalled
     expr: max by (namespace, instance) (zone_scheduler_view_age_seconds{job="zone-scheduler"}) > 30
     for: 2m

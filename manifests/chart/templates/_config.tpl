@@ -13,14 +13,20 @@
 {{- if $pluginConfig }}{{ $_ := set $profile "pluginConfig" $pluginConfig }}{{ end }}
 {{- $profiles := prepend (deepCopy .Values.extraProfiles) $profile }}
 
-{{- if not (include "zone-scheduler.replacesGatedPods" .) }}
+{{- /* What a feature that is off sets in every profile, unless that names its own value, which the guards have checked. */}}
+{{- $off := dict }}
+{{- if not (include "zone-scheduler.replacesGatedPods" .) }}{{ $_ := set $off "replaceGatedPods" false }}{{ end }}
+{{- if not (include "zone-scheduler.evicts" .) }}{{ $_ := set $off "comingHome" "disabled" }}{{ end }}
+{{- if $off }}
 {{- range $profiles }}
 {{- $entry := dict }}
 {{- range .pluginConfig }}{{ if eq .name "ZonePlacement" }}{{ $entry = . }}{{ end }}{{ end }}
 {{- if not $entry }}
 {{- $_ := set . "pluginConfig" (append (.pluginConfig | default list) (set $entry "name" "ZonePlacement")) }}
 {{- end }}
-{{- $_ := set $entry "args" (set ($entry.args | default dict) "replaceGatedPods" false) }}
+{{- $own := $entry.args | default dict }}
+{{- range $arg, $value := $off }}{{ if not (get $own $arg) }}{{ $_ := set $own $arg $value }}{{ end }}{{ end }}
+{{- $_ := set $entry "args" $own }}
 {{- end }}
 {{- end }}
 

@@ -52,4 +52,14 @@ These checks are not in the schema, which can be skipped and cannot say what to 
 {{- end }}
 {{- end }}
 
+{{- if not (include "zone-scheduler.evicts" .) }}
+{{- $modes := list (.Values.plugins.ZonePlacement | default dict).comingHome }}
+{{- range .Values.extraProfiles }}
+{{- range .pluginConfig }}{{ if eq .name "ZonePlacement" }}{{ $modes = append $modes (.args | default dict).comingHome }}{{ end }}{{ end }}
+{{- end }}
+{{- if has "evict" $modes }}
+{{- fail "ZonePlacement's arg comingHome is evict, which needs features.comingHome" }}
+{{- end }}
+{{- end }}
+
 {{- end }}

@@ -20,6 +20,11 @@ from a chart that did not have it, and then has its default.
 {{ if and .Values.features.gate (ne (toString .Values.features.replaceGatedPods) "false") }}true{{ end }}
 {{- end }}
 
+{{/* Not empty if pods may be evicted to bring them home. A missing value has its default, likewise. */}}
+{{- define "zone-scheduler.evicts" -}}
+{{ if ne (toString .Values.features.comingHome) "false" }}true{{ end }}
+{{- end }}
+
 {{- define "zone-scheduler.image" -}}
 {{- with .Values.image -}}
 {{ .repository }}{{ if .digest }}@{{ .digest }}{{ else }}:{{ .tag | default $.Chart.AppVersion }}{{ end }}

@@ -72,6 +72,12 @@ rules:
   resources: [pods]
   verbs: [delete]
 {{- end }}
+{{- if include "zone-scheduler.evicts" . }}
+# Bringing home the pods that have return-after.
+- apiGroups: [""]
+  resources: [pods/eviction]
+  verbs: [create]
+{{- end }}
 {{- if .Values.features.podGroups }}
 - apiGroups: [scheduling.x-k8s.io]
   resources: [podgroups]

@@ -6,7 +6,7 @@ metadata:
   labels:
     {{- include "zone-scheduler.labels" . | nindent 4 }}
 rules:
-# The leader's lease and the group records. Records are named by a hash, so RBAC cannot list their names.
+# The leader's lease, and the records of groups, closed zones and evictions. Records are not named in advance, so RBAC cannot list their names.
 - apiGroups: [coordination.k8s.io]
   resources: [leases]
   verbs: [create, delete, get, list, update, watch]

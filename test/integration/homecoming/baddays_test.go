@@ -37,6 +37,8 @@ func (s *site) loseThePlace() {
 	s.free("c")
 }
 
+var noFinalizers = []byte(`{"metadata":{"finalizers":null}}`)
+
 func TestBadDays(t *testing.T) {
 	c := newCluster(t).start(hurried)
 	c.together(map[string]func(*site){
@@ -100,6 +102,24 @@ func TestBadDays(t *testing.T) {
 			s.holdUnready("")
 			s.awaitZones("web", zones{"a": 2, "b": 2, "c": 2})
 			s.wantEvictions(2)
+		},
+		"the evicted pod takes its time": func(s *site) {
+			s.strand(fixture.ReplicaSet, "web", 6, spread, sample.GracePeriod(300), func(pod *v1.Pod) { pod.Finalizers = []string{"example.com/slow"} })
+			defer s.Eventually("the pods to be let go", func() error {
+				err := s.Client.AppsV1().ReplicaSets(s.Namespace).DeleteCollection(s.Ctx, metav1.DeleteOptions{}, metav1.ListOptions{})
+				pods := s.ListPods("app=web")
+				for _, pod := range pods {
+					_, patchErr := s.Pods().Patch(s.Ctx, pod.Name, types.MergePatchType, noFinalizers, metav1.PatchOptions{})
+					err = errors.Join(patchErr, errors.New("one is left"))
+				}
+				return err
+			})
+			s.free("c")
+			c.scheduler.AwaitLog("No pod comes home", s.Namespace+"/web", "is still terminating")
+			s.wantEvictions(1)
+			_, err := s.Pods().Patch(s.Ctx, s.evictions()[0], types.MergePatchType, noFinalizers, metav1.PatchOptions{})
+			s.Must(err)
+			s.awaitZones("web", zones{"a": 2, "b": 2, "c": 2})
 		},
 		"a pod is away again": func(s *site) {
 			s.strand(fixture.ReplicaSet, "web", 3, spread)

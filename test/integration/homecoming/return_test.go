@@ -1,6 +1,7 @@
 package homecoming_test
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -9,10 +10,13 @@ import (
 	"time"
 
 	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	podutil "k8s.io/kubernetes/pkg/api/v1/pod"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
+	"github.com/zone-scheduler/zone-scheduler/internal/state/groups"
+	"github.com/zone-scheduler/zone-scheduler/internal/state/outages"
 	"github.com/zone-scheduler/zone-scheduler/internal/testing/localcluster"
 	"github.com/zone-scheduler/zone-scheduler/internal/testing/sample"
 	"github.com/zone-scheduler/zone-scheduler/test/fixture"
@@ -92,6 +96,24 @@ func TestEachKindOfHome(t *testing.T) {
 			s.AwaitEvent(s.evictions()[0], "ComingHome", `to zone "c"`, "group-by")
 			s.wantEvictions(2)
 		},
+		"a group that is moved": func(s *site) {
+			s.strand(fixture.Deployment, "members", 2, sample.Group("1"))
+			leases := s.Client.CoordinationV1().Leases(c.Namespace)
+			s.free("c")
+			s.Eventually("the group's record to name zone c", func() error {
+				list, err := leases.List(s.Ctx, metav1.ListOptions{LabelSelector: groups.NamespaceLabel + "=" + s.Namespace})
+				if err != nil || len(list.Items) == 0 {
+					return errors.Join(err, errors.New("there is none"))
+				}
+				record, err := groups.Decode(&list.Items[0])
+				s.Must(err)
+				record.Zone, record.Moved, record.Founder = "c", true, groups.Founder{}
+				_, err = leases.Update(s.Ctx, record.Lease(c.Namespace), metav1.UpdateOptions{})
+				return err
+			})
+			s.awaitZones("members", zones{"c": 2})
+			s.wantEvictions(2)
+		},
 		"a value of a split": func(s *site) {
 			for zone, capacity := range map[string]string{"a": "on-demand", "b": "on-demand", "c": "spot"} {
 				s.EditNode(s.node(zone), func(node *v1.Node) { node.Labels["capacity"] = capacity })
@@ -146,6 +168,31 @@ func (s *site) addVolumes(reach map[string][]string) {
   spec: {storageClassName: "", volumeName: %[1]s-%[2]s, accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}}`,
 			s.Namespace, name, sample.Zone, strings.Join(zones, ", ")))
 	}
+}
+
+func TestNoPodLeavesOrEntersAClosedZone(t *testing.T) {
+	c := newCluster(t).start(hurried)
+	from, to := c.newSite(t), c.newSite(t)
+	from.EditNode(from.node("a"), func(node *v1.Node) { node.Labels[sample.Zone] = "x" })
+	to.EditNode(to.node("c"), func(node *v1.Node) { node.Labels[sample.Zone] = "y" })
+	from.strand(fixture.ReplicaSet, "web", 2, sample.Set(settings.PreferZones, "c,x"))
+	to.strand(fixture.ReplicaSet, "web", 2, sample.Set(settings.PreferZones, "y,a"))
+	leases := c.Client.CoordinationV1().Leases(c.Namespace)
+	for _, zone := range []string{"x", "y"} {
+		closing := &outages.Closing{Zone: zone, ZoneLabels: []string{sample.Zone}, Since: time.Now()}
+		_, err := leases.Create(c.Ctx, closing.Lease(c.Namespace), metav1.CreateOptions{})
+		c.Must(err)
+	}
+	c.scheduler.AwaitMetric(2, "zone_scheduler_zone_out_of_service", "state=closed")
+	from.free("c")
+	to.free("c")
+	from.outwait()
+	from.wantEvictions(0)
+	to.wantEvictions(0)
+
+	c.Must(leases.DeleteCollection(c.Ctx, metav1.DeleteOptions{}, metav1.ListOptions{LabelSelector: outages.ClosedLabel}))
+	from.awaitZones("web", zones{"c": 2})
+	to.awaitZones("web", zones{"c": 2})
 }
 
 func TestSomePodsAreNeverEvicted(t *testing.T) {

@@ -1,0 +1,259 @@
+package homecoming
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	appsv1 "k8s.io/api/apps/v1"
+	v1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/types"
+	clienttesting "k8s.io/client-go/testing"
+	"k8s.io/client-go/tools/events"
+	"k8s.io/klog/v2"
+	"k8s.io/utils/clock"
+	clocktesting "k8s.io/utils/clock/testing"
+
+	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
+	"github.com/zone-scheduler/zone-scheduler/internal/simulate"
+	"github.com/zone-scheduler/zone-scheduler/internal/testing/plugintest"
+	"github.com/zone-scheduler/zone-scheduler/internal/testing/sample"
+)
+
+// rig runs passes by hand, on a fake clock and the real framework. Its evictions delete nothing.
+type rig struct {
+	*Controller
+	ctx       context.Context
+	scheduler *plugintest.Scheduler
+	clock     *clocktesting.FakeClock
+	start     time.Time
+	// sent has each eviction, as "namespace/workload at time". answer is what it gets, and views what CheckViews says.
+	sent          []string
+	answer, views error
+}
+
+// replicaSet returns one with its ready pods, all on one node. Their home is zone c.
+func replicaSet(name, node string, replicas int32, options ...sample.Option) []runtime.Object {
+	namespace, name, _ := strings.Cut(name, "/")
+	option := sample.All(sample.Label("app", name), sample.CPU("10m"), sample.Set(settings.PreferZones, "c"), sample.Set(settings.ReturnAfter, "1m"), sample.All(options...))
+	set := &appsv1.ReplicaSet{
+		ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: name, UID: types.UID(namespace + "-" + name)},
+		Spec:       appsv1.ReplicaSetSpec{Replicas: &replicas, Selector: &metav1.LabelSelector{MatchLabels: sample.Map("app=" + name)}, Template: sample.Template(option)},
+		Status:     appsv1.ReplicaSetStatus{Replicas: replicas, AvailableReplicas: replicas},
+	}
+	objects := []runtime.Object{set}
+	for i := range replicas {
+		pod := sample.Pod(fmt.Sprint(name, ".", i), option, sample.OnNode(node))
+		pod.Namespace, pod.OwnerReferences = namespace, []metav1.OwnerReference{*metav1.NewControllerRef(set, appsv1.SchemeGroupVersion.WithKind("ReplicaSet"))}
+		pod.Status.Conditions = []v1.PodCondition{{Type: v1.PodReady, Status: v1.ConditionTrue}}
+		objects = append(objects, plugintest.Admitted(pod))
+	}
+	return objects
+}
+
+func newRig(t testing.TB, args string, objects ...[]runtime.Object) *rig {
+	t.Helper()
+	all := append(slices.Concat(objects...), sample.Node("a1", "a"), sample.Node("c1", "c"), &v1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: "other"}})
+	r := &rig{ctx: klog.NewContext(t.Context(), klog.Logger{}), scheduler: plugintest.New(t, "{pluginConfig: [{name: ZonePlacement, args: {"+args+"}}]}", all...), start: time.Now()}
+	r.clock = clocktesting.NewFakeClock(r.start)
+	r.lead(t)
+	return r
+}
+
+// lead replaces the controller with a new leader's.
+func (r *rig) lead(t testing.TB) {
+	t.Helper()
+	s := r.scheduler
+	r.Controller = NewController(Parts{
+		Config: s.Config, Client: s.Client, Recorder: &events.FakeRecorder{}, Clock: r.clock, Placement: s.Placement,
+		Simulator: simulate.New(s.Search, r.clock), CheckViews: func() error { return r.views }, RecordNamespace: plugintest.Namespace,
+		Evict: func(_ context.Context, eviction *policyv1.Eviction) error {
+			workload, _, _ := strings.Cut(eviction.Name, ".")
+			r.sent = append(r.sent, fmt.Sprintf("%s/%s at %s", eviction.Namespace, workload, r.clock.Since(r.start)))
+			return r.answer
+		},
+	}, s.Informers)
+	if err := r.watch(r.ctx); err != nil {
+		t.Fatal(err)
+	}
+}
+
+// run has a pass at the end of each second.
+func (r *rig) run(length time.Duration) {
+	for range length / time.Second {
+		r.clock.Step(time.Second)
+		r.pass(r.ctx)
+	}
+}
+
+// fill takes the room of zone c, until the function that it returns is called.
+func (r *rig) fill() (free func()) {
+	filler := plugintest.Admitted(sample.Pod("filler", sample.OnNode("c1"), sample.CPU("4"), sample.Scheduler("other")))
+	r.scheduler.AddPod(filler)
+	r.roster.podChanged(nil, filler)
+	return func() {
+		r.scheduler.RemovePod(filler)
+		r.roster.podChanged(filler, nil)
+	}
+}
+
+func TestWhenEvictionsAreSent(t *testing.T) {
+	web := func() []runtime.Object { return replicaSet("test/web", "a1", 2) }
+	// The first pass, which starts the clocks, is at 1s.
+	for name, c := range map[string]struct {
+		args    string
+		objects [][]runtime.Object
+		steps   func(*testing.T, *rig)
+		want    []string
+	}{
+		"after return-after, and then not until the pod is replaced": {
+			steps: func(_ *testing.T, r *rig) { r.run(5 * time.Minute) },
+			want:  []string{"test/web at 1m1s"},
+		},
+		"room that is lost for a while starts the clock again": {
+			steps: func(_ *testing.T, r *rig) {
+				r.run(40 * time.Second)
+				free := r.fill()
+				r.run(10 * time.Second)
+				free()
+				r.run(2 * time.Minute)
+			},
+			want: []string{"test/web at 1m51s"},
+		},
+		"so does a stalled view": {
+			steps: func(_ *testing.T, r *rig) {
+				r.run(50 * time.Second)
+				r.views = errors.New("stalled")
+				r.run(70 * time.Second)
+				r.views = nil
+				r.run(2 * time.Minute)
+			},
+			want: []string{"test/web at 3m1s"},
+		},
+		"and a new leader": {
+			steps: func(t *testing.T, r *rig) {
+				r.run(50 * time.Second)
+				r.lead(t)
+				r.run(2 * time.Minute)
+			},
+			want: []string{"test/web at 1m51s"},
+		},
+		"namespaces take turns, at the pace of the args": {
+			args:    "evictionsPerMinute: 6",
+			objects: [][]runtime.Object{replicaSet("other/one", "a1", 2), replicaSet("other/two", "a1", 2), replicaSet("other/three", "a1", 2)},
+			steps:   func(_ *testing.T, r *rig) { r.run(2 * time.Minute) },
+			want:    []string{"other/one at 1m1s", "test/web at 1m11s", "other/three at 1m21s", "other/two at 1m31s"},
+		},
+		"a budget is asked ever less often, and at once when it allows one": {
+			steps: func(_ *testing.T, r *rig) {
+				r.answer = apierrors.NewTooManyRequests("budget", 0)
+				r.run(150 * time.Second)
+				r.answer = nil
+				r.roster.budgetAllows("test")
+				r.run(time.Minute)
+			},
+			want: []string{"test/web at 1m1s", "test/web at 1m6s", "test/web at 1m16s", "test/web at 1m36s", "test/web at 2m16s", "test/web at 2m31s"},
+		},
+		"a promise outlasts its leader": {
+			objects: [][]runtime.Object{replicaSet("other/big", "a1", 2, sample.CPU("3995m"))},
+			steps: func(t *testing.T, r *rig) {
+				r.run(70 * time.Second)
+				r.lead(t)
+				r.answer = errors.New("no answer")
+				r.run(62 * time.Second)
+			},
+			want: []string{"other/big at 1m1s", "other/big at 2m11s"},
+		},
+		"never without a record": {
+			steps: func(_ *testing.T, r *rig) {
+				r.scheduler.Client.PrependReactor("create", "leases", func(clienttesting.Action) (bool, runtime.Object, error) { return true, nil, errors.New("quota") })
+				r.run(2 * time.Minute)
+			},
+		},
+		"nor while the records cannot be read": {
+			steps: func(_ *testing.T, r *rig) {
+				r.scheduler.Client.PrependReactor("list", "leases", func(clienttesting.Action) (bool, runtime.Object, error) { return true, nil, errors.New("down") })
+				r.run(2 * time.Minute)
+			},
+		},
+		"nor if the args say so": {args: "comingHome: disabled", steps: func(_ *testing.T, r *rig) { r.run(2 * time.Minute) }},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t, c.args, append(c.objects, web())...)
+			if c.steps(t, r); !slices.Equal(r.sent, c.want) {
+				t.Errorf("got %q, want %q", r.sent, c.want)
+			}
+		})
+	}
+}
+
+func TestItSleepsWhileNoPodCanBeMoved(t *testing.T) {
+	r := newRig(t, "", replicaSet("test/home", "c1", 3), replicaSet("test/stays", "a1", 2, sample.Set(settings.ReturnAfter, "never")))
+	r.run(2 * later)
+	r.scheduler.Client.ClearActions()
+	if next := r.pass(r.ctx); !next.IsZero() || len(r.workloads) > 0 || !r.simulateAfter.IsZero() || len(r.scheduler.Client.Actions()) > 0 {
+		t.Errorf("the next pass is at %s, with %d workloads, a simulation at %s and the requests %v", next, len(r.workloads), r.simulateAfter, r.scheduler.Client.Actions())
+	}
+	if want := (awayPods{staying: 2}); r.gauges.sum != want {
+		t.Errorf("%+v pods are away, want %+v", r.gauges.sum, want)
+	}
+}
+
+func TestTheSchedulerHasNineTenthsOfTheTime(t *testing.T) {
+	r := newRig(t, "", replicaSet("test/web", "a1", 2))
+	err := r.simulate(r.ctx, func(*simulate.Simulation) error {
+		r.clock.Step(time.Second)
+		return nil
+	})
+	probed := func() bool {
+		for _, w := range r.workloads {
+			return !w.probed.IsZero()
+		}
+		return false
+	}
+	if r.run(8 * time.Second); err != nil || probed() {
+		t.Fatalf("it looked for room 8s after a simulation of 1s, or failed: %v", err)
+	}
+	if r.run(time.Second); !probed() {
+		t.Error("it did not look for room after 9s")
+	}
+}
+
+// BenchmarkNoRoom is one simulation, with 4,000 pods of 2,000 workloads away from a zone that is full.
+func BenchmarkNoRoom(b *testing.B) {
+	var objects []runtime.Object
+	for i := range 5000 {
+		node := sample.Node(fmt.Sprint("node-", i), string("abc"[i%3]))
+		if objects = append(objects, node); i%3 == 2 {
+			node.Status.Allocatable[v1.ResourceCPU] = resource.MustParse("1m")
+		} else if i < 3000 {
+			objects = append(objects, replicaSet(fmt.Sprint("test/web-", i), node.Name, 2, sample.Set(settings.PreferZones, ""), sample.Set(settings.Spread, "a,c"))...)
+		}
+	}
+	r := newRig(b, "", objects)
+	r.fill()
+	r.run(time.Second)
+	for _, w := range r.workloads {
+		w.owner, _ = r.liveOwner(r.ctx, r.cachedOwner(w.key))
+	}
+	r.Clock = clock.RealClock{}
+	waiting, probes := slices.Collect(maps.Values(r.workloads)), 0
+	for b.Loop() {
+		for _, w := range waiting {
+			w.probed = time.Time{}
+		}
+		r.probe(r.ctx, slices.Clone(waiting), 0)
+		probes += len(slices.DeleteFunc(slices.Clone(waiting), func(w *workload) bool { return w.probed.IsZero() }))
+	}
+	b.ReportMetric(float64(probes)/float64(b.N), "workloads/op")
+}
