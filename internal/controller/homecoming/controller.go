@@ -128,7 +128,7 @@ func (c *Controller) watch(ctx context.Context) error {
 		UpdateFunc: c.roster.podChanged,
 		DeleteFunc: func(pod coreinformers.DeletedPod) { c.roster.podChanged(pod.OptionalObj, nil) },
 	})
-	_, nodesErr := core.Nodes().TypedInformer().AddTypedEventHandler(coreinformers.NodeHandlerFuncs{
+	nodes, nodesErr := core.Nodes().TypedInformer().AddTypedEventHandler(coreinformers.NodeHandlerFuncs{
 		AddFunc:    func(node *v1.Node) { c.roster.nodeChanged(nil, node) },
 		UpdateFunc: c.roster.nodeChanged,
 		DeleteFunc: func(node coreinformers.DeletedNode) { c.roster.nodeChanged(node.OptionalObj, nil) },
@@ -145,7 +145,7 @@ func (c *Controller) watch(ctx context.Context) error {
 	if err := errors.Join(podsErr, nodesErr, budgetsErr, requeue.OnSettingsChange(c.factory, c.roster.namespaceChanged)); err != nil {
 		return err
 	}
-	cache.WaitFor(ctx, "", pods.HasSyncedChecker())
+	cache.WaitFor(ctx, "", pods.HasSyncedChecker(), nodes.HasSyncedChecker())
 	return ctx.Err()
 }
 
