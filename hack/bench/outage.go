@@ -15,6 +15,9 @@ import (
 // maxWatchingCPU bounds what return-after adds to an idle leader, in milliseconds a second.
 const maxWatchingCPU = 5
 
+// settlingTime is twice the wait after which a new leader has looked at every workload once.
+const settlingTime = 10 * time.Second
+
 // outageRow is one scheduler placing a lost zone's pods again. Its figures are one for each run.
 type outageRow struct {
 	title                                  string
@@ -75,12 +78,16 @@ func (f *fleet) idleLeader(ctx context.Context, while time.Duration) (cpuMillisP
 		return 0, 0, err
 	}
 	defer s.Kill()
-	time.Sleep(mendingTime)
+	time.Sleep(settlingTime)
 	start, quietErr := cpuWhenQuiet(ctx, s)
 	time.Sleep(while)
 	end, cpuErr := cpuSeconds(s)
 	writesAfter, writesErr := f.podWrites(ctx)
-	return 1000 * (end - start) / while.Seconds(), writesAfter - writesBefore, errors.Join(quietErr, cpuErr, writesErr)
+	m, err := s.Metrics(ctx)
+	if away := m.Sum("zone_scheduler_pods_away"); away > 0 {
+		err = fmt.Errorf("%v pods count as away in an even cluster", away)
+	}
+	return 1000 * (end - start) / while.Seconds(), writesAfter - writesBefore, errors.Join(err, quietErr, cpuErr, writesErr)
 }
 
 // lead returns a fresh scheduler that holds the lease.
@@ -90,23 +97,13 @@ func (r *rig) lead(ctx context.Context, who contender) (*localcluster.Scheduler,
 		return nil, err
 	}
 	if err = r.release(ctx); err == nil {
-		err = awaitMetric(ctx, s, "leader_election_master_status")
+		err = s.AwaitPositive(ctx, "leader_election_master_status")
 	}
 	if err != nil {
 		s.Kill()
 		return nil, err
 	}
 	return s, nil
-}
-
-func awaitMetric(ctx context.Context, s *localcluster.Scheduler, name string, labels ...string) error {
-	return s.Await(ctx, func(ctx context.Context) error {
-		m, err := s.Metrics(ctx)
-		if err == nil && m.Sum(name, labels...) == 0 {
-			err = fmt.Errorf("%s%v is 0", name, labels)
-		}
-		return err
-	})
 }
 
 func (f *fleet) measureLostZone(ctx context.Context, opts options) ([]outageRow, error) {
@@ -144,9 +141,10 @@ func (row *outageRow) measure(ctx context.Context, f *fleet, who contender, lost
 	}
 	defer s.Kill()
 	if who == ours {
-		if err := awaitMetric(ctx, s, "zone_scheduler_zone_out_of_service", "zone="+lostZone); err != nil {
+		if err := s.AwaitPositive(ctx, "zone_scheduler_zone_out_of_service", "zone="+lostZone); err != nil {
 			return err
 		}
+		time.Sleep(settlingTime)
 	}
 	cpuBefore, err := cpuWhenQuiet(ctx, s)
 	if err != nil {

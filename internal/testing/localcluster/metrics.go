@@ -17,6 +17,17 @@ type Metrics model.Vector
 // Metrics scrapes the scheduler.
 func (s *Scheduler) Metrics(ctx context.Context) (Metrics, error) { return scrape(ctx, s.endpoint) }
 
+// AwaitPositive returns once the Sum of a metric is above zero.
+func (s *Scheduler) AwaitPositive(ctx context.Context, name string, labels ...string) error {
+	return s.Await(ctx, func(ctx context.Context) error {
+		m, err := s.Metrics(ctx)
+		if err == nil && m.Sum(name, labels...) <= 0 {
+			err = fmt.Errorf("%s%v is not above zero", name, labels)
+		}
+		return err
+	})
+}
+
 // Metrics scrapes the API server.
 func (c *Cluster) Metrics(ctx context.Context) (Metrics, error) {
 	return scrape(ctx, c.Client.Discovery().RESTClient())
