@@ -12,10 +12,10 @@ build: ## Build bin/zone-scheduler and bin/kubectl-zone.
 	go build -o bin/zone-scheduler ./cmd/scheduler
 	go build -o bin/kubectl-zone ./cmd/kubectl-zone
 
-demo: ## Watch a scale-down stay even, and pods get their zone, on a real API server. KEEP=1 keeps it up; CONFIG=file configures the scheduler.
+demo: ## Watch a scale-down stay even, and pods get their zone, on a real API server. OUTAGE=1 loses a zone instead; KEEP=1 keeps it up; CONFIG=file configures the scheduler.
 	@echo "Compiling the demo. A first run builds Kubernetes too: about 10 minutes on 2 cores."
 	@go build -o bin/demo ./hack/demo
-	@exec bin/demo $(if $(KEEP),-keep) $(if $(CONFIG),-config "$(CONFIG)")
+	@exec bin/demo $(if $(OUTAGE),-outage) $(if $(KEEP),-keep) $(if $(CONFIG),-config "$(CONFIG)")
 
 test: test-unit test-race test-integration ## Run unit and integration tests. Needs only Go.
 
@@ -46,7 +46,7 @@ bin/zone-scheduler-race:
 test-integration-race: bin/zone-scheduler-race ## Run the scheduler's integration tests on a binary with the race detector.
 	SCHEDULER="$(CURDIR)/bin/zone-scheduler-race" go test -count=1 -p 1 -timeout 60m ./test/integration/scheduler ./test/integration/shares
 
-bench: ## Measure beside kube-scheduler, for about 40 minutes. ARGS=-help lists the options.
+bench: ## Measure beside kube-scheduler, for about an hour. ARGS=-help lists the options.
 	go run ./hack/bench $(ARGS)
 
 soak: ## Churn 10,000 groups for 24 minutes, and check that memory and load stay flat.

@@ -1,4 +1,5 @@
-// Command demo shows, on a real API server, a Deployment that stays even as it shrinks, and pods that get their zone.
+// Command demo shows, on a real API server, a Deployment that stays even as it shrinks
+// or loses a zone and gets it back, and pods that get their zone.
 package main
 
 import (
@@ -20,9 +21,10 @@ import (
 func main() {
 	keep := flag.Bool("keep", false, "Keep the cluster up until Ctrl-C, and print a kubeconfig.")
 	config := flag.String("config", "", "A KubeSchedulerConfiguration for the scheduler.")
+	outage := flag.Bool("outage", false, "Show the loss and return of a zone, in place of the scale-down.")
 	flag.Parse()
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	err := run(ctx, *keep, *config)
+	err := run(ctx, *keep, *outage, *config)
 	stop()
 	if err != nil {
 		fmt.Fprintln(os.Stderr, "demo:", err)
@@ -30,7 +32,7 @@ func main() {
 	}
 }
 
-func run(ctx context.Context, keep bool, config string) error {
+func run(ctx context.Context, keep, outage bool, config string) error {
 	fmt.Println("Building zone-scheduler, kube-scheduler, etcd, kube-apiserver and kube-controller-manager")
 	binary, err := localcluster.ZoneScheduler.Build(ctx, os.Stdout)
 	if err != nil {
@@ -40,12 +42,22 @@ func run(ctx context.Context, keep bool, config string) error {
 	if err != nil {
 		return err
 	}
-	cluster, err := localcluster.Start(ctx, localcluster.Options{Progress: os.Stdout})
+	cluster, err := localcluster.Start(ctx, localcluster.Options{Progress: os.Stdout, NodeLifecycle: outage})
 	if err != nil {
 		return err
 	}
 	defer cluster.Stop()
 	fmt.Println("The API server is up at", cluster.Config.Host)
+
+	var kubelets *localcluster.Kubelets
+	aboutKubelets := "It has no kubelets, so pods are bound but never run."
+	if outage {
+		if kubelets, err = cluster.StartKubelets(ctx, localcluster.Heartbeats); err != nil {
+			return err
+		}
+		defer kubelets.Stop()
+		aboutKubelets = "Its kubelets are stand-ins, which report pods as ready but run nothing."
+	}
 
 	workers := scaledown.Nodes("worker")
 	for _, node := range append(workers, sample.Node("control-plane", "", "node-role.kubernetes.io/control-plane=")) {
@@ -67,7 +79,12 @@ func run(ctx context.Context, keep bool, config string) error {
 	if err := cmp.Or(stock.AwaitReady(ctx), scheduler.AwaitReady(ctx)); err != nil {
 		return err
 	}
-	if err := showScaleDown(ctx, cluster, workers); err != nil {
+	if outage {
+		err = showOutage(ctx, cluster, kubelets, scheduler, workers)
+	} else {
+		err = showScaleDown(ctx, cluster, workers)
+	}
+	if err != nil {
 		return err
 	}
 
@@ -84,8 +101,8 @@ func run(ctx context.Context, keep bool, config string) error {
 	if err := showZones(ctx, cluster, scheduler, workers); err != nil || !keep {
 		return err
 	}
-	fmt.Printf("\nThe cluster stays up until Ctrl-C. It has no kubelets, so pods are bound but never run.\n"+
-		"A node of your own needs status.allocatable, like those in `kubectl get nodes -o yaml`.\n\n  export KUBECONFIG=%s\n", cluster.Kubeconfig)
+	fmt.Printf("\nThe cluster stays up until Ctrl-C. %s\n"+
+		"A node of your own needs status.allocatable, like those in `kubectl get nodes -o yaml`.\n\n  export KUBECONFIG=%s\n", aboutKubelets, cluster.Kubeconfig)
 	<-ctx.Done()
 	return nil
 }
