@@ -1,4 +1,5 @@
-# A web service that stays even over the zones while an HPA scales it up and down.
+# A web service that stays even over the zones while an HPA scales it up and down,
+# and that is even again after it has lost a zone and got it back.
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -12,6 +13,7 @@ spec:
       labels: {app: web}
       annotations:
         zone-scheduler.io/spread: even
+        zone-scheduler.io/return-after: 10m  # Optional. It evicts, within the budget below.
     spec:
       schedulerName: zone-scheduler
       containers:

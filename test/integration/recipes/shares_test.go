@@ -12,6 +12,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/zone-scheduler/zone-scheduler/internal/testing/localcluster"
 	"github.com/zone-scheduler/zone-scheduler/internal/testing/sample"
 	"github.com/zone-scheduler/zone-scheduler/test/fixture"
 )
@@ -57,6 +58,35 @@ func TestWebServiceUnderAnHPA(t *testing.T) {
 	f.Must(err)
 	if len(f.ListPods(metav1.FormatLabelSelector(budget.Spec.Selector))) < int(least) {
 		t.Errorf("the budget's selector %v misses pods", budget.Spec.Selector)
+	}
+}
+
+func TestWebServiceComesBackToAZone(t *testing.T) {
+	f := threeZones(t)
+	f.StartKubelets(localcluster.FollowNodes)
+	f.SetZone("c", sample.Cordoned)
+	recipe, err := os.ReadFile(fixture.Path(t, examples+"web-hpa.yaml"))
+	f.Must(err)
+	f.Apply(strings.Replace(string(recipe), "return-after: 10m", "return-after: 1s", 1))
+	before := resize(f, "web", 6)
+	if zones := f.Zones(before); zones["a"] != 3 || zones["b"] != 3 {
+		t.Fatalf("without zone c, pods by zone: %v", zones)
+	}
+
+	f.SetZone("c", sample.Ready)
+	var after []v1.Pod
+	f.Eventually("two pods in each zone", func() error {
+		after = f.ListPods("app=web")
+		if zones := f.Zones(after); len(after) != 6 || !maps.Equal(zones, map[string]int{"a": 2, "b": 2, "c": 2}) {
+			return fmt.Errorf("pods by zone: %v", zones)
+		}
+		return nil
+	})
+	evicted := slices.DeleteFunc(before, func(old v1.Pod) bool {
+		return slices.ContainsFunc(after, func(pod v1.Pod) bool { return pod.UID == old.UID })
+	})
+	if len(evicted) != 2 {
+		t.Errorf("%d of the first pods are gone, want 2", len(evicted))
 	}
 }
 

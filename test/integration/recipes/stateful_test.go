@@ -3,6 +3,7 @@ package recipes
 import (
 	"fmt"
 	"maps"
+	"os"
 	"slices"
 	"strings"
 	"testing"
@@ -11,6 +12,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/zone-scheduler/zone-scheduler/internal/testing/localcluster"
 	"github.com/zone-scheduler/zone-scheduler/internal/testing/sample"
 	"github.com/zone-scheduler/zone-scheduler/test/fixture"
 )
@@ -63,6 +65,27 @@ func TestStatefulSetByOrdinal(t *testing.T) {
 	wantZonesByOrdinal(f, "store", 6)
 }
 
+func TestStatefulSetByOrdinalThroughAnOutage(t *testing.T) {
+	f := threeZones(t)
+	f.StartKubelets(localcluster.FollowNodes)
+	f.SetZone("c", sample.Silent)
+	recipe, err := os.ReadFile(fixture.Path(t, examples+"statefulset-by-ordinal.yaml"))
+	f.Must(err)
+	const annotations = "      annotations:\n"
+	f.Apply(strings.Replace(string(recipe), annotations, annotations+"        zone-scheduler.io/fallback-after: outage\n        zone-scheduler.io/return-after: 1s\n", 1))
+	f.AllBound("app=store", 6)
+	f.SetZone("c", sample.Ready)
+	f.Eventually("two replicas in zone c", func() error {
+		if zones := f.Zones(f.ListPods("app=store")); zones["c"] != 2 {
+			return fmt.Errorf("pods by zone: %v", zones)
+		}
+		return nil
+	})
+	for i := range 6 {
+		wantZoneInEnv(f, f.Bound(fmt.Sprint("store-", i)), []string{"a", "b", "c"}[i%3])
+	}
+}
+
 // ECK makes a StatefulSet of each node set's podTemplate.
 func TestElasticsearchZoneAwareness(t *testing.T) {
 	f := threeZones(t)
@@ -91,4 +114,30 @@ func TestElasticsearchZoneAwareness(t *testing.T) {
 	}, metav1.CreateOptions{})
 	f.Must(err)
 	wantZonesByOrdinal(f, "search-es-data", 3)
+}
+
+// Strimzi makes each pod itself, and names it after the cluster, the pool and the node ID.
+func TestStrimziByNodeID(t *testing.T) {
+	f := threeZones(t)
+	pool := firstObject[struct {
+		Metadata metav1.ObjectMeta
+		Spec     struct {
+			Replicas int
+			Template struct {
+				Pod struct {
+					Metadata      metav1.ObjectMeta
+					SchedulerName string
+				}
+			}
+		}
+	}](f, "strimzi-by-node-id.yaml")
+	var firstID int
+	_, err := fmt.Sscanf(pool.Metadata.Annotations["strimzi.io/next-node-ids"], "[%d-", &firstID)
+	f.Must(err)
+	// Backwards, so that the order of arrival cannot stand in for the ID.
+	for i := pool.Spec.Replicas - 1; i >= 0; i-- {
+		name, template := fmt.Sprintf("%s-%s-%d", pool.Metadata.Labels["strimzi.io/cluster"], pool.Metadata.Name, firstID+i), pool.Spec.Template.Pod
+		f.AddPod(name, sample.Scheduler(template.SchedulerName), func(pod *v1.Pod) { pod.Annotations = template.Metadata.Annotations })
+		f.BoundTo(name, []string{"a1", "b1", "c1"}[i%3])
+	}
 }
