@@ -15,6 +15,7 @@ import (
 	"github.com/zone-scheduler/zone-scheduler/internal/config"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/fields"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
+	"github.com/zone-scheduler/zone-scheduler/internal/policy/zones"
 	"github.com/zone-scheduler/zone-scheduler/internal/testing/plugintest"
 	"github.com/zone-scheduler/zone-scheduler/internal/testing/sample"
 )
@@ -92,7 +93,7 @@ func TestTheWrittenAffinityAdmitsWhatThePluginsDo(t *testing.T) {
 	admitted, wider := 0, map[string]int{}
 	for seed := range 2000 {
 		pod := plugintest.Admitted(randomPod(sample.NewRandom(seed)))
-		in := Input{Profile: profile, Pod: pod, Namespace: sample.Namespace(), Nodes: nodes, GroupZone: groupZone}
+		in := Input{Profile: profile, Pod: pod, Namespace: sample.Namespace(), Nodes: nodes, Situation: zones.Situation{Group: zones.GroupPlace{Zone: groupZone}}}
 		affinity, err := NodeAffinity(in)
 		later := pod.DeepCopy()
 		later.Spec.SchedulerName = profile.Name

@@ -190,7 +190,8 @@ func (c *Controller) prepare(ctx context.Context, in *Input) (annotations map[st
 			return nil, false, nil
 		}
 	}
-	if plan.TakesRefuge && !in.scheduledHere() {
+	// Our own Binding marks such a member, so that it draws no group after it.
+	if (plan.TakesRefuge || plan.GroupZone != "" && !in.Situation.Reaches(plan.GroupZone)) && !in.scheduledHere() {
 		annotations = labels.Merge(annotations, labels.Set{settings.FellBackFrom: plan.GroupZone})
 	}
 	return annotations, true, nil

@@ -12,6 +12,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/informers"
 	"k8s.io/client-go/kubernetes/fake"
 	clienttesting "k8s.io/client-go/testing"
@@ -21,6 +22,7 @@ import (
 	clocktesting "k8s.io/utils/clock/testing"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/config"
+	"github.com/zone-scheduler/zone-scheduler/internal/policy/scope"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/shares"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/zones"
@@ -45,6 +47,7 @@ type holding struct {
 	// answer is the API server's to a deletion.
 	answer  error
 	deletes int
+	service zones.Service
 }
 
 func newHolding(t *testing.T) *holding {
@@ -59,9 +62,12 @@ func newHolding(t *testing.T) *holding {
 		h.deletes++
 		return true, nil, h.answer
 	})
+	situations := func(string, *v1.Pod, *v1.Namespace) (zones.Situation, bool) {
+		return zones.Situation{Service: h.service}, true
+	}
 	cfg, err := config.Complete(&configv1.KubeSchedulerConfiguration{})
 	if err == nil {
-		h.Controller, err = NewController(t.Context(), Parts{Config: cfg, Client: client, Recorder: &events.FakeRecorder{}, Clock: h.clock}, h.factory)
+		h.Controller, err = NewController(t.Context(), Parts{Config: cfg, Client: client, Recorder: &events.FakeRecorder{}, Clock: h.clock, Situations: situations}, h.factory)
 	}
 	if err = errors.Join(err, h.factory.Core().V1().Namespaces().Informer().GetStore().Add(&v1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: "ns"}}),
 		h.factory.Apps().V1().ReplicaSets().Informer().GetStore().Add(&appsv1.ReplicaSet{ObjectMeta: metav1.ObjectMeta{Namespace: "ns", Name: "owner", UID: "owner"}})); err != nil {
@@ -74,7 +80,7 @@ func refused(pod *v1.Pod) {
 	pod.Status.Conditions = []v1.PodCondition{{Type: v1.PodScheduled, Status: v1.ConditionFalse, Reason: v1.PodReasonUnschedulable}}
 }
 
-// becomes shows the controller the pod's next version. The first comes as in a new leader's list.
+// becomes shows the controller the pod's next version.
 func (h *holding) becomes(options ...sample.Option) {
 	record := shares.Record{Pod: "web", Cell: shares.Cell{Zone: "a"}, Required: true, Lifted: lifted, HoldOutSeconds: int64(holdOut.Seconds())}
 	pod := sample.Pod("web", sample.OwnedBy("apps/v1", "ReplicaSet"), sample.Set(settings.Spread, "a"), sample.Set(settings.FallbackAfter, holdOut.String()),
@@ -83,7 +89,7 @@ func (h *holding) becomes(options ...sample.Option) {
 	if err := h.factory.Core().V1().Pods().Informer().GetStore().Add(pod); err != nil {
 		h.t.Fatal(err)
 	}
-	h.followHoldOut(h.pod, pod, h.pod == nil)
+	h.followHoldOut(h.pod, pod)
 	h.pod = pod
 }
 
@@ -110,12 +116,54 @@ func TestTheHoldOutBeginsWhenThePodIsRefused(t *testing.T) {
 	}
 }
 
-func TestANewLeaderKeepsTheDeadline(t *testing.T) {
+// Nothing on the pod tells when its scheduler first refused it.
+func TestANewLeaderCountsFromWhenItSeesThePodRefused(t *testing.T) {
 	h := newHolding(t)
-	h.clock.Step(time.Minute)
+	h.clock.Step(time.Hour)
 	h.becomes(refused)
-	h.after(holdOut-time.Minute-time.Second, 0)
+	h.after(holdOut-time.Second, 0)
 	h.after(time.Second, 1)
+}
+
+func TestWhenAnOutageEndsAHoldOut(t *testing.T) {
+	labels := zones.Labels{sample.Zone}
+	down := zones.NewService(labels, []string{"b"}, []string{"a"}, nil)
+	closed := zones.NewService(labels, []string{"a", "b"}, nil, []zones.Closings{{Labels: labels, Zones: scope.NewSet("a")}})
+	onOutage := sample.All(sample.Set(settings.FallbackAfter, "outage"),
+		sample.Annotation(settings.Home, shares.Record{Pod: "web", Cell: shares.Cell{Zone: "a"}, Required: true, OnOutage: true}.String()))
+	for name, tc := range map[string]struct {
+		option  sample.Option
+		service zones.Service
+		deletes int
+	}{
+		"closed":                  {sample.All(), closed, 1},
+		"down":                    {sample.All(), down, 0},
+		"down, with outage":       {onOutage, down, 1},
+		"in service, with outage": {onOutage, zones.Service{}, 0},
+		"closed, and now never":   {sample.Set(settings.FallbackAfter, "never"), closed, 0},
+		"closed, its only zone":   {sample.Set(settings.Zones, "a"), closed, 0},
+		"closed, and nominated":   {func(pod *v1.Pod) { pod.Status.NominatedNodeName = "n" }, closed, 0},
+	} {
+		t.Run(name, func(t *testing.T) {
+			h := newHolding(t)
+			h.service = tc.service
+			h.becomes(refused, tc.option)
+			h.after(time.Second, tc.deletes)
+		})
+	}
+}
+
+func TestOneMemberGoesAhead(t *testing.T) {
+	s, group := scouts{sent: map[zones.Group]scout{}}, zones.Group{Key: "run"}
+	for _, step := range []struct {
+		pod  types.UID
+		at   time.Duration
+		want bool
+	}{{"first", 0, true}, {"second", 0, false}, {"first", time.Second, true}, {"second", scoutWait, true}, {"third", scoutWait, true}, {"later", scoutMemory, true}, {"last", scoutMemory, false}} {
+		if got := s.mayGo(group, step.pod, lifted.Add(step.at)); got != step.want {
+			t.Errorf("%s after %s: got %t", step.pod, step.at, got)
+		}
+	}
 }
 
 func TestWhichPodsAreNeverDeleted(t *testing.T) {
@@ -203,7 +251,7 @@ func TestHowFirmlyAShareIsWritten(t *testing.T) {
 			tc.option(pod)
 		}
 		answer := workloads.Answer{Undecided: tc.undecided, Share: zones.Share{
-			Sharing: &zones.Sharing{SplitBy: "pool", Allows: func(string) bool { return true }}, Home: shares.Cell{Zone: "a", Value: "spot"}, HoldOut: tc.holdOut,
+			Sharing: &zones.Sharing{SplitBy: "pool", Allows: func(string) bool { return true }}, Home: shares.Cell{Zone: "a", Value: "spot"}, HoldOut: tc.holdOut, Firm: tc.holdOut == zones.Never,
 		}}
 		got := ShareOf(pod, answer, &zones.Policy{ReplacesGatedPods: !tc.off}, tc.inRespite)
 		required, preferred := got.affinity(sample.Zone, false)

@@ -23,8 +23,8 @@ type Situation struct {
 	VolumeZones []string
 }
 
-// reaches reports whether the pod's volumes let it run in a zone.
-func (s Situation) reaches(zone string) bool {
+// Reaches reports whether the pod's volumes let it run in a zone.
+func (s Situation) Reaches(zone string) bool {
 	return len(s.VolumeZones) == 0 || slices.Contains(s.VolumeZones, zone)
 }
 
@@ -133,7 +133,7 @@ func (r *Rules) keepsNewVolume(s Situation) bool { return s.NewVolume && !r.fall
 // isLetOff reports whether something other than time ends the hold-out for a zone.
 func (r *Rules) isLetOff(plan Plan, zone string, s Situation) bool {
 	switch {
-	case plan.HomeFrom.Name == settings.GroupBy && !s.reaches(zone):
+	case plan.HomeFrom.Name == settings.GroupBy && !s.Reaches(zone):
 		return true
 	case plan.HomeFrom.Name == settings.ZoneByOrdinal && !r.allows(zone): // Rules has made sure that it may fall back.
 		return true

@@ -27,6 +27,8 @@ func podWith(options sample.Option, entries ...string) *v1.Pod {
 	return pod
 }
 
+func named(name string) sample.Option { return func(pod *v1.Pod) { pod.Name = name } }
+
 func TestPlan(t *testing.T) {
 	member, fourth := sample.Label("run", "1"), sample.Label(appsv1.PodIndexLabel, "4")
 	both := sample.All(member, fourth)
@@ -49,6 +51,18 @@ func TestPlan(t *testing.T) {
 		"ordinal with repeats":        {labels: fourth, pod: "zone-by-ordinal=c,c,a", want: "[c] [] [c]"},
 		"ordinal falls back":          {labels: fourth, pod: "zone-by-ordinal=a,b,c prefer-zones=c,b fallback-after=0s", want: "[b] [b c] [*]"},
 		"ordinal outside zones":       {labels: fourth, pod: "zone-by-ordinal=a,b,c zones=a", want: "contradicts"},
+		"outside zones, falls back":   {labels: fourth, pod: "zone-by-ordinal=a,b,c fallback-after=1h", namespace: "zones=a,c", want: "[b] [] [a,c]"},
+		"ordinal from the name":       {labels: named("broker-12"), pod: "zone-by-ordinal=a,b,c ordinal-from=name", want: "[a] [] [a]"},
+		"the name, not the index":     {labels: sample.All(fourth, named("x5")), pod: "zone-by-ordinal=a,b,c", namespace: "ordinal-from=name", want: "[c] [] [c]"},
+		"ordinal from a label":        {labels: sample.All(sample.Label("x/id", "n-2"), sample.Annotation("x/id", "1")), pod: "zone-by-ordinal=a,b,c ordinal-from=x/id", want: "[c] [] [c]"},
+		"ordinal from an annotation":  {labels: sample.Annotation("x/id", "1"), pod: "zone-by-ordinal=a,b,c ordinal-from=x/id", want: "[b] [] [b]"},
+		"no number in the name":       {labels: fourth, pod: "zone-by-ordinal=a ordinal-from=name", want: "its name must end in a number"},
+		"no such key":                 {labels: fourth, pod: "zone-by-ordinal=a ordinal-from=x/id", want: `label or annotation "x/id"`},
+		"two places for an ordinal":   {pod: "ordinal-from=a,b", want: "not one label key"},
+		"never beside outage":         {pod: "fallback-after=never,outage", want: "may stand alone"},
+		"two durations":               {pod: "fallback-after=1s,2s", want: "may stand alone"},
+		"return-after is no duration": {pod: "return-after=soon", want: "return-after on the pod"},
+		"a Namespace cannot evict":    {namespace: "return-after=soon", want: "[] [] []"},
 		"no ordinal, own":             {pod: "zone-by-ordinal=a", want: "no ordinal"},
 		"no ordinal, inherited":       {namespace: "zone-by-ordinal=a", want: "[] [] []"},
 		"Namespace cannot loosen":     {labels: fourth, pod: "zone-by-ordinal=a", namespace: "fallback-after=0s", want: "[a] [] [a]"},
@@ -71,7 +85,7 @@ func TestPlan(t *testing.T) {
 			rules, err := (&Policy{}).Rules(podWith(tc.labels, strings.Fields(tc.pod)...), sample.Namespace(strings.Fields(tc.namespace)...))
 			var plan Plan
 			if err == nil {
-				plan, err = rules.Plan(tc.groupZone, created.Add(tc.age))
+				plan, err = rules.Plan(Situation{Now: created.Add(tc.age), Group: GroupPlace{Zone: tc.groupZone}})
 			}
 			got := fmt.Sprintf("[%s] %v [%s]", plan.Home, plan.Order, plan.Open)
 			if err != nil {
@@ -100,6 +114,7 @@ func TestOrdinal(t *testing.T) {
 func FuzzSettings(f *testing.F) {
 	f.Add("a,b", "b c", "a,b,c", "", "2m", "4", "c", int64(time.Hour))
 	f.Add("a", "", "", "run", "never", "", "b", int64(0))
+	f.Add("a", "", "b", "", "10m, outage", "1", "", int64(0))
 	f.Add("\x1b", "%s", ",", " ", "9999999h", "18446744073709551616", "", int64(-1))
 	f.Fuzz(func(t *testing.T, allowed, preferred, byOrdinal, groupBy, fallback, ordinal, groupZone string, age int64) {
 		pod := podWith(sample.All(sample.Label("run", "1"), sample.Label(appsv1.PodIndexLabel, ordinal)),
@@ -107,7 +122,7 @@ func FuzzSettings(f *testing.F) {
 		rules, err := (&Policy{}).Rules(pod, sample.Namespace())
 		var plan Plan
 		if err == nil {
-			plan, err = rules.Plan(groupZone, created.Add(time.Duration(age)))
+			plan, err = rules.Plan(Situation{Now: created.Add(time.Duration(age)), Group: GroupPlace{Zone: groupZone}})
 		}
 		if err != nil {
 			if !strings.HasPrefix(err.Error(), settings.Prefix) || strings.ContainsFunc(err.Error(), unicode.IsControl) {
@@ -119,6 +134,23 @@ func FuzzSettings(f *testing.F) {
 		forbidden := func(zone string) bool { return !slices.Contains(list, zone) }
 		if len(list) > 0 && (len(plan.Open.Values()) == 0 || slices.ContainsFunc(slices.Concat(plan.Open.Values(), plan.Order), forbidden)) {
 			t.Errorf("zones is %q, and the plan is %+v", list, plan)
+		}
+	})
+}
+
+func FuzzOrdinalFromAndReturnAfter(f *testing.F) {
+	f.Add("name", "broker-1", "10m")
+	f.Add("x/id", "99999999999999999999999", "never")
+	f.Add("\x1b", "", "-1s")
+	f.Fuzz(func(t *testing.T, from, value, returnAfter string) {
+		pod := podWith(sample.All(named(value), sample.Label("x/id", value)), "zone-by-ordinal=a,b", "ordinal-from="+from, "return-after="+returnAfter)
+		rules, err := (&Policy{}).Rules(pod, sample.Namespace())
+		if err != nil {
+			if !strings.HasPrefix(err.Error(), settings.Prefix) || strings.ContainsFunc(err.Error(), unicode.IsControl) {
+				t.Errorf("got the error %q", err)
+			}
+		} else if _, numbered := rules.Ordinal(); !numbered || rules.ReturnAfter < 0 {
+			t.Errorf("accepted %+v", rules)
 		}
 	})
 }

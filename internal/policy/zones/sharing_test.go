@@ -68,7 +68,7 @@ func TestWhichSettingWins(t *testing.T) {
 			}
 			continue
 		}
-		plan, _ := rules.Plan("g", created)
+		plan, _ := rules.Plan(Situation{Now: created, Group: GroupPlace{Zone: "g"}})
 		sharing := cmp.Or(rules.Sharing, &Sharing{})
 		if got := fmt.Sprint(sharing.Zones.Names(), sharing.Values.Names(), " ", plan.HomeFrom.Name); got != tc.want {
 			t.Errorf("%s: got %q, want %q", name, got, tc.want)
@@ -103,8 +103,8 @@ func TestTheRouteOfAShare(t *testing.T) {
 		s := rules.Sharing
 		share := &Share{Sharing: s, Home: s.Cell("b", "spot"), HoldOut: s.HoldOut(tc.newVolume),
 			Fallbacks: []shares.Cell{s.Cell("b", "spot"), s.Cell("a", "spot"), s.Cell("d", "spot"), s.Cell("b", "od"), s.Cell("a", "other")}}
-		plan, _ := rules.Plan("", created.Add(tc.age))
-		route := rules.Route(plan, share, created.Add(tc.age))
+		plan, _ := rules.Plan(Situation{Now: created.Add(tc.age)})
+		route, _ := rules.Route(plan, share, Situation{Now: created.Add(tc.age)})
 		var scopes []string
 		for before := range route.Before(sets.New("a", "b")) {
 			scopes = append(scopes, before.String())

@@ -117,11 +117,11 @@ func (e *entry) recordedZone() string {
 	return e.record.Zone
 }
 
-func (s *Store) membersZone(e *entry) string { return e.pods.zone(e.record, s.surroundings(e.labels)) }
+func (s *Store) membersZone(e *entry) string { return e.pods.zone(e.record, s.surroundings(e)) }
 
 // answer also notes what bound members imply: the group is not idle, and a record of their zone is proven.
 func (s *Store) answer(e *entry) Answer {
-	w := s.surroundings(e.labels)
+	w := s.surroundings(e)
 	return s.inOutage(e, &e.pods.Roster, s.place(e, e.pods.zone(e.record, w)), w)
 }
 

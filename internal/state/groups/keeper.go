@@ -86,7 +86,7 @@ func (s *Store) nextStep(e *entry) func(context.Context) error {
 	write := func(ctx context.Context) error { return s.write(ctx, e, &wanted, current) }
 
 	answer := s.tell(e)
-	wanted.Moved = current.Moved && e.pods.anyOutside(current.Zone, s.surroundings(e.labels))
+	wanted.Moved = current.Moved && e.pods.anyOutside(current.Zone, s.surroundings(e))
 	if refuge := s.movesTo(e, answer); refuge != "" {
 		wanted.Zone, wanted.IdleSince, wanted.Moved = refuge, time.Time{}, false
 		return write

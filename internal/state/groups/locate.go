@@ -58,6 +58,9 @@ type Surroundings struct {
 	Node func(name string) *v1.Node
 	// Confines reports whether a pod's volumes keep it in a zone. It may be nil.
 	Confines func(pod *v1.Pod, zone string) bool
+
+	// awaitsSuccessor is set while the volume of a member that has just gone still holds the group.
+	awaitsSuccessor bool
 }
 
 // liveZone is "" for a node whose pods hold no group, since they may not run at all.
@@ -114,7 +117,7 @@ func (r *Roster) anchoredIn(zone string, w Surroundings) bool {
 			return true
 		}
 	}
-	return false
+	return w.awaitsSuccessor
 }
 
 // inOutage completes the answer for a zone that is out of service. underWay are the zones of members on their way to a refuge.

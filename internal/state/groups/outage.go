@@ -22,14 +22,14 @@ type Outages interface {
 	Leaves(pod *v1.Pod, zone string) bool
 }
 
-func (s *Store) surroundings(labels zones.Labels) Surroundings {
+func (s *Store) surroundings(e *entry) Surroundings {
 	return Surroundings{
-		Labels: labels, Service: s.outages.Service(labels),
+		Labels: e.labels, Service: s.outages.Service(e.labels), awaitsSuccessor: s.clock.Now().Before(e.anchoredUntil),
 		Node: func(name string) *v1.Node {
 			node, _ := s.nodes.Get(name)
 			return node
 		},
-		Confines: func(pod *v1.Pod, zone string) bool { return s.outages.Confines(pod, labels, zone) },
+		Confines: func(pod *v1.Pod, zone string) bool { return s.outages.Confines(pod, e.labels, zone) },
 	}
 }
 
@@ -39,7 +39,6 @@ func (s *Store) inOutage(e *entry, members *Roster, answer Answer, w Surrounding
 		return answer
 	}
 	answer = members.inOutage(answer, w, e.refugees)
-	answer.Anchored = answer.Anchored || !answer.Occupied && s.clock.Now().Before(e.anchoredUntil)
 	if answer.Refuge == "" && e.pods.pending[e.nominee] != nil && !w.Service.Out(e.nomineeZone) {
 		answer.Refuge, answer.Nominee = e.nomineeZone, e.nominee
 	}
@@ -63,7 +62,7 @@ func (s *Store) movesTo(e *entry, answer Answer) string {
 	if answer.Occupied || answer.Anchored || answer.Refuge == "" {
 		return ""
 	}
-	w := s.surroundings(e.labels)
+	w := s.surroundings(e)
 	for _, pod := range e.pods.strays {
 		if w.liveZone(pod.Spec.NodeName) == answer.Refuge && s.outages.Leaves(pod, answer.Zone) {
 			return answer.Refuge

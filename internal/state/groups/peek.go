@@ -32,14 +32,14 @@ func (s *Store) Peek(group zones.Group, labels zones.Labels, nodes []fwk.NodeInf
 	defer s.mu.Unlock()
 	e := s.find(ID{Group: group, ZoneLabel: labels[0]})
 	if e == nil {
-		e = &entry{pods: &family{}}
+		e = &entry{labels: labels, pods: &family{}}
 	}
 	for _, pod := range e.pods.pending {
 		if _, placed := members.bound[pod.UID]; !placed {
 			members.Add(pod) // Its volume may hold the group.
 		}
 	}
-	w := s.surroundings(labels)
+	w := s.surroundings(e)
 	w.Node = func(name string) *v1.Node { return hosts[name] }
 	var answer Answer
 	switch zone := members.zone(e.record, w); {

@@ -65,8 +65,9 @@ func TestRosterZone(t *testing.T) {
 	} {
 		roster.Add(pod)
 	}
-	for recorded, want := range map[string]string{"": "b", "a": "a", "c": "b", "d": "b"} {
-		if got := roster.Zone(recorded, func(node string) string { return node[:1] }); got != want {
+	w := Surroundings{Labels: zones.Labels{sample.Zone}, Node: func(name string) *v1.Node { return sample.Node(name, name[:1]) }}
+	for recorded, want := range map[string]string{"": "b", "a": "a", "c": "c", "d": "b"} {
+		if got := roster.zone(&Record{Zone: recorded}, w); got != want {
 			t.Errorf("with %q recorded: got %s, want %s", recorded, got, want)
 		}
 	}

@@ -56,6 +56,7 @@ type world struct {
 	logger klog.Logger
 	handle *stubhandle.Handle
 	store  *Store
+	zones  zoneStates
 	stop   context.CancelFunc
 }
 
@@ -79,7 +80,7 @@ func (w *world) standBy() context.Context {
 	ctx, stop := context.WithCancel(klog.NewContext(w.t.Context(), w.logger))
 	w.handle.Factory, w.stop = informers.NewSharedInformerFactory(w.client, 0), stop
 	var err error
-	w.store, err = NewStore(ctx, w.handle, recordNamespace, clock.RealClock{})
+	w.store, err = NewStore(ctx, w.handle, recordNamespace, &w.zones, clock.RealClock{})
 	w.must(err)
 	w.handle.Factory.Start(ctx.Done())
 	synctest.Wait()
@@ -147,6 +148,7 @@ func (w *world) relabel(node, zone string) {
 func (w *world) reserve(name, zone string) *Reservation {
 	w.add(name)
 	defer synctest.Wait()
+	w.store.Find(group, policy.Labels)
 	return w.store.Reserve(group, policy, member(name), zone)
 }
 

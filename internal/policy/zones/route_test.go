@@ -1,0 +1,135 @@
+package zones
+
+import (
+	"errors"
+	"strings"
+	"testing"
+
+	appsv1 "k8s.io/api/apps/v1"
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/zone-scheduler/zone-scheduler/internal/policy/scope"
+	"github.com/zone-scheduler/zone-scheduler/internal/testing/sample"
+)
+
+var (
+	zoneLabel = Labels{sample.Zone}
+	cDown     = NewService(zoneLabel, []string{"a", "b"}, []string{"c"}, nil)
+	cClosed   = NewService(zoneLabel, []string{"a", "b", "c"}, nil, []Closings{{zoneLabel, scope.NewSet("c")}})
+)
+
+// zonesIn writes a scope as the zones among a, b and c that it holds.
+func zonesIn(within scope.Scope) (held string) {
+	for _, zone := range []string{"a", "b", "c"} {
+		if within.Contains(sample.Node("n", zone, "rack=r-"+zone)) {
+			held += zone
+		}
+	}
+	return held
+}
+
+func routeOf(options sample.Option, pod, namespace string, s Situation) (Plan, scope.Route, error) {
+	s.Now = created
+	options = sample.All(sample.Label("run", "1"), sample.Label(appsv1.PodIndexLabel, "2"), options)
+	rules, err := (&Policy{Labels: zoneLabel}).Rules(podWith(options, strings.Fields(pod)...), sample.Namespace(strings.Fields(namespace)...))
+	if err != nil {
+		return Plan{}, scope.Route{}, err
+	}
+	plan, err := rules.Plan(s)
+	if err != nil {
+		return plan, scope.Route{}, err
+	}
+	route, err := rules.Route(plan, nil, s)
+	return plan, route, err
+}
+
+func TestRoutesInAnOutage(t *testing.T) {
+	const pin, group = "zone-by-ordinal=a,b,c", "group-by=run"
+	empty, held, gathered := GroupPlace{Zone: "c"}, GroupPlace{Zone: "c", Held: true}, GroupPlace{Zone: "c", Held: true, Refuge: "b"}
+	inC := []string{"c"}
+	for name, tc := range map[string]struct {
+		pod, namespace string
+		Situation
+		// want is the scopes that hold a node, in order, and what the pod does for its group. Or it is why the pod waits.
+		want string
+	}{
+		"plain, down":                 {"", "", Situation{Service: cDown}, "ab abc"},
+		"plain, closed":               {"", "", Situation{Service: cClosed}, "ab"},
+		"closed by other labels":      {"", "", Situation{Service: NewService(zoneLabel, nil, nil, []Closings{{Labels{"rack"}, scope.NewSet("r-a", "b")}})}, "bc"},
+		"a preference, down":          {"prefer-zones=c,b", "", Situation{Service: cDown}, "b ab abc"},
+		"holding out, down":           {"prefer-zones=c,b fallback-after=1h", "", Situation{Service: cDown}, "c"},
+		"holding out, closed":         {"prefer-zones=c,b fallback-after=1h", "", Situation{Service: cClosed}, "b ab"},
+		"whichever comes first":       {"prefer-zones=c fallback-after=1h,outage", "", Situation{Service: cDown}, "ab abc"},
+		"outage, in service":          {pin + " fallback-after=outage", "", Situation{}, "c"},
+		"outage, down":                {pin + " fallback-after=outage", "", Situation{Service: cDown}, "ab abc"},
+		"a Namespace loosens no pin":  {pin, "fallback-after=outage", Situation{Service: cDown}, "c"},
+		"a pin, closed":               {pin, "", Situation{Service: cClosed}, "ab"},
+		"never, closed":               {pin + " fallback-after=never", "", Situation{Service: cClosed}, "waits: it is the pod's home"},
+		"never does not count":        {pin, "fallback-after=never", Situation{Service: cClosed}, "ab"},
+		"never counts":                {"", pin + " fallback-after=never", Situation{Service: cClosed}, "waits: it is the pod's home"},
+		"its only zone, closed":       {"zones=c", "", Situation{Service: cClosed}, "waits: zone-scheduler.io/zones"},
+		"its only zone, down":         {"zones=c", "", Situation{Service: cDown}, "c"},
+		"its volume":                  {pin, "", Situation{Service: cClosed, VolumeZones: inC}, "waits: the pod's volume"},
+		"a regional volume":           {pin, "", Situation{Service: cClosed, VolumeZones: []string{"a", "c"}}, "ab"},
+		"a new volume":                {pin, "", Situation{Service: cClosed, NewVolume: true}, "waits: it is the pod's home"},
+		"a new volume, outage":        {pin + " fallback-after=outage", "", Situation{Service: cDown, NewVolume: true}, "c"},
+		"a new volume, own duration":  {pin + " fallback-after=1h", "", Situation{Service: cClosed, NewVolume: true}, "ab"},
+		"a group stays while down":    {group, "", Situation{Service: cDown, Group: empty}, "c"},
+		"a group moves":               {group, "", Situation{Service: cClosed, Group: empty}, "ab founds"},
+		"a group moves, with outage":  {group + " fallback-after=outage", "", Situation{Service: cDown, Group: empty}, "ab abc founds"},
+		"a group moves to its refuge": {group, "", Situation{Service: cClosed, Group: GroupPlace{Zone: "c", Refuge: "b"}}, "b"},
+		"the first refugee":           {group, "", Situation{Service: cClosed, Group: held}, "ab flees"},
+		"the next refugee":            {group, "", Situation{Service: cClosed, Group: gathered}, "b flees"},
+		"a refuge outside zones":      {group + " zones=a,c", "", Situation{Service: cClosed, Group: gathered}, "a flees"},
+		"a member's new volume":       {group, "", Situation{Service: cClosed, Group: gathered, NewVolume: true}, "waits: it is the pod's home"},
+		"a member's volume, down":     {group + " fallback-after=outage", "", Situation{Service: cDown, Group: gathered, VolumeZones: inC}, "ab abc"},
+		"a member's volume elsewhere": {group, "", Situation{Group: held, VolumeZones: []string{"a"}}, "c abc"},
+	} {
+		plan, route, err := routeOf(sample.All(), tc.pod, tc.namespace, tc.Situation)
+		var words []string
+		for before := range route.Before(sets.New("a", "b", "c")) {
+			words = append(words, zonesIn(before))
+		}
+		words = append(words, zonesIn(route.Open))
+		if plan.FoundsGroup {
+			words = append(words, "founds")
+		} else if plan.TakesRefuge {
+			words = append(words, "flees")
+		}
+		got := strings.Join(strings.Fields(strings.Join(words, " ")), " ")
+		if closed, waits := errors.AsType[*ClosedError](err); waits && strings.HasPrefix("waits: "+closed.Cause, tc.want) && strings.Contains(err.Error(), `"c" is closed`) {
+			continue
+		}
+		if err != nil || got != tc.want {
+			t.Errorf("%s: got %q and %v, want %q", name, got, err, tc.want)
+		}
+	}
+}
+
+func TestWhatAHardSpreadCounts(t *testing.T) {
+	for name, tc := range map[string]struct {
+		pod           string
+		service       Service
+		counted, open string
+		lapsed        int32
+	}{
+		"zones":               {"zones=a,b", Service{}, "ab", "ab", 0},
+		"a preference":        {"zones=a,b prefer-zones=a fallback-after=1h", Service{}, "ab", "a", 0},
+		"a pin":               {"zone-by-ordinal=a,b,c", Service{}, "c", "c", 2},
+		"closed":              {"", cClosed, "ab", "ab", 1},
+		"closed, not allowed": {"zones=a,b", cClosed, "ab", "ab", 0},
+		"down":                {"", cDown, "abc", "abc", 1},
+		"down, with outage":   {"fallback-after=outage", cDown, "ab", "ab", 1},
+		"nowhere else":        {"fallback-after=outage zones=c", cDown, "c", "c", 1},
+	} {
+		_, route, err := routeOf(sample.SpreadOver(sample.Zone, "run=1"), tc.pod, "", Situation{Service: tc.service})
+		if err != nil {
+			t.Fatal(name, err)
+		}
+		lapsed := route.Domains.Lapsed(sample.Zone, []*v1.Node{sample.Node("a1", "a"), sample.Node("b1", "b"), sample.Node("c1", "c")})
+		if counted, open := zonesIn(route.Domains.Counted), zonesIn(route.Open); counted != tc.counted || open != tc.open || lapsed != tc.lapsed {
+			t.Errorf("%s: it counts %q, may use %q and does without %d", name, counted, open, lapsed)
+		}
+	}
+}

@@ -1,0 +1,257 @@
+package outages
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
+	"github.com/zone-scheduler/zone-scheduler/internal/testing/sample"
+	"github.com/zone-scheduler/zone-scheduler/test/fixture"
+)
+
+// waitsForC is a StatefulSet's one pod, which is created while c is closed, and runs there once it is open.
+func waitsForC(cause string, options func(*cluster) sample.Option) story {
+	return func(c *cluster) []func() {
+		option := options(c)
+		return []func(){
+			func() {
+				if c.AddWorkload(fixture.StatefulSet, "db", 1, option); len(sample.Pod("", option).Spec.SchedulingGates) == 0 {
+					c.Pending("db-0", `zone "c" is closed`, cause)
+					return
+				}
+				c.AwaitEvent("db-0", "ZoneClosed", `zone "c" is closed`, cause)
+			},
+			func() { c.awaitWhere("db", "-", "?") },
+			func() { c.awaitWhere("db", "c") },
+		}
+	}
+}
+
+func with(options ...sample.Option) func(*cluster) sample.Option {
+	return func(*cluster) sample.Option { return sample.All(options...) }
+}
+
+// avoidsC is a Deployment that is created while c is closed, and scaled up after a restart.
+func avoidsC(options ...sample.Option) story {
+	return func(c *cluster) []func() {
+		awaitAll := func(count int) {
+			c.AllBound("app=web", count)
+			if where := c.where("web"); strings.Contains(where, "c") {
+				c.T.Errorf("the pods are in %s", where)
+			}
+		}
+		return []func(){
+			func() { c.AddWorkload(fixture.Deployment, "web", 6, options...); awaitAll(6) },
+			func() { c.Scale(fixture.Deployment, "web", 9); awaitAll(9) },
+		}
+	}
+}
+
+func TestAClosedZoneTakesNoNewPod(t *testing.T) {
+	c := newCluster(t)
+	c.StartStockScheduler("--leader-elect=false")
+	pinnedToC, wantsC := sample.Set(settings.ZoneByOrdinal, "c"), sample.PreferNodes(100, sample.Zone, "c")
+	stories := map[string]story{
+		"no setting":           avoidsC(wantsC),
+		"a hold-out":           avoidsC(preferC, fallbackAfter("1h")),
+		"shares":               avoidsC(even, fallbackAfter("1h")),
+		"a hard spread":        avoidsC(hardSpread, minDomains(3)),
+		"gated, no setting":    avoidsC(wantsC, gatedStock),
+		"gated, shares":        avoidsC(even, onOutage, gatedStock),
+		"gated, a hard spread": avoidsC(hardSpread, gatedStock),
+		"a DaemonSet ignores it": func(c *cluster) []func() {
+			return []func(){func() { c.AddDaemonSet("agent"); c.awaitWhere("agent", "aabbccc") }}
+		},
+		"a pin by default is loosened": func(c *cluster) []func() {
+			return []func(){func() { c.AddWorkload(fixture.StatefulSet, "db", 1, pinnedToC); c.awaitWhere("db", "a", "b") }}
+		},
+	}
+	for name, gate := range map[string]sample.Option{"": sample.All(), "gated, ": gatedStock} {
+		stories[name+"never"] = waitsForC("set to never", with(gate, pinnedToC, never))
+		stories[name+"never, a share"] = waitsForC("set to never", with(gate, sample.Set(settings.Spread, "c"), never))
+		stories[name+"its only zone"] = waitsForC("allows no other", with(gate, sample.Set(settings.Zones, "c")))
+		stories[name+"its volume"] = waitsForC("volume is there", func(c *cluster) sample.Option { return sample.All(gate, c.addClaim("c")) })
+		stories[name+"a new volume"] = waitsForC("new volume", func(c *cluster) sample.Option { return sample.All(gate, pinnedToC, c.addClaim("a", "c")) })
+		stories[name+"a new volume, a share"] = waitsForC("new volume", func(c *cluster) sample.Option {
+			return sample.All(gate, sample.Set(settings.Spread, "c=1,a=0"), c.addClaim("a", "c"))
+		})
+	}
+	c.play(stories, func() {
+		c.close("c", 0)
+		c.AddNodes(sample.Node("c3", "c"))
+	}, c.restart, func() { c.open("c") })
+}
+
+func TestClosingEndsHoldOutsAndItselfEnds(t *testing.T) {
+	c := newCluster(t)
+	c.StartStockScheduler("--leader-elect=false")
+	for _, node := range []string{"c1", "c2"} {
+		c.AddPod("filler-"+node, sample.OnNode(node), sample.CPU("4"))
+	}
+	holding := func(before string, deletes int, options ...sample.Option) story {
+		return func(c *cluster) []func() {
+			c.AddWorkload(fixture.Deployment, "web", 3, small, fallbackAfter("1h"), sample.All(options...))
+			c.awaitWhere("web", before)
+			return []func(){func() {
+				c.awaitWhere("web", "aaa", "aab", "abb", "bbb")
+				c.wantWrites("delete", "", deletes)
+			}}
+		}
+	}
+	c.play(map[string]story{
+		"a preference": holding("---", 0, preferC),
+		"a share":      holding("-ab", 0, even),
+		"gated":        holding("-ab", 1, even, gatedStock),
+		"gated, ours":  holding("-ab", 1, even, gated),
+	}, func() { c.close("c", 0) })
+
+	c.open("c")
+	c.close("a", 5*time.Second)
+	c.Bound(c.AddPod("patient", sample.Set(settings.Zones, "a")))
+	c.await("a", "closed", 0)
+}
+
+func TestGroupsLeaveAClosedZoneTogether(t *testing.T) {
+	c := newCluster(t)
+	c.StartStockScheduler("--leader-elect=false")
+	gradually := func(options ...sample.Option) story {
+		return func(c *cluster) []func() {
+			c.AddWorkload(fixture.Deployment, "web", 1, groupInC, sample.All(options...))
+			c.awaitWhere("web", "c")
+			c.awaitGroupIn("c")
+			var refuge string
+			return []func(){func() {
+				c.Scale(fixture.Deployment, "web", 7)
+				refuge = c.awaitWhere("web", "aaaaaac", "bbbbbbc")[:1]
+			}, func() {
+				c.Scale(fixture.Deployment, "web", 9)
+				c.awaitWhere("web", strings.Repeat(refuge, 8)+"c")
+				c.awaitGroupIn("c")
+				c.evictFrom("c", "web")
+				c.awaitWhere("web", strings.Repeat(refuge, 9))
+				c.awaitGroupIn(refuge)
+			}, func() {
+				c.Scale(fixture.Deployment, "web", 10)
+				c.awaitWhere("web", strings.Repeat(refuge, 10))
+			}}
+		}
+	}
+	c.play(map[string]story{
+		"ours":  gradually(),
+		"gated": gradually(gatedStock),
+		"a volume holds it": func(c *cluster) []func() {
+			c.AddWorkload(fixture.StatefulSet, "db", 1, groupInC, c.addClaim("c"))
+			c.awaitWhere("db", "c")
+			return []func(){func() {
+				c.DeletePod("db-0")
+				c.AddWorkload(fixture.Deployment, "web", 4, groupInC)
+				c.awaitWhere("web", "aaaa", "bbbb")
+			}, func() {
+				c.Pending("db-0", "closed")
+			}, func() {
+				c.awaitWhere("db", "c")
+				c.Scale(fixture.Deployment, "web", 5)
+				c.awaitWhere("web", "aaaac", "bbbbc")
+				c.awaitGroupIn("c")
+			}}
+		},
+	}, func() { c.close("c", 0) }, c.restart, func() { c.open("c") })
+}
+
+func TestTerminatingPodsDoNotHoldAGroupInALostZone(t *testing.T) {
+	c := newCluster(t)
+	c.AddWorkload(fixture.Deployment, "web", 6, groupInC, lingers)
+	c.awaitWhere("web", "cccccc")
+	c.SetZone("c", sample.Silent)
+	c.evictFrom("c", "web")
+	c.awaitWhere("web", "------")
+	c.close("c", 0)
+	c.awaitGroupIn(c.awaitWhere("web", "aaaaaa", "bbbbbb")[:1])
+	if pods := c.ListPods("app=web"); len(pods) != 12 {
+		t.Errorf("%d pods, want 6 that run and 6 that are Terminating", len(pods))
+	}
+	c.wantWrites("create", "binding", 12)
+	if writes := c.scheduler.Metric("zone_scheduler_group_record_writes_total"); writes != 2 {
+		t.Errorf("%v writes to the record, want one for each zone", writes)
+	}
+}
+
+func TestAGangLeavesAClosedZoneWhole(t *testing.T) {
+	c := newCluster(t)
+	c.InstallPodGroups()
+	c.close("c", 0)
+	c.AddPod("filler", sample.OnNode("a1"), sample.CPU("4"))
+	c.Apply("{apiVersion: scheduling.x-k8s.io/v1alpha1, kind: PodGroup, metadata: {name: train}, spec: {minMember: 4}}")
+	c.AddWorkload(fixture.ReplicaSet, "web", 4, groupInC, sample.CPU("2"), sample.Label("scheduling.x-k8s.io/pod-group", "train"))
+	c.awaitWhere("web", "bbbb")
+}
+
+func TestWhileAllIsWell(t *testing.T) {
+	c := newCluster(t)
+	only := func(check func(*cluster)) story {
+		return func(c *cluster) []func() { check(c); return nil }
+	}
+	c.play(map[string]story{
+		"an ordinal outside zones falls back": only(func(c *cluster) {
+			c.SetOnNamespace(settings.Zones, "a,b")
+			c.Eventually("the scheduler to see the Namespace", func() error {
+				name := c.AddPod("probe", sample.Set(settings.PreferZones, "c"))
+				defer c.DeletePod(name)
+				if node := c.Bound(name).Spec.NodeName; node[0] == 'c' {
+					return fmt.Errorf("a pod went to %s", node)
+				}
+				return nil
+			})
+			c.AddWorkload(fixture.StatefulSet, "db", 3, byOrdinal, fallbackAfter("0s"))
+			c.awaitWhere("db", "aab", "abb")
+		}),
+		"ordinals from names": only(func(c *cluster) {
+			c.AddPods("broker", 6, byOrdinal, sample.Set(settings.OrdinalFrom, "name"))
+			for i := range 6 {
+				if node := c.Bound(fmt.Sprint("broker-", i)).Spec.NodeName; node[0] != "abc"[i%3] {
+					c.T.Errorf("broker-%d is on %s", i, node)
+				}
+			}
+		}),
+		"a hard spread counts the allowed zones": only(func(c *cluster) {
+			c.AddWorkload(fixture.Deployment, "web", 6, hardSpread, sample.Set(settings.Zones, "a,b"))
+			c.awaitWhere("web", "aaabbb")
+		}),
+		"a hard spread over hosts counts the group's": only(func(c *cluster) {
+			c.AddWorkload(fixture.Deployment, "web", 6, groupInC, sample.SpreadOver(v1.LabelHostname, "app=web"))
+			if onC1 := slices.DeleteFunc(c.AllBound("app=web", 6), func(pod v1.Pod) bool { return pod.Spec.NodeName != "c1" }); len(onC1) != 3 {
+				c.T.Errorf("%d of 6 are on c1", len(onC1))
+			}
+		}),
+		"a member goes to its volume": only(func(c *cluster) {
+			c.Bound(c.AddPod("first", groupInC))
+			if pod := c.Bound(c.AddPod("db", groupInC, c.addClaim("a"))); pod.Spec.NodeName[0] != 'a' {
+				c.T.Errorf("it is on %s", pod.Spec.NodeName)
+			}
+			c.DeletePod("first")
+			if pod := c.Bound(c.AddPod("last", sample.Group("1"))); pod.Spec.NodeName[0] != 'c' {
+				c.T.Errorf("it drew the group to %s", pod.Spec.NodeName)
+			}
+		}),
+		"an operator moves a running group": only(func(c *cluster) {
+			c.AddWorkload(fixture.Deployment, "web", 2, groupInC)
+			c.awaitWhere("web", "cc")
+			c.AddPod("waiting", groupInC, sample.RequireZones("b"))
+			c.Pending("waiting", `outside zone "c"`)
+			record := c.groupRecord()
+			record.Zone, record.Moved, record.Founder.Name, record.Founder.UID = "b", true, "", ""
+			_, err := c.Client.CoordinationV1().Leases(c.records).Update(c.Ctx, record.Lease(c.records), metav1.UpdateOptions{})
+			c.Must(err)
+			c.Bound("waiting")
+			c.DeletePod("waiting")
+			c.Scale(fixture.Deployment, "web", 4)
+			c.awaitWhere("web", "bbcc")
+		}),
+	})
+}
