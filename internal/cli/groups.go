@@ -25,16 +25,15 @@ func newGroups(o *options) *cobra.Command {
 			if everywhere {
 				s.namespace = metav1.NamespaceAll
 			}
-			report, err := records.List(cmd.Context(), s.Cluster, s.namespace, time.Now())
+			report, err := records.List(cmd.Context(), s.Cluster, s.setup, s.namespace, time.Now())
 			if err != nil {
 				return err
 			}
-			report.Config = s.setup.Source
 			return o.answer(report, true)
 		},
 	}
 	cmd.Flags().BoolVarP(&everywhere, "all-namespaces", "A", false, "List the groups of every namespace.")
-	cmd.AddCommand(newReset(o))
+	cmd.AddCommand(newReset(o), newMove(o))
 	return cmd
 }
 
@@ -57,7 +56,7 @@ Name a record that is unreadable by its Lease.`,
 			if err != nil {
 				return err
 			}
-			listing, err := records.List(cmd.Context(), s.Cluster, s.namespace, time.Now())
+			listing, err := records.List(cmd.Context(), s.Cluster, s.setup, s.namespace, time.Now())
 			if err != nil {
 				return err
 			}
@@ -77,5 +76,47 @@ Name a record that is unreadable by its Lease.`,
 	}
 	cmd.Flags().BoolVar(&all, "all", false, "Reset every group of the namespace.")
 	cmd.Flags().BoolVar(&dryRun, "dry-run", false, "Ask the API server, but delete nothing.")
+	return cmd
+}
+
+func newMove(o *options) *cobra.Command {
+	var request records.MoveRequest
+	var profile string
+	cmd := &cobra.Command{
+		Use:   "move KEY=VALUE ZONE",
+		Short: "Give a group a new home, also while it runs",
+		Long: `Give a group a new home, also while it runs.
+
+No pod is touched. New members go to the new zone, and those that run stay where
+they are until they are deleted, or their return-after moves them.`,
+		Example: "  kubectl zone groups move -n ci execution-id=run-42 us-east-1b",
+		ValidArgsFunction: func(cmd *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {
+			if len(args) == 0 {
+				return o.completeGroups(cmd, args, typed)
+			}
+			return o.completeOpenZones(1)(cmd, args, typed)
+		},
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if len(args) != 2 {
+				return errors.New("name one group as KEY=VALUE, and then its new zone")
+			}
+			s, err := o.connect(cmd.Context())
+			if err != nil {
+				return err
+			}
+			if request.Policy, err = s.zonePolicy(profile); err != nil {
+				return err
+			}
+			request.Namespace, request.Group, request.Zone = s.namespace, args[0], args[1]
+			report, err := records.MoveGroup(cmd.Context(), s.Cluster, s.setup, request, time.Now())
+			if err != nil {
+				return err
+			}
+			return o.answer(report, true)
+		},
+	}
+	cmd.Flags().BoolVar(&request.DryRun, "dry-run", false, "List the members and ask the API server, but move nothing.")
+	cmd.Flags().BoolVar(&request.AllowEmpty, "allow-empty", false, "Move to a zone that has no node, such as one that is scaled to zero.")
+	addProfileFlag(cmd, &profile)
 	return cmd
 }

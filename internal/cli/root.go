@@ -12,7 +12,7 @@ import (
 	"k8s.io/cli-runtime/pkg/genericclioptions"
 	"k8s.io/cli-runtime/pkg/genericiooptions"
 
-	"github.com/zone-scheduler/zone-scheduler/internal/cli/closing"
+	"github.com/zone-scheduler/zone-scheduler/internal/cli/cluster"
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/output"
 	"github.com/zone-scheduler/zone-scheduler/internal/version"
 )
@@ -20,7 +20,7 @@ import (
 // The exit codes.
 const (
 	ExitOK = iota
-	// ExitNo is an answer: the pod cannot be placed, the files have errors, or the zone is the last.
+	// ExitNo is an answer: the pod cannot be placed, the files have errors, or the change is refused.
 	ExitNo
 	// ExitFailed is the lack of one: bad usage, an unreadable file, no access to the cluster.
 	ExitFailed
@@ -53,7 +53,7 @@ func Run(ctx context.Context, commandLine []string, streams genericiooptions.IOS
 	for line := range strings.Lines(text) {
 		printer.Linef("%s", strings.ReplaceAll(strings.TrimSuffix(line, "\n"), "\t", "  "))
 	}
-	if errors.Is(err, closing.ErrLastZone) {
+	if errors.Is(err, cluster.ErrRefused) {
 		return ExitNo
 	}
 	return ExitFailed
@@ -65,11 +65,11 @@ func newRoot(streams genericiooptions.IOStreams) *cobra.Command {
 	root := &cobra.Command{
 		Use:         "kubectl-zone",
 		Annotations: map[string]string{cobra.CommandDisplayNameAnnotation: "kubectl zone"},
-		Short:       "Explain and check what zone-scheduler does with your pods",
-		Long: `Explain and check what zone-scheduler does with your pods.
+		Short:       "See and check what zone-scheduler does with your pods, and take zones out of service",
+		Long: `See and check what zone-scheduler does with your pods, and take zones out of service.
 
 Exit codes: 0 for yes, 1 for no (the pod cannot be placed, the files have
-errors, the zone is the last), 2 if there is no answer (bad usage, unreadable
+errors, the change is refused), 2 if there is no answer (bad usage, unreadable
 input, no access).`,
 		Version:       version.Get(),
 		SilenceErrors: true,
@@ -83,7 +83,7 @@ input, no access).`,
 	flags.VarP(&opts.format, "output", "o", "Print json or yaml instead of text.")
 	flags.StringVar(&opts.configFile, "config", "", "The scheduler's config file, instead of the installed config.")
 	flags.StringVar(&opts.schedulerNamespace, "scheduler-namespace", "", "Where to look for the installed config, and for group records and closings unless the config says.")
-	root.AddCommand(newExplain(opts), newZones(opts), newClose(opts), newOpen(opts), newGroups(opts), newCheck(opts))
+	root.AddCommand(newExplain(opts), newZones(opts), newWorkloads(opts), newClose(opts), newOpen(opts), newGroups(opts), newCheck(opts))
 	opts.completeFlags(root)
 	return root
 }

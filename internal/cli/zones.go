@@ -2,8 +2,10 @@ package cli
 
 import (
 	"fmt"
+	"time"
 
 	"github.com/spf13/cobra"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/capacity"
 )
@@ -11,8 +13,11 @@ import (
 func newZones(o *options) *cobra.Command {
 	var profile string
 	cmd := &cobra.Command{
-		Use:               "zones",
-		Short:             "Show each zone's nodes, room and pods, and the nodes that lack a zone or a field",
+		Use:   "zones",
+		Short: "Show each zone's state, nodes, room and pods, and the nodes that lack a zone or a field",
+		Long: `Show each zone's state, nodes, room and pods, and the nodes that lack a zone or a field.
+
+With -n, use and pods are those of that namespace. Free room is what all pods leave.`,
 		Args:              cobra.NoArgs,
 		ValidArgsFunction: cobra.NoFileCompletions,
 		RunE: func(cmd *cobra.Command, _ []string) error {
@@ -23,7 +28,10 @@ func newZones(o *options) *cobra.Command {
 			if profile != "" && !s.setup.Serves(profile) {
 				return fmt.Errorf("no profile %q in %s", profile, s.setup.Source)
 			}
-			report, err := capacity.Survey(s.Cluster, s.setup, profile)
+			if !s.namespaceGiven {
+				s.namespace = metav1.NamespaceAll
+			}
+			report, err := capacity.Survey(cmd.Context(), s.Cluster, s.setup, profile, s.namespace, time.Now())
 			if err != nil {
 				return err
 			}

@@ -5,7 +5,10 @@ import (
 	"fmt"
 	"math"
 	"strconv"
+	"strings"
+	"time"
 
+	"github.com/zone-scheduler/zone-scheduler/internal/cli/cluster"
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/output"
 	"github.com/zone-scheduler/zone-scheduler/internal/text/message"
 )
@@ -18,17 +21,20 @@ func (r *Report) Print(p *output.Printer) {
 		if u := zone.Usage; u != nil {
 			cpu, memory := u.MilliCPU, u.MemoryBytes
 			row = append(row,
-				fmt.Sprintf("%s (%s)", p.Share(cpu.Used, cpu.Allocatable), cores(cpu.Used)), cores(cpu.Free),
-				fmt.Sprintf("%s (%s)", p.Share(memory.Used, memory.Allocatable), gibibytes(memory.Used)), gibibytes(memory.Free),
+				fmt.Sprintf("%s (%s)", p.Share(cpu.Used, cpu.Allocatable), cores(cpu.Used)), known(cpu.Free, cores),
+				fmt.Sprintf("%s (%s)", p.Share(memory.Used, memory.Allocatable), gibibytes(memory.Used)), known(memory.Free, gibibytes),
 				strconv.Itoa(u.OurPods), strconv.Itoa(u.Pods))
 		}
-		rows[0] = rows[0][:len(row)]
-		rows = append(rows, row)
+		rows[0] = append(rows[0][:len(row)], "STATE")
+		rows = append(rows, append(row, zone.state(r.now)))
 	}
 	if len(r.Zones) == 0 {
 		p.Linef("The cluster has no nodes.")
 	} else {
 		p.Table("", rows)
+	}
+	if r.Namespace != "" && len(r.Zones) > 0 && r.Zones[0].Usage != nil {
+		p.Linef("Use and pods are those of namespace %s.", r.Namespace)
 	}
 	var lacking []string
 	if len(r.NodesWithoutZone) > 0 {
@@ -45,6 +51,35 @@ func (r *Report) Print(p *output.Printer) {
 	p.List("Notes", r.Notes)
 	p.Linef("")
 	p.Linef("Config: %s", r.Config)
+}
+
+func (z *Zone) state(now time.Time) string {
+	var facts []string
+	switch {
+	case z.State == "":
+		return "-"
+	case z.State == cluster.InService:
+		facts = []string{"in service"}
+	case z.State == cluster.Closed && z.ClosedUntil.IsZero():
+		facts = []string{"closed until opened"}
+	case z.State == cluster.Closed:
+		facts = []string{"closed " + output.Until(z.ClosedUntil, now)}
+	}
+	if z.Down {
+		facts = append(facts, "down")
+	}
+	text := strings.Join(facts, ", ")
+	if z.NodesOut > 0 {
+		text += fmt.Sprintf(" (%d of %s out)", z.NodesOut, output.Count(z.NodesCounted, "node"))
+	}
+	return text
+}
+
+func known(amount *int64, format func(int64) string) string {
+	if amount == nil {
+		return "?"
+	}
+	return format(*amount)
 }
 
 func cores(milli int64) string { return decimal(float64(milli) / 1000) }

@@ -2,27 +2,34 @@
 package capacity
 
 import (
-	"cmp"
+	"context"
 	"maps"
 	"slices"
+	"time"
 
 	v1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/kubernetes/pkg/scheduler/framework"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/cluster"
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/setup"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/fields"
+	"github.com/zone-scheduler/zone-scheduler/internal/state/outages"
 )
 
 // Report is the cluster by zone.
 type Report struct {
 	Config string `json:"configSource"`
+	// Namespace is the one whose pods are counted, or "" for all.
+	Namespace string `json:"namespace,omitempty"`
 	// Zones ends with the nodes that have none, under the name "".
 	Zones            []*Zone  `json:"zones"`
 	NodesWithoutZone []string `json:"nodesWithoutZone,omitempty"`
 	Gaps             []Gap    `json:"missingFields,omitempty"`
 	Notes            []string `json:"notes,omitempty"`
+
+	now time.Time
 }
 
 // Zone is one zone's nodes.
@@ -31,7 +38,16 @@ type Zone struct {
 	Nodes int    `json:"nodes"`
 	// Open counts the nodes that are ready and not cordoned.
 	Open int `json:"openNodes"`
-	// Usage is nil if the user may not list every pod.
+	// State is "" for the nodes that have no zone. Down may also be set for a zone that is closed.
+	State cluster.State `json:"state,omitempty"`
+	Down  bool          `json:"down,omitempty"`
+	// NodesCounted leaves out those that have never been ready. NodesOut of them have been cordoned or not ready for a while.
+	NodesCounted int `json:"nodesCounted"`
+	NodesOut     int `json:"nodesOut"`
+	// ClosedUntil is zero for a closing that lasts until the zone is opened.
+	ClosedSince time.Time `json:"closedSince,omitzero"`
+	ClosedUntil time.Time `json:"closedUntil,omitzero"`
+	// Usage is nil if the user may not list the pods.
 	Usage *Usage `json:"usage,omitempty"`
 }
 
@@ -43,11 +59,11 @@ type Usage struct {
 	OurPods     int    `json:"zoneSchedulerPods"`
 }
 
-// Amount is one resource. Free counts open nodes only.
+// Amount is one resource. Free is what all pods leave on open nodes, and nil if the user may not list them all.
 type Amount struct {
-	Allocatable int64 `json:"allocatable"`
-	Used        int64 `json:"used"`
-	Free        int64 `json:"free"`
+	Allocatable int64  `json:"allocatable"`
+	Used        int64  `json:"used"`
+	Free        *int64 `json:"free,omitempty"`
 }
 
 // Gap is the nodes that have no value of their own for a field.
@@ -57,30 +73,46 @@ type Gap struct {
 	Nodes   []string `json:"nodes"`
 }
 
-// Survey uses the zone labels and fields of the named profile, or of the first.
-func Survey(c *cluster.Cluster, s *setup.Setup, profileName string) (*Report, error) {
+// Survey uses the zone labels and fields of the named profile, or of the first. It counts the pods of a namespace, or of all.
+func Survey(ctx context.Context, c *cluster.Cluster, s *setup.Setup, profileName, namespace string, now time.Time) (*Report, error) {
 	nodes, err := c.Nodes()
 	if err != nil {
 		return nil, err
 	}
-	report, profile := &Report{Config: s.Source, Zones: []*Zone{}}, s.ProfileFor(profileName)
-	pods, podsErr := c.Pods()
-	if apierrors.IsForbidden(podsErr) {
-		report.Notes = append(report.Notes, "Usage is not shown: "+podsErr.Error()+".")
-	} else if podsErr != nil {
-		return nil, podsErr
+	report, profile := &Report{Config: s.Source, Namespace: namespace, Zones: []*Zone{}, now: now}, s.ProfileFor(profileName)
+	pods, err := report.readPods(ctx, c)
+	if err != nil {
+		return nil, err
+	}
+	closings, err := c.Closings(ctx)
+	if report.Notes = append(report.Notes, closings.Problems...); apierrors.IsForbidden(err) {
+		report.Notes = append(report.Notes, "Closed zones are not shown: "+err.Error()+".")
+	} else if err != nil {
+		return nil, err
 	}
 	labels, byName := setup.ZoneLabels(profile), map[string]*Zone{}
-	for _, info := range cluster.NodeInfos(nodes, pods) {
-		name := labels.Of(info.Node())
+	state := outages.Assess(nodes, closings.Readable, labels, now)
+	for _, name := range state.ClosedZones() {
+		byName[name] = &Zone{Name: name, Usage: pods.noUsage()}
+	}
+	counted := cluster.NodeInfos(nodes, pods.counted)
+	all := counted
+	if namespace != metav1.NamespaceAll {
+		all = cluster.NodeInfos(nodes, pods.all)
+	}
+	for i, node := range nodes {
+		name := labels.Of(node)
 		if name == "" {
-			report.NodesWithoutZone = append(report.NodesWithoutZone, info.Node().Name)
+			report.NodesWithoutZone = append(report.NodesWithoutZone, node.Name)
 		}
-		byName[name] = cmp.Or(byName[name], &Zone{Name: name})
-		byName[name].add(info, s, podsErr == nil)
+		if byName[name] == nil {
+			byName[name] = &Zone{Name: name, Usage: pods.noUsage()}
+		}
+		byName[name].add(counted[i], all[i], s)
 	}
 	for _, name := range slices.Sorted(maps.Keys(byName)) {
 		if name != "" {
+			byName[name].describe(state, closings.Of(name, labels[0], now))
 			report.Zones = append(report.Zones, byName[name])
 		}
 	}
@@ -93,21 +125,67 @@ func Survey(c *cluster.Cluster, s *setup.Setup, profileName string) (*Report, er
 	return report, nil
 }
 
-func (z *Zone) add(info *framework.NodeInfo, s *setup.Setup, podsKnown bool) {
-	open := !info.Node().Spec.Unschedulable && slices.ContainsFunc(info.Node().Status.Conditions, func(c v1.NodeCondition) bool {
+// visiblePods are those that the user may list.
+type visiblePods struct {
+	counted, all           []*v1.Pod
+	countedKnown, allKnown bool
+}
+
+func (r *Report) readPods(ctx context.Context, c *cluster.Cluster) (visiblePods, error) {
+	all, err := c.Pods()
+	if err == nil {
+		other := func(pod *v1.Pod) bool { return r.Namespace != metav1.NamespaceAll && pod.Namespace != r.Namespace }
+		return visiblePods{slices.DeleteFunc(slices.Clone(all), other), all, true, true}, nil
+	}
+	if apierrors.IsForbidden(err) && r.Namespace != metav1.NamespaceAll {
+		own, ownErr := c.PodsIn(ctx, r.Namespace, "")
+		if ownErr == nil {
+			r.Notes = append(r.Notes, "Free room is not shown: "+err.Error()+".")
+			return visiblePods{counted: own, countedKnown: true}, nil
+		}
+		err = ownErr
+	}
+	if apierrors.IsForbidden(err) {
+		r.Notes, err = append(r.Notes, "Usage is not shown: "+err.Error()+"."), nil
+	}
+	return visiblePods{}, err
+}
+
+// noUsage has a zero for all that can be known.
+func (p visiblePods) noUsage() *Usage {
+	switch {
+	case p.allKnown:
+		return &Usage{MilliCPU: Amount{Free: new(int64)}, MemoryBytes: Amount{Free: new(int64)}}
+	case p.countedKnown:
+		return &Usage{}
+	}
+	return nil
+}
+
+// describe takes a nil closing for a zone that is open.
+func (z *Zone) describe(state outages.Assessment, closing *outages.Closing) {
+	count := state.Counts[z.Name]
+	z.State, z.Down, z.NodesCounted, z.NodesOut = cluster.StateOf(z.Name, state.Service), state.Down(z.Name), count.Nodes, count.Out
+	if closing != nil {
+		z.ClosedSince, z.ClosedUntil = closing.Since.UTC().Truncate(time.Second), closing.Until.UTC().Truncate(time.Second)
+	}
+}
+
+// add takes one node twice: with the pods that are counted, and with all.
+func (z *Zone) add(counted, all *framework.NodeInfo, s *setup.Setup) {
+	open := !all.Node().Spec.Unschedulable && slices.ContainsFunc(all.Node().Status.Conditions, func(c v1.NodeCondition) bool {
 		return c.Type == v1.NodeReady && c.Status == v1.ConditionTrue
 	})
 	z.Nodes++
 	if open {
 		z.Open++
 	}
-	if !podsKnown {
+	if z.Usage == nil {
 		return
 	}
-	z.Usage = cmp.Or(z.Usage, &Usage{})
-	z.Usage.MilliCPU.add(info.Allocatable.MilliCPU, info.Requested.MilliCPU, open)
-	z.Usage.MemoryBytes.add(info.Allocatable.Memory, info.Requested.Memory, open)
-	for _, pod := range info.Pods {
+	z.Usage.MilliCPU.add(all.Allocatable.MilliCPU, counted.Requested.MilliCPU, all.Requested.MilliCPU, open)
+	z.Usage.MemoryBytes.add(all.Allocatable.Memory, counted.Requested.Memory, all.Requested.Memory, open)
+	for _, pod := range counted.Pods {
 		z.Usage.Pods++
 		if s.Serves(pod.GetPod().Spec.SchedulerName) {
 			z.Usage.OurPods++
@@ -115,11 +193,11 @@ func (z *Zone) add(info *framework.NodeInfo, s *setup.Setup, podsKnown bool) {
 	}
 }
 
-func (a *Amount) add(allocatable, used int64, open bool) {
+func (a *Amount) add(allocatable, used, usedByAll int64, open bool) {
 	a.Allocatable += allocatable
 	a.Used += used
-	if open {
-		a.Free += max(allocatable-used, 0)
+	if open && a.Free != nil {
+		*a.Free += max(allocatable-usedByAll, 0)
 	}
 }
 

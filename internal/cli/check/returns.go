@@ -4,7 +4,6 @@ import (
 	"cmp"
 
 	v1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/manifest"
@@ -24,10 +23,7 @@ func (s *subject) checkReturnOnNamespace(namespace *v1.Namespace, path *field.Pa
 
 // checkReturn warns of a return-after on a pod that is never moved. An operator may run its pods as either kind that is.
 func (s *subject) checkReturn(template *manifest.Template, pod *v1.Pod, path *field.Path) {
-	if !asksToReturn(pod.Annotations) || template.Custom {
-		return
-	}
-	if owner := metav1.GetControllerOfNoCopy(pod); owner == nil || owner.Kind != "ReplicaSet" && owner.Kind != "StatefulSet" {
+	if asksToReturn(pod.Annotations) && !template.Custom && !manifest.IsMovable(pod) {
 		s.addf(Warning, path.Key(settings.ReturnAfter.Key()), "only the pods of Deployments, ReplicaSets and StatefulSets are moved home, so this does nothing here")
 	}
 }

@@ -3,7 +3,6 @@ package closing
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -11,9 +10,7 @@ import (
 	coordinationv1 "k8s.io/api/coordination/v1"
 	v1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/resourceversion"
-	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/client-go/util/retry"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/cluster"
@@ -34,9 +31,6 @@ type Request struct {
 	AllowEmpty, DryRun bool
 }
 
-// ErrLastZone is wrapped by the refusal to leave new pods nowhere to go.
-var ErrLastZone = errors.New("refusing to close the last zone")
-
 type closer struct {
 	Request
 	cluster *cluster.Cluster
@@ -47,8 +41,8 @@ type closer struct {
 
 // Close writes the record and reads no pod, so that nothing about pods can hold it up. Report.ListPods does the rest.
 func Close(ctx context.Context, c *cluster.Cluster, s *setup.Setup, request Request, now time.Time) (*Report, error) {
-	if problems := validation.IsValidLabelValue(request.Zone); len(problems) > 0 || request.Zone == "" {
-		return nil, fmt.Errorf("%s is not a zone's name, which is the value of a node label", message.Quote(request.Zone))
+	if err := cluster.CheckZoneName(request.Zone); err != nil {
+		return nil, err
 	}
 	nodes, err := c.Nodes()
 	if err != nil {
@@ -156,22 +150,11 @@ func (w *closer) checkOthers(closings []*outages.Closing) error {
 	if note := service.Note(func(zone string) bool { return zone != w.Zone }); note != "" {
 		why = "no other zone is in service (" + note + "); open or mend one first"
 	}
-	return fmt.Errorf("%w, %s: %s", ErrLastZone, message.Quote(w.Zone), why)
+	return fmt.Errorf("%w to close the last zone, %s: %s", cluster.ErrRefused, message.Quote(w.Zone), why)
 }
 
-func (w *closer) write(ctx context.Context, lease *coordinationv1.Lease) (written *coordinationv1.Lease, err error) {
-	var dryRun []string
-	if w.DryRun {
-		dryRun = []string{metav1.DryRunAll}
-	}
-	leases, verb := w.cluster.Client.CoordinationV1().Leases(lease.Namespace), "create"
-	if lease.UID == "" {
-		written, err = leases.Create(ctx, lease, metav1.CreateOptions{DryRun: dryRun})
-	} else {
-		verb = "update"
-		written, err = leases.Update(ctx, lease, metav1.UpdateOptions{DryRun: dryRun})
-	}
-	err = cluster.Denied(err, verb+" leases in "+cluster.Scope(lease.Namespace))
+func (w *closer) write(ctx context.Context, lease *coordinationv1.Lease) (*coordinationv1.Lease, error) {
+	written, err := w.cluster.WriteLease(ctx, lease, w.DryRun)
 	if w.DryRun && apierrors.IsForbidden(err) {
 		w.out.Notes = append(w.out.Notes, "Without --dry-run this would fail: "+err.Error()+".")
 		return lease, nil

@@ -98,7 +98,7 @@ func (r *Report) decideShares(ctx context.Context, survey *homes.Survey, all []*
 	concerned, asked := sets.New[workloads.Key](), map[*v1.Pod]*v1.Pod{}
 	for _, c := range all {
 		stays := c.pod.Spec.NodeName != "" && survey.ZoneOf(c.pod, r.labels) != r.Zone
-		if sharing := c.Rules.Sharing; sharing != nil && sharing.Firm(c.Situation.NewVolume) && !stays {
+		if sharing := c.Rules.Sharing; sharing != nil && sharing.Firm(c.Situation.NewVolume) && !stays && c.Refusal == nil {
 			key, _ := workloads.KeyOf(c.pod)
 			concerned.Insert(key)
 			firm, asked[c.pod] = append(firm, c), c.next
@@ -123,14 +123,13 @@ func (r *Report) decideShares(ctx context.Context, survey *homes.Survey, all []*
 	if err != nil {
 		return err
 	}
-	// That is the order in which the scheduler meets them. The shorter name has the lower ordinal.
+	// Successors come first, or a pod that waits for another zone would take a seat that one of them has left.
+	// The rest come as the scheduler meets them. The shorter name has the lower ordinal.
 	slices.SortStableFunc(firm, func(a, b *candidate) int {
-		return cmp.Or(a.next.CreationTimestamp.Compare(b.next.CreationTimestamp.Time), cmp.Compare(len(a.next.Name), len(b.next.Name)))
+		return cmp.Or(cmp.Compare(b.pod.Spec.NodeName, a.pod.Spec.NodeName), a.next.CreationTimestamp.Compare(b.next.CreationTimestamp.Time), cmp.Compare(len(a.next.Name), len(b.next.Name)))
 	})
 	for _, c := range firm {
-		if c.Refusal == nil {
-			_, c.Refusal = c.Rules.Route(c.Plan, ledger.Share(ctx, c.next, c.Decision), c.Situation)
-		}
+		_, c.Refusal = c.Rules.Route(c.Plan, ledger.Share(ctx, c.next, c.Decision), c.Situation)
 	}
 	return nil
 }

@@ -94,10 +94,12 @@ func (r *Report) Print(p *output.Printer) {
 	if !r.announced {
 		r.Announce(p)
 	}
-	if r.Pods == nil {
+	if r.Pods == nil || r.Pods.Running == 0 {
 		p.Linef("Nothing is evicted.")
 	} else {
-		p.Linef("Nothing is evicted: the zone keeps its %s.", output.Count(r.Pods.Running, "running pod"))
+		p.Linef("Nothing is evicted: the zone keeps %s.", output.Count(r.Pods.Running, "pod"))
+	}
+	if r.Pods != nil {
 		r.Pods.printWaiting(p)
 		r.Pods.printResolved(p)
 	}

@@ -45,13 +45,18 @@ func (c *Copy) Objects() []runtime.Object {
 	var all []runtime.Object
 	for _, objects := range c.objects {
 		for _, object := range objects {
-			// A pod that only waits is in nobody's way, though it counts for its workload's shares.
-			if pod, isPod := object.(*v1.Pod); !isPod || pod.Spec.NodeName != "" || pod.Status.NominatedNodeName != "" || metav1.GetControllerOfNoCopy(pod) != nil {
+			// A pod that only waits is in nobody's way, though it counts for its workload's shares, and its volume may hold its group.
+			if pod, isPod := object.(*v1.Pod); !isPod || pod.Spec.NodeName != "" || pod.Status.NominatedNodeName != "" || metav1.GetControllerOfNoCopy(pod) != nil || HasClaim(pod) {
 				all = append(all, object)
 			}
 		}
 	}
 	return all
+}
+
+// HasClaim reports whether a pod has a volume that outlives it.
+func HasClaim(pod *v1.Pod) bool {
+	return slices.ContainsFunc(pod.Spec.Volumes, func(volume v1.Volume) bool { return volume.PersistentVolumeClaim != nil })
 }
 
 func (c *Copy) keep(resource string, object Object) {

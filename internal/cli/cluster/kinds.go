@@ -7,6 +7,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/kubernetes"
 	apps "k8s.io/client-go/kubernetes/typed/apps/v1"
+	batch "k8s.io/client-go/kubernetes/typed/batch/v1"
 	coordination "k8s.io/client-go/kubernetes/typed/coordination/v1"
 	core "k8s.io/client-go/kubernetes/typed/core/v1"
 	policy "k8s.io/client-go/kubernetes/typed/policy/v1"
@@ -24,6 +25,7 @@ var (
 	ReplicationControllers = namespaced("replicationcontrollers", kubernetes.Interface.CoreV1, core.CoreV1Interface.ReplicationControllers)
 	ReplicaSets            = namespaced("replicasets", kubernetes.Interface.AppsV1, apps.AppsV1Interface.ReplicaSets)
 	StatefulSets           = namespaced("statefulsets", kubernetes.Interface.AppsV1, apps.AppsV1Interface.StatefulSets)
+	Jobs                   = namespaced("jobs", kubernetes.Interface.BatchV1, batch.BatchV1Interface.Jobs)
 	Leases                 = namespaced("leases", kubernetes.Interface.CoordinationV1, coordination.CoordinationV1Interface.Leases)
 	DisruptionBudgets      = namespaced("poddisruptionbudgets", kubernetes.Interface.PolicyV1, policy.PolicyV1Interface.PodDisruptionBudgets)
 	PriorityClasses        = global("priorityclasses", kubernetes.Interface.SchedulingV1, scheduling.SchedulingV1Interface.PriorityClasses)

@@ -1,12 +1,18 @@
 package cluster
 
 import (
+	"errors"
 	"fmt"
 	"slices"
+
+	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/zones"
 	"github.com/zone-scheduler/zone-scheduler/internal/text/message"
 )
+
+// ErrRefused starts the error of a command that could do what was asked, but will not, for the state of the zones.
+var ErrRefused = errors.New("refusing")
 
 // State is whether a zone is in service.
 type State string
@@ -27,6 +33,14 @@ func StateOf(zone string, service zones.Service) State {
 		return Down
 	}
 	return InService
+}
+
+// CheckZoneName refuses a name that no node could have as its zone.
+func CheckZoneName(zone string) error {
+	if zone == "" || len(validation.IsValidLabelValue(zone)) > 0 {
+		return fmt.Errorf("%s is not a zone's name, which is the value of a node label", message.Quote(zone))
+	}
+	return nil
 }
 
 // CheckZone refuses a name that is not among those of the zones that have nodes.

@@ -66,7 +66,9 @@ func (e *explainer) advise() {
 	case e.out.Verdict == Fits && e.From == "":
 		e.advisef("No scheduler has acted on this pod yet. If that lasts, check that %s is running and ready.", e.profile.Name)
 	}
-	if len(e.refusals) == 0 && e.NodesErr == nil {
+	if e.closed != nil {
+		e.adviseOnClosing(e.closed)
+	} else if len(e.refusals) == 0 && e.NodesErr == nil {
 		if note := e.plan.AbsentZonesNote(e.labels.Existing(e.Nodes)); note != "" {
 			e.advisef("Correct the zone's name, or add nodes there: %s.", note)
 		}
@@ -80,37 +82,46 @@ func (e *explainer) adviseOnNodes() {
 	if len(e.Nodes) == 0 {
 		e.advisef("Add a node: the cluster has none.")
 	}
-	zonesClosed := false
+	keptOut := false
 	for _, zone := range e.out.Zones {
+		// What else refuses its nodes, such as their taints, comes from the outage.
+		if e.situation.Service.Out(zone.Name) {
+			if e.rules.Allows(zone.Name) {
+				e.adviseOnOutage(zone.Name)
+			}
+			continue
+		}
 		for _, removal := range zone.Removed {
 			if remedy := remedies[removal.Plugin]; remedy != "" && e.plan.Open.Admits(zone.Name) && removal.Reason != e.missingClaimReason() {
 				e.advisef("%s", remedy)
 			}
-			zonesClosed = zonesClosed || removal.Plugin == settings.ZonePlacementPlugin
+			keptOut = keptOut || removal.Plugin == settings.ZonePlacementPlugin
 		}
 	}
 	e.adviseOnVolumes()
 	for _, pod := range e.inTheWay {
 		e.advisef("Wait for pod %s/%s: room on node %s is kept for it, and its priority is no lower.", pod.Namespace, pod.Name, pod.Status.NominatedNodeName)
 	}
-	if !zonesClosed {
+	if !keptOut {
 		return
 	}
 	switch home, share := e.out.Home, e.out.Shares; {
-	case share != nil && share.Fallback == "waiting":
+	case e.plan.Refuge != "" && home.Fallback == never:
+		e.advisef("Make room in zone %s, where the group has taken refuge, or set %s on the pod to a duration.", message.Quote(e.plan.Refuge), settings.FallbackAfter.Key())
+	case share != nil && share.Fallback == waiting:
 		e.advisef("Wait %s for the fallback, or shorten %s.", share.timeLeft(), settings.FallbackAfter.Key())
-	case share != nil && share.Fallback == "never":
+	case share != nil && share.Fallback == never:
 		e.advisef("To let the pod use another share, set %s on it to a duration.", settings.FallbackAfter.Key())
-	case home != nil && home.Fallback == "waiting":
+	case home != nil && home.Fallback == waiting:
 		e.advisef("Wait %s for the fallback, or shorten %s.", home.timeLeft(), settings.FallbackAfter.Key())
-	case home != nil && home.Fallback == "never" && home.Zone != "":
-		e.advisef("To let the pod leave zone %s, set %s on it.", message.Quote(home.Zone), settings.FallbackAfter.Key())
+	case home != nil && home.Fallback == never && home.Zone != "":
+		e.advisef("To let the pod leave zone %s, set %s on it to a duration.", message.Quote(home.Zone), settings.FallbackAfter.Key())
 	case len(e.plan.Open.Values()) > 0:
 		e.advisef("To open more zones, add them to %s.", settings.Zones.Key())
 	default:
 		e.advisef("Give nodes a zone, with the label %s.", e.labels[0])
 	}
-	if e.plan.HomeFrom.Name == settings.GroupBy && !e.Group.Occupied {
+	if e.plan.HomeFrom.Name == settings.GroupBy && !e.situation.Group.Held && e.plan.Home == e.situation.Group.Zone {
 		e.advisef("No member runs in zone %s. To let the group choose again: kubectl zone groups reset -n %s %s", message.Quote(e.plan.Home), e.Pod.Namespace, e.rules.Group)
 	}
 }

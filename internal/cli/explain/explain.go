@@ -2,6 +2,7 @@ package explain
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 
@@ -17,6 +18,7 @@ import (
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/fields"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/zones"
+	"github.com/zone-scheduler/zone-scheduler/internal/simulate"
 	"github.com/zone-scheduler/zone-scheduler/internal/text/message"
 )
 
@@ -28,7 +30,12 @@ type explainer struct {
 	labels  zones.Labels
 
 	rules     *zones.Rules
-	plan      zones.Plan
+	situation zones.Situation
+	// plan has the open scope of the whole route.
+	plan  zones.Plan
+	share *zones.Share
+	// closed is set if the pod waits for a zone to be opened.
+	closed    *zones.ClosedError
 	gateShare *gate.Share
 	request   *fields.Request
 	refusals  []string
@@ -41,7 +48,7 @@ type explainer struct {
 func Explain(ctx context.Context, c *cluster.Cluster, s *setup.Setup, subjects []Subject, clock clock.PassiveClock) ([]*Explanation, error) {
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
-	w := newWorld(c, s, clock.Now())
+	w := newWorld(ctx, c, s, clock.Now())
 	all := make([]*facts, len(subjects))
 	for i, subject := range subjects {
 		var err error
@@ -65,7 +72,10 @@ func (f *facts) explain(ctx context.Context) (*Explanation, error) {
 	e := &explainer{facts: f, profile: profile, labels: setup.ZoneLabels(profile), advised: sets.New[string](), out: &Explanation{
 		Namespace: pod.Namespace, Name: pod.Name, From: f.From, Profile: profile.Name,
 	}}
-	e.decide()
+	if err := e.decide(ctx); err != nil {
+		return nil, err
+	}
+	e.listOutages()
 	e.listSettings()
 	e.describeHome()
 	if err := e.findShare(ctx); err != nil {
@@ -81,7 +91,9 @@ func (f *facts) explain(ctx context.Context) (*Explanation, error) {
 			e.out.SchedulerSays = condition.Message
 		}
 	}
-	if len(e.refusals) == 0 && e.NodesErr == nil {
+	if e.closed != nil {
+		e.out.Preemption = &Preemption{WhyNot: "no new pod goes to a closed zone"}
+	} else if len(e.refusals) == 0 && e.NodesErr == nil {
 		e.previewGate()
 		if err := e.simulate(ctx); err != nil {
 			return nil, err
@@ -96,9 +108,11 @@ func (f *facts) explain(ctx context.Context) (*Explanation, error) {
 	return e.out, nil
 }
 
-func (e *explainer) decide() {
+func (e *explainer) decide(ctx context.Context) error {
 	refuse := func(err error) {
-		if err != nil && !slices.Contains(e.refusals, err.Error()) {
+		if closed, waits := errors.AsType[*zones.ClosedError](err); waits {
+			e.closed = closed
+		} else if err != nil && !slices.Contains(e.refusals, err.Error()) {
 			e.refusals = append(e.refusals, err.Error())
 		}
 	}
@@ -109,7 +123,15 @@ func (e *explainer) decide() {
 	}
 	if e.profile.Zones != nil {
 		if e.rules, err = e.profile.Zones.Rules(e.Pod, e.Namespace); err == nil {
-			e.plan, err = e.rules.Plan(zones.Situation{Now: e.Now, Group: e.Group.For(e.rules)})
+			if failure := e.inSimulation(ctx, func(sim *simulate.Simulation) error {
+				d := sim.Decide(ctx, e.profile.Name, e.simulated)
+				if e.situation, e.plan, e.share, err = d.Situation, d.Plan, d.Share, d.Refusal; err == nil {
+					e.plan.Open = d.Route.Open
+				}
+				return nil
+			}); failure != nil {
+				return failure
+			}
 		}
 		refuse(err)
 	}
@@ -117,6 +139,7 @@ func (e *explainer) decide() {
 		e.request, err = e.profile.Fields.Request(e.Pod, e.Namespace, nil)
 		refuse(err)
 	}
+	return nil
 }
 
 func (e *explainer) ours() bool { return e.Setup.Serves(e.Pod.Spec.SchedulerName) }
@@ -135,10 +158,7 @@ func (e *explainer) previewGate() {
 	if !gate.Gated(e.Pod) {
 		return
 	}
-	in := gate.Input{Profile: e.profile, Pod: e.Pod, Namespace: e.Namespace, Nodes: e.Nodes, Share: e.gateShare}
-	if e.rules != nil {
-		in.Situation.Group = e.Group.For(e.rules)
-	}
+	in := gate.Input{Profile: e.profile, Pod: e.Pod, Namespace: e.Namespace, Nodes: e.Nodes, Situation: e.situation, Share: e.gateShare}
 	// The same settings have just passed decide.
 	e.out.GateWrites, _ = gate.NodeAffinity(in)
 }
@@ -151,6 +171,10 @@ func (e *explainer) verdict() (Verdict, string) {
 		return Invalid, "Its settings cannot be followed."
 	case len(gates) > 0:
 		return Gated, "It waits for the scheduling gate " + message.QuoteAll(gates) + "."
+	case e.closed != nil && gate.Gated(e.Pod):
+		return NoNodeFits, fmt.Sprintf("It keeps its gate: zone %s is closed, and %s.", message.QuoteAll(e.closed.Zones), e.closed.Cause)
+	case e.closed != nil:
+		return NoNodeFits, fmt.Sprintf("It waits: zone %s is closed, and %s.", message.QuoteAll(e.closed.Zones), e.closed.Cause)
 	case e.NodesErr != nil:
 		return Unknown, "Its settings are valid, but " + e.NodesErr.Error() + "."
 	case len(e.out.Candidates) == 0:

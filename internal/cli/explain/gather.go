@@ -3,13 +3,16 @@ package explain
 import (
 	"context"
 	"slices"
+	"sync"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/cluster"
+	"github.com/zone-scheduler/zone-scheduler/internal/cli/manifest"
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/setup"
+	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
 	"github.com/zone-scheduler/zone-scheduler/internal/simulate"
 	"github.com/zone-scheduler/zone-scheduler/internal/state/groups"
 )
@@ -24,6 +27,7 @@ type world struct {
 
 	copy            *cluster.Copy
 	recordNamespace string
+	closings        func() (cluster.Closings, error)
 	// standIns names the Namespaces that were made up, because the plugins wait for a pod's Namespace.
 	standIns map[string]bool
 	// simulator and pods are made from the copy once it is complete, and only if a subject needs them.
@@ -31,8 +35,11 @@ type world struct {
 	pods      []*v1.Pod
 }
 
-func newWorld(c *cluster.Cluster, s *setup.Setup, now time.Time) *world {
-	return &world{Setup: s, Now: now, copy: cluster.NewCopy(c.Client), recordNamespace: c.RecordNamespace, standIns: map[string]bool{}}
+func newWorld(ctx context.Context, c *cluster.Cluster, s *setup.Setup, now time.Time) *world {
+	return &world{
+		Setup: s, Now: now, copy: cluster.NewCopy(c.Client), recordNamespace: c.RecordNamespace, standIns: map[string]bool{},
+		closings: sync.OnceValues(func() (cluster.Closings, error) { return c.Closings(ctx) }),
+	}
 }
 
 // facts is everything that one explanation rests on.
@@ -40,7 +47,6 @@ type facts struct {
 	*world
 	Subject
 	Namespace *v1.Namespace
-	Group     groups.Answer
 	// Volumes are the pod's bound volumes, by claim.
 	Volumes       map[string]*v1.PersistentVolume
 	MissingClaims []string
@@ -62,11 +68,12 @@ func (w *world) gather(ctx context.Context, subject Subject) (*facts, error) {
 	f.readNamespace(ctx)
 	if f.From != "" {
 		f.admit()
+		f.assumeOrdinal()
 	}
 	f.simulated = f.Pod.DeepCopy()
-	steps := []func(context.Context){f.readGroup, f.readWorkload}
+	steps := []func(context.Context){f.readClosings, f.readGroup, f.readVolumes, f.readWorkload}
 	if f.readNodes(ctx) && f.Pod.Spec.NodeName == "" {
-		steps = []func(context.Context){f.readPods, f.readGroup, f.readPriority, f.readControllers, f.readVolumes, f.readWorkload, f.readDevices}
+		steps = []func(context.Context){f.readClosings, f.readPods, f.readGroup, f.readPriority, f.readControllers, f.readVolumes, f.readWorkload, f.readDevices}
 	}
 	for _, read := range steps {
 		if f.failure == nil {
@@ -136,16 +143,28 @@ func (f *facts) readGroup(ctx context.Context) {
 	if rules == nil || rules.Group == nil {
 		return
 	}
-	var record *groups.Record
 	lease, err := cluster.Leases.Get(ctx, f.copy, f.recordNamespace, groups.ID{Group: *rules.Group, ZoneLabel: policy.Labels[0]}.LeaseName())
 	if f.sees("the group's record", err) && lease != nil {
-		if record, err = groups.Decode(lease); err != nil {
+		if _, err = groups.Decode(lease); err != nil {
 			f.Unchecked = append(f.Unchecked, err.Error())
 		}
 	}
 	f.sees("the group's running members", cluster.Pods.List(ctx, f.copy, f.Pod.Namespace))
-	members := slices.DeleteFunc(cluster.Members(*rules.Group, cluster.Pods.In(f.copy)), f.replaces)
-	f.Group = cluster.GroupZone(record, members, f.Nodes, policy.Labels, f.Now)
+	if slices.ContainsFunc(cluster.Pods.In(f.copy), func(other *v1.Pod) bool {
+		value, member := groups.MemberOf(other, rules.Group.Key)
+		return member && value == rules.Group.Value && other.Namespace == f.Pod.Namespace && other.UID != f.Pod.UID && cluster.HasClaim(other)
+	}) {
+		f.sees("whether a member's volume holds the group in a zone that is out of service", cluster.VolumeClaims.List(ctx, f.copy, f.Pod.Namespace), cluster.Volumes.List(ctx, f.copy, ""))
+	}
+}
+
+// assumeOrdinal numbers an operator's pod in the place that its settings name.
+func (f *facts) assumeOrdinal() {
+	if policy := f.Setup.ProfileFor(f.Pod.Spec.SchedulerName).Zones; policy != nil && f.custom {
+		if from, err := policy.Sources(f.Pod, f.Namespace).Get(settings.OrdinalFrom); err == nil {
+			manifest.AssumeOrdinal(f.Pod, from.Text, f.ordinal)
+		}
+	}
 }
 
 // replaces reports whether other has the name of a pod from a file, which can then be created only once other is gone.

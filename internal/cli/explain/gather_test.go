@@ -115,7 +115,7 @@ func TestTheClusterIsReadOnceAndOnlyWhereItMatters(t *testing.T) {
 	for _, action := range actions {
 		got = append(got, action.GetVerb()+" "+action.GetResource().Resource)
 	}
-	wanted := sets.New("list namespaces", "list nodes", "list pods", "list poddisruptionbudgets", "list priorityclasses", "list persistentvolumeclaims", "list persistentvolumes")
+	wanted := sets.New("list leases", "list namespaces", "list nodes", "list pods", "list poddisruptionbudgets", "list priorityclasses", "list persistentvolumeclaims", "list persistentvolumes")
 	if len(got) != len(wanted) || !wanted.Equal(sets.New(got...)) {
 		t.Errorf("sent %q, want %q", got, sets.List(wanted))
 	}

@@ -43,6 +43,7 @@ func (e *Explanation) print(p *output.Printer) {
 		p.Linef("The scheduler says: %s", e.SchedulerSays)
 	}
 	e.printSettings(p)
+	e.printOutages(p)
 	e.printHome(p)
 	e.printShares(p)
 	e.printZones(p)
@@ -84,28 +85,66 @@ func (e *Explanation) printHome(p *output.Printer) {
 		return
 	}
 	p.Heading("Home zone")
+	if home.GroupLeaves != "" {
+		p.Linef("%sGroup %s leaves zone %s as a whole: that is out of service, and no member or volume holds it there.", indent, home.Group, message.Quote(home.GroupLeaves))
+	}
 	switch {
 	case home.Zone == "":
 		p.Linef("%snone yet: the first pod of group %s to be bound chooses it", indent, home.Group)
 		return
 	case home.Group != "":
 		p.Linef("%s%s, by %s; its group is %s", indent, home.Zone, home.From, home.Group)
+	case home.Ordinal != nil:
+		p.Linef("%s%s, by %s; its ordinal is %d", indent, home.Zone, home.From, *home.Ordinal)
 	default:
 		p.Linef("%s%s, by %s", indent, home.Zone, home.From)
 	}
-	e.printHoldOut(p, home.HoldOut, "zone")
+	const held = "That zone is out of service, but a member or a volume holds the group there. Meanwhile its new members stay together"
+	switch {
+	case home.Refuge != "":
+		p.Linef("%s%s in zone %s, their refuge.", indent, held, message.Quote(home.Refuge))
+	case home.TakesRefuge:
+		p.Linef("%s%s in a refuge, which the first of them chooses.", indent, held)
+	default:
+		e.printHoldOut(p, home.HoldOut, "zone")
+	}
+}
+
+var endings = map[Ending]string{
+	ByClosing: "Its hold-out has ended, because the zone that it would wait for is closed.",
+	ByOutage:  `Its hold-out has ended, because the zone that it would wait for is down and its fallback-after has "outage".`,
+	ByVolume:  "Its volume is in another zone, so it goes to its volume.",
+	ByZones:   "Its zones setting does not allow that zone, so it falls back at once.",
 }
 
 func (e *Explanation) printHoldOut(p *output.Printer, h HoldOut, other string) {
 	switch {
 	case e.Verdict == Bound:
-	case h.Fallback == "never":
-		p.Linef("%sThe pod never falls back to another %s.", indent, other)
-	case h.Fallback == "open":
+	case h.EndedBy != "":
+		p.Linef("%s%s", indent, endings[h.EndedBy])
+	case h.Fallback == open:
 		p.Linef("%sThe pod tries it first, and may fall back now.", indent)
+	case h.Fallback == never && h.OnOutage:
+		p.Linef("%sThe pod falls back to another %s only while its home zone is out of service.", indent, other)
+	case h.Fallback == never:
+		p.Linef("%sThe pod never falls back to another %s.", indent, other)
+	case h.OnOutage:
+		p.Linef("%sThe pod may fall back in %s, at %s, or as soon as its home zone is out of service.", indent, h.timeLeft(), h.FallbackAt.Format(time.RFC3339))
 	default:
 		p.Linef("%sThe pod may fall back in %s, at %s.", indent, h.timeLeft(), h.FallbackAt.Format(time.RFC3339))
 	}
+}
+
+func (e *Explanation) printOutages(p *output.Printer) {
+	var lines []string
+	for _, outage := range e.OutOfService {
+		line := fmt.Sprintf("zone %s is %s", message.Quote(outage.Zone), outage.State)
+		if !outage.Until.IsZero() {
+			line += " until " + outage.Until.Format(time.RFC3339)
+		}
+		lines = append(lines, line)
+	}
+	p.List("Out of service", lines)
 }
 
 func (e *Explanation) printShares(p *output.Printer) {

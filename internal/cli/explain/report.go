@@ -6,6 +6,7 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
+	"github.com/zone-scheduler/zone-scheduler/internal/cli/cluster"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/fields"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/shares"
@@ -50,6 +51,7 @@ type Explanation struct {
 	// SchedulerSays is the message of the pod's PodScheduled condition.
 	SchedulerSays string    `json:"schedulerSays,omitempty"`
 	Settings      []Setting `json:"settings,omitempty"`
+	OutOfService  []Outage  `json:"outOfService,omitempty"`
 	Home          *Home     `json:"home,omitempty"`
 	Shares        *Shares   `json:"shares,omitempty"`
 	Zones         []*Zone   `json:"zones,omitempty"`
@@ -87,11 +89,26 @@ type Setting struct {
 	Ignored string `json:"ignored,omitempty"`
 }
 
+// Outage is a zone that is out of service.
+type Outage struct {
+	Zone  string        `json:"zone"`
+	State cluster.State `json:"state"`
+	// Until is set for a closing that ends by itself.
+	Until time.Time `json:"until,omitzero"`
+}
+
 // Home is the zone that the pod belongs in. Zone is "" if its group has none yet.
 type Home struct {
 	Zone  string `json:"zone"`
 	From  string `json:"from"`
 	Group string `json:"group,omitempty"`
+	// Ordinal is the one that chose the zone.
+	Ordinal *uint64 `json:"ordinal,omitempty"`
+	// TakesRefuge is set if the group stays in Zone, which is out of service, while its new members gather in Refuge. That is "" for the first.
+	TakesRefuge bool   `json:"takesRefuge,omitempty"`
+	Refuge      string `json:"refuge,omitempty"`
+	// GroupLeaves is the zone out of service that the group moves out of.
+	GroupLeaves string `json:"groupLeaves,omitempty"`
 	HoldOut
 }
 
@@ -120,7 +137,26 @@ type HoldOut struct {
 	Fallback    string    `json:"fallback"`
 	FallbackAt  time.Time `json:"fallbackAt,omitzero"`
 	SecondsLeft int64     `json:"secondsLeft,omitempty"`
+	// OnOutage is set if the hold-out also ends while the home zone is down.
+	OnOutage bool `json:"onOutage,omitempty"`
+	// EndedBy is set if it is open before its time.
+	EndedBy Ending `json:"endedBy,omitempty"`
 }
+
+const never, waiting, open = "never", "waiting", "open"
+
+// Ending is something other than time that ends a hold-out.
+type Ending string
+
+// The endings.
+const (
+	ByClosing = Ending(cluster.Closed)
+	ByOutage  = Ending(cluster.Down)
+	// ByVolume is for a member whose volume is outside its group's zone.
+	ByVolume Ending = "volume"
+	// ByZones is for a home that the zones setting does not allow.
+	ByZones Ending = "zones"
+)
 
 // Zone accounts for each node of a zone; "" is the nodes that have none.
 type Zone struct {

@@ -8,6 +8,7 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/zone-scheduler/zone-scheduler/internal/cli/manifest"
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/setup"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/zones"
@@ -51,17 +52,23 @@ func (e *explainer) whyIgnored(value settings.Value) string {
 	case sharing.Zones.Divides() && slices.Contains(rivalsOfSpread, value.Name):
 		return "spread chooses the zone"
 	case value.Name == settings.ZoneByOrdinal && !byOrdinal:
-		if _, found := zones.Ordinal(e.Pod); !found {
+		if _, found := e.rules.Ordinal(); !found {
 			return "the pod has no ordinal"
 		}
 		return "group-by is more specific"
+	case value.Name == settings.OrdinalFrom && !byOrdinal:
+		return "zone-by-ordinal does not choose the zone"
+	case value.Name == settings.ReturnAfter && value.Level != settings.PodLevel:
+		return "it is read only from the pod"
+	case value.Name == settings.ReturnAfter && e.rules.ReturnAfter != zones.Never && !manifest.IsMovable(e.Pod):
+		return "only a ReplicaSet's or StatefulSet's pod is moved"
 	case value.Name == settings.GroupBy && byOrdinal:
 		return "zone-by-ordinal is more specific"
 	case value.Name == settings.GroupBy && e.rules.Group == nil:
 		return "the pod has no such label"
 	case value.Name == settings.PreferZones && len(e.rules.Preferred()) == 0:
 		return "zones allows none of them"
-	case value.Name == settings.FallbackAfter && value.Text != "never" && e.rules.FallbackAfter == zones.Never && e.rules.Sharing == nil:
+	case value.Name == settings.FallbackAfter && value.Text != "never" && e.rules.FallbackAfter == zones.Never && !e.rules.OnOutage && e.rules.Sharing == nil:
 		return "it is less specific than the setting that pins the pod"
 	}
 	return ""
@@ -75,21 +82,31 @@ func (e *explainer) describeHome() {
 	if e.plan.Home != "" {
 		home.From = e.plan.HomeFrom.Origin()
 	}
+	if ordinal, _ := e.rules.Ordinal(); e.plan.HomeFrom.Name == settings.ZoneByOrdinal {
+		home.Ordinal = &ordinal
+	}
 	if e.rules.Group != nil {
 		home.Group = e.rules.Group.String()
 	}
+	e.describeGroupInOutage(home)
+	// Where the plan has no zone to hold out for yet, the rules say what the pod will do once it has.
 	deadline, _ := e.rules.Deadline()
-	home.HoldOut = e.holdOut(!e.rules.MayFallBack(e.Now), deadline)
+	undecided, inTime := e.plan.Home == "" || e.plan.Gathers(), !e.rules.MayFallBack(e.Now)
+	holds := e.plan.Firm || !e.plan.Changes.IsZero() || (undecided || e.closed != nil || len(e.refusals) > 0) && inTime
+	if home.HoldOut = e.holdOut(holds, deadline); !holds && inTime {
+		home.EndedBy = e.whyLetOff()
+	}
+	home.OnOutage = e.rules.OnOutage && !e.situation.NewVolume
 	e.out.Home = home
 }
 
-// holdOut takes a zero deadline for one that never ends.
+// holdOut takes a zero deadline for one that time does not end.
 func (e *explainer) holdOut(holds bool, deadline time.Time) HoldOut {
 	switch {
 	case !holds:
-		return HoldOut{Fallback: "open"}
+		return HoldOut{Fallback: open}
 	case deadline.IsZero():
-		return HoldOut{Fallback: "never"}
+		return HoldOut{Fallback: never}
 	}
-	return HoldOut{Fallback: "waiting", FallbackAt: deadline.UTC(), SecondsLeft: int64(math.Ceil(deadline.Sub(e.Now).Seconds()))}
+	return HoldOut{Fallback: waiting, FallbackAt: deadline.UTC(), SecondsLeft: int64(math.Ceil(deadline.Sub(e.Now).Seconds()))}
 }

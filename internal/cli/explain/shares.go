@@ -10,7 +10,6 @@ import (
 
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/cluster"
 	"github.com/zone-scheduler/zone-scheduler/internal/controller/gate"
-	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/shares"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/zones"
 	"github.com/zone-scheduler/zone-scheduler/internal/simulate"
@@ -19,7 +18,7 @@ import (
 
 const requiredUntilReplaced = "requiredUntilReplaced"
 
-// readWorkload reads the pods that share this one's controller. It comes after readVolumes.
+// readWorkload reads the pods that share this one's controller.
 func (f *facts) readWorkload(ctx context.Context) {
 	policy := f.Setup.ProfileFor(f.Pod.Spec.SchedulerName).Zones
 	if policy == nil {
@@ -30,14 +29,7 @@ func (f *facts) readWorkload(ctx context.Context) {
 		return
 	}
 	f.workloadSeen = f.sees("the workload's other pods, which decide this one's share", cluster.Pods.List(ctx, f.copy, f.Pod.Namespace))
-	if f.Pod.Spec.NodeName != "" {
-		f.readVolumes(ctx)
-	}
 	owner := metav1.GetControllerOfNoCopy(f.simulated)
-	if owner.Kind == "StatefulSet" && len(f.simulated.Spec.Volumes) < len(f.Pod.Spec.Volumes) && rules.Sharing.HoldOut(true) == zones.Never && f.From != "" {
-		// The claims that it will get are not simulated, but it would hold out for their sake.
-		metav1.SetMetaDataAnnotation(&f.simulated.ObjectMeta, settings.FallbackAfter.Key(), "never")
-	}
 	if !f.controlled || owner.UID != "" {
 		return
 	}
@@ -64,11 +56,9 @@ func (e *explainer) findShare(ctx context.Context) error {
 		return err
 	}
 	owner := metav1.GetControllerOfNoCopy(e.Pod)
-	route, _ := e.rules.Route(e.plan, &answer.Share, zones.Situation{Now: e.Now})
-	e.plan.Open = route.Open
 	out := &Shares{
 		Workload: owner.Kind + "/" + owner.Name, SplitBy: answer.SplitBy, Zones: answer.ByZone, Values: answer.ByValue, Home: answer.Home, Why: answer.Why,
-		Reason: e.whyHome(answer), DeletionCost: e.Pod.Annotations[v1.PodDeletionCost], HoldOut: e.holdOut(e.rules.HoldsOut(&answer.Share, e.Now)),
+		Reason: e.whyHome(answer), DeletionCost: e.Pod.Annotations[v1.PodDeletionCost], HoldOut: e.shareHoldOut(),
 	}
 	if e.out.Shares = out; answer.Zones.Divides() && answer.Home.Zone != "" {
 		e.out.Home = &Home{Zone: answer.Home.Zone, From: answer.Spread.Origin(), HoldOut: out.HoldOut}
@@ -81,7 +71,7 @@ func (e *explainer) findShare(ctx context.Context) error {
 		}
 	}
 	switch {
-	case record.HoldOutSeconds > 0 && e.Pod.Spec.NodeName == "":
+	case (record.HoldOutSeconds > 0 || record.OnOutage) && e.Pod.Spec.NodeName == "":
 		out.Gate = requiredUntilReplaced
 	case record.Required:
 		out.Gate = "required"
@@ -109,5 +99,23 @@ func (e *explainer) whyHome(answer *workloads.Answer) string {
 	case answer.Why == zones.NewVolume:
 		return fmt.Sprintf("Its home is %s: without this pod, no share is further short. Its new volume will stay there.", home)
 	}
+	if left := answer.Serving(e.situation.Service); !answer.Firm && !left.Equal(answer.Shares) {
+		return fmt.Sprintf("Its home is %s: the zones in service take over the others' shares, and without this pod none of them is further short.", home)
+	}
 	return fmt.Sprintf("Its home is %s: without this pod, no share is further short.", home)
+}
+
+func (e *explainer) shareHoldOut() HoldOut {
+	share := e.share
+	if share == nil { // The pod's other settings have it wait.
+		return HoldOut{Fallback: never}
+	}
+	h := e.holdOut(e.rules.HoldsOut(share, e.Now))
+	h.OnOutage = share.OnOutage() && !share.Firm
+	if share.HoldOut != share.Sharing.HoldOut(e.situation.NewVolume) && !e.situation.Service.Full() {
+		if h.EndedBy = ByClosing; len(e.situation.Service.ClosedZones()) == 0 {
+			h.EndedBy = ByOutage
+		}
+	}
+	return h
 }

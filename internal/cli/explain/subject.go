@@ -31,6 +31,9 @@ type Subject struct {
 	namespaces map[string]*v1.Namespace
 	// controlled is set if a controller would make the pod, and fixedName if Pod has the name that it would get.
 	controlled, fixedName bool
+	// custom is set for an operator's pod, which is taken to have this ordinal.
+	custom  bool
+	ordinal int64
 }
 
 // FromFiles returns a pod for each template in files. A negative ordinal means each workload's first.
@@ -108,7 +111,7 @@ func fromTemplate(template *manifest.Template, ordinal int64) Subject {
 	if count > 1 {
 		subject.Unchecked = append(subject.Unchecked, fmt.Sprintf("the other replicas: this is ordinal %d, and --ordinal chooses another", ordinal))
 	}
-	if template.Custom {
+	if subject.custom, subject.ordinal = template.Custom, ordinal; template.Custom {
 		subject.Unchecked = append(subject.Unchecked, fmt.Sprintf("what the operator of %s adds to the pod, such as labels and requests; its ordinal is taken to be %d", template.Owner.GetKind(), ordinal))
 	}
 	return subject

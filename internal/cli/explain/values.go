@@ -62,6 +62,9 @@ func (e *explainer) describeBound() {
 	for _, refusal := range e.refusals {
 		e.advisef("A new pod like it would wait: %s.", refusal)
 	}
+	if e.closed != nil {
+		e.advisef("A new pod like it would wait: %s.", e.closed)
+	}
 	if e.request != nil {
 		for _, want := range e.request.Wants {
 			e.out.Values = append(e.out.Values, Value{Key: want.Key, As: want.Form, Values: []string{manifest.Metadata(e.Pod, want.Form)[want.Key]}, Required: want.Required()})

@@ -36,7 +36,7 @@ func (f *facts) readVolumes(ctx context.Context) {
 		attaches = attaches || bound == nil || bound.Spec.Local == nil && bound.Spec.HostPath == nil && bound.Spec.NFS == nil
 		return false
 	})
-	if attaches && len(f.MissingClaims) == 0 {
+	if attaches && f.Pod.Spec.NodeName == "" && len(f.MissingClaims) == 0 {
 		f.readVolumeLimits(ctx)
 	}
 }
@@ -54,9 +54,9 @@ func (f *facts) readClaim(ctx context.Context, name string, madeForPod bool) boo
 	volumesHidden := f.hidden(cluster.Volumes.List(ctx, f.copy, ""))
 	claim, err := cluster.VolumeClaims.Get(ctx, f.copy, f.Pod.Namespace, name)
 	switch {
-	case f.From != "" && (madeForPod || err == nil && claim == nil):
+	case f.From != "" && (madeForPod || err == nil && (claim == nil || volumehelpers.GetPersistentVolumeClaimClass(claim) == standInClass)):
 		f.skip(fmt.Sprintf("where claim %q can get a volume", name), absent("the claim"))
-		return false
+		return !madeForPod && f.standInForClaim(name)
 	case !f.sees(check, err):
 		return false
 	case claim == nil:
@@ -70,6 +70,23 @@ func (f *facts) readClaim(ctx context.Context, name string, madeForPod bool) boo
 		f.Volumes[name] = volume
 	}
 	return f.sees(check, err)
+}
+
+// standInClass is no valid name, so no cluster has such a class.
+const standInClass = "<any zone>"
+
+// standInForClaim gives a new StatefulSet's pod a claim that can get its volume anywhere, since it holds out for that volume's sake.
+func (f *facts) standInForClaim(name string) bool {
+	if owner := metav1.GetControllerOfNoCopy(f.Pod); owner == nil || owner.Kind != "StatefulSet" {
+		return false
+	}
+	cluster.StorageClasses.Put(f.copy, &storagev1.StorageClass{
+		ObjectMeta: metav1.ObjectMeta{Name: standInClass}, Provisioner: standInClass, VolumeBindingMode: new(storagev1.VolumeBindingWaitForFirstConsumer),
+	})
+	cluster.VolumeClaims.Put(f.copy, &v1.PersistentVolumeClaim{
+		ObjectMeta: metav1.ObjectMeta{Namespace: f.Pod.Namespace, Name: name, ResourceVersion: "1"}, Spec: v1.PersistentVolumeClaimSpec{StorageClassName: new(standInClass)},
+	})
+	return true
 }
 
 // readProvisioning is readClaim for a claim that has no volume yet.

@@ -31,11 +31,11 @@ type Decision struct {
 // Decide returns nil for a pod that follows no zone settings, or whose settings are invalid.
 func (s *Survey) Decide(pod *v1.Pod) *Decision {
 	profile := s.Setup.ProfileFor(pod.Spec.SchedulerName)
-	if profile.Zones == nil || !s.Follows(pod) {
+	if !s.Follows(pod) {
 		return nil
 	}
-	rules, err := profile.Zones.Rules(pod, s.namespaceOf(pod))
-	if err != nil {
+	rules := s.Rules(pod)
+	if rules == nil {
 		return nil
 	}
 	d, labels := &Decision{Profile: profile, Rules: rules, Situation: zones.Situation{Now: s.Now}}, profile.Zones.Labels
@@ -49,6 +49,16 @@ func (s *Survey) Decide(pod *v1.Pod) *Decision {
 	d.Situation.VolumeZones = s.VolumeZones(pod, labels, append(slices.Clone(d.Situation.Service.ClosedZones()), d.Situation.Group.Zone)...)
 	d.Plan, d.Refusal = rules.Plan(d.Situation)
 	return d
+}
+
+// Rules returns nil if the pod's settings are invalid, or its profile has no ZonePlacement.
+func (s *Survey) Rules(pod *v1.Pod) *zones.Rules {
+	policy := s.Setup.ProfileFor(pod.Spec.SchedulerName).Zones
+	if policy == nil {
+		return nil
+	}
+	rules, _ := policy.Rules(pod, s.namespaceOf(pod))
+	return rules
 }
 
 var blankNamespace = &v1.Namespace{}

@@ -74,3 +74,8 @@ func (l *Ledger) Share(ctx context.Context, pod *v1.Pod, d *Decision) *zones.Sha
 	request.Pod = l.pods[pod]
 	return new(l.shared.Ledger.Home(ctx, request).Share)
 }
+
+// Resolve returns the shares of any pod's workload, in which an even spread has its zones.
+func (l *Ledger) Resolve(ctx context.Context, pod *v1.Pod, d *Decision) *zones.Sharing {
+	return l.shared.Ledger.Resolve(l.request(ctx, pod, d))
+}

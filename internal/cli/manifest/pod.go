@@ -120,6 +120,12 @@ func clipRepeated(pod *v1.Pod) {
 	}
 }
 
+// IsMovable reports whether the pod is of a kind that return-after moves home.
+func IsMovable(pod *v1.Pod) bool {
+	owner := metav1.GetControllerOfNoCopy(pod)
+	return owner != nil && (owner.Kind == "ReplicaSet" || owner.Kind == "StatefulSet")
+}
+
 // Metadata returns a pod's annotations or its labels.
 func Metadata(pod *v1.Pod, form fields.Form) map[string]string {
 	if form == fields.Label {

@@ -1,4 +1,4 @@
-// Package records lists and deletes the Leases that hold groups' zones.
+// Package records lists, moves and deletes the Leases that hold groups' zones.
 package records
 
 import (
@@ -7,16 +7,17 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	coordinationv1 "k8s.io/api/coordination/v1"
-	v1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/duration"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/cluster"
+	"github.com/zone-scheduler/zone-scheduler/internal/cli/homes"
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/output"
+	"github.com/zone-scheduler/zone-scheduler/internal/cli/setup"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
 	"github.com/zone-scheduler/zone-scheduler/internal/state/groups"
 )
@@ -28,6 +29,11 @@ type Group struct {
 	Name  string `json:"group,omitempty"`
 	Zone  string `json:"zone,omitempty"`
 	Lease string `json:"lease"`
+	// Moved is set until the members have followed a groups move.
+	Moved bool `json:"moved,omitempty"`
+	// ZoneState is "" if it is not known. Refuge is where members gather while Zone is out of service.
+	ZoneState cluster.State `json:"zoneState,omitempty"`
+	Refuge    string        `json:"refuge,omitempty"`
 	// Members is nil if the user may not list pods.
 	Members *Members `json:"members,omitempty"`
 	// Expires is set once the scheduler has stored that the group is idle.
@@ -39,11 +45,13 @@ type Group struct {
 	uid types.UID
 }
 
-// Members counts a group's unfinished pods.
+// Members counts a group's pods that are neither terminating nor finished.
 type Members struct {
 	Bound    int `json:"bound"`
 	FellBack int `json:"fellBack"`
 	Pending  int `json:"pending"`
+	// Elsewhere counts those of Bound and FellBack that are outside the recorded zone.
+	Elsewhere int `json:"elsewhere,omitempty"`
 }
 
 // Listing is the records of one namespace, or of all.
@@ -58,27 +66,32 @@ type Listing struct {
 }
 
 // List reads the records of namespace's groups.
-func List(ctx context.Context, c *cluster.Cluster, namespace string, now time.Time) (*Listing, error) {
+func List(ctx context.Context, c *cluster.Cluster, s *setup.Setup, namespace string, now time.Time) (*Listing, error) {
 	leases, err := c.Leases(ctx, namespace)
 	if err != nil {
-		return nil, fmt.Errorf("%w, where the group records are looked for (--scheduler-namespace names another)", err)
+		return nil, whereRecordsAre(err)
 	}
-	listing := &Listing{RecordNamespace: c.RecordNamespace, Groups: []Group{}, namespace: namespace, now: now}
+	listing := &Listing{Config: s.Source, RecordNamespace: c.RecordNamespace, Groups: []Group{}, namespace: namespace, now: now}
 	if len(leases) == 0 {
 		return listing, nil
 	}
-	pods, err := c.PodsIn(ctx, namespace, "")
-	if apierrors.IsForbidden(err) {
-		listing.Notes = append(listing.Notes, "Members are not counted: "+err.Error()+".")
-	} else if err != nil {
+	closings, err := c.Closings(ctx)
+	if err != nil {
 		return nil, err
 	}
-	podsIn := map[string][]*v1.Pod{}
-	for _, pod := range pods {
-		podsIn[pod.Namespace] = append(podsIn[pod.Namespace], pod)
+	survey, err := homes.Read(ctx, c, s, namespace, closings.Readable, now)
+	switch {
+	case cluster.Hidden(err):
+		listing.Notes = append(listing.Notes, "Members are not counted: "+err.Error()+".")
+	case err != nil:
+		return nil, err
+	default:
+		if _, err := c.Nodes(); err != nil {
+			listing.Notes = append(listing.Notes, "Zones that are down, and refuges, are not shown: "+err.Error()+".")
+		}
 	}
 	for _, lease := range leases {
-		listing.Groups = append(listing.Groups, describe(lease, podsIn, err == nil))
+		listing.Groups = append(listing.Groups, describe(lease, survey, closings, now))
 	}
 	slices.SortStableFunc(listing.Groups, func(a, b Group) int {
 		return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name))
@@ -86,43 +99,80 @@ func List(ctx context.Context, c *cluster.Cluster, namespace string, now time.Ti
 	return listing, nil
 }
 
-func describe(lease *coordinationv1.Lease, podsIn map[string][]*v1.Pod, podsKnown bool) Group {
+func whereRecordsAre(err error) error {
+	return fmt.Errorf("%w, where the group records are looked for (--scheduler-namespace names another)", err)
+}
+
+// describe takes a nil survey if pods are hidden.
+func describe(lease *coordinationv1.Lease, survey *homes.Survey, closings cluster.Closings, now time.Time) Group {
 	group := Group{Namespace: lease.Labels[groups.NamespaceLabel], Lease: lease.Name, uid: lease.UID}
 	record, err := groups.Decode(lease)
 	if err != nil {
 		group.Problem = err.Error()
 		return group
 	}
-	group.Name, group.Zone, group.TTL = record.String(), record.Zone, duration.HumanDuration(record.TTL)
+	group.Name, group.Zone, group.Moved, group.TTL = record.String(), record.Zone, record.Moved, duration.HumanDuration(record.TTL)
 	if !record.IdleSince.IsZero() {
 		group.Expires = record.IdleSince.Add(record.TTL).UTC()
 	}
-	if podsKnown {
-		group.Members = &Members{}
+	if closings.Of(record.Zone, record.ZoneLabels[0], now) != nil {
+		group.ZoneState = cluster.Closed
 	}
-	for _, pod := range cluster.Members(record.Group, podsIn[record.Namespace]) {
+	if survey == nil {
+		return group
+	}
+	group.ZoneState, group.Members = cluster.StateOf(record.Zone, survey.Service(record.ZoneLabels)), &Members{}
+	group.Refuge = survey.Locate(record.Group, record.ZoneLabels).Refuge
+	for _, pod := range survey.Members(record.Group) {
+		zone := survey.ZoneOf(pod, record.ZoneLabels)
 		switch {
+		case pod.DeletionTimestamp != nil:
+			continue
 		case pod.Spec.NodeName == "":
 			group.Members.Pending++
-		case pod.Annotations[settings.FellBackFrom] != "":
+		case pod.Annotations[settings.FellBackFrom] != "" && zone != record.Zone:
 			group.Members.FellBack++
 		default:
 			group.Members.Bound++
+		}
+		if zone != "" && zone != record.Zone {
+			group.Members.Elsewhere++
 		}
 	}
 	return group
 }
 
+// state is "" for a group that is simply at home.
+func (g Group) state() string {
+	var facts []string
+	if g.Moved {
+		facts = append(facts, "moved")
+	}
+	if g.Moved && g.Members != nil && g.Members.Elsewhere > 0 {
+		facts = append(facts, output.Count(g.Members.Elsewhere, "member")+" still elsewhere")
+	}
+	if g.ZoneState == cluster.Closed || g.ZoneState == cluster.Down {
+		facts = append(facts, "zone "+string(g.ZoneState))
+	}
+	if g.Refuge != "" {
+		facts = append(facts, "refuge in "+g.Refuge)
+	}
+	return strings.Join(facts, ", ")
+}
+
 // Print prints a table.
 func (l *Listing) Print(p *output.Printer) {
-	rows := [][]string{{"NAMESPACE", "GROUP", "ZONE", "BOUND", "FELL BACK", "PENDING", "EXPIRES"}}
+	rows := [][]string{{"NAMESPACE", "GROUP", "ZONE", "BOUND", "FELL BACK", "PENDING", "EXPIRES", ""}}
 	notes := slices.Clone(l.Notes)
 	for _, g := range l.Groups {
 		counts := []string{"?", "?", "?"}
 		if m := g.Members; m != nil {
 			counts = []string{strconv.Itoa(m.Bound), strconv.Itoa(m.FellBack), strconv.Itoa(m.Pending)}
 		}
-		rows = append(rows, slices.Concat([]string{g.Namespace, cmp.Or(g.Name, g.Lease), cmp.Or(g.Zone, "?")}, counts, []string{l.expiry(g)}))
+		rows = append(rows, slices.Concat([]string{g.Namespace, cmp.Or(g.Name, g.Lease), cmp.Or(g.Zone, "?")}, counts, []string{l.expiry(g), g.state()}))
+		if g.state() != "" {
+			rows[0][len(rows[0])-1] = "STATE"
+		}
 		if g.Problem != "" {
 			notes = append(notes, g.Problem)
 		}
@@ -133,9 +183,7 @@ func (l *Listing) Print(p *output.Printer) {
 		p.Table("", rows)
 	}
 	p.List("Notes", notes)
-	p.Linef("")
-	p.Linef("Records: Leases in namespace %s", l.RecordNamespace)
-	p.Linef("Config: %s", l.Config)
+	p.Sources(l.RecordNamespace, l.Config)
 }
 
 func (l *Listing) expiry(g Group) string {

@@ -24,15 +24,18 @@ func (l *Listing) Choose(names []string) ([]Group, error) {
 		if name != "" && slices.ContainsFunc(l.Groups, func(g Group) bool { return g.Name == name || g.Lease == name }) {
 			continue
 		}
-		err := fmt.Errorf("group %s of namespace %s has no record among the Leases in %s", message.Quote(name), l.namespace, l.RecordNamespace)
-		if len(known) > 0 {
-			err = fmt.Errorf("%w; did you mean %s?", err, message.Quote(message.Nearest(name, known)))
-		}
-		return nil, err
+		return nil, unknownGroup(fmt.Errorf("group %s of namespace %s has no record among the Leases in %s", message.Quote(name), l.namespace, l.RecordNamespace), name, known)
 	}
 	return slices.DeleteFunc(slices.Clone(l.Groups), func(g Group) bool {
 		return !slices.Contains(names, g.Name) && !slices.Contains(names, g.Lease)
 	}), nil
+}
+
+func unknownGroup(err error, name string, known []string) error {
+	if len(known) == 0 {
+		return err
+	}
+	return fmt.Errorf("%w; did you mean %s?", err, message.Quote(message.Nearest(name, known)))
 }
 
 // Deletion is the records that were deleted.

@@ -77,12 +77,17 @@ func TestUserWithFewPermissions(t *testing.T) {
 		"the Namespace's settings: you may not get namespace", "the group's record: you may not get leases in namespace kube-system",
 		"Config: the defaults (you may not list the scheduler's ConfigMap")
 	zone(f, "zones", as).want(cli.ExitFailed, "you may not list nodes")
+	zone(f, "workloads", as).want(cli.ExitFailed, "you may not list nodes")
 	zone(f, "groups", as).want(cli.ExitFailed, "you may not list leases in namespace kube-system")
 
 	grant(f, "ClusterRoleBinding", "list", "nodes")
 	grant(f, "RoleBinding", "list", "configmaps")
 	grant(f, "RoleBinding", "list", "leases")
 	zone(f, "explain", "web", as, records(f)).want(cli.ExitOK, `in zone "b"`, "that other pods take: you may not list pods in all namespaces")
-	zone(f, "zones", as).want(cli.ExitOK, "a 1 1 b 1 1", "Usage is not shown: you may not list pods in all namespaces")
+	zone(f, "zones", as, "--namespace=").want(cli.ExitOK, "a 1 1 in service b 1 1", "Usage is not shown: you may not list pods in all namespaces", "Closed zones are not shown")
+	zone(f, "zones", as).want(cli.ExitOK, "a 1 1 0% (0) ? 0% (0Gi) ? 0 0", "Free room is not shown")
+	zone(f, "workloads", as).want(cli.ExitOK, "Pod/web <pending> 1", "Closed zones are not shown")
+	zone(f, "workloads", as, "-A").want(cli.ExitFailed, "you may not list pods in all namespaces")
+	zone(f, "groups", "move", "run=1", "a", as, records(f)).want(cli.ExitFailed, "you may not create leases")
 	zone(f, "groups", "reset", "record", as, records(f)).want(cli.ExitFailed, "you may not delete leases in namespace "+f.Namespace)
 }

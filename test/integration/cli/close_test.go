@@ -95,6 +95,7 @@ func TestCloseListsThePodsThatThenWait(t *testing.T) {
 		f.BoundTo(name, "c1")
 		if next := f.AddPod(name+"-next", options); slices.Contains(want, name) {
 			f.Pending(next, "closed")
+			zone(f, "explain", next, records(f)).want(cli.ExitNo, `It waits: zone "c" is closed`, "kubectl zone open c")
 		} else if pod := f.Bound(next); pod.Spec.NodeName == "c1" {
 			t.Errorf("%s went to the closed zone", next)
 		}

@@ -45,3 +45,39 @@ func TestGroupsAndReset(t *testing.T) {
 	zone(f, "groups", records(f)).want(cli.ExitOK, "No group of namespace")
 	zone(other, "groups", records(f)).want(cli.ExitOK, "run=1 b")
 }
+
+func TestGroupsMove(t *testing.T) {
+	f := fixture.New(t)
+	f.AddZones("a", "b", "c")
+	addVolume(f, "data", "a")
+	scheduler := f.StartScheduler()
+	run := func(args ...string) result { return zone(f, append(args, records(f))...) }
+	member := sample.Group("1")
+	f.BoundTo(f.AddPod("stateful", member, sample.Claim("data")), "a1")
+	f.BoundTo(f.AddPod("choosy", member, sample.Set(settings.Zones, "a,c")), "a1")
+
+	run("groups", "move", "run=11", "b").want(cli.ExitFailed, "has no member, and no record", `did you mean "run=1"`)
+	run("groups", "move", "run", "b").want(cli.ExitFailed, "name one as KEY=VALUE")
+	run("groups", "move", "run=1", "bb").want(cli.ExitFailed, `no node is in zone "bb"`)
+	run("groups", "move", "run=1", "b", "--dry-run").want(cli.ExitOK, `Would move group run=1 from zone "a" to zone "b"`,
+		`stateful stays in zone "a"; its volume is in zone "a"`, `choosy stays in zone "a"; zone-scheduler.io/zones allows only "a", "c"`)
+	run("groups").want(cli.ExitOK, "run=1 a 2 0 0")
+	zone(f, "__complete", "groups", "move", records(f), "run=1", "").want(cli.ExitOK, "a b c :4")
+
+	// Members alone are enough for a move. Waiting for a node in b shows when the scheduler has seen it.
+	run("groups", "reset", "run=1").want(cli.ExitOK)
+	f.Pending(f.AddPod("follower", member, sample.RequireZones("b")), `outside zone "a"`)
+	run("groups", "move", "run=1", "b").want(cli.ExitOK, `Moved group run=1 from zone "a" to zone "b"`)
+	f.BoundTo("follower", "b1")
+	run("groups").want(cli.ExitOK, "run=1 b 3 0 0", "moved, 2 members still elsewhere")
+
+	f.DeletePod("stateful")
+	f.DeletePod("choosy")
+	run("close", "b").want(cli.ExitOK)
+	awaitClosed(scheduler, "b")
+	run("groups", "move", "run=1", "b").want(cli.ExitNo, "which is closed")
+	f.BoundTo(f.AddPod("refugee", member, sample.RequireZones("c")), "c1")
+	run("groups").want(cli.ExitOK, "run=1 b 1 1 0", "zone closed, refuge in c")
+	f.Pending(f.AddPod("stuck", member, sample.RequireZones("a")), `outside zone "c"`)
+	run("explain", "stuck").want(cli.ExitNo, `in zone "c", their refuge`)
+}

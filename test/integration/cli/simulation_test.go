@@ -98,10 +98,18 @@ func TestExplainKnowsOtherPods(t *testing.T) {
 	f.StartScheduler()
 
 	inA := sample.Set(settings.Zones, "a")
-	wantRefusal(f, f.AddPod("skewed", spread("web", sample.Zone), inA), "didn't match pod topology spread constraints", "maxSkew")
+	wantRefusal(f, f.AddPod("skewed", spread("web", sample.Zone), sample.CPU("1")), "didn't match pod topology spread constraints", "maxSkew")
 	wantRefusal(f, f.AddPod("repelled", sample.Label("app", "batch"), inA), "didn't satisfy existing pods anti-affinity rules")
 	wantRefusal(f, f.AddPod("lonely", near("db", sample.Zone)), "didn't match pod affinity rules")
 	wantRefusal(f, f.AddPod("late", sample.CPU("1"), sample.Set(settings.Zones, "b")), "Insufficient cpu", "/nominee: room on node b1 is kept for it")
+
+	// The spread counts only the zones that the settings allow.
+	confined := sample.All(spread("web", sample.Zone), inA)
+	foretold := foretell(f, "confined", confined)
+	f.BoundTo(f.AddPod("confined", confined), "a1")
+	if !slices.Equal(foretold.Candidates, []string{"a1"}) {
+		t.Errorf("foretold %s on %q", foretold.Verdict, foretold.Candidates)
+	}
 }
 
 func TestExplainFollowsANamespaceSelector(t *testing.T) {
@@ -232,7 +240,11 @@ func TestExplainWithFewRightsRefusesNothingWrongly(t *testing.T) {
 func dump(f *fixture.Fixture, dir string, resources ...string) {
 	f.T.Helper()
 	for _, name := range resources {
-		text, err := f.Client.CoreV1().RESTClient().Get().Resource(name).SetHeader("Accept", "application/json").DoRaw(f.Ctx)
+		client := f.Client.CoreV1().RESTClient()
+		if name == "leases" {
+			client = f.Client.CoordinationV1().RESTClient()
+		}
+		text, err := client.Get().Resource(name).SetHeader("Accept", "application/json").DoRaw(f.Ctx)
 		f.Must(err)
 		var list unstructured.UnstructuredList
 		f.Must(list.UnmarshalJSON(text))
@@ -255,10 +267,12 @@ func TestExplainFromADump(t *testing.T) {
 	offline := []string{"explain", "web", "--dump", dir, "--kubeconfig=" + filepath.Join(dir, "missing")}
 
 	dump(f, dir, "nodes", "pods")
-	zone(f, offline...).want(cli.ExitOK, `in zone "b", "c"`, "the dump has no namespaces", `claim "data": the dump has no persistentvolumeclaims`)
+	zone(f, offline...).want(cli.ExitOK, `in zone "b", "c"`, "the dump has no namespaces", "whether a zone is closed: the dump has no leases", `claim "data": the dump has no persistentvolumeclaims`)
 	dump(f, dir, "namespaces", "persistentvolumeclaims", "persistentvolumes")
-	got, want := explanation(zone(f, append(offline, "-o", "json")...)), explanation(zone(f, "explain", "web", "-o", "json"))
-	if !reflect.DeepEqual(got, want) || !slices.Equal(got.Candidates, []string{"b1"}) {
+	zone(f, "close", "c", records(f)).want(cli.ExitOK)
+	dump(f, dir, "leases")
+	got, want := explanation(zone(f, append(offline, "-o", "json", records(f))...)), explanation(zone(f, "explain", "web", "-o", "json", records(f)))
+	if !reflect.DeepEqual(got, want) || !slices.Equal(got.Candidates, []string{"b1"}) || len(got.OutOfService) != 1 {
 		t.Errorf("from the dump %+v, from the cluster %+v; want b1 in both", got, want)
 	}
 }

@@ -46,4 +46,8 @@ func TestTerminalGetsBarsAndColor(t *testing.T) {
 			t.Errorf("with %s: %q", variable, shown)
 		}
 	}
+	f.AddPod("hostile", sample.OnNode("a1"), sample.OwnedBy("example.com/v1", "Evil\x1b]0;title\a"))
+	if shown := onTerminal(f, []string{"NO_COLOR=1"}, "workloads"); !strings.Contains(shown, "0      █") || !strings.Contains(shown, `Evil\x1b]0;title\a`) || strings.Contains(shown, "\x1b") {
+		t.Errorf("workloads: %q", shown)
+	}
 }

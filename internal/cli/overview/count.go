@@ -1,0 +1,195 @@
+package overview
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"slices"
+	"strings"
+
+	v1 "k8s.io/api/core/v1"
+
+	"github.com/zone-scheduler/zone-scheduler/internal/cli/cluster"
+	"github.com/zone-scheduler/zone-scheduler/internal/cli/homes"
+	"github.com/zone-scheduler/zone-scheduler/internal/cli/manifest"
+	"github.com/zone-scheduler/zone-scheduler/internal/cli/setup"
+	"github.com/zone-scheduler/zone-scheduler/internal/policy/away"
+	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
+	"github.com/zone-scheduler/zone-scheduler/internal/policy/shares"
+	"github.com/zone-scheduler/zone-scheduler/internal/policy/zones"
+	"github.com/zone-scheduler/zone-scheduler/internal/text/message"
+)
+
+// nowhere is the cell of a pod that has no node. It makes the shares larger, and has no seat in any: no label has that value.
+var nowhere = shares.Cell{Zone: " ", Value: " "}
+
+// count puts the same question to package away as the controller that moves pods home does.
+func (s *surveyor) count(ctx context.Context, r *revision) (Counts, []Away, error) {
+	// The youngest pod's settings speak for the workload.
+	newest := slices.MaxFunc(r.pods, func(a, b *v1.Pod) int {
+		return cmp.Or(a.CreationTimestamp.Compare(b.CreationTimestamp.Time), cmp.Compare(a.Name, b.Name))
+	})
+	labels := setup.ZoneLabels(s.Setup.ProfileFor(newest.Spec.SchedulerName))
+	service := s.Service(labels)
+	sharing, err := s.sharingOf(ctx, newest)
+	if err != nil {
+		return Counts{}, nil, err
+	}
+	var w away.Workload
+	if sharing != nil {
+		if w.Shares = sharing.Shares; !sharing.Firm(false) {
+			w.Shares = sharing.Serving(service)
+		}
+	}
+	counts, described := Counts{Pods: len(r.pods)}, make([]Away, len(r.pods))
+	byZone, byValue := table{}, table{}
+	for i, pod := range r.pods {
+		d, counted := s.Decide(pod), away.Of(pod)
+		home := homeOf(d)
+		if home != "" {
+			byZone.due(home, 1)
+		}
+		if pod.Spec.NodeName == "" {
+			counts.Pending++
+			counted.Cell = nowhere
+		} else {
+			counted.Zone, counted.Home = s.ZoneOf(pod, labels), home
+			if node := s.Node(pod.Spec.NodeName); sharing != nil && node != nil {
+				counted.Cell = sharing.CellOf(node)
+			}
+			byZone.row(counted.Zone).Pods++
+			byValue.row(counted.Cell.Value).Pods++
+			described[i] = s.describe(pod, d, counted, w.Shares, len(r.pods))
+			counted.Fixed = described[i].Stays != ""
+		}
+		w.Pods = append(w.Pods, counted)
+	}
+	var found []Away
+	for _, i := range w.Away() {
+		// A pod whose node is gone is about to go too.
+		if pod := w.Pods[i]; s.Node(r.pods[i].Spec.NodeName) != nil {
+			found = append(found, described[i])
+			byZone.row(pod.Zone).Away++
+			byValue.row(pod.Cell.Value).Away++
+		}
+	}
+	if sharing != nil {
+		addShares(w, sharing, byZone, byValue)
+	}
+	if counts.Zones = byZone.rows(func(row *Row) { row.State = cluster.StateOf(row.Name, service) }); w.Shares.Values.Divides() {
+		counts.Values = byValue.rows(func(row *Row) { row.Label = sharing.SplitBy })
+	}
+	return counts, found, nil
+}
+
+// sharingOf returns nil for a pod that has no share.
+func (s *surveyor) sharingOf(ctx context.Context, pod *v1.Pod) (_ *zones.Sharing, err error) {
+	d := s.Decide(pod)
+	switch {
+	case d == nil || d.Rules.Sharing == nil:
+		return nil, nil
+	case !d.Rules.Sharing.Zones.Even:
+		return d.Rules.Sharing, nil
+	case s.ledger == nil:
+		if s.ledger, err = s.Ledger(ctx, nil, nil); err != nil {
+			return nil, err
+		}
+	}
+	return s.ledger.Resolve(ctx, pod, d), nil
+}
+
+// homeOf returns the pod's home as it is with every zone in service, or "".
+func homeOf(d *homes.Decision) string {
+	// A group's first preference is nobody's home: its members have to stay together.
+	if d == nil || d.Rules.Group != nil && d.Situation.Group.Zone == "" {
+		return ""
+	}
+	plan, err := d.Rules.Plan(zones.Situation{Now: d.Situation.Now, Group: zones.GroupPlace{Zone: d.Situation.Group.Zone}})
+	if err != nil || !d.Rules.Allows(plan.Home) {
+		return ""
+	}
+	return plan.Home
+}
+
+// describe says what would become of a pod with a node if it were away.
+func (s *surveyor) describe(pod *v1.Pod, d *homes.Decision, counted away.Pod, due shares.Shares, replicas int) Away {
+	out := Away{Pod: pod.Name, Zone: counted.Zone}
+	if counted.OutsideHome() {
+		out.Home = counted.Home
+	}
+	if d == nil || d.Rules.ReturnAfter == zones.Never {
+		out.Stays = "it has no return-after"
+		return out
+	}
+	out.ReturnAfter = strings.TrimSpace(pod.Annotations[settings.ReturnAfter.Key()])
+	service := d.Situation.Service
+	// Under a split, a pod can come home within its zone.
+	helps := func(zone string) bool {
+		return zone == out.Home || out.Home == "" && (zone != counted.Zone || due.Values.Divides())
+	}
+	switch reached := s.VolumeZones(s.Successor(pod), d.Profile.Zones.Labels); {
+	case !manifest.IsMovable(pod):
+		out.Stays = "only a ReplicaSet's or StatefulSet's pod is moved"
+	case replicas == 1:
+		out.Stays = "it is the only replica"
+	case away.Protected(pod):
+		out.Stays = "it is marked not to be disrupted"
+	case service.Out(counted.Home):
+		out.Stays = "zone " + message.Quote(counted.Home) + " is " + string(cluster.StateOf(counted.Home, service))
+	case service.Out(counted.Zone):
+		out.Stays = "zone " + message.Quote(counted.Zone) + " is " + string(cluster.StateOf(counted.Zone, service))
+	case len(reached) > 0 && !slices.ContainsFunc(reached, helps):
+		out.Stays = "its volume cannot follow"
+	}
+	return out
+}
+
+func addShares(w away.Workload, sharing *zones.Sharing, byZone, byValue table) {
+	var tally shares.Tally
+	for _, pod := range w.Pods {
+		tally.Add(pod.Cell, 1)
+	}
+	// A zone whose share has gone to the others is still shown.
+	for _, zone := range sharing.Zones.Names() {
+		byZone.due(zone, 0)
+	}
+	zoneShares, valueShares := w.Shares.Standings(&tally)
+	for _, standing := range zoneShares {
+		byZone.due(standing.Name, int(standing.Share))
+	}
+	for _, standing := range valueShares {
+		byValue.due(standing.Name, int(standing.Share))
+	}
+	delete(byZone, nowhere.Zone)
+	delete(byValue, nowhere.Value)
+}
+
+// table has rows by name.
+type table map[string]*Row
+
+func (t table) row(name string) *Row {
+	if t[name] == nil {
+		t[name] = &Row{Name: name}
+	}
+	return t[name]
+}
+
+func (t table) due(name string, pods int) {
+	row := t.row(name)
+	row.Share = new(*cmp.Or(row.Share, new(0)) + pods)
+}
+
+// rows sorts them. If one has a share, the others have a share of none.
+func (t table) rows(complete func(*Row)) []Row {
+	rows := []Row{}
+	for _, name := range slices.Sorted(maps.Keys(t)) {
+		complete(t[name])
+		rows = append(rows, *t[name])
+	}
+	if slices.ContainsFunc(rows, func(row Row) bool { return row.Share != nil }) {
+		for i := range rows {
+			rows[i].Share = cmp.Or(rows[i].Share, new(0))
+		}
+	}
+	return rows
+}

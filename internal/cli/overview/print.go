@@ -1,0 +1,111 @@
+package overview
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/zone-scheduler/zone-scheduler/internal/cli/cluster"
+	"github.com/zone-scheduler/zone-scheduler/internal/cli/output"
+	"github.com/zone-scheduler/zone-scheduler/internal/text/message"
+)
+
+const (
+	atHome, awayFromHome, missing = "█", "▒", "░"
+	// widestBar has one cell for each pod, until a workload has more in one zone.
+	widestBar = 30
+)
+
+// Print gives each zone of each workload a line. In a pipe every line names its workload, for grep.
+func (r *Report) Print(p *output.Printer) {
+	rows := [][]string{{"NAMESPACE", "WORKLOAD", "ZONE", "PODS", "SHARE", "AWAY"}}
+	var away [][]string
+	for _, w := range r.Workloads {
+		title := []string{w.Namespace, w.Kind + "/" + w.Name}
+		all := slices.Concat(w.Zones, w.Values)
+		most := 0
+		for _, row := range all {
+			most = max(most, row.Pods, *cmp.Or(row.Share, new(0)))
+		}
+		add := func(cells ...string) {
+			if rows = append(rows, slices.Concat(title, cells)); p.Terminal {
+				title = []string{"", ""}
+			}
+		}
+		for _, row := range all {
+			share, bar := "-", ""
+			if row.Share != nil {
+				share = strconv.Itoa(*row.Share)
+			}
+			if p.Terminal {
+				bar = row.bar(most)
+			}
+			add(row.title(), strconv.Itoa(row.Pods), share, strconv.Itoa(row.Away), bar)
+		}
+		if w.Pending > 0 {
+			add("<pending>", strconv.Itoa(w.Pending), "-", "-", "")
+		}
+		for _, pod := range w.Away {
+			away = append(away, []string{w.Namespace + "/" + pod.Pod, pod.where(), pod.outlook()})
+		}
+	}
+	if len(r.Workloads) == 0 {
+		p.Linef("Found no workload in %s.", cluster.Scope(r.namespace))
+	} else {
+		rows[0] = append(rows[0], "")
+		if p.Table("", rows); p.Terminal {
+			p.Linef("%s at home   %s away   %s short of the share", atHome, awayFromHome, missing)
+		}
+		if len(away) == 0 {
+			p.Linef("")
+			p.Styledf(output.Green, "No pod is away from home.")
+		} else {
+			p.Heading(fmt.Sprintf("Away from home (%d)", len(away)))
+			p.FirstRows("  ", away)
+		}
+	}
+	p.List("Notes", r.Notes)
+	p.Linef("")
+	p.Linef("Config: %s", r.Config)
+}
+
+func (r Row) title() string {
+	switch {
+	case r.Label != "":
+		return r.Label + "=" + cmp.Or(r.Name, "<other>")
+	case r.State != cluster.InService:
+		return r.Name + " (" + string(r.State) + ")"
+	}
+	return cmp.Or(r.Name, "<none>")
+}
+
+// bar is to the scale of the workload's longest, which stands for most pods. It rounds up, so that one pod always shows.
+func (r Row) bar(most int) string {
+	cells := func(glyph string, pods int) string {
+		if most > widestBar {
+			pods = (pods*widestBar + most - 1) / most
+		}
+		return strings.Repeat(glyph, max(pods, 0))
+	}
+	return cells(atHome, r.Pods-r.Away) + cells(awayFromHome, r.Away) + cells(missing, *cmp.Or(r.Share, new(0))-r.Pods)
+}
+
+func (a Away) where() string {
+	where := "in zone " + message.Quote(a.Zone)
+	if a.Zone == "" {
+		where = "in no zone"
+	}
+	if a.Home == "" {
+		return where + ", beyond its share"
+	}
+	return where + ", away from " + message.Quote(a.Home)
+}
+
+func (a Away) outlook() string {
+	if a.Stays != "" {
+		return "stays: " + a.Stays
+	}
+	return "may be moved once home has had room for " + a.ReturnAfter
+}

@@ -1,0 +1,166 @@
+package overview
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"strings"
+	"time"
+
+	appsv1 "k8s.io/api/apps/v1"
+	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/zone-scheduler/zone-scheduler/internal/cli/cluster"
+	"github.com/zone-scheduler/zone-scheduler/internal/cli/homes"
+	"github.com/zone-scheduler/zone-scheduler/internal/cli/setup"
+	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
+)
+
+// identity names a workload.
+type identity struct{ namespace, kind, name string }
+
+// revision is the pods of one controller, or one pod that has none.
+type revision struct {
+	identity
+	uid  types.UID
+	pods []*v1.Pod
+}
+
+type surveyor struct {
+	*homes.Survey
+	// ledger is started for the first even spread.
+	ledger *homes.Ledger
+	// parents are the controllers of ReplicaSets and Jobs, or nil for one that has none.
+	parents map[types.UID]*metav1.OwnerReference
+}
+
+// Survey covers the workloads of a namespace, or of all, of which selector matches a pod.
+func Survey(ctx context.Context, c *cluster.Cluster, config *setup.Setup, namespace string, selector labels.Selector, now time.Time) (*Report, error) {
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	if _, err := c.Nodes(); err != nil {
+		return nil, err
+	}
+	report := &Report{Config: config.Source, Workloads: []*Workload{}, namespace: namespace}
+	closings, err := c.Closings(ctx)
+	if err = report.tolerate("Closed zones are not shown", err); err != nil {
+		return nil, err
+	}
+	s := &surveyor{parents: map[types.UID]*metav1.OwnerReference{}}
+	if s.Survey, err = homes.Read(ctx, c, config, namespace, closings.Readable, now); err != nil {
+		return nil, err
+	}
+	report.Notes = append(report.Notes, s.Notes...)
+	revisions := slices.DeleteFunc(revisionsOf(s.Pods), func(r *revision) bool {
+		return !slices.ContainsFunc(r.pods, func(pod *v1.Pod) bool { return selector.Matches(labels.Set(pod.Labels)) })
+	})
+	if err := report.tolerate("Deployments are told by their ReplicaSets' names", readParents(ctx, s, cluster.ReplicaSets, "ReplicaSet", revisions, namespace)); err != nil {
+		return nil, err
+	}
+	if err := report.tolerate("Jobs are not put together by CronJob", readParents(ctx, s, cluster.Jobs, "Job", revisions, namespace)); err != nil {
+		return nil, err
+	}
+	byIdentity := map[identity]*Workload{}
+	for _, r := range revisions {
+		counts, away, err := s.count(ctx, r)
+		if err != nil {
+			return nil, err
+		}
+		top := s.topOf(r)
+		w := byIdentity[top]
+		if w == nil {
+			w = &Workload{Namespace: top.namespace, Kind: top.kind, Name: top.name, Counts: Counts{Zones: []Row{}}, Away: []Away{}}
+			byIdentity[top], report.Workloads = w, append(report.Workloads, w)
+		}
+		w.add(counts)
+		if w.Away = append(w.Away, away...); top != r.identity {
+			w.Revisions = append(w.Revisions, Revision{r.name, counts})
+		}
+	}
+	slices.SortFunc(report.Workloads, func(a, b *Workload) int {
+		return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name), cmp.Compare(a.Kind, b.Kind))
+	})
+	return report, nil
+}
+
+// tolerate turns an error about hidden objects into a note.
+func (r *Report) tolerate(consequence string, err error) error {
+	if cluster.Hidden(err) {
+		r.Notes = append(r.Notes, consequence+": "+err.Error()+".")
+		return nil
+	}
+	return err
+}
+
+// revisionsOf leaves out the pods that belong to a node, since they have no zone to choose.
+func revisionsOf(pods []*v1.Pod) (all []*revision) {
+	type key struct {
+		identity
+		uid types.UID
+	}
+	byKey := map[key]*revision{}
+	for _, pod := range pods {
+		if _, static := pod.Annotations[v1.MirrorPodAnnotationKey]; static || settings.OfDaemonSet(pod) || pod.DeletionTimestamp != nil {
+			continue
+		}
+		k := key{identity{pod.Namespace, "Pod", pod.Name}, pod.UID}
+		if owner := metav1.GetControllerOfNoCopy(pod); owner != nil {
+			k = key{identity{pod.Namespace, owner.Kind, owner.Name}, owner.UID}
+		}
+		if byKey[k] == nil {
+			byKey[k] = &revision{identity: k.identity, uid: k.uid}
+			all = append(all, byKey[k])
+		}
+		byKey[k].pods = append(byKey[k].pods, pod)
+	}
+	return all
+}
+
+func readParents[T cluster.Object](ctx context.Context, s *surveyor, objects cluster.Kind[T], kind string, revisions []*revision, namespace string) error {
+	if !slices.ContainsFunc(revisions, func(r *revision) bool { return r.kind == kind }) {
+		return nil
+	}
+	err := objects.List(ctx, s.Copy, namespace)
+	for _, object := range objects.In(s.Copy) {
+		s.parents[object.GetUID()] = metav1.GetControllerOfNoCopy(object)
+	}
+	return err
+}
+
+func (s *surveyor) topOf(r *revision) identity {
+	parent, known := s.parents[r.uid]
+	if parent != nil {
+		return identity{r.namespace, parent.Kind, parent.Name}
+	}
+	if name, found := strings.CutSuffix(r.name, "-"+r.pods[0].Labels[appsv1.DefaultDeploymentUniqueLabelKey]); found && !known && r.kind == "ReplicaSet" {
+		return identity{r.namespace, "Deployment", name}
+	}
+	return r.identity
+}
+
+func (c *Counts) add(more Counts) {
+	c.Pods, c.Pending = c.Pods+more.Pods, c.Pending+more.Pending
+	c.Zones, c.Values = addRows(c.Zones, more.Zones), addRows(c.Values, more.Values)
+}
+
+func addRows(rows, more []Row) []Row {
+	for _, row := range more {
+		i, found := slices.BinarySearchFunc(rows, row, compareRows)
+		if !found {
+			rows = slices.Insert(rows, i, row)
+			continue
+		}
+		sum := &rows[i]
+		if sum.Pods, sum.Away = sum.Pods+row.Pods, sum.Away+row.Away; row.Share != nil {
+			sum.Share = new(*row.Share + *cmp.Or(sum.Share, new(0)))
+		}
+	}
+	return rows
+}
+
+func compareRows(a, b Row) int {
+	return cmp.Or(cmp.Compare(a.Label, b.Label), cmp.Compare(a.Name, b.Name))
+}

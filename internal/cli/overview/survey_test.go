@@ -1,0 +1,120 @@
+package overview
+
+import (
+	"bytes"
+	"fmt"
+	"strings"
+	"testing"
+	"time"
+
+	appsv1 "k8s.io/api/apps/v1"
+	batchv1 "k8s.io/api/batch/v1"
+	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/kubernetes/fake"
+
+	"github.com/zone-scheduler/zone-scheduler/internal/cli/cluster"
+	"github.com/zone-scheduler/zone-scheduler/internal/cli/output"
+	"github.com/zone-scheduler/zone-scheduler/internal/cli/setup"
+	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
+	"github.com/zone-scheduler/zone-scheduler/internal/policy/zones"
+	"github.com/zone-scheduler/zone-scheduler/internal/state/outages"
+	"github.com/zone-scheduler/zone-scheduler/internal/testing/sample"
+)
+
+func controlledBy(kind, name string) []metav1.OwnerReference {
+	return []metav1.OwnerReference{{APIVersion: "apps/v1", Kind: kind, Name: name, UID: types.UID(name), Controller: new(true)}}
+}
+
+// pods has one in the zone of each letter, and a Pending one for "?".
+func pods(kind, name, placed string, options ...sample.Option) (objects []runtime.Object) {
+	for i, zone := range placed {
+		pod := sample.Pod(fmt.Sprint(name, "-", i), sample.Label(appsv1.PodIndexLabel, fmt.Sprint(i)), sample.All(options...))
+		pod.Namespace, pod.UID, pod.OwnerReferences = "shop", types.UID(pod.Name), controlledBy(kind, name)
+		if zone != '?' {
+			pod.Spec.NodeName = string(zone) + "1"
+		}
+		objects = append(objects, pod)
+	}
+	return objects
+}
+
+func show(t *testing.T, terminal bool, selector labels.Selector, objects ...runtime.Object) string {
+	t.Helper()
+	config, err := setup.Defaults("a test")
+	if err != nil {
+		t.Fatal(err)
+	}
+	objects = append(objects, sample.Node("a1", "a", "pool=spot"), sample.Node("b1", "b", "pool=spot"), sample.Node("c1", "c", "pool=od"))
+	report, err := Survey(t.Context(), cluster.New(t.Context(), fake.NewSimpleClientset(objects...), "records"), config, "shop", selector, time.Now())
+	if err != nil {
+		t.Fatal(err)
+	}
+	var out bytes.Buffer
+	report.Print(&output.Printer{Out: &out, Terminal: terminal})
+	return strings.Join(strings.Fields(out.String()), " ")
+}
+
+func TestWorkloads(t *testing.T) {
+	set := sample.Set
+	even, returns := set(settings.Spread, "even"), set(settings.ReturnAfter, "10m")
+	closed := (&outages.Closing{Zone: "c", ZoneLabels: zones.Labels{sample.Zone}}).Lease("records")
+	child := func(name, kind, parent string) metav1.ObjectMeta {
+		return metav1.ObjectMeta{Namespace: "shop", Name: name, UID: types.UID(name), OwnerReferences: controlledBy(kind, parent)}
+	}
+	const nobody = "No pod is away from home."
+	for name, c := range map[string]struct {
+		objects []runtime.Object
+		want    []string
+	}{
+		"after an outage": {pods("ReplicaSet", "web", "aaaaabbbb", even, returns),
+			[]string{"shop ReplicaSet/web a 5 3 2", "web b 4 3 1", "web c 0 3 0", "Away from home (3)", `in zone "a", beyond its share may be moved once home has had room for 10m`}},
+		"during it":                 {append(pods("ReplicaSet", "web", "aaaaabbbb", even), closed), []string{"web a 5 5 0", "web c (closed) 0 0 0", nobody}},
+		"a firm share waits for it": {append(pods("ReplicaSet", "web", "aabb??", even, set(settings.FallbackAfter, "never")), closed), []string{"c (closed) 0 2 0", "<pending> 2 - -", nobody}},
+		"a tie":                     {pods("ReplicaSet", "web", "abcc", even), []string{"web a 1 1 0", "web c 2 2 0", nobody}},
+		"a split": {pods("ReplicaSet", "web", "aabc", set(settings.SplitBy, "pool"), set(settings.Split, "od,spot")),
+			[]string{"pool=od 1 2 0", "pool=spot 3 2 1", "web a 2 - ", "stays: it has no return-after"}},
+		"ordinals": {append(pods("StatefulSet", "db", "aba", set(settings.ZoneByOrdinal, "a,b,c"), returns), closed),
+			[]string{"db a 2 1 1", "db c (closed) 0 1 0", `shop/db-2 in zone "a", away from "c" stays: zone "c" is closed`}},
+		"alone":     {pods("ReplicaSet", "web", "b", set(settings.PreferZones, "a"), returns), []string{"stays: it is the only replica"}},
+		"protected": {pods("ReplicaSet", "web", "ab", set(settings.PreferZones, "a"), returns, sample.Annotation("karpenter.sh/do-not-disrupt", "true")), []string{"not to be disrupted"}},
+		"a group":   {pods("Job", "run", "aab", sample.Group("1"), returns), []string{"Job/run a 2 3 0", "stays: only a ReplicaSet's"}},
+		"shares hold for each revision": {append(append(pods("ReplicaSet", "web-1", "aab", even), pods("ReplicaSet", "web-2", "bcc", even)...),
+			&appsv1.ReplicaSet{ObjectMeta: child("web-1", "Deployment", "web")}, &appsv1.ReplicaSet{ObjectMeta: child("web-2", "Deployment", "web")}),
+			[]string{"Deployment/web a 2 2 1", "Deployment/web c 2 2 1", "Away from home (2)"}},
+		"a ReplicaSet that is not seen": {pods("ReplicaSet", "web-x1", "a", sample.Label(appsv1.DefaultDeploymentUniqueLabelKey, "x1")), []string{"Deployment/web a 1 - 0"}},
+		"a CronJob":                     {append(pods("Job", "run", "a"), &batchv1.Job{ObjectMeta: child("run", "CronJob", "nightly")}), []string{"CronJob/nightly a 1"}},
+		"settings that nobody follows":  {pods("ReplicaSet", "web", "aaa", even, sample.Scheduler(v1.DefaultSchedulerName)), []string{"web a 3 - 0", nobody}},
+		"a node that is gone":           {pods("ReplicaSet", "web", "abx", even), []string{"<none> 1 0 0", nobody}},
+		"a DaemonSet":                   {pods("DaemonSet", "agent", "abc"), []string{"Found no workload in namespace shop."}},
+		"a hostile owner":               {pods("\x1b[2J", "web", "a"), []string{`\x1b[2J/web`}},
+	} {
+		got := show(t, false, labels.Everything(), c.objects...)
+		for _, part := range c.want {
+			if !strings.Contains(got, part) || strings.ContainsAny(got, atHome+"\x1b") {
+				t.Errorf("%s: no %q in %q", name, part, got)
+			}
+		}
+	}
+}
+
+func TestASelectorChoosesWholeWorkloads(t *testing.T) {
+	objects := append(pods("ReplicaSet", "web", "abc", sample.Set(settings.Spread, "even")), pods("ReplicaSet", "other", "a")...)
+	if got := show(t, false, labels.SelectorFromSet(labels.Set{appsv1.PodIndexLabel: "2"}), objects...); !strings.Contains(got, "web a 1 1 0") || strings.Contains(got, "other") {
+		t.Error(got)
+	}
+}
+
+func TestBars(t *testing.T) {
+	for placed, want := range map[string]string{
+		"aaaaabbbb":                    "a 5 3 2 ███▒▒ b 4 3 1 ███▒ c 0 3 0 ░░░",
+		strings.Repeat("a", 299) + "b": "b 1 100 0 █" + strings.Repeat(missing, 10) + " c",
+	} {
+		if got := show(t, true, labels.Everything(), pods("ReplicaSet", "web", placed, sample.Set(settings.Spread, "a,b,c"))...); !strings.Contains(got, want) {
+			t.Errorf("no %q in %q", want, got)
+		}
+	}
+}

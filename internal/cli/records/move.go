@@ -1,0 +1,231 @@
+package records
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"github.com/zone-scheduler/zone-scheduler/internal/cli/cluster"
+	"github.com/zone-scheduler/zone-scheduler/internal/cli/homes"
+	"github.com/zone-scheduler/zone-scheduler/internal/cli/output"
+	"github.com/zone-scheduler/zone-scheduler/internal/cli/setup"
+	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
+	"github.com/zone-scheduler/zone-scheduler/internal/policy/zones"
+	"github.com/zone-scheduler/zone-scheduler/internal/state/groups"
+	"github.com/zone-scheduler/zone-scheduler/internal/state/outages"
+	"github.com/zone-scheduler/zone-scheduler/internal/text/message"
+)
+
+// MoveRequest asks for a group's new home.
+type MoveRequest struct {
+	// Group is KEY=VALUE.
+	Namespace, Group, Zone string
+	Policy                 *zones.Policy
+	// AllowEmpty admits a zone that has no node.
+	AllowEmpty, DryRun bool
+}
+
+// Move is the result of moving a group.
+type Move struct {
+	Config          string `json:"configSource"`
+	RecordNamespace string `json:"recordNamespace"`
+	Namespace       string `json:"namespace"`
+	Group           string `json:"group"`
+	// From is "" for a group that had no zone yet.
+	From   string `json:"from"`
+	Zone   string `json:"zone"`
+	Lease  string `json:"lease"`
+	DryRun bool   `json:"dryRun"`
+	// Members are those that are outside the new home, or cannot go there.
+	Members []Straggler `json:"members"`
+	Notes   []string    `json:"notes,omitempty"`
+}
+
+// Straggler is a member that a move leaves behind.
+type Straggler struct {
+	Name string `json:"name"`
+	// Zone is where it stays, or "" if it has no node.
+	Zone string `json:"zone,omitempty"`
+	// VolumeZones are set if its volumes do not reach the new home, and AllowedZones if its zones setting forbids that.
+	VolumeZones  []string `json:"volumeZones,omitempty"`
+	AllowedZones []string `json:"allowedZones,omitempty"`
+	ReturnAfter  string   `json:"returnAfter,omitempty"`
+}
+
+// MoveGroup writes a record that wins over the group's running members. It touches no pod.
+func MoveGroup(ctx context.Context, c *cluster.Cluster, s *setup.Setup, request MoveRequest, now time.Time) (*Move, error) {
+	key, value, valid := strings.Cut(request.Group, "=")
+	if !valid || key == "" {
+		return nil, fmt.Errorf("%s is not a group: name one as KEY=VALUE", message.Quote(request.Group))
+	}
+	labels := request.Policy.Labels
+	wanted := &groups.Record{Group: zones.Group{Namespace: request.Namespace, Key: key, Value: value}, ZoneLabels: labels, Zone: request.Zone, TTL: request.Policy.GroupTTL, Moved: true}
+	m := &Move{
+		Config: s.Source, RecordNamespace: c.RecordNamespace, Namespace: request.Namespace, Group: request.Group, Zone: request.Zone,
+		Lease: wanted.ID().LeaseName(), DryRun: request.DryRun, Members: []Straggler{},
+	}
+	closings, err := m.checkZone(ctx, c, request, now)
+	if err != nil {
+		return nil, err
+	}
+	members := 0
+	switch survey, err := homes.Read(ctx, c, s, request.Namespace, closings, now); {
+	case cluster.Hidden(err):
+		m.Notes = append(m.Notes, "Members are not listed: "+err.Error()+".")
+	case err != nil:
+		return nil, err
+	default:
+		m.From, m.Notes = survey.Locate(wanted.Group, labels).Zone, append(m.Notes, survey.Notes...)
+		members = m.listMembers(survey, wanted.Group, labels)
+	}
+	// The record is read last, so that little time passes in which the write's preconditions could fail.
+	stored, known, err := findRecord(ctx, c, wanted.ID())
+	switch {
+	case err != nil:
+		return nil, err
+	case stored == nil && members == 0:
+		return nil, unknownGroup(fmt.Errorf("group %s of namespace %s has no member, and no record among the Leases in %s", message.Quote(request.Group), request.Namespace, c.RecordNamespace), request.Group, known)
+	case stored == nil:
+		m.Notes = append(m.Notes, c.DoubtsAboutRecords(ctx, s.Scheduler.LeaderElection.ResourceName)...)
+	default:
+		wanted.UID, wanted.ResourceVersion, wanted.TTL = stored.UID, stored.ResourceVersion, stored.TTL
+		if m.From == "" {
+			m.From = stored.Zone
+		}
+	}
+	return m, write(ctx, c, wanted, request.DryRun)
+}
+
+func (m *Move) checkZone(ctx context.Context, c *cluster.Cluster, request MoveRequest, now time.Time) ([]*outages.Closing, error) {
+	if err := cluster.CheckZoneName(m.Zone); err != nil {
+		return nil, err
+	}
+	nodes, err := c.Nodes()
+	if err != nil {
+		return nil, err
+	}
+	closings, err := c.Closings(ctx)
+	if err != nil {
+		return nil, whereRecordsAre(err)
+	}
+	labels := request.Policy.Labels
+	switch cluster.StateOf(m.Zone, outages.Assess(nodes, closings.Readable, labels, now).Service) {
+	case cluster.Closed:
+		return nil, fmt.Errorf("%w to move a group to zone %s, which is closed: run kubectl zone open %s first", cluster.ErrRefused, message.Quote(m.Zone), m.Zone)
+	case cluster.Down:
+		m.Notes = append(m.Notes, fmt.Sprintf("Zone %s is down, so new members may find no node there.", message.Quote(m.Zone)))
+	case cluster.InService:
+	}
+	if err := cluster.CheckZone(m.Zone, labels.Existing(nodes), labels); err != nil && !request.AllowEmpty {
+		return nil, fmt.Errorf("%w. If it is scaled to zero, pass --allow-empty", err)
+	}
+	return closings.Readable, nil
+}
+
+// listMembers returns how many the group has. A pod that only has the label, and no group-by, is none.
+func (m *Move) listMembers(survey *homes.Survey, group zones.Group, labels zones.Labels) (count int) {
+	for _, pod := range survey.Members(group) {
+		rules := survey.Rules(pod)
+		if rules == nil || rules.Group == nil || *rules.Group != group {
+			continue
+		}
+		count++
+		if straggler, behind := m.straggler(survey, pod, rules, labels); behind && pod.DeletionTimestamp == nil {
+			m.Members = append(m.Members, straggler)
+		}
+	}
+	return count
+}
+
+func (m *Move) straggler(survey *homes.Survey, pod *v1.Pod, rules *zones.Rules, labels zones.Labels) (s Straggler, behind bool) {
+	s = Straggler{Name: pod.Name, Zone: survey.ZoneOf(pod, labels)}
+	if reached := survey.VolumeZones(survey.Successor(pod), labels, m.Zone); !slices.Contains(reached, m.Zone) {
+		s.VolumeZones = reached
+	}
+	if !rules.Allows(m.Zone) {
+		s.AllowedZones = rules.Allowed()
+	}
+	if rules.ReturnAfter != zones.Never {
+		s.ReturnAfter = strings.TrimSpace(pod.Annotations[settings.ReturnAfter.Key()])
+	}
+	return s, s.Zone != "" && s.Zone != m.Zone || len(s.VolumeZones)+len(s.AllowedZones) > 0
+}
+
+// findRecord returns nil if the group has none. known are the namespace's other groups.
+func findRecord(ctx context.Context, c *cluster.Cluster, id groups.ID) (found *groups.Record, known []string, _ error) {
+	leases, err := c.Leases(ctx, id.Namespace)
+	if err != nil {
+		return nil, nil, whereRecordsAre(err)
+	}
+	var elsewhere error
+	for _, lease := range leases {
+		switch record, err := groups.Decode(lease); {
+		case lease.Name == id.LeaseName():
+			return record, nil, err
+		case err != nil:
+		case record.Group == id.Group:
+			elsewhere = fmt.Errorf("group %s goes by the zone label %s, and not by %s: name its profile with --profile", message.Quote(id.String()), message.Quote(record.ZoneLabels[0]), id.ZoneLabel)
+		default:
+			known = append(known, record.String())
+		}
+	}
+	return nil, known, elsewhere
+}
+
+// write fails unless the stored record is still the one whose UID and version wanted has.
+func write(ctx context.Context, c *cluster.Cluster, wanted *groups.Record, dryRun bool) error {
+	_, err := c.WriteLease(ctx, wanted.Lease(c.RecordNamespace), dryRun)
+	if apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) {
+		return fmt.Errorf("the record of group %s has just changed, so nothing was moved: look at kubectl zone groups, and try again", message.Quote(wanted.String()))
+	}
+	return err
+}
+
+// Print says what the move does, and does not, change.
+func (m *Move) Print(p *output.Printer) {
+	verb, zone := "Moved", message.Quote(m.Zone)
+	if m.DryRun {
+		verb = "Would move"
+	}
+	switch m.From {
+	case m.Zone:
+		p.Styledf(output.Bold, "Group %s already has its home in zone %s.", m.Group, zone)
+	case "":
+		p.Styledf(output.Bold, "%s group %s, which had no zone, to zone %s.", verb, m.Group, zone)
+	default:
+		p.Styledf(output.Bold, "%s group %s from zone %s to zone %s.", verb, m.Group, message.Quote(m.From), zone)
+	}
+	p.Linef("New members go there. One that runs elsewhere stays until it is deleted, or its %s moves it.", settings.ReturnAfter.Key())
+	var rows [][]string
+	for _, member := range m.Members {
+		rows = append(rows, []string{member.Name, member.describe()})
+	}
+	if len(rows) > 0 {
+		p.Heading(fmt.Sprintf("Members that are not there (%d)", len(rows)))
+		p.FirstRows("  ", rows)
+	}
+	p.List("Notes", m.Notes)
+	p.Sources(m.RecordNamespace, m.Config)
+}
+
+func (s Straggler) describe() string {
+	facts := []string{"Pending"}
+	if s.Zone != "" {
+		facts = []string{"stays in zone " + message.Quote(s.Zone)}
+	}
+	if len(s.VolumeZones) > 0 {
+		facts = append(facts, "its volume is in zone "+message.QuoteAll(s.VolumeZones)+", and it goes to its volume")
+	}
+	if len(s.AllowedZones) > 0 {
+		facts = append(facts, settings.Zones.Key()+" allows only "+message.QuoteAll(s.AllowedZones)+", so it cannot follow")
+	}
+	if len(facts) == 1 && s.ReturnAfter != "" {
+		facts = append(facts, "it has return-after "+s.ReturnAfter)
+	}
+	return strings.Join(facts, "; ")
+}
