@@ -11,7 +11,6 @@ import (
 	coordinationv1 "k8s.io/api/coordination/v1"
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
 	"k8s.io/client-go/informers"
 	coordinationinformers "k8s.io/client-go/informers/coordination/v1"
 	coreinformers "k8s.io/client-go/informers/core/v1"
@@ -142,7 +141,7 @@ func (w *Watch) leaseChanged(ctx context.Context, name string, lease *coordinati
 	delete(w.closings, name)
 	if lease != nil && metav1.HasLabel(lease.ObjectMeta, ClosedLabel) {
 		if closing, err := Decode(lease); err != nil {
-			utilruntime.HandleErrorWithContext(ctx, err, "Ignoring a closing")
+			klog.FromContext(ctx).Error(err, "Ignoring a closing")
 		} else {
 			w.closings[name] = closing
 		}
