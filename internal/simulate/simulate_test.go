@@ -92,7 +92,7 @@ func TestChangesCountAndLeaveNoTrace(t *testing.T) {
 }
 
 func TestARemovedNodeNoLongerCountsForSpread(t *testing.T) {
-	spread := sample.All(sample.Label("app", "x"), sample.SpreadOver(sample.Zone, "app=x"), sample.Set(settings.Zones, "a"))
+	spread := sample.All(sample.Label("app", "x"), sample.SpreadOver(sample.Zone, "app=x"), sample.Set(settings.NodeSelector, sample.Zone+"=a"))
 	simulateOn(t, plugintest.New(t, "", sample.Node("a1", "a"), sample.Node("b1", "b")), func(sim steps) {
 		sim.place(pod("first", spread), "a1")
 		sim.place(pod("second", spread), "topology spread")

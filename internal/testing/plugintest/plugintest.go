@@ -32,6 +32,8 @@ import (
 	"k8s.io/utils/clock"
 	clocktesting "k8s.io/utils/clock/testing"
 
+	"github.com/zone-scheduler/zone-scheduler/internal/upstream"
+	"github.com/zone-scheduler/zone-scheduler/internal/placement"
 	"github.com/zone-scheduler/zone-scheduler/internal/assembly"
 	"github.com/zone-scheduler/zone-scheduler/internal/config"
 	"github.com/zone-scheduler/zone-scheduler/internal/search"
@@ -142,6 +144,9 @@ func (s *Scheduler) Nodes() []fwk.NodeInfo {
 func (s *Scheduler) Reasons(pod *v1.Pod) (map[string]string, fwk.CycleState) {
 	state, reasons := framework.NewCycleState(), map[string]string{}
 	_, refusal, _ := s.Profile.RunPreFilterPlugins(s.ctx, state, Admitted(pod))
+	if d := placement.DecisionIn(state); refusal.IsSuccess() && d != nil && d.Route.Domains != nil {
+		refusal = upstream.RecountSpread(s.ctx, s.Profile, state, pod, d.Route.Domains.Counted.Contains, d.Route.Domains.Lapsed)
+	}
 	for _, node := range s.Nodes() {
 		status := refusal
 		if status.IsSuccess() {
