@@ -89,9 +89,9 @@ func TestRestsDoubleAndAreForgotten(t *testing.T) {
 		now = j.RestsUntil
 		return rest
 	}
-	for _, minutes := range []time.Duration{5, 10, 20, 40, 80, 160, 320, 640, 1280, 1440, 1440} {
-		if got := fail(time.Second); got != minutes*time.Minute {
-			t.Fatalf("a rest of %s, want %s", got, minutes*time.Minute)
+	for _, minutes := range []float64{5, 10, 20, 40, 80, 160, 320, 640, 1280, 1440, 1440} {
+		if got := fail(time.Second); got.Minutes() != minutes {
+			t.Fatalf("a rest of %s, want %v minutes", got, minutes)
 		}
 	}
 	if j.isPast(now.Add(longestRest-1)) || !j.isPast(now.Add(longestRest)) {
