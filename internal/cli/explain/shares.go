@@ -113,8 +113,8 @@ func (e *explainer) shareHoldOut() HoldOut {
 	h := e.holdOut(e.rules.HoldsOut(share, e.Now))
 	h.OnOutage = share.OnOutage() && !share.Firm
 	if share.HoldOut != share.Sharing.HoldOut(e.situation.NewVolume) && !e.situation.Service.Full() {
-		if h.EndedBy = ByClosing; len(e.situation.Service.ClosedZones()) == 0 {
-			h.EndedBy = ByOutage
+		if h.EndedBy = ByOutage; slices.ContainsFunc(e.situation.Service.ClosedZones(), share.Zones.Lists) {
+			h.EndedBy = ByClosing
 		}
 	}
 	return h
