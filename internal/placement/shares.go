@@ -33,16 +33,22 @@ func (p *plugin) shareRequest(ctx context.Context, pod *v1.Pod, sharing *zones.S
 	return workloads.Request{Pod: pod, Sharing: sharing, Service: p.service(pod), Usable: func() workloads.Usable { return p.usable(ctx, beforePlacing(pod, sharing)) }}
 }
 
-// beforePlacing returns a pod without its node, and without the home that the gate has required, which would leave an even spread one zone.
+// beforePlacing returns a pod without its node, and without what the gate has required that would leave an even spread fewer zones:
+// its home, and to stay out of the zones that were out of service then.
 func beforePlacing(pod *v1.Pod, sharing *zones.Sharing) *v1.Pod {
 	bare := *pod
 	bare.Spec.NodeName = ""
 	record, _ := shares.RecordOf(pod)
-	if !record.Required || record.SoleZone || pod.Spec.Affinity == nil || pod.Spec.Affinity.NodeAffinity == nil {
+	var shunned []string
+	if pod.Spec.NodeName != "" { // A pod that still waits must not get a home that it cannot use.
+		shunned = settings.SplitList(record.Shunned)
+	}
+	hasHome := record.Required && !record.SoleZone
+	if !hasHome && len(shunned) == 0 || pod.Spec.Affinity == nil || pod.Spec.Affinity.NodeAffinity == nil {
 		return &bare
 	}
 	isHome := func(r v1.NodeSelectorRequirement) bool {
-		return r.Operator == v1.NodeSelectorOpIn && len(r.Values) == 1 &&
+		return hasHome && r.Operator == v1.NodeSelectorOpIn && len(r.Values) == 1 &&
 			(slices.Contains(sharing.Labels, r.Key) && r.Values[0] == record.Zone || r.Key == sharing.SplitBy && r.Values[0] == record.Value)
 	}
 	bare.Spec.Affinity = pod.Spec.Affinity.DeepCopy()
@@ -50,12 +56,26 @@ func beforePlacing(pod *v1.Pod, sharing *zones.Sharing) *v1.Pod {
 	for i := range ptr.Deref(affinity.RequiredDuringSchedulingIgnoredDuringExecution, v1.NodeSelector{}).NodeSelectorTerms {
 		term := &affinity.RequiredDuringSchedulingIgnoredDuringExecution.NodeSelectorTerms[i]
 		had := len(term.MatchExpressions)
-		if term.MatchExpressions = slices.DeleteFunc(term.MatchExpressions, isHome); had > 0 && len(term.MatchExpressions)+len(term.MatchFields) == 0 {
+		term.MatchExpressions = readmit(slices.DeleteFunc(term.MatchExpressions, isHome), sharing.Labels, shunned)
+		if had > 0 && len(term.MatchExpressions)+len(term.MatchFields) == 0 {
 			affinity.RequiredDuringSchedulingIgnoredDuringExecution = nil // An empty term would match no node.
 			break
 		}
 	}
 	return &bare
+}
+
+// readmit takes zones out of the requirements that exclude them. It changes its argument.
+func readmit(requirements []v1.NodeSelectorRequirement, zoneLabels zones.Labels, zoneNames []string) (kept []v1.NodeSelectorRequirement) {
+	for _, r := range requirements {
+		if r.Operator == v1.NodeSelectorOpNotIn && slices.Contains(zoneLabels, r.Key) {
+			if r.Values = slices.DeleteFunc(r.Values, func(zone string) bool { return slices.Contains(zoneNames, zone) }); len(r.Values) == 0 {
+				continue
+			}
+		}
+		kept = append(kept, r)
+	}
+	return kept
 }
 
 // emptyNodeFilters are those that can refuse a node which has no pods and is in service.

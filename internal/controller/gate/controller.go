@@ -238,7 +238,11 @@ func (c *Controller) findShare(ctx context.Context, in Input, sharing *zones.Sha
 	respite, inRespite := c.respites.at(key, now)
 	share := ShareOf(in.Pod, answer, in.Profile.Zones, inRespite)
 	klog.FromContext(ctx).V(2).Info("The gate gives the pod its share", "pod", klog.KObj(in.Pod), "home", share.Home, "required", share.Required, "replaces", share.Replaces)
-	return share, labels.Merge(cost, labels.Set{settings.Home: share.Record(in.Pod, now, respite).String()})
+	record := share.Record(in.Pod, now, respite)
+	if share.Zones.Even {
+		record.Shunned = shunned(in.Pod, share.Labels, in.Situation.Service)
+	}
+	return share, labels.Merge(cost, labels.Set{settings.Home: record.String()})
 }
 
 func (c *Controller) warn(pod *v1.Pod, reason string, cause error) {

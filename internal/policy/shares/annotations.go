@@ -59,6 +59,9 @@ type Record struct {
 	Lifted   time.Time `json:"lifted,omitzero"`
 	// SoleZone is set if an even spread had no other zone. The pod may then have required that zone by itself.
 	SoleZone bool `json:"soleZone,omitempty"`
+	// Shunned lists, with commas, the zones that were out of service and that the pod did not exclude by itself.
+	// Its affinity may exclude them for good, but an even spread still counts them.
+	Shunned string `json:"shunned,omitempty"`
 	// HoldOutSeconds is how long the pod may be unschedulable before it is deleted. It is 0 where time does not end that.
 	HoldOutSeconds int64 `json:"holdOutSeconds,omitempty"`
 	// OnOutage is set if it is also deleted when its home zone goes down.
