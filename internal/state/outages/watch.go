@@ -96,9 +96,15 @@ func (w *Watch) OnChange(changed func()) {
 	w.listeners = append(w.listeners, changed)
 }
 
-// Service returns the state of the zones that labels name.
+// Service returns the state of the zones that labels name. A group's record may be from
+// before the later labels were changed, so a list that is not followed goes by its first.
 func (w *Watch) Service(labels zones.Labels) zones.Service {
-	return (*w.services.Load())[labels.String()]
+	services := *w.services.Load()
+	service, followed := services[labels.String()]
+	if !followed && len(labels) > 0 {
+		service = services[labels[0]]
+	}
+	return service
 }
 
 // AwaitSync returns when Service reflects the first lists and the present time, or ctx has ended.
@@ -160,6 +166,11 @@ func (w *Watch) pass(ctx context.Context) {
 		if after[key] = a.Service; !a.Equal(before[key]) {
 			changed = true
 			klog.FromContext(ctx).Info("The zones out of service have changed", "down", a.DownZones(), "closed", a.ClosedZones(), "zoneLabel", a.labels[0])
+		}
+	}
+	for _, a := range all {
+		if _, taken := after[a.labels[0]]; !taken {
+			after[a.labels[0]] = a.Service
 		}
 	}
 	w.services.Store(&after)
