@@ -3,7 +3,7 @@ export CGO_ENABLED := 0
 export GOFLAGS := -trimpath -buildvcs=false
 
 .DEFAULT_GOAL := help
-.PHONY: bin/zone-scheduler-race help build demo test test-unit test-race test-integration test-faults test-shares test-integration-race bench soak reference lint
+.PHONY: bin/zone-scheduler-race help build demo test test-unit test-race test-integration test-faults test-shares test-outages test-integration-race bench soak reference lint
 
 help: ## List the targets.
 	@grep -hE '^[a-z0-9-]+:.*## ' $(MAKEFILE_LIST) | sed -E 's/:.*## /\t/' | expand -t 24
@@ -26,7 +26,7 @@ test-unit:
 test-race:
 	@if [ "$$(go env GOOS)" = darwin ] || command -v "$$(go env CC)" >/dev/null; then \
 		set -x; CGO_ENABLED=1 go test -race ./pkg/... ./internal/state/... ./internal/controller/worker/... ./internal/controller/backfill/... ./internal/controller/order/... \
-			./internal/kube/apiclient/... ./internal/kube/requeue/... ./internal/search/nominations/... ./internal/simulate/... ./internal/upstream/... \
+			./internal/controller/homecoming/... ./internal/kube/apiclient/... ./internal/kube/requeue/... ./internal/search/nominations/... ./internal/simulate/... ./internal/upstream/... \
 			./test/integration/simulator; \
 	else echo "SKIPPED: the race detector needs a C compiler, and there is none"; fi
 
@@ -40,17 +40,22 @@ test-faults: ## Run only the tests of API server faults, for instance on the old
 test-shares: ## Run only the tests of shares, for instance under the older controllers in SERVER_DIR.
 	go test -count=1 -timeout 30m ./test/integration/shares
 
+OUTAGE_SUITES := ./test/integration/outages ./test/integration/homecoming ./test/integration/gameday
+
+test-outages: ## Run only the tests of outages and coming home, for instance under the older controllers in SERVER_DIR.
+	go test -count=1 -p 1 -timeout 30m $(OUTAGE_SUITES)
+
 bin/zone-scheduler-race:
 	CGO_ENABLED=1 go build -race -o $@ ./cmd/scheduler
 
 test-integration-race: bin/zone-scheduler-race ## Run the scheduler's integration tests on a binary with the race detector.
-	SCHEDULER="$(CURDIR)/bin/zone-scheduler-race" go test -count=1 -p 1 -timeout 60m ./test/integration/scheduler ./test/integration/shares
+	SCHEDULER="$(CURDIR)/bin/zone-scheduler-race" go test -count=1 -p 1 -timeout 60m ./test/integration/scheduler ./test/integration/shares $(OUTAGE_SUITES)
 
 bench: ## Measure beside kube-scheduler, for about an hour. ARGS=-help lists the options.
 	go run ./hack/bench $(ARGS)
 
-soak: ## Churn 10,000 groups for 24 minutes, and check that memory and load stay flat.
-	go test -tags soak -count=1 -timeout 60m -v ./test/soak
+soak: ## Churn groups, then outages, for 24 minutes each, and check that memory and load stay flat. TEST_FLAGS="-short -run Outages" takes 3.
+	go test -tags soak -count=1 -timeout 90m -v $(TEST_FLAGS) ./test/soak
 
 reference: ## Regenerate docs/reference.md.
 	go run ./hack/reference

@@ -1,6 +1,5 @@
 //go:build soak
 
-// Package soak_test churns groups, pods and nodes for long enough to show a leak.
 package soak_test
 
 import (
@@ -17,39 +16,13 @@ import (
 	"github.com/zone-scheduler/zone-scheduler/test/fixture"
 )
 
-const (
-	rounds         = 20
-	groupsPerRound = 500
-	// The Event recorder keeps each Event for 6 to 12 minutes, so each half of the run lasts 12.
-	roundLength = 72 * time.Second
-)
-
-func TestMain(m *testing.M) { fixture.Main(m) }
-
-type reading struct{ heapMiB, goroutines, requests float64 }
+const groupsPerRound = 500
 
 func TestMemoryAndLoadStayFlatOverTenThousandGroups(t *testing.T) {
 	f := fixture.NewCluster(t, localcluster.Options{NoControllers: true})
-	s := f.StartScheduler("--leader-elect=true", "--leader-elect-lease-duration=2m", "--leader-elect-renew-deadline=1m", f.Args("ZonePlacement", "{groupTTL: 3s}"))
-	pace := time.NewTicker(roundLength)
-	defer pace.Stop()
-	var halves [2]reading
-	requestsSoFar := 0.0
-	for round := range rounds {
-		churn(f, s, round)
-		<-pace.C
-		_, err := s.Get(f.Ctx, "/debug/pprof/heap?gc=1")
-		f.Must(err)
-		now := reading{s.Metric("go_memstats_heap_alloc_bytes") / (1 << 20), s.Metric("go_goroutines"), s.Metric("rest_client_requests_total") - requestsSoFar}
-		requestsSoFar += now.requests
-		t.Logf("%5d groups: %.1f MiB of live heap, %.0f goroutines, %.0f requests in this round", (round+1)*groupsPerRound, now.heapMiB, now.goroutines, now.requests)
-		peak := &halves[2*round/rounds]
-		*peak = reading{max(peak.heapMiB, now.heapMiB), max(peak.goroutines, now.goroutines), max(peak.requests, now.requests)}
-	}
-	t.Logf("peaks of each half: %+v; %.2f record writes a group", halves, s.Metric("zone_scheduler_group_record_writes_total")/(rounds*groupsPerRound))
-	if first, second := halves[0], halves[1]; second.heapMiB > 1.15*first.heapMiB || second.goroutines > first.goroutines+10 || second.requests > 1.15*first.requests {
-		t.Errorf("the peaks grew from %+v to %+v", first, second)
-	}
+	s := startLeader(f, "{groupTTL: 3s}")
+	rounds := wantFlat(f, s, 72*time.Second, func(round int) { churn(f, s, round) })
+	t.Logf("%.2f record writes a group", s.Metric("zone_scheduler_group_record_writes_total")/float64(rounds*groupsPerRound))
 }
 
 // churn brings new nodes, groups and pods that cannot be placed, and removes them all again.
