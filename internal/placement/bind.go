@@ -83,17 +83,17 @@ func (p *plugin) PreBindPreFlight(_ context.Context, _ fwk.CycleState, pod *v1.P
 }
 
 // PreBind stands in for Bind where an extender binds.
-func (p *plugin) PreBind(ctx context.Context, state fwk.CycleState, pod *v1.Pod, _ string) *fwk.Status {
+func (p *plugin) PreBind(ctx context.Context, state fwk.CycleState, pod *v1.Pod, nodeName string) *fwk.Status {
 	if !cycle.BoundByExtender(p.handle, pod) {
 		return nil
 	}
-	return p.record(ctx, state, pod)
+	return p.record(ctx, state, pod, nodeName)
 }
 
 // Bind stores the group's zone and leaves the binding to the next plugin. This
 // late, a member that waits for its volumes does not hold up the others.
-func (p *plugin) Bind(ctx context.Context, state fwk.CycleState, pod *v1.Pod, _ string) *fwk.Status {
-	if status := p.record(ctx, state, pod); !status.IsSuccess() {
+func (p *plugin) Bind(ctx context.Context, state fwk.CycleState, pod *v1.Pod, nodeName string) *fwk.Status {
+	if status := p.record(ctx, state, pod, nodeName); !status.IsSuccess() {
 		return status
 	}
 	return fwk.NewStatus(fwk.Skip)
@@ -119,7 +119,11 @@ func (p *plugin) annotate(ctx context.Context, state fwk.CycleState, pod *v1.Pod
 }
 
 // record stores the group's zone, or that the pod falls back from it, and the pod's deletion cost.
-func (p *plugin) record(ctx context.Context, state fwk.CycleState, pod *v1.Pod) *fwk.Status {
+func (p *plugin) record(ctx context.Context, state fwk.CycleState, pod *v1.Pod, nodeName string) *fwk.Status {
+	// A pod can wait minutes for its volumes. A gang that has been let through is bound whole, wherever it is.
+	if d, found := decisionKey.Read(state); found && d.gang == nil && p.inClosedZone(pod, nodeName) {
+		return fwk.NewStatus(fwk.Error, justClosed)
+	}
 	if onBinding, _ := cycle.Annotates.Read(state); !onBinding {
 		if err := p.annotate(ctx, state, pod); err != nil {
 			return fwk.AsStatus(fmt.Errorf("noting the pod's deletion cost, or that it falls back from its group's zone: %w", err))

@@ -7,11 +7,14 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/cache"
 	fwk "k8s.io/kube-scheduler/framework"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/kube/requeue"
-	"github.com/zone-scheduler/zone-scheduler/internal/kube/storage"
+	"github.com/zone-scheduler/zone-scheduler/internal/policy/scope"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
+	"github.com/zone-scheduler/zone-scheduler/internal/policy/shares"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/zones"
 )
 
@@ -20,7 +23,11 @@ func (p *plugin) service(pod *v1.Pod) zones.Service {
 	if settings.OfDaemonSet(pod) {
 		return zones.Service{}
 	}
-	return p.shared.Outages.Service(p.policy.Labels)
+	service := p.shared.Outages.Service(p.policy.Labels)
+	if record, _ := shares.RecordOf(pod); len(record.Excluded) > 0 && pod.Spec.NodeName == "" {
+		return service.Barring(p.policy.Labels, record.Excluded)
+	}
+	return service
 }
 
 // situation looks at volumes only where they can change the plan, since that walks the nodes.
@@ -30,7 +37,7 @@ func (p *plugin) situation(pod *v1.Pod, rules *zones.Rules, group zones.GroupPla
 		return s
 	}
 	volumes := p.shared.storage.Of(pod)
-	if s.NewVolume = volumes.New; volumes.Limited() {
+	if s.NewVolume = volumes.Misplaceable(rules.ByOrdinal()); volumes.Limited() {
 		s.VolumeZones = volumes.Zones(p.policy.Labels, p.shared.allNodes(), slices.Concat(s.Service.ClosedZones(), []string{group.Zone})...)
 	}
 	return s
@@ -41,6 +48,36 @@ func (s *Shared) allNodes() []*v1.Node {
 	return nodes
 }
 
+// inClosedZone reports whether a pod's node is in one.
+func (p *plugin) inClosedZone(pod *v1.Pod, nodeName string) bool {
+	service := p.service(pod)
+	if len(service.Closings()) == 0 {
+		return false
+	}
+	node, err := p.shared.nodes.Get(nodeName)
+	return err == nil && !service.WithoutClosed(scope.Scope{}).Contains(node)
+}
+
+const justClosed = "the zone of the node that it had been given has just been closed"
+
+// serviceChanged follows a zone that goes out of service or returns.
+func (s *Shared) serviceChanged(ctx context.Context, handle fwk.Handle) {
+	var overtaken []fwk.WaitingPod
+	handle.IterateOverWaitingPods(func(waiting fwk.WaitingPod) {
+		pod := waiting.GetPod()
+		if p := s.profiles[pod.Spec.SchedulerName]; p != nil && p.inClosedZone(pod, pod.Spec.NodeName) {
+			overtaken = append(overtaken, waiting)
+		}
+	})
+	for _, waiting := range overtaken {
+		waiting.Reject(Name, justClosed) // Its gang gives up the round.
+	}
+	if s.groups.ServiceChanged(); s.gangs != nil {
+		s.gangs.RoomChanged()
+	}
+	s.wakeAll(ctx, handle)
+}
+
 // wakeAll retries every waiting pod, after its back-off. Which of them a zone's state concerns, only their next try can tell.
 func (s *Shared) wakeAll(ctx context.Context, handle fwk.Handle) {
 	pods, _ := handle.SharedInformerFactory().Core().V1().Pods().Lister().List(labels.Everything())
@@ -48,16 +85,32 @@ func (s *Shared) wakeAll(ctx context.Context, handle fwk.Handle) {
 }
 
 // groupOutages implements groups.Outages.
-type groupOutages struct{ *Shared }
+type groupOutages struct {
+	*Shared
+	confined *cache.Expiring
+}
 
 func (o groupOutages) Service(labels zones.Labels) zones.Service { return o.Outages.Service(labels) }
 
-func (o groupOutages) Confines(pod *v1.Pod, labels zones.Labels, zone string) bool {
-	return confines(o.storage.Of(pod), labels, zone, o.allNodes)
+// placing is a pod in a zone.
+type placing struct {
+	pod  types.UID
+	zone string
 }
 
-func confines(volumes storage.Volumes, labels zones.Labels, zone string, nodes func() []*v1.Node) bool {
-	return volumes.Limited() && slices.Equal(volumes.Zones(labels, nodes(), zone), []string{zone})
+// Confines remembers its answers for a while: each walks the nodes, and a group asks about every member at each of their events.
+func (o groupOutages) Confines(pod *v1.Pod, labels zones.Labels, zone string) bool {
+	key := placing{pod.UID, zone}
+	if confined, known := o.confined.Get(key); known {
+		return confined.(bool)
+	}
+	volumes := o.storage.Of(pod)
+	if !volumes.Limited() {
+		return false
+	}
+	confined := slices.Equal(volumes.Zones(labels, o.allNodes(), zone), []string{zone})
+	o.confined.Set(key, confined, 10*time.Second)
+	return confined
 }
 
 func (o groupOutages) Leaves(pod *v1.Pod, zone string) bool {

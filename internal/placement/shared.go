@@ -9,6 +9,7 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/util/cache"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 	corelisters "k8s.io/client-go/listers/core/v1"
 	fwk "k8s.io/kube-scheduler/framework"
@@ -89,7 +90,7 @@ func (s *Shared) start(ctx context.Context, handle fwk.Handle) (err error) {
 	if s.Outages, err = outages.NewWatch(ctx, factory, s.recordNamespace, s.clock); err != nil {
 		return err
 	}
-	if s.groups, err = groups.NewStore(ctx, handle, s.recordNamespace, groupOutages{s}, s.clock); err != nil {
+	if s.groups, err = groups.NewStore(ctx, handle, s.recordNamespace, groupOutages{s, cache.NewExpiring()}, s.clock); err != nil {
 		return err
 	}
 	s.alarms = requeue.NewAlarms(ctx, handle)
@@ -99,10 +100,7 @@ func (s *Shared) start(ctx context.Context, handle fwk.Handle) (err error) {
 	s.lead = sync.OnceFunc(func() {
 		s.Ledger.AwaitSync(ctx)
 		s.Outages.AwaitSync(ctx)
-		s.Outages.OnChange(func() {
-			s.groups.ServiceChanged()
-			s.wakeAll(ctx, handle)
-		})
+		s.Outages.OnChange(func() { s.serviceChanged(ctx, handle) })
 		s.groups.Lead(ctx)
 	})
 	return nil

@@ -39,12 +39,12 @@ func beforePlacing(pod *v1.Pod, sharing *zones.Sharing) *v1.Pod {
 	bare := *pod
 	bare.Spec.NodeName = ""
 	record, _ := shares.RecordOf(pod)
-	var shunned []string
+	var excluded []string
 	if pod.Spec.NodeName != "" { // A pod that still waits must not get a home that it cannot use.
-		shunned = settings.SplitList(record.Shunned)
+		excluded = record.Excluded
 	}
 	hasHome := record.Required && !record.SoleZone
-	if !hasHome && len(shunned) == 0 || pod.Spec.Affinity == nil || pod.Spec.Affinity.NodeAffinity == nil {
+	if !hasHome && len(excluded) == 0 || pod.Spec.Affinity == nil || pod.Spec.Affinity.NodeAffinity == nil {
 		return &bare
 	}
 	isHome := func(r v1.NodeSelectorRequirement) bool {
@@ -56,7 +56,7 @@ func beforePlacing(pod *v1.Pod, sharing *zones.Sharing) *v1.Pod {
 	for i := range ptr.Deref(affinity.RequiredDuringSchedulingIgnoredDuringExecution, v1.NodeSelector{}).NodeSelectorTerms {
 		term := &affinity.RequiredDuringSchedulingIgnoredDuringExecution.NodeSelectorTerms[i]
 		had := len(term.MatchExpressions)
-		term.MatchExpressions = readmit(slices.DeleteFunc(term.MatchExpressions, isHome), sharing.Labels, shunned)
+		term.MatchExpressions = readmit(slices.DeleteFunc(term.MatchExpressions, isHome), sharing.Labels, excluded)
 		if had > 0 && len(term.MatchExpressions)+len(term.MatchFields) == 0 {
 			affinity.RequiredDuringSchedulingIgnoredDuringExecution = nil // An empty term would match no node.
 			break

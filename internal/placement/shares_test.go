@@ -16,7 +16,7 @@ func TestAnEvenSpreadCountsTheZonesThatOnlyTheGateExcluded(t *testing.T) {
 	excludes := func(names ...string) sample.Option {
 		return sample.RequireTerm(v1.NodeSelectorTerm{MatchExpressions: []v1.NodeSelectorRequirement{{Key: sample.Zone, Operator: v1.NodeSelectorOpNotIn, Values: names}}})
 	}
-	shunsC, bound := sample.Annotation(settings.Home, shares.Record{Shunned: "c"}.String()), sample.OnNode("a1")
+	shunsC, bound := sample.Annotation(settings.Home, shares.Record{Excluded: []string{"c"}}.String()), sample.OnNode("a1")
 	for name, test := range map[string]struct {
 		pod  *v1.Pod
 		want string

@@ -45,7 +45,7 @@ func (s *Survey) Decide(pod *v1.Pod) *Decision {
 	if rules.Group != nil {
 		d.Situation.Group = s.Locate(*rules.Group, labels).For(rules)
 	}
-	d.Situation.NewVolume = s.Volumes(pod).New
+	d.Situation.NewVolume = s.Volumes(pod).Misplaceable(rules.ByOrdinal())
 	d.Situation.VolumeZones = s.VolumeZones(pod, labels, append(slices.Clone(d.Situation.Service.ClosedZones()), d.Situation.Group.Zone)...)
 	d.Plan, d.Refusal = rules.Plan(d.Situation)
 	return d

@@ -30,12 +30,18 @@ func (in Input) scheduledHere() bool { return in.Pod.Spec.SchedulerName == in.Pr
 // NodeAffinity returns the pod's node affinity with its rules added, or nil if there is nothing to add.
 // It leaves out what would hinder an autoscaler, so the result can admit nodes that the plugins do not.
 func NodeAffinity(in Input) (*v1.NodeAffinity, error) {
+	affinity, _, err := affinityFor(in)
+	return affinity, err
+}
+
+// affinityFor also returns the zones that it rules out for being out of service.
+func affinityFor(in Input) (_ *v1.NodeAffinity, excluded []string, _ error) {
 	var required []v1.NodeSelectorRequirement
 	var preferred []v1.PreferredSchedulingTerm
 	if in.Profile.Selection != nil {
 		rule, err := in.Profile.Selection.Rule(in.Pod, in.Namespace)
 		if err != nil {
-			return nil, err
+			return nil, nil, err
 		}
 		for _, requirement := range rule.FromSetting {
 			required = append(required, fromSelector(requirement))
@@ -48,19 +54,23 @@ func NodeAffinity(in Input) (*v1.NodeAffinity, error) {
 	if in.Profile.Zones != nil {
 		rules, plan, err := finalPlan(in)
 		if err != nil {
-			return nil, err
+			return nil, nil, err
 		}
 		hard, soft := fromPlan(in, plan)
 		shunsDown := rules.ShunsDown(plan.Open, in.Situation) && (in.Share == nil || !in.Share.Firm)
 		if in.Share != nil {
 			if err := in.Share.WaitsFor(in.Situation.Service); err != nil {
-				return nil, err
+				return nil, nil, err
 			}
 			hardShare, softShare := in.Share.affinity(firstInUse(in.Profile.Zones.Labels, in.Nodes), len(soft) > 0)
 			hard, soft = append(hard, hardShare...), append(soft, softShare...)
 		}
-		hardOutage, softOutage := fromOutages(in, shunsDown)
-		required, soft = slices.Concat(required, hard, hardOutage), append(soft, softOutage...)
+		required = append(required, hard...)
+		out, err := exclude(in, required, shunsDown)
+		if err != nil {
+			return nil, nil, err
+		}
+		required, soft, excluded = append(required, out.required...), append(soft, out.preferred...), out.zones
 		if !in.scheduledHere() || !preferencesHinderKarpenter(in.Pod) {
 			preferred = soft
 		}
@@ -68,7 +78,7 @@ func NodeAffinity(in Input) (*v1.NodeAffinity, error) {
 	if in.Profile.Fields != nil {
 		request, err := in.Profile.Fields.Request(in.Pod, in.Namespace, nil)
 		if err != nil {
-			return nil, err
+			return nil, nil, err
 		}
 		for _, want := range request.Wants {
 			if want.Required() {
@@ -76,7 +86,7 @@ func NodeAffinity(in Input) (*v1.NodeAffinity, error) {
 			}
 		}
 	}
-	return merge(in.Pod, required, preferred), nil
+	return merge(in.Pod, required, preferred), excluded, nil
 }
 
 var nodeOperators = map[operators.Operator]v1.NodeSelectorOperator{
@@ -112,25 +122,6 @@ func fromPlan(in Input, plan zones.Plan) ([]v1.NodeSelectorRequirement, []v1.Pre
 		return hasOneOf(in.Profile.Zones.Labels, in.Nodes), preferred
 	}
 	return nil, preferred
-}
-
-// fromOutages keeps the pod out of closed zones, and has it try those that are down last, or not at all.
-func fromOutages(in Input, shunsDown bool) (required []v1.NodeSelectorRequirement, preferred []v1.PreferredSchedulingTerm) {
-	noneOf := func(labels zones.Labels, names []string) []v1.NodeSelectorRequirement {
-		return []v1.NodeSelectorRequirement{{Key: firstInUse(labels, in.Nodes), Operator: v1.NodeSelectorOpNotIn, Values: names}}
-	}
-	for _, closings := range in.Situation.Service.Closings() {
-		required = append(required, noneOf(closings.Labels, closings.Zones.Values())...)
-	}
-	switch down := in.Situation.Service.DownZones(); {
-	case len(down) == 0:
-	case shunsDown:
-		required = append(required, noneOf(in.Profile.Zones.Labels, down)...)
-	default:
-		const weight = 50
-		preferred = []v1.PreferredSchedulingTerm{{Weight: weight, Preference: v1.NodeSelectorTerm{MatchExpressions: noneOf(in.Profile.Zones.Labels, down)}}}
-	}
-	return required, preferred
 }
 
 func oneOf(key string, names ...string) []v1.NodeSelectorRequirement {

@@ -27,6 +27,7 @@ import (
 	"github.com/zone-scheduler/zone-scheduler/internal/kube/requeue"
 	"github.com/zone-scheduler/zone-scheduler/internal/metrics"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
+	"github.com/zone-scheduler/zone-scheduler/internal/policy/shares"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/zones"
 	"github.com/zone-scheduler/zone-scheduler/internal/state/workloads"
 )
@@ -67,6 +68,10 @@ func NewController(ctx context.Context, parts Parts, factory informers.SharedInf
 		Parts: parts, pods: core.Pods().Lister(), nodes: core.Nodes().Lister(), namespaces: core.Namespaces().Lister(), replicaSets: factory.Apps().V1().ReplicaSets().Lister(),
 		queue: worker.NewQueue[cache.ObjectName](ctx, "zone_gate"), deadlines: worker.NewQueue[cache.ObjectName](ctx, "zone_hold_outs"),
 		respites: newRespites(), refusals: refusals{since: map[types.UID]time.Time{}}, scouts: scouts{sent: map[zones.Group]scout{}},
+	}
+	c.scouts.waits = func(pod *v1.Pod) bool {
+		cached, err := c.pods.Pods(pod.Namespace).Get(pod.Name)
+		return err == nil && cached.UID == pod.UID && cached.Spec.NodeName == "" && cached.DeletionTimestamp == nil
 	}
 	podsIn, err := requeue.PodsByNamespace(factory)
 	if err != nil {
@@ -143,8 +148,9 @@ func (c *Controller) resolve(ctx context.Context, name cache.ObjectName) error {
 	}
 	annotations, ready, err := c.prepare(ctx, &in)
 	var affinity *v1.NodeAffinity
+	var excluded []string
 	if ready {
-		affinity, err = NodeAffinity(in)
+		affinity, excluded, err = affinityFor(in)
 	}
 	if err != nil {
 		c.keep(in, err)
@@ -152,7 +158,7 @@ func (c *Controller) resolve(ctx context.Context, name cache.ObjectName) error {
 	if err != nil || !ready {
 		return nil
 	}
-	err = c.lift(ctx, pod, affinity, annotations)
+	err = c.lift(ctx, pod, affinity, withExcluded(pod, annotations, excluded))
 	if apierrors.IsNotFound(err) || apierrors.IsConflict(err) {
 		return nil // The change that we missed queues the pod again.
 	}
@@ -161,6 +167,16 @@ func (c *Controller) resolve(ctx context.Context, name cache.ObjectName) error {
 		c.warn(pod, "FailedResolve", err)
 	}
 	return err
+}
+
+// withExcluded adds zones to the pod's record, so that they are told from those that its author ruled out.
+func withExcluded(pod *v1.Pod, annotations map[string]string, excluded []string) map[string]string {
+	if len(excluded) == 0 {
+		return annotations
+	}
+	record, _ := shares.RecordOf(&v1.Pod{ObjectMeta: metav1.ObjectMeta{UID: pod.UID, Annotations: annotations}})
+	record.Pod, record.Excluded = pod.UID, excluded
+	return labels.Merge(annotations, labels.Set{settings.Home: record.String()})
 }
 
 // shortly is when to look again at a pod that waits for something which raises no event here.
@@ -176,9 +192,11 @@ func (c *Controller) prepare(ctx context.Context, in *Input) (annotations map[st
 		return nil, false, err
 	}
 	name, leaves := cache.MetaObjectToName(in.Pod), rules.Group != nil && rules.Leaves(in.Situation.Group.Zone, in.Situation.Service)
-	if leaves && plan.Gathers() && !in.scheduledHere() && !c.scouts.mayGo(*rules.Group, in.Pod.UID, c.Clock.Now()) {
-		c.queue.AddAfter(name, shortly)
-		return nil, false, nil
+	if leaves && plan.Gathers() && !in.scheduledHere() {
+		if wait := c.scouts.holdBack(*rules.Group, in.Pod, c.Clock.Now()); wait > 0 {
+			c.queue.AddAfter(name, wait)
+			return nil, false, nil
+		}
 	}
 	if rules.Sharing != nil {
 		// A pod counts for its share from now on, so it must not be held back by another gate for hours, nor by its other settings.
@@ -238,11 +256,7 @@ func (c *Controller) findShare(ctx context.Context, in Input, sharing *zones.Sha
 	respite, inRespite := c.respites.at(key, now)
 	share := ShareOf(in.Pod, answer, in.Profile.Zones, inRespite)
 	klog.FromContext(ctx).V(2).Info("The gate gives the pod its share", "pod", klog.KObj(in.Pod), "home", share.Home, "required", share.Required, "replaces", share.Replaces)
-	record := share.Record(in.Pod, now, respite)
-	if share.Zones.Even {
-		record.Shunned = shunned(in.Pod, share.Labels, in.Situation.Service)
-	}
-	return share, labels.Merge(cost, labels.Set{settings.Home: record.String()})
+	return share, labels.Merge(cost, labels.Set{settings.Home: share.Record(in.Pod, now, respite).String()})
 }
 
 func (c *Controller) warn(pod *v1.Pod, reason string, cause error) {

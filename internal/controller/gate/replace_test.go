@@ -12,7 +12,6 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/informers"
 	"k8s.io/client-go/kubernetes/fake"
 	clienttesting "k8s.io/client-go/testing"
@@ -150,19 +149,6 @@ func TestWhenAnOutageEndsAHoldOut(t *testing.T) {
 			h.becomes(refused, tc.option)
 			h.after(time.Second, tc.deletes)
 		})
-	}
-}
-
-func TestOneMemberGoesAhead(t *testing.T) {
-	s, group := scouts{sent: map[zones.Group]scout{}}, zones.Group{Key: "run"}
-	for _, step := range []struct {
-		pod  types.UID
-		at   time.Duration
-		want bool
-	}{{"first", 0, true}, {"second", 0, false}, {"first", time.Second, true}, {"second", scoutWait, true}, {"third", scoutWait, true}, {"later", scoutMemory, true}, {"last", scoutMemory, false}} {
-		if got := s.mayGo(group, step.pod, lifted.Add(step.at)); got != step.want {
-			t.Errorf("%s after %s: got %t", step.pod, step.at, got)
-		}
 	}
 }
 

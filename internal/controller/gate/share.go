@@ -2,12 +2,9 @@ package gate
 
 import (
 	"slices"
-	"strings"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/util/sets"
-	"k8s.io/utils/ptr"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/shares"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/zones"
@@ -59,19 +56,6 @@ func (s *Share) Record(pod *v1.Pod, now time.Time, respite shares.Respite) share
 		record.Respite = respite
 	}
 	return record
-}
-
-// shunned is a Record's field of that name.
-func shunned(pod *v1.Pod, zoneLabels zones.Labels, service zones.Service) string {
-	out := sets.New(service.ClosedZones()...).Insert(service.DownZones()...)
-	for _, term := range ptr.Deref(ownAffinity(pod).RequiredDuringSchedulingIgnoredDuringExecution, v1.NodeSelector{}).NodeSelectorTerms {
-		for _, r := range term.MatchExpressions {
-			if r.Operator == v1.NodeSelectorOpNotIn && slices.Contains(zoneLabels, r.Key) {
-				out.Delete(r.Values...)
-			}
-		}
-	}
-	return strings.Join(sets.List(out), ",")
 }
 
 // affinity says the home in terms of node labels. afterZones is set if the pod prefers zones for another reason, which come first.

@@ -36,8 +36,8 @@ func NewReader(factory informers.SharedInformerFactory) Reader {
 
 // Volumes are one pod's.
 type Volumes struct {
-	// New is set for a StatefulSet's pod whose volume will be made where it lands, and stay there.
-	New bool
+	// Unmade is set if a volume will be made where the pod lands, and stay there. New is that for a StatefulSet's pod.
+	Unmade, New bool
 	// Undecided is set if a volume may yet turn up anywhere, whatever the pod's home.
 	Undecided bool
 
@@ -46,6 +46,9 @@ type Volumes struct {
 	// zoneKeys are the labels by which those name zones. A CSI driver has one of its own.
 	zoneKeys []string
 }
+
+// Misplaceable reports whether a pod that left its home would leave a new volume in the wrong zone for good.
+func (s Volumes) Misplaceable(pinnedByOrdinal bool) bool { return s.New || s.Unmade && pinnedByOrdinal }
 
 // Limited reports whether some node may be unable to reach them.
 func (s Volumes) Limited() bool { return len(s.limits) > 0 }
@@ -101,7 +104,8 @@ func (v Reader) OfSibling(pod *v1.Pod, name string) (s Volumes) {
 	}
 	// That includes other projects' kinds of this name, whose pods keep their volumes too.
 	owner := metav1.GetControllerOfNoCopy(pod)
-	s.New = follows && !s.Limited() && owner != nil && owner.Kind == "StatefulSet"
+	s.Unmade = follows && !s.Limited()
+	s.New = s.Unmade && owner != nil && owner.Kind == "StatefulSet"
 	return s
 }
 

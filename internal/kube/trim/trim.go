@@ -9,6 +9,7 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/away"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
@@ -57,7 +58,7 @@ func (t *Trimmer) Pod(pod *v1.Pod) {
 	if pod.Spec.NodeName == "" {
 		return
 	}
-	pod.Annotations = t.annotations(pod.Annotations)
+	pod.Annotations = t.annotations(pod)
 	pod.Labels = t.shared.labels(pod.Labels)
 
 	spec := &pod.Spec
@@ -90,10 +91,10 @@ func (t *Trimmer) Pod(pod *v1.Pod) {
 // Preemption reads DisruptionTarget, and resource accounting reads the resize conditions.
 var routineConditions = []v1.PodConditionType{v1.PodReady, v1.ContainersReady, v1.PodInitialized, v1.PodReadyToStartContainers, v1.PodScheduled}
 
-func (t *Trimmer) annotations(all map[string]string) map[string]string {
+func (t *Trimmer) annotations(pod *v1.Pod) map[string]string {
 	var kept map[string]string
-	for key, value := range all {
-		if strings.HasPrefix(key, settings.Prefix) || key == v1.PodDeletionCost || away.Protects(key) || slices.Contains(t.keptAnnotations, key) || strings.HasPrefix(key, "kubernetes.io/config.") {
+	for key, value := range pod.Annotations {
+		if mayBeOrdinal(pod, key, value) || strings.HasPrefix(key, settings.Prefix) || key == v1.PodDeletionCost || away.Protects(key) || slices.Contains(t.keptAnnotations, key) || strings.HasPrefix(key, "kubernetes.io/config.") {
 			if kept == nil {
 				kept = map[string]string{}
 			}
@@ -101,6 +102,15 @@ func (t *Trimmer) annotations(all map[string]string) map[string]string {
 		}
 	}
 	return t.shared.labels(kept)
+}
+
+// mayBeOrdinal reports whether ordinal-from may name an annotation. That setting can be inherited, and can change.
+func mayBeOrdinal(pod *v1.Pod, key, value string) bool {
+	if len(value) > validation.DNS1123SubdomainMaxLength || strings.TrimRight(value, "0123456789") == value {
+		return false
+	}
+	owner := metav1.GetControllerOfNoCopy(pod)
+	return key == strings.TrimSpace(pod.Annotations[settings.OrdinalFrom.Key()]) || owner == nil || owner.Kind != "ReplicaSet" && owner.Kind != "DaemonSet"
 }
 
 func (t *Trimmer) container(c *v1.Container) {

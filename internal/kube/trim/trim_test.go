@@ -159,3 +159,21 @@ func TestOnlyBoundPodsAreTrimmed(t *testing.T) {
 		t.Errorf("a bound pod became %v", pod)
 	}
 }
+
+func TestWhatMayBeAnOrdinalIsKept(t *testing.T) {
+	id, ofSet := sample.Annotation("example.com/id", "broker-2"), sample.OwnedBy("apps/v1", "ReplicaSet")
+	for name, tc := range map[string]struct {
+		option sample.Option
+		kept   bool
+	}{
+		"an operator's pod":          {sample.OwnedBy("example.com/v1", "Broker"), true},
+		"a ReplicaSet's":             {ofSet, false},
+		"one that names it":          {sample.All(ofSet, sample.Annotation("zone-scheduler.io/ordinal-from", "example.com/id")), true},
+		"a value that has no number": {sample.Annotation("example.com/id", "broker"), false},
+	} {
+		pod := sample.Pod("p", sample.OnNode("n"), id, tc.option)
+		if trim.New(nil).Pod(pod); (pod.Annotations["example.com/id"] != "") != tc.kept {
+			t.Errorf("%s: left with %v", name, pod.Annotations)
+		}
+	}
+}

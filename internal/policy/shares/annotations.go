@@ -59,13 +59,12 @@ type Record struct {
 	Lifted   time.Time `json:"lifted,omitzero"`
 	// SoleZone is set if an even spread had no other zone. The pod may then have required that zone by itself.
 	SoleZone bool `json:"soleZone,omitempty"`
-	// Shunned lists, with commas, the zones that were out of service and that the pod did not exclude by itself.
-	// Its affinity may exclude them for good, but an even spread still counts them.
-	Shunned string `json:"shunned,omitempty"`
 	// HoldOutSeconds is how long the pod may be unschedulable before it is deleted. It is 0 where time does not end that.
 	HoldOutSeconds int64 `json:"holdOutSeconds,omitempty"`
 	// OnOutage is set if it is also deleted when its home zone goes down.
 	OnOutage bool `json:"onOutage,omitempty"`
+	// Excluded are the zones that the gate ruled out for being out of service. A pod with no share has a record only for these.
+	Excluded []string `json:"excluded,omitempty"`
 	// Respite is set if the pod's workload was let off its shares.
 	Respite Respite `json:"respite,omitzero"`
 }

@@ -52,6 +52,9 @@ func (p *parsed) ordinalOf(pod *v1.Pod) (uint64, bool) {
 // Ordinal returns the N that zone-by-ordinal goes by.
 func (r *Rules) Ordinal() (uint64, bool) { return r.ordinal, r.numbered }
 
+// ByOrdinal reports whether zone-by-ordinal gives the pod its home.
+func (r *Rules) ByOrdinal() bool { return r.ordinalZone != "" }
+
 func (r *Rules) applyOrdinal() error {
 	list := r.byOrdinal
 	switch {

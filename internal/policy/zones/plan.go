@@ -17,7 +17,7 @@ type Situation struct {
 	Now     time.Time
 	Service Service
 	Group   GroupPlace
-	// NewVolume is set for a StatefulSet's pod whose volume will be made where it lands, and stay there.
+	// NewVolume is set for a StatefulSet's pod, or one pinned by ordinal, whose volume will be made where it lands, and stay there.
 	NewVolume bool
 	// VolumeZones are those that the pod's volumes reach. It is empty if they do not limit it.
 	VolumeZones []string

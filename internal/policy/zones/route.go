@@ -13,6 +13,10 @@ func (r *Rules) Route(plan Plan, share *Share, s Situation) (scope.Route, error)
 	counted := allowed
 	if plan.Firm {
 		counted = plan.Open
+		// Only ordinals take a workload to the other zones too, whose domains then count towards its minDomains.
+		if r.ordinalZone == "" {
+			allowed = plan.Open
+		}
 	}
 	if share != nil {
 		if err := share.WaitsFor(s.Service); err != nil {

@@ -65,6 +65,7 @@ func TestRoutesInAnOutage(t *testing.T) {
 		"outage, down":                {pin + " fallback-after=outage", "", Situation{Service: cDown}, "ab abc"},
 		"a Namespace loosens no pin":  {pin, "fallback-after=outage", Situation{Service: cDown}, "c"},
 		"a pin, closed":               {pin, "", Situation{Service: cClosed}, "ab"},
+		"a pin, barred by the gate":   {pin, "", Situation{Service: Service{}.Barring(zoneLabel, inC)}, "ab"},
 		"never, closed":               {pin + " fallback-after=never", "", Situation{Service: cClosed}, "waits: it is the pod's home"},
 		"never does not count":        {pin, "fallback-after=never", Situation{Service: cClosed}, "ab"},
 		"never counts":                {"", pin + " fallback-after=never", Situation{Service: cClosed}, "waits: it is the pod's home"},
@@ -115,6 +116,7 @@ func TestWhatAHardSpreadCounts(t *testing.T) {
 		lapsed        int32
 	}{
 		"zones":               {"zones=a,b", Service{}, "ab", "ab", 0},
+		"one zone for all":    {"prefer-zones=a fallback-after=never", Service{}, "a", "a", 0},
 		"a preference":        {"zones=a,b prefer-zones=a fallback-after=1h", Service{}, "ab", "a", 0},
 		"a pin":               {"zone-by-ordinal=a,b,c", Service{}, "c", "c", 2},
 		"closed":              {"", cClosed, "ab", "ab", 1},

@@ -49,7 +49,7 @@ func (c *Coordinator) followRoom() error {
 		},
 		DeleteFunc: func(pod coreinformers.DeletedPod) {
 			if pod.OptionalObj == nil || pod.OptionalObj.Spec.NodeName != "" {
-				c.roomChanged()
+				c.RoomChanged()
 			}
 		},
 	})
@@ -57,11 +57,11 @@ func (c *Coordinator) followRoom() error {
 		return err
 	}
 	_, err = factory.Core().V1().Nodes().TypedInformer().AddTypedEventHandler(coreinformers.NodeHandlerFuncs{
-		AddFunc: func(*v1.Node) { c.roomChanged() },
+		AddFunc: func(*v1.Node) { c.RoomChanged() },
 		UpdateFunc: func(before, after *v1.Node) {
 			if !maps.Equal(before.Labels, after.Labels) || !maps.Equal(before.Annotations, after.Annotations) ||
 				!apiequality.Semantic.DeepEqual(before.Spec, after.Spec) || !apiequality.Semantic.DeepEqual(before.Status.Allocatable, after.Status.Allocatable) {
-				c.roomChanged()
+				c.RoomChanged()
 			}
 		},
 	})
@@ -69,22 +69,23 @@ func (c *Coordinator) followRoom() error {
 		return err
 	}
 	_, err = factory.Core().V1().PersistentVolumeClaims().TypedInformer().AddTypedEventHandler(coreinformers.PersistentVolumeClaimHandlerFuncs{
-		AddFunc:    func(*v1.PersistentVolumeClaim) { c.roomChanged() },
-		UpdateFunc: func(_, _ *v1.PersistentVolumeClaim) { c.roomChanged() },
+		AddFunc:    func(*v1.PersistentVolumeClaim) { c.RoomChanged() },
+		UpdateFunc: func(_, _ *v1.PersistentVolumeClaim) { c.RoomChanged() },
 	})
 	if err != nil {
 		return err
 	}
 	_, err = factory.Core().V1().PersistentVolumes().TypedInformer().AddTypedEventHandler(coreinformers.PersistentVolumeHandlerFuncs{
-		AddFunc: func(*v1.PersistentVolume) { c.roomChanged() },
+		AddFunc: func(*v1.PersistentVolume) { c.RoomChanged() },
 	})
 	if err != nil {
 		return err
 	}
-	return requeue.OnSettingsChange(factory, func(string) { c.roomChanged() })
+	return requeue.OnSettingsChange(factory, func(string) { c.RoomChanged() })
 }
 
-func (c *Coordinator) roomChanged() {
+// RoomChanged cuts short the rest of every gang.
+func (c *Coordinator) RoomChanged() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for _, g := range c.gangs {

@@ -135,8 +135,12 @@ func (q *inquiry) decide(w *workload, m *member, revisions []shares.Revision) An
 	}
 	record, gated := shares.RecordOf(q.pod)
 	among := q.reach
-	if set, err := q.replicaSets.ReplicaSets(w.key.Namespace).Get(w.key.Name); among == nil && current == nil && err == nil && q.service.Full() {
-		among = q.sharing.Lost(&b.tally, b.order, int(ptr.Deref(set.Spec.Replicas, 1)))
+	size := len(w.members)
+	if set, err := q.replicaSets.ReplicaSets(w.key.Namespace).Get(w.key.Name); err == nil {
+		replicas := int(ptr.Deref(set.Spec.Replicas, 1))
+		if size = max(size, replicas); among == nil && current == nil && q.service.Full() {
+			among = q.sharing.Lost(&b.tally, b.order, replicas)
+		}
 	}
 	switch share.Home = q.due.Home(&b.tally, among, current, ties); {
 	case record.Required:
@@ -146,7 +150,9 @@ func (q *inquiry) decide(w *workload, m *member, revisions []shares.Revision) An
 	case share.Firm && !q.sharing.Firm(false):
 		share.Why = zones.NewVolume
 	}
-	if !share.Firm && !q.service.Full() && q.sharing.Waives(q.sharing.Home(&b.tally, among, current, ties).Zone, q.service) {
+	// Only a pod that is displaced stops holding out: its home has its own share without it, and takes it for a zone that is out.
+	displaced := q.service.Out(share.Home.Zone) || q.sharing.Zones.Fills(share.Home.Zone, b.tally.InZone(share.Home.Zone), int64(size))
+	if !share.Firm && !q.service.Full() && displaced && q.sharing.Waives(q.sharing.Home(&b.tally, among, current, ties).Zone, q.service) {
 		share.HoldOut = 0
 	}
 	if gated && !record.Respite.Until.IsZero() && !share.Firm {

@@ -5,6 +5,8 @@ import (
 	"testing"
 	"time"
 
+	v1 "k8s.io/api/core/v1"
+
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/scope"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/zones"
@@ -56,4 +58,20 @@ func TestAWaitingPodsHomeFollowsItsZonesState(t *testing.T) {
 	w.want("down", w.home(pod), "b")
 	w.service = zones.Service{}
 	w.want("back", w.home(pod), "c")
+}
+
+func TestAnOutageEndsNoHoldOutForAnotherZonesOwnShare(t *testing.T) {
+	w := newWorld(t)
+	w.service = zones.NewService(zones.Labels{sample.Zone}, []string{"a", "b"}, []string{"c"}, nil)
+	var pods []*v1.Pod
+	for i := range 9 {
+		pods = append(pods, w.set(replica(fmt.Sprint(i), sample.Set(settings.FallbackAfter, "outage"))))
+	}
+	holding := map[string]int{}
+	for _, pod := range pods {
+		if answer := w.Home(t.Context(), w.request(pod)); answer.HoldOut > 0 {
+			holding[answer.Home.Zone]++
+		}
+	}
+	w.want("the pods that hold out", fmt.Sprint(holding), "map[a:3 b:3]")
 }

@@ -1,6 +1,7 @@
 package outages
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -67,6 +68,34 @@ func TestAClosedZoneTakesNoNewPod(t *testing.T) {
 		"gated, a hard spread": avoidsC(hardSpread, gatedStock),
 		"a DaemonSet ignores it": func(c *cluster) []func() {
 			return []func(){func() { c.AddDaemonSet("agent"); c.awaitWhere("agent", "aabbccc") }}
+		},
+		"gated, its own selector": waitsForC("allow no other", with(gatedStock, sample.NodeSelector(sample.Zone+"=c"))),
+		"an operator's new volume": func(c *cluster) []func() {
+			claim := c.addClaim("a", "c")
+			return []func(){
+				func() {
+					c.Pending(c.AddPod("broker-2", byOrdinal, sample.Set(settings.OrdinalFrom, "name"), claim), "closed", "new volume")
+				},
+				func() {},
+				func() { c.Bound("broker-2") },
+			}
+		},
+		"resolved while closed, and tried once open": func(c *cluster) []func() {
+			return []func(){
+				func() {
+					c.AddWorkload(fixture.StatefulSet, "db", 1, pinnedToC, gated, sample.NodeSelector("late=true"))
+					c.awaitWhere("db", "-")
+				},
+				func() {},
+				func() {
+					c.EditNode("a1", func(node *v1.Node) { node.Labels["late"] = "true" })
+					c.BoundTo("db-0", "a1")
+				},
+			}
+		},
+		"gated shares come home": func(c *cluster) []func() {
+			checks := avoidsC(even, onOutage, gatedStock, sample.Set(settings.ReturnAfter, "1s"))(c)
+			return append(checks, func() { c.awaitWhere("web", "aaabbbccc") })
 		},
 		"a pin by default is loosened": func(c *cluster) []func() {
 			return []func(){func() { c.AddWorkload(fixture.StatefulSet, "db", 1, pinnedToC); c.awaitWhere("db", "a", "b") }}
@@ -190,6 +219,50 @@ func TestAGangLeavesAClosedZoneWhole(t *testing.T) {
 	c.Apply("{apiVersion: scheduling.x-k8s.io/v1alpha1, kind: PodGroup, metadata: {name: train}, spec: {minMember: 4}}")
 	c.AddWorkload(fixture.ReplicaSet, "web", 4, groupInC, sample.CPU("2"), sample.Label("scheduling.x-k8s.io/pod-group", "train"))
 	c.awaitWhere("web", "bbbb")
+}
+
+func TestAPodThatHasItsNodeIsNotBoundOnceTheZoneIsClosed(t *testing.T) {
+	c := newCluster(t)
+	c.Apply("{apiVersion: storage.k8s.io/v1, kind: StorageClass, metadata: {name: slow}, provisioner: example.com/slow, volumeBindingMode: WaitForFirstConsumer}")
+	c.Apply("{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: data}, spec: {storageClassName: slow, accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}}")
+	c.AddPod("slow", preferC, sample.Claim("data"))
+	c.Eventually("the pod to wait for its volume", func() error {
+		claim, err := c.Client.CoreV1().PersistentVolumeClaims(c.Namespace).Get(c.Ctx, "data", metav1.GetOptions{})
+		if err == nil && claim.Annotations["volume.kubernetes.io/selected-node"] == "" {
+			err = errors.New("its claim has no node")
+		}
+		return err
+	})
+	c.close("c", 0)
+	c.Apply(fmt.Sprintf(`{apiVersion: v1, kind: PersistentVolume, metadata: {name: %[1]s}, spec: {storageClassName: slow, capacity: {storage: 1Gi}, accessModes: [ReadWriteOnce],
+  hostPath: {path: /data}, claimRef: {namespace: %[1]s, name: data}}}`, c.Namespace))
+	if node := c.Bound("slow").Spec.NodeName; node[0] == 'c' {
+		t.Errorf("it was bound to %s", node)
+	}
+	c.wantWrites("create", "binding", 1)
+}
+
+func TestAGangGivesUpItsNodesInAZoneThatIsClosed(t *testing.T) {
+	c := newCluster(t)
+	c.InstallPodGroups()
+	c.Apply("{apiVersion: scheduling.k8s.io/v1, kind: PriorityClass, metadata: {name: urgent}, value: 10}")
+	c.Apply("{apiVersion: scheduling.x-k8s.io/v1alpha1, kind: PodGroup, metadata: {name: train}, spec: {minMember: 2}}")
+	member := sample.All(sample.Label("scheduling.x-k8s.io/pod-group", "train"), func(pod *v1.Pod) { pod.Spec.PriorityClassName = "urgent" })
+	// The victim stays until its finalizer goes, and the first member waits at Permit meanwhile.
+	c.AddPod("victim", sample.OnNode("a1"), sample.CPU("4"), lingers, func(pod *v1.Pod) { pod.Finalizers = []string{"example.com/slow"} })
+	c.AddPod("first", member, preferC, sample.CPU("4"))
+	c.AddPod("second", member, sample.NodeSelector(v1.LabelHostname+"=a1"), sample.CPU("3"))
+	c.Eventually("the victim to be evicted", func() error {
+		if c.Pod("victim").DeletionTimestamp == nil {
+			return errors.New("it is not")
+		}
+		return nil
+	})
+	c.close("c", 0)
+	c.EditPod("victim", func(pod *v1.Pod) { pod.Finalizers = nil })
+	if c.Bound("second"); c.Bound("first").Spec.NodeName[0] == 'c' {
+		t.Error("the first member was bound in the closed zone")
+	}
 }
 
 func TestWhileAllIsWell(t *testing.T) {

@@ -122,14 +122,16 @@ func TestTheGateWritesAGroupsZoneOnceItHasOne(t *testing.T) {
 	equal(t, "member's zones", admittedZones(f, f.BoundTo(f.AddPod("member", gated, sample.Group("1")), "c1")), []string{"c"})
 }
 
-func TestTheGateFreesAPodFromHardSpread(t *testing.T) {
+func TestTheGateFreesAnotherSchedulersPodFromHardSpread(t *testing.T) {
 	f, _ := threeZones(t)
-	twoZones := sample.All(spreadOverZones, sample.Set(settings.Zones, "a,b"))
-	f.AddPods("fits", 2, twoZones)
-	f.AllBound("set=fits", 2)
-	f.Pending(f.AddPod("stuck", twoZones), settings.ResolveGate)
-	f.AddPods("gated", 4, twoZones, gated)
-	equal(t, "pods by zone", f.Zones(f.AllBound("set=gated", 4)), map[string]int{"a": 2, "b": 2})
+	f.StartStockScheduler("--leader-elect=false")
+	twoZones := sample.All(spreadOverZones, sample.Set(settings.Zones, "a,b"), sample.Scheduler(v1.DefaultSchedulerName))
+	f.AddPods("gated", 6, twoZones, gated)
+	onNode := map[string]int{}
+	for _, pod := range f.AllBound("set=gated", 6) {
+		onNode[pod.Spec.NodeName]++
+	}
+	equal(t, "pods by node", onNode, map[string]int{"a1": 3, "b1": 3})
 }
 
 func TestTheGateKnowsStoredGroupsRightAfterARestart(t *testing.T) {

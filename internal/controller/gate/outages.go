@@ -1,0 +1,101 @@
+package gate
+
+import (
+	"fmt"
+	"slices"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/utils/ptr"
+
+	"github.com/zone-scheduler/zone-scheduler/internal/policy/zones"
+)
+
+// exclusion is what the gate makes of the zones that are out of service.
+type exclusion struct {
+	required  []v1.NodeSelectorRequirement
+	preferred []v1.PreferredSchedulingTerm
+	// zones are the profile's among those that required rules out, unless the pod does so itself.
+	zones []string
+}
+
+// exclude keeps the pod out of closed zones, and has it try those that are down last, or not at all. given is what it requires so far.
+// That cannot be undone when a zone returns, so a pod that it would leave with nowhere to go gets a *zones.ClosedError instead.
+func exclude(in Input, given []v1.NodeSelectorRequirement, shunsDown bool) (e exclusion, _ error) {
+	service, labels := in.Situation.Service, in.Profile.Zones.Labels
+	if service.Full() {
+		return e, nil
+	}
+	noneOf := func(labels zones.Labels, names []string) []v1.NodeSelectorRequirement {
+		return []v1.NodeSelectorRequirement{{Key: firstInUse(labels, in.Nodes), Operator: v1.NodeSelectorOpNotIn, Values: names}}
+	}
+	for _, closings := range service.Closings() {
+		if cause := strands(in, given, closings.Labels, closings.Zones.Values()); cause != "" {
+			return e, &zones.ClosedError{Zones: closings.Zones.Values(), Cause: cause}
+		}
+		e.required = append(e.required, noneOf(closings.Labels, closings.Zones.Values())...)
+	}
+	excluded := sets.New(service.ClosedZones()...)
+	switch down := service.DownZones(); {
+	case len(down) == 0:
+	case shunsDown && strands(in, given, labels, slices.Concat(service.ClosedZones(), down)) == "":
+		e.required = append(e.required, noneOf(labels, down)...)
+		excluded.Insert(down...)
+	default:
+		const weight = 50
+		e.preferred = []v1.PreferredSchedulingTerm{{Weight: weight, Preference: v1.NodeSelectorTerm{MatchExpressions: noneOf(labels, down)}}}
+	}
+	for _, term := range ownTerms(in.Pod) {
+		for _, r := range term.MatchExpressions {
+			if r.Operator == v1.NodeSelectorOpNotIn && slices.Contains(labels, r.Key) {
+				excluded.Delete(r.Values...)
+			}
+		}
+	}
+	e.zones = sets.List(excluded)
+	return e, nil
+}
+
+func ownTerms(pod *v1.Pod) []v1.NodeSelectorTerm {
+	return ptr.Deref(ownAffinity(pod).RequiredDuringSchedulingIgnoredDuringExecution, v1.NodeSelector{}).NodeSelectorTerms
+}
+
+// strands says why the pod could be stuck for good without those zones, or returns "".
+func strands(in Input, given []v1.NodeSelectorRequirement, labels zones.Labels, without []string) string {
+	terms := ownTerms(in.Pod)
+	if len(terms) == 0 {
+		terms = []v1.NodeSelectorTerm{{}}
+	}
+	hasAnother := func(term v1.NodeSelectorTerm) bool {
+		named, names := namedZones(labels, slices.Concat(given, nodeSelectorOf(in.Pod), term.MatchExpressions))
+		// One that contradicts itself is no worse off.
+		return !names || named.Len() == 0 || named.Delete(without...).Len() > 0
+	}
+	if !slices.ContainsFunc(terms, hasAnother) {
+		return "the pod's selectors and affinity allow no other"
+	}
+	if in.scheduledHere() {
+		return ""
+	}
+	left := sets.New(labels.Existing(in.Nodes)...).Delete(without...).Len()
+	for _, c := range in.Pod.Spec.TopologySpreadConstraints {
+		if least := int(ptr.Deref(c.MinDomains, 1)); least > max(left, 1) && slices.Contains(labels, c.TopologyKey) {
+			return fmt.Sprintf("its topology spread has minDomains %d, which its scheduler does not lower", least)
+		}
+	}
+	return ""
+}
+
+// namedZones returns the only zones that requirements admit, if they name any.
+func namedZones(labels zones.Labels, requirements []v1.NodeSelectorRequirement) (named sets.Set[string], names bool) {
+	for _, r := range requirements {
+		switch {
+		case r.Operator != v1.NodeSelectorOpIn || !slices.Contains(labels, r.Key):
+		case names:
+			named = named.Intersection(sets.New(r.Values...))
+		default:
+			named, names = sets.New(r.Values...), true
+		}
+	}
+	return named, names
+}

@@ -1,0 +1,74 @@
+package gate
+
+import (
+	"errors"
+	"fmt"
+	"testing"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/zone-scheduler/zone-scheduler/internal/policy/scope"
+	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
+	"github.com/zone-scheduler/zone-scheduler/internal/policy/zones"
+	"github.com/zone-scheduler/zone-scheduler/internal/testing/sample"
+)
+
+func TestWhichZonesTheGateRulesOut(t *testing.T) {
+	profile := defaultProfile(t)
+	labels, nodes := profile.Zones.Labels, []*v1.Node{sample.Node("a1", "a"), sample.Node("b1", "b"), sample.Node("c1", "c")}
+	down := zones.NewService(labels, []string{"a", "b"}, []string{"c"}, nil)
+	closed := zones.NewService(labels, []string{"a", "b", "c"}, nil, []zones.Closings{{Labels: labels, Zones: scope.NewSet("c")}})
+	stock, spreads := sample.Scheduler(v1.DefaultSchedulerName), sample.All(sample.SpreadOver(sample.Zone, "app=web"), sample.Set(settings.FallbackAfter, "outage"))
+	needsThree := sample.All(spreads, func(pod *v1.Pod) { pod.Spec.TopologySpreadConstraints[0].MinDomains = new(int32(3)) })
+	const waits = "waits"
+	for name, tc := range map[string]struct {
+		option         sample.Option
+		closed, isDown string
+	}{
+		"nothing":                      {stock, "[c]", "[]"},
+		"a hard spread with outage":    {sample.All(stock, spreads), "[c]", "[c]"},
+		"a nodeSelector":               {sample.All(spreads, sample.NodeSelector(sample.Zone+"=c")), waits, "[]"},
+		"the setting node-selector":    {sample.Set(settings.NodeSelector, sample.Zone+"=c"), waits, "[]"},
+		"affinity and zones together":  {sample.All(sample.RequireZones("a", "c"), sample.Set(settings.Zones, "b,c")), waits, "[]"},
+		"another term":                 {sample.All(sample.RequireZones("c"), sample.RequireZones("a")), "[c]", "[]"},
+		"ruled out by its author":      {sample.All(spreads, ownTerm(sample.Zone, v1.NodeSelectorOpNotIn, "c")), "[]", "[]"},
+		"minDomains":                   {needsThree, "[c]", "[c]"},
+		"another scheduler's that has": {sample.All(stock, needsThree), waits, "[]"},
+	} {
+		for want, service := range map[*string]zones.Service{&tc.closed: closed, &tc.isDown: down} {
+			_, excluded, err := affinityFor(Input{Profile: profile, Pod: sample.Pod("p", tc.option), Namespace: sample.Namespace(), Nodes: nodes, Situation: zones.Situation{Service: service}})
+			got := fmt.Sprint(excluded)
+			if _, isClosed := errors.AsType[*zones.ClosedError](err); isClosed {
+				got = waits
+			} else if err != nil {
+				t.Fatal(name, err)
+			}
+			if got != *want {
+				t.Errorf("%s, with %s: got %s, want %s", name, service.Note(func(string) bool { return true }), got, *want)
+			}
+		}
+	}
+}
+
+func TestOneMemberGoesAhead(t *testing.T) {
+	var gone types.UID
+	s := scouts{sent: map[zones.Group]scout{}, waits: func(pod *v1.Pod) bool { return pod.UID != gone }}
+	for _, step := range []struct {
+		pod, gone types.UID
+		at        time.Duration
+		goes      bool
+	}{
+		{"first", "", 0, true}, {"second", "", 0, false}, {"first", "", time.Second, true}, {"second", "", time.Minute, false},
+		{"second", "first", time.Minute, false}, {"second", "first", time.Minute + time.Second, true}, {"third", "first", scoutWait, false},
+		{"third", "", 2 * scoutWait, true}, {"fourth", "", 2 * scoutWait, true},
+		{"later", "", 2 * scoutMemory, true}, {"last", "", 2 * scoutMemory, false},
+	} {
+		pod := sample.Pod("p")
+		pod.UID, gone = step.pod, step.gone
+		if wait := s.holdBack(zones.Group{}, pod, lifted.Add(step.at)); (wait == 0) != step.goes {
+			t.Errorf("%s after %s: it waits %s", step.pod, step.at, wait)
+		}
+	}
+}
