@@ -134,6 +134,8 @@ func (s *surveyor) describe(pod *v1.Pod, d *homes.Decision, counted away.Pod, du
 		out.Stays = "it is the only replica"
 	case away.Protected(pod):
 		out.Stays = "it is marked not to be disrupted"
+	case away.GetsNewClaims(pod):
+		out.Stays = "its replacement's claims do not exist yet, so no room can be shown"
 	case service.Out(counted.Home):
 		out.Stays = "zone " + message.Quote(counted.Home) + " is " + string(cluster.StateOf(counted.Home, service))
 	case service.Out(counted.Zone):

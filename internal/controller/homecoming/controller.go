@@ -236,7 +236,7 @@ func (c *Controller) evictNext(ctx context.Context, waiting []*workload) {
 	c.pace.take(w)
 	if o := c.cachedOwner(w.key); o != nil {
 		if err := c.attempt(ctx, w, o); err != nil {
-			if errors.Is(err, errTerminating) {
+			if errors.Is(err, errTerminating) || errors.Is(err, errRollingOut) {
 				w.refusals = 0
 			}
 			w.backOff(c.Clock.Now())

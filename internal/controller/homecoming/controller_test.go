@@ -128,9 +128,21 @@ func TestWhenEvictionsAreSent(t *testing.T) {
 				free()
 				r.run(2 * time.Minute)
 			},
-			want: []string{"test/web at 1m51s"},
+			want: []string{"test/web at 1m53s"},
 		},
-		"so does a stalled view": {
+		"room is found though the scheduler's cache hears of it late": {
+			steps: func(_ *testing.T, r *rig) {
+				filler := plugintest.Admitted(sample.Pod("filler", sample.OnNode("c1"), sample.CPU("4")))
+				r.scheduler.AddPod(filler)
+				r.run(20 * time.Second)
+				r.roster.podChanged(filler, nil)
+				r.run(time.Second)
+				r.scheduler.RemovePod(filler)
+				r.run(2 * time.Minute)
+			},
+			want: []string{"test/web at 1m27s"},
+		},
+		"a stalled view starts the clock again": {
 			steps: func(_ *testing.T, r *rig) {
 				r.run(50 * time.Second)
 				r.views = errors.New("stalled")

@@ -51,6 +51,9 @@ func EvictOnce(client kubernetes.Interface) Evicter {
 func (c *Controller) attempt(ctx context.Context, w *workload, cached *owner) error {
 	// 1. The workload is well, by the API server's word.
 	s := c.survey(ctx, w.key)
+	if err := c.checkRollout(s, cached); err != nil {
+		return err
+	}
 	o, err := c.liveOwner(ctx, cached)
 	if err != nil {
 		return err
@@ -70,7 +73,7 @@ func (c *Controller) attempt(ctx context.Context, w *workload, cached *owner) er
 	}
 	t := trip{
 		Pod: m.victim.Name, UID: m.victim.UID, Node: m.placed.Spec.NodeName, Story: s.tell(m),
-		Away: len(s.away), GraceSeconds: ptr.Deref(m.victim.Spec.TerminationGracePeriodSeconds, 0),
+		Away: len(s.away), Home: m.to.String(), AtHome: s.atHome()[m.to.String()], GraceSeconds: ptr.Deref(m.victim.Spec.TerminationGracePeriodSeconds, 0),
 	}
 	if s.profile.Zones.ComingHome == zones.ReportOnly {
 		w.retryAt, w.blocked = proven.Add(reportEvery), false

@@ -23,7 +23,10 @@ func (c *Controller) follow(ctx context.Context, w *workload, o *owner) {
 	if o == nil {
 		w.journey = journey{}
 	} else {
-		s := sight{whole: len(w.survey.members) == o.replicas, ready: w.ready, away: len(w.survey.away), movable: len(w.movable) > 0, returnAfter: w.returnAfter}
+		s := sight{
+			whole: len(w.survey.members) == o.replicas, ready: w.ready, away: len(w.survey.away), atHome: w.atHome,
+			movable: len(w.movable) > 0, returnAfter: w.returnAfter,
+		}
 		s.victimStays = w.Trip != nil && w.survey.has(w.Trip.UID)
 		for result := w.observe(now, s); result != nothing; result = w.observe(now, s) {
 			c.conclude(ctx, w, o, result)

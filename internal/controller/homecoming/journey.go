@@ -1,6 +1,7 @@
 package homecoming
 
 import (
+	"maps"
 	"time"
 
 	"k8s.io/apimachinery/pkg/types"
@@ -38,6 +39,8 @@ type journey struct {
 	// Arrived is when a replacement last became ready at home, and StillAway how many pods were away then.
 	Arrived   time.Time `json:"arrived,omitzero"`
 	StillAway int       `json:"stillAway,omitempty"`
+	// Homes has the places that replacements have gone to, with the pods that were at home there afterwards.
+	Homes map[string]int `json:"homes,omitempty"`
 	// Rests counts the rests so far. The last one ends at RestsUntil.
 	Rests      int       `json:"rests,omitempty"`
 	RestsUntil time.Time `json:"restsUntil,omitzero"`
@@ -53,7 +56,10 @@ type trip struct {
 	// Node is where the replacement was shown to fit, and Story says from where, to where and why.
 	Node  string `json:"node"`
 	Story string `json:"story"`
-	// Away counts the workload's pods that were away, this one too. A trip has to make them fewer.
+	// Home is that node's place, and AtHome counts the workload's pods that were at home there.
+	Home   string `json:"home"`
+	AtHome int    `json:"atHome"`
+	// Away counts those that were away, this one too.
 	Away         int   `json:"away"`
 	GraceSeconds int64 `json:"graceSeconds"`
 
@@ -71,6 +77,8 @@ type sight struct {
 	// whole is set if there are as many pods as replicas, all with a node, and ready if they are also ready.
 	whole, ready bool
 	away         int
+	// atHome counts the others, by place.
+	atHome map[string]int
 	// movable is set if a pod that is away could be evicted, given room and time.
 	movable     bool
 	returnAfter time.Duration
@@ -122,23 +130,48 @@ func (j *journey) observe(now time.Time, s sight) outcome {
 		}
 	case moving:
 		replaced := !s.victimStays && s.whole
+		// Another zone's return may have made more pods away meanwhile, which is no fault of this trip.
+		landed := s.atHome[j.Trip.Home] > j.Trip.AtHome
 		switch {
-		case replaced && s.away >= j.Trip.Away:
+		case replaced && s.away >= j.Trip.Away && (!landed || j.isUndone(now, s)):
 			return j.rest(now, s, strayed)
 		case replaced && s.ready:
-			j.Trip, j.Arrived, j.StillAway = nil, now, s.away
+			j.arrive(now, s, landed)
 			return arrived
 		case (now.Sub(j.Trip.since) - arrivalTime).Seconds() >= float64(j.Trip.GraceSeconds):
 			return j.rest(now, s, notReady)
 		}
 	case free:
 		// While pods come and go, or their home is out of service, the count says nothing yet.
-		if s.whole && s.movable && s.away > j.StillAway && now.Sub(j.Arrived) < probation {
+		if s.whole && s.movable && s.away > j.StillAway && j.isUndone(now, s) {
 			return j.rest(now, s, awayAgain)
 		}
 	case resting:
 	}
 	return nothing
+}
+
+func (j *journey) arrive(now time.Time, s sight, asProven bool) {
+	homes := map[string]int{}
+	if now.Sub(j.Arrived) < probation {
+		maps.Copy(homes, j.Homes)
+	}
+	if asProven {
+		homes[j.Trip.Home] = s.atHome[j.Trip.Home]
+	} else {
+		maps.Copy(homes, s.atHome) // It took another share that was short, which may be any of these.
+	}
+	j.Trip, j.Arrived, j.StillAway, j.Homes = nil, now, s.away, homes
+}
+
+// isUndone reports whether a place that a replacement has lately gone to has fewer pods at home again.
+func (j *journey) isUndone(now time.Time, s sight) bool {
+	for home, pods := range j.Homes {
+		if s.atHome[home] < pods {
+			return now.Sub(j.Arrived) < probation
+		}
+	}
+	return false
 }
 
 func (j *journey) rest(now time.Time, s sight, why outcome) outcome {

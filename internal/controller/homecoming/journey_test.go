@@ -13,8 +13,11 @@ var epoch = time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC)
 var (
 	untouched  = sight{victimStays: true, whole: true, ready: true, away: 3, movable: true}
 	podMissing = sight{ready: true, away: 2, movable: true}
-	starting   = sight{whole: true, away: 2, movable: true}
-	oneIsHome  = sight{whole: true, ready: true, away: 2, movable: true}
+	starting   = sight{whole: true, away: 2, atHome: map[string]int{"c": 1}, movable: true}
+	oneIsHome  = sight{whole: true, ready: true, away: 2, atHome: map[string]int{"c": 1}, movable: true}
+	// One is at home in zone c, and another zone that has returned lacks its share too.
+	twoAreBack = sight{whole: true, ready: true, away: 4, atHome: map[string]int{"c": 1}, movable: true}
+	otherShare = sight{whole: true, ready: true, away: 2, atHome: map[string]int{"b": 1}, movable: true}
 	noBetter   = sight{whole: true, ready: true, away: 3, movable: true}
 	inAnOutage = sight{whole: true, ready: true, away: 3}
 )
@@ -52,7 +55,10 @@ func TestJourney(t *testing.T) {
 			{0, oneIsHome, []outcome{arrived}, free}, {time.Minute, inAnOutage, nil, free},
 			{58 * time.Minute, noBetter, []outcome{awayAgain}, resting}, {firstRest, noBetter, nil, free},
 		}},
-		"or after it": {true, []step{{0, oneIsHome, []outcome{arrived}, free}, {probation, noBetter, nil, free}}},
+		"also from a share other than the proven one": {true, []step{{0, otherShare, []outcome{arrived}, free}, {time.Minute, noBetter, []outcome{awayAgain}, resting}}},
+		"others are away, but not the replacement":    {true, []step{{0, oneIsHome, []outcome{arrived}, free}, {time.Minute, twoAreBack, nil, free}}},
+		"even before it is ready":                     {true, []step{{0, twoAreBack, []outcome{arrived}, free}}},
+		"a pod is away again after the hour":          {true, []step{{0, oneIsHome, []outcome{arrived}, free}, {probation, noBetter, nil, free}}},
 		"with no answer, the pod goes": {false, []step{
 			{time.Minute, untouched, nil, inDoubt}, {0, oneIsHome, []outcome{went, arrived}, free},
 		}},
@@ -61,7 +67,7 @@ func TestJourney(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			var j journey
 			now := epoch
-			if j.begin(now, trip{UID: "victim", Away: 3, GraceSeconds: 30}); c.answered {
+			if j.begin(now, trip{UID: "victim", Home: "c", Away: 3, GraceSeconds: 30}); c.answered {
 				j.evicted()
 			}
 			for i, step := range c.steps {
@@ -74,6 +80,16 @@ func TestJourney(t *testing.T) {
 				}
 			}
 		})
+	}
+}
+
+func TestATripThatUndoesAnEarlierOneIsNoProgress(t *testing.T) {
+	var j journey
+	j.begin(epoch, trip{Home: "c", Away: 3})
+	settle(&j, epoch, oneIsHome)
+	j.begin(epoch, trip{Home: "b", Away: 2})
+	if got, want := settle(&j, epoch, otherShare), []outcome{went, strayed}; !slices.Equal(got, want) {
+		t.Errorf("got %v, want %v", got, want)
 	}
 }
 
@@ -106,6 +122,7 @@ func TestRestsDoubleAndAreForgotten(t *testing.T) {
 func FuzzRecord(f *testing.F) {
 	f.Add(`{"namespace":"a","name":"web","uid":"1","trip":{"pod":"web-0","uid":"2","away":3,"graceSeconds":30},"rests":2,"restsUntil":"2030-01-01T00:05:00Z"}`)
 	f.Add(`{"rests":9223372036854775807,"trip":{"graceSeconds":-1}}`)
+	f.Add(`{"arrived":"2030-01-01T00:00:00Z","homes":{"c//":-1},"trip":{"home":"c//","atHome":-1}}`)
 	f.Fuzz(func(t *testing.T, text string) {
 		key, j, err := decodeRecord(text)
 		if err != nil {

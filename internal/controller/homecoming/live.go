@@ -29,14 +29,31 @@ const overdue = 30 * time.Second
 // errTerminating ends by itself, with no event that the roster passes on.
 var errTerminating = errors.New("is still terminating")
 
+// errRollingOut costs no request to find, so it is looked for again soon, however long a rollout takes.
+var errRollingOut = errors.New("it is in the middle of a rollout")
+
+// checkRollout asks the caches whether another revision has pods, or is about to.
+// Below a StatefulSet's partition, a successor would not even be made from the template.
+func (c *Controller) checkRollout(s *survey, o *owner) error {
+	for _, other := range c.otherRevisions(o) {
+		if ptr.Deref(other.Spec.Replicas, 1) > 0 {
+			return fmt.Errorf("%w: revision %s has replicas too", errRollingOut, other.Name)
+		}
+	}
+	for _, m := range s.members {
+		if o.revision != "" && m.pod.Labels[appsv1.ControllerRevisionHashLabelKey] != o.revision {
+			return fmt.Errorf("%w: pod %s is of another revision", errRollingOut, m.pod.Name)
+		}
+	}
+	return nil
+}
+
 // checkWorkload reads a workload's pods from the API server, and returns an error unless they are all ready, of one revision,
 // and as the survey saw them. The survey then has these pods, which are whole, in place of the cached ones.
 func (c *Controller) checkWorkload(ctx context.Context, s *survey, o *owner) error {
 	revisions := sets.New[types.UID]()
 	for _, other := range c.otherRevisions(o) {
-		if revisions.Insert(other.UID); ptr.Deref(other.Spec.Replicas, 1) > 0 {
-			return fmt.Errorf("revision %s has replicas too", other.Name)
-		}
+		revisions.Insert(other.UID)
 	}
 	if !o.available || o.replicas < 2 || o.replicas != len(s.members) {
 		return fmt.Errorf("not all of its %d replicas are available", o.replicas)
@@ -55,6 +72,8 @@ func (c *Controller) checkWorkload(ctx context.Context, s *survey, o *owner) err
 		controller := metav1.GetControllerOfNoCopy(pod)
 		switch {
 		case controller == nil || podutil.IsPodTerminal(pod) || pod.DeletionTimestamp != nil && c.Clock.Since(pod.DeletionTimestamp.Time) > overdue:
+		case pod.DeletionTimestamp != nil && (controller.UID == o.UID || revisions.Has(controller.UID)):
+			return fmt.Errorf("pod %s %w", pod.Name, errTerminating)
 		case controller.UID != o.UID:
 			// One that the cache does not know may be the newest.
 			if _, err := c.replicaSets.ReplicaSets(o.Namespace).Get(controller.Name); revisions.Has(controller.UID) || controller.Kind == "ReplicaSet" && err != nil {
@@ -62,8 +81,6 @@ func (c *Controller) checkWorkload(ctx context.Context, s *survey, o *owner) err
 			}
 		case o.revision != "" && pod.Labels[appsv1.ControllerRevisionHashLabelKey] != o.revision:
 			return fmt.Errorf("pod %s is of another revision", pod.Name)
-		case pod.DeletionTimestamp != nil:
-			return fmt.Errorf("pod %s %w", pod.Name, errTerminating)
 		case !podutil.IsPodReady(pod):
 			return fmt.Errorf("pod %s is not ready", pod.Name)
 		default:

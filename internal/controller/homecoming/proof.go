@@ -78,6 +78,8 @@ func (c *Controller) checkHeir(s *survey, o *owner, i int, next *v1.Pod, gated b
 		return fmt.Errorf("its replacement would be left to scheduler %q", name)
 	case o.hasOtherGate():
 		return errors.New("its replacement would wait for another scheduling gate")
+	case away.GetsNewClaims(next):
+		return errors.New("its replacement would have a claim that does not exist yet")
 	}
 	rules, err := s.profile.Zones.Rules(next, s.namespace)
 	if err != nil {

@@ -86,7 +86,7 @@ func (c *Controller) survey(ctx context.Context, key workloads.Key) *survey {
 			}
 			s.groups[*m.rules.Group] = len(s.members)
 		}
-		counted.Fixed = !m.returns() || away.Protected(pod) || s.service.Out(counted.Zone) || s.service.Out(counted.Home)
+		counted.Fixed = !m.returns() || away.Protected(pod) || away.GetsNewClaims(pod) || s.service.Out(counted.Zone) || s.service.Out(counted.Home)
 		s.members, s.Pods = append(s.members, m), append(s.Pods, counted)
 	}
 	if s.Count() > 0 {
@@ -160,6 +160,20 @@ func (c *Controller) fixByVolumes(s *survey) {
 type place struct {
 	zone string
 	cell shares.Cell
+}
+
+// String is its name in a record.
+func (p place) String() string { return p.zone + "/" + p.cell.Zone + "/" + p.cell.Value }
+
+// atHome counts the pods that are not away, by place.
+func (s *survey) atHome() map[string]int {
+	counts, away := map[string]int{}, sets.New(s.away...)
+	for i, pod := range s.Pods {
+		if !away.Has(i) {
+			counts[place{pod.Home, pod.Cell}.String()]++
+		}
+	}
+	return counts
 }
 
 // movable lists the pods that are away and may be evicted.

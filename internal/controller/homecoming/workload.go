@@ -27,8 +27,9 @@ type workload struct {
 	unsaved bool
 
 	survey *survey
-	// movable, ready and returnAfter are the survey's.
+	// movable, atHome, ready and returnAfter are the survey's.
 	movable     []int
+	atHome      map[string]int
 	ready       bool
 	returnAfter time.Duration
 	// owner has the template. It is read once a pod may be moved.
@@ -40,6 +41,8 @@ type workload struct {
 	// probed is when room was last looked for, and changes the roster's count at that time.
 	probed  time.Time
 	changes uint64
+	// settled is set if the look before it had the same count. The scheduler's cache can hear of a change after the roster.
+	settled bool
 
 	// promise stands in for the trip's replacement in other workloads' proofs, until that has a node.
 	promise *v1.Pod
@@ -53,7 +56,7 @@ func newWorkload(key workloads.Key) *workload {
 }
 
 func (w *workload) adopt(s *survey) {
-	w.survey, w.movable, w.returnAfter, w.changes = s, s.movable(), s.returnAfter(), 0
+	w.survey, w.movable, w.atHome, w.returnAfter, w.changes = s, s.movable(), s.atHome(), s.returnAfter(), 0
 	w.ready = !slices.ContainsFunc(s.members, func(m member) bool { return !isReady(m.pod) })
 }
 
@@ -77,7 +80,7 @@ func (w *workload) noteAway(now time.Time) {
 }
 
 func (w *workload) noteRoom(now time.Time, room sets.Set[place], changes uint64) {
-	w.probed, w.changes = now, changes
+	w.probed, w.settled, w.changes = now, w.changes == changes, changes
 	maps.DeleteFunc(w.roomSince, func(home place, _ time.Time) bool { return !room.Has(home) })
 	for home := range room {
 		if _, known := w.roomSince[home]; !known {
@@ -94,7 +97,7 @@ func (w *workload) stopClocks() {
 
 func (w *workload) needsProbe(now time.Time, changes uint64) bool {
 	gap := now.Sub(w.probed)
-	return gap >= idleProbeGap || w.changes != changes && gap >= min(max(w.returnAfter/10, shortestProbeGap), longestProbeGap)
+	return gap >= idleProbeGap || (w.changes != changes || !w.settled) && gap >= min(max(w.returnAfter/10, shortestProbeGap), longestProbeGap)
 }
 
 // hasWaited reports whether a pod has been away for its return-after, while some home has had room for as long.

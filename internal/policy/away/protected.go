@@ -1,6 +1,10 @@
 package away
 
-import v1 "k8s.io/api/core/v1"
+import (
+	"slices"
+
+	v1 "k8s.io/api/core/v1"
+)
 
 const (
 	doNotDisrupt = "karpenter.sh/do-not-disrupt"
@@ -16,4 +20,10 @@ func Protects(key string) bool { return key == doNotDisrupt || key == doNotEvict
 func Protected(pod *v1.Pod) bool {
 	marked := func(key string) bool { return pod.Annotations[key] != "" && pod.Annotations[key] != "false" }
 	return marked(doNotDisrupt) || marked(doNotEvict) || pod.Annotations[safeToEvict] == "false"
+}
+
+// GetsNewClaims reports whether a pod's claims are made with it. Its successor's do not exist yet, so no search can place that.
+func GetsNewClaims(pod *v1.Pod) bool {
+	return slices.ContainsFunc(pod.Spec.Volumes, func(v v1.Volume) bool { return v.Ephemeral != nil }) ||
+		slices.ContainsFunc(pod.Spec.ResourceClaims, func(c v1.PodResourceClaim) bool { return c.ResourceClaimTemplateName != nil })
 }

@@ -88,6 +88,63 @@ func TestEachKindOfHome(t *testing.T) {
 			s.AwaitEvent("db-2", "ComingHome", `to zone "c"`, "zone-by-ordinal")
 			s.wantEvictions(1)
 		},
+		"an ordinal through the gate, under the default scheduler": func(s *site) {
+			s.strand(fixture.StatefulSet, "db", 3, sample.Set(settings.ZoneByOrdinal, "a,b,c"), atOnce, gated, byStock)
+			s.free("c")
+			s.awaitZones("db", zones{"a": 1, "b": 1, "c": 1})
+			s.wantEvictions(1)
+		},
+		"a StatefulSet's share, once its partition is lifted": func(s *site) {
+			s.strand(fixture.StatefulSet, "db", 3, spread)
+			patch := func(spec string) {
+				_, err := s.Client.AppsV1().StatefulSets(s.Namespace).Patch(s.Ctx, "db", types.MergePatchType, []byte(`{"spec":`+spec+`}`), metav1.PatchOptions{})
+				s.Must(err)
+			}
+			awaitVersion := func(label string, want int) {
+				s.await("db", fmt.Sprint(want, " pods with ", label), func(_ []v1.Pod, ready zones) bool {
+					return len(s.ListPods(label)) == want && ready["a"]+ready["b"] == 3
+				})
+			}
+			patch(`{"updateStrategy":{"rollingUpdate":{"partition":2}},"template":{"metadata":{"labels":{"version":"2"}}}}`)
+			awaitVersion("version=2", 1)
+			s.free("c")
+			c.scheduler.AwaitLog("No pod comes home", s.Namespace+"/db", "in the middle of a rollout")
+			s.wantEvictions(0)
+			s.fill("c")
+			patch(`{"updateStrategy":{"rollingUpdate":{"partition":0}}}`)
+			awaitVersion("version=2", 3)
+			s.free("c")
+			s.awaitZones("db", zones{"a": 1, "b": 1, "c": 1})
+			s.wantEvictions(1)
+		},
+		"two homes, one after the other": func(s *site) {
+			s.fill("b")
+			s.strand(fixture.StatefulSet, "db", 3, sample.Set(settings.ZoneByOrdinal, "a,a,c"), atOnce)
+			s.free("c")
+			s.awaitZones("db", zones{"a": 2, "c": 1})
+			c.scheduler.AwaitLog("has had its outcome", s.Namespace+"/db", "home")
+			s.fill("a")
+			s.DeletePod("db-0")
+			s.awaitZones("db", zones{"a": 1, "c": 2})
+			s.free("a")
+			s.awaitZones("db", zones{"a": 2, "c": 1})
+			s.wantEvictions(2)
+		},
+		"a spread and a split together": func(s *site) {
+			for _, zone := range []string{"a", "b", "c"} {
+				s.EditNode(s.node(zone), func(node *v1.Node) { node.Labels["capacity"] = "on-demand" })
+			}
+			s.strand(fixture.Deployment, "web", 6, spread, sample.Set(settings.SplitBy, "capacity"), sample.Set(settings.Split, "on-demand,spot"))
+			for _, zone := range []string{"a", "b", "c"} {
+				s.AddNodes(sample.Node(s.node(zone)+"-spot", zone, "site="+s.Namespace, "capacity=spot"))
+			}
+			s.free("c")
+			s.await("web", "2 pods in each zone, and 3 on spot", func(pods []v1.Pod, ready zones) bool {
+				spot := slices.DeleteFunc(slices.Clone(pods), func(pod v1.Pod) bool { return !strings.HasSuffix(pod.Spec.NodeName, "-spot") })
+				return len(pods) == 6 && len(spot) == 3 && ready["a"] == 2 && ready["b"] == 2 && ready["c"] == 2
+			})
+			s.wantEvictions(3)
+		},
 		"a group": func(s *site) {
 			s.BoundTo(s.AddPod("founder", sample.Group("1"), sample.NodeSelector(v1.LabelHostname+"="+s.node("c"))), s.node("c"))
 			s.strand(fixture.Deployment, "members", 2, sample.Group("1"), atOnce)
