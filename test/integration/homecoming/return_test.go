@@ -243,6 +243,9 @@ func TestNoPodLeavesOrEntersAClosedZone(t *testing.T) {
 	c.scheduler.AwaitMetric(2, "zone_scheduler_zone_out_of_service", "state=closed")
 	from.free("c")
 	to.free("c")
+	// The gate writes the closing into these pods for good, which must not cost an even spread that zone.
+	to.add(fixture.ReplicaSet, "even", 3, sample.Set(settings.Spread, "even"), gated)
+	to.await("even", "3 ready pods", func(_ []v1.Pod, ready zones) bool { return ready["a"]+ready["b"] == 3 })
 	from.outwait()
 	from.wantEvictions(0)
 	to.wantEvictions(0)
@@ -250,6 +253,7 @@ func TestNoPodLeavesOrEntersAClosedZone(t *testing.T) {
 	c.Must(leases.DeleteCollection(c.Ctx, metav1.DeleteOptions{}, metav1.ListOptions{LabelSelector: outages.ClosedLabel}))
 	from.awaitZones("web", zones{"c": 2})
 	to.awaitZones("web", zones{"c": 2})
+	to.awaitZones("even", zones{"a": 1, "b": 1, "c": 1})
 }
 
 func TestSomePodsAreNeverEvicted(t *testing.T) {
