@@ -26,7 +26,11 @@ var nowhere = shares.Cell{Zone: " ", Value: " "}
 // count puts the same question to package away as the controller that moves pods home does.
 func (s *surveyor) count(ctx context.Context, r *revision) (Counts, []Away, error) {
 	// The youngest pod's settings speak for the workload.
-	newest := slices.MaxFunc(r.pods, func(a, b *v1.Pod) int {
+	speakers := r.pods
+	if len(speakers) == 0 {
+		speakers = r.stuck
+	}
+	newest := slices.MaxFunc(speakers, func(a, b *v1.Pod) int {
 		return cmp.Or(a.CreationTimestamp.Compare(b.CreationTimestamp.Time), cmp.Compare(a.Name, b.Name))
 	})
 	labels := setup.ZoneLabels(s.Setup.ProfileFor(newest.Spec.SchedulerName))
@@ -63,6 +67,9 @@ func (s *surveyor) count(ctx context.Context, r *revision) (Counts, []Away, erro
 			counted.Fixed = described[i].Stays != ""
 		}
 		w.Pods = append(w.Pods, counted)
+	}
+	for _, pod := range r.stuck {
+		byZone.row(s.ZoneOf(pod, labels)).Terminating++
 	}
 	var found []Away
 	for _, i := range w.Away() {

@@ -42,6 +42,9 @@ func (r *Report) Print(p *output.Printer) {
 			if p.Terminal {
 				bar = row.bar(most)
 			}
+			if row.Terminating > 0 {
+				bar = strings.TrimSpace(fmt.Sprintf("%s %d terminating", bar, row.Terminating))
+			}
 			add(row.title(), strconv.Itoa(row.Pods), share, strconv.Itoa(row.Away), bar)
 		}
 		if w.Pending > 0 {

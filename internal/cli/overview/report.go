@@ -53,6 +53,8 @@ type Row struct {
 	// Share is how many pods belong here now: by the shares, or else by their home zones. It is nil if nothing says.
 	Share *int `json:"share,omitempty"`
 	Away  int  `json:"away"`
+	// Terminating is counted only in a zone that is out of service, and is no part of Pods.
+	Terminating int `json:"terminating,omitempty"`
 }
 
 // Away is a pod outside its home zone, or beyond its share.

@@ -26,8 +26,11 @@ type identity struct{ namespace, kind, name string }
 type revision struct {
 	identity
 	uid  types.UID
-	pods []*v1.Pod
+	// pods count. stuck are terminating in a zone that is out of service, where they may be for long.
+	pods, stuck []*v1.Pod
 }
+
+func (r *revision) all() []*v1.Pod { return slices.Concat(r.pods, r.stuck) }
 
 type surveyor struct {
 	*homes.Survey
@@ -54,8 +57,8 @@ func Survey(ctx context.Context, c *cluster.Cluster, config *setup.Setup, namesp
 		return nil, err
 	}
 	report.Notes = append(report.Notes, s.Notes...)
-	revisions := slices.DeleteFunc(revisionsOf(s.Pods), func(r *revision) bool {
-		return !slices.ContainsFunc(r.pods, func(pod *v1.Pod) bool { return selector.Matches(labels.Set(pod.Labels)) })
+	revisions := slices.DeleteFunc(s.revisions(), func(r *revision) bool {
+		return !slices.ContainsFunc(r.all(), func(pod *v1.Pod) bool { return selector.Matches(labels.Set(pod.Labels)) })
 	})
 	if err := report.tolerate("Deployments are told by their ReplicaSets' names", readParents(ctx, s, cluster.ReplicaSets, "ReplicaSet", revisions, namespace)); err != nil {
 		return nil, err
@@ -95,15 +98,16 @@ func (r *Report) tolerate(consequence string, err error) error {
 	return err
 }
 
-// revisionsOf leaves out the pods that belong to a node, since they have no zone to choose.
-func revisionsOf(pods []*v1.Pod) (all []*revision) {
+// revisions leaves out the pods that belong to a node, since they have no zone to choose.
+func (s *surveyor) revisions() (all []*revision) {
 	type key struct {
 		identity
 		uid types.UID
 	}
 	byKey := map[key]*revision{}
-	for _, pod := range pods {
-		if _, static := pod.Annotations[v1.MirrorPodAnnotationKey]; static || settings.OfDaemonSet(pod) || pod.DeletionTimestamp != nil {
+	for _, pod := range s.Pods {
+		ends := pod.DeletionTimestamp != nil
+		if _, static := pod.Annotations[v1.MirrorPodAnnotationKey]; static || settings.OfDaemonSet(pod) || ends && !s.inOutage(pod) {
 			continue
 		}
 		k := key{identity{pod.Namespace, "Pod", pod.Name}, pod.UID}
@@ -114,9 +118,18 @@ func revisionsOf(pods []*v1.Pod) (all []*revision) {
 			byKey[k] = &revision{identity: k.identity, uid: k.uid}
 			all = append(all, byKey[k])
 		}
-		byKey[k].pods = append(byKey[k].pods, pod)
+		if r := byKey[k]; ends {
+			r.stuck = append(r.stuck, pod)
+		} else {
+			r.pods = append(r.pods, pod)
+		}
 	}
 	return all
+}
+
+func (s *surveyor) inOutage(pod *v1.Pod) bool {
+	labels := setup.ZoneLabels(s.Setup.ProfileFor(pod.Spec.SchedulerName))
+	return s.Service(labels).Out(s.ZoneOf(pod, labels))
 }
 
 func readParents[T cluster.Object](ctx context.Context, s *surveyor, objects cluster.Kind[T], kind string, revisions []*revision, namespace string) error {
@@ -135,7 +148,7 @@ func (s *surveyor) topOf(r *revision) identity {
 	if parent != nil {
 		return identity{r.namespace, parent.Kind, parent.Name}
 	}
-	if name, found := strings.CutSuffix(r.name, "-"+r.pods[0].Labels[appsv1.DefaultDeploymentUniqueLabelKey]); found && !known && r.kind == "ReplicaSet" {
+	if name, found := strings.CutSuffix(r.name, "-"+r.all()[0].Labels[appsv1.DefaultDeploymentUniqueLabelKey]); found && !known && r.kind == "ReplicaSet" {
 		return identity{r.namespace, "Deployment", name}
 	}
 	return r.identity
@@ -154,7 +167,7 @@ func addRows(rows, more []Row) []Row {
 			continue
 		}
 		sum := &rows[i]
-		if sum.Pods, sum.Away = sum.Pods+row.Pods, sum.Away+row.Away; row.Share != nil {
+		if sum.Pods, sum.Away, sum.Terminating = sum.Pods+row.Pods, sum.Away+row.Away, sum.Terminating+row.Terminating; row.Share != nil {
 			sum.Share = new(*row.Share + *cmp.Or(sum.Share, new(0)))
 		}
 	}

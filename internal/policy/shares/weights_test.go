@@ -1,6 +1,7 @@
 package shares
 
 import (
+	"reflect"
 	"strings"
 	"testing"
 	"time"
@@ -104,7 +105,7 @@ func TestTheRecordsFormat(t *testing.T) {
 	at := time.Date(2026, 1, 2, 3, 4, 5, 0, time.UTC)
 	want := Record{Pod: "u1", Cell: Cell{"a", "spot"}, Required: true, Lifted: at, HoldOutSeconds: 120, Respite: Respite{at, 2}}
 	pod := annotated(map[string]string{"zone-scheduler.io/home": storedRecord})
-	if got, found := RecordOf(pod); got != want || !found || want.String() != storedRecord {
+	if got, found := RecordOf(pod); !reflect.DeepEqual(got, want) || !found || want.String() != storedRecord {
 		t.Errorf("read %+v, wrote %s", got, want)
 	}
 	pod.UID = "a copy"
@@ -117,7 +118,7 @@ func FuzzRecord(f *testing.F) {
 	f.Add(storedRecord)
 	f.Add(`{"pod":"u1","lifted":7}`)
 	f.Fuzz(func(t *testing.T, text string) {
-		if record, found := RecordOf(annotated(map[string]string{settings.Home: text})); found && record.Pod != "u1" || !found && record != (Record{}) {
+		if record, found := RecordOf(annotated(map[string]string{settings.Home: text})); found && record.Pod != "u1" || !found && !reflect.DeepEqual(record, Record{}) {
 			t.Fatalf("got %+v, %v", record, found)
 		}
 	})
