@@ -25,7 +25,7 @@ type identity struct{ namespace, kind, name string }
 // revision is the pods of one controller, or one pod that has none.
 type revision struct {
 	identity
-	uid  types.UID
+	uid types.UID
 	// pods count. stuck are terminating in a zone that is out of service, where they may be for long.
 	pods, stuck []*v1.Pod
 }

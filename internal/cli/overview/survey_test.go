@@ -65,6 +65,10 @@ func TestWorkloads(t *testing.T) {
 	child := func(name, kind, parent string) metav1.ObjectMeta {
 		return metav1.ObjectMeta{Namespace: "shop", Name: name, UID: types.UID(name), OwnerReferences: controlledBy(kind, parent)}
 	}
+	terminating := func(pod *v1.Pod) { pod.DeletionTimestamp = new(metav1.Now()) }
+	ephemeral := func(pod *v1.Pod) {
+		pod.Spec.Volumes = []v1.Volume{{Name: "scratch", VolumeSource: v1.VolumeSource{Ephemeral: &v1.EphemeralVolumeSource{}}}}
+	}
 	const nobody = "No pod is away from home."
 	for name, c := range map[string]struct {
 		objects []runtime.Object
@@ -74,6 +78,10 @@ func TestWorkloads(t *testing.T) {
 			[]string{"shop ReplicaSet/web a 5 3 2", "web b 4 3 1", "web c 0 3 0", "Away from home (3)", `in zone "a", beyond its share may be moved once home has had room for 10m`}},
 		"during it":                 {append(pods("ReplicaSet", "web", "aaaaabbbb", even), closed), []string{"web a 5 5 0", "web c (closed) 0 0 0", nobody}},
 		"a firm share waits for it": {append(pods("ReplicaSet", "web", "aabb??", even, set(settings.FallbackAfter, "never")), closed), []string{"c (closed) 0 2 0", "<pending> 2 - -", nobody}},
+		"stuck in it":               {append(append(pods("StatefulSet", "db", "abc", terminating)[2:], pods("StatefulSet", "db", "ab")...), closed), []string{"db b 1 - 0", "db c (closed) 0 - 0 1 terminating"}},
+		"all stuck in it":           {append(pods("StatefulSet", "db", "cc", even, terminating), closed), []string{"db c (closed) 0 0 0 2 terminating"}},
+		"merely terminating":        {pods("StatefulSet", "db", "cc", terminating), []string{"Found no workload"}},
+		"new claims":                {pods("ReplicaSet", "web", "ab", set(settings.PreferZones, "a"), returns, ephemeral), []string{"claims do not exist yet"}},
 		"a tie":                     {pods("ReplicaSet", "web", "abcc", even), []string{"web a 1 1 0", "web c 2 2 0", nobody}},
 		"a split": {pods("ReplicaSet", "web", "aabc", set(settings.SplitBy, "pool"), set(settings.Split, "od,spot")),
 			[]string{"pool=od 1 2 0", "pool=spot 3 2 1", "web a 2 - ", "stays: it has no return-after"}},
