@@ -108,6 +108,10 @@ func TestTheRecordsFormat(t *testing.T) {
 	if got, found := RecordOf(pod); !reflect.DeepEqual(got, want) || !found || want.String() != storedRecord {
 		t.Errorf("read %+v, wrote %s", got, want)
 	}
+	const inOutage = `{"pod":"u1","onOutage":true,"excluded":["c"]}`
+	if got, _ := RecordOf(annotated(map[string]string{"zone-scheduler.io/home": inOutage})); !got.OnOutage || got.String() != inOutage {
+		t.Errorf("read %+v", got)
+	}
 	pod.UID = "a copy"
 	if _, found := RecordOf(pod); found {
 		t.Error("a copy of the pod has its home")

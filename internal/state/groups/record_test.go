@@ -34,6 +34,14 @@ func TestARecordSurvivesStorage(t *testing.T) {
 	}
 }
 
+func TestAMoveIsStoredUnderItsName(t *testing.T) {
+	lease := sampleRecord.Lease("system")
+	lease.Annotations["zone-scheduler.io/moved"] = "true"
+	if got, err := Decode(lease); err != nil || !got.Moved || !cmp.Equal(got.Lease("system"), lease) {
+		t.Errorf("got %+v and %v", got, err)
+	}
+}
+
 // Whatever was edited, a Lease is refused with the remedy, or is the record of the group that its name stands for.
 func FuzzDecode(f *testing.F) {
 	f.Add("1", "42", sample.Zone, "a/b", "b", int32(1))
