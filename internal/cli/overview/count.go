@@ -107,15 +107,11 @@ func (s *surveyor) sharingOf(ctx context.Context, pod *v1.Pod) (_ *zones.Sharing
 
 // homeOf returns the pod's home as it is with every zone in service, or "".
 func homeOf(d *homes.Decision) string {
-	// A group's first preference is nobody's home: its members have to stay together.
-	if d == nil || d.Rules.Group != nil && d.Situation.Group.Zone == "" {
+	if d == nil {
 		return ""
 	}
-	plan, err := d.Rules.Plan(zones.Situation{Now: d.Situation.Now, Group: zones.GroupPlace{Zone: d.Situation.Group.Zone}})
-	if err != nil || !d.Rules.Allows(plan.Home) {
-		return ""
-	}
-	return plan.Home
+	home, _ := d.Rules.Belongs(d.Situation.Group.Zone, d.Situation.Now)
+	return home
 }
 
 // describe says what would become of a pod with a node if it were away.

@@ -106,17 +106,11 @@ func (s *survey) locate(node *v1.Node) (zone string, cell shares.Cell) {
 
 // homeOf returns "" for a pod that has no home zone.
 func (c *Controller) homeOf(s *survey, rules *zones.Rules) (string, settings.Value) {
-	situation := zones.Situation{Now: c.Clock.Now()}
+	groupZone := ""
 	if rules.Group != nil {
-		// A group's first preference is nobody's home: its members have to stay together.
-		if situation.Group.Zone = c.Placement.GroupHome(s.profile.Name, *rules.Group); situation.Group.Zone == "" {
-			return "", settings.Value{}
-		}
+		groupZone = c.Placement.GroupHome(s.profile.Name, *rules.Group)
 	}
-	if plan, err := rules.Plan(situation); err == nil && rules.Allows(plan.Home) {
-		return plan.Home, plan.HomeFrom
-	}
-	return "", settings.Value{}
+	return rules.Belongs(groupZone, c.Clock.Now())
 }
 
 // groupMoved reports whether a group has a new home, which no event of a pod tells.

@@ -66,6 +66,16 @@ func (p Plan) Gathers() bool { return p.FoundsGroup || p.TakesRefuge && p.Refuge
 // Plan applies the rules. Its error is a *ClosedError for a pod that waits for a zone to be opened.
 func (r *Rules) Plan(s Situation) (Plan, error) { return r.plan(s, r.MayFallBack(s.Now), false) }
 
+// Belongs returns the zone that the pod is at home in while all are in service, or "", and the setting that names it.
+func (r *Rules) Belongs(groupZone string, now time.Time) (string, settings.Value) {
+	plan, err := r.Plan(Situation{Now: now, Group: GroupPlace{Zone: groupZone}})
+	// A group's first preference is nobody's home: its members have to stay together.
+	if err != nil || plan.FoundsGroup || !r.allows(plan.Home) {
+		return "", settings.Value{}
+	}
+	return plan.Home, plan.HomeFrom
+}
+
 // FinalPlan is the plan as it stands once every hold-out that can end by time or by an outage has.
 func (r *Rules) FinalPlan(s Situation) (Plan, error) {
 	return r.plan(s, r.FallbackAfter != Never, r.OnOutage && !r.keepsNewVolume(s))
