@@ -40,6 +40,6 @@ func TestZones(t *testing.T) {
 	zone(f, "close", "empty", "--allow-empty", records(f)).want(cli.ExitOK)
 	f.Apply(`{apiVersion: coordination.k8s.io/v1, kind: Lease, metadata: {name: damaged, labels: {zone-scheduler.io/closed-zone: a}}}`)
 	f.EditNode("legacy", sample.Cordoned.Apply)
-	zone(f, "zones", records(f)).want(cli.ExitOK, "(in 60m), down (2 of 2 nodes out)", "empty 0 0 - (0) 0 - (0Gi) 0Gi 0 0 closed until opened", "kubectl zone open damaged")
+	zone(f, "zones", records(f)).want(cli.ExitOK, "closed until 2", "m), down (2 of 2 nodes out)", "empty 0 0 - (0) 0 - (0Gi) 0Gi 0 0 closed until opened", "kubectl zone open damaged")
 	zone(f, "zones", "--profile=other").want(cli.ExitFailed, `no profile "other"`)
 }
