@@ -101,13 +101,13 @@ func TestAClosedZoneTakesNoNewPod(t *testing.T) {
 			return []func(){func() { c.AddWorkload(fixture.StatefulSet, "db", 1, pinnedToC); c.awaitWhere("db", "a", "b") }}
 		},
 	}
-	for name, gate := range map[string]sample.Option{"": sample.All(), "gated, ": gatedStock} {
-		stories[name+"never"] = waitsForC("set to never", with(gate, pinnedToC, never))
-		stories[name+"never, a share"] = waitsForC("set to never", with(gate, sample.Set(settings.Spread, "c"), never))
-		stories[name+"its only zone"] = waitsForC("allows no other", with(gate, sample.Set(settings.Zones, "c")))
-		stories[name+"its volume"] = waitsForC("volume is there", func(c *cluster) sample.Option { return sample.All(gate, c.addClaim("c")) })
-		stories[name+"a new volume"] = waitsForC("new volume", func(c *cluster) sample.Option { return sample.All(gate, pinnedToC, c.addClaim("a", "c")) })
-		stories[name+"a new volume, a share"] = waitsForC("new volume", func(c *cluster) sample.Option {
+	for name, gate := range map[string]sample.Option{"ours": sample.All(), "gated": gatedStock} {
+		stories[name+", never"] = waitsForC("set to never", with(gate, pinnedToC, never))
+		stories[name+", never, a share"] = waitsForC("set to never", with(gate, sample.Set(settings.Spread, "c"), never))
+		stories[name+", its only zone"] = waitsForC("allows no other", with(gate, sample.Set(settings.Zones, "c")))
+		stories[name+", its volume"] = waitsForC("volume is there", func(c *cluster) sample.Option { return sample.All(gate, c.addClaim("c")) })
+		stories[name+", a new volume"] = waitsForC("new volume", func(c *cluster) sample.Option { return sample.All(gate, pinnedToC, c.addClaim("a", "c")) })
+		stories[name+", a new volume, a share"] = waitsForC("new volume", func(c *cluster) sample.Option {
 			return sample.All(gate, sample.Set(settings.Spread, "c=1,a=0"), c.addClaim("a", "c"))
 		})
 	}
