@@ -135,3 +135,16 @@ func TestWhatAHardSpreadCounts(t *testing.T) {
 		}
 	}
 }
+
+func TestOnlyAnOrdinalsPinLowersMinDomainsOverHosts(t *testing.T) {
+	nodes := []*v1.Node{sample.Node("a1", "a"), sample.Node("a2", "a"), sample.Node("c1", "c")}
+	for pod, want := range map[string]int32{"group-by=run": 0, "zone-by-ordinal=a,b,c": 2} {
+		_, route, err := routeOf(sample.SpreadOver(v1.LabelHostname, "run=1"), pod, "", Situation{Group: GroupPlace{Zone: "c", Held: true}})
+		if err != nil {
+			t.Fatal(err)
+		}
+		if got := route.Domains.Lapsed(v1.LabelHostname, nodes); got != want {
+			t.Errorf("%s: it does without %d hosts, want %d", pod, got, want)
+		}
+	}
+}

@@ -221,6 +221,24 @@ func TestAGangLeavesAClosedZoneWhole(t *testing.T) {
 	c.awaitWhere("web", "bbbb")
 }
 
+func TestAGangThatNeedsAClosedZoneRunsOnceItIsOpen(t *testing.T) {
+	c := newCluster(t)
+	c.InstallPodGroups()
+	c.close("c", 0)
+	c.Apply("{apiVersion: scheduling.x-k8s.io/v1alpha1, kind: PodGroup, metadata: {name: train}, spec: {minMember: 6}}")
+	c.AddWorkload(fixture.ReplicaSet, "web", 6, sample.CPU("4"), sample.Label("scheduling.x-k8s.io/pod-group", "train"))
+	c.awaitWhere("web", "------")
+	c.Eventually("the gang to rest", func() error {
+		if c.scheduler.Metric("zone_scheduler_pod_group_rounds_total", "result=no_room") == 0 {
+			return errors.New("no round has failed")
+		}
+		return nil
+	})
+	c.wantWrites("create", "binding", 0)
+	c.open("c")
+	c.awaitWhere("web", "aabbcc")
+}
+
 func TestAPodThatHasItsNodeIsNotBoundOnceTheZoneIsClosed(t *testing.T) {
 	c := newCluster(t)
 	c.Apply("{apiVersion: storage.k8s.io/v1, kind: StorageClass, metadata: {name: slow}, provisioner: example.com/slow, volumeBindingMode: WaitForFirstConsumer}")
