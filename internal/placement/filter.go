@@ -4,7 +4,6 @@ import (
 	"context"
 
 	v1 "k8s.io/api/core/v1"
-	corelisters "k8s.io/client-go/listers/core/v1"
 	fwk "k8s.io/kube-scheduler/framework"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/kube/requeue"
@@ -19,8 +18,6 @@ type plugin struct {
 	handle     fwk.Handle
 	policy     *zones.Policy
 	namespaces *requeue.Namespaces
-	claims     corelisters.PersistentVolumeClaimLister
-	volumes    corelisters.PersistentVolumeLister
 }
 
 var (

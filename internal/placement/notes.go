@@ -79,11 +79,11 @@ func (p *plugin) boundVolume(pod *v1.Pod, source *v1.Volume) (claimName string, 
 	case source.Ephemeral != nil:
 		claimName = ephemeral.VolumeClaimName(pod, source)
 	}
-	claim, err := p.claims.PersistentVolumeClaims(pod.Namespace).Get(claimName)
+	claim, err := p.shared.storage.Claims.PersistentVolumeClaims(pod.Namespace).Get(claimName)
 	if err != nil {
 		return "", nil
 	}
-	volume, err := p.volumes.Get(claim.Spec.VolumeName)
+	volume, err := p.shared.storage.Volumes.Get(claim.Spec.VolumeName)
 	if err != nil {
 		return "", nil
 	}

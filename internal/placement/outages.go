@@ -24,7 +24,10 @@ func (p *plugin) service(pod *v1.Pod) zones.Service {
 		return zones.Service{}
 	}
 	service := p.shared.Outages.Service(p.policy.Labels)
-	if record, _ := shares.RecordOf(pod); len(record.Excluded) > 0 && pod.Spec.NodeName == "" {
+	if pod.Spec.NodeName != "" {
+		return service
+	}
+	if record, _ := shares.RecordOf(pod); len(record.Excluded) > 0 {
 		return service.Barring(p.policy.Labels, record.Excluded)
 	}
 	return service

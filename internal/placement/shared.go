@@ -73,11 +73,7 @@ func (s *Shared) New(ctx context.Context, args runtime.Object, handle fwk.Handle
 			return nil, err
 		}
 	}
-	factory := handle.SharedInformerFactory().Core().V1()
-	p := &plugin{
-		shared: s, handle: handle, policy: policy, namespaces: namespaces,
-		claims: factory.PersistentVolumeClaims().Lister(), volumes: factory.PersistentVolumes().Lister(),
-	}
+	p := &plugin{shared: s, handle: handle, policy: policy, namespaces: namespaces}
 	s.profiles[handle.ProfileName()], s.first = p, cmp.Or(s.first, p)
 	s.Outages.Follow(policy.Labels)
 	return p, nil

@@ -9,11 +9,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	fwk "k8s.io/kube-scheduler/framework"
 	"k8s.io/kubernetes/pkg/scheduler"
-	"k8s.io/kubernetes/pkg/scheduler/framework"
 
-	"github.com/zone-scheduler/zone-scheduler/internal/placement"
-	"github.com/zone-scheduler/zone-scheduler/internal/search/cycle"
-	"github.com/zone-scheduler/zone-scheduler/internal/state/workloads"
 	"github.com/zone-scheduler/zone-scheduler/internal/upstream"
 )
 
@@ -64,15 +60,4 @@ func (s *Simulation) Examine(ctx context.Context, profile string, pod *v1.Pod) (
 	}
 	e.Preemption = &preemption
 	return e, err
-}
-
-// Share returns the share that the scheduler would give a pod, or that a pod with a node has. It is nil for a pod without one.
-func (s *Simulation) Share(ctx context.Context, profile string, pod *v1.Pod) *workloads.Answer {
-	state := framework.NewCycleState()
-	cycle.Simulated.Write(state, s.clock)
-	if searcher := s.searches[profile]; searcher != nil {
-		searcher.Route(ctx, state, pod)
-	}
-	answer, _ := placement.ShareKey.Read(state)
-	return answer
 }
