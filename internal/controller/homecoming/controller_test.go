@@ -18,6 +18,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/wait"
 	clienttesting "k8s.io/client-go/testing"
 	"k8s.io/client-go/tools/events"
 	"k8s.io/klog/v2"
@@ -66,6 +67,7 @@ func newRig(t testing.TB, args string, objects ...[]runtime.Object) *rig {
 	all := append(slices.Concat(objects...), sample.Node("a1", "a"), sample.Node("c1", "c"), &v1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: "other"}})
 	r := &rig{ctx: klog.NewContext(t.Context(), klog.Logger{}), scheduler: plugintest.New(t, "{pluginConfig: [{name: ZonePlacement, args: {"+args+"}}]}", all...), start: time.Now()}
 	r.clock = clocktesting.NewFakeClock(r.start)
+	r.awaitWatches(t)
 	r.lead(t)
 	return r
 }
@@ -268,4 +270,19 @@ func BenchmarkNoRoom(b *testing.B) {
 		probes += len(slices.DeleteFunc(slices.Clone(waiting), func(w *workload) bool { return w.probed.IsZero() }))
 	}
 	b.ReportMetric(float64(probes)/float64(b.N), "workloads/op")
+}
+
+// awaitWatches returns once each informer has opened its watch. That follows its sync, and would pass for a request of the controller's.
+func (r *rig) awaitWatches(t testing.TB) {
+	t.Helper()
+	err := wait.PollUntilContextTimeout(t.Context(), time.Millisecond, time.Minute, true, func(context.Context) (bool, error) {
+		sent := map[string]int{}
+		for _, action := range r.scheduler.Client.Actions() {
+			sent[action.GetVerb()]++
+		}
+		return sent["watch"] >= sent["list"], nil
+	})
+	if err != nil {
+		t.Fatal(err)
+	}
 }
