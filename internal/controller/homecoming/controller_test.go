@@ -276,11 +276,14 @@ func BenchmarkNoRoom(b *testing.B) {
 func (r *rig) awaitWatches(t testing.TB) {
 	t.Helper()
 	err := wait.PollUntilContextTimeout(t.Context(), time.Millisecond, time.Minute, true, func(context.Context) (bool, error) {
-		sent := map[string]int{}
+		sent, podWatches := map[string]int{}, 0
 		for _, action := range r.scheduler.Client.Actions() {
-			sent[action.GetVerb()]++
+			if sent[action.GetVerb()]++; action.Matches("watch", "pods") {
+				podWatches++
+			}
 		}
-		return sent["watch"] >= sent["list"], nil
+		// The gangs have a pod informer of their own, which may not even have listed yet.
+		return sent["watch"] >= sent["list"] && podWatches >= 2, nil
 	})
 	if err != nil {
 		t.Fatal(err)
