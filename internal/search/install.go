@@ -10,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 	utilfeature "k8s.io/apiserver/pkg/util/feature"
 	"k8s.io/client-go/tools/cache"
+	"k8s.io/klog/v2"
 	fwk "k8s.io/kube-scheduler/framework"
 	"k8s.io/kubernetes/pkg/features"
 	"k8s.io/kubernetes/pkg/scheduler"
@@ -19,6 +20,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/kube/owners"
+	"github.com/zone-scheduler/zone-scheduler/internal/kube/requeue"
 	"github.com/zone-scheduler/zone-scheduler/internal/search/batching"
 	"github.com/zone-scheduler/zone-scheduler/internal/search/cycle"
 	"github.com/zone-scheduler/zone-scheduler/internal/search/failures"
@@ -138,25 +140,18 @@ func (in *Installed) RoomFreed(ctx context.Context, nominee *v1.Pod) {
 	roomFreed(ctx, in.sched, nominee)
 }
 
-// Precedence is whoever must be offered free room before some pods are.
-type Precedence interface {
-	// Ahead returns nil if the pod may take room now. Otherwise it waits until ready is closed, or until the given time.
-	Ahead(pod *v1.Pod) (ready <-chan struct{}, until time.Time)
-	// Deferring returns the pods whose holds give way to this one.
-	Deferring(pod *v1.Pod) sets.Set[types.UID]
-}
-
-// GiveWayTo must be called before the scheduler runs.
-func (in *Installed) GiveWayTo(precedence Precedence) { in.precedence = precedence }
-
 // hooks implements upstream.Hooks.
 type hooks struct{ *Installed }
 
 // refusalKey carries a failed search's outcome to the step that decides on preemption.
 const refusalKey cycle.Key[*Refusal] = "zone-scheduler.io/refusal"
 
+// asideKey tells that step that the pod was set aside.
+const asideKey cycle.Key[bool] = "zone-scheduler.io/aside"
+
 func (h hooks) BetweenCycles() {
 	h.snapshot.endCycle()
+	h.Queue.CycleEnded()
 	h.lead()
 	if h.opts.Pacer != nil {
 		h.opts.Pacer.AwaitRoom()
@@ -168,32 +163,6 @@ func (h hooks) CycleBegins(entity framework.QueuedEntityInfo) {
 	h.snapshot.beginCycle()
 }
 
-// giveWay lends the snapshot to the gangs that come before the pod. It asks once the snapshot
-// has been updated, so that the pod sees no room which they have not been offered.
-func (h hooks) giveWay(ctx context.Context, handle fwk.Handle, pod *v1.Pod) error {
-	var limit <-chan time.Time
-	for waits := true; waits; {
-		ready, until := h.precedence.Ahead(pod)
-		if ready == nil {
-			return nil
-		}
-		if limit == nil {
-			limit = time.After(time.Until(until))
-		}
-		h.snapshot.endCycle()
-		select {
-		case <-ready:
-		case <-limit:
-			waits = false
-		}
-		h.snapshot.beginCycle()
-		if _, err := h.updateSnapshot(ctx, handle); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
 func (h hooks) Search(ctx context.Context, profileName string, state fwk.CycleState, pod *v1.Pod) (scheduler.ScheduleResult, error) {
 	s := h.searches[profileName]
 	var deferring sets.Set[types.UID]
@@ -202,11 +171,18 @@ func (h hooks) Search(ctx context.Context, profileName string, state fwk.CycleSt
 		if err := h.giveWay(ctx, s.Profile, pod); err != nil {
 			return scheduler.ScheduleResult{}, err
 		}
+		if h.Queue.Overtakes(pod) && !cycle.Resizing(pod) {
+			requeue.Activate(ctx, h.Queue.ForTurns(), []*v1.Pod{pod})
+			return scheduler.ScheduleResult{}, h.setAside(state, pod)
+		}
 		deferring = h.precedence.Deferring(pod)
 	}
 	h.preemption.foreign.Align(s.Profile.SnapshotSharedLister().NodeInfos())
 	h.preemption.foreign.Ignore(deferring)
 	result, err := s.Run(ctx, state, pod)
+	if result.Aside {
+		return scheduler.ScheduleResult{}, h.setAside(state, pod)
+	}
 	if result.Refusal != nil {
 		refusalKey.Write(state, result.Refusal)
 		if err = result.Refusal.FitError; s.Profile.HasPostFilterPlugins() && !state.IsPodGroupSchedulingCycle() {
@@ -222,8 +198,22 @@ func (h hooks) Search(ctx context.Context, profileName string, state fwk.CycleSt
 	return result.ScheduleResult, err
 }
 
+// setAside returns the only kind of error that kube-scheduler does not log.
+func (h hooks) setAside(state fwk.CycleState, pod *v1.Pod) error {
+	h.Queue.SetAside(pod.UID)
+	asideKey.Write(state, true)
+	return &framework.FitError{Pod: pod, Diagnosis: framework.Diagnosis{NodeToStatus: framework.NewDefaultNodeToStatus()}}
+}
+
+func (h hooks) PutBack(ctx context.Context, profileName string, info *framework.QueuedPodInfo) bool {
+	return h.Queue.PutBack(klog.FromContext(ctx), h.searches[profileName].Profile.SharedInformerFactory().Core().V1().Pods().Lister(), info)
+}
+
 func (h hooks) NoNodeFits(ctx context.Context, profileName string, state fwk.CycleState, pod *v1.Pod, refused fwk.NodeToStatusReader) (*fwk.PostFilterResult, *fwk.Status) {
 	s := h.searches[profileName]
+	if aside, _ := asideKey.Read(state); aside {
+		return nil, fwk.NewStatus(fwk.Unschedulable)
+	}
 	refusal, found := refusalKey.Read(state)
 	if !found {
 		return s.Profile.RunPostFilterPlugins(ctx, state, pod, refused)

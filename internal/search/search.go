@@ -48,6 +48,8 @@ type Search struct {
 	owners *owners.Selectors
 	// nominations is nil in a simulation, which decides for itself whose nominations count.
 	nominations *nominations.Foreign
+	// onOffer is nil there too, and where no gangs are planned.
+	onOffer func(*v1.Pod) Offers
 	// The shortcuts. None changes the answer, and the last two may be nil.
 	index    *nodeindex.Index
 	rankings *batching.Batcher
@@ -56,12 +58,14 @@ type Search struct {
 	lentIndex *nodeindex.Index
 }
 
-// Result is a search's outcome. Without a node, only Refusal is set.
+// Result is a search's outcome. Without a node, only Refusal or Aside is set.
 type Result struct {
 	scheduler.ScheduleResult
 	// Scope is the one in which the node was found.
 	Scope   scope.Scope
 	Refusal *Refusal
+	// Aside is set if the pod fits only where a gang has yet to be offered the room.
+	Aside bool
 }
 
 // Refusal is why no node fits.
@@ -116,7 +120,7 @@ func (s *Search) Run(ctx context.Context, state fwk.CycleState, pod *v1.Pod) (Re
 		ranking := slot.In(within)
 		if node := ranking.Best(ctx); node != nil {
 			logger.Info("Reused a ranking", "scope", within, "node", node.Name)
-			return Result{Scope: within, ScheduleResult: scheduler.ScheduleResult{SuggestedHost: node.Name, EvaluatedNodes: 1, FeasibleNodes: 1}}, nil
+			return a.avoidOffers(ctx, Result{Scope: within, ScheduleResult: scheduler.ScheduleResult{SuggestedHost: node.Name, EvaluatedNodes: 1, FeasibleNodes: 1}}, nil)
 		}
 
 		// 5. Leave out the nodes that the index rules out, and those that refused this shape and have not changed.
@@ -127,11 +131,11 @@ func (s *Search) Run(ctx context.Context, state fwk.CycleState, pod *v1.Pod) (Re
 			continue
 		}
 
-		// 6. kube-scheduler filters and scores the rest.
+		// 6. kube-scheduler filters and scores the rest. Here and above, a node that is on offer to a gang is passed over.
 		result, err := a.choose(ctx, upstream.Pass{Among: candidates, Scored: ranking.Store}, within)
 		logger.Info("Filtered and scored", "scope", within, "narrowedTo", len(candidates), "node", result.SuggestedHost)
 		if tried = result.Refusal; tried == nil {
-			return result, err
+			return a.avoidOffers(ctx, result, err)
 		}
 	}
 
@@ -139,7 +143,8 @@ func (s *Search) Run(ctx context.Context, state fwk.CycleState, pod *v1.Pod) (Re
 	if limits.Terse {
 		return Result{Refusal: a.bareRefusal()}, nil
 	}
-	return a.refusal(ctx, tried)
+	result, err := a.refusal(ctx, tried)
+	return a.avoidOffers(ctx, result, err)
 }
 
 // Route is Run's first step alone.

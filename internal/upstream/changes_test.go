@@ -16,23 +16,30 @@ import (
 	"github.com/zone-scheduler/zone-scheduler/internal/testing/sample"
 )
 
+// listener takes RoomFreed for an event without a resource.
+type listener func(fwk.ClusterEvent, string) func()
+
+func (l listener) Changed(event fwk.ClusterEvent, node string) func() { return l(event, node) }
+func (l listener) RoomFreed(node string)                              { l(fwk.ClusterEvent{}, node) }
+
 // A gang that is planned at this call must find the room, and must come before the pods that are woken.
 func TestFreedRoomIsToldOnceTheCacheHasItAndBeforePodsAreWoken(t *testing.T) {
 	type view struct {
 		event              fwk.ClusterEvent
+		node               string
 		nodes, pods        int
 		before, afterwards int
 	}
 	p, views := newPatient(t), make(chan view, 10)
 	awake := func() int { return len(slices.Concat(p.PodsInActiveQ(), p.PodsInBackoffQ())) }
-	p.OnChange(func(event fwk.ClusterEvent) func() {
+	p.Tell(listener(func(event fwk.ClusterEvent, node string) func() {
 		pods, _ := p.sched.Cache.PodCount()
-		seen := view{event: event, nodes: p.sched.Cache.NodeCount(), pods: pods, before: awake()}
+		seen := view{event: event, node: node, nodes: p.sched.Cache.NodeCount(), pods: pods, before: awake()}
 		return func() {
 			seen.afterwards = awake()
 			views <- seen
 		}
-	})
+	}))
 	p.informers.Start(p.ctx.Done())
 	must(t, p.sched.WaitForHandlersSync(p.ctx))
 	p.add()
@@ -50,11 +57,11 @@ func TestFreedRoomIsToldOnceTheCacheHasItAndBeforePodsAreWoken(t *testing.T) {
 		}
 	}
 
-	want(p.client.Tracker().Add(sample.Node("n", "a")), view{fwk.ClusterEvent{Resource: fwk.Node, ActionType: fwk.Add}, 1, 0, 0, 1})
+	want(p.client.Tracker().Add(sample.Node("n", "a")), view{fwk.ClusterEvent{Resource: fwk.Node, ActionType: fwk.Add}, "n", 1, 0, 0, 1})
 	p.fail(t, p.pop(t), names.NodeResourcesFit)
 	other := running("other", "n", "4", 0)
-	want(p.client.Tracker().Add(other), view{fwk.ClusterEvent{Resource: fwk.AssignedPod, ActionType: fwk.Add}, 1, 1, 0, 0})
-	want(p.client.CoreV1().Pods(other.Namespace).Delete(p.ctx, other.Name, metav1.DeleteOptions{}), view{fwk.ClusterEvent{Resource: fwk.AssignedPod, ActionType: fwk.Delete}, 1, 0, 0, 1})
+	want(p.client.Tracker().Add(other), view{fwk.ClusterEvent{Resource: fwk.AssignedPod, ActionType: fwk.Add}, "n", 1, 1, 0, 0})
+	want(p.client.CoreV1().Pods(other.Namespace).Delete(p.ctx, other.Name, metav1.DeleteOptions{}), view{fwk.ClusterEvent{Resource: fwk.AssignedPod, ActionType: fwk.Delete}, "n", 1, 0, 0, 1})
 }
 
 // Upstream's own handlers run here, so this fails if one no longer hands the queue the object that it gave the cache.
@@ -73,34 +80,39 @@ func TestAChangeIsAwaitedUntilItIsTold(t *testing.T) {
 	remove := func(p *patient, name string) error {
 		return p.client.CoreV1().Pods(plugintest.Namespace).Delete(p.ctx, name, metav1.DeleteOptions{})
 	}
+	assumedOn := func(node string) *v1.Pod {
+		return plugintest.Admitted(sample.Pod("assumed", sample.Scheduler(v1.DefaultSchedulerName), sample.OnNode(node)))
+	}
 	for name, c := range map[string]struct {
 		change func(*patient) error
 		want   time.Duration
 	}{
-		"a node comes":         {func(p *patient) error { return p.client.Tracker().Add(sample.Node("new", "a")) }, delay},
-		"a node is labelled":   {func(p *patient) error { return edit(p, func(n *v1.Node) { n.Labels[sample.Rack] = "r1" }) }, delay},
-		"a node is as it was":  {func(p *patient) error { return edit(p, func(*v1.Node) {}) }, 0},
-		"a pod shrinks":        {func(p *patient) error { return resize(p, "1") }, delay},
-		"a pod is as it was":   {func(p *patient) error { return resize(p, "4") }, delay},
-		"a pod goes":           {func(p *patient) error { return remove(p, "other") }, delay},
-		"an assumed pod goes":  {func(p *patient) error { return remove(p, "assumed") }, delay},
+		"a node comes":        {func(p *patient) error { return p.client.Tracker().Add(sample.Node("new", "a")) }, delay},
+		"a node is labelled":  {func(p *patient) error { return edit(p, func(n *v1.Node) { n.Labels[sample.Rack] = "r1" }) }, delay},
+		"a node is as it was": {func(p *patient) error { return edit(p, func(*v1.Node) {}) }, 0},
+		"a pod shrinks":       {func(p *patient) error { return resize(p, "1") }, delay},
+		"a pod is as it was":  {func(p *patient) error { return resize(p, "4") }, delay},
+		"a pod goes":          {func(p *patient) error { return remove(p, "other") }, delay},
+		"an assumed pod goes": {func(p *patient) error { return remove(p, "assumed") }, delay},
+		"a Binding fails": {func(p *patient) error {
+			go func() { _ = p.sched.Cache.ForgetPod(klog.Logger{}, assumedOn("n")) }()
+			return nil
+		}, delay},
 		"a change is not told": {func(p *patient) error { p.sched.Cache.AddNode(klog.Logger{}, sample.Node("new", "a")); return nil }, time.Second},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				p := newPatient(t)
-				p.OnChange(func(fwk.ClusterEvent) func() {
+				p.Tell(listener(func(fwk.ClusterEvent, string) func() {
 					time.Sleep(delay)
 					return func() {}
-				})
-				assumed := plugintest.Admitted(sample.Pod("assumed", sample.Scheduler(v1.DefaultSchedulerName)))
+				}))
 				must(t, p.client.Tracker().Add(sample.Node("n", "a")))
 				must(t, p.client.Tracker().Add(running("other", "n", "4", 0)))
-				must(t, p.client.Tracker().Add(assumed.DeepCopy()))
+				must(t, p.client.Tracker().Add(assumedOn("")))
 				p.informers.Start(p.ctx.Done())
 				time.Sleep(time.Minute)
-				assumed.Spec.NodeName = "n"
-				must(t, p.sched.Cache.AssumePod(klog.Logger{}, assumed))
+				must(t, p.sched.Cache.AssumePod(klog.Logger{}, assumedOn("n")))
 
 				must(t, c.change(p))
 				synctest.Wait()

@@ -28,6 +28,8 @@ type Hooks interface {
 	NoNodeFits(ctx context.Context, profileName string, state fwk.CycleState, pod *v1.Pod, refused fwk.NodeToStatusReader) (*fwk.PostFilterResult, *fwk.Status)
 	// Binding runs before the Bind plugins, and done after them.
 	Binding() (done func())
+	// PutBack runs before a failure is handled, and reports whether it has done that itself.
+	PutBack(ctx context.Context, profileName string, info *framework.QueuedPodInfo) bool
 	// Failed runs once a pod is back in the queue. If it had been given a node, it names that
 	// node, which the cache has freed by now, and this may be its binding goroutine.
 	Failed(pod *v1.Pod, status *fwk.Status)
@@ -48,6 +50,9 @@ func Install(sched *scheduler.Scheduler, hooks Hooks) {
 		return hooks.Search(ctx, profile.ProfileName(), state, info.Pod)
 	}
 	sched.FailureHandler = func(ctx context.Context, profile framework.Framework, info *framework.QueuedPodInfo, status *fwk.Status, nominated *fwk.NominatingInfo, start time.Time) {
+		if hooks.PutBack(ctx, profile.ProfileName(), info) {
+			return
+		}
 		pod, ours := info.Pod, detached(status) // Once it is back in the queue, others may write to info.
 		handleFailure(ctx, profile, info, status, nominated, start)
 		hooks.Failed(pod, ours)

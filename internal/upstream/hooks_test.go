@@ -69,6 +69,8 @@ func (r recorder) Binding() func() {
 	return func() { r.calls <- "done" }
 }
 
+func (r recorder) PutBack(context.Context, string, *framework.QueuedPodInfo) bool { return false }
+
 func (r recorder) Failed(pod *v1.Pod, _ *fwk.Status) { r.calls <- "failed " + pod.Spec.NodeName }
 
 func TestAPodMeetsTheHooksInOrder(t *testing.T) {

@@ -37,15 +37,19 @@ func (b Backoff) After(failures int) time.Duration {
 // Upstream's does not, so a failure that causes a wake-up would repeat without pause.
 type PatientQueue struct {
 	queue.SchedulingQueue
-	backoff Backoff
-	clock   clock.WithDelayedExecution
-	changed func(fwk.ClusterEvent) (woken func())
-	untold  untold
+	backoff  Backoff
+	clock    clock.WithDelayedExecution
+	listener Listener
+	untold   untold
 
 	// mu is taken before the queue's own lock.
 	mu sync.Mutex
 	// pods are those in a scheduling cycle, or back in the queue after one.
 	pods map[types.UID]*attempt
+	// inCycle is the attempt that the scheduling goroutine is busy with.
+	inCycle *attempt
+	// recalled is the highest priority of the pods that were called back from aside.
+	recalled *int32
 }
 
 // attempt is a pod's latest.
@@ -60,6 +64,9 @@ type attempt struct {
 	woken, summoned bool
 	// called is set once a wake-up has been delivered after the attempt.
 	called bool
+	// aside is set if the attempt was cut short. asideSince is when the first of such attempts in a row was.
+	aside      bool
+	asideSince time.Time
 	// alarm is the wake-up that is owed after the attempt.
 	alarm clock.Timer
 }
@@ -68,7 +75,7 @@ type attempt struct {
 func MakePatient(sched *scheduler.Scheduler, backoff Backoff, clock clock.WithDelayedExecution) *PatientQueue {
 	q := &PatientQueue{SchedulingQueue: sched.SchedulingQueue, backoff: backoff, clock: clock, pods: map[types.UID]*attempt{}}
 	q.untold.changes = map[metav1.Object]chan struct{}{}
-	sched.SchedulingQueue, sched.Cache = q, notingCache{sched.Cache, &q.untold}
+	sched.SchedulingQueue, sched.Cache = q, notingCache{sched.Cache, q}
 	for _, profile := range sched.Profiles {
 		profile.SetPodActivator(q)
 	}
@@ -82,6 +89,13 @@ func (q *PatientQueue) AttemptBegins(entity framework.QueuedEntityInfo) {
 	}
 }
 
+// CycleEnded must be told before the queue is asked for the next pod.
+func (q *PatientQueue) CycleEnded() {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.inCycle = nil
+}
+
 // replace also drops any wake-up that is owed. With nil it forgets the pod.
 func (q *PatientQueue) replace(pod types.UID, next *attempt) {
 	q.mu.Lock()
@@ -91,10 +105,12 @@ func (q *PatientQueue) replace(pod types.UID, next *attempt) {
 		last.alarm.Stop()
 	}
 	if last != nil && next != nil {
-		next.earlier = last.began
+		next.earlier, next.asideSince = last.began, last.asideSince
 	}
-	if q.pods[pod] = next; next == nil {
+	if next == nil {
 		delete(q.pods, pod)
+	} else {
+		q.pods[pod], q.inCycle = next, next
 	}
 }
 
@@ -123,6 +139,10 @@ func (q *PatientQueue) AddUnschedulablePodIfNotPresent(logger klog.Logger, info 
 	running := q.pods[pod.UID]
 	if q.pods[pod.UID] = failed; running != nil {
 		failed.arrived, failed.began = running.arrived, running.began
+		if running.aside { // It has not been offered the room.
+			failed.began, failed.aside, failed.asideSince = running.earlier, true, running.asideSince
+			failed.restsUntil = running.asideSince.Add(LongestAside)
+		}
 	}
 	err := q.SchedulingQueue.AddUnschedulablePodIfNotPresent(logger, info, cycle)
 	// What woke the pod during its attempt may have come too late for it.
@@ -130,7 +150,7 @@ func (q *PatientQueue) AddUnschedulablePodIfNotPresent(logger klog.Logger, info 
 	case running == nil:
 	case running.summoned && !failed.errored:
 		q.SchedulingQueue.Activate(logger, map[string]*v1.Pod{string(pod.UID): pod})
-	case running.summoned || running.woken:
+	case running.summoned || running.woken || running.aside:
 		q.wakeAfterRest(logger, pod, failed)
 	}
 	return err
@@ -163,7 +183,9 @@ func (q *PatientQueue) activate(logger klog.Logger, pods map[string]*v1.Pod, for
 		case last == nil:
 			rested[key] = pod
 		case forTurn && !last.errored || !now.Before(last.restsUntil):
-			rested[key], last.called = pod, true
+			if rested[key], last.called = pod, true; last.aside {
+				q.noteRecalled(pod)
+			}
 		case last.alarm == nil:
 			q.wakeAfterRest(logger, pod, last)
 		}

@@ -21,8 +21,6 @@ func (q *PatientQueue) Arrived(pod types.UID) time.Time {
 // Untried returns the pods that were there at a given time, are on their way to an attempt, and have ended none that began since.
 // A pod that backs off after an error is left out: room is not what it waits for.
 func (q *PatientQueue) Untried(since time.Time) []*v1.Pod {
-	// An attempt that lasts longer has its node, and waits at another plugin's Permit.
-	const longestCycle = time.Second
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	// In the order in which a pod passes them, so that none is missed.
@@ -33,7 +31,8 @@ func (q *PatientQueue) Untried(since time.Time) []*v1.Pod {
 		case last == nil:
 			return pod.CreationTimestamp.After(since)
 		case last.restsUntil.IsZero():
-			return last.arrived.After(since) || last.earlier.After(since) || q.clock.Since(last.began) > longestCycle
+			// An attempt that outlasts its cycle has its node, and waits at Permit.
+			return last.arrived.After(since) || last.earlier.After(since) || last != q.inCycle
 		default:
 			return last.errored || last.began.After(since)
 		}

@@ -76,6 +76,7 @@ func TestWhoHasYetToSeeFreedRoom(t *testing.T) {
 		"it came later":                     {[]string{"room", "add"}, false},
 		"it came later, and is being tried": {[]string{"room", "add", "pop"}, false},
 		"being tried":                       {[]string{"add", "room", "pop"}, true},
+		"being tried, slowly":               {[]string{"add", "room", "pop", "slow"}, true},
 		"tried since":                       {[]string{"add", "room", "pop", "unfit"}, false},
 		"tried since, and woken again":      {[]string{"add", "room", "pop", "unfit", "node"}, false},
 		"tried since, and again now":        {[]string{"add", "room", "pop", "unfit", "node", "pop"}, false},
@@ -107,7 +108,9 @@ func TestWhoHasYetToSeeFreedRoom(t *testing.T) {
 				case "error":
 					p.fail(t, info)
 				case "wait":
-					p.clock.Step(2 * time.Second)
+					p.CycleEnded()
+				case "slow":
+					p.clock.Step(time.Minute)
 				case "done":
 					p.Done(info.Pod.UID)
 				}

@@ -50,7 +50,7 @@ type counter struct {
 
 func (r *run) newCounter(ctx context.Context, k *kind) *counter {
 	c, state := &counter{profile: r.sim.Profile(k.pod.Spec.SchedulerName), remembered: nodeCounts{}, most: mostOnANode}, framework.NewCycleState()
-	c.passes = upstream.Passes(ctx, c.profile, append(upstream.LocalFilters(), settings.NodeSelectorPlugin), state, k.pod)
+	c.passes = localFilters(ctx, c.profile, state, k.pod)
 	c.info, _ = framework.NewPodInfo(k.pod) // With affinity that does not parse, its requests still count.
 	if r.avoidsItself(k, c.info) {
 		c.most = 1
@@ -71,6 +71,10 @@ func (r *run) newCounter(ctx context.Context, k *kind) *counter {
 	}
 	c.remembered = p.counts[key]
 	return c
+}
+
+func localFilters(ctx context.Context, profile framework.Framework, state fwk.CycleState, pod *v1.Pod) func(fwk.NodeInfo) bool {
+	return upstream.Passes(ctx, profile, append(upstream.LocalFilters(), settings.NodeSelectorPlugin), state, pod)
 }
 
 // avoidsItself reports whether the kind's anti-affinity allows one of its members on a host.

@@ -10,6 +10,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
 	clocktesting "k8s.io/utils/clock/testing"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/podgroups"
@@ -106,8 +107,8 @@ func (c *cluster) roomFor(priority int32, ignored func(*modelPod) bool) room {
 	return free
 }
 
-func (c *cluster) roomForGang(member *modelPod) room {
-	return c.roomFor(member.priority, func(p *modelPod) bool { return p.gang == member.gang })
+func (c *cluster) roomForGang(member *modelPod, deferring sets.Set[types.UID]) room {
+	return c.roomFor(member.priority, func(p *modelPod) bool { return p.gang == member.gang || deferring.Has(p.api.UID) })
 }
 
 func (r room) without(pods []*modelPod) room {
@@ -148,7 +149,7 @@ func (c *cluster) seatsFit(r room, seats []planner.Seat) bool {
 }
 
 // plan keeps the real planner's promises, and takes its steps in the same order.
-func (c *cluster) plan(request planner.Request, members []*modelPod) planner.Outcome {
+func (c *cluster) plan(request planner.Request, members []*modelPod, deferring sets.Set[types.UID]) planner.Outcome {
 	lacking, kept := request.Lacking(), request.Kept
 	need, want, evictFor := lacking, len(members), lacking
 	if lacking <= 0 {
@@ -159,7 +160,7 @@ func (c *cluster) plan(request planner.Request, members []*modelPod) planner.Out
 	if kept != nil && (len(kept.Seats) < need || slices.ContainsFunc(kept.Seats, func(s planner.Seat) bool { return !slices.Contains(members, c.pod(s.Pod.UID)) })) {
 		kept = nil
 	}
-	free := c.roomForGang(members[0])
+	free := c.roomForGang(members[0], deferring)
 	if kept != nil && c.seatsFit(free, kept.Seats) {
 		return planner.Outcome{Plan: &planner.Plan{Seats: kept.Seats, Same: true}}
 	}

@@ -28,6 +28,7 @@ import (
 	"github.com/zone-scheduler/zone-scheduler/internal/search"
 	"github.com/zone-scheduler/zone-scheduler/internal/simulate"
 	"github.com/zone-scheduler/zone-scheduler/internal/simulate/planner"
+	"github.com/zone-scheduler/zone-scheduler/internal/upstream"
 )
 
 // Parts are what a Coordinator is made from.
@@ -60,6 +61,7 @@ type Coordinator struct {
 	jobs      *jobTimes
 	simulator *simulate.Simulator
 	planner   planner.Planner
+	supply    upstream.Supply
 	// poked has the loop look again.
 	poked chan struct{}
 
@@ -109,7 +111,7 @@ func (c *Coordinator) Lead(ctx context.Context) {
 func (c *Coordinator) do(event func()) {
 	c.mu.Lock()
 	event()
-	todo, idle := c.takeEffects(), len(c.active)+len(c.dismissed) == 0
+	todo, idle := c.takeEffects(), len(c.active)+len(c.dismissed)+len(c.awaited) == 0
 	c.mu.Unlock()
 	c.carryOut(todo)
 	if !idle {
@@ -189,8 +191,11 @@ func (c *Coordinator) Permit(pod *v1.Pod, node string, turn Turn) (wait bool, re
 // Unfit takes a pod whose cycle has found no node.
 func (c *Coordinator) Unfit(pod *v1.Pod) { c.ifMember(pod, func() { c.unfit(pod.UID) }) }
 
-// Unreserved takes a pod that has lost its node.
-func (c *Coordinator) Unreserved(pod *v1.Pod) { c.ifMember(pod, func() { c.unreserved(pod.UID) }) }
+// Unreserved takes any pod that has lost its node, before other plugins free its volumes and devices.
+func (c *Coordinator) Unreserved(pod *v1.Pod) {
+	c.RoomFreed(pod.Spec.NodeName)
+	c.ifMember(pod, func() { c.unreserved(pod.UID) })
+}
 
 // Returned must follow Unreserved, once the scheduler's cache has forgotten the pod.
 func (c *Coordinator) Returned(pod *v1.Pod) { c.ifMember(pod, func() { c.returned(pod.UID) }) }

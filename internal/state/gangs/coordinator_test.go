@@ -161,7 +161,7 @@ func TestWhichEventsHaveAGangPlanned(t *testing.T) {
 		d := newDesk(t)
 		d.put(podNamed("a", sample.Gang("g")))
 		d.beginNow(d.first())
-		woken := d.queueMoves(event)
+		woken := d.Changed(event, "n1")
 		if due && !d.hasRivals(rank{}, time.Now()) {
 			t.Errorf("%s: a gang may take room before the queue has woken its pods", event.Label())
 		}
@@ -201,7 +201,7 @@ func (d desk) findRoom() *gang {
 	g, _ := d.next()
 	j := d.beginNow(g)
 	j.contested = d.hasRivals(j.rank, j.began)
-	d.planned(j, planner.Outcome{Plan: &planner.Plan{Seats: []planner.Seat{{Pod: g.members["a"].pod, Node: "n1"}}}}, 0)
+	d.planned(j, planner.Outcome{Plan: &planner.Plan{Seats: []planner.Seat{{Pod: g.members["a"].pod, Node: "n1"}}, Same: j.Kept != nil}}, 0)
 	return g
 }
 
@@ -233,7 +233,7 @@ func TestAGangKeepsRoomFromLaterPodsUntilItsRivalsHaveBeenTried(t *testing.T) {
 func TestAPodDoesNotTakeRoomOfWhichAGangHasYetToHear(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		d, node := newDesk(t), sample.Node("n1", "a")
-		d.Search.Queue.OnChange(d.queueMoves)
+		d.Search.Queue.Tell(d)
 		d.put(podNamed("a", sample.Gang("g")))
 		d.planned(d.beginNow(d.first()), planner.Outcome{Gap: &planner.Gap{}}, 0)
 

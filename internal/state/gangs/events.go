@@ -42,7 +42,7 @@ func (c *Coordinator) follow() error {
 		return err
 	}
 	c.synced = events.HasSyncedChecker()
-	c.Search.Queue.OnChange(c.queueMoves)
+	c.Search.Queue.Tell(c)
 	return requeue.OnSettingsChange(factory, c.namespaceChanged)
 }
 
@@ -72,8 +72,15 @@ func edited(before, after *v1.Pod) bool {
 		!apiequality.Semantic.DeepEqual(before.Spec.Tolerations, after.Spec.Tolerations))
 }
 
-// queueMoves hears of every change that any plugin waits for, before the pods that it wakes do.
-func (c *Coordinator) queueMoves(event fwk.ClusterEvent) (woken func()) {
+// RoomFreed implements upstream.Listener.
+func (c *Coordinator) RoomFreed(node string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.roomFreed(node)
+}
+
+// Changed implements upstream.Listener. It hears of every change that any plugin waits for.
+func (c *Coordinator) Changed(event fwk.ClusterEvent, node string) (woken func()) {
 	what := otherChange
 	switch event.Resource {
 	case fwk.UnscheduledPod, fwk.TargetPod:
@@ -90,7 +97,9 @@ func (c *Coordinator) queueMoves(event fwk.ClusterEvent) (woken func()) {
 	if len(c.active) == 0 {
 		return func() {}
 	}
-	c.moving++
+	if c.moving++; what != podCame {
+		c.roomFreed(node)
+	}
 	c.clusterChanged(what)
 	return func() { c.do(func() { c.moving-- }) }
 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/podgroups"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/zones"
+	"github.com/zone-scheduler/zone-scheduler/internal/simulate"
 	"github.com/zone-scheduler/zone-scheduler/internal/simulate/planner"
 )
 
@@ -55,6 +56,9 @@ type member struct {
 	arrived time.Time
 	// prepared is set once its profile has been told that it is being planned.
 	prepared bool
+	// weighed is the version of it that its gang's needs have, and weighedIn those needs.
+	weighed   *planner.Member
+	weighedIn *planner.Needs
 	// evictedFor is set while it is being bound in room that pods were evicted for.
 	evictedFor bool
 	// told is the last reason that it was given.
@@ -83,6 +87,12 @@ type gang struct {
 	due, rests, recheck time.Time
 	// busyUntil is how far its plans in vain have used up its share of the planner's time.
 	busyUntil time.Time
+	// excused is set if others wait for its next plan, which then goes beyond that share.
+	excused bool
+	// seen is the count of freedRoom at its last plan, or when it began to wait.
+	seen int
+	// needs is filled and read only by the scheduling cycles.
+	needs *planner.Needs
 	// known is the gap that has been explained. doubted is set if the explanation may have changed since the last plan began.
 	known   string
 	doubted bool
@@ -173,8 +183,8 @@ type rank struct {
 	short bool
 	// created has whole seconds, so arrived breaks ties. It is zero for a pod that has only just come.
 	created, arrived time.Time
-	// sociable is no part of the order. It is set if a pod that comes can make room for a member.
-	sociable bool
+	// These are no part of the order. sociable is set if a pod that comes can make room for a member, and claims if one may use volumes or devices.
+	sociable, claims bool
 }
 
 func rankOf(pod *v1.Pod, arrived time.Time) rank {
@@ -216,7 +226,7 @@ func (g *gang) rank() rank {
 			if own.before(all) {
 				all.created, all.arrived = own.created, own.arrived
 			}
-			all.sociable = all.sociable || planner.Sociable(m.pod)
+			all.sociable, all.claims = all.sociable || planner.Sociable(m.pod), all.claims || simulate.HasClaims(m.pod)
 			g.ranked = &all
 		}
 	}

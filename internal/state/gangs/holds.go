@@ -25,6 +25,10 @@ func (m *machine) hold(g *gang, plan *planner.Plan, besides ...planner.Seat) {
 	for uid, seat := range seats {
 		if _, held := g.held[uid]; !held {
 			m.holds.Hold(seat.Pod, seat.Node)
+			// The hold takes the place of a nomination.
+			if nominated := g.members[uid].pod.Status.NominatedNodeName; nominated != seat.Node {
+				m.roomFreed(nominated)
+			}
 		}
 	}
 	if !plan.Same {
@@ -76,6 +80,7 @@ func (m *machine) dropHold(g *gang, uid types.UID) {
 	if seat, held := g.held[uid]; held {
 		delete(g.held, uid)
 		m.holds.Drop(uid)
+		m.roomFreed(seat.Node)
 		m.effects.freed = append(m.effects.freed, onNode(seat.Pod, seat.Node))
 	}
 }

@@ -6,7 +6,6 @@ import (
 	"runtime/debug"
 	"time"
 
-	v1 "k8s.io/api/core/v1"
 	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
 	corev1helpers "k8s.io/component-helpers/scheduling/corev1"
 
@@ -15,7 +14,7 @@ import (
 	"github.com/zone-scheduler/zone-scheduler/internal/upstream"
 )
 
-// moment is the longest that pods wait for the plans of gangs that come before them. After it they take turns with the planner.
+// moment is the longest that cycles stop for the plans of gangs that come before their pods. After it they take turns with the planner.
 const moment = 500 * time.Millisecond
 
 // turns is how the planner and the scheduling cycles agree on who goes first.
@@ -26,42 +25,10 @@ type turns struct {
 	finishedPlan chan struct{}
 	// busySince is when the planner last began after having nothing to do. It is zero while it has nothing.
 	busySince time.Time
-	// awaited is set while a pod waits for a gang's plan.
-	awaited bool
+	// blocking is set while a pod's cycle waits for a gang's plan.
+	blocking bool
 	// moving counts the changes of which the queue has not yet told its pods.
 	moving int
-}
-
-// Ahead implements search.Precedence.
-func (c *Coordinator) Ahead(pod *v1.Pod) (ready <-chan struct{}, until time.Time) {
-	c.mu.Lock()
-	alone := len(c.active) == 0 || !c.leading
-	c.mu.Unlock()
-	if alone {
-		return nil, time.Time{}
-	}
-	c.Search.Queue.AwaitTold()
-	arrived := c.Search.Queue.Arrived(pod.UID)
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	own, first := rankOf(pod, arrived), c.first()
-	if g := c.gangOf[pod.UID]; c.holdsBack(pod) {
-		// A member that was queued before it could be held back waits for its own gang's plan, which may give it a seat.
-		if g.reason != nil || g != first && (c.current == nil || c.current.gang != g) {
-			return nil, time.Time{}
-		}
-	} else if (first == nil || !first.rank().before(own)) && (c.current == nil || !c.current.rank.before(own)) {
-		return nil, time.Time{}
-	}
-	if until = time.Now().Add(moment); !c.busySince.IsZero() {
-		until = c.busySince.Add(moment)
-	}
-	if !time.Now().Before(until) {
-		return nil, time.Time{}
-	}
-	c.awaited = true
-	c.poke()
-	return c.finishedPlan, until
 }
 
 func (c *Coordinator) loop(ctx context.Context) {
@@ -94,7 +61,7 @@ func (c *Coordinator) next() (g *gang, again time.Duration) {
 	switch g = c.first(); {
 	case g == nil:
 		c.busySince = time.Time{}
-		if c.awaited {
+		if c.blocking {
 			c.endPlan()
 		}
 	case c.busySince.IsZero():
@@ -108,22 +75,23 @@ func (c *Coordinator) next() (g *gang, again time.Duration) {
 
 func (c *Coordinator) endPlan() {
 	close(c.finishedPlan)
-	c.current, c.finishedPlan, c.awaited = nil, make(chan struct{}), false
+	c.current, c.finishedPlan, c.blocking = nil, make(chan struct{}), false
 }
 
 // plan makes one plan. The machine hears the outcome before the snapshot is given back, so that no pod slips into its room.
 func (c *Coordinator) plan(ctx context.Context, g *gang) {
 	var j *job
 	var stranded []upstream.Stranded
+	c.lookAtSupply(func(other *gang) bool { return other == g })
 	c.mu.Lock()
-	changes := g.changes
+	changes, freed := g.changes, c.freed.count
 	c.mu.Unlock()
 	err := c.simulator.RunLazily(ctx, func(sim *simulate.Simulation) error {
 		c.Search.Queue.AwaitTold()
 		c.do(func() {
 			// The snapshot may hold a change that has made a higher gang due.
 			if c.first() == g {
-				j = c.begin(g, changes)
+				j = c.begin(g, changes, freed)
 				c.current = j
 			}
 		})
@@ -134,6 +102,9 @@ func (c *Coordinator) plan(ctx context.Context, g *gang) {
 		switch {
 		case err != nil:
 		case outcome.Plan != nil:
+			if j.rank.claims {
+				c.lookAtSupply(func(other *gang) bool { return other.rank().before(j.rank) })
+			}
 			j.contested = c.hasRivals(j.rank, j.began)
 		case !outcome.Gap.Spared:
 			stranded, err = c.findStranded(ctx, sim, g)
@@ -172,6 +143,9 @@ func (c *Coordinator) planSafely(ctx context.Context, sim *simulate.Simulation, 
 		if err := sim.GiveWay(ctx); err != nil {
 			return planner.Outcome{}, err
 		}
+	}
+	for uid := range j.deferring {
+		sim.IgnoreNomination(uid)
 	}
 	j.takenBy = c.intruder(sim, j)
 	j.Spares = j.Spares || j.takenBy != ""

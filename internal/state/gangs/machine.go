@@ -33,6 +33,8 @@ type machine struct {
 	dismissAgain time.Time
 	// stopping is set once no further gang may be released.
 	stopping bool
+	freed    freedRoom
+	awaited  map[*gang]*waiters
 
 	effects effects
 }
@@ -45,7 +47,7 @@ type holder interface {
 
 // effects are what the machine asks for.
 type effects struct {
-	// wake are members that have a seat to take, a reason to hear, or nothing more to wait for.
+	// wake are members that have a seat to take, a reason to hear, or nothing more to wait for, and pods that were set aside.
 	wake  []*v1.Pod
 	allow []types.UID
 	// reject are members to turn away at Permit.
@@ -65,6 +67,7 @@ func newMachine(clock clock.PassiveClock, logger klog.Logger, learn func(*gang) 
 		clock: clock, logger: logger, learn: learn, holds: holds,
 		gangs: map[podgroups.Name]*gang{}, active: sets.New[*gang](), gangOf: map[types.UID]*gang{},
 		binding: sets.New[types.UID](), dismissed: map[types.UID]string{},
+		freed: freedRoom{lastOn: map[string]int{}}, awaited: map[*gang]*waiters{},
 	}
 }
 
@@ -224,6 +227,9 @@ func (m *machine) enter(g *gang, next phase) {
 		return
 	}
 	m.logger.V(2).Info("The gang enters a phase", "podGroup", g.name, "phase", next, "from", g.phase, "placed", g.placed(), "unplaced", g.unplaced())
+	if g.phase == gathering || g.phase == running {
+		g.seen, g.needs = m.freed.count, &planner.Needs{}
+	}
 	if g.phase, g.voice, g.known = next, (voice{}), ""; next == running {
 		m.active.Delete(g)
 	} else {
@@ -283,6 +289,7 @@ func (m *machine) tick() (next time.Time) {
 		}
 		await(g.deadline, g.recheck, g.tellAt, g.plannable())
 	}
+	m.tendWaiters()
 	if len(m.dismissed) > 0 {
 		if passed(m.dismissAgain) {
 			for uid, reason := range m.dismissed {

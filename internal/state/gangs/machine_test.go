@@ -193,7 +193,7 @@ func after(d time.Duration) step {
 }
 
 // beginNow begins a plan on a snapshot that holds every change.
-func (m *machine) beginNow(g *gang) *job { return m.begin(g, g.changes) }
+func (m *machine) beginNow(g *gang) *job { return m.begin(g, g.changes, m.freed.count) }
 
 func planBegins(r *rig) {
 	if r.first() != r.gang() {
@@ -480,7 +480,7 @@ func TestAChangeBetweenASnapshotAndItsPlanIsNotLost(t *testing.T) {
 		r := newRig(t, isWaiting)
 		inSnapshot := r.gang().changes
 		r.clusterChanged(what)
-		r.job = r.begin(r.gang(), inSnapshot)
+		r.job = r.begin(r.gang(), inSnapshot, 0)
 		if got := r.do(gapFound("lacks 1", 0)); got != "wake a b -> "+want.state {
 			t.Errorf("after change %d: got %q, want it %s", what, got, want.state)
 		}

@@ -32,6 +32,7 @@ func (w *world) checkPlanIsComplete(e *evicter) {
 }
 
 // checkPrecedence holds whenever room is given out: no gang that comes first fits with that room, but not without it.
+// Under a slow planner it holds for the nodes that have more room than the gang was last offered.
 func (w *world) checkPrecedence(seats []planner.Seat, started bool) {
 	taker := w.pod(seats[0].Pod.UID)
 	for _, name := range w.gangNames() {
@@ -46,7 +47,17 @@ func (w *world) checkPrecedence(seats []planner.Seat, started bool) {
 		if priority := members[0].priority; priority < taker.priority || priority == taker.priority && (placed == 0 || started) {
 			continue
 		}
-		before := w.roomForGang(members[0])
+		before := w.roomForGang(members[0], nil)
+		if w.slow {
+			// The taker's own holds are the room in question, unless it had that room from a nomination.
+			before = w.roomFor(members[0].priority, func(p *modelPod) bool {
+				return p.gang == name || p.gang == taker.gang && p.api.Status.NominatedNodeName == ""
+			})
+			offered, planned := w.offered[name]
+			if !planned || !w.machine.gangs[named(name)].deferred.IsZero() || !slices.ContainsFunc(seats, func(seat planner.Seat) bool { return before[seat.Node] > offered[seat.Node] }) {
+				continue
+			}
+		}
 		after := maps.Clone(before)
 		for _, seat := range seats {
 			after[seat.Node] -= w.pod(seat.Pod.UID).size
@@ -71,6 +82,10 @@ func (w *world) checkNothingHeld(gang string) {
 // checkBooks holds after every event.
 func (w *world) checkBooks() {
 	m, held, members := w.machine, 0, 0
+	maps.DeleteFunc(w.offered, func(name string, _ room) bool {
+		g := m.gangs[named(name)]
+		return g == nil || g.phase == gathering || g.phase == running
+	})
 	for _, g := range m.gangs {
 		var counts [bound + 1]int
 		for _, mem := range g.members {
@@ -109,8 +124,16 @@ func (w *world) checkAtRest() {
 		request := planner.Request{Bound: make([]*v1.Pod, placed), Finished: w.groups[name].succeeded}
 		request.Spec.MinMember = w.groups[name].minMember
 		// Members beyond minMember are plain pods, which do not preempt here.
-		if plan := w.plan(request, members).Plan; plan != nil && (len(plan.Victims) == 0 || lacking > 0 || members[0].packs) {
+		if plan := w.plan(request, members, nil).Plan; plan != nil && (len(plan.Victims) == 0 || lacking > 0 || members[0].packs) {
 			w.fail("%s has %d members bound and waits, although there is room: %s", name, placed, seatsOf(plan.Seats))
+		}
+	}
+	if len(w.machine.awaited) > 0 {
+		w.fail("someone still waits for a plan")
+	}
+	for _, p := range w.where(func(p *modelPod) bool { return p.gang == "" && p.node() == "" }) {
+		if w.roomFor(p.priority, func(*modelPod) bool { return false }).pack([]*modelPod{p}, 1) != nil {
+			w.fail("%s waits, although there is room", p.api.Name)
 		}
 	}
 	before := w.tally
@@ -171,6 +194,7 @@ func (w *world) disturb(gangs []shape) {
 	case n < 12:
 		some(func(p *modelPod) bool { return runs(p) && p.gang == of.gang }, func(p *modelPod) {
 			w.remove(p)
+			w.carryOut()
 			group.succeeded++
 			w.machine.recount(named(of.gang))
 		})
@@ -210,7 +234,7 @@ func TestRandomHistories(t *testing.T) {
 				gangs = append(gangs, w.randomShape(name))
 				w.groups[name] = &modelGroup{minMember: 1 + w.random.IntN(4)}
 			}
-			w.flaky = !w.random.OneIn(3)
+			w.flaky, w.slow = !w.random.OneIn(3), seed%2 == 1
 			w.create(w.groups["a"].minMember+w.random.IntN(2), gangs[0])
 			for range 10 + w.random.IntN(50) {
 				w.disturb(gangs)
@@ -225,10 +249,10 @@ func TestRandomHistories(t *testing.T) {
 			w.runFor(time.Hour)
 			w.checkAtRest()
 			w.checkNothingIsLeft()
-			all.evictions, all.plans = all.evictions+w.evictions, all.plans+w.plans
+			all.evictions, all.plans, all.asides = all.evictions+w.evictions, all.plans+w.plans, all.asides+w.asides
 		})
 	}
-	t.Logf("%d plans, %d evictions", all.plans, all.evictions)
+	t.Logf("%d plans, %d evictions, %d pods set aside", all.plans, all.evictions, all.asides)
 }
 
 func (w *world) expect(gang string, running, evictions int) {

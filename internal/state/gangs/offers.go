@@ -50,7 +50,7 @@ func (m *machine) clusterChanged(what change) {
 
 // plannable is when the gang has rested, and is within its share of the planner's time.
 func (g *gang) plannable() time.Time {
-	if within := g.busyUntil.Add(-allowance); within.After(g.rests) {
+	if within := g.busyUntil.Add(-allowance); within.After(g.rests) && !g.excused {
 		return within
 	}
 	return g.rests
@@ -84,6 +84,10 @@ type job struct {
 	began    time.Time
 	// contested is set if a plain pod that comes before the gang has yet to see the cluster as the plan did.
 	contested bool
+	// deferring are the members of later gangs, whose holds give way to this one.
+	deferring sets.Set[types.UID]
+	// freed is the count of freedRoom that its snapshot is sure to hold.
+	freed int
 	// unprepared are the members that have not been in a plan before.
 	unprepared []*v1.Pod
 	// evicted is set if the gang has evicted for its kept plan.
@@ -93,12 +97,12 @@ type job struct {
 }
 
 // begin is told that a gang is being planned on a snapshot that is sure to hold so many of its changes. If it has had more, it stays due.
-func (m *machine) begin(g *gang, changes int) *job {
+func (m *machine) begin(g *gang, changes, freed int) *job {
 	now, current := m.clock.Now(), changes == g.changes
 	if g.doubted {
 		g.known, g.doubted = "", !current
 	}
-	j := &job{gang: g, revision: g.revision, rank: g.rank(), began: now, evicted: g.evicted, Request: planner.Request{
+	j := &job{gang: g, revision: g.revision, rank: g.rank(), began: now, evicted: g.evicted, freed: freed, deferring: m.deferringTo(g.rank()), Request: planner.Request{
 		Name: g.name, Spec: g.spec, Bound: g.placedPods(), Finished: g.finished, Kept: g.plan, Known: g.known,
 		// A plan that no longer holds may be mended with more victims once. Otherwise there would be no end to them.
 		Spares: now.Before(g.pause) || g.amended,
@@ -122,18 +126,28 @@ func (m *machine) begin(g *gang, changes int) *job {
 // planned takes a job's outcome, and how long it took.
 func (m *machine) planned(j *job, outcome planner.Outcome, took time.Duration) {
 	g, plan := j.gang, outcome.Plan
+	m.answer(g)
 	if j.revision != g.revision || !g.isPlanned() || g.counts[leaving] > 0 {
 		m.makeDue(g)
 		return
+	}
+	g.seen = j.freed
+	m.forgetSeenRoom()
+	var ahead []*gang
+	if plan != nil {
+		ahead = m.aheadOf(j.rank, plan)
+		m.displaceDeferring(j, plan)
 	}
 	switch {
 	case plan == nil:
 		metrics.GangRounds.WithLabelValues("no_room").Inc()
 		m.missed(j, outcome)
 		m.charge(g, took)
-	case j.contested && len(g.held) == 0 && !g.evicted:
-		m.hold(g, plan)
+	// It defers once for each plan, since a cluster that keeps changing always has someone who has not seen the latest.
+	case (j.contested || len(ahead) > 0) && !plan.Same && !g.evicted:
+		m.hold(g, plan, g.leftOver(plan)...)
 		g.deferred = j.began
+		m.deferTo(g, ahead)
 	case len(plan.Victims) == 0:
 		m.seat(g, plan)
 	case plan.Stale && !plan.Same:
@@ -147,7 +161,25 @@ func (m *machine) planned(j *job, outcome planner.Outcome, took time.Duration) {
 	}
 }
 
-// resume follows the last attempt of the pods to which a gang has deferred.
+// displaceDeferring ends the plans of later gangs that hold room on this plan's nodes. They would keep its members from their seats.
+func (m *machine) displaceDeferring(j *job, plan *planner.Plan) {
+	if len(j.deferring) == 0 || plan.Same { // Theirs were made around the holds of that one.
+		return
+	}
+	taken := sets.New[string]()
+	for _, seat := range plan.Seats {
+		taken.Insert(seat.Node)
+	}
+	for uid := range j.deferring {
+		if other := m.gangOf[uid]; other != nil && taken.Has(other.held[uid].Node) {
+			m.dropPlan(other)
+			m.enter(other, waiting)
+			m.makeDue(other)
+		}
+	}
+}
+
+// resume follows the last attempt of those to whom a gang has deferred.
 func (m *machine) resume(g *gang) {
 	g.deferred = time.Time{}
 	m.makeDue(g)

@@ -5,8 +5,6 @@ import (
 	"time"
 
 	v1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/apimachinery/pkg/util/sets"
 )
 
 // A gang's rivals are the plain pods that come before it. The queue hands pods out by their last attempt and not by
@@ -43,7 +41,7 @@ func (c *Coordinator) resumeDeferred() (waits bool) {
 	var all []deferral
 	c.mu.Lock()
 	for g := range c.active {
-		if !g.deferred.IsZero() {
+		if !g.deferred.IsZero() && len(g.awaits) == 0 {
 			all = append(all, deferral{g, g.rank(), g.deferred})
 		}
 	}
@@ -57,12 +55,4 @@ func (c *Coordinator) resumeDeferred() (waits bool) {
 		c.do(func() { c.resume(d.gang) })
 	}
 	return false
-}
-
-// Deferring implements search.Precedence.
-func (c *Coordinator) Deferring(pod *v1.Pod) sets.Set[types.UID] {
-	arrived := c.Search.Queue.Arrived(pod.UID)
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return c.deferringTo(rankOf(pod, arrived))
 }

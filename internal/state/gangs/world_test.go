@@ -27,6 +27,10 @@ type world struct {
 	machine *machine
 	// flaky lets Bindings, Reserve, plans and evictions fail now and then.
 	flaky bool
+	// slow has plans take so long that pods never stop for them, and that gangs use up their share of the planner's time.
+	slow bool
+	// offered is the free room that each waiting gang last had a chance to take.
+	offered map[string]room
 
 	// inCycle is the pod between its turn and its Permit.
 	inCycle  *modelPod
@@ -39,7 +43,7 @@ type world struct {
 }
 
 // tally counts what costs something.
-type tally struct{ cycles, writes, plans, evictions int }
+type tally struct{ cycles, writes, plans, evictions, asides int }
 
 // stage is where a pod is in kube-scheduler.
 type stage int
@@ -71,6 +75,8 @@ type modelPlan struct {
 	job       *job
 	outcome   planner.Outcome
 	minMember int
+	// room is what it was made in.
+	room room
 }
 
 type evicter struct {
@@ -118,7 +124,7 @@ func (w *world) fail(format string, args ...any) {
 // restart gives a new machine what the API server has. A Binding that was on its way may still arrive.
 func (w *world) restart() {
 	w.note("restart")
-	w.holds, w.inCycle, w.planning, w.evicters = heldRoom{}, nil, nil, nil
+	w.holds, w.inCycle, w.planning, w.evicters, w.offered = heldRoom{}, nil, nil, nil, map[string]room{}
 	w.machine = newMachine(w.clock, klog.Logger{}, w.learn, w.holds)
 	for _, i := range w.random.Perm(len(w.pods)) {
 		p := w.pods[i]
@@ -147,7 +153,8 @@ func (w *world) enqueue(p *modelPod) {
 	}
 }
 
-func (w *world) roomFreed() {
+func (w *world) roomFreed(node string) {
+	w.machine.roomFreed(node)
 	w.machine.clusterChanged(podWent)
 	for _, p := range w.pods {
 		if p.wantsRoom {
@@ -181,7 +188,7 @@ func (w *world) remove(p *modelPod) {
 		w.inCycle = nil
 	}
 	if w.sync(p); p.node() != "" || p.api.Status.NominatedNodeName != "" {
-		w.roomFreed()
+		w.roomFreed(cmp.Or(p.node(), p.api.Status.NominatedNodeName))
 	}
 }
 
@@ -205,7 +212,7 @@ func (w *world) carryOut() {
 		}
 	}
 	if len(todo.freed) > 0 {
-		w.roomFreed()
+		w.roomFreed("")
 	}
 	for _, e := range todo.evict {
 		if w.planning == nil || w.planning.outcome.Plan == nil || w.planning.outcome.Plan.Stale && !w.planning.outcome.Plan.Same {
@@ -237,6 +244,11 @@ func (w *world) step() (done bool, next time.Time) {
 		ready = append(ready, w.endPlan)
 	} else {
 		next = w.machine.tick()
+		for _, name := range w.gangNames() {
+			if g := w.machine.gangs[named(name)]; g != nil && !g.deferred.IsZero() && len(g.awaits) == 0 {
+				w.machine.resume(g)
+			}
+		}
 		if w.carryOut(); w.machine.first() != nil {
 			ready = append(ready, w.beginPlan)
 		}
@@ -299,20 +311,32 @@ func (w *world) beginPlan() {
 		w.fail("%s is planned with %d pending and %d bound members, but has %d and %d", g.name, len(j.Pending), len(j.Bound), len(members), placed)
 	}
 	w.plans++
-	w.planning = &modelPlan{j, w.plan(j.Request, members), j.Spec.MinMember}
+	w.planning = &modelPlan{j, w.plan(j.Request, members, j.deferring), j.Spec.MinMember, w.roomForGang(members[0], j.deferring)}
 	if plan := w.planning.outcome.Plan; plan == nil {
 		w.note("%s has no plan: %s", g.name.Name, w.planning.outcome.Gap.Brief)
-	} else if w.note("%s has a plan: %s, victims %s", g.name.Name, seatsOf(plan.Seats), namesOf(plan.Victims)); len(plan.Victims) == 0 {
+	} else if w.note("%s has a plan: %s, victims %s", g.name.Name, seatsOf(plan.Seats), namesOf(plan.Victims)); len(plan.Victims) == 0 && !w.slow {
 		w.checkPrecedence(plan.Seats, placed > 0)
 	}
 }
 
 func (w *world) endPlan() {
 	w.note("the plan ends")
+	took, j := time.Duration(0), w.planning.job
+	if w.slow {
+		took = 2 * time.Second
+	}
+	counts := j.revision == j.gang.revision && j.gang.counts[leaving] == 0
+	if counts {
+		w.offered[j.Name.Name] = w.planning.room
+	}
 	if w.flaky && w.random.OneIn(30) {
 		w.machine.planFailed(w.planning.job, errInjected)
-	} else if w.machine.planned(w.planning.job, w.planning.outcome, 0); w.planning.outcome.Gap != nil && w.planning.job.revision == w.planning.job.gang.revision {
+		delete(w.offered, j.Name.Name)
+	} else if w.machine.planned(w.planning.job, w.planning.outcome, took); w.planning.outcome.Gap != nil && counts {
 		w.checkNothingHeld(w.planning.job.Name.Name)
+	}
+	if plan := w.planning.outcome.Plan; w.slow && j.gang.phase == seating && !plan.Same && !j.gang.evicted {
+		w.checkPrecedence(plan.Seats, len(j.Bound) > 0)
 	}
 	w.carryOut()
 	w.planning = nil
@@ -351,7 +375,7 @@ func (w *world) beginCycle(p *modelPod) {
 }
 
 func (w *world) endCycle(p *modelPod) {
-	if plain := p.turn.Node == "" && p.turn.Refusal == nil; plain && w.givesWay(p) {
+	if plain := p.turn.Node == "" && p.turn.Refusal == nil; plain && !w.slow && w.givesWay(p) {
 		return
 	}
 	w.inCycle = nil
@@ -359,7 +383,12 @@ func (w *world) endCycle(p *modelPod) {
 		w.refuse(p, p.turn.Refusal.Error(), p.turn.Node)
 		return
 	}
-	free := w.roomFor(p.priority, func(other *modelPod) bool { return other == p || p.turn.Siblings.Has(other.api.UID) })
+	own := rankOf(p.api, time.Time{})
+	ignored := p.turn.Siblings
+	if p.turn.Node == "" {
+		ignored = w.machine.deferringTo(own)
+	}
+	free := w.roomFor(p.priority, func(other *modelPod) bool { return other == p || ignored.Has(other.api.UID) })
 	if p.turn.Node != "" {
 		free = room{p.turn.Node: free[p.turn.Node]}
 	}
@@ -370,6 +399,11 @@ func (w *world) endCycle(p *modelPod) {
 		}
 		w.refuse(p, "no room", "")
 		return
+	}
+	if p.turn.Node == "" {
+		if seats = w.avoidOffers(p, free, seats[0].Node); seats == nil {
+			return
+		}
 	}
 	if p.turn.Node == "" && !w.machine.holdsBack(p.api) {
 		w.checkPrecedence(seats, false)
@@ -387,6 +421,25 @@ func (w *world) endCycle(p *modelPod) {
 	} else {
 		w.permit(p)
 	}
+}
+
+// avoidOffers is the search's step of that name. It returns nil if the pod is set aside.
+func (w *world) avoidOffers(p *modelPod, free room, best string) []planner.Seat {
+	takers := func(node string) []*gang {
+		return slices.DeleteFunc(w.machine.offeredBefore(rankOf(p.api, time.Time{})), func(g *gang) bool { return !w.machine.isNewTo(g, node) })
+	}
+	maps.DeleteFunc(free, func(node string, _ int) bool { return len(takers(node)) > 0 })
+	seats := free.pack([]*modelPod{p}, 1)
+	if seats == nil {
+		w.note("%s is set aside", p.api.Name)
+		w.asides++
+		w.machine.setAside(p.api, takers(best))
+		if p.stage = inQueue; p.summoned {
+			p.summoned = false
+			w.enqueue(p)
+		}
+	}
+	return seats
 }
 
 // givesWay is the Coordinator's Ahead, for a planner that is never slow.
@@ -436,7 +489,7 @@ func (w *world) setStatus(p *modelPod, reason, nominated string) {
 	w.writes++
 	p.update(func(pod *v1.Pod) { pod.Status.Conditions, pod.Status.NominatedNodeName = conditions, nominated })
 	if w.sync(p); before.NominatedNodeName != "" && before.NominatedNodeName != nominated {
-		w.roomFreed()
+		w.roomFreed(before.NominatedNodeName)
 	}
 }
 
@@ -448,13 +501,14 @@ func (w *world) unreserve(p *modelPod) {
 
 func (w *world) requeue(p *modelPod) {
 	w.note("%s returns", p.api.Name)
+	node := p.assumed
 	if p.stage, p.assumed = inQueue, ""; p.errored && p.node() == "" {
 		p.errored, p.retry = false, w.clock.Now().Add(time.Second)
 		if p.denied {
 			p.retry = w.clock.Now().Add(upstream.DefaultBackoff.Max)
 		}
 	}
-	w.roomFreed()
+	w.roomFreed(node)
 	w.machine.returned(p.api.UID)
 }
 
@@ -473,12 +527,12 @@ func (w *world) bind(p *modelPod, node string) {
 		return
 	}
 	w.note("%s is bound to %s", p.api.Name, node)
-	moved := cmp.Or(p.assumed, p.api.Status.NominatedNodeName, node) != node
+	expected := cmp.Or(p.assumed, p.api.Status.NominatedNodeName, node)
 	p.update(func(pod *v1.Pod) { pod.Spec.NodeName, pod.Status.NominatedNodeName = node, "" })
 	p.active, p.retry = false, time.Time{}
 	w.sync(p)
-	if w.machine.clusterChanged(podCame); moved {
-		w.roomFreed()
+	if w.machine.clusterChanged(podCame); expected != node {
+		w.roomFreed(expected)
 	}
 }
 

@@ -110,8 +110,7 @@ func (c *cluster) together(all cases) {
 	running.Wait()
 }
 
-// inTurn is for cases that another's changes to the cluster would help along, and for those that check who comes first:
-// pods wait for plans only for a moment, which the other cases' gangs could use up.
+// inTurn is for cases that another's changes to the cluster would help along.
 func (c *cluster) inTurn(all cases) {
 	for _, name := range slices.Sorted(maps.Keys(all)) {
 		c.together(cases{name: all[name]})

@@ -51,7 +51,7 @@ func served(arrivals []contender, want ...string) func(*cluster) {
 }
 
 func TestRoomIsOfferedByPriorityThenAge(t *testing.T) {
-	newCluster(t).start().inTurn(cases{
+	newCluster(t).start().together(cases{
 		"an old gang of high priority before younger low ones": served(
 			[]contender{{"high", 2, patient}, {"low", 2, plain}, {"lower", 2, plain}, {"pod", 1, plain}}, "high", "low", "lower", "pod"),
 		"a young gang of high priority before an old pod": served([]contender{{"pod", 1, plain}, {"high", 2, patient}}, "high", "pod"),

@@ -35,7 +35,7 @@ func (c *cluster) drained(older func(), nodes ...string) {
 }
 
 func TestAGangThatHasStartedIsCompleted(t *testing.T) {
-	newCluster(t).start().inTurn(cases{
+	newCluster(t).start().together(cases{
 		"after a drain, before older pods and gangs of its priority": func(c *cluster) {
 			c.drained(func() {
 				c.addPod("older", wholeNode)

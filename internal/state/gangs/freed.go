@@ -1,0 +1,134 @@
+package gangs
+
+import (
+	"maps"
+	"slices"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/zone-scheduler/zone-scheduler/internal/simulate/planner"
+)
+
+// Room that comes free is on offer to each waiting gang until that gang has been planned with it. Meanwhile
+// the pods and gangs that come later keep off its node. So their order holds however slow the planner is.
+
+// freedRoom numbers the events that have made room on a node.
+type freedRoom struct {
+	count int
+	// lastOn leaves out those that every gang has seen.
+	lastOn map[string]int
+}
+
+// waiters are those who wait for a gang's next plan.
+type waiters struct {
+	pods  []*v1.Pod
+	gangs []*gang
+}
+
+func (m *machine) roomFreed(node string) {
+	for g := range m.active {
+		if g.phase != gathering && node != "" {
+			m.freed.count++
+			m.freed.lastOn[node] = m.freed.count
+			return
+		}
+	}
+}
+
+func (m *machine) forgetSeenRoom() {
+	seen := m.freed.count
+	for g := range m.active {
+		if g.phase != gathering {
+			seen = min(seen, g.seen)
+		}
+	}
+	maps.DeleteFunc(m.freed.lastOn, func(_ string, count int) bool { return count <= seen })
+}
+
+// seeksRoom is false for a gang that has all it needs in hand, or that rests after a failure.
+func (g *gang) seeksRoom(now time.Time) bool {
+	if g.phase == seating {
+		return len(g.plan.Seats) < g.lacking()
+	}
+	return g.isPlanned() && g.deferred.IsZero() && !now.Before(g.rests)
+}
+
+// offeredBefore returns the gangs that come before a rank, and have not seen all the room that has come free.
+func (m *machine) offeredBefore(own rank) (gangs []*gang) {
+	now := m.clock.Now()
+	for g := range m.active {
+		if g.seen < m.freed.count && g.seeksRoom(now) && g.rank().before(own) && !m.stopping {
+			gangs = append(gangs, g)
+		}
+	}
+	return gangs
+}
+
+func (m *machine) isNewTo(g *gang, node string) bool { return m.freed.lastOn[node] > g.seen }
+
+// aheadOf returns the gangs that come before a rank, and have not seen one of a plan's nodes as it is.
+// Whether those suit them is not asked, since the simulation has the plan's members there.
+func (m *machine) aheadOf(own rank, plan *planner.Plan) []*gang {
+	return slices.DeleteFunc(m.offeredBefore(own), func(g *gang) bool {
+		return !slices.ContainsFunc(plan.Seats, func(seat planner.Seat) bool { return m.isNewTo(g, seat.Node) })
+	})
+}
+
+// waitersOf has the gang planned, beyond its share of the planner's time if need be.
+func (m *machine) waitersOf(g *gang) *waiters {
+	if m.makeDue(g); m.awaited[g] == nil {
+		m.awaited[g] = &waiters{}
+	}
+	return m.awaited[g]
+}
+
+// setAside has a pod woken after the next plan of the last of some gangs.
+func (m *machine) setAside(pod *v1.Pod, gangs []*gang) {
+	if len(gangs) == 0 {
+		m.effects.wake = append(m.effects.wake, pod)
+		return
+	}
+	for _, g := range gangs {
+		m.waitersOf(g)
+	}
+	last := m.waitersOf(slices.MaxFunc(gangs, func(a, b *gang) int { return a.rank().compare(b.rank()) }))
+	last.pods = append(last.pods, pod)
+}
+
+// deferTo has a gang that has found room wait for the next plans of others.
+func (m *machine) deferTo(g *gang, others []*gang) {
+	g.awaits = sets.New(others...)
+	for _, other := range others {
+		list := m.waitersOf(other)
+		list.gangs = append(list.gangs, g)
+	}
+}
+
+// answer lets a gang's waiters go on.
+func (m *machine) answer(g *gang) {
+	if list := m.awaited[g]; list != nil {
+		m.effects.wake = append(m.effects.wake, list.pods...)
+		for _, other := range list.gangs {
+			other.awaits.Delete(g)
+		}
+		delete(m.awaited, g)
+	}
+	g.excused = false
+}
+
+// tendWaiters excuses gangs from their share only when no other is to be planned, so that one which is always awaited cannot keep the planner to itself.
+func (m *machine) tendWaiters() {
+	if len(m.awaited) == 0 {
+		return
+	}
+	idle := m.first() == nil
+	for g := range m.awaited {
+		if m.stopping || !g.seeksRoom(m.clock.Now()) {
+			m.answer(g)
+		} else if idle {
+			g.excused = true
+		}
+	}
+}

@@ -1,0 +1,82 @@
+package upstream
+
+import (
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
+	"k8s.io/apimachinery/pkg/util/sets"
+	corelisters "k8s.io/client-go/listers/core/v1"
+	corev1helpers "k8s.io/component-helpers/scheduling/corev1"
+	"k8s.io/klog/v2"
+	"k8s.io/kubernetes/pkg/scheduler/framework"
+
+	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
+)
+
+// A pod is set aside when it is not its turn yet. Its cycle ends as if it had found no node, but that is
+// no failure: it costs no write, Event or back-off. Whoever sets it aside calls it again, through ForTurns.
+
+// LongestAside is when the queue calls it by itself. So neither a plan that hangs nor a node that keeps changing starves a pod.
+const LongestAside = 10 * time.Second
+
+// SetAside marks the attempt that a pod is in.
+func (q *PatientQueue) SetAside(pod types.UID) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if running := q.pods[pod]; running != nil {
+		if running.aside = true; running.asideSince.IsZero() {
+			running.asideSince = q.clock.Now()
+		}
+	}
+}
+
+// HasWaitedEnough reports whether a pod has been set aside, attempt after attempt, for as long as it may be.
+func (q *PatientQueue) HasWaitedEnough(pod types.UID) bool {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	last := q.pods[pod]
+	return last != nil && !last.asideSince.IsZero() && q.clock.Since(last.asideSince) >= LongestAside
+}
+
+// Overtakes reports whether a higher pod has been called back from aside since the last call. The queue may have handed this one out before that.
+func (q *PatientQueue) Overtakes(pod *v1.Pod) bool {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	recalled := q.recalled
+	q.recalled = nil
+	return recalled != nil && corev1helpers.PodPriority(pod) < *recalled
+}
+
+func (q *PatientQueue) noteRecalled(pod *v1.Pod) {
+	if priority := corev1helpers.PodPriority(pod); q.recalled == nil || priority > *q.recalled {
+		q.recalled = &priority
+	}
+}
+
+// PutBack takes the place of kube-scheduler's FailureHandler for a pod that was set aside. It reports whether this one was.
+func (q *PatientQueue) PutBack(logger klog.Logger, pods corelisters.PodLister, info *framework.QueuedPodInfo) bool {
+	q.mu.Lock()
+	running := q.pods[info.Pod.UID]
+	aside := running != nil && running.aside
+	q.mu.Unlock()
+	if !aside {
+		return false
+	}
+	// The queue has dropped the changes that came during the attempt.
+	current, err := pods.Pods(info.Pod.Namespace).Get(info.Pod.Name)
+	if err != nil || current.UID != info.Pod.UID || current.Spec.NodeName != "" {
+		q.Done(info.Pod.UID)
+		return true
+	}
+	info = info.DeepCopy()
+	info.PodInfo, _ = framework.NewPodInfo(current.DeepCopy()) // Affinity that does not parse is for its next attempt to report.
+	info.ClearRejectorPlugins()
+	info.UnschedulablePlugins = sets.New(settings.ZonePlacementPlugin)
+	info.UnschedulableCount-- // The queue is about to count one.
+	if err := q.AddUnschedulablePodIfNotPresent(logger, info, q.SchedulingCycle()); err != nil {
+		utilruntime.HandleErrorWithLogger(logger, err, "Cannot put a pod back in the queue", "pod", klog.KObj(current))
+	}
+	return true
+}

@@ -1,0 +1,129 @@
+package upstream
+
+import (
+	"sync"
+
+	v1 "k8s.io/api/core/v1"
+	resourcev1 "k8s.io/api/resource/v1"
+	apiequality "k8s.io/apimachinery/pkg/api/equality"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
+	fwk "k8s.io/kube-scheduler/framework"
+)
+
+// Supply finds the volumes and devices that have come free. They are not in the snapshot: the plugins read them from
+// the informers, and so may see one before the queue hears of it. The zero value is ready for use.
+type Supply struct {
+	mu sync.Mutex
+	// An informer replaces an object with each change, so a pointer stands for one version.
+	volumes     sets.Set[*v1.PersistentVolume]
+	slices      sets.Set[*resourcev1.ResourceSlice]
+	allocations map[types.UID]*resourcev1.AllocationResult
+}
+
+// Look calls gained for each node that may have a volume or a device free which it lacked at the last call.
+// It reads the caches that VolumeBinding and DynamicResources do, which have no errors.
+func (s *Supply) Look(handle fwk.Handle, gained func(node string)) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	core, where := handle.SharedInformerFactory().Core().V1(), places{names: sets.New[string]()}
+	volumes, _ := core.PersistentVolumes().Lister().List(labels.Everything())
+	s.compareVolumes(volumes, &where)
+	if devices := handle.SharedDRAManager(); devices != nil {
+		slices, _ := devices.ResourceSlices().ListWithDeviceTaintRules()
+		s.compareSlices(slices, &where)
+		claims, _ := devices.ResourceClaims().List()
+		s.compareClaims(claims, &where)
+	}
+	if where.all || len(where.terms) > 0 {
+		nodes, _ := core.Nodes().Lister().List(labels.Everything())
+		where.nameAmong(nodes)
+	}
+	for name := range where.names {
+		gained(name)
+	}
+}
+
+func (s *Supply) compareVolumes(volumes []*v1.PersistentVolume, where *places) {
+	available := make(sets.Set[*v1.PersistentVolume], len(s.volumes))
+	for _, volume := range volumes {
+		if volume.Spec.ClaimRef != nil || volume.Status.Phase != v1.VolumeAvailable {
+			continue
+		}
+		switch available.Insert(volume); {
+		case s.volumes.Has(volume):
+		case volume.Spec.NodeAffinity == nil:
+			where.all = true
+		default:
+			where.add(volume.Spec.NodeAffinity.Required)
+		}
+	}
+	s.volumes = available
+}
+
+func (s *Supply) compareSlices(slices []*resourcev1.ResourceSlice, where *places) {
+	for _, slice := range slices {
+		switch {
+		case s.slices.Has(slice):
+		case slice.Spec.NodeName != nil:
+			where.names.Insert(*slice.Spec.NodeName)
+		default:
+			where.add(slice.Spec.NodeSelector)
+		}
+	}
+	s.slices = sets.New(slices...)
+}
+
+func (s *Supply) compareClaims(claims []*resourcev1.ResourceClaim, where *places) {
+	allocations := make(map[types.UID]*resourcev1.AllocationResult, len(s.allocations))
+	for _, claim := range claims {
+		if claim.Status.Allocation != nil {
+			allocations[claim.UID] = claim.Status.Allocation
+		}
+	}
+	for claim, then := range s.allocations {
+		if now := allocations[claim]; now != then && !apiequality.Semantic.DeepEqual(now, then) {
+			where.add(then.NodeSelector)
+		}
+	}
+	s.allocations = allocations
+}
+
+// places are the nodes that have one of some names, or match one of some terms.
+type places struct {
+	all   bool
+	names sets.Set[string]
+	terms []v1.NodeSelectorTerm
+}
+
+// add takes nil for all nodes.
+func (p *places) add(selector *v1.NodeSelector) {
+	if selector == nil {
+		p.all = true
+		return
+	}
+	for _, term := range selector.NodeSelectorTerms {
+		// Most allocations name their node, which spares a pass over all.
+		if fields := term.MatchFields; len(fields) > 0 && fields[0].Key == metav1.ObjectNameField && fields[0].Operator == v1.NodeSelectorOpIn {
+			p.names.Insert(fields[0].Values...)
+		} else {
+			p.terms = append(p.terms, term)
+		}
+	}
+}
+
+func (p *places) nameAmong(nodes []*v1.Node) {
+	selector := nodeaffinity.NewLazyErrorNodeSelector(&v1.NodeSelector{NodeSelectorTerms: p.terms})
+	matches := func(node *v1.Node) bool {
+		found, _ := selector.Match(node) // A term that does not parse matches no node, as in the plugins.
+		return found
+	}
+	for _, node := range nodes {
+		if p.all || matches(node) {
+			p.names.Insert(node.Name)
+		}
+	}
+}

@@ -1,0 +1,182 @@
+package gangs_test
+
+import (
+	"encoding/json"
+	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	extenderv1 "k8s.io/kube-scheduler/extender/v1"
+
+	"github.com/zone-scheduler/zone-scheduler/internal/testing/localcluster"
+	"github.com/zone-scheduler/zone-scheduler/internal/testing/sample"
+)
+
+// slowResource makes the extender take its time over a pod. No node needs to have it.
+const slowResource = "example.com/slow"
+
+// slowPlanner is a gang of the highest priority whose plan lasts until the test ends it. So no other gang is planned meanwhile.
+type slowPlanner struct {
+	// slow is set until then, and asked counts the extender's calls.
+	slow  atomic.Bool
+	asked atomic.Int32
+}
+
+func (p *slowPlanner) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	var args extenderv1.ExtenderArgs
+	if err := json.NewDecoder(r.Body).Decode(&args); err != nil {
+		http.Error(w, err.Error(), http.StatusBadRequest)
+		return
+	}
+	if p.asked.Add(1); p.slow.Load() {
+		time.Sleep(slowCall)
+	}
+	_ = json.NewEncoder(w).Encode(extenderv1.ExtenderFilterResult{NodeNames: args.NodeNames})
+}
+
+const slowCall, slowMembers = 200 * time.Millisecond, 100
+
+// whilePlannerIsBusy runs steps once a plan has lasted for longer than pods stop for it. It then lets that plan end.
+func (p *slowPlanner) whilePlannerIsBusy(c *cluster, steps func()) {
+	c.T.Helper()
+	own := c.inNewNamespace(c.T)
+	own.addNodes(counts{"slow": 1})
+	own.addMembers("slow", slowMembers, supreme, sample.Extended(slowResource, 1))
+	own.waits("slow", slowMembers, "does not exist")
+	p.asked.Store(0)
+	p.slow.Store(true)
+	defer p.slow.Store(false)
+	own.ApplyPodGroup("slow", fmt.Sprint("minMember: ", slowMembers))
+	c.awaitCount("calls of the extender", 5, func() int { return min(int(p.asked.Load()), 5) })
+	steps()
+	if p.asked.Load() >= slowMembers {
+		c.T.Fatal("the slow plan has ended too early to show anything")
+	}
+}
+
+// settle returns when the pods that were woken so far have been tried. Unlike catchUp it adds no node, which would be on offer itself.
+func (c *cluster) settle() {
+	c.T.Helper()
+	c.Pending(c.addPod(marker+fmt.Sprint(time.Now().UnixNano()), sample.CPU("5")))
+}
+
+func TestTheOrderHoldsUnderASlowPlanner(t *testing.T) {
+	c, planner := newCluster(t), &slowPlanner{}
+	extender := httptest.NewServer(planner)
+	defer extender.Close()
+	c.scheduler = c.StartScheduler(c.through, c.Config(fmt.Sprintf(
+		"extenders: [{urlPrefix: %q, filterVerb: filter, nodeCacheCapable: true, managedResources: [{name: %s, ignoredByScheduler: true}]}]", extender.URL, slowResource)))
+
+	// gangGoesFirst has the gang g and a lower pod wait for the same room, which free makes.
+	gangGoesFirst := func(c *cluster, members int, lower sample.Option, free func()) {
+		c.T.Helper()
+		c.Pending(c.addPod("lower", lower))
+		planner.whilePlannerIsBusy(c, func() {
+			c.settle()
+			before := len(c.writes(to("lower")))
+			free()
+			c.settle()
+			equal(c.T, "writes to the lower pod", len(c.writes(to("lower")))-before, 0)
+		})
+		c.AllBound(of("g"), members)
+		equal(c.T, "where the lower pod is", c.Pod("lower").Spec.NodeName, "")
+	}
+	c.inTurn(cases{
+		"a pod ends": func(c *cluster) {
+			c.addNodes(counts{"a": 2})
+			c.fill(plain, "a.0", "a.1")
+			c.addGang("g", 2, patient, sample.CPU("2"))
+			c.lacksRoom("g", 0, 2)
+			gangGoesFirst(c, 2, wholeNode, func() { c.DeletePod("filler-a.0") })
+			c.cost(2, 0)
+		},
+		"a Binding fails": func(c *cluster) {
+			c.addNodes(counts{"a": 1})
+			fail := make(chan struct{})
+			c.inject(func(r localcluster.Request) localcluster.Fault {
+				if !isBinding(r) || r.Name != "denied" {
+					return localcluster.Pass
+				}
+				select {
+				case <-fail:
+				case <-c.T.Context().Done():
+				}
+				return localcluster.Fail
+			})
+			c.addPod("denied", wholeNode)
+			c.settle()
+			c.addGang("g", 2, patient, sample.CPU("2"))
+			c.lacksRoom("g", 0, 2)
+			gangGoesFirst(c, 2, wholeNode, func() {
+				close(fail)
+				c.Pending("denied", "injected failure")
+			})
+		},
+		"a volume appears": func(c *cluster) {
+			c.addNodes(counts{"a": 1})
+			c.addStorageClass("kubernetes.io/no-provisioner")
+			c.addGangWithClaims(1, c.addVolumeClaim, patient)
+			c.lacksRoom("g", 0, 1)
+			gangGoesFirst(c, 1, c.addVolumeClaim("lower"), func() {
+				c.addVolume("only", sample.Zone, "a", "")
+				c.Eventually("the volume to be available", func() error {
+					volume, err := c.Client.CoreV1().PersistentVolumes().Get(c.Ctx, c.Namespace+"-only", metav1.GetOptions{})
+					if err == nil && volume.Status.Phase == v1.VolumePending {
+						err = fmt.Errorf("it is %s", volume.Status.Phase)
+					}
+					return err
+				})
+			})
+		},
+		"a device appears": func(c *cluster) {
+			c.addDeviceClass()
+			c.addNodes(counts{"a": 1})
+			c.addGangWithClaims(1, c.addDeviceClaim, patient)
+			c.lacksRoom("g", 0, 1)
+			gangGoesFirst(c, 1, c.addDeviceClaim("lower"), func() { c.addDevices("a.0", 1) })
+			c.wantDevicesAllocated(1)
+		},
+		"pods that have other room, or room of no use to the gang, do not wait": func(c *cluster) {
+			c.addNodes(counts{"a": 1})
+			c.addNode("a.small", has(v1.ResourceCPU, "2"))
+			c.addNode("a.tiny", has(v1.ResourceCPU, "1"))
+			c.fill(plain, "a.0")
+			c.addPod("leaves", c.at("a.small"), sample.CPU("2"))
+			c.addGang("g", 1, patient, wholeNode)
+			c.lacksRoom("g", 0, 1)
+			planner.whilePlannerIsBusy(c, func() {
+				c.DeletePod("filler-a.0")
+				c.BoundTo(c.addPod("first", sample.CPU("1")), c.node("a.tiny"))
+				c.DeletePod("leaves")
+				c.BoundTo(c.addPod("second", sample.CPU("2")), c.node("a.small"))
+				c.addPod("urgent", urgent, wholeNode)
+				c.settle()
+			})
+			c.BoundTo("g-0", c.node("a.0"))
+			c.cost(3, 0)
+		},
+		"a backlog gets the room that the gang cannot use, the highest first, and costs no write meanwhile": func(c *cluster) {
+			const backlog = 10
+			c.addNodes(counts{"a": 1})
+			c.fill(urgent, "a.0")
+			c.addGang("g", 2, patient, wholeNode)
+			c.lacksRoom("g", 0, 2)
+			c.AddPods("low", backlog, c.own(), wholeNode)
+			c.Pending(c.addPod("raised", raised, wholeNode))
+			planner.whilePlannerIsBusy(c, func() {
+				c.settle()
+				before := len(c.writes(to("low")))
+				c.DeletePod("filler-a.0")
+				c.settle()
+				equal(c.T, "writes to the backlog", len(c.writes(to("low")))-before, 0)
+			})
+			c.Bound("raised")
+			c.cost(1, 0)
+		},
+	})
+}
