@@ -59,7 +59,7 @@ type Controller struct {
 	respites         *respites
 	refusals         refusals
 	scouts           scouts
-	lifts, deletions *unseenWrites
+	writes           *unseenWrites
 }
 
 // NewController must be called before factory is started.
@@ -69,7 +69,7 @@ func NewController(ctx context.Context, parts Parts, factory informers.SharedInf
 		Parts: parts, pods: core.Pods().Lister(), nodes: core.Nodes().Lister(), namespaces: core.Namespaces().Lister(), replicaSets: factory.Apps().V1().ReplicaSets().Lister(),
 		queue: worker.NewQueue[cache.ObjectName](ctx, "zone_gate"), deadlines: worker.NewQueue[cache.ObjectName](ctx, "zone_hold_outs"),
 		respites: newRespites(), refusals: refusals{since: map[types.UID]time.Time{}}, scouts: scouts{sent: map[zones.Group]scout{}},
-		lifts: newUnseenWrites(), deletions: newUnseenWrites(),
+		writes: newUnseenWrites(),
 	}
 	c.scouts.waits = func(pod *v1.Pod) bool {
 		cached, err := c.pods.Pods(pod.Namespace).Get(pod.Name)
@@ -88,12 +88,12 @@ func NewController(ctx context.Context, parts Parts, factory informers.SharedInf
 			c.enqueue(pod)
 		},
 		UpdateFunc: func(before, after *v1.Pod) {
-			c.followWrites(before, after)
+			c.writes.follow(before, after)
 			c.followHoldOut(before, after)
 			c.enqueue(after)
 		},
 		DeleteFunc: func(pod coreinformers.DeletedPod) {
-			c.followWrites(pod.OptionalObj, nil)
+			c.writes.follow(pod.OptionalObj, nil)
 			c.forgetHoldOut(pod.OptionalObj)
 		},
 	})
@@ -137,7 +137,7 @@ func (c *Controller) enqueueAll(pods []*v1.Pod) {
 
 func (c *Controller) resolve(ctx context.Context, name cache.ObjectName) error {
 	pod, err := c.pods.Pods(name.Namespace).Get(name.Name)
-	if apierrors.IsNotFound(err) || !Gated(pod) || c.lifts.has(pod) {
+	if apierrors.IsNotFound(err) || !Gated(pod) || c.writes.has(pod) {
 		return nil
 	}
 	in := Input{Profile: c.Config.ProfileFor(pod.Spec.SchedulerName), Pod: pod}
@@ -164,7 +164,7 @@ func (c *Controller) resolve(ctx context.Context, name cache.ObjectName) error {
 	if err != nil || !ready {
 		return nil
 	}
-	err = c.lifts.send(pod, func() error { return c.lift(ctx, pod, affinity, withExcluded(pod, annotations, excluded)) })
+	err = c.writes.send(pod, func() error { return c.lift(ctx, pod, affinity, withExcluded(pod, annotations, excluded)) })
 	if apierrors.IsNotFound(err) || apierrors.IsConflict(err) {
 		return nil // The change that we missed queues the pod again.
 	}

@@ -117,7 +117,7 @@ const longestWait = 10 * time.Minute
 // replace deletes a pod that has been unschedulable for its whole hold-out, or whose zone has gone out of service, so that its ReplicaSet makes one that requires no share.
 func (c *Controller) replace(ctx context.Context, name cache.ObjectName) error {
 	pod, err := c.pods.Pods(name.Namespace).Get(name.Name)
-	if err != nil || c.deletions.has(pod) {
+	if err != nil || c.writes.has(pod) {
 		return nil
 	}
 	due, ends := c.due(pod)
@@ -138,7 +138,7 @@ func (c *Controller) replace(ctx context.Context, name cache.ObjectName) error {
 	respite, end := c.respites.begin(key, due.holdOut, now)
 	// A Binding or a nomination changes the version, so the API server settles any race with one.
 	unchanged := metav1.DeleteOptions{Preconditions: &metav1.Preconditions{UID: &pod.UID, ResourceVersion: &pod.ResourceVersion}}
-	err = c.deletions.send(pod, func() error { return c.Client.CoreV1().Pods(pod.Namespace).Delete(ctx, pod.Name, unchanged) })
+	err = c.writes.send(pod, func() error { return c.Client.CoreV1().Pods(pod.Namespace).Delete(ctx, pod.Name, unchanged) })
 	refusal, answered := errors.AsType[*apierrors.StatusError](err)
 	end(!answered || refusal.Status().Code >= http.StatusInternalServerError)
 	if apierrors.IsNotFound(err) || apierrors.IsConflict(err) {

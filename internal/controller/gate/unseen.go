@@ -36,23 +36,26 @@ func (u *unseenWrites) has(pod *v1.Pod) bool {
 	return written && version == pod.ResourceVersion
 }
 
+// forget keeps a write to a later version: the cache is ahead of the event handlers.
 func (u *unseenWrites) forget(pod *v1.Pod) {
 	u.mu.Lock()
 	defer u.mu.Unlock()
-	delete(u.versions, pod.UID)
+	if u.versions[pod.UID] == pod.ResourceVersion {
+		delete(u.versions, pod.UID)
+	}
 }
 
-// followWrites follows the pod informer. after is nil for a pod that is gone.
-func (c *Controller) followWrites(before, after *v1.Pod) {
-	if before == nil || before.Spec.NodeName != "" {
+// follow takes the pod informer's events. after is nil for a pod that is gone.
+func (u *unseenWrites) follow(before, after *v1.Pod) {
+	if before == nil {
 		return
 	}
 	// After a broken watch, a new pod of the same name comes as an update.
-	gone := after == nil || after.UID != before.UID
-	if gone || !Gated(after) {
-		c.lifts.forget(before)
-	}
-	if gone || after.DeletionTimestamp != nil {
-		c.deletions.forget(before)
+	if after == nil || after.UID != before.UID {
+		u.mu.Lock()
+		defer u.mu.Unlock()
+		delete(u.versions, before.UID)
+	} else if after.ResourceVersion != before.ResourceVersion {
+		u.forget(before)
 	}
 }

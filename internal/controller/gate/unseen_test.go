@@ -71,32 +71,26 @@ func TestAPodQueuedTwiceIsDeletedOnce(t *testing.T) {
 }
 
 func TestAWriteIsForgottenOnceItIsSeen(t *testing.T) {
-	gated := sample.Gate(settings.ResolveGate)
-	version := func(uid types.UID, options ...sample.Option) *v1.Pod {
-		pod := sample.Pod("web", options...)
-		pod.UID = uid
-		return pod
+	version := func(uid types.UID, version string) *v1.Pod {
+		return &v1.Pod{ObjectMeta: metav1.ObjectMeta{UID: uid, ResourceVersion: version}}
 	}
-	terminating := func(pod *v1.Pod) { pod.DeletionTimestamp = new(metav1.NewTime(lifted)) }
+	written := version("web", "2")
 	for name, tc := range map[string]struct {
-		after                  *v1.Pod
-		keepsLift, keepsDelete bool
+		before, after *v1.Pod
+		kept          bool
 	}{
-		"an older change":      {version("web", gated), true, true},
-		"without its gate":     {version("web"), false, true},
-		"held by a finalizer":  {version("web", terminating), false, false},
-		"gone":                 {nil, false, false},
-		"another of that name": {version("other", gated), false, false},
+		"an older change":      {version("web", "1"), written, true},
+		"a resync":             {written, written, true},
+		"a later change":       {written, version("web", "3"), false},
+		"gone":                 {version("web", "3"), nil, false},
+		"another of that name": {written, version("other", "3"), false},
 	} {
-		t.Run(name, func(t *testing.T) {
-			h, before, accepted := newHolding(t), version("web", gated), func() error { return nil }
-			if err := errors.Join(h.lifts.send(before, accepted), h.deletions.send(before, accepted)); err != nil {
-				t.Fatal(err)
-			}
-			h.followWrites(before, tc.after)
-			if lift, deletion := h.lifts.has(before), h.deletions.has(before); lift != tc.keepsLift || deletion != tc.keepsDelete {
-				t.Errorf("keeps the lift: %t, the deletion: %t; want %t, %t", lift, deletion, tc.keepsLift, tc.keepsDelete)
-			}
-		})
+		writes := newUnseenWrites()
+		if err := writes.send(written, func() error { return nil }); err != nil {
+			t.Fatal(err)
+		}
+		if writes.follow(tc.before, tc.after); writes.has(written) != tc.kept {
+			t.Errorf("%s: kept is %t", name, !tc.kept)
+		}
 	}
 }
