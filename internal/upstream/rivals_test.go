@@ -16,6 +16,7 @@ import (
 	"k8s.io/kubernetes/pkg/scheduler"
 	"k8s.io/kubernetes/pkg/scheduler/framework"
 	"k8s.io/kubernetes/pkg/scheduler/framework/plugins/names"
+	"k8s.io/utils/clock"
 	clocktesting "k8s.io/utils/clock/testing"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/testing/plugintest"
@@ -33,14 +34,20 @@ type patient struct {
 	clock     *clocktesting.FakeClock
 }
 
-func newPatient(t *testing.T) *patient {
+func newPatient(t *testing.T) *patient { return newPatientOn(t, nil) }
+
+// newPatientOn gives our queue a clock of its own, if it is not nil.
+func newPatientOn(t *testing.T, own clock.WithDelayedExecution) *patient {
 	t.Helper()
 	p := &patient{ctx: klog.NewContext(t.Context(), klog.Logger{}), client: fake.NewSimpleClientset(), clock: clocktesting.NewFakeClock(time.Now())}
 	p.informers = informers.NewSharedInformerFactory(p.client, 0)
 	var err error
 	p.sched, err = scheduler.New(p.ctx, p.client, p.informers, nil, func(string) events.EventRecorderLogger { return &events.FakeRecorder{} }, scheduler.WithClock(p.clock))
 	must(t, err)
-	p.PatientQueue = upstream.MakePatient(p.sched, upstream.DefaultBackoff, p.clock)
+	if own == nil {
+		own = p.clock
+	}
+	p.PatientQueue = upstream.MakePatient(p.sched, upstream.DefaultBackoff, own)
 	return p
 }
 

@@ -25,9 +25,11 @@ type commitment struct {
 	inPlan, siblings sets.Set[types.UID]
 	// held are the seats whose room is kept.
 	held map[types.UID]planner.Seat
-	// deferred is when its room was found, for as long as those who come first have yet to be offered that. awaits are the gangs among them.
+	// deferred is when its room was found, for as long as those who come first have yet to be offered that.
 	deferred time.Time
-	awaits   sets.Set[*gang]
+	// ahead are the gangs among those, and found is the count of freedRoom that they have to see.
+	ahead []*gang
+	found int
 	// next is the seat whose turn it is.
 	next int
 	// deadline ends the phases evicting and seating.

@@ -6,7 +6,6 @@ import (
 	"time"
 
 	v1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/simulate/planner"
 )
@@ -19,12 +18,6 @@ type freedRoom struct {
 	count int
 	// lastOn leaves out those that every gang has seen.
 	lastOn map[string]int
-}
-
-// waiters are those who wait for a gang's next plan.
-type waiters struct {
-	pods  []*v1.Pod
-	gangs []*gang
 }
 
 func (m *machine) roomFreed(node string) {
@@ -52,7 +45,7 @@ func (g *gang) seeksRoom(now time.Time) bool {
 	if g.phase == seating {
 		return len(g.plan.Seats) < g.lacking()
 	}
-	return g.isPlanned() && g.deferred.IsZero() && !now.Before(g.rests)
+	return g.isPlanned() && !now.Before(g.rests)
 }
 
 // offeredBefore returns the gangs that come before a rank, and have not seen all the room that has come free.
@@ -76,12 +69,21 @@ func (m *machine) aheadOf(own rank, plan *planner.Plan) []*gang {
 	})
 }
 
-// waitersOf has the gang planned, beyond its share of the planner's time if need be.
-func (m *machine) waitersOf(g *gang) *waiters {
-	if m.makeDue(g); m.awaited[g] == nil {
-		m.awaited[g] = &waiters{}
+// awaitsGangs reports whether one of those that a gang has deferred to has yet to be planned. Ranks may change, so they are compared anew.
+func (m *machine) awaitsGangs(g *gang) bool {
+	g.ahead = slices.DeleteFunc(g.ahead, func(other *gang) bool {
+		return other.seen >= g.found || !other.seeksRoom(m.clock.Now()) || !other.rank().before(g.rank())
+	})
+	for _, other := range g.ahead {
+		m.await(other)
 	}
-	return m.awaited[g]
+	return len(g.ahead) > 0
+}
+
+// await has a gang planned, beyond its share of the planner's time if need be. The pods are woken after that.
+func (m *machine) await(g *gang, pods ...*v1.Pod) {
+	m.makeDue(g)
+	m.awaited[g] = append(m.awaited[g], pods...)
 }
 
 // setAside has a pod woken after the next plan of the last of some gangs.
@@ -91,35 +93,25 @@ func (m *machine) setAside(pod *v1.Pod, gangs []*gang) {
 		return
 	}
 	for _, g := range gangs {
-		m.waitersOf(g)
+		m.await(g)
 	}
-	last := m.waitersOf(slices.MaxFunc(gangs, func(a, b *gang) int { return a.rank().compare(b.rank()) }))
-	last.pods = append(last.pods, pod)
+	m.await(slices.MaxFunc(gangs, func(a, b *gang) int { return a.rank().compare(b.rank()) }), pod)
 }
 
-// deferTo has a gang that has found room wait for the next plans of others.
-func (m *machine) deferTo(g *gang, others []*gang) {
-	g.awaits = sets.New(others...)
-	for _, other := range others {
-		list := m.waitersOf(other)
-		list.gangs = append(list.gangs, g)
-	}
+// endOffer follows a gang that has had its chance at the room which a plan saw.
+func (m *machine) endOffer(j *job) {
+	j.gang.seen = j.freed
+	m.forgetSeenRoom()
+	m.answer(j.gang)
 }
 
-// answer lets a gang's waiters go on.
 func (m *machine) answer(g *gang) {
-	if list := m.awaited[g]; list != nil {
-		m.effects.wake = append(m.effects.wake, list.pods...)
-		for _, other := range list.gangs {
-			other.awaits.Delete(g)
-		}
-		delete(m.awaited, g)
-	}
-	g.excused = false
+	m.effects.wake = append(m.effects.wake, m.awaited[g]...)
+	delete(m.awaited, g)
 }
 
-// tendWaiters excuses gangs from their share only when no other is to be planned, so that one which is always awaited cannot keep the planner to itself.
-func (m *machine) tendWaiters() {
+// tendAwaited excuses gangs from their share only when no other is to be planned, so that one which is always awaited cannot keep the planner to itself.
+func (m *machine) tendAwaited() {
 	if len(m.awaited) == 0 {
 		return
 	}

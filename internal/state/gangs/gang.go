@@ -87,7 +87,7 @@ type gang struct {
 	due, rests, recheck time.Time
 	// busyUntil is how far its plans in vain have used up its share of the planner's time.
 	busyUntil time.Time
-	// excused is set if others wait for its next plan, which then goes beyond that share.
+	// excused is set once others wait for it, until its next plan in vain. That one may go beyond its share.
 	excused bool
 	// seen is the count of freedRoom at its last plan, or when it began to wait.
 	seen int

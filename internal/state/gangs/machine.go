@@ -34,7 +34,8 @@ type machine struct {
 	// stopping is set once no further gang may be released.
 	stopping bool
 	freed    freedRoom
-	awaited  map[*gang]*waiters
+	// awaited are the gangs for whose next plan others wait, with the pods among those.
+	awaited map[*gang][]*v1.Pod
 
 	effects effects
 }
@@ -67,7 +68,7 @@ func newMachine(clock clock.PassiveClock, logger klog.Logger, learn func(*gang) 
 		clock: clock, logger: logger, learn: learn, holds: holds,
 		gangs: map[podgroups.Name]*gang{}, active: sets.New[*gang](), gangOf: map[types.UID]*gang{},
 		binding: sets.New[types.UID](), dismissed: map[types.UID]string{},
-		freed: freedRoom{lastOn: map[string]int{}}, awaited: map[*gang]*waiters{},
+		freed: freedRoom{lastOn: map[string]int{}}, awaited: map[*gang][]*v1.Pod{},
 	}
 }
 
@@ -289,7 +290,7 @@ func (m *machine) tick() (next time.Time) {
 		}
 		await(g.deadline, g.recheck, g.tellAt, g.plannable())
 	}
-	m.tendWaiters()
+	m.tendAwaited()
 	if len(m.dismissed) > 0 {
 		if passed(m.dismissAgain) {
 			for uid, reason := range m.dismissed {

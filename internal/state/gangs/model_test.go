@@ -32,8 +32,8 @@ func (w *world) checkPlanIsComplete(e *evicter) {
 }
 
 // checkPrecedence holds whenever room is given out: no gang that comes first fits with that room, but not without it.
-// Under a slow planner it holds for the nodes that have more room than the gang was last offered.
-func (w *world) checkPrecedence(seats []planner.Seat, started bool) {
+// With onlyNew, that is asked only of the nodes that have more room than the gang was last offered. That much holds under a slow planner too.
+func (w *world) checkPrecedence(seats []planner.Seat, started, onlyNew bool) {
 	taker := w.pod(seats[0].Pod.UID)
 	for _, name := range w.gangNames() {
 		members, placed, lacking := w.census(name)
@@ -48,13 +48,13 @@ func (w *world) checkPrecedence(seats []planner.Seat, started bool) {
 			continue
 		}
 		before := w.roomForGang(members[0], nil)
-		if w.slow {
-			// The taker's own holds are the room in question, unless it had that room from a nomination.
-			before = w.roomFor(members[0].priority, func(p *modelPod) bool {
-				return p.gang == name || p.gang == taker.gang && p.api.Status.NominatedNodeName == ""
-			})
+		// A plan that has only been found may yet defer to one that defers.
+		if !onlyNew && taker.gang != "" && !w.machine.gangs[named(name)].deferred.IsZero() {
+			continue
+		}
+		if onlyNew {
 			offered, planned := w.offered[name]
-			if !planned || !w.machine.gangs[named(name)].deferred.IsZero() || !slices.ContainsFunc(seats, func(seat planner.Seat) bool { return before[seat.Node] > offered[seat.Node] }) {
+			if !planned || !slices.ContainsFunc(seats, func(seat planner.Seat) bool { return before[seat.Node] > offered[seat.Node] }) {
 				continue
 			}
 		}

@@ -126,28 +126,26 @@ func (m *machine) begin(g *gang, changes, freed int) *job {
 // planned takes a job's outcome, and how long it took.
 func (m *machine) planned(j *job, outcome planner.Outcome, took time.Duration) {
 	g, plan := j.gang, outcome.Plan
-	m.answer(g)
 	if j.revision != g.revision || !g.isPlanned() || g.counts[leaving] > 0 {
+		m.endOffer(j) // A gang that is edited during every plan must not hold others up.
 		m.makeDue(g)
 		return
 	}
-	g.seen = j.freed
-	m.forgetSeenRoom()
-	var ahead []*gang
-	if plan != nil {
-		ahead = m.aheadOf(j.rank, plan)
+	if plan != nil && !plan.Same {
 		m.displaceDeferring(j, plan)
+		// It defers once for each plan, since a cluster that keeps changing always has someone who has not seen the latest.
+		// The other new room stays on offer to it, in case they take this.
+		if ahead := m.aheadOf(j.rank, plan); (j.contested || len(ahead) > 0) && !g.evicted {
+			m.hold(g, plan, g.leftOver(plan)...)
+			g.deferred, g.ahead, g.found = j.began, ahead, m.freed.count
+			return
+		}
 	}
-	switch {
+	switch m.endOffer(j); {
 	case plan == nil:
 		metrics.GangRounds.WithLabelValues("no_room").Inc()
 		m.missed(j, outcome)
 		m.charge(g, took)
-	// It defers once for each plan, since a cluster that keeps changing always has someone who has not seen the latest.
-	case (j.contested || len(ahead) > 0) && !plan.Same && !g.evicted:
-		m.hold(g, plan, g.leftOver(plan)...)
-		g.deferred = j.began
-		m.deferTo(g, ahead)
 	case len(plan.Victims) == 0:
 		m.seat(g, plan)
 	case plan.Stale && !plan.Same:
@@ -163,7 +161,7 @@ func (m *machine) planned(j *job, outcome planner.Outcome, took time.Duration) {
 
 // displaceDeferring ends the plans of later gangs that hold room on this plan's nodes. They would keep its members from their seats.
 func (m *machine) displaceDeferring(j *job, plan *planner.Plan) {
-	if len(j.deferring) == 0 || plan.Same { // Theirs were made around the holds of that one.
+	if len(j.deferring) == 0 {
 		return
 	}
 	taken := sets.New[string]()
@@ -231,7 +229,7 @@ func (m *machine) planFailed(j *job, err error) {
 func (m *machine) charge(g *gang, took time.Duration) {
 	now := m.clock.Now()
 	ahead := max(g.busyUntil.Sub(now), 0) + took*time.Duration(shareOfAll*max(len(m.active), leastSharers))
-	g.busyUntil = now.Add(min(ahead, allowance+upstream.DefaultBackoff.Max))
+	g.busyUntil, g.excused = now.Add(min(ahead, allowance+upstream.DefaultBackoff.Max)), false
 }
 
 // holdsBack reports whether a pod goes by its gang's rank, and not by its own.

@@ -41,7 +41,7 @@ func (c *Coordinator) resumeDeferred() (waits bool) {
 	var all []deferral
 	c.mu.Lock()
 	for g := range c.active {
-		if !g.deferred.IsZero() && len(g.awaits) == 0 {
+		if !g.deferred.IsZero() && !c.awaitsGangs(g) {
 			all = append(all, deferral{g, g.rank(), g.deferred})
 		}
 	}

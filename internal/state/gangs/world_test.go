@@ -243,12 +243,12 @@ func (w *world) step() (done bool, next time.Time) {
 	if w.planning != nil {
 		ready = append(ready, w.endPlan)
 	} else {
-		next = w.machine.tick()
 		for _, name := range w.gangNames() {
-			if g := w.machine.gangs[named(name)]; g != nil && !g.deferred.IsZero() && len(g.awaits) == 0 {
+			if g := w.machine.gangs[named(name)]; g != nil && !g.deferred.IsZero() && !w.machine.awaitsGangs(g) && !w.hasRivals(g.rank()) {
 				w.machine.resume(g)
 			}
 		}
+		next = w.machine.tick()
 		if w.carryOut(); w.machine.first() != nil {
 			ready = append(ready, w.beginPlan)
 		}
@@ -315,28 +315,31 @@ func (w *world) beginPlan() {
 	if plan := w.planning.outcome.Plan; plan == nil {
 		w.note("%s has no plan: %s", g.name.Name, w.planning.outcome.Gap.Brief)
 	} else if w.note("%s has a plan: %s, victims %s", g.name.Name, seatsOf(plan.Seats), namesOf(plan.Victims)); len(plan.Victims) == 0 && !w.slow {
-		w.checkPrecedence(plan.Seats, placed > 0)
+		w.checkPrecedence(plan.Seats, placed > 0, false)
 	}
 }
 
 func (w *world) endPlan() {
 	w.note("the plan ends")
-	took, j := time.Duration(0), w.planning.job
+	w.planning.job.contested = w.hasRivals(w.planning.job.rank)
+	took, j, heldBefore := time.Duration(0), w.planning.job, maps.Clone(w.holds)
 	if w.slow {
 		took = 2 * time.Second
 	}
 	counts := j.revision == j.gang.revision && j.gang.counts[leaving] == 0
-	if counts {
-		w.offered[j.Name.Name] = w.planning.room
-	}
 	if w.flaky && w.random.OneIn(30) {
 		w.machine.planFailed(w.planning.job, errInjected)
-		delete(w.offered, j.Name.Name)
 	} else if w.machine.planned(w.planning.job, w.planning.outcome, took); w.planning.outcome.Gap != nil && counts {
 		w.checkNothingHeld(w.planning.job.Name.Name)
 	}
-	if plan := w.planning.outcome.Plan; w.slow && j.gang.phase == seating && !plan.Same && !j.gang.evicted {
-		w.checkPrecedence(plan.Seats, len(j.Bound) > 0)
+	if j.gang.deferred.IsZero() {
+		w.offered[j.Name.Name] = w.planning.room
+	}
+	if plan := w.planning.outcome.Plan; j.gang.phase == seating && !plan.Same && !j.gang.evicted {
+		holds := w.holds
+		w.holds = heldBefore
+		w.checkPrecedence(plan.Seats, len(j.Bound) > 0, true)
+		w.holds = holds
 	}
 	w.carryOut()
 	w.planning = nil
@@ -406,7 +409,7 @@ func (w *world) endCycle(p *modelPod) {
 		}
 	}
 	if p.turn.Node == "" && !w.machine.holdsBack(p.api) {
-		w.checkPrecedence(seats, false)
+		w.checkPrecedence(seats, false, w.slow)
 	}
 	if w.planning != nil && w.planning.outcome.Plan != nil {
 		w.planning.outcome.Plan.Stale = true
@@ -421,6 +424,12 @@ func (w *world) endCycle(p *modelPod) {
 	} else {
 		w.permit(p)
 	}
+}
+
+func (w *world) hasRivals(own rank) bool {
+	return slices.ContainsFunc(w.pods, func(p *modelPod) bool {
+		return p.gang == "" && (p.active || p.stage == beingTried) && rankOf(p.api, time.Time{}).before(own)
+	})
 }
 
 // avoidOffers is the search's step of that name. It returns nil if the pod is set aside.
