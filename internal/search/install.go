@@ -172,8 +172,9 @@ func (h hooks) Search(ctx context.Context, profileName string, state fwk.CycleSt
 			return scheduler.ScheduleResult{}, err
 		}
 		if h.Queue.Overtakes(pod) && !cycle.Resizing(pod) {
-			requeue.Activate(ctx, h.Queue.ForTurns(), []*v1.Pod{pod})
-			return scheduler.ScheduleResult{}, h.setAside(state, pod)
+			h.Queue.SetAside(pod.UID, "")
+			requeue.Activate(ctx, h.Queue, []*v1.Pod{pod})
+			return scheduler.ScheduleResult{}, endAside(state, pod)
 		}
 		deferring = h.precedence.Deferring(pod)
 	}
@@ -181,7 +182,7 @@ func (h hooks) Search(ctx context.Context, profileName string, state fwk.CycleSt
 	h.preemption.foreign.Ignore(deferring)
 	result, err := s.Run(ctx, state, pod)
 	if result.Aside {
-		return scheduler.ScheduleResult{}, h.setAside(state, pod)
+		return scheduler.ScheduleResult{}, endAside(state, pod)
 	}
 	if result.Refusal != nil {
 		refusalKey.Write(state, result.Refusal)
@@ -198,9 +199,8 @@ func (h hooks) Search(ctx context.Context, profileName string, state fwk.CycleSt
 	return result.ScheduleResult, err
 }
 
-// setAside returns the only kind of error that kube-scheduler does not log.
-func (h hooks) setAside(state fwk.CycleState, pod *v1.Pod) error {
-	h.Queue.SetAside(pod.UID)
+// endAside returns the only kind of error that kube-scheduler does not log.
+func endAside(state fwk.CycleState, pod *v1.Pod) error {
 	asideKey.Write(state, true)
 	return &framework.FitError{Pod: pod, Diagnosis: framework.Diagnosis{NodeToStatus: framework.NewDefaultNodeToStatus()}}
 }

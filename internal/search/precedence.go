@@ -9,7 +9,9 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/klog/v2"
 	fwk "k8s.io/kube-scheduler/framework"
+	"k8s.io/utils/ptr"
 
+	"github.com/zone-scheduler/zone-scheduler/internal/search/batching"
 	"github.com/zone-scheduler/zone-scheduler/internal/search/cycle"
 	"github.com/zone-scheduler/zone-scheduler/internal/upstream"
 )
@@ -35,12 +37,7 @@ type Offers interface {
 func (in *Installed) GiveWayTo(precedence Precedence) {
 	in.precedence = precedence
 	for _, s := range in.searches {
-		s.onOffer = func(pod *v1.Pod) Offers {
-			if in.Queue.HasWaitedEnough(pod.UID) {
-				return nil
-			}
-			return precedence.OnOffer(pod)
-		}
+		s.precedence, s.queue = precedence, in.Queue
 	}
 }
 
@@ -72,12 +69,9 @@ func (h hooks) giveWay(ctx context.Context, handle fwk.Handle, pod *v1.Pod) erro
 
 // avoidOffers keeps a pod off the nodes that are on offer. It stays in the scope that it has found, since it is only a matter of time.
 // The offers are asked for after each pass, because holds, volumes and devices change under a running cycle.
-func (a *attempt) avoidOffers(ctx context.Context, found Result, err error) (Result, error) {
-	if err != nil || found.Refusal != nil || a.onOffer == nil || a.state.IsPodGroupSchedulingCycle() || cycle.Resizing(a.pod) {
-		return found, err
-	}
-	offers, node := a.offersOn(found.SuggestedHost)
-	if offers == nil {
+func (a *attempt) avoidOffers(ctx context.Context, found Result, ranking *batching.Slot) (Result, error) {
+	offers := a.offers()
+	if !a.covers(offers, found.SuggestedHost) {
 		return found, nil
 	}
 	candidates, others := a.candidates(ctx, found.Scope, found.Scope.Key() == a.route.Open.Key()), sets.New[string]()
@@ -87,27 +81,65 @@ func (a *attempt) avoidOffers(ctx context.Context, found Result, err error) (Res
 		}
 	}
 	if len(others) > 0 {
-		second, err := a.choose(ctx, upstream.Pass{Among: others}, found.Scope)
+		second, err := a.choose(ctx, upstream.Pass{Among: others, Scored: ranking.Store}, found.Scope)
 		if err != nil {
 			return Result{}, err
 		}
 		if second.Refusal == nil {
-			if offers, node = a.offersOn(second.SuggestedHost); offers == nil {
-				return second, nil
+			if found, offers = second, a.offers(); !a.covers(offers, found.SuggestedHost) {
+				return found, nil
 			}
 		}
 	}
-	klog.FromContext(ctx).V(4).Info("The pod waits until its node has been offered to a gang", "node", node.Node().Name)
-	offers.Await(node)
-	return Result{Aside: true}, nil
+	return a.await(ctx, offers, found.SuggestedHost, found), nil
 }
 
-// offersOn returns nil unless the node is on offer.
-func (a *attempt) offersOn(name string) (Offers, fwk.NodeInfo) {
-	if offers := a.onOffer(a.pod); offers != nil {
-		if node, err := a.Profile.SnapshotSharedLister().NodeInfos().Get(name); err == nil && offers.Cover(node) {
-			return offers, node
+// awaitBeforePreempting has a pod wait that could evict for room which is on offer: the gang might take that, and the victims die in vain.
+// It waits only once, since a cluster that keeps changing always has such a node.
+func (a *attempt) awaitBeforePreempting(ctx context.Context, refused Result) Result {
+	if refused.Refusal.Outright || a.pod.Status.NominatedNodeName != "" || ptr.Deref(a.pod.Spec.PreemptionPolicy, v1.PreemptLowerPriority) == v1.PreemptNever {
+		return refused
+	}
+	offers := a.offers()
+	if offers == nil || a.queue.WaitOf(a.pod.UID).Answered {
+		return refused
+	}
+	for _, node := range a.nodes {
+		name := node.Node().Name
+		if refused.Refusal.Diagnosis.NodeToStatus.Get(name).Code() == fwk.Unschedulable && offers.Cover(node) && upstream.WithoutLowerPods(ctx, a.Profile, a.state, a.pod, node).IsSuccess() {
+			return a.await(ctx, offers, name, refused)
 		}
 	}
-	return nil, nil
+	return refused
+}
+
+// await sets the pod aside for a node. So that neither a plan that hangs nor a node
+// that keeps changing starves it, it gets its result once one wait has lasted too long.
+func (a *attempt) await(ctx context.Context, offers Offers, name string, result Result) Result {
+	cause := name
+	if wait := a.queue.WaitOf(a.pod.UID); wait.Node != "" && (!wait.Answered || a.covers(offers, wait.Node)) {
+		if cause = wait.Node; wait.Overdue {
+			return result
+		}
+	}
+	klog.FromContext(ctx).V(4).Info("The pod waits until its node has been offered to a gang", "node", name)
+	node, _ := a.Profile.SnapshotSharedLister().NodeInfos().Get(name) // It has just been found there.
+	a.queue.SetAside(a.pod.UID, cause)
+	offers.Await(node)
+	return Result{Aside: true}
+}
+
+func (a *attempt) offers() Offers {
+	if a.precedence == nil || a.state.IsPodGroupSchedulingCycle() || cycle.Resizing(a.pod) {
+		return nil
+	}
+	return a.precedence.OnOffer(a.pod)
+}
+
+func (a *attempt) covers(offers Offers, name string) bool {
+	if offers == nil {
+		return false
+	}
+	node, err := a.Profile.SnapshotSharedLister().NodeInfos().Get(name)
+	return err == nil && offers.Cover(node)
 }

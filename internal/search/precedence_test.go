@@ -9,12 +9,15 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/klog/v2"
 	fwk "k8s.io/kube-scheduler/framework"
+	"k8s.io/kubernetes/pkg/scheduler/framework"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
 	"github.com/zone-scheduler/zone-scheduler/internal/search"
 	"github.com/zone-scheduler/zone-scheduler/internal/testing/plugintest"
 	"github.com/zone-scheduler/zone-scheduler/internal/testing/sample"
+	"github.com/zone-scheduler/zone-scheduler/internal/upstream"
 )
 
 // onOffer has the same nodes on offer for every pod.
@@ -58,5 +61,61 @@ func TestAPodKeepsOffNodesThatAreOnOffer(t *testing.T) {
 				}
 			}
 		})
+	}
+}
+
+func TestAPodWaitsBeforeItPreemptsForRoomOnOffer(t *testing.T) {
+	never := func(pod *v1.Pod) { pod.Spec.PreemptionPolicy = new(v1.PreemptNever) }
+	for name, c := range map[string]struct {
+		shape sample.Option
+		waits bool
+	}{
+		"it would evict there":     {sample.All(sample.CPU("4"), sample.Priority(1)), true},
+		"it has no victims":        {sample.CPU("4"), false},
+		"it may not preempt":       {sample.All(sample.CPU("4"), sample.Priority(1), never), false},
+		"it is too large for that": {sample.All(sample.CPU("5"), sample.Priority(1)), false},
+	} {
+		s := plugintest.New(t, "", sample.Node("a1", "a"), plugintest.Admitted(sample.Pod("victim", sample.OnNode("a1"), sample.CPU("2"))))
+		offers := &onOffer{nodes: []string{"a1"}}
+		s.Search.GiveWayTo(offers)
+		if _, err := s.Place(plugintest.Admitted(sample.Pod("p", c.shape))); err == nil || (len(offers.awaited) > 0) != c.waits {
+			t.Errorf("%s: got %v, and it awaits %v", name, err, offers.awaited)
+		}
+	}
+}
+
+func TestHowLongAPodIsSetAside(t *testing.T) {
+	// The pod waits for a1, and is tried again when its time is up. By then a1 is full, and a2 has room that is on offer.
+	for name, c := range map[string]struct {
+		answered bool
+		offered  []string
+		goesOn   bool
+	}{
+		"the plan hangs":                  {false, []string{"a2"}, true},
+		"its node keeps changing":         {true, []string{"a1", "a2"}, true},
+		"it has only queued for too long": {true, []string{"a2"}, false},
+	} {
+		s, pod := plugintest.New(t, "", sample.Node("a1", "a")), plugintest.Admitted(sample.Pod("p", sample.CPU("4")))
+		offers := &onOffer{nodes: []string{"a1"}}
+		s.Search.GiveWayTo(offers)
+		queue, info := s.Search.Queue, &framework.QueuedPodInfo{PodInfo: &framework.PodInfo{Pod: pod}}
+		queue.AttemptBegins(info)
+		if _, err := s.Place(pod); err == nil {
+			t.Fatalf("%s: it does not wait", name)
+		}
+		if err := queue.AddUnschedulablePodIfNotPresent(klog.Logger{}, info, 0); err != nil {
+			t.Fatal(err)
+		}
+		if c.answered {
+			queue.ForTurns().Activate(klog.Logger{}, map[string]*v1.Pod{"p": pod})
+		}
+		s.AddPod(plugintest.Admitted(sample.Pod("filler", sample.OnNode("a1"), sample.CPU("4"))))
+		s.AddNode(sample.Node("a2", "a"))
+		s.Clock.SetTime(s.Clock.Now().Add(upstream.LongestAside))
+		queue.AttemptBegins(info)
+		offers.nodes = c.offered
+		if _, err := s.Place(pod); (err == nil) != c.goesOn {
+			t.Errorf("%s: got %v", name, err)
+		}
 	}
 }

@@ -48,8 +48,9 @@ type Search struct {
 	owners *owners.Selectors
 	// nominations is nil in a simulation, which decides for itself whose nominations count.
 	nominations *nominations.Foreign
-	// onOffer is nil there too, and where no gangs are planned.
-	onOffer func(*v1.Pod) Offers
+	// precedence and queue are nil there too, and where no gangs are planned.
+	precedence Precedence
+	queue      *upstream.PatientQueue
 	// The shortcuts. None changes the answer, and the last two may be nil.
 	index    *nodeindex.Index
 	rankings *batching.Batcher
@@ -120,7 +121,7 @@ func (s *Search) Run(ctx context.Context, state fwk.CycleState, pod *v1.Pod) (Re
 		ranking := slot.In(within)
 		if node := ranking.Best(ctx); node != nil {
 			logger.Info("Reused a ranking", "scope", within, "node", node.Name)
-			return a.avoidOffers(ctx, Result{Scope: within, ScheduleResult: scheduler.ScheduleResult{SuggestedHost: node.Name, EvaluatedNodes: 1, FeasibleNodes: 1}}, nil)
+			return a.avoidOffers(ctx, Result{Scope: within, ScheduleResult: scheduler.ScheduleResult{SuggestedHost: node.Name, EvaluatedNodes: 1, FeasibleNodes: 1}}, ranking)
 		}
 
 		// 5. Leave out the nodes that the index rules out, and those that refused this shape and have not changed.
@@ -134,8 +135,11 @@ func (s *Search) Run(ctx context.Context, state fwk.CycleState, pod *v1.Pod) (Re
 		// 6. kube-scheduler filters and scores the rest. Here and above, a node that is on offer to a gang is passed over.
 		result, err := a.choose(ctx, upstream.Pass{Among: candidates, Scored: ranking.Store}, within)
 		logger.Info("Filtered and scored", "scope", within, "narrowedTo", len(candidates), "node", result.SuggestedHost)
+		if err != nil {
+			return result, err
+		}
 		if tried = result.Refusal; tried == nil {
-			return a.avoidOffers(ctx, result, err)
+			return a.avoidOffers(ctx, result, ranking)
 		}
 	}
 
@@ -143,8 +147,14 @@ func (s *Search) Run(ctx context.Context, state fwk.CycleState, pod *v1.Pod) (Re
 	if limits.Terse {
 		return Result{Refusal: a.bareRefusal()}, nil
 	}
-	result, err := a.refusal(ctx, tried)
-	return a.avoidOffers(ctx, result, err)
+	switch result, err := a.refusal(ctx, tried); {
+	case err != nil:
+		return result, err
+	case result.Refusal == nil:
+		return a.avoidOffers(ctx, result, nil)
+	default:
+		return a.awaitBeforePreempting(ctx, result), nil
+	}
 }
 
 // Route is Run's first step alone.

@@ -11,6 +11,7 @@ import (
 	corev1helpers "k8s.io/component-helpers/scheduling/corev1"
 	"k8s.io/klog/v2"
 	"k8s.io/kubernetes/pkg/scheduler/framework"
+	"k8s.io/kubernetes/pkg/scheduler/framework/plugins/names"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
 )
@@ -18,26 +19,43 @@ import (
 // A pod is set aside when it is not its turn yet. Its cycle ends as if it had found no node, but that is
 // no failure: it costs no write, Event or back-off. Whoever sets it aside calls it again, through ForTurns.
 
-// LongestAside is when the queue calls it by itself. So neither a plan that hangs nor a node that keeps changing starves a pod.
+// LongestAside is when the queue calls it by itself.
 const LongestAside = 10 * time.Second
 
-// SetAside marks the attempt that a pod is in.
-func (q *PatientQueue) SetAside(pod types.UID) {
+// wait is a row of attempts that were cut short for one cause.
+type wait struct {
+	since time.Time
+	// node is the one that the pod waits for. answered is set once it has been called.
+	node     string
+	answered bool
+}
+
+// Wait is what the last attempts of a pod have waited for. It is zero if the last one ran to its end.
+type Wait struct {
+	Node string
+	// Answered is set if the pod has been called since, and Overdue if it began LongestAside ago.
+	Answered, Overdue bool
+}
+
+// WaitOf returns that of a pod.
+func (q *PatientQueue) WaitOf(pod types.UID) Wait {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if last := q.pods[pod]; last != nil && !last.wait.since.IsZero() {
+		return Wait{last.wait.node, last.wait.answered, q.clock.Since(last.wait.since) >= LongestAside}
+	}
+	return Wait{}
+}
+
+// SetAside marks the attempt that a pod is in. With "" or the same node as before, its wait goes on.
+func (q *PatientQueue) SetAside(pod types.UID, node string) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	if running := q.pods[pod]; running != nil {
-		if running.aside = true; running.asideSince.IsZero() {
-			running.asideSince = q.clock.Now()
+		if running.aside = true; node != "" && node != running.wait.node {
+			running.wait = wait{since: q.clock.Now(), node: node}
 		}
 	}
-}
-
-// HasWaitedEnough reports whether a pod has been set aside, attempt after attempt, for as long as it may be.
-func (q *PatientQueue) HasWaitedEnough(pod types.UID) bool {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	last := q.pods[pod]
-	return last != nil && !last.asideSince.IsZero() && q.clock.Since(last.asideSince) >= LongestAside
 }
 
 // Overtakes reports whether a higher pod has been called back from aside since the last call. The queue may have handed this one out before that.
@@ -72,8 +90,10 @@ func (q *PatientQueue) PutBack(logger klog.Logger, pods corelisters.PodLister, i
 	}
 	info = info.DeepCopy()
 	info.PodInfo, _ = framework.NewPodInfo(current.DeepCopy()) // Affinity that does not parse is for its next attempt to report.
+	// Other room must wake it as it does any pod, or a lower one would take that.
+	wakers := info.UnschedulablePlugins.Union(sets.New(settings.ZonePlacementPlugin, names.NodeResourcesFit))
 	info.ClearRejectorPlugins()
-	info.UnschedulablePlugins = sets.New(settings.ZonePlacementPlugin)
+	info.UnschedulablePlugins = wakers
 	info.UnschedulableCount-- // The queue is about to count one.
 	if err := q.AddUnschedulablePodIfNotPresent(logger, info, q.SchedulingCycle()); err != nil {
 		utilruntime.HandleErrorWithLogger(logger, err, "Cannot put a pod back in the queue", "pod", klog.KObj(current))

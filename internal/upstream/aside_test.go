@@ -9,6 +9,7 @@ import (
 	corelisters "k8s.io/client-go/listers/core/v1"
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/klog/v2"
+	"k8s.io/kubernetes/pkg/scheduler/framework"
 	"k8s.io/kubernetes/pkg/scheduler/framework/plugins/names"
 	"k8s.io/utils/clock"
 
@@ -28,7 +29,7 @@ func listerOf(t *testing.T, pod *v1.Pod) corelisters.PodLister {
 func (p *patient) putAside(t *testing.T, current *v1.Pod) {
 	t.Helper()
 	info := p.pop(t)
-	if p.SetAside(info.Pod.UID); !p.PutBack(klog.Logger{}, listerOf(t, current), info) {
+	if p.SetAside(info.Pod.UID, "n"); !p.PutBack(klog.Logger{}, listerOf(t, current), info) {
 		t.Fatal("it is left to kube-scheduler")
 	}
 }
@@ -60,6 +61,16 @@ func TestAPodThatIsSetAsideHasNotFailed(t *testing.T) {
 	}
 }
 
+func TestOtherRoomWakesAPodThatIsSetAside(t *testing.T) {
+	p := newPatient(t)
+	pod := p.add()
+	p.putAside(t, pod)
+	p.MoveAllToActiveOrBackoffQueue(klog.Logger{}, framework.EventAssignedPodDelete, running("other", "m", "4", 0), nil, nil)
+	if len(p.PodsInActiveQ())+len(p.PodsInBackoffQ()) != 1 || p.WaitOf(pod.UID).Answered {
+		t.Errorf("it sleeps, or takes that for its answer: %+v", p.WaitOf(pod.UID))
+	}
+}
+
 func TestOnlyAPodThatStillWaitsIsPutBack(t *testing.T) {
 	for name, change := range map[string]func(*v1.Pod) *v1.Pod{
 		"deleted":  func(*v1.Pod) *v1.Pod { return nil },
@@ -82,18 +93,18 @@ func TestAPodIsSetAsideForALimitedTime(t *testing.T) {
 		p.putAside(t, pod)
 		time.Sleep(upstream.LongestAside - time.Second)
 		p.call(pod)
-		if p.putAside(t, pod); p.HasWaitedEnough(pod.UID) {
-			t.Error("it has waited enough too early")
+		if p.putAside(t, pod); p.WaitOf(pod.UID) != (upstream.Wait{Node: "n", Answered: true}) {
+			t.Errorf("got %+v", p.WaitOf(pod.UID))
 		}
 		time.Sleep(time.Second)
 		if synctest.Wait(); len(p.PodsInActiveQ()) != 1 {
 			t.Fatal("the queue does not call it")
 		}
 		info := p.pop(t)
-		if !p.HasWaitedEnough(pod.UID) {
+		if !p.WaitOf(pod.UID).Overdue {
 			t.Error("it may be set aside again")
 		}
-		if p.fail(t, info, names.NodeResourcesFit); p.HasWaitedEnough(pod.UID) {
+		if p.fail(t, info, names.NodeResourcesFit); p.WaitOf(pod.UID) != (upstream.Wait{}) {
 			t.Error("it need never wait again")
 		}
 	})

@@ -64,9 +64,9 @@ type attempt struct {
 	woken, summoned bool
 	// called is set once a wake-up has been delivered after the attempt.
 	called bool
-	// aside is set if the attempt was cut short. asideSince is when the first of such attempts in a row was.
-	aside      bool
-	asideSince time.Time
+	// aside is set if the attempt was cut short.
+	aside bool
+	wait  wait
 	// alarm is the wake-up that is owed after the attempt.
 	alarm clock.Timer
 }
@@ -105,7 +105,7 @@ func (q *PatientQueue) replace(pod types.UID, next *attempt) {
 		last.alarm.Stop()
 	}
 	if last != nil && next != nil {
-		next.earlier, next.asideSince = last.began, last.asideSince
+		next.earlier, next.wait = last.began, last.wait
 	}
 	if next == nil {
 		delete(q.pods, pod)
@@ -140,17 +140,20 @@ func (q *PatientQueue) AddUnschedulablePodIfNotPresent(logger klog.Logger, info 
 	if q.pods[pod.UID] = failed; running != nil {
 		failed.arrived, failed.began = running.arrived, running.began
 		if running.aside { // It has not been offered the room.
-			failed.began, failed.aside, failed.asideSince = running.earlier, true, running.asideSince
-			failed.restsUntil = running.asideSince.Add(LongestAside)
+			failed.began, failed.aside, failed.wait = running.earlier, true, running.wait
+			failed.wait.answered = running.wait.answered || running.summoned
 		}
 	}
 	err := q.SchedulingQueue.AddUnschedulablePodIfNotPresent(logger, info, cycle)
 	// What woke the pod during its attempt may have come too late for it.
 	switch {
 	case running == nil:
-	case running.summoned && !failed.errored:
+	case running.summoned && !failed.errored, running.woken && running.aside:
 		q.SchedulingQueue.Activate(logger, map[string]*v1.Pod{string(pod.UID): pod})
-	case running.summoned || running.woken || running.aside:
+	case running.aside:
+		failed.restsUntil = running.wait.since.Add(LongestAside)
+		q.wakeAfterRest(logger, pod, failed)
+	case running.summoned || running.woken:
 		q.wakeAfterRest(logger, pod, failed)
 	}
 	return err
@@ -182,10 +185,11 @@ func (q *PatientQueue) activate(logger klog.Logger, pods map[string]*v1.Pod, for
 		case !forTurn && q.isAboutToBeTried(pod, last):
 		case last == nil:
 			rested[key] = pod
+		case last.aside:
+			rested[key], last.called, last.wait.answered = pod, true, last.wait.answered || forTurn
+			q.noteRecalled(pod)
 		case forTurn && !last.errored || !now.Before(last.restsUntil):
-			if rested[key], last.called = pod, true; last.aside {
-				q.noteRecalled(pod)
-			}
+			rested[key], last.called = pod, true
 		case last.alarm == nil:
 			q.wakeAfterRest(logger, pod, last)
 		}

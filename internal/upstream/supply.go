@@ -1,6 +1,7 @@
 package upstream
 
 import (
+	"slices"
 	"sync"
 
 	v1 "k8s.io/api/core/v1"
@@ -10,7 +11,6 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
-	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
 	fwk "k8s.io/kube-scheduler/framework"
 )
 
@@ -29,16 +29,16 @@ type Supply struct {
 func (s *Supply) Look(handle fwk.Handle, gained func(node string)) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	core, where := handle.SharedInformerFactory().Core().V1(), places{names: sets.New[string]()}
+	core, where := handle.SharedInformerFactory().Core().V1(), places{names: sets.New[string](), labels: map[string]sets.Set[string]{}}
 	volumes, _ := core.PersistentVolumes().Lister().List(labels.Everything())
 	s.compareVolumes(volumes, &where)
 	if devices := handle.SharedDRAManager(); devices != nil {
-		slices, _ := devices.ResourceSlices().ListWithDeviceTaintRules()
-		s.compareSlices(slices, &where)
+		published, _ := devices.ResourceSlices().ListWithDeviceTaintRules()
+		s.compareSlices(published, &where)
 		claims, _ := devices.ResourceClaims().List()
 		s.compareClaims(claims, &where)
 	}
-	if where.all || len(where.terms) > 0 {
+	if where.all || len(where.labels) > 0 {
 		nodes, _ := core.Nodes().Lister().List(labels.Everything())
 		where.nameAmong(nodes)
 	}
@@ -64,8 +64,8 @@ func (s *Supply) compareVolumes(volumes []*v1.PersistentVolume, where *places) {
 	s.volumes = available
 }
 
-func (s *Supply) compareSlices(slices []*resourcev1.ResourceSlice, where *places) {
-	for _, slice := range slices {
+func (s *Supply) compareSlices(published []*resourcev1.ResourceSlice, where *places) {
+	for _, slice := range published {
 		switch {
 		case s.slices.Has(slice):
 		case slice.Spec.NodeName != nil:
@@ -74,7 +74,7 @@ func (s *Supply) compareSlices(slices []*resourcev1.ResourceSlice, where *places
 			where.add(slice.Spec.NodeSelector)
 		}
 	}
-	s.slices = sets.New(slices...)
+	s.slices = sets.New(published...)
 }
 
 func (s *Supply) compareClaims(claims []*resourcev1.ResourceClaim, where *places) {
@@ -92,37 +92,46 @@ func (s *Supply) compareClaims(claims []*resourcev1.ResourceClaim, where *places
 	s.allocations = allocations
 }
 
-// places are the nodes that have one of some names, or match one of some terms.
+// places are the nodes that have one of some names, or one of some values of a label.
 type places struct {
-	all   bool
-	names sets.Set[string]
-	terms []v1.NodeSelectorTerm
+	all    bool
+	names  sets.Set[string]
+	labels map[string]sets.Set[string]
 }
 
-// add takes nil for all nodes.
+// add takes nil for all nodes. Of each term it keeps only the narrowest requirement, so that thousands of terms cost one pass over the nodes.
 func (p *places) add(selector *v1.NodeSelector) {
 	if selector == nil {
 		p.all = true
 		return
 	}
 	for _, term := range selector.NodeSelectorTerms {
-		// Most allocations name their node, which spares a pass over all.
-		if fields := term.MatchFields; len(fields) > 0 && fields[0].Key == metav1.ObjectNameField && fields[0].Operator == v1.NodeSelectorOpIn {
-			p.names.Insert(fields[0].Values...)
-		} else {
-			p.terms = append(p.terms, term)
+		var narrowest *v1.NodeSelectorRequirement
+		for _, rule := range slices.Concat(term.MatchExpressions, term.MatchFields) {
+			if rule.Operator == v1.NodeSelectorOpIn && (narrowest == nil || rule.Key == v1.LabelHostname || rule.Key == metav1.ObjectNameField) {
+				narrowest = &rule
+			}
+		}
+		switch {
+		case narrowest == nil:
+			p.all = true
+		case narrowest.Key == metav1.ObjectNameField:
+			p.names.Insert(narrowest.Values...)
+		case p.labels[narrowest.Key] == nil:
+			p.labels[narrowest.Key] = sets.New(narrowest.Values...)
+		default:
+			p.labels[narrowest.Key].Insert(narrowest.Values...)
 		}
 	}
 }
 
 func (p *places) nameAmong(nodes []*v1.Node) {
-	selector := nodeaffinity.NewLazyErrorNodeSelector(&v1.NodeSelector{NodeSelectorTerms: p.terms})
-	matches := func(node *v1.Node) bool {
-		found, _ := selector.Match(node) // A term that does not parse matches no node, as in the plugins.
-		return found
-	}
 	for _, node := range nodes {
-		if p.all || matches(node) {
+		among := p.all
+		for key, values := range p.labels {
+			among = among || values.Has(node.Labels[key])
+		}
+		if among {
 			p.names.Insert(node.Name)
 		}
 	}

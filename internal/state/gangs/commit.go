@@ -27,7 +27,7 @@ type commitment struct {
 	held map[types.UID]planner.Seat
 	// deferred is when its room was found, for as long as those who come first have yet to be offered that.
 	deferred time.Time
-	// ahead are the gangs among those, and found is the count of freedRoom that they have to see.
+	// ahead are the gangs among those, and found is the count of freedRoom that they have to see, or 0.
 	ahead []*gang
 	found int
 	// next is the seat whose turn it is.
@@ -282,7 +282,7 @@ func (m *machine) unreserved(uid types.UID) {
 
 // bindingFailed keeps the member's room for another try, since the others may be running.
 func (m *machine) bindingFailed(g *gang, mem *member) {
-	mem.planned, mem.prepared = planner.NewMember(mem.pod), false // It may have been edited since it was released.
+	mem.planned, mem.prepared, mem.weighedIn = planner.NewMember(mem.pod), false, nil // It may have been edited since it was released.
 	g.set(mem, leaving, mem.packs)
 	m.losePlaced(g)
 	m.lose(g, mem.pod.UID)

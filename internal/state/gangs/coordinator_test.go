@@ -265,6 +265,20 @@ func TestAPodWaitsForThePlannerOnlyForAMoment(t *testing.T) {
 	})
 }
 
+func TestCyclesDoNotStopForAGangThatIsBeyondItsShare(t *testing.T) {
+	d, low := newDesk(t), podNamed("low", sample.Priority(-1))
+	d.put(podNamed("a", sample.Gang("g")))
+	g := d.first()
+	d.planned(d.beginNow(g), planner.Outcome{Gap: &planner.Gap{}}, time.Minute)
+	d.await(g)
+	if next, _ := d.next(); next != g {
+		t.Fatal("it is not excused")
+	}
+	if ready, _ := d.Ahead(low); ready != nil {
+		t.Error("the pod waits")
+	}
+}
+
 func TestAPodStopsWaitingForAGangThatHasGone(t *testing.T) {
 	d := newDesk(t)
 	member := d.put(podNamed("a", sample.Gang("g")))

@@ -5,6 +5,7 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	apiequality "k8s.io/apimachinery/pkg/api/equality"
+	"k8s.io/apimachinery/pkg/labels"
 	coreinformers "k8s.io/client-go/informers/core/v1"
 	fwk "k8s.io/kube-scheduler/framework"
 
@@ -105,7 +106,15 @@ func (c *Coordinator) Changed(event fwk.ClusterEvent, node string) (woken func()
 }
 
 // ZonesChanged follows a zone that goes out of service or returns.
-func (c *Coordinator) ZonesChanged() { c.do(func() { c.clusterChanged(otherChange) }) }
+func (c *Coordinator) ZonesChanged() {
+	nodes, _ := c.Handle.SharedInformerFactory().Core().V1().Nodes().Lister().List(labels.Everything()) // A lister has no errors.
+	c.do(func() {
+		for _, node := range nodes {
+			c.roomFreed(node.Name)
+		}
+		c.clusterChanged(otherChange)
+	})
+}
 
 func (c *Coordinator) namespaceChanged(namespace string) {
 	c.do(func() {

@@ -6,12 +6,14 @@ import (
 	"time"
 
 	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/simulate/planner"
+	"github.com/zone-scheduler/zone-scheduler/internal/upstream"
 )
 
 // Room that comes free is on offer to each waiting gang until that gang has been planned with it. Meanwhile
-// the pods and gangs that come later keep off its node. So their order holds however slow the planner is.
+// the pods and gangs that come later keep off its node. So their order holds under a slow planner too.
 
 // freedRoom numbers the events that have made room on a node.
 type freedRoom struct {
@@ -71,8 +73,10 @@ func (m *machine) aheadOf(own rank, plan *planner.Plan) []*gang {
 
 // awaitsGangs reports whether one of those that a gang has deferred to has yet to be planned. Ranks may change, so they are compared anew.
 func (m *machine) awaitsGangs(g *gang) bool {
+	// One that is edited during every plan would never be.
+	overdue := m.clock.Since(g.deferred) >= upstream.LongestAside
 	g.ahead = slices.DeleteFunc(g.ahead, func(other *gang) bool {
-		return other.seen >= g.found || !other.seeksRoom(m.clock.Now()) || !other.rank().before(g.rank())
+		return overdue || other.seen >= g.found || !other.seeksRoom(m.clock.Now()) || !other.rank().before(g.rank())
 	})
 	for _, other := range g.ahead {
 		m.await(other)
@@ -83,7 +87,12 @@ func (m *machine) awaitsGangs(g *gang) bool {
 // await has a gang planned, beyond its share of the planner's time if need be. The pods are woken after that.
 func (m *machine) await(g *gang, pods ...*v1.Pod) {
 	m.makeDue(g)
-	m.awaited[g] = append(m.awaited[g], pods...)
+	if m.awaited[g] == nil {
+		m.awaited[g] = map[types.UID]*v1.Pod{}
+	}
+	for _, pod := range pods {
+		m.awaited[g][pod.UID] = pod
+	}
 }
 
 // setAside has a pod woken after the next plan of the last of some gangs.
@@ -106,7 +115,7 @@ func (m *machine) endOffer(j *job) {
 }
 
 func (m *machine) answer(g *gang) {
-	m.effects.wake = append(m.effects.wake, m.awaited[g]...)
+	m.effects.wake = slices.AppendSeq(m.effects.wake, maps.Values(m.awaited[g]))
 	delete(m.awaited, g)
 }
 

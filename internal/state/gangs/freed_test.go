@@ -7,6 +7,7 @@ import (
 
 	"github.com/zone-scheduler/zone-scheduler/internal/simulate/planner"
 	"github.com/zone-scheduler/zone-scheduler/internal/testing/sample"
+	"github.com/zone-scheduler/zone-scheduler/internal/upstream"
 )
 
 var lowPod = podNamed("low", sample.Priority(-1))
@@ -39,7 +40,7 @@ func TestWhileANodeIsOnOffer(t *testing.T) {
 		"it has its seats":                    {all(isSeating, frees("n1")), false},
 		"it has seats for only some":          {all(minMember(3), seen("a@n0 b c"), plans("b@n2"), frees("n1")), true},
 		"it defers, and may lose its seats":   {all(lacksRoom, frees("n1"), planBegins, contested, planEnds("a@n2 b@n2")), true},
-		"its plan is void":                    {all(lacksRoom, frees("n1"), planBegins, seenEdited("a"), gapFound("lacks 1", 0)), false},
+		"its plan is void":                    {all(lacksRoom, frees("n1"), planBegins, seenEdited("a"), gapFound("lacks 1", 0)), true},
 		"it has dropped a hold":               {all(isEvicting, changed(podWent), misses("lacks 1")), true},
 		"a hold replaces a nomination":        {all(seenNominated("a@n1 b@n1"), plans("a@n2 b@n2", victims("v"))), true},
 		"the scheduler stops":                 {all(lacksRoom, frees("n1"), stops), false},
@@ -109,6 +110,44 @@ func TestALaterGangDefersToOneThatHasUsedUpItsShare(t *testing.T) {
 			t.Errorf("got %q, want %q and the later gang due", got, want)
 		}
 	})
+}
+
+func TestAGangThatHasEvictedKeepsItsRoomWhileItDefers(t *testing.T) {
+	r := newRig(t, usesUpItsShare, after(time.Millisecond), seenElsewhere("x y"))
+	other := r.gangs[named("other")]
+	plansOther := func(seats string, options ...planOption) step {
+		return all(func(r *rig) { r.job = r.beginNow(other) }, planEnds(seats, options...))
+	}
+	r.do(plansOther("x@n2 y@n2", victims("v")), frees("n1"))
+	if got, want := r.do(plansOther("x@n1 y@n1")), "-> waiting, holds x@n2 y@n2"; got != want || !r.awaitsGangs(other) {
+		t.Fatalf("got %q, want %q and that it waits", got, want)
+	}
+	if r.do(after(0), planBegins); len(r.job.deferring) > 0 {
+		t.Error("the room of its victims is given away")
+	}
+	r.do(gapFound("lacks 1", time.Minute), frees("n1"))
+	r.resume(other)
+	if r.do(plansOther("x@n1 y@n1")); other.phase != seating {
+		t.Errorf("at its second try it is %s", other.phase)
+	}
+}
+
+func TestAGangAwaitsAnotherForALimitedTime(t *testing.T) {
+	r, other := laterGangFindsRoom(t)
+	if r.do(seenEdited("a"), gapFound("lacks 1", 0), after(upstream.LongestAside-1)); !r.awaitsGangs(other) {
+		t.Error("a void plan ends its wait")
+	}
+	if r.do(after(1)); r.awaitsGangs(other) {
+		t.Error("it still waits")
+	}
+}
+
+func TestAnEditedGangIsWeighedAnew(t *testing.T) {
+	r := newRig(t, lacksRoom)
+	before := r.gang().needs
+	if r.podGroupChanged(named("g")); r.gang().needs == before {
+		t.Error("it keeps needs that its Namespace may have changed")
+	}
 }
 
 func TestAGangThatIsAlwaysAwaitedLeavesThePlannerToOthersToo(t *testing.T) {

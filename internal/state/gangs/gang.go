@@ -56,8 +56,7 @@ type member struct {
 	arrived time.Time
 	// prepared is set once its profile has been told that it is being planned.
 	prepared bool
-	// weighed is the version of it that its gang's needs have, and weighedIn those needs.
-	weighed   *planner.Member
+	// weighedIn are the needs that have it.
 	weighedIn *planner.Needs
 	// evictedFor is set while it is being bound in room that pods were evicted for.
 	evictedFor bool

@@ -35,7 +35,7 @@ type machine struct {
 	stopping bool
 	freed    freedRoom
 	// awaited are the gangs for whose next plan others wait, with the pods among those.
-	awaited map[*gang][]*v1.Pod
+	awaited map[*gang]map[types.UID]*v1.Pod
 
 	effects effects
 }
@@ -68,7 +68,7 @@ func newMachine(clock clock.PassiveClock, logger klog.Logger, learn func(*gang) 
 		clock: clock, logger: logger, learn: learn, holds: holds,
 		gangs: map[podgroups.Name]*gang{}, active: sets.New[*gang](), gangOf: map[types.UID]*gang{},
 		binding: sets.New[types.UID](), dismissed: map[types.UID]string{},
-		freed: freedRoom{lastOn: map[string]int{}}, awaited: map[*gang][]*v1.Pod{},
+		freed: freedRoom{lastOn: map[string]int{}}, awaited: map[*gang]map[types.UID]*v1.Pod{},
 	}
 }
 
@@ -185,7 +185,7 @@ func (m *machine) revise(g *gang, reason *podgroups.Refusal) {
 	g.revision++
 	g.stopEvicting()
 	m.unseat(g, reason)
-	g.plan, g.known, g.retold = nil, "", 0
+	g.plan, g.known, g.retold, g.needs = nil, "", 0, &planner.Needs{}
 	m.makeDue(g)
 }
 

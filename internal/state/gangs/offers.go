@@ -50,11 +50,13 @@ func (m *machine) clusterChanged(what change) {
 
 // plannable is when the gang has rested, and is within its share of the planner's time.
 func (g *gang) plannable() time.Time {
-	if within := g.busyUntil.Add(-allowance); within.After(g.rests) && !g.excused {
+	if within := g.withinShare(); within.After(g.rests) && !g.excused {
 		return within
 	}
 	return g.rests
 }
+
+func (g *gang) withinShare() time.Time { return g.busyUntil.Add(-allowance) }
 
 func (g *gang) isPlanned() bool { return g.phase == waiting || g.phase == evicting }
 
@@ -127,20 +129,13 @@ func (m *machine) begin(g *gang, changes, freed int) *job {
 func (m *machine) planned(j *job, outcome planner.Outcome, took time.Duration) {
 	g, plan := j.gang, outcome.Plan
 	if j.revision != g.revision || !g.isPlanned() || g.counts[leaving] > 0 {
-		m.endOffer(j) // A gang that is edited during every plan must not hold others up.
 		m.makeDue(g)
 		return
 	}
-	if plan != nil && !plan.Same {
-		m.displaceDeferring(j, plan)
-		// It defers once for each plan, since a cluster that keeps changing always has someone who has not seen the latest.
-		// The other new room stays on offer to it, in case they take this.
-		if ahead := m.aheadOf(j.rank, plan); (j.contested || len(ahead) > 0) && !g.evicted {
-			m.hold(g, plan, g.leftOver(plan)...)
-			g.deferred, g.ahead, g.found = j.began, ahead, m.freed.count
-			return
-		}
+	if plan != nil && !plan.Same && m.defers(j, plan) {
+		return
 	}
+	g.found = 0
 	switch m.endOffer(j); {
 	case plan == nil:
 		metrics.GangRounds.WithLabelValues("no_room").Inc()
@@ -157,6 +152,24 @@ func (m *machine) planned(j *job, outcome planner.Outcome, took time.Duration) {
 		}
 		m.evict(g, plan)
 	}
+}
+
+// defers reports whether those who come first have yet to be offered the room of a new plan. A plan that still holds
+// afterwards is carried out, since a cluster that keeps changing always has someone who has not seen the latest.
+// Meanwhile the other new room stays on offer to the gang, in case they take this.
+func (m *machine) defers(j *job, plan *planner.Plan) bool {
+	g, ahead := j.gang, m.aheadOf(j.rank, plan)
+	switch {
+	case g.evicted && len(ahead) > 0 && g.found == 0: // It keeps the room of its victims instead. So its next plan is new too.
+	case !g.evicted && (j.contested || len(ahead) > 0):
+		m.displaceDeferring(j, plan)
+		m.hold(g, plan, g.leftOver(plan)...)
+	default:
+		m.displaceDeferring(j, plan)
+		return false
+	}
+	g.deferred, g.ahead, g.found = j.began, ahead, m.freed.count
+	return true
 }
 
 // displaceDeferring ends the plans of later gangs that hold room on this plan's nodes. They would keep its members from their seats.
@@ -186,7 +199,7 @@ func (m *machine) resume(g *gang) {
 // deferringTo returns the members whose room is held only against those who come after their gang, which this rank does not.
 func (m *machine) deferringTo(own rank) (members sets.Set[types.UID]) {
 	for g := range m.active {
-		if !g.deferred.IsZero() && own.before(g.rank()) {
+		if !g.deferred.IsZero() && !g.evicted && own.before(g.rank()) {
 			members = members.Union(g.inPlan)
 		}
 	}

@@ -1,6 +1,7 @@
 package gangs
 
 import (
+	"iter"
 	"slices"
 	"time"
 
@@ -33,7 +34,7 @@ func (c *Coordinator) Ahead(pod *v1.Pod) (ready <-chan struct{}, until time.Time
 		if g.reason != nil || g != first && (c.current == nil || c.current.gang != g) {
 			return nil, time.Time{}
 		}
-	} else if (first == nil || !first.rank().before(own)) && (c.current == nil || !c.current.rank.before(own)) {
+	} else if !c.stopsFor(first, own) && (c.current == nil || !c.stopsFor(c.current.gang, own)) {
 		return nil, time.Time{}
 	}
 	if until = time.Now().Add(moment); !c.busySince.IsZero() {
@@ -45,6 +46,11 @@ func (c *Coordinator) Ahead(pod *v1.Pod) (ready <-chan struct{}, until time.Time
 	c.blocking = true
 	c.poke()
 	return c.finishedPlan, until
+}
+
+// stopsFor leaves out a gang that is beyond its share, or one that never fits could stop all cycles most of the time. Its offers guard it.
+func (c *Coordinator) stopsFor(g *gang, own rank) bool {
+	return g != nil && g.rank().before(own) && !g.withinShare().After(c.clock.Now())
 }
 
 // Deferring implements search.Precedence.
@@ -63,10 +69,15 @@ func (c *Coordinator) OnOffer(pod *v1.Pod) search.Offers {
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if gangs := c.offeredBefore(own); len(gangs) > 0 {
-		return offers{c, pod, gangs, map[*gang]*planner.Needs{}}
+	var ahead []offer
+	for _, g := range c.offeredBefore(own) {
+		ahead = append(ahead, offer{gang: g, seen: g.seen})
 	}
-	return nil
+	if len(ahead) == 0 {
+		return nil
+	}
+	slices.SortFunc(ahead, func(a, b offer) int { return a.seen - b.seen })
+	return offers{c, pod, ahead}
 }
 
 // lookAtSupply notes the volumes and devices that have come free. That is dear, so it is done only for a gang that may use some.
@@ -85,44 +96,56 @@ func (c *Coordinator) lookAtSupply(among func(*gang) bool) {
 // offers implements search.Offers.
 type offers struct {
 	*Coordinator
-	pod   *v1.Pod
-	ahead []*gang
-	// needs are those that have been brought up to date.
-	needs map[*gang]*planner.Needs
+	pod *v1.Pod
+	// ahead are the gangs that come before it, the one that has seen the least first.
+	ahead []offer
 }
 
-func (o offers) Cover(node fwk.NodeInfo) bool { return len(o.takers(node)) > 0 }
+type offer struct {
+	gang *gang
+	seen int
+	// needs is nil until it has been brought up to date.
+	needs *planner.Needs
+}
+
+func (o offers) Cover(node fwk.NodeInfo) bool {
+	for range o.takers(node) {
+		return true
+	}
+	return false
+}
 
 func (o offers) Await(node fwk.NodeInfo) {
-	takers := o.takers(node)
+	takers := slices.Collect(o.takers(node))
 	o.do(func() { o.setAside(o.pod, takers) })
 }
 
-// takers returns the gangs to which a node is on offer.
-func (o offers) takers(node fwk.NodeInfo) (gangs []*gang) {
-	o.mu.Lock()
-	for _, g := range o.ahead {
-		if o.isNewTo(g, node.Node().Name) {
-			gangs = append(gangs, g)
+// takers yields the gangs to which a node is on offer. A search asks about every node, so most must cost only one lookup.
+func (o offers) takers(node fwk.NodeInfo) iter.Seq[*gang] {
+	return func(yield func(*gang) bool) {
+		o.mu.Lock()
+		lastFreed := o.freed.lastOn[node.Node().Name]
+		o.mu.Unlock()
+		for i := 0; i < len(o.ahead) && o.ahead[i].seen < lastFreed; i++ {
+			to := &o.ahead[i]
+			if to.needs == nil {
+				to.needs = o.needsOf(to.gang)
+			}
+			if to.needs.MayUse(node) && !yield(to.gang) {
+				return
+			}
 		}
 	}
-	o.mu.Unlock()
-	return slices.DeleteFunc(gangs, func(g *gang) bool {
-		if o.needs[g] == nil {
-			o.needs[g] = o.needsOf(g)
-		}
-		return !o.needs[g].MayUse(node)
-	})
 }
 
-// needsOf adds the members that have come or changed. Those that have gone stay, which errs on the gang's side.
+// needsOf adds the members that have come. Those that have gone stay, which errs on the gang's side.
 func (c *Coordinator) needsOf(g *gang) *planner.Needs {
 	var unweighed []*v1.Pod
 	c.mu.Lock()
 	needs := g.needs
 	for _, mem := range g.members {
-		if mem.standing < released && (mem.weighed != mem.planned || mem.weighedIn != needs) {
-			unweighed, mem.weighed, mem.weighedIn = append(unweighed, mem.pod), mem.planned, needs
+		if mem.standing < released && mem.weighedIn != needs {
+			unweighed, mem.weighedIn = append(unweighed, mem.pod), needs
 		}
 	}
 	c.mu.Unlock()

@@ -41,7 +41,12 @@ func (c *Coordinator) resumeDeferred() (waits bool) {
 	var all []deferral
 	c.mu.Lock()
 	for g := range c.active {
-		if !g.deferred.IsZero() && !c.awaitsGangs(g) {
+		if g.deferred.IsZero() {
+			continue
+		}
+		if c.awaitsGangs(g) {
+			waits = true
+		} else {
 			all = append(all, deferral{g, g.rank(), g.deferred})
 		}
 	}
@@ -54,5 +59,5 @@ func (c *Coordinator) resumeDeferred() (waits bool) {
 		}
 		c.do(func() { c.resume(d.gang) })
 	}
-	return false
+	return waits
 }

@@ -329,10 +329,11 @@ func (w *world) endPlan() {
 	counts := j.revision == j.gang.revision && j.gang.counts[leaving] == 0
 	if w.flaky && w.random.OneIn(30) {
 		w.machine.planFailed(w.planning.job, errInjected)
+		counts = false
 	} else if w.machine.planned(w.planning.job, w.planning.outcome, took); w.planning.outcome.Gap != nil && counts {
 		w.checkNothingHeld(w.planning.job.Name.Name)
 	}
-	if j.gang.deferred.IsZero() {
+	if j.gang.deferred.IsZero() && counts {
 		w.offered[j.Name.Name] = w.planning.room
 	}
 	if plan := w.planning.outcome.Plan; j.gang.phase == seating && !plan.Same && !j.gang.evicted {

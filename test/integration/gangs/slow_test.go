@@ -160,6 +160,15 @@ func TestTheOrderHoldsUnderASlowPlanner(t *testing.T) {
 			c.BoundTo("g-0", c.node("a.0"))
 			c.cost(3, 0)
 		},
+		"a lower pod evicts nobody for room that the gang takes": func(c *cluster) {
+			c.addNodes(counts{"a": 1})
+			c.addPod("leaves", c.at("a.0"), urgent, sample.CPU("2"))
+			c.addPod("spared", c.at("a.0"), sample.CPU("2"))
+			c.addGang("g", 1, patient, sample.CPU("2"))
+			c.lacksRoom("g", 0, 1)
+			gangGoesFirst(c, 1, sample.All(raised, wholeNode), func() { c.DeletePod("leaves") })
+			c.cost(1, 0)
+		},
 		"a backlog gets the room that the gang cannot use, the highest first, and costs no write meanwhile": func(c *cluster) {
 			const backlog = 10
 			c.addNodes(counts{"a": 1})
