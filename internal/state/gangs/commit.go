@@ -30,6 +30,8 @@ type commitment struct {
 	// ahead are the gangs among those, and found is the count of freedRoom that they have to see, or 0.
 	ahead []*gang
 	found int
+	// jostled is set if a pod has come to one of its nodes meanwhile. It is then planned although it defers.
+	jostled bool
 	// next is the seat whose turn it is.
 	next int
 	// deadline ends the phases evicting and seating.

@@ -184,7 +184,11 @@ func (c *Coordinator) Turn(pod *v1.Pod) (turn Turn) {
 
 // Permit takes a pod that has its node. It reports whether the pod has to wait for its siblings.
 func (c *Coordinator) Permit(pod *v1.Pod, node string, turn Turn) (wait bool, refusal *podgroups.Refusal) {
-	c.ifMember(pod, func() { wait, refusal = c.permit(pod.UID, node, turn) })
+	c.do(func() {
+		if c.nodeTaken(node); isMember(pod) {
+			wait, refusal = c.permit(pod.UID, node, turn)
+		}
+	})
 	return wait, refusal
 }
 

@@ -7,9 +7,6 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
-
-	"github.com/zone-scheduler/zone-scheduler/internal/simulate/planner"
-	"github.com/zone-scheduler/zone-scheduler/internal/upstream"
 )
 
 // Room that comes free is on offer to each waiting gang until that gang has been planned with it. Meanwhile
@@ -62,27 +59,6 @@ func (m *machine) offeredBefore(own rank) (gangs []*gang) {
 }
 
 func (m *machine) isNewTo(g *gang, node string) bool { return m.freed.lastOn[node] > g.seen }
-
-// aheadOf returns the gangs that come before a rank, and have not seen one of a plan's nodes as it is.
-// Whether those suit them is not asked, since the simulation has the plan's members there.
-func (m *machine) aheadOf(own rank, plan *planner.Plan) []*gang {
-	return slices.DeleteFunc(m.offeredBefore(own), func(g *gang) bool {
-		return !slices.ContainsFunc(plan.Seats, func(seat planner.Seat) bool { return m.isNewTo(g, seat.Node) })
-	})
-}
-
-// awaitsGangs reports whether one of those that a gang has deferred to has yet to be planned. Ranks may change, so they are compared anew.
-func (m *machine) awaitsGangs(g *gang) bool {
-	// One that is edited during every plan would never be.
-	overdue := m.clock.Since(g.deferred) >= upstream.LongestAside
-	g.ahead = slices.DeleteFunc(g.ahead, func(other *gang) bool {
-		return overdue || other.seen >= g.found || !other.seeksRoom(m.clock.Now()) || !other.rank().before(g.rank())
-	})
-	for _, other := range g.ahead {
-		m.await(other)
-	}
-	return len(g.ahead) > 0
-}
 
 // await has a gang planned, beyond its share of the planner's time if need be. The pods are woken after that.
 func (m *machine) await(g *gang, pods ...*v1.Pod) {

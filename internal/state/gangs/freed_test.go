@@ -132,6 +132,25 @@ func TestAGangThatHasEvictedKeepsItsRoomWhileItDefers(t *testing.T) {
 	}
 }
 
+func TestAGangThatDefersIsPlannedAgainWhenAPodComesToItsNode(t *testing.T) {
+	defers := all(isWaiting, planBegins, contested, planEnds("a@n1 b@n1"))
+	taken := func(node string) step { return func(r *rig) { r.nodeTaken(node) } }
+	for name, test := range map[string]struct {
+		event step
+		want  string
+	}{
+		"another node":      {taken("n2"), "-> waiting, holds a@n1 b@n1"},
+		"its own":           {taken("n1"), "-> waiting, due, holds a@n1 b@n1"},
+		"its plan holds":    {all(taken("n1"), plans("a@n1 b@n1", same)), "-> waiting, holds a@n1 b@n1"},
+		"it has other room": {all(taken("n1"), planBegins, contested, planEnds("a@n1 b@n2")), "free b@n1 -> waiting, holds a@n1 b@n2"},
+		"and no more rival": {all(taken("n1"), plans("a@n1 b@n2")), "free b@n1, wake a -> seating, holds a@n1 b@n2"},
+	} {
+		if got := newRig(t, defers).do(test.event); got != test.want {
+			t.Errorf("%s: got %q, want %q", name, got, test.want)
+		}
+	}
+}
+
 func TestAGangAwaitsAnotherForALimitedTime(t *testing.T) {
 	r, other := laterGangFindsRoom(t)
 	if r.do(seenEdited("a"), gapFound("lacks 1", 0), after(upstream.LongestAside-1)); !r.awaitsGangs(other) {

@@ -70,7 +70,7 @@ func (m *machine) makeDue(g *gang) {
 func (m *machine) first() (first *gang) {
 	now := m.clock.Now()
 	for g := range m.active {
-		if g.isPlanned() && !g.due.IsZero() && g.deferred.IsZero() && g.counts[leaving] == 0 && !now.Before(g.plannable()) && !m.stopping && (first == nil || g.rank().before(first.rank())) {
+		if g.isPlanned() && !g.due.IsZero() && (g.deferred.IsZero() || g.jostled) && g.counts[leaving] == 0 && !now.Before(g.plannable()) && !m.stopping && (first == nil || g.rank().before(first.rank())) {
 			first = g
 		}
 	}
@@ -120,7 +120,7 @@ func (m *machine) begin(g *gang, changes, freed int) *job {
 		}
 	}
 	if current {
-		g.due = time.Time{}
+		g.due, g.jostled = time.Time{}, false
 	}
 	return j
 }
@@ -132,10 +132,10 @@ func (m *machine) planned(j *job, outcome planner.Outcome, took time.Duration) {
 		m.makeDue(g)
 		return
 	}
-	if plan != nil && !plan.Same && m.defers(j, plan) {
+	if plan != nil && (plan.Same && !g.deferred.IsZero() || !plan.Same && m.defers(j, plan)) {
 		return
 	}
-	g.found = 0
+	g.deferred, g.found = time.Time{}, 0
 	switch m.endOffer(j); {
 	case plan == nil:
 		metrics.GangRounds.WithLabelValues("no_room").Inc()
@@ -152,58 +152,6 @@ func (m *machine) planned(j *job, outcome planner.Outcome, took time.Duration) {
 		}
 		m.evict(g, plan)
 	}
-}
-
-// defers reports whether those who come first have yet to be offered the room of a new plan. A plan that still holds
-// afterwards is carried out, since a cluster that keeps changing always has someone who has not seen the latest.
-// Meanwhile the other new room stays on offer to the gang, in case they take this.
-func (m *machine) defers(j *job, plan *planner.Plan) bool {
-	g, ahead := j.gang, m.aheadOf(j.rank, plan)
-	switch {
-	case g.evicted && len(ahead) > 0 && g.found == 0: // It keeps the room of its victims instead. So its next plan is new too.
-	case !g.evicted && (j.contested || len(ahead) > 0):
-		m.displaceDeferring(j, plan)
-		m.hold(g, plan, g.leftOver(plan)...)
-	default:
-		m.displaceDeferring(j, plan)
-		return false
-	}
-	g.deferred, g.ahead, g.found = j.began, ahead, m.freed.count
-	return true
-}
-
-// displaceDeferring ends the plans of later gangs that hold room on this plan's nodes. They would keep its members from their seats.
-func (m *machine) displaceDeferring(j *job, plan *planner.Plan) {
-	if len(j.deferring) == 0 {
-		return
-	}
-	taken := sets.New[string]()
-	for _, seat := range plan.Seats {
-		taken.Insert(seat.Node)
-	}
-	for uid := range j.deferring {
-		if other := m.gangOf[uid]; other != nil && taken.Has(other.held[uid].Node) {
-			m.dropPlan(other)
-			m.enter(other, waiting)
-			m.makeDue(other)
-		}
-	}
-}
-
-// resume follows the last attempt of those to whom a gang has deferred.
-func (m *machine) resume(g *gang) {
-	g.deferred = time.Time{}
-	m.makeDue(g)
-}
-
-// deferringTo returns the members whose room is held only against those who come after their gang, which this rank does not.
-func (m *machine) deferringTo(own rank) (members sets.Set[types.UID]) {
-	for g := range m.active {
-		if !g.deferred.IsZero() && !g.evicted && own.before(g.rank()) {
-			members = members.Union(g.inPlan)
-		}
-	}
-	return members
 }
 
 func (m *machine) missed(j *job, outcome planner.Outcome) {

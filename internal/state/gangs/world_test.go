@@ -462,6 +462,7 @@ func (w *world) permit(p *modelPod) {
 	started := p.gang == "" || len(w.where(func(other *modelPod) bool {
 		return other.gang == p.gang && !other.ending() && (other.api.Spec.NodeName != "" || other.stage == beingBound)
 	})) > 0
+	w.machine.nodeTaken(p.assumed)
 	switch wait, refusal := w.machine.permit(p.api.UID, p.assumed, p.turn); {
 	case refusal != nil:
 		w.unreserve(p)
