@@ -113,11 +113,10 @@ func (a *attempt) awaitBeforePreempting(ctx context.Context, refused Result) Res
 	return refused
 }
 
-// await sets the pod aside for a node. So that neither a plan that hangs nor a node
-// that keeps changing starves it, it gets its result once one wait has lasted too long.
+// await sets the pod aside for a node. If one keeps changing, and so stays on offer for too long, the pod gets its result instead.
 func (a *attempt) await(ctx context.Context, offers Offers, name string, result Result) Result {
 	cause := name
-	if wait := a.queue.WaitOf(a.pod.UID); wait.Node != "" && (!wait.Answered || a.covers(offers, wait.Node)) {
+	if wait := a.queue.WaitOf(a.pod.UID); a.covers(offers, wait.Node) {
 		if cause = wait.Node; wait.Overdue {
 			return result
 		}

@@ -87,13 +87,11 @@ func TestAPodWaitsBeforeItPreemptsForRoomOnOffer(t *testing.T) {
 func TestHowLongAPodIsSetAside(t *testing.T) {
 	// The pod waits for a1, and is tried again when its time is up. By then a1 is full, and a2 has room that is on offer.
 	for name, c := range map[string]struct {
-		answered bool
-		offered  []string
-		goesOn   bool
+		offered []string
+		goesOn  bool
 	}{
-		"the plan hangs":                  {false, []string{"a2"}, true},
-		"its node keeps changing":         {true, []string{"a1", "a2"}, true},
-		"it has only queued for too long": {true, []string{"a2"}, false},
+		"its node keeps changing":       {[]string{"a1", "a2"}, true},
+		"only another node is on offer": {[]string{"a2"}, false},
 	} {
 		s, pod := plugintest.New(t, "", sample.Node("a1", "a")), plugintest.Admitted(sample.Pod("p", sample.CPU("4")))
 		offers := &onOffer{nodes: []string{"a1"}}
@@ -105,9 +103,6 @@ func TestHowLongAPodIsSetAside(t *testing.T) {
 		}
 		if err := queue.AddUnschedulablePodIfNotPresent(klog.Logger{}, info, 0); err != nil {
 			t.Fatal(err)
-		}
-		if c.answered {
-			queue.ForTurns().Activate(klog.Logger{}, map[string]*v1.Pod{"p": pod})
 		}
 		s.AddPod(plugintest.Admitted(sample.Pod("filler", sample.OnNode("a1"), sample.CPU("4"))))
 		s.AddNode(sample.Node("a2", "a"))

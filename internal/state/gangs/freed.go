@@ -7,6 +7,8 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/zone-scheduler/zone-scheduler/internal/upstream"
 )
 
 // Room that comes free is on offer to each waiting gang until that gang has been planned with it. Meanwhile
@@ -16,14 +18,27 @@ import (
 type freedRoom struct {
 	count int
 	// lastOn leaves out those that every gang has seen.
-	lastOn map[string]int
+	lastOn map[string]freeing
+}
+
+type freeing struct {
+	count int
+	at    time.Time
+}
+
+// lastFreed returns the count of a node's last event. It is 0 once that has lapsed, so that a plan which hangs leaves no room idle.
+func (m *machine) lastFreed(node string) int {
+	if last, found := m.freed.lastOn[node]; found && m.clock.Since(last.at) < upstream.LongestAside {
+		return last.count
+	}
+	return 0
 }
 
 func (m *machine) roomFreed(node string) {
 	for g := range m.active {
 		if g.phase != gathering && node != "" {
 			m.freed.count++
-			m.freed.lastOn[node] = m.freed.count
+			m.freed.lastOn[node] = freeing{m.freed.count, m.clock.Now()}
 			return
 		}
 	}
@@ -36,7 +51,7 @@ func (m *machine) forgetSeenRoom() {
 			seen = min(seen, g.seen)
 		}
 	}
-	maps.DeleteFunc(m.freed.lastOn, func(_ string, count int) bool { return count <= seen })
+	maps.DeleteFunc(m.freed.lastOn, func(_ string, last freeing) bool { return last.count <= seen })
 }
 
 // seeksRoom is false for a gang that has all it needs in hand, or that rests after a failure.
@@ -58,7 +73,7 @@ func (m *machine) offeredBefore(own rank) (gangs []*gang) {
 	return gangs
 }
 
-func (m *machine) isNewTo(g *gang, node string) bool { return m.freed.lastOn[node] > g.seen }
+func (m *machine) isNewTo(g *gang, node string) bool { return m.lastFreed(node) > g.seen }
 
 // await has a gang planned, beyond its share of the planner's time if need be. The pods are woken after that.
 func (m *machine) await(g *gang, pods ...*v1.Pod) {
@@ -95,17 +110,23 @@ func (m *machine) answer(g *gang) {
 	delete(m.awaited, g)
 }
 
-// tendAwaited excuses gangs from their share only when no other is to be planned, so that one which is always awaited cannot keep the planner to itself.
+// tendAwaited has gangs planned in rounds while any is awaited. In a cluster that keeps changing, the first in rank
+// would otherwise be planned again and again, and the last never. Each round excuses the awaited ones from their share.
 func (m *machine) tendAwaited() {
 	if len(m.awaited) == 0 {
 		return
 	}
-	idle := m.first() == nil
+	roundIsOver := m.first() == nil
+	if roundIsOver {
+		m.round++
+	}
 	for g := range m.awaited {
 		if m.stopping || !g.seeksRoom(m.clock.Now()) {
 			m.answer(g)
-		} else if idle {
+		} else if roundIsOver {
 			g.excused = true
 		}
 	}
 }
+
+func (m *machine) hasHadItsTurn(g *gang) bool { return len(m.awaited) > 0 && g.nextRound > m.round }

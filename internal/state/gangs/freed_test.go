@@ -28,6 +28,7 @@ func TestWhileANodeIsOnOffer(t *testing.T) {
 	}{
 		"nothing has come free":               {lacksRoom, false},
 		"room has":                            {all(lacksRoom, frees("n1")), true},
+		"that was long ago":                   {all(usesUpItsShare, frees("n1"), after(upstream.LongestAside)), false},
 		"room on another node has":            {all(lacksRoom, frees("n2")), false},
 		"the gang has yet to be planned":      {all(isWaiting, frees("n1")), true},
 		"it came free before the gang waited": {all(seenElsewhere("x y"), seen("a"), frees("n1"), seen("b")), false},
@@ -169,16 +170,19 @@ func TestAnEditedGangIsWeighedAnew(t *testing.T) {
 	}
 }
 
-func TestAGangThatIsAlwaysAwaitedLeavesThePlannerToOthersToo(t *testing.T) {
-	r, planned := newRig(t, usesUpItsShare, after(time.Millisecond), seenElsewhere("x y")), map[string]int{}
-	for range 10 {
-		r.do(frees("n1"), setsAside, func(r *rig) { r.await(r.gangs[named("other")]) }, after(0))
-		j := r.beginNow(r.first())
-		r.planned(j, planner.Outcome{Gap: &planner.Gap{}}, time.Minute)
-		planned[j.Name.Name]++
-	}
-	if planned["g"] != 5 || planned["other"] != 5 {
-		t.Errorf("got the plans %v", planned)
+func TestAwaitedGangsArePlannedInRounds(t *testing.T) {
+	// The first is within the gangs' share, and the second far beyond.
+	for _, took := range []time.Duration{0, time.Minute} {
+		r, planned := newRig(t, isWaiting, after(time.Millisecond), seenElsewhere("x y")), map[string]int{}
+		for range 10 {
+			r.do(frees("n1"), setsAside, func(r *rig) { r.await(r.gangs[named("other")]) }, after(0))
+			j := r.beginNow(r.first())
+			r.planned(j, planner.Outcome{Gap: &planner.Gap{}}, took)
+			planned[j.Name.Name]++
+		}
+		if planned["g"] != 5 || planned["other"] != 5 {
+			t.Errorf("with plans of %v, got %v", took, planned)
+		}
 	}
 }
 

@@ -88,6 +88,8 @@ type gang struct {
 	busyUntil time.Time
 	// excused is set once others wait for it, until its next plan in vain. That one may go beyond its share.
 	excused bool
+	// nextRound is the one after its last plan in vain.
+	nextRound int
 	// seen is the count of freedRoom at its last plan, or when it began to wait.
 	seen int
 	// needs is filled and read only by the scheduling cycles.

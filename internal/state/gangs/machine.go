@@ -36,6 +36,7 @@ type machine struct {
 	freed    freedRoom
 	// awaited are the gangs for whose next plan others wait, with the pods among those.
 	awaited map[*gang]map[types.UID]*v1.Pod
+	round   int
 
 	effects effects
 }
@@ -68,7 +69,7 @@ func newMachine(clock clock.PassiveClock, logger klog.Logger, learn func(*gang) 
 		clock: clock, logger: logger, learn: learn, holds: holds,
 		gangs: map[podgroups.Name]*gang{}, active: sets.New[*gang](), gangOf: map[types.UID]*gang{},
 		binding: sets.New[types.UID](), dismissed: map[types.UID]string{},
-		freed: freedRoom{lastOn: map[string]int{}}, awaited: map[*gang]map[types.UID]*v1.Pod{},
+		freed: freedRoom{lastOn: map[string]freeing{}}, awaited: map[*gang]map[types.UID]*v1.Pod{},
 	}
 }
 

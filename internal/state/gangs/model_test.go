@@ -54,7 +54,11 @@ func (w *world) checkPrecedence(seats []planner.Seat, started, onlyNew bool) {
 		}
 		if onlyNew {
 			offered, planned := w.offered[name]
-			if !planned || !slices.ContainsFunc(seats, func(seat planner.Seat) bool { return before[seat.Node] > offered[seat.Node] }) {
+			if !planned || !slices.ContainsFunc(seats, func(seat planner.Seat) bool {
+				last, noted := w.machine.freed.lastOn[seat.Node]
+				lapsed := noted && w.clock.Since(last.at) >= upstream.LongestAside
+				return before[seat.Node] > offered[seat.Node] && !lapsed
+			}) {
 				continue
 			}
 		}

@@ -70,7 +70,8 @@ func (m *machine) makeDue(g *gang) {
 func (m *machine) first() (first *gang) {
 	now := m.clock.Now()
 	for g := range m.active {
-		if g.isPlanned() && !g.due.IsZero() && (g.deferred.IsZero() || g.jostled) && g.counts[leaving] == 0 && !now.Before(g.plannable()) && !m.stopping && (first == nil || g.rank().before(first.rank())) {
+		due := g.isPlanned() && !g.due.IsZero() && (g.deferred.IsZero() || g.jostled) && g.counts[leaving] == 0
+		if due && !now.Before(g.plannable()) && !m.hasHadItsTurn(g) && !m.stopping && (first == nil || g.rank().before(first.rank())) {
 			first = g
 		}
 	}
@@ -190,7 +191,8 @@ func (m *machine) planFailed(j *job, err error) {
 func (m *machine) charge(g *gang, took time.Duration) {
 	now := m.clock.Now()
 	ahead := max(g.busyUntil.Sub(now), 0) + took*time.Duration(shareOfAll*max(len(m.active), leastSharers))
-	g.busyUntil, g.excused = now.Add(min(ahead, allowance+upstream.DefaultBackoff.Max)), false
+	g.busyUntil = now.Add(min(ahead, allowance+upstream.DefaultBackoff.Max))
+	g.excused, g.nextRound = false, m.round+1
 }
 
 // holdsBack reports whether a pod goes by its gang's rank, and not by its own.

@@ -124,7 +124,7 @@ func (o offers) Await(node fwk.NodeInfo) {
 func (o offers) takers(node fwk.NodeInfo) iter.Seq[*gang] {
 	return func(yield func(*gang) bool) {
 		o.mu.Lock()
-		lastFreed := o.freed.lastOn[node.Node().Name]
+		lastFreed := o.lastFreed(node.Node().Name)
 		o.mu.Unlock()
 		for i := 0; i < len(o.ahead) && o.ahead[i].seen < lastFreed; i++ {
 			to := &o.ahead[i]
