@@ -146,8 +146,9 @@ func TestAGangThatDefersIsPlannedAgainWhenAPodComesToItsNode(t *testing.T) {
 		"it has other room": {all(taken("n1"), planBegins, contested, planEnds("a@n1 b@n2")), "free b@n1 -> waiting, holds a@n1 b@n2"},
 		"and no more rival": {all(taken("n1"), plans("a@n1 b@n2")), "free b@n1, wake a -> seating, holds a@n1 b@n2"},
 	} {
-		if got := newRig(t, defers).do(test.event); got != test.want {
-			t.Errorf("%s: got %q, want %q", name, got, test.want)
+		r := newRig(t, defers)
+		if got, g := r.do(test.event), r.gang(); got != test.want || g.deferred.IsZero() != (g.phase == seating) {
+			t.Errorf("%s: got %q, deferring since %v; want %q", name, got, g.deferred, test.want)
 		}
 	}
 }
