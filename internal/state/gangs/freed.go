@@ -78,6 +78,9 @@ func (m *machine) isNewTo(g *gang, node string) bool { return m.lastFreed(node) 
 // await has a gang planned, beyond its share of the planner's time if need be. The pods are woken after that.
 func (m *machine) await(g *gang, pods ...*v1.Pod) {
 	m.makeDue(g)
+	if len(m.awaited) == 0 {
+		m.awaitedSince = m.clock.Now()
+	}
 	if m.awaited[g] == nil {
 		m.awaited[g] = map[types.UID]*v1.Pod{}
 	}
@@ -110,7 +113,7 @@ func (m *machine) answer(g *gang) {
 	delete(m.awaited, g)
 }
 
-// tendAwaited has gangs planned in rounds while any is awaited. In a cluster that keeps changing, the first in rank
+// tendAwaited has gangs planned in rounds while the planner is behind. In a cluster that keeps changing, the first in rank
 // would otherwise be planned again and again, and the last never. Each round excuses the awaited ones from their share.
 func (m *machine) tendAwaited() {
 	if len(m.awaited) == 0 {
@@ -129,4 +132,9 @@ func (m *machine) tendAwaited() {
 	}
 }
 
-func (m *machine) hasHadItsTurn(g *gang) bool { return len(m.awaited) > 0 && g.nextRound > m.round }
+func (m *machine) hasHadItsTurn(g *gang) bool { return g.nextRound > m.round && m.isBehind() }
+
+// isBehind reports whether gangs have been awaited for more than a moment. Until then only their rank counts.
+func (m *machine) isBehind() bool {
+	return len(m.awaited) > 0 && m.clock.Since(m.awaitedSince) >= moment
+}

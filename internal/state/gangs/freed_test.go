@@ -178,12 +178,20 @@ func TestAwaitedGangsArePlannedInRounds(t *testing.T) {
 		for range 10 {
 			r.do(frees("n1"), setsAside, func(r *rig) { r.await(r.gangs[named("other")]) }, after(0))
 			j := r.beginNow(r.first())
+			r.do(after(moment))
 			r.planned(j, planner.Outcome{Gap: &planner.Gap{}}, took)
 			planned[j.Name.Name]++
 		}
 		if planned["g"] != 5 || planned["other"] != 5 {
 			t.Errorf("with plans of %v, got %v", took, planned)
 		}
+	}
+}
+
+func TestRankCountsUntilThePlannerIsBehind(t *testing.T) {
+	r := newRig(t, lacksRoom, after(time.Millisecond), seenElsewhere("x y"), frees("n1"))
+	if r.await(r.gangs[named("other")]); r.first() != r.gang() {
+		t.Error("the later gang is planned first")
 	}
 }
 

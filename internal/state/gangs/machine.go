@@ -35,8 +35,9 @@ type machine struct {
 	stopping bool
 	freed    freedRoom
 	// awaited are the gangs for whose next plan others wait, with the pods among those.
-	awaited map[*gang]map[types.UID]*v1.Pod
-	round   int
+	awaited      map[*gang]map[types.UID]*v1.Pod
+	awaitedSince time.Time
+	round        int
 
 	effects effects
 }

@@ -314,7 +314,7 @@ func (w *world) beginPlan() {
 	w.planning = &modelPlan{j, w.plan(j.Request, members, j.deferring), j.Spec.MinMember, w.roomForGang(members[0], j.deferring)}
 	if plan := w.planning.outcome.Plan; plan == nil {
 		w.note("%s has no plan: %s", g.name.Name, w.planning.outcome.Gap.Brief)
-	} else if w.note("%s has a plan: %s, victims %s", g.name.Name, seatsOf(plan.Seats), namesOf(plan.Victims)); len(plan.Victims) == 0 && !w.slow {
+	} else if w.note("%s has a plan: %s, victims %s", g.name.Name, seatsOf(plan.Seats), namesOf(plan.Victims)); len(plan.Victims) == 0 && !w.slow && !w.machine.isBehind() {
 		w.checkPrecedence(plan.Seats, placed > 0, false)
 	}
 }
@@ -410,7 +410,7 @@ func (w *world) endCycle(p *modelPod) {
 		}
 	}
 	if p.turn.Node == "" && !w.machine.holdsBack(p.api) {
-		w.checkPrecedence(seats, false, w.slow)
+		w.checkPrecedence(seats, false, w.slow || w.machine.isBehind())
 	}
 	if w.planning != nil && w.planning.outcome.Plan != nil {
 		w.planning.outcome.Plan.Stale = true
