@@ -21,6 +21,8 @@ type Listener interface {
 	Changed(event fwk.ClusterEvent, node string) (woken func())
 	// RoomFreed is for a pod that loses the node it was given. Changed may follow only after that pod's status has been written.
 	RoomFreed(node string)
+	// Woken is for pods whose chances have changed with no cluster event, as when their group loses its zone. It is told of gated ones too.
+	Woken(pods map[string]*v1.Pod)
 }
 
 // Tell must be called before the scheduler runs.

@@ -20,6 +20,7 @@ import (
 type listener func(fwk.ClusterEvent, string) func()
 
 func (l listener) Changed(event fwk.ClusterEvent, node string) func() { return l(event, node) }
+func (listener) Woken(map[string]*v1.Pod)                             {}
 func (l listener) RoomFreed(node string)                              { l(fwk.ClusterEvent{}, node) }
 
 // A gang that is planned at this call must find the room, and must come before the pods that are woken.

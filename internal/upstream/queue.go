@@ -161,6 +161,9 @@ func (q *PatientQueue) AddUnschedulablePodIfNotPresent(logger klog.Logger, info 
 
 // Activate implements fwk.PodActivator. However often it is called, a pod is tried once for each back-off.
 func (q *PatientQueue) Activate(logger klog.Logger, pods map[string]*v1.Pod) {
+	if q.listener != nil {
+		q.listener.Woken(pods)
+	}
 	q.activate(logger, pods, false)
 }
 

@@ -19,6 +19,7 @@ import (
 	"k8s.io/kubernetes/pkg/scheduler"
 	schedulercache "k8s.io/kubernetes/pkg/scheduler/backend/cache"
 	"k8s.io/kubernetes/pkg/scheduler/backend/queue"
+	"k8s.io/kubernetes/pkg/scheduler/framework"
 	"k8s.io/utils/clock"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/podgroups"
@@ -37,6 +38,10 @@ func (q *fakeQueue) PodsInActiveQ() []*v1.Pod               { return q.active }
 func (*fakeQueue) PodsInBackoffQ() []*v1.Pod                { return nil }
 func (*fakeQueue) InFlightPods() []*v1.Pod                  { return nil }
 func (*fakeQueue) Activate(klog.Logger, map[string]*v1.Pod) {}
+
+func (*fakeQueue) GetPod(string, string, *v1.PodSchedulingGroup) (*framework.QueuedPodInfo, bool) {
+	return nil, true
+}
 
 func (*fakeQueue) MoveAllToActiveOrBackoffQueue(klog.Logger, fwk.ClusterEvent, any, any, queue.PreEnqueueCheck) {
 }
@@ -169,6 +174,19 @@ func TestWhichEventsHaveAGangPlanned(t *testing.T) {
 		if g, _ := d.next(); (g != nil) != due {
 			t.Errorf("%s: due is %t", event.Label(), !due)
 		}
+	}
+}
+
+func TestAGangIsPlannedWhenAPluginWakesAMember(t *testing.T) {
+	d := newDesk(t)
+	d.Search.Queue.Tell(d)
+	member := map[string]*v1.Pod{"a": d.put(podNamed("a", sample.Gang("g")))}
+	d.planned(d.beginNow(d.first()), planner.Outcome{Gap: &planner.Gap{}}, 0)
+	if d.Search.Queue.ForTurns().Activate(klog.Logger{}, member); d.first() != nil {
+		t.Error("the gang's own call makes it due")
+	}
+	if d.Search.Queue.Activate(klog.Logger{}, member); d.first() == nil {
+		t.Error("it is not due")
 	}
 }
 

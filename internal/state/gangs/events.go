@@ -105,6 +105,17 @@ func (c *Coordinator) Changed(event fwk.ClusterEvent, node string) (woken func()
 	return func() { c.do(func() { c.moving-- }) }
 }
 
+// Woken implements upstream.Listener. A member that is held back gets no cycle, so its gang is planned instead.
+func (c *Coordinator) Woken(pods map[string]*v1.Pod) {
+	for _, pod := range pods {
+		c.ifMember(pod, func() {
+			if g := c.gangOf[pod.UID]; g != nil {
+				c.reroute(g)
+			}
+		})
+	}
+}
+
 // ZonesChanged follows a zone that goes out of service or returns.
 func (c *Coordinator) ZonesChanged() {
 	nodes, _ := c.Handle.SharedInformerFactory().Core().V1().Nodes().Lister().List(labels.Everything()) // A lister has no errors.

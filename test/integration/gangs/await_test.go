@@ -6,6 +6,7 @@ import (
 	"strings"
 	"time"
 
+	coordinationv1 "k8s.io/api/coordination/v1"
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/rand"
@@ -185,10 +186,8 @@ func (c *cluster) cost(bindings, evictions int) {
 func (c *cluster) awaitRecords(want ...string) {
 	c.T.Helper()
 	c.Eventually("the group records", func() error {
-		leases, err := c.Client.CoordinationV1().Leases(metav1.NamespaceAll).List(c.Ctx, metav1.ListOptions{LabelSelector: groups.NamespaceLabel + "=" + c.Namespace})
-		c.Must(err)
 		var got []string
-		for _, lease := range leases.Items {
+		for _, lease := range c.records() {
 			got = append(got, *lease.Spec.HolderIdentity)
 		}
 		if slices.Sort(got); !slices.Equal(got, want) {
@@ -196,6 +195,20 @@ func (c *cluster) awaitRecords(want ...string) {
 		}
 		return nil
 	})
+}
+
+func (c *cluster) records() []coordinationv1.Lease {
+	c.T.Helper()
+	leases, err := c.Client.CoordinationV1().Leases(metav1.NamespaceAll).List(c.Ctx, metav1.ListOptions{LabelSelector: groups.NamespaceLabel + "=" + c.Namespace})
+	c.Must(err)
+	return leases.Items
+}
+
+func (c *cluster) deleteRecords() {
+	c.T.Helper()
+	for _, lease := range c.records() {
+		c.Must(c.Client.CoordinationV1().Leases(lease.Namespace).Delete(c.Ctx, lease.Name, metav1.DeleteOptions{}))
+	}
 }
 
 const plans = "zone_scheduler_pod_group_rounds_total"

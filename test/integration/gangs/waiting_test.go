@@ -58,6 +58,17 @@ func TestAGangIsPlannedAgainWhenTheClusterHasChanged(t *testing.T) {
 			c.SetOnNamespace(settings.Zones, "a,b")
 			c.AllBound(of("g"), 3)
 		},
+		"its group's record is deleted": func(c *cluster) {
+			c.addNodes(counts{"a": 1, "b": 2})
+			c.addGang("g", 1, inOneZone, prefers("a"))
+			c.placed("g", zoneOf, counts{"a": 1})
+			c.awaitRecords("a")
+			c.deletePods(of("g"))
+			c.addGang("g", 2, inOneZone, wholeNode)
+			c.lacksRoom("g", 1, 2)
+			c.deleteRecords()
+			c.placed("g", zoneOf, counts{"b": 2})
+		},
 		"a volume appears": func(c *cluster) {
 			c.addNodes(counts{"a": 1, "b": 1})
 			c.addStorageClass("kubernetes.io/no-provisioner")
