@@ -14,7 +14,7 @@ import (
 	"github.com/zone-scheduler/zone-scheduler/internal/testing/sample"
 )
 
-// maxLongestWait bounds how long one gang's planning may hold up a small pod, in milliseconds.
+// maxLongestWait bounds how long planning may hold up a pod, in milliseconds.
 const maxLongestWait = 1000
 
 // hardPlanRow is a gang that is costly to plan. Its figures are from one run.
@@ -58,10 +58,7 @@ func (r *rig) hardPlans(ctx context.Context, opts options, into *gangResults) er
 // planHard creates the PodGroup last, so that the small pods meet its planning and not its members' arrival.
 func (r *rig) planHard(ctx context.Context, opts options, row *hardPlanRow, profileName string) error {
 	if row.preempts {
-		load := func(i int) *v1.Pod {
-			return sample.Pod(fmt.Sprint("load-", i), sample.OnNode(fmt.Sprint("node-", i)), wholeNode)
-		}
-		if err := r.createPods(ctx, r.nodes, load); err != nil {
+		if err := r.fillNodes(ctx); err != nil {
 			return err
 		}
 	}

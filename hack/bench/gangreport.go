@@ -9,7 +9,7 @@ import (
 
 func (all *results) writeGangs(out *strings.Builder) {
 	p, g := all.Plan, all.Gangs
-	if len(g.InRacks)+len(g.Large)+len(g.Hard) == 0 && g.Waiting == nil {
+	if len(g.InRacks)+len(g.Large)+len(g.Hard)+len(g.Refills) == 0 && g.Waiting == nil {
 		return
 	}
 	fmt.Fprintf(out, "\n%s\n", all.heading("Gangs", "%d nodes of 8 GPUs, in %d racks and three zones.", p.Nodes, p.Racks))
@@ -33,6 +33,11 @@ func (all *results) writeGangs(out *strings.Builder) {
 			return []string{row.title, strconv.Itoa(row.members), fmt.Sprintf("%.1f", row.elapsed.Seconds()),
 				fmt.Sprintf("%.0f", median(row.waits)), fmt.Sprintf("%.0f", slices.Max(row.planningWaits)), fmt.Sprint("≤ ", maxLongestWait), fmt.Sprintf("%.0f", slices.Max(row.waits))}
 		})
+	table(out, fmt.Sprintf("A full cluster, in which %d gangs that never fit come before a backlog of %d pods. Ten nodes a second come free (%d in one run each).", p.Gangs, p.RefillBacklog, p.Refills),
+		"the gangs are | a node's median wait for its next pod, ms | its longest | target", len(g.Refills), func(i int) []string {
+			row := g.Refills[i]
+			return []string{row.title, fmt.Sprintf("%.0f", median(row.waits)), fmt.Sprintf("%.0f", slices.Max(row.waits)), fmt.Sprint("≤ ", maxLongestWait)}
+		})
 }
 
 func (g gangResults) checkCounts(missed *misses) {
@@ -53,5 +58,9 @@ func (g gangResults) checkFigures(missed *misses) {
 	for _, row := range g.Hard {
 		longest := slices.Max(row.planningWaits)
 		missed.check(longest <= maxLongestWait, "%s: a small pod waited %.0f ms for its plan, want at most %v", row.title, longest, maxLongestWait)
+	}
+	for _, row := range g.Refills {
+		longest := slices.Max(row.waits)
+		missed.check(longest <= maxLongestWait, "behind gangs that are %s, a node stayed empty for %.0f ms, want at most %v", row.title, longest, maxLongestWait)
 	}
 }

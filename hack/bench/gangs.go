@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -22,6 +23,7 @@ type gangPlan struct {
 	Racks, Gangs, LargeGang                 int
 	WaitingGangs, WaitingMembers, PassersBy int
 	RestingSeconds, HardGang                int
+	RefillBacklog, Refills                  int
 }
 
 const (
@@ -51,6 +53,7 @@ type gangResults struct {
 	Large   []scalingRow
 	Waiting *waitingGangs
 	Hard    []hardPlanRow
+	Refills []refillRow
 }
 
 // rackOf deals each zone's nodes out to its racks: those whose number, as a node's, would be in that zone.
@@ -73,7 +76,7 @@ func (p gangPlan) node(i int) *v1.Node {
 }
 
 func measureGangs(ctx context.Context, opts options, all *results) error {
-	if !opts.runs(racksPart) && !opts.runs(largeGangPart) && !opts.runs(waitingGangsPart) && !opts.runs(hardPlanPart) {
+	if !slices.ContainsFunc(gangParts, opts.runs) {
 		return nil
 	}
 	// With no controller manager, nothing would lift a PodGroup's finalizer.
@@ -89,7 +92,7 @@ func measureGangs(ctx context.Context, opts options, all *results) error {
 	for _, part := range []struct {
 		name    string
 		measure func(context.Context, options, *gangResults) error
-	}{{racksPart, r.gangsInRacks}, {largeGangPart, r.largeGang}, {waitingGangsPart, r.waitingGangs}, {hardPlanPart, r.hardPlans}} {
+	}{{racksPart, r.gangsInRacks}, {largeGangPart, r.largeGang}, {waitingGangsPart, r.waitingGangs}, {hardPlanPart, r.hardPlans}, {refillPart, r.refills}} {
 		if !opts.runs(part.name) {
 			continue
 		}

@@ -37,7 +37,7 @@ type options struct {
 func main() {
 	opts := options{plan: plan{Nodes: 5000, Pods: 1000, MemoryNodes: 2000, MemoryPods: 20000, BacklogNodes: 1000, BacklogPods: 2000, SmallPods: 7, IdleSeconds: 20, SkewTries: 20,
 		OutageNodes: 5000, OutagePods: 20000, WatchingSeconds: 30,
-		gangPlan: gangPlan{Racks: 50, Gangs: 100, LargeGang: 2000, WaitingGangs: 10, WaitingMembers: 100, PassersBy: 10, RestingSeconds: 15, HardGang: 1000}}}
+		gangPlan: gangPlan{Racks: 50, Gangs: 100, LargeGang: 2000, WaitingGangs: 10, WaitingMembers: 100, PassersBy: 10, RestingSeconds: 15, HardGang: 1000, RefillBacklog: 1000, Refills: 200}}}
 	flag.IntVar(&opts.Runs, "runs", 3, "Runs of each scheduler for each figure.")
 	flag.StringVar(&opts.oldEtcd, "old-etcd", "", "An etcd without streamed lists, such as 3.4, to measure memory on as well.")
 	flag.StringVar(&opts.profile, "profile", "", "A directory for a CPU profile of each scenario. Profiling disturbs the figures.")
@@ -48,7 +48,7 @@ func main() {
 	if *smoke {
 		opts.plan = plan{Nodes: 200, Pods: 30, Runs: 1, MemoryNodes: 20, MemoryPods: 100, BacklogNodes: 10, BacklogPods: 20, SmallPods: 2, IdleSeconds: 1, SkewTries: 2,
 			OutageNodes: 20, OutagePods: 100, WatchingSeconds: 1,
-			gangPlan: gangPlan{Racks: 5, Gangs: 3, LargeGang: 30, WaitingGangs: 2, WaitingMembers: 5, PassersBy: 2, RestingSeconds: 1, HardGang: 10}}
+			gangPlan: gangPlan{Racks: 5, Gangs: 3, LargeGang: 30, WaitingGangs: 2, WaitingMembers: 5, PassersBy: 2, RestingSeconds: 1, HardGang: 10, RefillBacklog: 10, Refills: 5}}
 	}
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	err := run(ctx, opts, *only, *smoke, *publish)

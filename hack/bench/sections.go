@@ -19,6 +19,7 @@ const (
 	largeGangPart     = "large-gang"
 	waitingGangsPart  = "waiting-gangs"
 	hardPlanPart      = "hard-plan"
+	refillPart        = "refill"
 	memoryPart        = "memory"
 )
 
@@ -31,13 +32,15 @@ type section struct {
 
 const speedSection = "speed"
 
+var gangParts = []string{racksPart, largeGangPart, waitingGangsPart, hardPlanPart, refillPart}
+
 var sections = []section{
 	{speedSection, append(scenarioNames(), limitPart), (*results).writeSpeed},
 	{"growth", []string{scalingPart, spreadScalingPart, idlePart}, (*results).writeGrowth},
 	{skewPart, []string{skewPart}, (*results).writeSkew},
 	{"outage", []string{lostZonePart, watchingPart}, (*results).writeOutage},
 	{backlogPart, []string{backlogPart}, (*results).writeBacklog},
-	{"gangs", []string{racksPart, largeGangPart, waitingGangsPart, hardPlanPart}, (*results).writeGangs},
+	{"gangs", gangParts, (*results).writeGangs},
 	{memoryPart, []string{memoryPart}, (*results).writeMemory},
 }
 

@@ -135,6 +135,9 @@ func (in *Installed) AwaitSync(ctx context.Context) {
 // Holds are where gangs keep the room of their plans.
 func (in *Installed) Holds() *nominations.Holds { return &in.preemption.foreign.Holds }
 
+// NodeNow returns a copy of a node as the scheduler's cache has it, or nil. Unlike the snapshot, that may be read at any time.
+func (in *Installed) NodeNow(name string) fwk.NodeInfo { return upstream.CachedNode(in.sched, name) }
+
 // RoomFreed retries the pods that a nomination or a hold, which has ended, may have kept off its node.
 func (in *Installed) RoomFreed(ctx context.Context, nominee *v1.Pod) {
 	roomFreed(ctx, in.sched, nominee)
@@ -172,7 +175,7 @@ func (h hooks) Search(ctx context.Context, profileName string, state fwk.CycleSt
 			return scheduler.ScheduleResult{}, err
 		}
 		if h.Queue.Overtakes(pod) && !cycle.Resizing(pod) {
-			h.Queue.SetAside(pod.UID, "")
+			h.Queue.SetAside(pod.UID, "", 0)
 			requeue.Activate(ctx, h.Queue, []*v1.Pod{pod})
 			return scheduler.ScheduleResult{}, endAside(state, pod)
 		}

@@ -1,6 +1,7 @@
 package search
 
 import (
+	"cmp"
 	"context"
 	"time"
 
@@ -31,6 +32,8 @@ type Offers interface {
 	Cover(node fwk.NodeInfo) bool
 	// Await has the pod called, through the queue's ForTurns, once one of those nodes has been offered.
 	Await(node fwk.NodeInfo)
+	// Patience is when a pod that has waited so long for one of them should look again. If it is not above 0, the pod has waited enough.
+	Patience(node string, waited time.Duration) time.Duration
 }
 
 // GiveWayTo must be called before the scheduler runs.
@@ -91,41 +94,49 @@ func (a *attempt) avoidOffers(ctx context.Context, found Result, ranking *batchi
 			}
 		}
 	}
-	return a.await(ctx, offers, found.SuggestedHost, found), nil
+	// A node that keeps changing would stay on offer for ever, so the wait for it goes on. That for another starts anew.
+	wait := a.queue.WaitOf(a.pod.UID)
+	if !a.covers(offers, wait.Node) {
+		wait = upstream.Wait{}
+	}
+	if a.await(ctx, offers, found.SuggestedHost, wait) {
+		return Result{Aside: true}, nil
+	}
+	return found, nil
 }
 
 // awaitBeforePreempting has a pod wait that could evict for room which is on offer: the gang might take that, and the victims die in vain.
-// It waits only once, since a cluster that keeps changing always has such a node.
+// Its waits for all nodes count as one, since a cluster that keeps changing always has such a node.
 func (a *attempt) awaitBeforePreempting(ctx context.Context, refused Result) Result {
 	if refused.Refusal.Outright || a.pod.Status.NominatedNodeName != "" || ptr.Deref(a.pod.Spec.PreemptionPolicy, v1.PreemptLowerPriority) == v1.PreemptNever {
 		return refused
 	}
 	offers := a.offers()
-	if offers == nil || a.queue.WaitOf(a.pod.UID).Answered {
+	if offers == nil {
 		return refused
 	}
+	wait := a.queue.WaitOf(a.pod.UID)
 	for _, node := range a.nodes {
 		name := node.Node().Name
-		if refused.Refusal.Diagnosis.NodeToStatus.Get(name).Code() == fwk.Unschedulable && offers.Cover(node) && upstream.WithoutLowerPods(ctx, a.Profile, a.state, a.pod, node).IsSuccess() {
-			return a.await(ctx, offers, name, refused)
+		if refused.Refusal.Diagnosis.NodeToStatus.Get(name).Code() == fwk.Unschedulable && offers.Cover(node) &&
+			upstream.WithoutLowerPods(ctx, a.Profile, a.state, a.pod, node).IsSuccess() && a.await(ctx, offers, name, wait) {
+			return Result{Aside: true}
 		}
 	}
 	return refused
 }
 
-// await sets the pod aside for a node. If one keeps changing, and so stays on offer for too long, the pod gets its result instead.
-func (a *attempt) await(ctx context.Context, offers Offers, name string, result Result) Result {
-	cause := name
-	if wait := a.queue.WaitOf(a.pod.UID); a.covers(offers, wait.Node) {
-		if cause = wait.Node; wait.Overdue {
-			return result
-		}
+// await sets the pod aside for a node, unless it has waited enough.
+func (a *attempt) await(ctx context.Context, offers Offers, name string, soFar upstream.Wait) bool {
+	patience := offers.Patience(name, soFar.Lasted)
+	if patience <= 0 {
+		return false
 	}
 	klog.FromContext(ctx).V(4).Info("The pod waits until its node has been offered to a gang", "node", name)
 	node, _ := a.Profile.SnapshotSharedLister().NodeInfos().Get(name) // It has just been found there.
-	a.queue.SetAside(a.pod.UID, cause)
+	a.queue.SetAside(a.pod.UID, cmp.Or(soFar.Node, name), patience)
 	offers.Await(node)
-	return Result{Aside: true}
+	return true
 }
 
 func (a *attempt) offers() Offers {

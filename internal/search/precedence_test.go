@@ -17,7 +17,6 @@ import (
 	"github.com/zone-scheduler/zone-scheduler/internal/search"
 	"github.com/zone-scheduler/zone-scheduler/internal/testing/plugintest"
 	"github.com/zone-scheduler/zone-scheduler/internal/testing/sample"
-	"github.com/zone-scheduler/zone-scheduler/internal/upstream"
 )
 
 // onOffer has the same nodes on offer for every pod.
@@ -28,6 +27,8 @@ func (*onOffer) Deferring(*v1.Pod) sets.Set[types.UID]      { return nil }
 func (o *onOffer) OnOffer(*v1.Pod) search.Offers            { return o }
 func (o *onOffer) Cover(node fwk.NodeInfo) bool             { return slices.Contains(o.nodes, node.Node().Name) }
 func (o *onOffer) Await(node fwk.NodeInfo)                  { o.awaited = append(o.awaited, node.Node().Name) }
+
+func (*onOffer) Patience(_ string, waited time.Duration) time.Duration { return time.Second - waited }
 
 func TestAPodKeepsOffNodesThatAreOnOffer(t *testing.T) {
 	prefersA := sample.Set(settings.PreferZones, "a")
@@ -84,6 +85,26 @@ func TestAPodWaitsBeforeItPreemptsForRoomOnOffer(t *testing.T) {
 	}
 }
 
+func TestAPodPutsPreemptionOffOnlyForSoLong(t *testing.T) {
+	s := plugintest.New(t, "", sample.Node("a1", "a"), sample.Node("a2", "a"),
+		plugintest.Admitted(sample.Pod("v1", sample.OnNode("a1"), sample.CPU("2"))), plugintest.Admitted(sample.Pod("v2", sample.OnNode("a2"), sample.CPU("2"))))
+	pod, offers := plugintest.Admitted(sample.Pod("p", sample.CPU("4"), sample.Priority(1))), &onOffer{}
+	s.Search.GiveWayTo(offers)
+	info := &framework.QueuedPodInfo{PodInfo: &framework.PodInfo{Pod: pod}}
+	for _, node := range []string{"a1", "a2", "a1"} {
+		offers.nodes = []string{node}
+		s.Search.Queue.AttemptBegins(info)
+		if _, err := s.Place(pod); err == nil {
+			t.Fatal("it has a node")
+		}
+		_ = s.Search.Queue.AddUnschedulablePodIfNotPresent(klog.Logger{}, info, 0) // From the second time on, the queue has it already.
+		s.Clock.SetTime(s.Clock.Now().Add(time.Second / 2))
+	}
+	if !slices.Equal(offers.awaited, []string{"a1", "a2"}) {
+		t.Errorf("it has awaited %v", offers.awaited)
+	}
+}
+
 func TestHowLongAPodIsSetAside(t *testing.T) {
 	// The pod waits for a1, and is tried again when its time is up. By then a1 is full, and a2 has room that is on offer.
 	for name, c := range map[string]struct {
@@ -106,7 +127,7 @@ func TestHowLongAPodIsSetAside(t *testing.T) {
 		}
 		s.AddPod(plugintest.Admitted(sample.Pod("filler", sample.OnNode("a1"), sample.CPU("4"))))
 		s.AddNode(sample.Node("a2", "a"))
-		s.Clock.SetTime(s.Clock.Now().Add(upstream.LongestAside))
+		s.Clock.SetTime(s.Clock.Now().Add(time.Second))
 		queue.AttemptBegins(info)
 		offers.nodes = c.offered
 		if _, err := s.Place(pod); (err == nil) != c.goesOn {

@@ -19,22 +19,18 @@ import (
 // A pod is set aside when it is not its turn yet. Its cycle ends as if it had found no node, but that is
 // no failure: it costs no write, Event or back-off. Whoever sets it aside calls it again, through ForTurns.
 
-// LongestAside is when the queue calls it by itself.
-const LongestAside = 10 * time.Second
-
 // wait is a row of attempts that were cut short for one cause.
 type wait struct {
-	since time.Time
-	// node is the one that the pod waits for. answered is set once it has been called.
-	node     string
-	answered bool
+	// At until the queue calls the pod by itself.
+	since, until time.Time
+	// node is the one that the pod waits for.
+	node string
 }
 
 // Wait is what the last attempts of a pod have waited for. It is zero if the last one ran to its end.
 type Wait struct {
-	Node string
-	// Answered is set if the pod has been called since, and Overdue if it began LongestAside ago.
-	Answered, Overdue bool
+	Node   string
+	Lasted time.Duration
 }
 
 // WaitOf returns that of a pod.
@@ -42,19 +38,20 @@ func (q *PatientQueue) WaitOf(pod types.UID) Wait {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	if last := q.pods[pod]; last != nil && !last.wait.since.IsZero() {
-		return Wait{last.wait.node, last.wait.answered, q.clock.Since(last.wait.since) >= LongestAside}
+		return Wait{last.wait.node, q.clock.Since(last.wait.since)}
 	}
 	return Wait{}
 }
 
 // SetAside marks the attempt that a pod is in. With "" or the same node as before, its wait goes on.
-func (q *PatientQueue) SetAside(pod types.UID, node string) {
+func (q *PatientQueue) SetAside(pod types.UID, node string, atMost time.Duration) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	if running := q.pods[pod]; running != nil {
-		if running.aside = true; node != "" && node != running.wait.node {
+		if node != "" && node != running.wait.node {
 			running.wait = wait{since: q.clock.Now(), node: node}
 		}
+		running.aside, running.wait.until = true, q.clock.Now().Add(atMost)
 	}
 }
 

@@ -29,7 +29,7 @@ func listerOf(t *testing.T, pod *v1.Pod) corelisters.PodLister {
 func (p *patient) putAside(t *testing.T, current *v1.Pod) {
 	t.Helper()
 	info := p.pop(t)
-	if p.SetAside(info.Pod.UID, "n"); !p.PutBack(klog.Logger{}, listerOf(t, current), info) {
+	if p.SetAside(info.Pod.UID, "n", time.Second); !p.PutBack(klog.Logger{}, listerOf(t, current), info) {
 		t.Fatal("it is left to kube-scheduler")
 	}
 }
@@ -66,8 +66,8 @@ func TestOtherRoomWakesAPodThatIsSetAside(t *testing.T) {
 	pod := p.add()
 	p.putAside(t, pod)
 	p.MoveAllToActiveOrBackoffQueue(klog.Logger{}, framework.EventAssignedPodDelete, running("other", "m", "4", 0), nil, nil)
-	if len(p.PodsInActiveQ())+len(p.PodsInBackoffQ()) != 1 || p.WaitOf(pod.UID).Answered {
-		t.Errorf("it sleeps, or takes that for its answer: %+v", p.WaitOf(pod.UID))
+	if len(p.PodsInActiveQ())+len(p.PodsInBackoffQ()) != 1 {
+		t.Error("it sleeps")
 	}
 }
 
@@ -91,9 +91,9 @@ func TestAPodIsSetAsideForALimitedTime(t *testing.T) {
 		p := newPatientOn(t, clock.RealClock{})
 		pod := p.add()
 		p.putAside(t, pod)
-		time.Sleep(upstream.LongestAside - time.Second)
+		time.Sleep(time.Second / 2)
 		p.call(pod)
-		if p.putAside(t, pod); p.WaitOf(pod.UID) != (upstream.Wait{Node: "n", Answered: true}) {
+		if p.putAside(t, pod); p.WaitOf(pod.UID) != (upstream.Wait{Node: "n", Lasted: time.Second / 2}) {
 			t.Errorf("got %+v", p.WaitOf(pod.UID))
 		}
 		time.Sleep(time.Second)
@@ -101,8 +101,8 @@ func TestAPodIsSetAsideForALimitedTime(t *testing.T) {
 			t.Fatal("the queue does not call it")
 		}
 		info := p.pop(t)
-		if !p.WaitOf(pod.UID).Overdue {
-			t.Error("it may be set aside again")
+		if got := p.WaitOf(pod.UID).Lasted; got != 3*time.Second/2 {
+			t.Errorf("it has waited for %v", got)
 		}
 		if p.fail(t, info, names.NodeResourcesFit); p.WaitOf(pod.UID) != (upstream.Wait{}) {
 			t.Error("it need never wait again")

@@ -141,7 +141,6 @@ func (q *PatientQueue) AddUnschedulablePodIfNotPresent(logger klog.Logger, info 
 		failed.arrived, failed.began = running.arrived, running.began
 		if running.aside { // It has not been offered the room.
 			failed.began, failed.aside, failed.wait = running.earlier, true, running.wait
-			failed.wait.answered = running.wait.answered || running.summoned
 		}
 	}
 	err := q.SchedulingQueue.AddUnschedulablePodIfNotPresent(logger, info, cycle)
@@ -151,7 +150,7 @@ func (q *PatientQueue) AddUnschedulablePodIfNotPresent(logger klog.Logger, info 
 	case running.summoned && !failed.errored, running.woken && running.aside:
 		q.SchedulingQueue.Activate(logger, map[string]*v1.Pod{string(pod.UID): pod})
 	case running.aside:
-		failed.restsUntil = running.wait.since.Add(LongestAside)
+		failed.restsUntil = running.wait.until
 		q.wakeAfterRest(logger, pod, failed)
 	case running.summoned || running.woken:
 		q.wakeAfterRest(logger, pod, failed)
@@ -189,7 +188,7 @@ func (q *PatientQueue) activate(logger klog.Logger, pods map[string]*v1.Pod, for
 		case last == nil:
 			rested[key] = pod
 		case last.aside:
-			rested[key], last.called, last.wait.answered = pod, true, last.wait.answered || forTurn
+			rested[key], last.called = pod, true
 			q.noteRecalled(pod)
 		case forTurn && !last.errored || !now.Before(last.restsUntil):
 			rested[key], last.called = pod, true

@@ -38,3 +38,13 @@ func (q *PatientQueue) Untried(since time.Time) []*v1.Pod {
 		}
 	})
 }
+
+// Asleep returns the pods that wait for a change, and whose last attempt began before a given time. One that is set aside has its call coming.
+func (q *PatientQueue) Asleep(since time.Time) []*v1.Pod {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return slices.DeleteFunc(q.UnschedulablePods(), func(pod *v1.Pod) bool {
+		last := q.pods[pod.UID]
+		return last == nil || last.errored || last.aside || !last.began.Before(since)
+	})
+}

@@ -129,6 +129,40 @@ func TestWhoHasYetToSeeFreedRoom(t *testing.T) {
 	}
 }
 
+func TestWhoSleepsThroughRoom(t *testing.T) {
+	unfit := func(p *patient, _ *v1.Pod) { p.fail(t, p.pop(t), names.NodeResourcesFit) }
+	for name, c := range map[string]struct {
+		attempt func(*patient, *v1.Pod)
+		asleep  bool
+	}{
+		"it found no node":   {unfit, true},
+		"it has been called": {func(p *patient, pod *v1.Pod) { unfit(p, pod); p.call(pod) }, false},
+		"it met an error":    {func(p *patient, _ *v1.Pod) { p.fail(t, p.pop(t)) }, false},
+		"it is set aside":    {func(p *patient, pod *v1.Pod) { p.putAside(t, pod) }, false},
+	} {
+		p := newPatient(t)
+		began := p.clock.Now()
+		c.attempt(p, p.add())
+		if earlier, later := p.Asleep(began), p.Asleep(began.Add(1)); len(earlier) > 0 || (len(later) == 1) != c.asleep {
+			t.Errorf("%s: %d pods sleep through room from before the attempt, and %d through later room", name, len(earlier), len(later))
+		}
+	}
+}
+
+func TestACachedNodeIsACopyOfTheLatest(t *testing.T) {
+	p, node := newPatient(t), sample.Node("n", "a")
+	p.sched.Cache.AddNode(klog.Logger{}, node)
+	before := upstream.CachedNode(p.sched, "n")
+	must(t, p.sched.Cache.AssumePod(klog.Logger{}, running("other", "n", "4", 0)))
+	if after := upstream.CachedNode(p.sched, "n"); len(before.GetPods()) != 0 || len(after.GetPods()) != 1 {
+		t.Errorf("it had %d pods, and has %d", len(before.GetPods()), len(after.GetPods()))
+	}
+	must(t, p.sched.Cache.RemoveNode(klog.Logger{}, node))
+	if upstream.CachedNode(p.sched, "n") != nil || upstream.CachedNode(p.sched, "unknown") != nil {
+		t.Error("a node that does not exist is found")
+	}
+}
+
 func TestAPodHasArrivedWhenItWasFirstQueued(t *testing.T) {
 	p := newPatient(t)
 	pod, queued := p.add(), p.clock.Now()

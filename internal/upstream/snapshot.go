@@ -4,6 +4,7 @@ import (
 	"fmt"
 
 	fwk "k8s.io/kube-scheduler/framework"
+	"k8s.io/kubernetes/pkg/scheduler"
 	"k8s.io/kubernetes/pkg/scheduler/backend/cache"
 )
 
@@ -21,4 +22,14 @@ func SnapshotOf(handle fwk.Handle) (*cache.Snapshot, error) {
 		return nil, fmt.Errorf("the scheduler's snapshot is a %T, which cannot be changed", handle.SnapshotSharedLister())
 	}
 	return snapshot, nil
+}
+
+// CachedNode returns a copy of one node in the scheduler's cache, or nil. kube-scheduler reads
+// one so only in its tests, but the other ways to do that change the snapshot or copy the cluster.
+func CachedNode(sched *scheduler.Scheduler, name string) fwk.NodeInfo {
+	node, err := sched.Cache.GetNode(name)
+	if err != nil || node.Node() == nil { // The cache keeps a deleted node until its pods have gone.
+		return nil
+	}
+	return node
 }

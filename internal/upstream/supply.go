@@ -17,14 +17,15 @@ import (
 // Supply finds the volumes and devices that have come free. They are not in the snapshot: the plugins read them from
 // the informers, and so may see one before the queue hears of it. The zero value is ready for use.
 type Supply struct {
-	mu sync.Mutex
+	mu     sync.Mutex
+	looked bool
 	// An informer replaces an object with each change, so a pointer stands for one version.
 	volumes     sets.Set[*v1.PersistentVolume]
 	slices      sets.Set[*resourcev1.ResourceSlice]
 	allocations map[types.UID]*resourcev1.AllocationResult
 }
 
-// Look calls gained for each node that may have a volume or a device free which it lacked at the last call.
+// Look calls gained for each node that may have a volume or a device free which it lacked at the last call. The first only takes stock.
 // It reads the caches that VolumeBinding and DynamicResources do, which have no errors.
 func (s *Supply) Look(handle fwk.Handle, gained func(node string)) {
 	s.mu.Lock()
@@ -37,6 +38,10 @@ func (s *Supply) Look(handle fwk.Handle, gained func(node string)) {
 		s.compareSlices(published, &where)
 		claims, _ := devices.ResourceClaims().List()
 		s.compareClaims(claims, &where)
+	}
+	if !s.looked {
+		s.looked = true
+		return
 	}
 	if where.all || len(where.labels) > 0 {
 		nodes, _ := core.Nodes().Lister().List(labels.Everything())

@@ -73,7 +73,9 @@ func TestWhereVolumesAndDevicesHaveComeFree(t *testing.T) {
 					must(t, p.client.Tracker().Add(c.before))
 				}
 				p.informers.Start(p.ctx.Done())
-				look()
+				if got := look(); got != "" {
+					t.Errorf("what was there from the start has come free on %q", got)
+				}
 				switch after := c.after.(type) {
 				case *resourcev1.ResourceClaim:
 					must(t, p.client.Tracker().Update(resourcev1.SchemeGroupVersion.WithResource("resourceclaims"), after, ""))

@@ -84,7 +84,11 @@ type kind struct {
 
 // looksBeyondItsNode reports whether more than a node and its pods may decide if the kind fits there.
 func (k *kind) looksBeyondItsNode() bool {
-	return k.sociable || k.ownClaims || len(k.devices)+len(k.pod.Spec.ResourceClaims) > 0 || shuns(k.pod)
+	return k.sociable || k.usesSupply() || shuns(k.pod)
+}
+
+func (k *kind) usesSupply() bool {
+	return k.ownClaims || len(k.devices)+len(k.pod.Spec.ResourceClaims) > 0
 }
 
 func newKind(profile framework.Framework, m *Member, route scope.Route) *kind {

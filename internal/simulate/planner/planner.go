@@ -43,6 +43,8 @@ func (r *Request) Lacking() int { return r.Spec.MinMember - len(r.Bound) - r.Fin
 type Outcome struct {
 	Plan *Plan
 	Gap  *Gap
+	// Shortage may come with a Gap.
+	Shortage *Shortage
 	// Changes is when the members' settings next widen by themselves, or zero.
 	Changes time.Time
 }
@@ -61,6 +63,8 @@ type Plan struct {
 	Same bool
 	// Stale is set if other pods were placed while it was made. It must be made again before anyone is evicted for it.
 	Stale bool
+	// UsesSupply is set if members take volumes or devices, which no hold keeps for them.
+	UsesSupply bool
 	// within is what its nodes have to keep, to stay in its domain.
 	within []scope.Match
 }
@@ -101,14 +105,16 @@ func (p *Planner) Plan(ctx context.Context, sim *simulate.Simulation, request Re
 		return Outcome{}, err
 	}
 	if plan != nil {
+		plan.UsesSupply = slices.ContainsFunc(r.kinds, (*kind).usesSupply)
 		if plan.Stale = sim.Stale(); len(plan.Victims) > 0 && plan.Residents == nil {
 			plan.Residents = r.residents(plan)
 		}
 		return Outcome{Plan: plan}, nil
 	}
 	// 4. It does not fit. How near does it come?
+	shortage := r.shortage(ctx)
 	gap, err := r.explain(ctx)
-	return Outcome{Gap: gap, Changes: r.changes}, err
+	return Outcome{Gap: gap, Shortage: shortage, Changes: r.changes}, err
 }
 
 func (r *run) inFreeRoom(ctx context.Context) (*Plan, error) {

@@ -32,6 +32,8 @@ const (
 	rememberedShapes = 32
 	// mostOnANode ends the count under a profile that does not limit a node's pods.
 	mostOnANode = 4096
+	// nodesBetweenChecks is how often a pass over the nodes asks whether it should give way.
+	nodesBetweenChecks = 64
 )
 
 // nodeCounts is how many pods of one shape a node takes, plus one, on each basis. The key is the node's generation, which no other node has.
@@ -40,6 +42,8 @@ type nodeCounts map[int64][2]int32
 // counter asks the local filters how many pods of a kind a node takes, by adding one after the other. The other
 // filters can only lower that, so it rules domains out for certain. It is what makes a waiting gang cheap.
 type counter struct {
+	// key is the same for counters that count alike.
+	key        string
 	profile    framework.Framework
 	passes     func(fwk.NodeInfo) bool
 	info       *framework.PodInfo
@@ -69,7 +73,7 @@ func (r *run) newCounter(ctx context.Context, k *kind) *counter {
 		}
 		p.counts[key] = c.remembered
 	}
-	c.remembered = p.counts[key]
+	c.key, c.remembered = key, p.counts[key]
 	return c
 }
 
@@ -84,39 +88,54 @@ func (r *run) avoidsItself(k *kind, info *framework.PodInfo) bool {
 	})
 }
 
-// roomOn returns the most pods of a kind that the node at a place could take, beside some more pods.
-func (r *run) roomOn(ctx context.Context, k *kind, place int, on basis, beside ...fwk.PodInfo) int {
+func (r *run) counterOf(ctx context.Context, k *kind) *counter {
+	if k.counter == nil {
+		k.counter = r.newCounter(ctx, k)
+	}
+	return k.counter
+}
+
+// roomUnheld is roomOn without the pods that are nominated there.
+func (r *run) roomUnheld(ctx context.Context, k *kind, place int, on basis) int {
 	node := r.sim.Nodes()[place]
 	if !k.route.Open.Contains(node.Node()) {
 		return 0
 	}
-	if k.counter == nil {
-		k.counter = r.newCounter(ctx, k)
-	}
-	c := k.counter
+	c := r.counterOf(ctx, k)
 	plusOne := c.remembered[node.GetGeneration()]
 	if plusOne[on] == 0 {
 		plusOne[on] = int32(c.count(ctx, node, r.evictable(node, on), nil)) + 1
 		c.remembered[node.GetGeneration()] = plusOne
 	}
-	if plusOne[on] == 1 {
+	return int(plusOne[on]) - 1
+}
+
+// roomOn returns the most pods of a kind that the node at a place could take, beside some more pods.
+func (r *run) roomOn(ctx context.Context, k *kind, place int, on basis, beside ...fwk.PodInfo) int {
+	unheld := r.roomUnheld(ctx, k, place, on)
+	if unheld == 0 {
 		return 0
 	}
+	node, c := r.sim.Nodes()[place], k.counter
 	nominees := slices.DeleteFunc(c.profile.NominatedPodsForNode(node.Node().Name), func(nominee fwk.PodInfo) bool {
 		return corev1helpers.PodPriority(nominee.GetPod()) < corev1helpers.PodPriority(k.pod)
 	})
 	if others := slices.Concat(nominees, beside); len(others) > 0 {
 		return c.count(ctx, node, r.evictable(node, on), others)
 	}
-	return int(plusOne[on]) - 1
+	return unheld
 }
 
-func (r *run) evictable(node fwk.NodeInfo, on basis) (lower []fwk.PodInfo) {
+func (r *run) evictable(node fwk.NodeInfo, on basis) []fwk.PodInfo {
+	return podsBelow(r.priority, node, on)
+}
+
+func podsBelow(priority int32, node fwk.NodeInfo, on basis) (lower []fwk.PodInfo) {
 	if on == free {
 		return nil
 	}
 	for _, info := range node.GetPods() {
-		if corev1helpers.PodPriority(info.GetPod()) < r.priority {
+		if corev1helpers.PodPriority(info.GetPod()) < priority {
 			lower = append(lower, info)
 		}
 	}
@@ -147,7 +166,6 @@ func (c *counter) count(ctx context.Context, node fwk.NodeInfo, without, with []
 // roomIn is roomOn for a domain. It stops counting at enough.
 func (r *run) roomIn(ctx context.Context, k *kind, d *domain, on basis, enough int) (pods int) {
 	for i, place := range d.places {
-		const nodesBetweenChecks = 64
 		if pods >= enough || i%nodesBetweenChecks == 0 && r.sim.GiveWay(ctx) != nil { // The next trial reports that error.
 			break
 		}

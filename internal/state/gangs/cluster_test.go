@@ -40,6 +40,8 @@ type shape struct {
 	grace    time.Duration
 	// meek never preempts.
 	meek, packs bool
+	// opaque is for a gang of which the counts say nothing, such as one with volumes.
+	opaque bool
 	// denied cannot be bound, guarded cannot be evicted, and stuck does not end once it has been.
 	denied, guarded, stuck bool
 }
@@ -149,7 +151,12 @@ func (c *cluster) seatsFit(r room, seats []planner.Seat) bool {
 }
 
 // plan keeps the real planner's promises, and takes its steps in the same order.
-func (c *cluster) plan(request planner.Request, members []*modelPod, deferring sets.Set[types.UID]) planner.Outcome {
+func (c *cluster) plan(request planner.Request, members []*modelPod, deferring sets.Set[types.UID]) (outcome planner.Outcome) {
+	defer func() {
+		if outcome.Plan != nil {
+			outcome.Plan.UsesSupply = members[0].opaque
+		}
+	}()
 	lacking, kept := request.Lacking(), request.Kept
 	need, want, evictFor := lacking, len(members), lacking
 	if lacking <= 0 {
@@ -199,7 +206,17 @@ func (c *cluster) plan(request planner.Request, members []*modelPod, deferring s
 	if gap.Brief = fmt.Sprint(gap.Room, evictFor, gap.Spared); gap.Brief != request.Known {
 		gap.Reason = request.Name.Refusal(fmt.Sprintf("does not fit: the cluster has room for %d of %d", gap.Room, evictFor))
 	}
-	return planner.Outcome{Gap: gap}
+	outcome.Gap = gap
+	if c.seatsByCount(members, need) == nil && !members[0].opaque {
+		outcome.Shortage = &planner.Shortage{}
+	}
+	return outcome
+}
+
+// seatsByCount is what a Shortage goes by: it heeds no hold, and lower pods only if the gang may not preempt.
+func (c *cluster) seatsByCount(members []*modelPod, need int) []planner.Seat {
+	lower := c.where(func(p *modelPod) bool { return !members[0].meek && p.node() != "" && p.priority < members[0].priority })
+	return c.roomFor(0, func(*modelPod) bool { return true }).without(lower).pack(members, need)
 }
 
 func withVictims(seats []planner.Seat, victims []*modelPod, same bool) planner.Outcome {

@@ -265,6 +265,19 @@ func (m *machine) seatingFailed(g *gang, cause *member) {
 	m.settle(g)
 }
 
+// preempted takes another gang's victim that is not bound yet. It reports whether that leaves the node with no eviction.
+// A member at Permit does, with its siblings: if it were turned away alone, the last of them might still start the gang.
+func (m *machine) preempted(uid types.UID, node string) bool {
+	g, mem := m.find(uid)
+	if g == nil {
+		return false
+	}
+	if mem.standing == seated && mem.node == node {
+		m.seatingFailed(g, mem)
+	}
+	return mem.standing == seated || mem.standing == leaving
+}
+
 // unreserved takes a member that has lost its node, before the scheduler's cache frees that.
 func (m *machine) unreserved(uid types.UID) {
 	m.binding.Delete(uid)

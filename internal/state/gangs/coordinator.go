@@ -62,6 +62,9 @@ type Coordinator struct {
 	simulator *simulate.Simulator
 	planner   planner.Planner
 	supply    upstream.Supply
+	nodeNow   func(name string) fwk.NodeInfo
+	// screening is held while Shortages are in use. It is taken before mu.
+	screening sync.Mutex
 	// poked has the loop look again.
 	poked chan struct{}
 
@@ -79,7 +82,7 @@ func NewCoordinator(ctx context.Context, parts Parts) (*Coordinator, error) {
 	}
 	c := &Coordinator{
 		Parts: parts, ctx: ctx, pods: parts.Handle.SharedInformerFactory().Core().V1().Pods().Lister(),
-		simulator: simulate.New(parts.Search, parts.Clock), poked: make(chan struct{}, 1), sources: map[bool]*source{},
+		simulator: simulate.New(parts.Search, parts.Clock), poked: make(chan struct{}, 1), sources: map[bool]*source{}, nodeNow: parts.Search.NodeNow,
 	}
 	c.machine, c.finishedPlan = newMachine(parts.Clock, klog.FromContext(ctx), c.lookUp, parts.Search.Holds()), make(chan struct{})
 	c.jobs = newJobTimes(ctx, parts.Handle.ClientSet(), func(name podgroups.Name) { c.do(func() { c.recount(name) }) })

@@ -10,6 +10,8 @@ import (
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/client-go/informers"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/kubernetes/fake"
 	corelisters "k8s.io/client-go/listers/core/v1"
@@ -31,13 +33,26 @@ import (
 
 type fakeQueue struct {
 	queue.SchedulingQueue
-	active []*v1.Pod
+	active, asleep []*v1.Pod
 }
 
-func (q *fakeQueue) PodsInActiveQ() []*v1.Pod               { return q.active }
-func (*fakeQueue) PodsInBackoffQ() []*v1.Pod                { return nil }
-func (*fakeQueue) InFlightPods() []*v1.Pod                  { return nil }
-func (*fakeQueue) Activate(klog.Logger, map[string]*v1.Pod) {}
+func (q *fakeQueue) PodsInActiveQ() []*v1.Pod     { return q.active }
+func (*fakeQueue) PodsInBackoffQ() []*v1.Pod      { return nil }
+func (*fakeQueue) InFlightPods() []*v1.Pod        { return nil }
+func (q *fakeQueue) UnschedulablePods() []*v1.Pod { return slices.Clone(q.asleep) }
+
+func (q *fakeQueue) AddUnschedulablePodIfNotPresent(_ klog.Logger, info *framework.QueuedPodInfo, _ int64) error {
+	q.asleep = append(q.asleep, info.Pod)
+	return nil
+}
+
+func (q *fakeQueue) Activate(_ klog.Logger, pods map[string]*v1.Pod) {
+	for _, pod := range pods {
+		if i := slices.Index(q.asleep, pod); i >= 0 {
+			q.asleep, q.active = slices.Delete(q.asleep, i, i+1), append(q.active, pod)
+		}
+	}
+}
 
 func (*fakeQueue) GetPod(string, string, *v1.PodSchedulingGroup) (*framework.QueuedPodInfo, bool) {
 	return nil, true
@@ -52,8 +67,11 @@ func (fakeCache) AddNode(klog.Logger, *v1.Node) {}
 
 type fakeHandle struct {
 	fwk.Handle
-	client kubernetes.Interface
+	client    kubernetes.Interface
+	informers informers.SharedInformerFactory
 }
+
+func (h fakeHandle) SharedInformerFactory() informers.SharedInformerFactory { return h.informers }
 
 func (h fakeHandle) ClientSet() kubernetes.Interface      { return h.client }
 func (fakeHandle) GetWaitingPod(types.UID) fwk.WaitingPod { return nil }
@@ -78,7 +96,7 @@ func newDesk(t *testing.T) desk {
 	patient := upstream.MakePatient(sched, upstream.DefaultBackoff, clock.RealClock{})
 	d.cache = sched.Cache
 	d.Coordinator = &Coordinator{
-		Parts: Parts{Handle: fakeHandle{client: d.client}, Search: &search.Installed{Queue: patient}, Clock: clock.RealClock{}, Profile: func(name string) Profile {
+		Parts: Parts{Handle: fakeHandle{client: d.client, informers: informers.NewSharedInformerFactory(d.client, 0)}, Search: &search.Installed{Queue: patient}, Clock: clock.RealClock{}, Profile: func(name string) Profile {
 			if name != sample.Pod("").Spec.SchedulerName {
 				return nil
 			}
@@ -248,6 +266,59 @@ func TestAGangKeepsRoomFromLaterPodsUntilItsRivalsHaveBeenTried(t *testing.T) {
 	})
 }
 
+func TestRivalsAreWokenForRoomOfWhichTheQueueHasYetToHear(t *testing.T) {
+	for name, test := range map[string]struct {
+		free  func(desk)
+		woken string
+	}{
+		"nothing is new":          {func(desk) {}, ""},
+		"a pod has lost its node": {func(d desk) { d.RoomFreed("n1") }, "high high-with-device"},
+		"a device has come free":  {func(d desk) { d.supplyFreed("n1") }, "high-with-device"},
+		"that was long ago":       {func(d desk) { d.RoomFreed("n1"); time.Sleep(longestOffer) }, ""},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				d, device := newDesk(t), func(pod *v1.Pod) { pod.Spec.ResourceClaims = []v1.PodResourceClaim{{Name: "gpu"}} }
+				for _, pod := range []*v1.Pod{podNamed("high", sample.Priority(1)), podNamed("high-with-device", sample.Priority(1), device), podNamed("low", sample.Priority(-1), device)} {
+					info := &framework.QueuedPodInfo{PodInfo: &framework.PodInfo{Pod: pod}}
+					info.UnschedulablePlugins = sets.New("any")
+					d.Search.Queue.AttemptBegins(info)
+					must(t, d.Search.Queue.AddUnschedulablePodIfNotPresent(klog.Logger{}, info, 0))
+				}
+				time.Sleep(time.Millisecond)
+				d.put(podNamed("a", sample.Gang("g")))
+				test.free(d)
+				if g := d.findRoom(); namesOf(d.queue.active) != test.woken || (g.phase == seating) != (test.woken == "") {
+					t.Errorf("the gang is %s, and has woken %q", g.phase, namesOf(d.queue.active))
+				}
+			})
+		})
+	}
+}
+
+func TestEveryNodeIsOnOfferWhenAZoneChanges(t *testing.T) {
+	d := newDesk(t)
+	must(t, d.Handle.SharedInformerFactory().Core().V1().Nodes().Informer().GetStore().Add(sample.Node("n1", "a")))
+	d.put(podNamed("a", sample.Gang("g")))
+	g := d.first()
+	d.planned(d.beginNow(g), planner.Outcome{Gap: &planner.Gap{}, Shortage: &planner.Shortage{}}, 0)
+	if d.ZonesChanged(); d.first() != g || g.shortage() != nil || !d.isNewTo(g, "n1") {
+		t.Error("want the gang due, its counts void, and the node on offer")
+	}
+}
+
+func TestHowLongAPodWaitsForANode(t *testing.T) {
+	o := offers{ahead: []offer{{}, {kept: sets.New("kept")}}}
+	for _, test := range []struct {
+		node         string
+		waited, want time.Duration
+	}{{"new", 0, moment}, {"new", moment, 0}, {"kept", 0, moment}, {"kept", moment, longestOffer - moment}, {"kept", longestOffer, 0}} {
+		if got := o.Patience(test.node, test.waited); got != test.want {
+			t.Errorf("%+v: got %v", test, got)
+		}
+	}
+}
+
 func TestAPodDoesNotTakeRoomOfWhichAGangHasYetToHear(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		d, node := newDesk(t), sample.Node("n1", "a")
@@ -281,6 +352,16 @@ func TestAPodWaitsForThePlannerOnlyForAMoment(t *testing.T) {
 			t.Error("it still waits")
 		}
 	})
+}
+
+func TestCyclesDoNotStopForAGangThatIsRuledOut(t *testing.T) {
+	d := newDesk(t)
+	d.put(podNamed("a", sample.Gang("g")))
+	d.planned(d.beginNow(d.first()), planner.Outcome{Gap: &planner.Gap{}, Shortage: &planner.Shortage{}}, 0)
+	d.clusterChanged(otherChange)
+	if ready, _ := d.Ahead(podNamed("low", sample.Priority(-1))); ready != nil || d.first() == nil {
+		t.Error("the pod waits, or the gang's reason is not brought up to date")
+	}
 }
 
 func TestCyclesDoNotStopForAGangThatIsBeyondItsShare(t *testing.T) {

@@ -8,7 +8,6 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/simulate/planner"
-	"github.com/zone-scheduler/zone-scheduler/internal/upstream"
 )
 
 // defers reports whether those who come first have yet to be offered the room of a new plan. A plan that still holds
@@ -16,14 +15,12 @@ import (
 // Meanwhile the other new room stays on offer to the gang, in case they take this.
 func (m *machine) defers(j *job, plan *planner.Plan) bool {
 	g, ahead := j.gang, m.aheadOf(j.rank, plan)
-	switch {
-	case g.evicted && len(ahead) > 0 && g.found == 0: // It keeps the room of its victims instead. So its next plan is new too.
-	case !g.evicted && (j.contested || len(ahead) > 0):
-		m.displaceDeferring(j, plan)
+	// One that has evicted keeps the room of its victims instead. So its next plan is new too.
+	if waitsOnOldRoom := g.evicted && len(ahead) > 0 && g.found == 0; !waitsOnOldRoom {
+		if m.displaceDeferring(j, plan); g.evicted || !j.contested && len(ahead) == 0 {
+			return false
+		}
 		m.hold(g, plan, g.leftOver(plan)...)
-	default:
-		m.displaceDeferring(j, plan)
-		return false
 	}
 	g.deferred, g.ahead, g.found = j.began, ahead, m.freed.count
 	return true
@@ -63,20 +60,25 @@ func (m *machine) deferringTo(own rank) (members sets.Set[types.UID]) {
 	return members
 }
 
-// aheadOf returns the gangs that come before a rank, and have not seen one of a plan's nodes as it is.
+// aheadOf returns the gangs that come before a rank, and have not seen one of a plan's nodes as it is, or may be about to take its volumes or devices.
 // Whether those suit them is not asked, since the simulation has the plan's members there.
 func (m *machine) aheadOf(own rank, plan *planner.Plan) []*gang {
-	return slices.DeleteFunc(m.offeredBefore(own), func(g *gang) bool {
+	ahead := slices.DeleteFunc(m.offeredBefore(own), func(g *gang) bool {
 		return !slices.ContainsFunc(plan.Seats, func(seat planner.Seat) bool { return m.isNewTo(g, seat.Node) })
 	})
+	if plan.UsesSupply {
+		ahead = append(ahead, m.takingSupplyBefore(own)...)
+	}
+	return ahead
 }
 
 // awaitsGangs reports whether one of those that a gang has deferred to has yet to be planned. Ranks may change, so they are compared anew.
 func (m *machine) awaitsGangs(g *gang) bool {
 	// One that is edited during every plan would never be.
-	overdue := m.clock.Since(g.deferred) >= upstream.LongestAside
+	overdue := m.clock.Since(g.deferred) >= longestOffer
 	g.ahead = slices.DeleteFunc(g.ahead, func(other *gang) bool {
-		return overdue || other.seen >= g.found || !other.seeksRoom(m.clock.Now()) || !other.rank().before(g.rank())
+		isDone := (other.seen >= g.found || !other.seeksRoom(m.clock.Now())) && !other.takesSupply()
+		return overdue || isDone || !other.rank().before(g.rank())
 	})
 	for _, other := range g.ahead {
 		m.await(other)

@@ -78,6 +78,14 @@ func (c *Coordinator) RoomFreed(node string) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.roomFreed(node)
+	c.roomFound = c.clock.Now()
+}
+
+func (c *Coordinator) supplyFreed(node string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.roomFreed(node)
+	c.supplyFound = c.clock.Now()
 }
 
 // Changed implements upstream.Listener. It hears of every change that any plugin waits for.
@@ -123,7 +131,9 @@ func (c *Coordinator) ZonesChanged() {
 		for _, node := range nodes {
 			c.roomFreed(node.Name)
 		}
-		c.clusterChanged(otherChange)
+		for g := range c.active {
+			c.reroute(g)
+		}
 	})
 }
 

@@ -8,6 +8,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/util/workqueue"
 	"k8s.io/klog/v2"
+	fwk "k8s.io/kube-scheduler/framework"
 	"k8s.io/kubernetes/pkg/scheduler/framework"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/upstream"
@@ -29,7 +30,7 @@ func (c *Coordinator) evictAll(ctx context.Context, e *eviction) {
 		}
 		errs := make([]error, len(batch))
 		workqueue.ParallelizeUntil(ctx, len(batch), len(batch), func(i int) {
-			if c.stillThere(batch[i]) {
+			if c.needsEvicting(batch[i]) {
 				errs[i] = preempter.Evict(ctx, e.by, batch[i])
 			}
 		})
@@ -73,8 +74,20 @@ func (e *eviction) goesOnAfter(ctx context.Context, rest time.Duration) bool {
 	}
 }
 
-// stillThere guards a successor of the same name, since a deletion goes by name.
-func (c *Coordinator) stillThere(victim *v1.Pod) bool {
+// needsEvicting is false for a victim that has left its node, or does so by itself. A deletion goes by name,
+// and would hit a successor, or a pod that is back in the queue.
+func (c *Coordinator) needsEvicting(victim *v1.Pod) bool {
 	current, err := c.pods.Pods(victim.Namespace).Get(victim.Name)
-	return err == nil && current.UID == victim.UID && current.DeletionTimestamp == nil
+	if err != nil || current.UID != victim.UID || current.DeletionTimestamp != nil {
+		return false
+	}
+	if current.Spec.NodeName != "" {
+		return current.Spec.NodeName == victim.Spec.NodeName
+	}
+	leaves := false
+	if c.do(func() { leaves = c.preempted(victim.UID, victim.Spec.NodeName) }); leaves {
+		return false
+	}
+	node := c.nodeNow(victim.Spec.NodeName)
+	return node != nil && slices.ContainsFunc(node.GetPods(), func(info fwk.PodInfo) bool { return info.GetPod().UID == victim.UID })
 }

@@ -60,8 +60,11 @@ type member struct {
 	weighedIn *planner.Needs
 	// evictedFor is set while it is being bound in room that pods were evicted for.
 	evictedFor bool
-	// told is the last reason that it was given.
-	told string
+	// told is the last reason that it was given. inLine is set while it waits its turn to hear a newer one.
+	told   string
+	inLine bool
+	// mended is the last one that it was given a second time.
+	mended string
 }
 
 // gang is the live pods of one PodGroup.
@@ -92,6 +95,10 @@ type gang struct {
 	nextRound int
 	// seen is the count of freedRoom at its last plan, or when it began to wait.
 	seen int
+	// short and fit are what its counts have said since its last plan. routes counts the changes to where its members may go.
+	short  shortfall
+	fit    fit
+	routes int
 	// needs is filled and read only by the scheduling cycles.
 	needs *planner.Needs
 	// known is the gap that has been explained. doubted is set if the explanation may have changed since the last plan began.

@@ -14,7 +14,7 @@ import (
 	"github.com/zone-scheduler/zone-scheduler/internal/upstream"
 )
 
-// moment is the longest that cycles stop for the plans of gangs that come before their pods. After it they take turns with the planner.
+// moment is the longest that cycles stop for the plans of gangs that come before their pods, and that a pod waits for a node on offer.
 const moment = 500 * time.Millisecond
 
 // turns is how the planner and the scheduling cycles agree on who goes first.
@@ -29,6 +29,8 @@ type turns struct {
 	blocking bool
 	// moving counts the changes of which the queue has not yet told its pods.
 	moving int
+	// roomFound and supplyFound are when room, and a volume or a device, last came free ahead of the queue's event.
+	roomFound, supplyFound time.Time
 }
 
 func (c *Coordinator) loop(ctx context.Context) {
@@ -51,6 +53,7 @@ func (c *Coordinator) loop(ctx context.Context) {
 
 // next returns the gang to plan now, or else how long nothing will be due by itself.
 func (c *Coordinator) next() (g *gang, again time.Duration) {
+	c.screen()
 	if again = time.Hour; c.resumeDeferred() {
 		again = rivalsPoll
 	}
@@ -82,12 +85,16 @@ func (c *Coordinator) endPlan() {
 func (c *Coordinator) plan(ctx context.Context, g *gang) {
 	var j *job
 	var stranded []upstream.Stranded
-	c.lookAtSupply(func(other *gang) bool { return other == g })
+	var began time.Time
+	isOwn := func(other *gang) bool { return other == g }
+	c.lookAtSupply(isOwn)
 	c.mu.Lock()
 	changes, freed := g.changes, c.freed.count
 	c.mu.Unlock()
 	err := c.simulator.RunLazily(ctx, func(sim *simulate.Simulation) error {
+		began = time.Now()
 		c.Search.Queue.AwaitTold()
+		c.screen()
 		c.do(func() {
 			// The snapshot may hold a change that has made a higher gang due.
 			if c.first() == g {
@@ -102,9 +109,8 @@ func (c *Coordinator) plan(ctx context.Context, g *gang) {
 		switch {
 		case err != nil:
 		case outcome.Plan != nil:
-			if j.rank.claims {
-				c.lookAtSupply(func(other *gang) bool { return other.rank().before(j.rank) })
-			}
+			c.lookAtSupply(isOwn)
+			c.screen()
 			j.contested = c.hasRivals(j.rank, j.began)
 		case !outcome.Gap.Spared:
 			stranded, err = c.findStranded(ctx, sim, g)
@@ -127,7 +133,8 @@ func (c *Coordinator) plan(ctx context.Context, g *gang) {
 	if err := releaseDevices(ctx, stranded); err != nil && ctx.Err() == nil {
 		c.do(func() { c.planFailed(j, err) })
 	}
-	c.Search.LetCyclesRun(simulate.Slice)
+	// A whole Slice after each of many quick plans would keep the last of those waiting for seconds.
+	c.Search.LetCyclesRun(min(time.Since(began), simulate.Slice))
 }
 
 // planSafely keeps one gang that trips the planner up from ending the scheduler.

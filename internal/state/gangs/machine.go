@@ -38,6 +38,7 @@ type machine struct {
 	awaited      map[*gang]map[types.UID]*v1.Pod
 	awaitedSince time.Time
 	round        int
+	hearings     hearings
 
 	effects effects
 }
@@ -70,7 +71,7 @@ func newMachine(clock clock.PassiveClock, logger klog.Logger, learn func(*gang) 
 		clock: clock, logger: logger, learn: learn, holds: holds,
 		gangs: map[podgroups.Name]*gang{}, active: sets.New[*gang](), gangOf: map[types.UID]*gang{},
 		binding: sets.New[types.UID](), dismissed: map[types.UID]string{},
-		freed: freedRoom{lastOn: map[string]freeing{}}, awaited: map[*gang]map[types.UID]*v1.Pod{},
+		freed: freedRoom{lastOn: map[string]freeing{}, kept: sets.New[string]()}, awaited: map[*gang]map[types.UID]*v1.Pod{},
 	}
 }
 
@@ -125,6 +126,7 @@ func (m *machine) observe(name podgroups.Name, pod *v1.Pod, packs bool) {
 		g.set(mem, mem.standing, packs)
 		m.revise(g, g.name.Refusal("was changed while it was being placed"))
 	default:
+		m.mendReason(mem, before)
 		return
 	}
 	m.settle(g)
@@ -231,7 +233,7 @@ func (m *machine) enter(g *gang, next phase) {
 	}
 	m.logger.V(2).Info("The gang enters a phase", "podGroup", g.name, "phase", next, "from", g.phase, "placed", g.placed(), "unplaced", g.unplaced())
 	if g.phase == gathering || g.phase == running {
-		g.seen, g.needs = m.freed.count, &planner.Needs{}
+		g.seen, g.needs, g.short, g.fit = m.freed.count, &planner.Needs{}, shortfall{}, fit{}
 	}
 	if g.phase, g.voice, g.known = next, (voice{}), ""; next == running {
 		m.active.Delete(g)
@@ -284,7 +286,7 @@ func (m *machine) tick() (next time.Time) {
 			m.settle(g)
 		}
 		if passed(g.recheck) {
-			g.recheck = time.Time{}
+			g.recheck, g.short = time.Time{}, shortfall{}
 			m.makeDue(g)
 		}
 		if passed(g.tellAt) {
@@ -293,6 +295,7 @@ func (m *machine) tick() (next time.Time) {
 		await(g.deadline, g.recheck, g.tellAt, g.plannable())
 	}
 	m.tendAwaited()
+	await(m.callHearers())
 	if len(m.dismissed) > 0 {
 		if passed(m.dismissAgain) {
 			for uid, reason := range m.dismissed {

@@ -32,7 +32,8 @@ func (w *world) checkPlanIsComplete(e *evicter) {
 }
 
 // checkPrecedence holds whenever room is given out: no gang that comes first fits with that room, but not without it.
-// With onlyNew, that is asked only of the nodes that have more room than the gang was last offered. That much holds under a slow planner too.
+// With onlyNew, that is asked only of the nodes that are kept for the gang, or have more room than it was last offered, until that lapses.
+// That much holds under a slow planner too.
 func (w *world) checkPrecedence(seats []planner.Seat, started, onlyNew bool) {
 	taker := w.pod(seats[0].Pod.UID)
 	for _, name := range w.gangNames() {
@@ -56,8 +57,8 @@ func (w *world) checkPrecedence(seats []planner.Seat, started, onlyNew bool) {
 			offered, planned := w.offered[name]
 			if !planned || !slices.ContainsFunc(seats, func(seat planner.Seat) bool {
 				last, noted := w.machine.freed.lastOn[seat.Node]
-				lapsed := noted && w.clock.Since(last.at) >= upstream.LongestAside
-				return before[seat.Node] > offered[seat.Node] && !lapsed
+				lapsed := noted && (w.clock.Since(last.at) >= longestOffer || !w.machine.holdsBack(taker.api) && w.clock.Since(last.at) >= moment)
+				return before[seat.Node] > offered[seat.Node] && !lapsed || w.machine.gangs[named(name)].fit.at(w.clock.Now()).Has(seat.Node)
 			}) {
 				continue
 			}
@@ -171,7 +172,7 @@ func (w *world) randomShape(gang string) shape {
 	r := w.random
 	return shape{
 		gang: gang, size: 1 + r.IntN(2), priority: r.Int32N(3), grace: []time.Duration{0, 2 * time.Second, 75 * time.Second}[r.IntN(3)],
-		meek: r.OneIn(4), packs: r.OneIn(4), guarded: r.OneIn(10), stuck: r.OneIn(10),
+		meek: r.OneIn(4), opaque: r.OneIn(3), packs: r.OneIn(4), guarded: r.OneIn(10), stuck: r.OneIn(10),
 	}
 }
 
@@ -254,9 +255,10 @@ func TestRandomHistories(t *testing.T) {
 			w.checkAtRest()
 			w.checkNothingIsLeft()
 			all.evictions, all.plans, all.asides = all.evictions+w.evictions, all.plans+w.plans, all.asides+w.asides
+			all.ruledOut, all.fits = all.ruledOut+w.ruledOut, all.fits+w.fits
 		})
 	}
-	t.Logf("%d plans, %d evictions, %d pods set aside", all.plans, all.evictions, all.asides)
+	t.Logf("%d plans, %d evictions, %d pods set aside; the counts ruled a gang out %d times, and kept room %d times", all.plans, all.evictions, all.asides, all.ruledOut, all.fits)
 }
 
 func (w *world) expect(gang string, running, evictions int) {

@@ -7,18 +7,24 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
-
-	"github.com/zone-scheduler/zone-scheduler/internal/upstream"
+	"k8s.io/apimachinery/pkg/util/sets"
 )
 
-// Room that comes free is on offer to each waiting gang until that gang has been planned with it. Meanwhile
-// the pods and gangs that come later keep off its node. So their order holds under a slow planner too.
+// Room that comes free is on offer to each waiting gang until that gang has been planned with it, or ruled out by its counts.
+// Meanwhile the pods and gangs that come later keep off its node: pods for a moment, and gangs for up to longestOffer.
+
+// longestOffer keeps a plan that hangs from leaving room idle.
+const longestOffer = 10 * time.Second
 
 // freedRoom numbers the events that have made room on a node.
 type freedRoom struct {
 	count int
 	// lastOn leaves out those that every gang has seen.
 	lastOn map[string]freeing
+	// kept has the nodes of every gang's fit, and maybe some more.
+	kept sets.Set[string]
+	// asOf is when the running cycle began to look for room. No offer lapses under it, or it would overtake the pods that wait.
+	asOf time.Time
 }
 
 type freeing struct {
@@ -26,12 +32,40 @@ type freeing struct {
 	at    time.Time
 }
 
-// lastFreed returns the count of a node's last event. It is 0 once that has lapsed, so that a plan which hangs leaves no room idle.
-func (m *machine) lastFreed(node string) int {
-	if last, found := m.freed.lastOn[node]; found && m.clock.Since(last.at) < upstream.LongestAside {
+// lastFreed returns the count of a node's last event, or 0 if that came before a given time.
+func (m *machine) lastFreed(node string, since time.Time) int {
+	if last, found := m.freed.lastOn[node]; found && last.at.After(since) {
 		return last.count
 	}
 	return 0
+}
+
+// freedForPods is lastFreed for the running cycle.
+func (m *machine) freedForPods(node string) int {
+	return m.lastFreed(node, m.freed.asOf.Add(-moment))
+}
+
+// lapseOffers starts a cycle's look for room. If an offer has lapsed since the last one's, the pods that wait are called first.
+func (m *machine) lapseOffers() {
+	before, now := m.freed.asOf, m.clock.Now()
+	if m.freed.asOf = now; len(m.awaited) == 0 {
+		return
+	}
+	ends := func(at time.Time) bool { return at.After(before) && !at.After(now) }
+	lapsed := false
+	for _, last := range m.freed.lastOn {
+		lapsed = lapsed || ends(last.at.Add(moment))
+	}
+	for g := range m.awaited {
+		lapsed = lapsed || ends(g.fit.until)
+	}
+	if !lapsed {
+		return
+	}
+	for _, pods := range m.awaited {
+		m.effects.wake = slices.AppendSeq(m.effects.wake, maps.Values(pods))
+		clear(pods)
+	}
 }
 
 func (m *machine) roomFreed(node string) {
@@ -45,11 +79,14 @@ func (m *machine) roomFreed(node string) {
 }
 
 func (m *machine) forgetSeenRoom() {
-	seen := m.freed.count
+	seen, keeps := m.freed.count, false
 	for g := range m.active {
 		if g.phase != gathering {
-			seen = min(seen, g.seen)
+			seen, keeps = min(seen, g.seen), keeps || len(g.fit.nodes) > 0
 		}
+	}
+	if !keeps {
+		clear(m.freed.kept)
 	}
 	maps.DeleteFunc(m.freed.lastOn, func(_ string, last freeing) bool { return last.count <= seen })
 }
@@ -73,7 +110,24 @@ func (m *machine) offeredBefore(own rank) (gangs []*gang) {
 	return gangs
 }
 
-func (m *machine) isNewTo(g *gang, node string) bool { return m.lastFreed(node) > g.seen }
+// takesSupply is true while members are on their way to volumes or devices. Only their own cycles reserve those.
+func (g *gang) takesSupply() bool { return g.phase == seating && g.plan.UsesSupply }
+
+// takingSupplyBefore returns the gangs that a later user of volumes or devices has to let finish, whatever its node.
+func (m *machine) takingSupplyBefore(own rank) (gangs []*gang) {
+	for g := range m.active {
+		if g.takesSupply() && g.rank().before(own) {
+			gangs = append(gangs, g)
+		}
+	}
+	return gangs
+}
+
+// isNewTo reports whether later gangs have to leave a node to g.
+func (m *machine) isNewTo(g *gang, node string) bool {
+	now := m.clock.Now()
+	return m.lastFreed(node, now.Add(-longestOffer)) > g.seen || g.fit.at(now).Has(node)
+}
 
 // await has a gang planned, beyond its share of the planner's time if need be. The pods are woken after that.
 func (m *machine) await(g *gang, pods ...*v1.Pod) {
@@ -124,7 +178,7 @@ func (m *machine) tendAwaited() {
 		m.round++
 	}
 	for g := range m.awaited {
-		if m.stopping || !g.seeksRoom(m.clock.Now()) {
+		if m.stopping || !g.seeksRoom(m.clock.Now()) && !g.takesSupply() {
 			m.answer(g)
 		} else if roundIsOver {
 			g.excused = true

@@ -7,7 +7,6 @@ import (
 
 	"github.com/zone-scheduler/zone-scheduler/internal/simulate/planner"
 	"github.com/zone-scheduler/zone-scheduler/internal/testing/sample"
-	"github.com/zone-scheduler/zone-scheduler/internal/upstream"
 )
 
 var lowPod = podNamed("low", sample.Priority(-1))
@@ -28,7 +27,7 @@ func TestWhileANodeIsOnOffer(t *testing.T) {
 	}{
 		"nothing has come free":               {lacksRoom, false},
 		"room has":                            {all(lacksRoom, frees("n1")), true},
-		"that was long ago":                   {all(usesUpItsShare, frees("n1"), after(upstream.LongestAside)), false},
+		"that was long ago":                   {all(usesUpItsShare, frees("n1"), after(longestOffer)), false},
 		"room on another node has":            {all(lacksRoom, frees("n2")), false},
 		"the gang has yet to be planned":      {all(isWaiting, frees("n1")), true},
 		"it came free before the gang waited": {all(seenElsewhere("x y"), seen("a"), frees("n1"), seen("b")), false},
@@ -113,6 +112,25 @@ func TestALaterGangDefersToOneThatHasUsedUpItsShare(t *testing.T) {
 	})
 }
 
+func TestVolumesAndDevicesAreLeftToAGangThatIsBeingSeated(t *testing.T) {
+	usesSupply := func(plan *planner.Plan) { plan.UsesSupply = true }
+	r := newRig(t, isWaiting, after(time.Millisecond), seenElsewhere("x y"), plans("a@n1 b@n1", usesSupply))
+	other := r.gangs[named("other")]
+	if len(r.takingSupplyBefore(other.rank())) != 1 || len(r.takingSupplyBefore(rank{priority: 1})) > 0 {
+		t.Error("only those who come later have to wait")
+	}
+	r.job = r.beginNow(other)
+	if got := r.do(planEnds("x@n2 y@n2", usesSupply), setsAside, takes("a@n1"), after(0)); got != "wait, wake b -> seating, holds b@n1 x@n2 y@n2" || !r.awaitsGangs(other) {
+		t.Errorf("got %q, want the pod and the later gang to wait", got)
+	}
+	if got := r.do(takes("b@n1"), after(0)); got != "pass, allow a b, wake low -> running, holds x@n2 y@n2" || r.awaitsGangs(other) {
+		t.Errorf("got %q, want both to go on", got)
+	}
+	if r = newRig(t, isSeating); len(r.takingSupplyBefore(rankOf(lowPod, time.Time{}))) > 0 {
+		t.Error("a gang that uses none holds pods up")
+	}
+}
+
 func TestAGangThatHasEvictedKeepsItsRoomWhileItDefers(t *testing.T) {
 	r := newRig(t, usesUpItsShare, after(time.Millisecond), seenElsewhere("x y"))
 	other := r.gangs[named("other")]
@@ -155,7 +173,7 @@ func TestAGangThatDefersIsPlannedAgainWhenAPodComesToItsNode(t *testing.T) {
 
 func TestAGangAwaitsAnotherForALimitedTime(t *testing.T) {
 	r, other := laterGangFindsRoom(t)
-	if r.do(seenEdited("a"), gapFound("lacks 1", 0), after(upstream.LongestAside-1)); !r.awaitsGangs(other) {
+	if r.do(seenEdited("a"), gapFound("lacks 1", 0), after(longestOffer-1)); !r.awaitsGangs(other) {
 		t.Error("a void plan ends its wait")
 	}
 	if r.do(after(1)); r.awaitsGangs(other) {

@@ -52,6 +52,7 @@ func (m *machine) clusterChanged(what change) {
 func (m *machine) reroute(g *gang) {
 	g.doubted = true
 	g.changes++
+	g.routes++
 	m.makeDue(g)
 }
 
@@ -78,11 +79,29 @@ func (m *machine) first() (first *gang) {
 	now := m.clock.Now()
 	for g := range m.active {
 		due := g.isPlanned() && !g.due.IsZero() && (g.deferred.IsZero() || g.jostled) && g.counts[leaving] == 0
-		if due && !now.Before(g.plannable()) && !m.hasHadItsTurn(g) && !m.stopping && (first == nil || g.rank().before(first.rank())) {
+		if due && !now.Before(g.plannable()) && !m.hasHadItsTurn(g) && !m.stopping && (first == nil || m.isPlannedBefore(g, first)) {
 			first = g
 		}
 	}
 	return first
+}
+
+func (m *machine) isPlannedBefore(g, other *gang) bool {
+	if own, others := m.urgency(g), m.urgency(other); own != others {
+		return own > others
+	}
+	return g.rank().before(other.rank())
+}
+
+// urgency comes before rank. A gang that is ruled out is planned only for its reason's sake, and one that keeps room may leave that idle.
+func (m *machine) urgency(g *gang) int {
+	switch {
+	case m.isRuledOut(g):
+		return -1
+	case len(g.fit.nodes) > 0 && m.isBehind():
+		return 1
+	}
+	return 0
 }
 
 // job is one plan that is under way.
@@ -90,6 +109,7 @@ type job struct {
 	planner.Request
 	gang     *gang
 	revision int
+	makeup   makeup
 	rank     rank
 	began    time.Time
 	// contested is set if a plain pod that comes before the gang has yet to see the cluster as the plan did.
@@ -112,7 +132,7 @@ func (m *machine) begin(g *gang, changes, freed int) *job {
 	if g.doubted {
 		g.known, g.doubted = "", !current
 	}
-	j := &job{gang: g, revision: g.revision, rank: g.rank(), began: now, evicted: g.evicted, freed: freed, deferring: m.deferringTo(g.rank()), Request: planner.Request{
+	j := &job{gang: g, revision: g.revision, makeup: g.makeup(), rank: g.rank(), began: now, evicted: g.evicted, freed: freed, deferring: m.deferringTo(g.rank()), Request: planner.Request{
 		Name: g.name, Spec: g.spec, Bound: g.placedPods(), Finished: g.finished, Kept: g.plan, Known: g.known,
 		// A plan that no longer holds may be mended with more victims once. Otherwise there would be no end to them.
 		Spares: now.Before(g.pause) || g.amended,
@@ -140,6 +160,7 @@ func (m *machine) planned(j *job, outcome planner.Outcome, took time.Duration) {
 		m.makeDue(g)
 		return
 	}
+	g.short, g.fit = shortfall{outcome.Shortage, j.makeup}, fit{}
 	if plan != nil && (plan.Same && !g.deferred.IsZero() || !plan.Same && m.defers(j, plan)) {
 		return
 	}

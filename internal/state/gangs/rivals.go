@@ -5,6 +5,9 @@ import (
 	"time"
 
 	v1 "k8s.io/api/core/v1"
+
+	"github.com/zone-scheduler/zone-scheduler/internal/kube/requeue"
+	"github.com/zone-scheduler/zone-scheduler/internal/simulate"
 )
 
 // A gang's rivals are the plain pods that come before it. The queue hands pods out by their last attempt and not by
@@ -16,9 +19,9 @@ const rivalsPoll = 5 * time.Millisecond
 // hasRivals reports whether one may not have seen the cluster as it was at a given time.
 func (c *Coordinator) hasRivals(own rank, since time.Time) bool {
 	c.mu.Lock()
-	moving := c.moving > 0
+	moving, room, supply := c.moving > 0, c.roomFound, c.supplyFound
 	c.mu.Unlock()
-	return moving || slices.ContainsFunc(c.Search.Queue.Untried(since), func(pod *v1.Pod) bool {
+	isRival := func(pod *v1.Pod) bool {
 		if isMember(pod) {
 			c.mu.Lock()
 			held := c.holdsBack(pod) || c.binding.Has(pod.UID)
@@ -28,7 +31,17 @@ func (c *Coordinator) hasRivals(own rank, since time.Time) bool {
 			}
 		}
 		return rankOf(pod, c.Search.Queue.Arrived(pod.UID)).before(own)
-	})
+	}
+	c.wakeEarly(room, isRival)
+	c.wakeEarly(supply, func(pod *v1.Pod) bool { return simulate.HasClaims(pod) && isRival(pod) })
+	return moving || slices.ContainsFunc(c.Search.Queue.Untried(since), isRival)
+}
+
+// wakeEarly calls pods that sleep through something which has come free. The queue hears of it only later, when the gang would have it.
+func (c *Coordinator) wakeEarly(found time.Time, which func(*v1.Pod) bool) {
+	if c.clock.Since(found) < longestOffer {
+		requeue.Activate(c.ctx, c.Search.Queue.ForTurns(), slices.DeleteFunc(c.Search.Queue.Asleep(found), func(pod *v1.Pod) bool { return !which(pod) }))
+	}
 }
 
 // resumeDeferred reports whether a gang still waits for its rivals.

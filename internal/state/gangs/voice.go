@@ -3,6 +3,7 @@ package gangs
 import (
 	"cmp"
 	"slices"
+	"strings"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
@@ -56,12 +57,18 @@ func (m *machine) sayOnceQuiet(g *gang, reason *podgroups.Refusal) {
 }
 
 func (m *machine) tell(g *gang) {
+	hadOne := g.reason != nil
 	g.reason, g.coming, g.tellAt, g.toldAt = g.coming, nil, time.Time{}, m.clock.Now()
 	g.retold++
 	m.logger.V(2).Info("The gang waits", "podGroup", g.name, "phase", g.phase, "cause", g.reason)
 	for _, mem := range g.waitingMembers() {
-		m.effects.wake = append(m.effects.wake, mem.pod)
+		if hadOne && mem.told != "" {
+			m.lineUp(mem)
+		} else {
+			mem.inLine, m.effects.wake = false, append(m.effects.wake, mem.pod)
+		}
 	}
+	m.callHearers()
 }
 
 // Turn is what a member may do in its cycle. The zero value is to find a node as a plain pod does.
@@ -89,6 +96,7 @@ func (g *gang) turnOf(mem *member) Turn {
 
 // turn starts a pod's cycle.
 func (m *machine) turn(uid types.UID) Turn {
+	m.heard(uid)
 	g, mem := m.find(uid)
 	if g == nil {
 		return Turn{}
@@ -107,8 +115,32 @@ func (m *machine) mayQueue(pod *v1.Pod) bool {
 		return true
 	}
 	turn := g.turnOf(mem)
+	if turn.Refusal == nil {
+		return true
+	}
+	hasNews := mem.told == "" || mem.told != turn.text() && !mem.inLine
 	// If the patch of its reason was lost, the queue's next flush makes up for it.
-	return turn.Refusal == nil || g.reason != nil && (mem.told != turn.text() || !slices.ContainsFunc(pod.Status.Conditions, isUnschedulable))
+	return g.reason != nil && (hasNews || !slices.ContainsFunc(pod.Status.Conditions, isUnschedulable))
+}
+
+// mendReason has a member hear its reason again if an older one turns up in its status. kube-scheduler
+// skips a write that its cache makes look needless, and that cache may not have had the older one yet.
+func (m *machine) mendReason(mem *member, before *v1.Pod) {
+	if mem.told == "" || mem.told == mem.mended {
+		return
+	}
+	reason := mem.told[:strings.LastIndex(mem.told, "\n")]
+	if shown := reasonOf(mem.pod); shown != reasonOf(before) && !strings.Contains(shown, reason) {
+		mem.told, mem.mended = "", mem.told
+		m.effects.wake = append(m.effects.wake, mem.pod)
+	}
+}
+
+func reasonOf(pod *v1.Pod) string {
+	if i := slices.IndexFunc(pod.Status.Conditions, isUnschedulable); i >= 0 {
+		return pod.Status.Conditions[i].Message
+	}
+	return ""
 }
 
 func isUnschedulable(condition v1.PodCondition) bool {

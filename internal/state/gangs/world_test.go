@@ -43,7 +43,7 @@ type world struct {
 }
 
 // tally counts what costs something.
-type tally struct{ cycles, writes, plans, evictions, asides int }
+type tally struct{ cycles, writes, plans, evictions, asides, ruledOut, fits int }
 
 // stage is where a pod is in kube-scheduler.
 type stage int
@@ -248,6 +248,7 @@ func (w *world) step() (done bool, next time.Time) {
 				w.machine.resume(g)
 			}
 		}
+		w.screen()
 		next = w.machine.tick()
 		if w.carryOut(); w.machine.first() != nil {
 			ready = append(ready, w.beginPlan)
@@ -303,6 +304,27 @@ func (w *world) runFor(d time.Duration) {
 	}
 }
 
+// screen is the Coordinator's.
+func (w *world) screen() {
+	for _, s := range w.machine.toScreen() {
+		members, placed, need := w.census(s.gang.name.Name)
+		if need <= 0 || placed > 0 {
+			need = 1
+		}
+		var fitsOn []string
+		for _, seat := range w.seatsByCount(members, need) {
+			fitsOn = append(fitsOn, seat.Node)
+		}
+		w.note("%s fits on %v, by its counts", s.gang.name.Name, fitsOn)
+		if w.machine.screened(s, fitsOn == nil, fitsOn); fitsOn == nil {
+			w.offered[s.gang.name.Name] = w.roomForGang(members[0], nil)
+			w.ruledOut++
+		} else {
+			w.fits++
+		}
+	}
+}
+
 func (w *world) beginPlan() {
 	g := w.machine.first()
 	members, placed, _ := w.census(g.name.Name)
@@ -321,6 +343,7 @@ func (w *world) beginPlan() {
 
 func (w *world) endPlan() {
 	w.note("the plan ends")
+	w.screen()
 	w.planning.job.contested = w.hasRivals(w.planning.job.rank)
 	took, j, heldBefore := time.Duration(0), w.planning.job, maps.Clone(w.holds)
 	if w.slow {
@@ -349,11 +372,8 @@ func (w *world) endPlan() {
 func (w *world) evict(e *evicter) {
 	p := w.pod(e.left[0].UID)
 	switch {
-	case p == nil || p.ending() || p.stage == turnedAway || p.stage == unreserved || p.node() == "":
-	case p.stage == nearPermit:
-		return
-	case p.stage == atPermit: // It only loses its node.
-		p.stage = turnedAway
+	case p == nil || p.ending() || p.node() == "":
+	case p.api.Spec.NodeName == "" && (w.machine.preempted(p.api.UID, p.assumed) || p.stage == unreserved):
 	case p.guarded || w.flaky && w.random.OneIn(4):
 		w.machine.evictionRefused(e.eviction, p.api, errInjected)
 		e.retry = w.clock.Now().Add(upstream.DefaultBackoff.Max)
@@ -379,6 +399,8 @@ func (w *world) beginCycle(p *modelPod) {
 }
 
 func (w *world) endCycle(p *modelPod) {
+	w.screen()
+	w.machine.lapseOffers()
 	if plain := p.turn.Node == "" && p.turn.Refusal == nil; plain && !w.slow && w.givesWay(p) {
 		return
 	}
@@ -436,7 +458,9 @@ func (w *world) hasRivals(own rank) bool {
 // avoidOffers is the search's step of that name. It returns nil if the pod is set aside.
 func (w *world) avoidOffers(p *modelPod, free room, best string) []planner.Seat {
 	takers := func(node string) []*gang {
-		return slices.DeleteFunc(w.machine.offeredBefore(rankOf(p.api, time.Time{})), func(g *gang) bool { return !w.machine.isNewTo(g, node) })
+		return slices.DeleteFunc(w.machine.offeredBefore(rankOf(p.api, time.Time{})), func(g *gang) bool {
+			return w.machine.freedForPods(node) <= g.seen && !g.fit.at(w.clock.Now()).Has(node)
+		})
 	}
 	maps.DeleteFunc(free, func(node string, _ int) bool { return len(takers(node)) > 0 })
 	seats := free.pack([]*modelPod{p}, 1)
@@ -454,8 +478,9 @@ func (w *world) avoidOffers(p *modelPod, free room, best string) []planner.Seat 
 
 // givesWay is the Coordinator's Ahead, for a planner that is never slow.
 func (w *world) givesWay(p *modelPod) bool {
-	own, first := rankOf(p.api, time.Time{}), w.machine.first()
-	return first != nil && first.rank().before(own) || w.planning != nil && w.planning.job.rank.before(own)
+	own := rankOf(p.api, time.Time{})
+	stopsFor := func(g *gang) bool { return g != nil && g.rank().before(own) && !w.machine.isRuledOut(g) }
+	return stopsFor(w.machine.first()) || w.planning != nil && stopsFor(w.planning.job.gang)
 }
 
 func (w *world) permit(p *modelPod) {

@@ -4,7 +4,12 @@ import (
 	"errors"
 	"fmt"
 	"testing"
+	"time"
 
+	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/zone-scheduler/zone-scheduler/internal/state/outages"
 	"github.com/zone-scheduler/zone-scheduler/internal/testing/sample"
 )
 
@@ -91,6 +96,55 @@ func TestRoomIsOfferedByPriorityThenAge(t *testing.T) {
 			c.deletePods(of(winner))
 			c.AllBound(sample.GangLabel, 4)
 			c.cost(8, 0)
+		},
+	})
+}
+
+// No count tells whether these gangs fit, so their order rests on a quick plan.
+func TestTheOrderHoldsForVolumesDevicesAndZones(t *testing.T) {
+	contest := func(gangFirst bool, newClass func(*cluster) (claim func(string) sample.Option), supply func(*cluster)) func(*cluster) {
+		return func(c *cluster) {
+			c.addNodes(counts{"a": 1})
+			claim, winner, ofPod, ofGang := newClass(c), "pod", patient, plain
+			if gangFirst {
+				winner, ofPod, ofGang = "g-0", plain, patient
+			}
+			c.addGangWithClaims(1, claim, ofGang)
+			c.lacksRoom("g", 0, 1)
+			c.Pending(c.addPod("pod", ofPod, claim("pod")))
+			supply(c)
+			c.Bound(winner)
+			c.cost(1, 0)
+		}
+	}
+	volumeClaim := func(c *cluster) func(string) sample.Option {
+		c.addStorageClass("kubernetes.io/no-provisioner")
+		return c.addVolumeClaim
+	}
+	deviceClaim := func(c *cluster) func(string) sample.Option {
+		c.addDeviceClass()
+		return c.addDeviceClaim
+	}
+	volume := func(c *cluster) { c.addVolume("only", sample.Zone, "a", "") }
+	device := func(c *cluster) { c.addDevices("a.0", 1) }
+	all := newCluster(t).start()
+	all.inTurn(cases{
+		"a volume goes to the higher gang": contest(true, volumeClaim, volume),
+		"a volume goes to the higher pod":  contest(false, volumeClaim, volume),
+		"a device goes to the higher gang": contest(true, deviceClaim, device),
+		"a device goes to the higher pod":  contest(false, deviceClaim, device),
+		"a zone that opens goes to the higher gang": func(c *cluster) {
+			closing, leases := &outages.Closing{Zone: "shut", ZoneLabels: []string{sample.Zone, v1.LabelFailureDomainBetaZone}, Since: time.Now()}, c.Client.CoordinationV1().Leases(all.Namespace)
+			_, err := leases.Create(c.Ctx, closing.Lease(all.Namespace), metav1.CreateOptions{})
+			c.Must(err)
+			c.addNodes(counts{"shut": 1})
+			c.scheduler.AwaitMetric(1, "zone_scheduler_zone_out_of_service", "zone=shut", "state=closed")
+			c.Pending(c.addPod("lower", wholeNode))
+			c.addGang("g", 2, patient, sample.CPU("2"))
+			c.waits("g", 2)
+			c.Must(leases.Delete(c.Ctx, closing.LeaseName(), metav1.DeleteOptions{}))
+			c.AllBound(of("g"), 2)
+			c.cost(2, 0)
 		},
 	})
 }

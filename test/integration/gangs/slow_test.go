@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net/http"
 	"net/http/httptest"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -39,12 +40,12 @@ func (p *slowPlanner) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	_ = json.NewEncoder(w).Encode(extenderv1.ExtenderFilterResult{NodeNames: args.NodeNames})
 }
 
-const slowCall, slowMembers = 200 * time.Millisecond, 100
+const slowCall, callsInAMoment, slowMembers = 200 * time.Millisecond, 5, 100
 
-// whilePlannerIsBusy runs steps once a plan has lasted for longer than pods stop for it. It then lets that plan end.
-func (p *slowPlanner) whilePlannerIsBusy(c *cluster, steps func()) {
+// whilePlannerIsBusy runs steps once a plan has lasted for longer than pods stop for it. It then lets that plan end, and returns its gang's namespace.
+func (p *slowPlanner) whilePlannerIsBusy(c *cluster, steps func()) (own *cluster) {
 	c.T.Helper()
-	own := c.inNewNamespace(c.T)
+	own = c.inNewNamespace(c.T)
 	own.addNodes(counts{"slow": 1})
 	own.addMembers("slow", slowMembers, supreme, sample.Extended(slowResource, 1))
 	own.waits("slow", slowMembers, "does not exist")
@@ -52,11 +53,25 @@ func (p *slowPlanner) whilePlannerIsBusy(c *cluster, steps func()) {
 	p.slow.Store(true)
 	defer p.slow.Store(false)
 	own.ApplyPodGroup("slow", fmt.Sprint("minMember: ", slowMembers))
-	c.awaitCount("calls of the extender", 5, func() int { return min(int(p.asked.Load()), 5) })
+	p.awaitCalls(c, callsInAMoment)
 	steps()
 	if p.asked.Load() >= slowMembers {
 		c.T.Fatal("the slow plan has ended too early to show anything")
 	}
+	return own
+}
+
+// outlastOffers returns when the plan has gone on for longer than a pod waits for a mere offer, and the pods have been tried since.
+func (p *slowPlanner) outlastOffers(c *cluster) {
+	c.T.Helper()
+	c.settle()
+	p.awaitCalls(c, int(p.asked.Load())+callsInAMoment)
+	c.settle()
+}
+
+func (p *slowPlanner) awaitCalls(c *cluster, calls int) {
+	c.T.Helper()
+	c.awaitCount("calls of the extender", calls, func() int { return min(int(p.asked.Load()), calls) })
 }
 
 // settle returns when the pods that were woken so far have been tried. Unlike catchUp it adds no node, which would be on offer itself.
@@ -69,10 +84,20 @@ func TestTheOrderHoldsUnderASlowPlanner(t *testing.T) {
 	c, planner := newCluster(t), &slowPlanner{}
 	extender := httptest.NewServer(planner)
 	defer extender.Close()
-	c.scheduler = c.StartScheduler(c.through, c.Config(fmt.Sprintf(
-		"extenders: [{urlPrefix: %q, filterVerb: filter, nodeCacheCapable: true, managedResources: [{name: %s, ignoredByScheduler: true}]}]", extender.URL, slowResource)))
+	flags := []string{c.through, "--vmodule=precedence=4", c.Config(fmt.Sprintf(
+		"extenders: [{urlPrefix: %q, filterVerb: filter, nodeCacheCapable: true, managedResources: [{name: %s, ignoredByScheduler: true}]}]", extender.URL, slowResource))}
+	c.scheduler = c.StartScheduler(flags...)
 
-	// gangGoesFirst has the gang g and a lower pod wait for the same room, which free makes.
+	// podWaitsAMoment is for a gang of which only a plan can say whether it fits.
+	podWaitsAMoment := func(c *cluster, lower sample.Option, free func()) {
+		c.T.Helper()
+		c.Pending(c.addPod("lower", lower))
+		planner.whilePlannerIsBusy(c, func() {
+			free()
+			c.scheduler.AwaitLog("The pod waits until its node has been offered", c.Namespace+"/lower")
+		})
+	}
+	// gangGoesFirst has the gang g, whose counts tell when it fits, and a lower pod wait for the same room, which free makes.
 	gangGoesFirst := func(c *cluster, members int, lower sample.Option, free func()) {
 		c.T.Helper()
 		c.Pending(c.addPod("lower", lower))
@@ -80,7 +105,7 @@ func TestTheOrderHoldsUnderASlowPlanner(t *testing.T) {
 			c.settle()
 			before := len(c.writes(to("lower")))
 			free()
-			c.settle()
+			planner.outlastOffers(c)
 			equal(c.T, "writes to the lower pod", len(c.writes(to("lower")))-before, 0)
 		})
 		c.AllBound(of("g"), members)
@@ -122,7 +147,7 @@ func TestTheOrderHoldsUnderASlowPlanner(t *testing.T) {
 			c.addStorageClass("kubernetes.io/no-provisioner")
 			c.addGangWithClaims(1, c.addVolumeClaim, patient)
 			c.lacksRoom("g", 0, 1)
-			gangGoesFirst(c, 1, c.addVolumeClaim("lower"), func() {
+			podWaitsAMoment(c, c.addVolumeClaim("lower"), func() {
 				c.addVolume("only", sample.Zone, "a", "")
 				c.Eventually("the volume to be available", func() error {
 					volume, err := c.Client.CoreV1().PersistentVolumes().Get(c.Ctx, c.Namespace+"-only", metav1.GetOptions{})
@@ -138,8 +163,35 @@ func TestTheOrderHoldsUnderASlowPlanner(t *testing.T) {
 			c.addNodes(counts{"a": 1})
 			c.addGangWithClaims(1, c.addDeviceClaim, patient)
 			c.lacksRoom("g", 0, 1)
-			gangGoesFirst(c, 1, c.addDeviceClaim("lower"), func() { c.addDevices("a.0", 1) })
-			c.wantDevicesAllocated(1)
+			podWaitsAMoment(c, c.addDeviceClaim("lower"), func() { c.addDevices("a.0", 1) })
+		},
+		"a gang needs room that was free already too": func(c *cluster) {
+			c.addNodes(counts{"a": 2})
+			c.fill(plain, "a.0")
+			c.addGang("g", 2, patient, wholeNode)
+			c.lacksRoom("g", 1, 2)
+			planner.whilePlannerIsBusy(c, func() {
+				c.DeletePod("filler-a.0")
+				c.addPod("lower", sample.CPU("1"))
+				planner.outlastOffers(c)
+			})
+			c.AllBound(of("g"), 2)
+			c.cost(2, 0)
+		},
+		"a later gang leaves the room to one that is beyond its share of the planner's time": func(c *cluster) {
+			// To explain its gap takes a slow call for each member that fits.
+			const members = 10
+			c.addNodes(counts{"a": members})
+			c.fill(plain, "a.0")
+			planner.slow.Store(true)
+			c.addGang("g", members, patient, wholeNode, sample.Shuns(v1.LabelHostname, of("g")), sample.Extended(slowResource, 1))
+			c.lacksRoom("g", members-1, members)
+			planner.slow.Store(false)
+			c.addGang("later", 1, wholeNode, sample.NodeSelector(v1.LabelHostname+"="+c.node("a.0")))
+			c.lacksRoom("later", 0, 1)
+			c.DeletePod("filler-a.0")
+			c.AllBound(of("g"), members)
+			c.cost(members, 0)
 		},
 		"pods that have other room, or room of no use to the gang, do not wait": func(c *cluster) {
 			c.addNodes(counts{"a": 1})
@@ -169,23 +221,47 @@ func TestTheOrderHoldsUnderASlowPlanner(t *testing.T) {
 			gangGoesFirst(c, 1, sample.All(raised, wholeNode), func() { c.DeletePod("leaves") })
 			c.cost(1, 0)
 		},
-		"a backlog gets the room that the gang cannot use, the highest first, and costs no write meanwhile": func(c *cluster) {
-			const backlog = 10
+		"a pod does not wait for a gang that its counts rule out": func(c *cluster) {
 			c.addNodes(counts{"a": 1})
-			c.fill(urgent, "a.0")
+			c.fill(plain, "a.0")
 			c.addGang("g", 2, patient, wholeNode)
 			c.lacksRoom("g", 0, 2)
-			c.AddPods("low", backlog, c.own(), wholeNode)
+			c.Pending(c.addPod("lower", wholeNode))
+			planner.whilePlannerIsBusy(c, func() {
+				c.DeletePod("filler-a.0")
+				c.Bound("lower")
+			})
+			equal(c.T, "whether it was set aside", strings.Contains(c.scheduler.Log(), c.Namespace+"/lower"), false)
+		},
+		"when an offer lapses, the highest pod goes first": func(c *cluster) {
+			c.addNodes(counts{"a": 1})
+			c.fill(urgent, "a.0")
+			c.addGang("g", 2, patient, sample.CPU("2"), sample.Shuns(sample.Zone, of("g")))
+			c.lacksRoom("g", 0, 2)
 			c.Pending(c.addPod("raised", raised, wholeNode))
 			planner.whilePlannerIsBusy(c, func() {
-				c.settle()
-				before := len(c.writes(to("low")))
 				c.DeletePod("filler-a.0")
-				c.settle()
-				equal(c.T, "writes to the backlog", len(c.writes(to("low")))-before, 0)
+				c.AddPods("low", 10, c.own(), wholeNode)
+				c.Bound("raised")
 			})
-			c.Bound("raised")
 			c.cost(1, 0)
 		},
 	})
+	c.together(cases{"the scheduler restarts while a pod is set aside": func(c *cluster) {
+		c.addNodes(counts{"a": 1})
+		c.fill(plain, "a.0")
+		c.addGang("g", 2, patient, sample.CPU("2"))
+		c.lacksRoom("g", 0, 2)
+		c.Pending(c.addPod("lower", wholeNode))
+		planner.whilePlannerIsBusy(c, func() {
+			c.DeletePod("filler-a.0")
+			c.scheduler.AwaitLog("The pod waits until its node has been offered", c.Namespace+"/lower")
+			c.scheduler.Kill()
+		}).empty()
+		c.scheduler = c.StartScheduler(flags...)
+		c.AllBound(of("g"), 2)
+		c.deletePods(of("g"))
+		c.Bound("lower")
+		c.cost(3, 0)
+	}})
 }
