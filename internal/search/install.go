@@ -176,7 +176,7 @@ func (h hooks) Search(ctx context.Context, profileName string, state fwk.CycleSt
 		}
 		if h.Queue.Overtakes(pod) && !cycle.Resizing(pod) {
 			h.Queue.SetAside(pod.UID, "", 0)
-			requeue.Activate(ctx, h.Queue, []*v1.Pod{pod})
+			requeue.Activate(ctx, h.Queue.ForTurns(), []*v1.Pod{pod})
 			return scheduler.ScheduleResult{}, endAside(state, pod)
 		}
 		deferring = h.precedence.Deferring(pod)

@@ -108,7 +108,7 @@ func (in *Installed) Lend(ctx context.Context, use func(Lent) error) error {
 	defer loan.Return()
 	defer in.preemption.foreign.Ignore(nil)
 	// No event tells these pods that the simulation has let go of what they wanted.
-	defer func() { requeue.Activate(ctx, in.Queue, in.snapshot.takeRefusals()) }()
+	defer func() { requeue.Activate(ctx, in.Queue.ForRetries(), in.snapshot.takeRefusals()) }()
 	return use(Lent{loan, searches, in.preemption.foreign, &in.snapshot})
 }
 

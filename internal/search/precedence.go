@@ -27,13 +27,15 @@ type Precedence interface {
 	OnOffer(pod *v1.Pod) Offers
 }
 
-// Offers are the nodes whose new room has yet to be offered to someone who comes before a pod.
+// Offers are the nodes on which someone who comes before a pod may be about to take room.
 type Offers interface {
 	Cover(node fwk.NodeInfo) bool
 	// Await has the pod called, through the queue's ForTurns, once one of those nodes has been offered.
 	Await(node fwk.NodeInfo)
 	// Patience is when a pod that has waited so long for one of them should look again. If it is not above 0, the pod has waited enough.
 	Patience(node string, waited time.Duration) time.Duration
+	// End has a node's offer lapse for all pods, and calls those that wait. It reports whether there was one to end.
+	End(node string) bool
 }
 
 // GiveWayTo must be called before the scheduler runs.
@@ -95,14 +97,18 @@ func (a *attempt) avoidOffers(ctx context.Context, found Result, ranking *batchi
 		}
 	}
 	// A node that keeps changing would stay on offer for ever, so the wait for it goes on. That for another starts anew.
-	wait := a.queue.WaitOf(a.pod.UID)
-	if !a.covers(offers, wait.Node) {
+	host, wait := found.SuggestedHost, a.queue.WaitOf(a.pod.UID)
+	if !a.covers(offers, wait.Node) || offers.Patience(host, wait.Lasted) <= 0 && offers.Patience(wait.Node, wait.Lasted) > 0 {
 		wait = upstream.Wait{}
 	}
-	if a.await(ctx, offers, found.SuggestedHost, wait) {
-		return Result{Aside: true}, nil
+	switch {
+	case a.await(ctx, offers, host, wait):
+	case offers.End(host): // A higher pod may have waited less long, so the queue says who goes first.
+		a.queue.SetAside(a.pod.UID, "", 0)
+	default:
+		return found, nil
 	}
-	return found, nil
+	return Result{Aside: true}, nil
 }
 
 // awaitBeforePreempting has a pod wait that could evict for room which is on offer: the gang might take that, and the victims die in vain.

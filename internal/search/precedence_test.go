@@ -20,7 +20,10 @@ import (
 )
 
 // onOffer has the same nodes on offer for every pod.
-type onOffer struct{ nodes, awaited []string }
+type onOffer struct {
+	nodes, awaited []string
+	kept           string
+}
 
 func (*onOffer) Ahead(*v1.Pod) (<-chan struct{}, time.Time) { return nil, time.Time{} }
 func (*onOffer) Deferring(*v1.Pod) sets.Set[types.UID]      { return nil }
@@ -28,7 +31,17 @@ func (o *onOffer) OnOffer(*v1.Pod) search.Offers            { return o }
 func (o *onOffer) Cover(node fwk.NodeInfo) bool             { return slices.Contains(o.nodes, node.Node().Name) }
 func (o *onOffer) Await(node fwk.NodeInfo)                  { o.awaited = append(o.awaited, node.Node().Name) }
 
-func (*onOffer) Patience(_ string, waited time.Duration) time.Duration { return time.Second - waited }
+func (o *onOffer) Patience(node string, waited time.Duration) time.Duration {
+	if node == o.kept {
+		return time.Hour - waited
+	}
+	return time.Second - waited
+}
+
+func (o *onOffer) End(node string) bool {
+	o.nodes = slices.DeleteFunc(o.nodes, func(other string) bool { return other == node })
+	return true
+}
 
 func TestAPodKeepsOffNodesThatAreOnOffer(t *testing.T) {
 	prefersA := sample.Set(settings.PreferZones, "a")
@@ -109,10 +122,12 @@ func TestHowLongAPodIsSetAside(t *testing.T) {
 	// The pod waits for a1, and is tried again when its time is up. By then a1 is full, and a2 has room that is on offer.
 	for name, c := range map[string]struct {
 		offered []string
+		kept    string
 		goesOn  bool
 	}{
-		"its node keeps changing":       {[]string{"a1", "a2"}, true},
-		"only another node is on offer": {[]string{"a2"}, false},
+		"its node keeps changing":       {[]string{"a1", "a2"}, "", true},
+		"only another node is on offer": {[]string{"a2"}, "", false},
+		"its node is kept for longer":   {[]string{"a1", "a2"}, "a1", false},
 	} {
 		s, pod := plugintest.New(t, "", sample.Node("a1", "a")), plugintest.Admitted(sample.Pod("p", sample.CPU("4")))
 		offers := &onOffer{nodes: []string{"a1"}}
@@ -129,7 +144,10 @@ func TestHowLongAPodIsSetAside(t *testing.T) {
 		s.AddNode(sample.Node("a2", "a"))
 		s.Clock.SetTime(s.Clock.Now().Add(time.Second))
 		queue.AttemptBegins(info)
-		offers.nodes = c.offered
+		offers.nodes, offers.kept = c.offered, c.kept
+		if _, err := s.Place(pod); err == nil {
+			t.Errorf("%s: it does not let the queue say who goes first", name)
+		}
 		if _, err := s.Place(pod); (err == nil) != c.goesOn {
 			t.Errorf("%s: got %v", name, err)
 		}

@@ -17,7 +17,7 @@ import (
 )
 
 // A pod is set aside when it is not its turn yet. Its cycle ends as if it had found no node, but that is
-// no failure: it costs no write, Event or back-off. Whoever sets it aside calls it again, through ForTurns.
+// no failure: it costs no write, Event or back-off. Whoever sets it aside calls it again, through ForTurns, or else the queue does in time.
 
 // wait is a row of attempts that were cut short for one cause.
 type wait struct {
@@ -43,7 +43,7 @@ func (q *PatientQueue) WaitOf(pod types.UID) Wait {
 	return Wait{}
 }
 
-// SetAside marks the attempt that a pod is in. With "" or the same node as before, its wait goes on.
+// SetAside marks the attempt that a pod is in, and has the next come after atMost. With "" or the same node as before, its wait goes on.
 func (q *PatientQueue) SetAside(pod types.UID, node string, atMost time.Duration) {
 	q.mu.Lock()
 	defer q.mu.Unlock()

@@ -158,7 +158,7 @@ func (q *PatientQueue) AddUnschedulablePodIfNotPresent(logger klog.Logger, info 
 	return err
 }
 
-// Activate implements fwk.PodActivator. However often it is called, a pod is tried once for each back-off.
+// Activate implements fwk.PodActivator. However often it is called, a pod is tried once for each back-off. It calls the Listener.
 func (q *PatientQueue) Activate(logger klog.Logger, pods map[string]*v1.Pod) {
 	if q.listener != nil {
 		q.listener.Woken(pods)
@@ -168,12 +168,18 @@ func (q *PatientQueue) Activate(logger klog.Logger, pods map[string]*v1.Pod) {
 
 // ForTurns returns the activator for pods that take turns within one try, as a gang's members do.
 // They were sent back without having failed, so only those that met an error wait.
-func (q *PatientQueue) ForTurns() fwk.PodActivator { return turns{q} }
+func (q *PatientQueue) ForTurns() fwk.PodActivator { return activator{q, true} }
 
-type turns struct{ queue *PatientQueue }
+// ForRetries returns the activator for pods that only have to be tried again. Nothing has changed for them, so the Listener is not told.
+func (q *PatientQueue) ForRetries() fwk.PodActivator { return activator{q, false} }
 
-func (t turns) Activate(logger klog.Logger, pods map[string]*v1.Pod) {
-	t.queue.activate(logger, pods, true)
+type activator struct {
+	queue   *PatientQueue
+	forTurn bool
+}
+
+func (a activator) Activate(logger klog.Logger, pods map[string]*v1.Pod) {
+	a.queue.activate(logger, pods, a.forTurn)
 }
 
 func (q *PatientQueue) activate(logger klog.Logger, pods map[string]*v1.Pod, forTurn bool) {

@@ -1,6 +1,7 @@
 // Package planner finds a node for each member of a gang, on the simulator, before anything is held or evicted.
 //
-// Only the framework's filters say what fits. Sizes and counts decide nothing but the order in which things are tried.
+// Only the framework's filters say what fits. Sizes decide nothing but the order in which things are tried.
+// Counts, which the local filters make, also rule domains out.
 package planner
 
 import (

@@ -200,8 +200,9 @@ func TestAGangIsPlannedWhenAPluginWakesAMember(t *testing.T) {
 	d.Search.Queue.Tell(d)
 	member := map[string]*v1.Pod{"a": d.put(podNamed("a", sample.Gang("g")))}
 	d.planned(d.beginNow(d.first()), planner.Outcome{Gap: &planner.Gap{}}, 0)
+	d.Search.Queue.ForRetries().Activate(klog.Logger{}, member)
 	if d.Search.Queue.ForTurns().Activate(klog.Logger{}, member); d.first() != nil {
-		t.Error("the gang's own call makes it due")
+		t.Error("the scheduler's own call makes it due")
 	}
 	if d.Search.Queue.Activate(klog.Logger{}, member); d.first() == nil {
 		t.Error("it is not due")
@@ -273,7 +274,7 @@ func TestRivalsAreWokenForRoomOfWhichTheQueueHasYetToHear(t *testing.T) {
 	}{
 		"nothing is new":          {func(desk) {}, ""},
 		"a pod has lost its node": {func(d desk) { d.RoomFreed("n1") }, "high high-with-device"},
-		"a device has come free":  {func(d desk) { d.supplyFreed("n1") }, "high-with-device"},
+		"a device has come free":  {func(d desk) { d.foundSupply("n1") }, "high-with-device"},
 		"that was long ago":       {func(d desk) { d.RoomFreed("n1"); time.Sleep(longestOffer) }, ""},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -304,6 +305,26 @@ func TestEveryNodeIsOnOfferWhenAZoneChanges(t *testing.T) {
 	d.planned(d.beginNow(g), planner.Outcome{Gap: &planner.Gap{}, Shortage: &planner.Shortage{}}, 0)
 	if d.ZonesChanged(); d.first() != g || g.shortage() != nil || !d.isNewTo(g, "n1") {
 		t.Error("want the gang due, its counts void, and the node on offer")
+	}
+}
+
+func TestWhichEventsVoidAGangsCounts(t *testing.T) {
+	for event, void := range map[fwk.ClusterEvent][2]bool{
+		{Resource: fwk.DeviceClass, ActionType: fwk.Add}:      {true, true},
+		{Resource: fwk.Node, ActionType: fwk.UpdateNodeLabel}: {false, true},
+		{Resource: fwk.Node, ActionType: fwk.Add}:             {false, false},
+	} {
+		for started, want := range void {
+			d := newDesk(t)
+			d.learn = func(*gang) facts { return facts{spec: podgroups.Spec{MinMember: 1 + started}} }
+			if d.put(podNamed("a", sample.Gang("g"))); started == 1 {
+				d.put(podNamed("b", sample.Gang("g"), sample.OnNode("n1")))
+			}
+			d.planned(d.beginNow(d.first()), planner.Outcome{Gap: &planner.Gap{}, Shortage: &planner.Shortage{}}, 0)
+			if d.Changed(event, ""); (d.state("g").shortage() == nil) != want {
+				t.Errorf("%s, with %d members bound: want %t", event.Label(), started, want)
+			}
+		}
 	}
 }
 

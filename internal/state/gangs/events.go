@@ -81,10 +81,10 @@ func (c *Coordinator) RoomFreed(node string) {
 	c.roomFound = c.clock.Now()
 }
 
-func (c *Coordinator) supplyFreed(node string) {
+func (c *Coordinator) foundSupply(node string) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.roomFreed(node)
+	c.supplyFreed(node)
 	c.supplyFound = c.clock.Now()
 }
 
@@ -110,6 +110,14 @@ func (c *Coordinator) Changed(event fwk.ClusterEvent, node string) (woken func()
 		c.roomFreed(node)
 	}
 	c.clusterChanged(what)
+	// A DeviceClass changes how a resource is counted on every node, and a label may move a started gang's domain.
+	if relabelled := event.Resource == fwk.Node && event.ActionType&fwk.UpdateNodeLabel != 0; relabelled || event.Resource == fwk.DeviceClass {
+		for g := range c.active {
+			if !relabelled || g.placed() > 0 {
+				c.reroute(g)
+			}
+		}
+	}
 	return func() { c.do(func() { c.moving-- }) }
 }
 

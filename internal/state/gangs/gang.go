@@ -93,7 +93,7 @@ type gang struct {
 	excused bool
 	// nextRound is the one after its last plan in vain.
 	nextRound int
-	// seen is the count of freedRoom at its last plan, or when it began to wait.
+	// seen is the count of freedRoom at its last plan or screening, or when it began to wait.
 	seen int
 	// short and fit are what its counts have said since its last plan. routes counts the changes to where its members may go.
 	short  shortfall

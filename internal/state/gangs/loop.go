@@ -14,7 +14,7 @@ import (
 	"github.com/zone-scheduler/zone-scheduler/internal/upstream"
 )
 
-// moment is the longest that cycles stop for the plans of gangs that come before their pods, and that a pod waits for a node on offer.
+// moment is the longest that cycles stop for the plans of gangs that come before their pods, and that a pod waits for a node that is merely on offer.
 const moment = 500 * time.Millisecond
 
 // turns is how the planner and the scheduling cycles agree on who goes first.

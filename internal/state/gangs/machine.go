@@ -34,7 +34,7 @@ type machine struct {
 	// stopping is set once no further gang may be released.
 	stopping bool
 	freed    freedRoom
-	// awaited are the gangs for whose next plan others wait, with the pods among those.
+	// awaited are the gangs for whose next plan others have waited, with the pods that still do.
 	awaited      map[*gang]map[types.UID]*v1.Pod
 	awaitedSince time.Time
 	round        int

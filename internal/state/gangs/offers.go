@@ -11,7 +11,8 @@ import (
 )
 
 // Room that comes free is on offer to each waiting gang until that gang has been planned with it, or ruled out by its counts.
-// Meanwhile the pods and gangs that come later keep off its node: pods for a moment, and gangs for up to longestOffer.
+// Meanwhile the pods and gangs that come later keep off its node: gangs for up to longestOffer, and pods for a moment.
+// Only the nodes of a gang's fit are kept from pods for that long too.
 
 // longestOffer keeps a plan that hangs from leaving room idle.
 const longestOffer = 10 * time.Second
@@ -30,6 +31,10 @@ type freedRoom struct {
 type freeing struct {
 	count int
 	at    time.Time
+	// counted leaves out volumes and devices, which no Shortage counts.
+	counted int
+	// ended is set once a pod has waited enough for the node.
+	ended bool
 }
 
 // lastFreed returns the count of a node's last event, or 0 if that came before a given time.
@@ -42,7 +47,22 @@ func (m *machine) lastFreed(node string, since time.Time) int {
 
 // freedForPods is lastFreed for the running cycle.
 func (m *machine) freedForPods(node string) int {
+	if m.freed.lastOn[node].ended {
+		return 0
+	}
 	return m.lastFreed(node, m.freed.asOf.Add(-moment))
+}
+
+// endForPods has a node's offer lapse early. It reports whether that still stood.
+func (m *machine) endForPods(node string) bool {
+	if m.freedForPods(node) == 0 {
+		return false
+	}
+	last := m.freed.lastOn[node]
+	last.ended = true
+	m.freed.lastOn[node] = last
+	m.callAllAside()
+	return true
 }
 
 // lapseOffers starts a cycle's look for room. If an offer has lapsed since the last one's, the pods that wait are called first.
@@ -59,20 +79,27 @@ func (m *machine) lapseOffers() {
 	for g := range m.awaited {
 		lapsed = lapsed || ends(g.fit.until)
 	}
-	if !lapsed {
-		return
+	if lapsed {
+		m.callAllAside()
 	}
+}
+
+func (m *machine) callAllAside() {
 	for _, pods := range m.awaited {
 		m.effects.wake = slices.AppendSeq(m.effects.wake, maps.Values(pods))
 		clear(pods)
 	}
 }
 
-func (m *machine) roomFreed(node string) {
+func (m *machine) roomFreed(node string) { m.offer(node, m.freed.count+1) }
+
+func (m *machine) supplyFreed(node string) { m.offer(node, m.freed.lastOn[node].counted) }
+
+func (m *machine) offer(node string, counted int) {
 	for g := range m.active {
 		if g.phase != gathering && node != "" {
 			m.freed.count++
-			m.freed.lastOn[node] = freeing{m.freed.count, m.clock.Now()}
+			m.freed.lastOn[node] = freeing{count: m.freed.count, at: m.clock.Now(), counted: counted}
 			return
 		}
 	}
@@ -129,7 +156,7 @@ func (m *machine) isNewTo(g *gang, node string) bool {
 	return m.lastFreed(node, now.Add(-longestOffer)) > g.seen || g.fit.at(now).Has(node)
 }
 
-// await has a gang planned, beyond its share of the planner's time if need be. The pods are woken after that.
+// await has a gang planned, beyond its share of the planner's time if need be. The pods are woken when it has seen their room, or an offer lapses.
 func (m *machine) await(g *gang, pods ...*v1.Pod) {
 	m.makeDue(g)
 	if len(m.awaited) == 0 {
@@ -143,7 +170,7 @@ func (m *machine) await(g *gang, pods ...*v1.Pod) {
 	}
 }
 
-// setAside has a pod woken after the next plan of the last of some gangs.
+// setAside has a pod wait for the last of some gangs.
 func (m *machine) setAside(pod *v1.Pod, gangs []*gang) {
 	if len(gangs) == 0 {
 		m.effects.wake = append(m.effects.wake, pod)
@@ -173,14 +200,15 @@ func (m *machine) tendAwaited() {
 	if len(m.awaited) == 0 {
 		return
 	}
-	roundIsOver := m.first() == nil
+	first := m.first()
+	roundIsOver := first == nil || m.isRuledOut(first)
 	if roundIsOver {
 		m.round++
 	}
 	for g := range m.awaited {
 		if m.stopping || !g.seeksRoom(m.clock.Now()) && !g.takesSupply() {
 			m.answer(g)
-		} else if roundIsOver {
+		} else if roundIsOver || len(g.fit.nodes) > 0 {
 			g.excused = true
 		}
 	}

@@ -98,7 +98,7 @@ func (m *machine) urgency(g *gang) int {
 	switch {
 	case m.isRuledOut(g):
 		return -1
-	case len(g.fit.nodes) > 0 && m.isBehind():
+	case len(g.fit.nodes) > 0 && m.awaited[g] != nil && m.isBehind():
 		return 1
 	}
 	return 0
@@ -159,6 +159,9 @@ func (m *machine) planned(j *job, outcome planner.Outcome, took time.Duration) {
 	if j.revision != g.revision || !g.isPlanned() || g.counts[leaving] > 0 {
 		m.makeDue(g)
 		return
+	}
+	if len(g.fit.nodes) > 0 { // Should it defer, it holds only its seats.
+		m.answer(g)
 	}
 	g.short, g.fit = shortfall{outcome.Shortage, j.makeup}, fit{}
 	if plan != nil && (plan.Same && !g.deferred.IsZero() || !plan.Same && m.defers(j, plan)) {

@@ -113,7 +113,7 @@ func (c *Coordinator) lookAtSupply(among func(*gang) bool) {
 	}
 	c.mu.Unlock()
 	if wanted {
-		c.supply.Look(c.Handle, c.supplyFreed)
+		c.supply.Look(c.Handle, c.foundSupply)
 	}
 }
 
@@ -153,6 +153,11 @@ func (o offers) Patience(node string, waited time.Duration) time.Duration {
 		return longestOffer - waited
 	}
 	return moment - waited
+}
+
+func (o offers) End(node string) (ended bool) {
+	o.do(func() { ended = o.endForPods(node) })
+	return ended
 }
 
 // takers yields the gangs to which a node is on offer. A search asks about every node, so most must cost only one lookup.

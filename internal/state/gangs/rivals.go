@@ -32,16 +32,22 @@ func (c *Coordinator) hasRivals(own rank, since time.Time) bool {
 		}
 		return rankOf(pod, c.Search.Queue.Arrived(pod.UID)).before(own)
 	}
-	c.wakeEarly(room, isRival)
-	c.wakeEarly(supply, func(pod *v1.Pod) bool { return simulate.HasClaims(pod) && isRival(pod) })
-	return moving || slices.ContainsFunc(c.Search.Queue.Untried(since), isRival)
+	untried := func() bool { return slices.ContainsFunc(c.Search.Queue.Untried(since), isRival) }
+	if moving || untried() {
+		return true
+	}
+	woken := c.wakeEarly(room, isRival) + c.wakeEarly(supply, func(pod *v1.Pod) bool { return simulate.HasClaims(pod) && isRival(pod) })
+	return woken > 0 && untried()
 }
 
 // wakeEarly calls pods that sleep through something which has come free. The queue hears of it only later, when the gang would have it.
-func (c *Coordinator) wakeEarly(found time.Time, which func(*v1.Pod) bool) {
-	if c.clock.Since(found) < longestOffer {
-		requeue.Activate(c.ctx, c.Search.Queue.ForTurns(), slices.DeleteFunc(c.Search.Queue.Asleep(found), func(pod *v1.Pod) bool { return !which(pod) }))
+func (c *Coordinator) wakeEarly(found time.Time, which func(*v1.Pod) bool) int {
+	if c.clock.Since(found) >= longestOffer {
+		return 0
 	}
+	pods := slices.DeleteFunc(c.Search.Queue.Asleep(found), func(pod *v1.Pod) bool { return !which(pod) })
+	requeue.Activate(c.ctx, c.Search.Queue.ForTurns(), pods)
+	return len(pods)
 }
 
 // resumeDeferred reports whether a gang still waits for its rivals.
@@ -64,6 +70,9 @@ func (c *Coordinator) resumeDeferred() (waits bool) {
 		}
 	}
 	c.mu.Unlock()
+	if len(all) > 0 {
+		c.screen() // A cycle's screening may have ended their wait, and have yet to wake the pods that waited too.
+	}
 	// The gang that comes first has the fewest rivals. While it waits, so do the others, at no cost.
 	slices.SortFunc(all, func(a, b deferral) int { return a.rank.compare(b.rank) })
 	for _, d := range all {

@@ -54,6 +54,9 @@ type screening struct {
 	freed  int
 }
 
+// mostScreened keeps one screening within a Slice. With more new nodes than that, the gang is left to its plan.
+const mostScreened = 500
+
 // toScreen returns the screenings that are due, the first in rank first.
 func (m *machine) toScreen() (due []screening) {
 	gained := map[int][]string{}
@@ -62,11 +65,16 @@ func (m *machine) toScreen() (due []screening) {
 			continue
 		}
 		if gained[g.seen] == nil {
+			gained[g.seen] = []string{}
 			for node, last := range m.freed.lastOn {
-				if last.count > g.seen {
+				if last.counted > g.seen {
 					gained[g.seen] = append(gained[g.seen], node)
 				}
 			}
+		}
+		if len(gained[g.seen]) > mostScreened {
+			g.short = shortfall{}
+			continue
 		}
 		due = append(due, screening{g, g.shortage(), gained[g.seen], m.freed.count})
 	}
@@ -82,7 +90,7 @@ func (m *machine) screened(s screening, lasts bool, fitsOn []string) {
 		g.seen = s.freed
 		m.answer(g)
 	case len(fitsOn) > 0:
-		g.fit, g.excused, g.nextRound = fit{sets.New(fitsOn...), m.clock.Now().Add(longestOffer)}, true, 0
+		g.fit, g.nextRound = fit{sets.New(fitsOn...), m.clock.Now().Add(longestOffer)}, 0
 		m.freed.kept.Insert(fitsOn...)
 		fallthrough
 	default:

@@ -1,6 +1,7 @@
 package gangs
 
 import (
+	"fmt"
 	"slices"
 	"testing"
 	"time"
@@ -24,6 +25,11 @@ func screens(lasts bool, fitsOn ...string) step {
 }
 
 func TestWhenAGangIsRuledOut(t *testing.T) {
+	freesMany := func(r *rig) {
+		for i := range mostScreened + 1 {
+			r.roomFreed(fmt.Sprint("n", i))
+		}
+	}
 	reroutes := func(r *rig) { r.reroute(r.gang()) }
 	for name, test := range map[string]struct {
 		given step
@@ -34,6 +40,7 @@ func TestWhenAGangIsRuledOut(t *testing.T) {
 		"room has come free":              {all(isShort, frees("n1")), false},
 		"which is too little":             {all(isShort, frees("n1"), screens(true)), true},
 		"which may do":                    {all(isShort, frees("n1"), screens(false), frees("n2"), screens(true)), false},
+		"too much has to be screened":     {all(isShort, freesMany, screens(true)), false},
 		"a member has come":               {all(isShort, seen("c")), false},
 		"one came during the plan":        {all(isWaiting, planBegins, seen("c"), foundShort), false},
 		"one is edited":                   {all(isShort, seenEdited("a")), false},
@@ -55,6 +62,8 @@ func TestRoomThatCameDuringAPlanIsScreenedAgain(t *testing.T) {
 	late := r.toScreen()[0]
 	r.do(foundShort)
 	r.screened(late, true, nil)
+	r.supplyFreed("n3")
+	r.supplyFreed("only-a-volume")
 	if due := r.toScreen(); len(due) != 1 || !slices.Equal(slices.Sorted(slices.Values(due[0].gained)), []string{"n2", "n3"}) {
 		t.Errorf("got %+v", due)
 	}
@@ -82,19 +91,47 @@ func TestRoomIsKeptForAGangThatFitsByItsCounts(t *testing.T) {
 	}{
 		"also the room that was free": {after(longestOffer - 1), true},
 		"not for ever":                {after(longestOffer), false},
-		"until its plan":              {misses("lacks 1"), false},
+		"until its plan":              {all(setsAside, after(0), misses("lacks 1")), false},
 		"or until it starts over":     {all(gone("a"), seen("a")), false},
 	} {
 		if r := newRig(t, fits, test.event); r.isNewTo(r.gang(), "n0") != test.want || r.isNewTo(r.gang(), "n2") {
 			t.Errorf("%s: want %t", name, test.want)
 		}
 	}
-	r := newRig(t, seenElsewhere("x y"), func(r *rig) { r.beginNow(r.first()) }, after(time.Millisecond), fits, setsAside)
+	r := newRig(t, seenElsewhere("x y"), func(r *rig) { r.beginNow(r.first()) }, after(time.Millisecond), fits, setsAside, after(0))
 	if r.first() == r.gang() {
 		t.Error("it is planned before an older gang")
 	}
 	if r.do(after(moment)); r.first() != r.gang() {
 		t.Error("its room stays idle while the planner is behind")
+	}
+}
+
+func TestPodsAreCalledWhenAGangThatKeptRoomDefers(t *testing.T) {
+	r := newRig(t, isShort, frees("n1"), screens(false, "n0", "n1"), setsAside)
+	if got, want := r.do(planBegins, contested, planEnds("a@n1 b@n1")), "wake low -> waiting, holds a@n1 b@n1"; got != want {
+		t.Errorf("got %q, want %q", got, want)
+	}
+}
+
+func TestGangsThatAreRuledOutDoNotProlongARound(t *testing.T) {
+	r := newRig(t, isShort, seenElsewhere("x y"))
+	other := r.gangs[named("other")]
+	r.planned(r.beginNow(other), planner.Outcome{Gap: &planner.Gap{}}, time.Minute)
+	r.do(frees("n1"), screens(true))
+	r.await(other)
+	if r.do(after(0)); r.first() != other {
+		t.Error("the awaited gang is not excused from its share")
+	}
+}
+
+func TestAPodThatHasWaitedEnoughEndsTheOfferForAll(t *testing.T) {
+	r := newRig(t, lacksRoom, frees("n1"), setsAside)
+	if got := r.do(func(r *rig) { r.endForPods("n1") }); got != "wake low -> waiting, due" || r.freedForPods("n1") != 0 || r.endForPods("n1") {
+		t.Errorf("got %q, want the pod called, and the offer ended once", got)
+	}
+	if r.do(frees("n1")); r.freedForPods("n1") == 0 {
+		t.Error("new room is not on offer")
 	}
 }
 
