@@ -3,6 +3,7 @@ package gangs_test
 import (
 	"encoding/json"
 	"fmt"
+	"math"
 	"net/http"
 	"net/http/httptest"
 	"strings"
@@ -23,9 +24,15 @@ const slowResource = "example.com/slow"
 
 // slowPlanner is a gang of the highest priority whose plan lasts until the test ends it. So no other gang is planned meanwhile.
 type slowPlanner struct {
-	// slow is set until then, and asked counts the extender's calls.
-	slow  atomic.Bool
-	asked atomic.Int32
+	// asked counts the extender's calls. Those beyond the first quick ones are slow.
+	asked, quick atomic.Int32
+}
+
+// slowAfter counts the calls anew.
+func (p *slowPlanner) slowAfter(calls int32) (speedUp func()) {
+	p.asked.Store(0)
+	p.quick.Store(calls)
+	return func() { p.quick.Store(math.MaxInt32) }
 }
 
 func (p *slowPlanner) ServeHTTP(w http.ResponseWriter, r *http.Request) {
@@ -34,7 +41,7 @@ func (p *slowPlanner) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		http.Error(w, err.Error(), http.StatusBadRequest)
 		return
 	}
-	if p.asked.Add(1); p.slow.Load() {
+	if p.asked.Add(1) > p.quick.Load() {
 		time.Sleep(slowCall)
 	}
 	_ = json.NewEncoder(w).Encode(extenderv1.ExtenderFilterResult{NodeNames: args.NodeNames})
@@ -49,9 +56,7 @@ func (p *slowPlanner) whilePlannerIsBusy(c *cluster, steps func()) (own *cluster
 	own.addNodes(counts{"slow": 1})
 	own.addMembers("slow", slowMembers, supreme, sample.Extended(slowResource, 1))
 	own.waits("slow", slowMembers, "does not exist")
-	p.asked.Store(0)
-	p.slow.Store(true)
-	defer p.slow.Store(false)
+	defer p.slowAfter(0)()
 	own.ApplyPodGroup("slow", fmt.Sprint("minMember: ", slowMembers))
 	p.awaitCalls(c, callsInAMoment)
 	steps()
@@ -183,10 +188,10 @@ func TestTheOrderHoldsUnderASlowPlanner(t *testing.T) {
 			const members = 10
 			c.addNodes(counts{"a": members})
 			c.fill(plain, "a.0")
-			planner.slow.Store(true)
+			speedUp := planner.slowAfter(0)
 			c.addGang("g", members, patient, wholeNode, sample.Shuns(v1.LabelHostname, of("g")), sample.Extended(slowResource, 1))
 			c.lacksRoom("g", members-1, members)
-			planner.slow.Store(false)
+			speedUp()
 			c.addGang("later", 1, wholeNode, sample.NodeSelector(v1.LabelHostname+"="+c.node("a.0")))
 			c.lacksRoom("later", 0, 1)
 			c.DeletePod("filler-a.0")
@@ -232,6 +237,17 @@ func TestTheOrderHoldsUnderASlowPlanner(t *testing.T) {
 				c.Bound("lower")
 			})
 			equal(c.T, "whether it was set aside", strings.Contains(c.scheduler.Log(), c.Namespace+"/lower"), false)
+		},
+		"a higher gang takes the node of one that is being seated, and deletes none of its members": func(c *cluster) {
+			const seated = 20
+			c.addNodes(counts{"a": 1})
+			defer planner.slowAfter(slowMembers + seated)()
+			c.addGang("low", slowMembers, sample.CPU("10m"), sample.Extended(slowResource, 1))
+			planner.awaitCalls(c, slowMembers+seated)
+			c.addGang("g", 1, urgent, wholeNode)
+			c.AllBound(of("g"), 1)
+			c.lacksRoom("low", 0, slowMembers)
+			c.cost(1, 0)
 		},
 		"when an offer lapses, the highest pod goes first": func(c *cluster) {
 			c.addNodes(counts{"a": 1})

@@ -47,6 +47,15 @@ func TestAGangIsPlannedAgainWhenTheClusterHasChanged(t *testing.T) {
 			c.SetPhase("filler-a.2", v1.PodSucceeded)
 			c.AllBound(of("g"), 3)
 		},
+		"it comes nearer, and every member hears that": func(c *cluster) {
+			const members = 12
+			c.addNodes(counts{"a": 1})
+			c.addGang("g", members, wholeNode)
+			c.lacksRoom("g", 1, members)
+			c.addNode("a.1")
+			c.lacksRoom("g", 2, members)
+			equal(c.T, "writes to members", len(c.writes(to("g"))), 2*members)
+		},
 		"minMember is lowered": func(c *cluster) {
 			oneShort(c, has(v1.ResourceCPU, "1"))
 			c.ApplyPodGroup("g", "minMember: 2")
