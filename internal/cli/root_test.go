@@ -51,7 +51,7 @@ func TestCommandsThatNeedNoCluster(t *testing.T) {
 		{"kubectl-zone explain web --kubeconfig missing --dump -", "{apiVersion: v1, kind: Node, metadata: {name: a1}, spec: 1}", ExitFailed, "Node a1: spec"},
 		{"kubectl-zone explain web --kubeconfig missing --dump -", "{apiVersion: v1, kind: Node, metadata: {name: a1, creationTimestamp: noon}}", ExitFailed, `Node a1: parsing time "noon"`},
 		{"kubectl-zone explain -f - --kubeconfig missing --dump -", "", ExitFailed, "only one of -f and --dump"},
-		{"kubectl-zone adopt -f - --kubeconfig missing --profile batch", "apiVersion: v1\nkind: Pod\nspec:\n  containers: []\n", ExitOK, "spec:\n  schedulerName: batch\n  containers: []\n"},
+		{"kubectl-zone adopt -f - --kubeconfig missing --profile batch", "apiVersion: v1\nkind: Pod\nspec:\n  containers: []\n", ExitOK, "spec:\n  containers: []\n  schedulerName: batch\n"},
 		{"kubectl-zone adopt -f bad.yml", "", ExitNo, ""},
 		{"kubectl-zone adopt -f good.yaml --set sperad=even", "", ExitNo, ""},
 		{"kubectl-zone adopt -f good.yaml deploy/web", "", ExitFailed, "the manifests have no Deployment/web"},

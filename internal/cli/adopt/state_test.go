@@ -47,6 +47,16 @@ func TestTheOriginalSurvivesAdoptionsAndEdits(t *testing.T) {
 	}
 }
 
+func TestAStoredRecordOpens(t *testing.T) {
+	const zones, spread = "zone-scheduler.io/zones", "zone-scheduler.io/spread"
+	r, err := decodeRecord(`[{"field":"schedulerName","from":"default-scheduler","to":"zone-scheduler"},` +
+		`{"field":"` + spread + `","from":null,"to":"even"},{"field":"` + zones + `","from":"no","to":"012"}]`)
+	got, left := r.undo(state{SchedulerName: "zone-scheduler", spread: "even", zones: "012"}, false)
+	if want := (state{SchedulerName: "default-scheduler", zones: "no"}); err != nil || len(left) > 0 || !maps.Equal(got, want) {
+		t.Errorf("got %v and %v, want %v", got, err, want)
+	}
+}
+
 func FuzzRecord(f *testing.F) {
 	f.Add(`[{"field":"schedulerName","from":"default-scheduler","to":"zone-scheduler"},{"field":"zone-scheduler.io/spread","from":null,"to":"even"}]`)
 	f.Add(`[{"field":"example.com/role","from":"admin"}]`)

@@ -9,7 +9,6 @@ import (
 	"regexp"
 	"slices"
 	"strings"
-	"unicode/utf8"
 
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/validation/field"
@@ -45,7 +44,7 @@ type rewriter struct {
 	templates int
 }
 
-// Stream adopts the pod templates in files, and changes no other byte. It sends no request.
+// Stream adopts the pod templates in files, and changes no other value. It sends no request.
 func Stream(names []string, stdin io.Reader, request Request) (*Rewritten, error) {
 	w := &rewriter{Request: request}
 	// All are read first, since a webhook may come after the workload that serves it.
@@ -77,23 +76,19 @@ func Stream(names []string, stdin io.Reader, request Request) (*Rewritten, error
 }
 
 func (w *rewriter) read(name string, content io.Reader) error {
-	var raw bytes.Buffer
-	text, err := textfile.Read(io.TeeReader(content, &raw), manifest.MaxFileBytes)
+	text, err := textfile.Read(content, manifest.MaxFileBytes)
 	if err != nil {
 		return err
 	}
-	objects, err := manifest.File{Name: name, Text: text}.Objects(&w.budget)
+	file := manifest.File{Name: name, Text: text}
+	objects, err := file.Objects(&w.budget)
 	if err != nil {
 		return err
 	}
 	for _, object := range objects {
 		w.hooks.add(&object.Unstructured, w.Namespace)
 	}
-	// UTF-16 becomes UTF-8, which every reader of the result takes.
-	if utf8.Valid(raw.Bytes()) && !bytes.ContainsRune(raw.Bytes(), 0) {
-		text = raw.Bytes()
-	}
-	w.files = append(w.files, parsedFile{manifest.File{Name: name, Text: text}, objects})
+	w.files = append(w.files, parsedFile{file, objects})
 	return nil
 }
 
@@ -111,7 +106,6 @@ func (w *rewriter) rewrite(file parsedFile) error {
 	}
 	if len(w.Text) > 0 {
 		w.Text = append(bytes.TrimSuffix(w.Text, []byte("\n")), "\n---\n"...)
-		text = bytes.TrimPrefix(text, []byte("\ufeff"))
 	}
 	w.Text = append(w.Text, text...)
 	return nil

@@ -14,6 +14,7 @@ import (
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/cluster"
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/setup"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
+	"github.com/zone-scheduler/zone-scheduler/internal/text/textfile"
 )
 
 func request(t testing.TB, assignments ...string) Request {
@@ -46,7 +47,7 @@ func sides(t testing.TB, path string) (before, after string) {
 	return before, after
 }
 
-func TestAStreamChangesNothingElse(t *testing.T) {
+func TestAStreamKeepsCommentsAndOrder(t *testing.T) {
 	before, after := sides(t, "testdata/chart.diff")
 	wide, err := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(before)
 	if err != nil {
@@ -56,8 +57,8 @@ func TestAStreamChangesNothingElse(t *testing.T) {
 	for name, c := range map[string]struct{ text, want string }{
 		"as rendered":       {before, after},
 		"a second time":     {after, after},
-		"CRLF and a BOM":    {"\ufeff" + crlf(before), "\ufeff" + crlf(after)},
-		"no final line end": {strings.TrimSpace(before), strings.TrimSpace(after)},
+		"CRLF and a BOM":    {"\ufeff" + crlf(before), after},
+		"no final line end": {strings.TrimSpace(before), after},
 		"UTF-16":            {wide, after},
 		"nothing":           {"", ""},
 	} {
@@ -66,6 +67,40 @@ func TestAStreamChangesNothingElse(t *testing.T) {
 			t.Errorf("%s: %v", name, err)
 		} else if diff := cmp.Diff(c.want, string(got.Text)); diff != "" {
 			t.Errorf("%s:\n%s", name, diff)
+		}
+	}
+}
+
+func TestASharedAnchorLeavesOtherObjectsAlone(t *testing.T) {
+	const list = `kind: List
+items:
+- {apiVersion: apps/v1, kind: Deployment, metadata: {name: first}, spec: &spec {template: &pod {metadata: {annotations: &notes {a: "no"}}, spec: {}}}}
+- {apiVersion: apps/v1, kind: Deployment, metadata: {name: alias, annotations: *notes}, spec: *spec}
+- {apiVersion: apps/v1, kind: Deployment, metadata: {name: merge}, spec: {template: {<<: *pod}}}
+`
+	before, err := textfile.Documents([]byte(list))
+	if err != nil {
+		t.Fatal(err)
+	}
+	for adopted, name := range []string{"first", "alias", "merge"} {
+		r := request(t, "spread=even")
+		r.Names = []Name{{"Deployment", name}}
+		got, err := stream(list, r)
+		if err != nil {
+			t.Fatal(err)
+		}
+		after, err := textfile.Documents(got.Text)
+		if err != nil || len(after) != len(before) {
+			t.Fatalf("%s: got %s, %v", name, got.Text, err)
+		}
+		for i := range after {
+			want := string(before[i])
+			if i == adopted {
+				want = strings.Replace(want, `"no"}},"spec":{}`, `"no","zone-scheduler.io/spread":"even"}},"spec":{"schedulerName":"zone-scheduler"}`, 1)
+			}
+			if string(after[i]) != want {
+				t.Errorf("adopting %s: got %s, want %s", name, after[i], want)
+			}
 		}
 	}
 }

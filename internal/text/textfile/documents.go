@@ -4,17 +4,66 @@ import (
 	"bufio"
 	"bytes"
 	"cmp"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
-	"regexp"
+	"slices"
 
 	utilyaml "k8s.io/apimachinery/pkg/util/yaml"
-	"sigs.k8s.io/yaml"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/text/message"
 )
+
+// Document is what stands between two lines of "---": one YAML value, or JSON values that follow one another.
+type Document struct {
+	// Text has whole lines, with Unix line ends.
+	Text []byte
+	// LinesBefore counts those of the file above Text.
+	LinesBefore int
+
+	// number counts from 1.
+	number int
+	// At the offset gapAt, gapLines lines have been taken out of Text.
+	gapAt, gapLines int
+}
+
+// Split cuts a text into documents where kubectl does.
+func Split(text []byte) ([]Document, error) {
+	var documents []Document
+	reader := utilyaml.NewYAMLReader(bufio.NewReader(bytes.NewReader(text)))
+	for lines := 0; ; {
+		content, err := reader.Read()
+		if errors.Is(err, io.EOF) {
+			return documents, nil
+		} else if err != nil {
+			return nil, fmt.Errorf("document %d: %w", len(documents)+1, clipped{err})
+		}
+		// The reader leaves a separator in if nothing comes before it.
+		if bytes.HasPrefix(content, []byte("---")) {
+			_, content, _ = bytes.Cut(content, newline)
+			lines++
+		}
+		documents = append(documents, Document{Text: content, LinesBefore: lines, number: len(documents) + 1})
+		lines += bytes.Count(content, newline) + 1
+	}
+}
+
+// Values returns the document as JSON, with its Lists whole.
+func (d Document) Values(budget *Budget) ([][]byte, error) {
+	budget.read += int64(len(d.Text))
+	return d.values(budget)
+}
+
+func (d Document) values(budget *Budget) ([][]byte, error) {
+	before := *budget
+	values, err := budget.toJSON(d.Text)
+	if err != nil {
+		// Parsed again in its place, so that the error counts the lines of the file.
+		_, inPlace := before.toJSON(slices.Concat(bytes.Repeat(newline, d.LinesBefore), d.Text[:d.gapAt], bytes.Repeat(newline, d.gapLines), d.Text[d.gapAt:]))
+		return nil, fmt.Errorf("document %d: %w", d.number, clipped{cmp.Or(inPlace, err)})
+	}
+	return values, nil
+}
 
 // Documents is Budget.Documents for a text that is the whole input.
 func Documents(text []byte) ([][]byte, error) { return new(Budget).Documents(text) }
@@ -27,59 +76,16 @@ func (b *Budget) Documents(text []byte) ([][]byte, error) {
 
 // Embedded is Documents for a string inside a document. That text has been read before, so it adds nothing to the budget.
 func (b *Budget) Embedded(text []byte) ([][]byte, error) {
-	var documents [][]byte
-	reader := utilyaml.NewYAMLReader(bufio.NewReader(bytes.NewReader(text)))
-	for number, end := 1, 0; ; number++ {
-		document, err := reader.Read()
-		if errors.Is(err, io.EOF) {
-			return documents, nil
-		} else if err != nil {
-			return nil, fmt.Errorf("document %d: %w", number, clipped{err})
-		}
-		// The reader ends the last line if the file does not.
-		content := bytes.TrimSuffix(document, []byte("\n"))
-		start := end + max(bytes.Index(text[end:], content), 0)
-		end = min(start+len(content), len(text))
-		before := *b
-		values, err := b.toJSON(document)
+	documents, err := Split(text)
+	var objects [][]byte
+	for _, document := range documents {
+		values, err := document.values(b)
 		if err != nil {
-			// Parsed again in its place, so that the error counts the lines of the file.
-			document = append(bytes.Repeat([]byte("\n"), bytes.Count(text[:start], []byte("\n"))), document...)
-			_, inPlace := before.toJSON(document)
-			return nil, fmt.Errorf("document %d: %w", number, withHint(clipped{cmp.Or(inPlace, err)}, document))
+			return nil, err
 		}
-		for _, value := range values {
-			documents = append(documents, unwrap(value)...)
-		}
+		objects = append(objects, unwrap(values, maxListDepth)...)
 	}
-}
-
-// hiddenSeparator is one that the parser sees and the splitter does not. It would
-// let a %TAG directive through, whose text the parser copies for every use.
-var hiddenSeparator = regexp.MustCompile(`[\x{85}\x{2028}\x{2029}]---[\s\x{85}\x{2028}\x{2029}]`)
-
-func (b *Budget) toJSON(document []byte) ([][]byte, error) {
-	if values, ok := jsonStream(document); ok {
-		return values, checkJSONKeys(values)
-	}
-	if bytes.Contains(document, []byte("%TAG")) && hiddenSeparator.Match(document) {
-		return nil, errors.New(`"---" follows a Unicode line break: give it a line of its own`)
-	}
-	if err := b.spendOnAliases(document); err != nil {
-		return nil, err
-	}
-	value, err := yaml.YAMLToJSONStrict(document)
-	if err != nil && onlyOverridesMerge(document) {
-		value, err = yaml.YAMLToJSON(document)
-	}
-	if err != nil {
-		return nil, err
-	}
-	// Go reads no deeper JSON than this, and the converter can write it.
-	if !json.Valid(value) {
-		return nil, errors.New("it is nested more than 10000 levels deep")
-	}
-	return [][]byte{value}, checkRest(document)
+	return objects, err
 }
 
 // clipped shortens a parser's error, which may quote any amount of the input.

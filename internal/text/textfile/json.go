@@ -4,84 +4,96 @@ import (
 	"bytes"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"io"
 	"strings"
 
-	yamlv2 "go.yaml.in/yaml/v2"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/apimachinery/pkg/util/validation/field"
 )
 
-// jsonStream splits JSON values that follow one another, as jq prints them.
-func jsonStream(document []byte) ([][]byte, bool) {
+// JSONValues splits JSON values that follow one another, as jq prints them.
+func JSONValues(document []byte) ([][]byte, error) {
 	var values [][]byte
-	decoder := json.NewDecoder(bytes.NewReader(document))
-	for {
+	for decoder := json.NewDecoder(bytes.NewReader(document)); ; {
 		var value json.RawMessage
-		if err := decoder.Decode(&value); err != nil {
-			return values, errors.Is(err, io.EOF)
+		if err := decoder.Decode(&value); errors.Is(err, io.EOF) {
+			return values, nil
+		} else if err != nil {
+			return nil, err
 		}
 		values = append(values, value)
 	}
 }
 
-// checkRest fails if more follows a YAML document's first value. The converter
-// stops there, so a JSON stream with a typing mistake would lose its tail unseen.
-func checkRest(document []byte) error {
-	decoder := yamlv2.NewDecoder(bytes.NewReader(document))
-	var skipped skippedValue
-	if err := decoder.Decode(&skipped); err != nil {
-		return ignoreEOF(err)
+// checkJSONKeys refuses a repeated key, as the YAML parser does. It stops at the first:
+// Kubernetes' strict decoder spells out the path of every one, however long that is.
+func checkJSONKeys(values [][]byte) error {
+	for _, value := range values {
+		if err := checkNextValue(json.NewDecoder(bytes.NewReader(value)), nil); err != nil {
+			return err
+		}
 	}
-	if err := decoder.Decode(&skipped); err != nil {
-		return ignoreEOF(err)
-	}
-	return errors.New(`more follows the first value: put a line of "---" between documents`)
+	return nil
 }
 
-type skippedValue struct{}
-
-func (*skippedValue) UnmarshalYAML(func(any) error) error { return nil }
-
-func ignoreEOF(err error) error {
-	if errors.Is(err, io.EOF) {
-		return nil
+func checkNextValue(decoder *json.Decoder, path *field.Path) error {
+	opening, err := decoder.Token()
+	if _, nested := opening.(json.Delim); err != nil || !nested {
+		return err
 	}
+	keys := sets.New[string]()
+	for i := 0; decoder.More(); i++ {
+		var inner *field.Path
+		if opening == json.Delim('[') {
+			inner = path.Index(i)
+		} else {
+			token, err := decoder.Token()
+			if err != nil {
+				return err
+			}
+			key, _ := token.(string)
+			if inner = path.Child(key); keys.Insert(key).Len() <= i {
+				return fmt.Errorf("duplicate field %q", inner)
+			}
+		}
+		if err := checkNextValue(decoder, inner); err != nil {
+			return err
+		}
+	}
+	_, err = decoder.Token()
 	return err
 }
 
 // maxListDepth keeps unwrapping linear: every level parses its content again.
 const maxListDepth = 8
 
-// unwrap returns the items of a List or an array, and any other value but null as it is.
-func unwrap(value []byte) [][]byte { return unwrapTo(value, maxListDepth) }
-
-func unwrapTo(value []byte, depth int) [][]byte {
-	if string(value) == "null" {
-		return nil
+// unwrap replaces Lists and arrays by their items, and drops nulls.
+func unwrap(values [][]byte, depth int) (objects [][]byte) {
+	for _, value := range values {
+		if items, isList := itemsOf(value); isList && depth > 0 {
+			objects = append(objects, unwrap(items, depth-1)...)
+		} else if string(value) != "null" {
+			objects = append(objects, value)
+		}
 	}
-	listed, isList := itemsOf(value)
-	if depth == 0 || !isList {
-		return [][]byte{value}
-	}
-	var items [][]byte
-	for _, item := range listed {
-		items = append(items, unwrapTo(item, depth-1)...)
-	}
-	return items
-}
-
-type list struct {
-	Kind  string            `json:"kind"`
-	Items []json.RawMessage `json:"items"`
+	return objects
 }
 
 // itemsOf takes a List or an array apart.
-func itemsOf(value []byte) (_ []json.RawMessage, isList bool) {
-	var found list
+func itemsOf(value []byte) (items [][]byte, isList bool) {
+	var list struct {
+		Kind  string            `json:"kind"`
+		Items []json.RawMessage `json:"items"`
+	}
 	switch {
 	case bytes.HasPrefix(value, []byte("[")):
-		isList = json.Unmarshal(value, &found.Items) == nil
+		isList = json.Unmarshal(value, &list.Items) == nil
 	case bytes.Contains(value, []byte(`List"`)):
-		isList = json.Unmarshal(value, &found) == nil && strings.HasSuffix(found.Kind, "List") && found.Items != nil
+		isList = json.Unmarshal(value, &list) == nil && strings.HasSuffix(list.Kind, "List") && list.Items != nil
 	}
-	return found.Items, isList
+	for _, item := range list.Items {
+		items = append(items, item)
+	}
+	return items, isList
 }

@@ -8,8 +8,8 @@ import (
 	"fmt"
 	"io"
 	"runtime"
-	"slices"
-	"sync"
+
+	"sigs.k8s.io/yaml"
 )
 
 const (
@@ -19,21 +19,6 @@ const (
 
 // ErrNoList is the error about items that are not those of a List. kubectl prints the kind after them.
 var ErrNoList = errors.New(`it has items, but no "kind: List": is it cut short?`)
-
-// SharedBudget is a Budget for the goroutines that read streams. The zero value is ready to use.
-type SharedBudget struct {
-	mu     sync.Mutex
-	budget Budget
-}
-
-// With does work that may take much memory, while no other such work runs.
-func (s *SharedBudget) With(work func(*Budget) error) error {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	// A stream has no end, so what one part leaves unspent is not saved up for another.
-	s.budget.spent += max(s.budget.left()-freeBytes, 0)
-	return work(&s.budget)
-}
 
 // Stream reads the same values as Read and Documents, from input of any length, and holds only a few at a time.
 type Stream[T any] struct {
@@ -74,27 +59,27 @@ func (s Stream[T]) read(reader io.Reader, batchBytes int) error {
 		}
 		return failure
 	}
-	cutter := splitter{batchBytes: batchBytes, maxBytes: s.MaxBytes, emit: func(c chunk) error {
+	c := cutter{batchBytes: batchBytes, maxBytes: s.MaxBytes, emit: func(next chunk) error {
 		done := make(chan outcome[T], 1)
-		go func() { done <- s.convert(c) }()
+		go func() { done <- s.convert(next) }()
 		running = append(running, done)
 		return collect(min(runtime.GOMAXPROCS(0), maxWorkers))
 	}}
-	splitErr := cutter.split(reader)
-	return cmp.Or(collect(0), splitErr)
+	cutErr := c.cut(reader)
+	return cmp.Or(collect(0), cutErr)
 }
 
 func (s Stream[T]) convert(c chunk) (done outcome[T]) {
-	var values [][]byte
-	if len(c.text) > 4*batchBytes || mayAlias(c.text) {
+	values := c.items
+	if len(c.Text) > 4*batchBytes || mayAlias(c.Text) {
 		done.parseErr = s.Budget.With(func(budget *Budget) (err error) {
-			values, err = c.values(budget)
+			values, err = c.parse(budget)
 			return err
 		})
-	} else {
-		values, done.parseErr = c.values(new(Budget))
+	} else if values == nil {
+		values, done.parseErr = c.parse(new(Budget))
 	}
-	for _, value := range values {
+	for _, value := range unwrap(values, maxListDepth) {
 		result, err := s.Decode(value)
 		if done.decodeErr = err; err != nil {
 			break
@@ -104,66 +89,23 @@ func (s Stream[T]) convert(c chunk) (done outcome[T]) {
 	return done
 }
 
-func (c chunk) values(budget *Budget) ([][]byte, error) {
-	if checkText(c.text) != nil {
-		return nil, checkText(c.inPlace())
-	}
-	budget.read += int64(len(c.text))
-	before := *budget
-	values, err := c.parse(budget)
-	if err != nil {
-		// Parsed again in its place, so that the error counts the lines of the file.
-		text := c.inPlace()
-		_, inPlace := before.toJSON(text)
-		return nil, fmt.Errorf("document %d: %w", c.document, withHint(clipped{cmp.Or(inPlace, err)}, text))
-	}
-	var items [][]byte
-	for _, value := range values {
-		items = append(items, unwrap(value)...)
-	}
-	return items, nil
-}
-
 func (c chunk) parse(budget *Budget) ([][]byte, error) {
-	if c.part == someItems {
-		return c.parseItems(budget)
-	}
-	if text := bytes.TrimSpace(c.text); c.part == wholeDocument && !bytes.Contains(text, []byte(`List"`)) && json.Valid(text) {
+	// Nearly all of a dump is in one of these two forms, which are parsed only once.
+	switch text := bytes.TrimSpace(c.Text); {
+	case c.part == wholeDocument && !bytes.Contains(text, []byte(`List"`)) && json.Valid(text):
 		return [][]byte{text}, nil
+	case c.part == someItems && !mayAlias(text):
+		// The kind comes last, so a List proves that the converter has read to the end.
+		value, _ := yaml.YAMLToJSONStrict(text)
+		if items, isList := itemsOf(value); isList {
+			return items, nil
+		}
 	}
-	values, err := budget.toJSON(c.text)
+	values, err := c.Values(budget)
 	if err == nil && c.part == restOfList {
 		if _, isList := itemsOf(values[0]); !isList {
 			return nil, ErrNoList
 		}
 	}
 	return values, err
-}
-
-// parseItems is where nearly all of a dump goes, so it tries to parse once where toJSON would do so three times.
-func (c chunk) parseItems(budget *Budget) ([][]byte, error) {
-	if lines, isBlock := bytes.CutPrefix(c.text, []byte(blockOpening)); isBlock && isPlainYAML(lines) {
-		if items, ok := printedItems(lines); ok {
-			return items, nil
-		}
-	}
-	var batch list
-	if json.Unmarshal(c.text, &batch) != nil {
-		values, err := budget.toJSON(c.text)
-		if err == nil {
-			err = json.Unmarshal(values[0], &batch)
-		}
-		if err != nil {
-			return nil, err
-		}
-	}
-	values := make([][]byte, len(batch.Items))
-	for i, item := range batch.Items {
-		values[i] = item
-	}
-	return values, nil
-}
-
-func isPlainYAML(text []byte) bool {
-	return !mayAlias(text) && !slices.ContainsFunc([]string{"\u0085", "\u2028", "\u2029"}, func(lineBreak string) bool { return bytes.Contains(text, []byte(lineBreak)) })
 }

@@ -60,8 +60,9 @@ func listForms(t testing.TB) map[string]string {
 		"single quotes":          strings.Replace(list, `"x,]"`, `'x,]'`, 1),
 		"indented by yq":         "kind: List\nitems: # All.\n  " + strings.ReplaceAll(threeItems, "\n", "\n  "),
 		"UTF-16 from PowerShell": wide,
-		"CR":                     strings.ReplaceAll(kubectlList, "\n", "\r"),
-		"two Lists":              "---\nkind: List\nitems:\n" + first + "\ufeff--- # Next.\nkind: List\nitems:\n" + others,
+		"CRLF and a mark":        "\ufeff" + strings.ReplaceAll(kubectlList, "\n", "\r\n"),
+		"long JSON, then YAML":   `{"kind":"A",` + strings.Repeat(" ", bufferBytes) + `"name":"zoné"}` + "\n---\nitems:\n" + others + "kind: List\n",
+		"two Lists":              "---\nkind: List\nitems:\n" + first + "--- # Next.\nkind: List\nitems:\n" + others,
 		"two Lists, appended":    "apiVersion: v1\nitems:\n" + first + "kind: List\napiVersion: v1\nitems: []\nkind: List\napiVersion: v1\nitems:\n" + others + "kind: List\n",
 		"an earlier item's name": strings.NewReplacer("- kind: A", "- &key kind: A", "kind: C", "*key : C").Replace(kubectlList),
 	}
@@ -81,16 +82,22 @@ func TestStreamErrorsCountTheLinesOfTheFile(t *testing.T) {
 	items := "kind: A\n---\nitems:\n" + strings.Repeat("- kind: B\n", 100)
 	entries := "{\n  \"items\": [\n" + strings.Repeat("    {\"kind\": \"B\"},\n", 100)
 	for name, c := range map[string]struct{ raw, want string }{
-		"in a batch":        {items + "- a: b: c\n- kind: C\nkind: List\n", "document 2: yaml: line 104:"},
-		"after the items":   {items + "kind: List\nkind: List\n", `line 105: key "kind" already set`},
-		"Latin-1":           {items + "- zon\xe9\n- kind: C\nkind: List\n", "line 104 is not text"},
-		"YAML, cut short":   {items, "cut short"},
-		"JSON, cut short":   {entries + `    {"kind"`, "line 103"},
-		"a JSON batch":      {entries + "{\"a\": @},\n{}], \"kind\": \"List\"}", "line 103"},
-		"a crowded marker":  {items + "--- kind: C\n", "line 104"},
-		"a large object":    {items + "- " + long(2<<20), "line 104: one object is larger than the limit of 1 MiB"},
-		"an alias bomb":     {"items:\n- " + strings.ReplaceAll(aliasBomb(), "\n", "\n  ") + "\n- kind: C\nkind: List\n", "excessive aliasing"},
-		"many smaller ones": {strings.Repeat(aliased(long(10_000), "*a", 300)+"---\n", 30), "excessive aliasing"},
+		"in a batch":           {items + "- a: b: c\n- kind: C\nkind: List\n", "document 2: yaml: line 104:"},
+		"after the items":      {items + "kind: List\nkind: List\n", `line 105: key "kind" already set`},
+		"Latin-1":              {items + "- zon\xe9\n- kind: C\nkind: List\n", "line 104 is not text"},
+		"YAML, cut short":      {items, "cut short"},
+		"JSON, cut short":      {entries + `    {"kind"`, "line 103"},
+		"long JSON":            {entries + strings.Repeat(" ", bufferBytes) + "{\"a\": @},\n{}], \"kind\": \"List\"}", "line 103 on: invalid character '@'"},
+		"JSON with no kind":    {entries + "{}]}", "cut short"},
+		"YAML after long JSON": {entries + strings.Repeat(" ", bufferBytes) + "{}], \"kind\": \"List\"}\n---\na: b: c\n", "line 105"},
+		"a large JSON object":  {entries + `"` + long(2<<20) + `"]}`, "line 103: one object is larger than the limit of 1 MiB"},
+		"many lines":           {items + "- a:\n" + strings.Repeat("  - b\n", 200_000), "one object is larger than the limit of 1 MiB"},
+		"an end in a batch":    {items + "- a: b\r...\r- kind: C\n- kind: D\nkind: List\n", "document 2"},
+		"a JSON batch":         {entries + "{\"a\": @},\n{}], \"kind\": \"List\"}", "line 103"},
+		"a crowded marker":     {items + "--- kind: C\n", "line 104"},
+		"a large object":       {items + "- " + long(2<<20), "line 104: one object is larger than the limit of 1 MiB"},
+		"an alias bomb":        {"items:\n- " + strings.ReplaceAll(aliasBomb(), "\n", "\n  ") + "\n- kind: C\nkind: List\n", "excessive aliasing"},
+		"many smaller ones":    {strings.Repeat(aliased(long(10_000), "*a", 300)+"---\n", 30), "excessive aliasing"},
 	} {
 		if _, err := streamed(strings.NewReader(c.raw), 1); !strings.Contains(fmt.Sprint(err), c.want) {
 			t.Errorf("%s: got %v, want %q", name, err, c.want)
@@ -117,11 +124,12 @@ func TestAListMayBeLongerThanTheLimitOfAnObject(t *testing.T) {
 	}
 }
 
-// FuzzStream holds the splitter, which is no parser, against one that reads whole documents.
+// FuzzStream holds the cutter, which is no parser, against one that reads whole documents.
 func FuzzStream(f *testing.F) {
 	for _, raw := range listForms(f) {
 		f.Add(raw, uint8(0))
 	}
+	f.Add(`{"kind":"List","items":[1,{"items":null}]} [[2]] # End.`, uint8(0))
 	f.Add("a: |\n  no line end", uint8(0))
 	f.Fuzz(func(t *testing.T, raw string, batch uint8) {
 		got, err := streamed(strings.NewReader(raw), int(batch)+1)

@@ -1,20 +1,17 @@
-// Package yamledit changes values in YAML or JSON text, and leaves every other byte as it is.
-// An encoder cannot: it indents, quotes and folds in its own way.
+// Package yamledit changes the objects in YAML or JSON text, and keeps its comments and the order of its keys.
 package yamledit
 
 import (
 	"bytes"
-	"cmp"
-	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"reflect"
-	"regexp"
 	"slices"
 	"strings"
 
-	yaml "go.yaml.in/yaml/v3"
 	utiljson "k8s.io/apimachinery/pkg/util/json"
+	"sigs.k8s.io/kustomize/kyaml/yaml"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/text/textfile"
 )
@@ -23,126 +20,93 @@ import (
 type Object = map[string]any
 
 // ErrUnusual is the error about text that cannot be edited safely.
-var ErrUnusual = errors.New("its YAML is written in a way that cannot be edited in place")
+var ErrUnusual = errors.New("its YAML is written in a way that cannot be edited")
 
-// Rewrite returns UTF-8 text in which each object, as textfile.Documents finds them, has become the one in after.
-// Keys may be added, strings replaced and lists appended to. The result is parsed again, so it is right or an error.
+// Rewrite returns text in which each object, as textfile.Documents finds them, has become the one in after.
+// It removes no key. A document that does not change stays as it is, but for its line ends, which are Unix's.
 func Rewrite(text []byte, after []Object) ([]byte, error) {
-	before, err := parse(text)
-	if err != nil || reflect.DeepEqual(before, after) {
-		return text, err
-	}
-	var out bytes.Buffer
-	done := 0
-	for _, piece := range split(text) {
-		// The parser of positions counts no column for a byte order mark, and knows no surrogates, which only JSON has.
-		body := bytes.TrimPrefix(piece, []byte("\ufeff"))
-		out.Write(piece[:len(piece)-len(body)])
-		var root yaml.Node
-		if separator.Match(body) {
-			out.Write(body)
-			continue
-		} else if err := yaml.Unmarshal(parsable(body), &root); err != nil {
-			return nil, fmt.Errorf("object %d: %w: %.200s", done+1, ErrUnusual, err.Error())
-		}
-		e := newEditor(body)
-		for _, node := range objectNodes(&root) {
-			if done >= min(len(before), len(after)) {
-				return nil, ErrUnusual
-			}
-			e.value(place{node: node}, before[done], after[done])
-			done++
-		}
-		out.Write(e.result())
-	}
-	got, err := parse(out.Bytes())
-	for i := range after {
-		if err != nil || len(got) != len(after) {
-			return nil, ErrUnusual
-		} else if !reflect.DeepEqual(got[i], after[i]) {
-			return nil, fmt.Errorf("object %d: %w", i+1, ErrUnusual)
-		}
-	}
-	return out.Bytes(), nil
-}
-
-func parse(raw []byte) ([]Object, error) {
-	text, err := textfile.Read(bytes.NewReader(raw), len(raw))
+	documents, err := textfile.Split(text)
 	if err != nil {
 		return nil, err
 	}
-	documents, err := textfile.Documents(text)
-	var objects []Object
-	for _, document := range documents {
-		var object Object
-		err = cmp.Or(err, utiljson.Unmarshal(document, &object))
-		objects = append(objects, object)
-	}
-	return objects, err
-}
-
-var (
-	separator = regexp.MustCompile(`^\x{feff}?---`)
-	lineEnd   = regexp.MustCompile(`\r\n|\r|\n`)
-	surrogate = regexp.MustCompile(`\\u[dD]`)
-)
-
-// split cuts text into separator lines, YAML documents and JSON values. Nothing is left out.
-func split(text []byte) (pieces [][]byte) {
-	start, lineStart := 0, 0
-	for _, end := range append(lineEnd.FindAllIndex(text, -1), []int{len(text), len(text)}) {
-		if line := text[lineStart:end[1]]; separator.Match(line) {
-			pieces = append(append(pieces, jsonValues(text[start:lineStart])...), line)
-			start = end[1]
-		}
-		lineStart = end[1]
-	}
-	return append(pieces, jsonValues(text[start:])...)
-}
-
-// jsonValues cuts a document that is a stream of JSON values, as jq prints them, and returns any other whole.
-func jsonValues(document []byte) (values [][]byte) {
-	body := bytes.TrimPrefix(document, []byte("\ufeff"))
-	decoder, start := json.NewDecoder(bytes.NewReader(body)), 0
-	for decoder.More() {
-		if decoder.Decode(new(json.RawMessage)) != nil {
-			return [][]byte{document}
-		}
-		end := len(document) - len(body) + int(decoder.InputOffset())
-		values, start = append(values, document[start:end]), end
-	}
-	return append(values, document[start:])
-}
-
-// parsable returns JSON as YAML with everything in the same position.
-func parsable(piece []byte) []byte {
-	if len(bytes.TrimSpace(piece)) > 0 && !json.Valid(piece) {
-		return piece
-	}
-	return surrogate.ReplaceAll([]byte(strings.NewReplacer("\t", " ", `\\`, `\\`, `\/`, `//`).Replace(string(piece))), []byte(`\u0`))
-}
-
-// objectNodes looks into Lists and arrays, as textfile does.
-func objectNodes(node *yaml.Node) (objects []*yaml.Node) {
-	switch {
-	case node.Kind == yaml.DocumentNode || node.Kind == yaml.SequenceNode:
-		for _, item := range node.Content {
-			objects = append(objects, objectNodes(item)...)
-		}
-		return objects
-	case node.Kind == 0 || node.Kind == yaml.ScalarNode:
-		return nil
-	case strings.HasSuffix(child(node, "kind").Value, "List") && child(node, "items").Kind == yaml.SequenceNode:
-		return objectNodes(child(node, "items"))
-	}
-	return []*yaml.Node{node}
-}
-
-func child(mapping *yaml.Node, key string) *yaml.Node {
-	for entry := range slices.Chunk(mapping.Content, 2) {
-		if entry[0].Value == key {
-			return entry[1]
+	lines := slices.Collect(bytes.Lines(bytes.ReplaceAll(text, []byte("\r\n"), []byte("\n"))))
+	left := objects(after)
+	for i, document := range documents {
+		rewritten, err := rewrite(document, &left)
+		if err != nil {
+			return nil, fmt.Errorf("document %d: %w", i+1, err)
+		} else if rewritten != nil {
+			own := lines[document.LinesBefore:][:bytes.Count(document.Text, []byte("\n"))]
+			clear(own)
+			own[0] = rewritten
 		}
 	}
-	return &yaml.Node{}
+	return bytes.Join(lines, nil), nil
+}
+
+// rewrite returns nil if the document does not change.
+func rewrite(document textfile.Document, left *objects) ([]byte, error) {
+	before, err := read(document)
+	after := left.replace(before).([]any)
+	if err != nil || reflect.DeepEqual(before, after) {
+		return nil, err
+	}
+	write := editJSON
+	if _, err := textfile.JSONValues(document.Text); err != nil {
+		write = editYAML
+	}
+	text, err := write(document.Text, before, after)
+	if err != nil {
+		return nil, fmt.Errorf("%w: %.200s", ErrUnusual, err.Error())
+	}
+	// kyaml follows YAML 1.2 and Kubernetes 1.1, so only Kubernetes' reader can tell that the result is right.
+	if got, err := read(textfile.Document{Text: text}); err != nil || !reflect.DeepEqual(got, after) {
+		return nil, ErrUnusual
+	}
+	return text, nil
+}
+
+func read(document textfile.Document) ([]any, error) {
+	values, err := document.Values(new(textfile.Budget))
+	trees := make([]any, len(values))
+	for i := 0; i < len(values) && err == nil; i++ {
+		err = utiljson.Unmarshal(values[i], &trees[i])
+	}
+	return trees, err
+}
+
+func editYAML(text []byte, before, after []any) ([]byte, error) {
+	var document yaml.Node
+	if err := yaml.Unmarshal(text, &document); err != nil {
+		return nil, err
+	}
+	document.Content[0] = anchors{}.printable(edited(document.Content[0], before[0], after[0]), false)
+	return yaml.MarshalWithOptions(&document, &yaml.EncoderOptions{SeqIndent: yaml.SequenceIndentStyle(yaml.DeriveSeqIndentStyle(string(text)))})
+}
+
+// objects are those that have not been put in their place yet.
+type objects []Object
+
+// replace returns value with the next objects in place of its own. It looks into Lists and arrays, as textfile does.
+func (o *objects) replace(value any) any {
+	switch value := value.(type) {
+	case []any:
+		items := make([]any, len(value))
+		for i, item := range value {
+			items[i] = o.replace(item)
+		}
+		return items
+	case Object:
+		kind, _ := value["kind"].(string)
+		if items, found := value["items"].([]any); found && strings.HasSuffix(kind, "List") {
+			list := maps.Clone(value)
+			list["items"] = o.replace(items)
+			return list
+		} else if len(*o) > 0 {
+			next := (*o)[0]
+			*o = (*o)[1:]
+			return next
+		}
+	}
+	return value
 }
