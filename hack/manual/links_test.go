@@ -75,7 +75,7 @@ func TestLinksLeadSomewhere(t *testing.T) {
 }
 
 func TestEveryPageAndExampleCanBeFound(t *testing.T) {
-	for pattern, indexes := range map[string]string{"docs/*.md": "README.md", "manifests/examples/*.yaml": "docs/*recipes.md"} {
+	for pattern, indexes := range map[string]string{"docs/*.md": "README.md", "manifests/examples/*.yaml": "docs/recipes.md"} {
 		var linked []target
 		for _, index := range glob(t, indexes) {
 			linked = append(linked, linksIn(t, index)...)
