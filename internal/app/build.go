@@ -17,6 +17,7 @@ import (
 	"github.com/zone-scheduler/zone-scheduler/internal/controller/homecoming"
 	"github.com/zone-scheduler/zone-scheduler/internal/controller/order"
 	"github.com/zone-scheduler/zone-scheduler/internal/kube/apiclient"
+	"github.com/zone-scheduler/zone-scheduler/internal/kube/autoscaler"
 	"github.com/zone-scheduler/zone-scheduler/internal/kube/handover"
 	"github.com/zone-scheduler/zone-scheduler/internal/metrics"
 	"github.com/zone-scheduler/zone-scheduler/internal/search"
@@ -87,8 +88,10 @@ type controller interface {
 
 func newControllers(ctx context.Context, cfg *config.Config, cc *appconfig.CompletedConfig, sched *assembly.Scheduler, views *apiclient.Views) ([]controller, error) {
 	shared, recorder := sched.Placement, recorders(cc)(cfg.Profiles[0].Name)
+	simulator, autoscalers := simulate.New(sched.Search, clock.RealClock{}), &autoscaler.Detector{Client: cc.Client, Clock: clock.RealClock{}}
 	resolver, err := gate.NewController(ctx, gate.Parts{
 		Config: cfg, Client: cc.Client, Recorder: recorder, Clock: clock.RealClock{}, Situations: shared.Situation, Ledger: shared.Ledger, Request: shared.ShareRequest,
+		Simulator: simulator, DetectAutoscaler: autoscalers.Present,
 	}, cc.InformerFactory)
 	if err != nil {
 		return nil, err
@@ -104,7 +107,7 @@ func newControllers(ctx context.Context, cfg *config.Config, cc *appconfig.Compl
 		}
 		controllers = append(controllers, mender, homecoming.NewController(homecoming.Parts{
 			Config: cfg, Client: cc.Client, Evict: homecoming.EvictOnce(cc.Client), Recorder: recorder, Clock: clock.RealClock{},
-			Placement: shared, Simulator: simulate.New(sched.Search, clock.RealClock{}), CheckViews: views.Check,
+			Placement: shared, Simulator: simulator, CheckViews: views.Check,
 			RecordNamespace: cc.ComponentConfig.LeaderElection.ResourceNamespace,
 		}, cc.InformerFactory))
 	}

@@ -45,7 +45,7 @@ type Search struct {
 	// router is nil where the profile disables it.
 	router Router
 	// owners is nil unless the profile scores by Kubernetes' own default constraints.
-	owners *owners.Selectors
+	owners *owners.Cache
 	// nominations is nil in a simulation, which decides for itself whose nominations count.
 	nominations *nominations.Foreign
 	// precedence and queue are nil there too, and where no gangs are planned.

@@ -10,6 +10,7 @@ import (
 	fwk "k8s.io/kube-scheduler/framework"
 	"k8s.io/kubernetes/pkg/scheduler"
 
+	"github.com/zone-scheduler/zone-scheduler/internal/search"
 	"github.com/zone-scheduler/zone-scheduler/internal/upstream"
 )
 
@@ -53,11 +54,40 @@ func (s *Simulation) Examine(ctx context.Context, profile string, pod *v1.Pod) (
 	if result.Refusal == nil {
 		return e, nil
 	}
-	refused, home := result.Refusal.Diagnosis.NodeToStatus, result.Refusal.Home
-	preemption, err := upstream.DryRunPreemption(ctx, searcher.Profile, state, pod, upstream.OnlyOn(refused, home.Contains))
-	if err == nil && preemption.Node == "" && !home.Everywhere() {
-		preemption, err = upstream.DryRunPreemption(ctx, searcher.Profile, state, pod, refused)
-	}
+	preemption, err := dryRunPreemption(ctx, searcher, state, pod, result.Refusal)
 	e.Preemption = &preemption
 	return e, err
+}
+
+// dryRunPreemption looks for victims at home first.
+func dryRunPreemption(ctx context.Context, searcher *search.Search, state fwk.CycleState, pod *v1.Pod, refusal *search.Refusal) (upstream.Preemption, error) {
+	refused, home := refusal.Diagnosis.NodeToStatus, refusal.Home
+	preemption, err := upstream.DryRunPreemption(ctx, searcher.Profile, state, pod, upstream.OnlyOn(refused, home.Contains))
+	if err == nil && preemption.Node == "" && !home.Everywhere() {
+		return upstream.DryRunPreemption(ctx, searcher.Profile, state, pod, refused)
+	}
+	return preemption, err
+}
+
+// PlaceOrPreempt puts a pod on a node, in place of others if it must. The error says why it has no place.
+// Its volumes and devices stay free, so it can be a real pod that another scheduler is about to bind.
+func (s *Simulation) PlaceOrPreempt(ctx context.Context, profile string, pod *v1.Pod) error {
+	searcher, state, result, err := s.search(ctx, profile, pod)
+	if err != nil {
+		return err
+	}
+	placed := *pod
+	if placed.Spec.NodeName = result.SuggestedHost; result.Refusal == nil {
+		return s.AddPod(&placed)
+	}
+	preemption, err := dryRunPreemption(ctx, searcher, state, pod, result.Refusal)
+	if placed.Spec.NodeName = preemption.Node; preemption.Node == "" {
+		return errors.Join(result.Refusal.FitError, err)
+	}
+	for _, victim := range preemption.Victims {
+		if err := s.RemovePod(ctx, victim); err != nil {
+			return err
+		}
+	}
+	return s.AddPod(&placed)
 }

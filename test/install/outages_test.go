@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -50,5 +51,22 @@ func TestServerRemembersAFailedZoneUnderTheChartsRights(t *testing.T) {
 	}
 	f.AddNodes(sample.Node("c2", "c"))
 	awaitRecords(0)
+	r.checkNothingForbidden()
+}
+
+func TestServerFindsNoAutoscalerUnderTheChartsRights(t *testing.T) {
+	f := fixture.New(t)
+	f.AddZones("a", "c")
+	f.Fill("a1")
+	in := install(f, "{}")
+	leases := f.Client.CoordinationV1().Leases(in.Namespace)
+	closing := outages.Closing{Zone: "c", ZoneLabels: []string{v1.LabelTopologyZone, v1.LabelFailureDomainBetaZone}, Since: time.Now()}
+	_, err := leases.Create(f.Ctx, closing.Lease(in.Namespace), metav1.CreateOptions{})
+	f.Must(err)
+	r := in.start()
+	f.AddPod("bare", sample.CPU("10m"), sample.Gate(settings.ResolveGate), sample.Scheduler(v1.DefaultSchedulerName))
+	f.AwaitEvent("bare", "ZoneClosed", "no other has a place")
+	f.Must(leases.Delete(f.Ctx, closing.LeaseName(), metav1.DeleteOptions{}))
+	f.Resolved("bare")
 	r.checkNothingForbidden()
 }

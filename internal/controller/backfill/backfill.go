@@ -40,7 +40,7 @@ type Controller struct {
 	pods       corelisters.PodLister
 	nodes      corelisters.NodeLister
 	namespaces corelisters.NamespaceLister
-	owners     *owners.Selectors
+	owners     *owners.Cache
 	limiter    flowcontrol.RateLimiter
 	queue      *worker.Queue[cache.ObjectName]
 }

@@ -27,6 +27,9 @@ type Input struct {
 // scheduledHere reports whether the plugins will see the pod, and so enforce what is not written.
 func (in Input) scheduledHere() bool { return in.Pod.Spec.SchedulerName == in.Profile.Name }
 
+// replaceable reports whether the gate may delete the pod, should what it has required cease to be right.
+func (in Input) replaceable() bool { return in.Profile.Zones.ReplacesGatedPods && replaceable(in.Pod) }
+
 // NodeAffinity returns the pod's node affinity with its rules added, or nil if there is nothing to add.
 // It leaves out what would hinder an autoscaler, so the result can admit nodes that the plugins do not.
 func NodeAffinity(in Input) (*v1.NodeAffinity, error) {

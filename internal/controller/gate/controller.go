@@ -15,7 +15,6 @@ import (
 	"k8s.io/client-go/informers"
 	coreinformers "k8s.io/client-go/informers/core/v1"
 	"k8s.io/client-go/kubernetes"
-	appslisters "k8s.io/client-go/listers/apps/v1"
 	corelisters "k8s.io/client-go/listers/core/v1"
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/client-go/tools/events"
@@ -24,11 +23,13 @@ import (
 
 	"github.com/zone-scheduler/zone-scheduler/internal/config"
 	"github.com/zone-scheduler/zone-scheduler/internal/controller/worker"
+	"github.com/zone-scheduler/zone-scheduler/internal/kube/owners"
 	"github.com/zone-scheduler/zone-scheduler/internal/kube/requeue"
 	"github.com/zone-scheduler/zone-scheduler/internal/metrics"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/shares"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/zones"
+	"github.com/zone-scheduler/zone-scheduler/internal/simulate"
 	"github.com/zone-scheduler/zone-scheduler/internal/state/workloads"
 )
 
@@ -45,22 +46,27 @@ type Parts struct {
 	// Ledger and Request are used only for pods that have a share.
 	Ledger  *workloads.Ledger
 	Request workloads.Requester
+	// Simulator and DetectAutoscaler are used only while a zone is out of service.
+	Simulator        *simulate.Simulator
+	DetectAutoscaler func(context.Context) (bool, error)
 }
 
 // Controller resolves the gate on pods of any scheduler, and replaces those that have held out in vain.
 type Controller struct {
 	Parts
-	pods         corelisters.PodLister
-	nodes        corelisters.NodeLister
-	namespaces   corelisters.NamespaceLister
-	replicaSets  appslisters.ReplicaSetLister
-	statefulSets appslisters.StatefulSetLister
+	pods       corelisters.PodLister
+	nodes      corelisters.NodeLister
+	namespaces corelisters.NamespaceLister
+	owners     *owners.Cache
 	// queue holds gated pods, and deadlines those that hold out.
 	queue, deadlines *worker.Queue[cache.ObjectName]
-	respites         *respites
-	refusals         refusals
-	scouts           scouts
-	writes           *unseenWrites
+	// rounds has one key, for the whole waitlist.
+	rounds   *worker.Queue[struct{}]
+	waitlist waitlist
+	respites *respites
+	refusals refusals
+	scouts   scouts
+	writes   *unseenWrites
 }
 
 // NewController must be called before factory is started.
@@ -68,15 +74,12 @@ func NewController(ctx context.Context, parts Parts, factory informers.SharedInf
 	core := factory.Core().V1()
 	c := &Controller{
 		Parts: parts, pods: core.Pods().Lister(), nodes: core.Nodes().Lister(), namespaces: core.Namespaces().Lister(),
-		replicaSets: factory.Apps().V1().ReplicaSets().Lister(), statefulSets: factory.Apps().V1().StatefulSets().Lister(),
+		owners: owners.New(factory), rounds: worker.NewQueue[struct{}](ctx, "zone_gate_waitlist"), waitlist: waitlist{pods: map[types.UID]*waiter{}},
 		queue: worker.NewQueue[cache.ObjectName](ctx, "zone_gate"), deadlines: worker.NewQueue[cache.ObjectName](ctx, "zone_hold_outs"),
 		respites: newRespites(), refusals: refusals{since: map[types.UID]time.Time{}}, scouts: scouts{sent: map[zones.Group]scout{}},
 		writes: newUnseenWrites(),
 	}
-	c.scouts.waits = func(pod *v1.Pod) bool {
-		cached, err := c.pods.Pods(pod.Namespace).Get(pod.Name)
-		return err == nil && cached.UID == pod.UID && cached.Spec.NodeName == "" && cached.DeletionTimestamp == nil
-	}
+	c.scouts.waits = func(pod *v1.Pod) bool { return c.unbound(pod) != nil }
 	podsIn, err := requeue.PodsByNamespace(factory)
 	if err != nil {
 		return nil, err
@@ -106,6 +109,7 @@ func NewController(ctx context.Context, parts Parts, factory informers.SharedInf
 func (c *Controller) Lead(ctx context.Context) {
 	const resolvers, replacers = 8, 2
 	c.deadlines.Start(ctx, replacers, func() {}, c.replace)
+	c.rounds.Start(ctx, 1, func() {}, c.findRoom)
 	c.queue.Start(ctx, resolvers, c.ServiceChanged, c.resolve)
 }
 
@@ -113,6 +117,15 @@ func (c *Controller) Lead(ctx context.Context) {
 func (c *Controller) ServiceChanged() {
 	pods, _ := c.pods.List(labels.Everything()) // Listing a cache cannot fail.
 	c.enqueueAll(pods)
+}
+
+// unbound returns the cached pod, if that still waits for a node.
+func (c *Controller) unbound(pod *v1.Pod) *v1.Pod {
+	cached, err := c.pods.Pods(pod.Namespace).Get(pod.Name)
+	if err != nil || cached.UID != pod.UID || cached.Spec.NodeName != "" || cached.DeletionTimestamp != nil {
+		return nil
+	}
+	return cached
 }
 
 func isOurs(gate v1.PodSchedulingGate) bool { return gate.Name == settings.ResolveGate }
@@ -165,6 +178,9 @@ func (c *Controller) resolve(ctx context.Context, name cache.ObjectName) error {
 	}
 	if err != nil || !ready {
 		return nil
+	}
+	if may, err := c.mayExclude(ctx, in, affinity, excluded); !may {
+		return err
 	}
 	err = c.writes.send(pod, func() error { return c.lift(ctx, pod, affinity, withExcluded(pod, annotations, excluded)) })
 	if apierrors.IsNotFound(err) || apierrors.IsConflict(err) {

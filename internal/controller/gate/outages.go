@@ -26,45 +26,54 @@ func exclude(in Input, given []v1.NodeSelectorRequirement, shunsDown bool) (e ex
 	if service.Full() {
 		return e, nil
 	}
-	noneOf := func(labels zones.Labels, names []string) []v1.NodeSelectorRequirement {
-		return []v1.NodeSelectorRequirement{{Key: firstInUse(labels, in.Nodes), Operator: v1.NodeSelectorOpNotIn, Values: names}}
-	}
-	// The plugins keep our own pods out, so one that we could not replace when the zone returns only prefers the others.
-	lenient := in.scheduledHere() && (!in.Profile.Zones.ReplacesGatedPods || !replaceable(in.Pod))
-	avoided, excluded := service.DownZones(), sets.New[string]()
 	for _, closings := range service.Closings() {
 		if cause := strands(in, given, closings.Labels, closings.Zones.Values()); cause != "" {
 			return e, &zones.ClosedError{Zones: closings.Zones.Values(), Cause: cause}
 		}
-		if !lenient {
-			e.required = append(e.required, noneOf(closings.Labels, closings.Zones.Values())...)
-		}
 	}
-	outOfService := slices.Concat(service.ClosedZones(), avoided)
-	if lenient {
-		avoided = sets.List(sets.New(outOfService...))
-	} else {
-		excluded.Insert(service.ClosedZones()...)
+	down, closed := service.DownZones(), service.ClosedZones()
+	outOfService := sets.List(sets.New(down...).Insert(closed...))
+	// The plugins keep our own pods out, so one that we could not replace when the zone returns only prefers the others.
+	if in.scheduledHere() && !in.replaceable() {
+		return exclusion{preferred: avoid(in, outOfService)}, nil
+	}
+	for _, closings := range service.Closings() {
+		e.required = append(e.required, noneOf(in, closings.Labels, closings.Zones.Values()))
 	}
 	// Only affinity keeps another scheduler's hard spread from counting a zone that is down.
 	if shunsDown && !in.scheduledHere() && strands(in, given, labels, outOfService) == "" {
-		e.required = append(e.required, noneOf(labels, avoided)...)
-		excluded.Insert(avoided...)
-		avoided = nil
+		e.required, e.zones = append(e.required, noneOf(in, labels, down)), allowedByAuthor(in, outOfService)
+	} else {
+		e.preferred, e.zones = avoid(in, down), allowedByAuthor(in, closed)
 	}
-	if len(avoided) > 0 {
-		const weight = 50
-		e.preferred = []v1.PreferredSchedulingTerm{{Weight: weight, Preference: v1.NodeSelectorTerm{MatchExpressions: noneOf(labels, avoided)}}}
+	return e, nil
+}
+
+func noneOf(in Input, labels zones.Labels, names []string) v1.NodeSelectorRequirement {
+	return v1.NodeSelectorRequirement{Key: firstInUse(labels, in.Nodes), Operator: v1.NodeSelectorOpNotIn, Values: names}
+}
+
+// avoid prefers every zone but these.
+func avoid(in Input, names []string) []v1.PreferredSchedulingTerm {
+	if len(names) == 0 {
+		return nil
 	}
+	const weight = 50
+	others := []v1.NodeSelectorRequirement{noneOf(in, in.Profile.Zones.Labels, names)}
+	return []v1.PreferredSchedulingTerm{{Weight: weight, Preference: v1.NodeSelectorTerm{MatchExpressions: others}}}
+}
+
+// allowedByAuthor returns those of the zones that the pod's own affinity does not rule out by name.
+func allowedByAuthor(in Input, names []string) []string {
+	allowed := sets.New(names...)
 	for _, term := range ownTerms(in.Pod) {
 		for _, r := range term.MatchExpressions {
-			if r.Operator == v1.NodeSelectorOpNotIn && slices.Contains(labels, r.Key) {
-				excluded.Delete(r.Values...)
+			if r.Operator == v1.NodeSelectorOpNotIn && slices.Contains(in.Profile.Zones.Labels, r.Key) {
+				allowed.Delete(r.Values...)
 			}
 		}
 	}
-	e.zones = sets.List(excluded)
-	return e, nil
+	return sets.List(allowed)
 }
 
 func ownTerms(pod *v1.Pod) []v1.NodeSelectorTerm {

@@ -13,7 +13,6 @@ import (
 	v1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/klog/v2"
@@ -145,17 +144,6 @@ func (c *Controller) rulesOf(profile *config.Profile, pod *v1.Pod) (_ *zones.Rul
 	return rules, situation, known
 }
 
-// controllerOf returns nil unless the pod's controller is there to replace it.
-func (c *Controller) controllerOf(key workloads.Key) runtime.Object {
-	if set, err := c.replicaSets.ReplicaSets(key.Namespace).Get(key.Name); err == nil && set.UID == key.UID && set.DeletionTimestamp == nil {
-		return set
-	}
-	if set, err := c.statefulSets.StatefulSets(key.Namespace).Get(key.Name); err == nil && set.UID == key.UID && set.DeletionTimestamp == nil {
-		return set
-	}
-	return nil
-}
-
 // nodesPoll is how often a pod that waits for a required share is compared with the nodes.
 const nodesPoll = 10 * time.Second
 
@@ -181,7 +169,7 @@ func (c *Controller) replace(ctx context.Context, name cache.ObjectName) error {
 		return nil
 	}
 	key, _ := workloads.KeyOf(pod)
-	set := c.controllerOf(key)
+	set := c.owners.Set(key.Namespace, key.Name, key.UID)
 	if set == nil {
 		c.deadlines.AddAfter(name, time.Minute) // Nothing would replace it, unless the cache is behind.
 		return nil

@@ -25,6 +25,7 @@ import (
 	"k8s.io/utils/clock"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/config"
+	"github.com/zone-scheduler/zone-scheduler/internal/kube/owners"
 	"github.com/zone-scheduler/zone-scheduler/internal/kube/requeue"
 	"github.com/zone-scheduler/zone-scheduler/internal/kube/storage"
 	"github.com/zone-scheduler/zone-scheduler/internal/placement"
@@ -57,13 +58,13 @@ type Parts struct {
 // Controller belongs to its goroutine. Only the roster is shared.
 type Controller struct {
 	Parts
-	factory      informers.SharedInformerFactory
-	nodes        corelisters.NodeLister
-	namespaces   corelisters.NamespaceLister
-	replicaSets  appslisters.ReplicaSetLister
-	statefulSets appslisters.StatefulSetLister
-	budgets      policyinformers.PodDisruptionBudgetIndexInformer
-	volumes      storage.Reader
+	factory     informers.SharedInformerFactory
+	nodes       corelisters.NodeLister
+	namespaces  corelisters.NamespaceLister
+	replicaSets appslisters.ReplicaSetLister
+	owners      *owners.Cache
+	budgets     policyinformers.PodDisruptionBudgetIndexInformer
+	volumes     storage.Reader
 
 	roster    *roster
 	workloads map[workloads.Key]*workload
@@ -81,7 +82,7 @@ func NewController(parts Parts, factory informers.SharedInformerFactory) *Contro
 	core, apps := factory.Core().V1(), factory.Apps().V1()
 	return &Controller{
 		Parts: parts, factory: factory, nodes: core.Nodes().Lister(), namespaces: core.Namespaces().Lister(),
-		replicaSets: apps.ReplicaSets().Lister(), statefulSets: apps.StatefulSets().Lister(),
+		replicaSets: apps.ReplicaSets().Lister(), owners: owners.New(factory),
 		budgets: factory.Policy().V1().PodDisruptionBudgets().TypedInformer(), volumes: storage.NewReader(factory),
 		roster:    newRoster(parts.Clock, func(name string) bool { return parts.Config.ProfileFor(name).Name == name }),
 		workloads: map[workloads.Key]*workload{},

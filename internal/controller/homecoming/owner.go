@@ -51,10 +51,10 @@ func ofStatefulSet(set *appsv1.StatefulSet) *owner {
 
 // cachedOwner returns nil for a workload of another kind, or one that is going.
 func (c *Controller) cachedOwner(key workloads.Key) *owner {
-	if set, err := c.replicaSets.ReplicaSets(key.Namespace).Get(key.Name); err == nil && set.UID == key.UID && set.DeletionTimestamp == nil {
+	switch set := c.owners.Set(key.Namespace, key.Name, key.UID).(type) {
+	case *appsv1.ReplicaSet:
 		return ofReplicaSet(set)
-	}
-	if set, err := c.statefulSets.StatefulSets(key.Namespace).Get(key.Name); err == nil && set.UID == key.UID && set.DeletionTimestamp == nil {
+	case *appsv1.StatefulSet:
 		return ofStatefulSet(set)
 	}
 	return nil

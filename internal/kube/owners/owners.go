@@ -1,4 +1,4 @@
-// Package owners finds the selector by which a controller recognises its pods.
+// Package owners finds a pod's controller, and the selector by which that recognises its pods.
 package owners
 
 import (
@@ -6,15 +6,17 @@ import (
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/informers"
 	appslisters "k8s.io/client-go/listers/apps/v1"
 	corelisters "k8s.io/client-go/listers/core/v1"
 	"k8s.io/kubernetes/pkg/scheduler/framework/plugins/helper"
 )
 
-// Selectors covers the kinds that kube-scheduler watches anyway.
-type Selectors struct {
+// Cache covers the kinds that kube-scheduler watches anyway.
+type Cache struct {
 	services     corelisters.ServiceLister
 	controllers  corelisters.ReplicationControllerLister
 	replicaSets  appslisters.ReplicaSetLister
@@ -22,8 +24,8 @@ type Selectors struct {
 }
 
 // New must be called before factory is started.
-func New(factory informers.SharedInformerFactory) *Selectors {
-	return &Selectors{
+func New(factory informers.SharedInformerFactory) *Cache {
+	return &Cache{
 		services:     factory.Core().V1().Services().Lister(),
 		controllers:  factory.Core().V1().ReplicationControllers().Lister(),
 		replicaSets:  factory.Apps().V1().ReplicaSets().Lister(),
@@ -31,8 +33,19 @@ func New(factory informers.SharedInformerFactory) *Selectors {
 	}
 }
 
+// Set returns a ReplicaSet or a StatefulSet that would replace its pods. It returns nil for another kind, or one that is being deleted.
+func (s *Cache) Set(namespace, name string, uid types.UID) runtime.Object {
+	if set, err := s.replicaSets.ReplicaSets(namespace).Get(name); err == nil && set.UID == uid && set.DeletionTimestamp == nil {
+		return set
+	}
+	if set, err := s.statefulSets.StatefulSets(namespace).Get(name); err == nil && set.UID == uid && set.DeletionTimestamp == nil {
+		return set
+	}
+	return nil
+}
+
 // Controller returns the selector of the pod's controller, or nil if it is unknown.
-func (s *Selectors) Controller(pod *v1.Pod) labels.Requirements {
+func (s *Cache) Controller(pod *v1.Pod) labels.Requirements {
 	owner := metav1.GetControllerOfNoCopy(pod)
 	if owner == nil {
 		return nil
@@ -61,6 +74,6 @@ func (s *Selectors) Controller(pod *v1.Pod) labels.Requirements {
 }
 
 // SpreadFrom selects the pods that default spreading keeps this one away from. It is empty where that does not apply.
-func (s *Selectors) SpreadFrom(pod *v1.Pod) labels.Selector {
+func (s *Cache) SpreadFrom(pod *v1.Pod) labels.Selector {
 	return helper.DefaultSelector(pod, s.services, s.controllers, s.replicaSets, s.statefulSets)
 }

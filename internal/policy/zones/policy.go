@@ -35,7 +35,17 @@ type Args struct {
 	ComingHome string `json:"comingHome,omitempty"`
 	// EvictionsPerMinute bounds those evictions, for all profiles together. Where they name different bounds, the lowest counts. Default: 30.
 	EvictionsPerMinute *int32 `json:"evictionsPerMinute,omitempty"`
+	// Autoscaler says whether the cluster has a node autoscaler: `present`, `absent`, or `auto`, which looks for Karpenter's API and for the
+	// ConfigMap `kube-system/cluster-autoscaler-status`. With none, a gated pod that nothing would replace keeps its gate until it has a place outside the zones that are out of service. Default: auto.
+	Autoscaler string `json:"autoscaler,omitempty"`
 }
+
+// The values of Args.Autoscaler.
+const (
+	AutoscalerAuto    = "auto"
+	AutoscalerPresent = "present"
+	AutoscalerAbsent  = "absent"
+)
 
 // The values of Args.ComingHome.
 const (
@@ -57,6 +67,7 @@ type Policy struct {
 	// ReplacesGatedPods is Args.ReplaceGatedPods.
 	ReplacesGatedPods bool
 	ComingHome        string
+	Autoscaler        string
 	// EvictionsPerMinute is 0 if the args name none.
 	EvictionsPerMinute int32
 
@@ -90,6 +101,10 @@ func NewPolicy(args Args, path *field.Path) (*Policy, field.ErrorList) {
 	policy.ComingHome, policy.EvictionsPerMinute = cmp.Or(args.ComingHome, Evict), ptr.Deref(args.EvictionsPerMinute, 0)
 	if modes := []string{Evict, ReportOnly, Disabled}; !slices.Contains(modes, policy.ComingHome) {
 		errs = append(errs, field.NotSupported(path.Child("comingHome"), args.ComingHome, modes))
+	}
+	policy.Autoscaler = cmp.Or(args.Autoscaler, AutoscalerAuto)
+	if modes := []string{AutoscalerAuto, AutoscalerPresent, AutoscalerAbsent}; !slices.Contains(modes, policy.Autoscaler) {
+		errs = append(errs, field.NotSupported(path.Child("autoscaler"), args.Autoscaler, modes))
 	}
 	if args.EvictionsPerMinute != nil && policy.EvictionsPerMinute < 1 {
 		errs = append(errs, field.Invalid(path.Child("evictionsPerMinute"), policy.EvictionsPerMinute, `must be 1 or more; to evict nothing, set comingHome to "report" or "disabled"`))

@@ -40,7 +40,7 @@ type Batcher struct {
 	signer  *upstream.Signer
 	// spreading is nil unless the profile scores by Kubernetes' own default constraints.
 	spreading *upstream.DefaultSpreading
-	owners    *owners.Selectors
+	owners    *owners.Cache
 	clock     clock.PassiveClock
 	// absoluteWeights are those of the plugins whose score for one node does not depend on another's.
 	absoluteWeights map[string]int64

@@ -42,7 +42,7 @@ type plugin struct {
 	handle     fwk.Handle
 	catalog    *fields.Catalog
 	namespaces *requeue.Namespaces
-	owners     *owners.Selectors
+	owners     *owners.Cache
 }
 
 var (

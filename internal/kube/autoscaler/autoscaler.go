@@ -1,0 +1,46 @@
+// Package autoscaler finds out whether a cluster has a node autoscaler.
+package autoscaler
+
+import (
+	"context"
+	"fmt"
+	"sync"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/utils/clock"
+)
+
+// memory is how long an answer holds.
+const memory = time.Minute
+
+// Detector asks the API server only when it is asked itself, so it costs an idle scheduler nothing.
+type Detector struct {
+	Client kubernetes.Interface
+	Clock  clock.PassiveClock
+
+	mu      sync.Mutex
+	present bool
+	expires time.Time
+}
+
+// Present reports whether Karpenter's API or the cluster autoscaler's status ConfigMap exists.
+// Without the right to look, there may be one, and so the answer is yes.
+func (d *Detector) Present(ctx context.Context) (bool, error) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.Clock.Now().Before(d.expires) {
+		return d.present, nil
+	}
+	err := d.Client.Discovery().RESTClient().Get().AbsPath("/apis/karpenter.sh").Do(ctx).Error()
+	if apierrors.IsNotFound(err) {
+		_, err = d.Client.CoreV1().ConfigMaps(metav1.NamespaceSystem).Get(ctx, "cluster-autoscaler-status", metav1.GetOptions{})
+	}
+	if err != nil && !apierrors.IsNotFound(err) && !apierrors.IsForbidden(err) {
+		return false, fmt.Errorf("looking for an autoscaler: %w", err)
+	}
+	d.present, d.expires = !apierrors.IsNotFound(err), d.Clock.Now().Add(memory)
+	return d.present, nil
+}
