@@ -4,6 +4,7 @@ import (
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/cluster"
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/output"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/zones"
+	"github.com/zone-scheduler/zone-scheduler/internal/state/outages"
 )
 
 // NotReady names the nodes of one zone that are not ready. No selector of kubectl's can.
@@ -19,7 +20,7 @@ func FindNotReady(c *cluster.Cluster, labels zones.Labels, zone string) (*NotRea
 	}
 	found := &NotReady{Nodes: []string{}}
 	for _, node := range nodes {
-		if labels.Of(node) == zone && !cluster.NodeReady(node) {
+		if labels.Of(node) == zone && !outages.IsReady(node) {
 			found.Nodes = append(found.Nodes, node.Name)
 		}
 	}

@@ -41,7 +41,7 @@ type Zone struct {
 	// State is "" for the nodes that have no zone. Down may also be set for a zone that is closed.
 	State cluster.State `json:"state,omitempty"`
 	Down  bool          `json:"down,omitempty"`
-	// NodesCounted leaves out those that have never been ready. NodesOut of them have been cordoned or not ready for a while.
+	// NodesCounted leaves out those that have never been ready. NodesOut of them are cordoned or not ready.
 	NodesCounted int `json:"nodesCounted"`
 	NodesOut     int `json:"nodesOut"`
 	// ClosedUntil is zero for a closing that lasts until the zone is opened.
@@ -173,7 +173,7 @@ func (z *Zone) describe(state outages.Assessment, closing *outages.Closing) {
 
 // add takes one node twice: with the pods that are counted, and with all.
 func (z *Zone) add(counted, all *framework.NodeInfo, s *setup.Setup) {
-	open := !all.Node().Spec.Unschedulable && cluster.NodeReady(all.Node())
+	open := !all.Node().Spec.Unschedulable && outages.IsReady(all.Node())
 	z.Nodes++
 	if open {
 		z.Open++

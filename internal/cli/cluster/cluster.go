@@ -13,7 +13,6 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/tools/pager"
-	nodeutil "k8s.io/component-helpers/node/util"
 	"k8s.io/kubernetes/pkg/scheduler/framework"
 )
 
@@ -60,12 +59,6 @@ func Scope(namespace string) string {
 func Replaced(pod *v1.Pod) bool {
 	owner := metav1.GetControllerOfNoCopy(pod)
 	return pod.DeletionTimestamp != nil && (owner == nil || owner.Kind != "StatefulSet")
-}
-
-// NodeReady goes by the node's Ready condition alone.
-func NodeReady(node *v1.Node) bool {
-	_, ready := nodeutil.GetNodeCondition(&node.Status, v1.NodeReady)
-	return ready != nil && ready.Status == v1.ConditionTrue
 }
 
 // NodeInfos puts pods on their nodes, to be added up as the scheduler does it.

@@ -19,6 +19,7 @@ import (
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/cluster"
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/output"
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/setup"
+	"github.com/zone-scheduler/zone-scheduler/internal/state/outages"
 )
 
 // worstShown keeps the whole report within 24 lines.
@@ -89,7 +90,7 @@ func SurveyDamage(ctx context.Context, c *cluster.Cluster, config *setup.Setup, 
 		d.OutOfService[zone] = cluster.StateOf(zone, service)
 	}
 	for _, node := range s.Nodes {
-		if !cluster.NodeReady(node) {
+		if !outages.IsReady(node) {
 			d.NodesNotReady[zoneLabels.Of(node)]++
 		}
 	}
@@ -137,7 +138,7 @@ func (s *surveyor) addUp(w *Shortfall, r *revision) {
 		switch node := s.Node(pod.Spec.NodeName); {
 		case pod.Spec.NodeName == "":
 			w.Pending++
-		case node == nil || !cluster.NodeReady(node):
+		case node == nil || !outages.IsReady(node):
 			w.OnLostNodes++
 		case serves(pod):
 			w.Ready++

@@ -91,12 +91,7 @@ func (r *Rules) addShare(route *scope.Route, share *Share, now time.Time) {
 
 // homes returns zones and values of which every pair is Home or one of Ties. They are sorted, so that the pod's reason does not change with its home.
 func (s *Share) homes() (zones, values scope.Set) {
-	inZones, withValues := []string{s.Home.Zone}, []string{s.Home.Value}
-	for _, tie := range s.Ties {
-		if tie.Value == s.Home.Value {
-			inZones = append(inZones, tie.Zone)
-		}
-	}
+	inZones, withValues := append(s.TiedZones(), s.Home.Zone), []string{s.Home.Value}
 	for _, tie := range s.Ties {
 		untied := func(zone string) bool { return !slices.Contains(s.Ties, shares.Cell{Zone: zone, Value: tie.Value}) }
 		if tie.Zone == s.Home.Zone && !slices.ContainsFunc(inZones, untied) {
@@ -106,6 +101,16 @@ func (s *Share) homes() (zones, values scope.Set) {
 	slices.Sort(inZones)
 	slices.Sort(withValues)
 	return scope.NewSet(inZones...), scope.NewSet(withValues...)
+}
+
+// TiedZones returns the zones of those Ties that have the home's value.
+func (s *Share) TiedZones() (zones []string) {
+	for _, tie := range s.Ties {
+		if tie.Value == s.Home.Value {
+			zones = append(zones, tie.Zone)
+		}
+	}
+	return zones
 }
 
 // maxParts bounds the searches of one cycle, whatever the settings list.

@@ -182,11 +182,7 @@ func (q *inquiry) decide(w *workload, m *member, revisions []shares.Revision) An
 	}
 	var spareZones []string
 	if len(share.Ties) > 0 && q.due.Zones.Fills(home.Zone, b.tally.InZone(home.Zone), int64(size)) {
-		for _, tie := range share.Ties {
-			if tie.Value == home.Value {
-				spareZones = append(spareZones, tie.Zone)
-			}
-		}
+		spareZones = share.TiedZones()
 	}
 	if gated && !record.Respite.Until.IsZero() && !share.Firm {
 		share.HoldOut = 0 // The pod that it replaces has held out already.

@@ -15,11 +15,11 @@ func (l *Ledger) Resolve(request Request) *zones.Sharing {
 // HoldOutFor returns how long a pod would now hold out for a home that the gate has given it. hasShare is false if that
 // zone has lost its share, so that a replacement is sure to get another home. It changes nothing.
 func (l *Ledger) HoldOutFor(request Request, home shares.Cell) (_ time.Duration, hasShare bool) {
-	q := l.inquire(request, l.layout)
 	// A replacement would have the same volume, and so the same zone.
-	if q.reach != nil && home.Value == "" {
+	if home.Value == "" && l.claims.Of(request.Pod).Limited() {
 		return zones.Never, true
 	}
+	q := l.inquire(request, l.layout)
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	b := &books{}
