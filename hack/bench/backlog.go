@@ -66,13 +66,7 @@ func (row *backlogRow) measure(ctx context.Context, p plan) error {
 		return err
 	}
 	defer s.Kill()
-	err = errors.Join(r.release(ctx), s.Await(ctx, func(ctx context.Context) error {
-		m, err := s.Metrics(ctx)
-		if err == nil && m.Sum("scheduler_pending_pods", "queue=unschedulable") < float64(p.BacklogPods) {
-			err = errors.New("not all pods have been tried")
-		}
-		return err
-	}))
+	err = errors.Join(r.release(ctx), s.AwaitAtLeast(ctx, p.BacklogPods, "scheduler_pending_pods", "queue=unschedulable"))
 	for run := 0; run < p.Runs && err == nil; run++ {
 		var wait, refill time.Duration
 		if wait, err = r.passSmallPods(ctx, row.who, run, p.SmallPods); err != nil {

@@ -105,5 +105,5 @@ func (r *rig) awaitDecision(ctx context.Context, s *localcluster.Scheduler, row 
 	if err := create(); err != nil {
 		return 0, err
 	}
-	return 0, s.AwaitPositive(ctx, "zone_scheduler_pod_group_rounds_total", "result=no_room")
+	return 0, s.AwaitAtLeast(ctx, 1, "zone_scheduler_pod_group_rounds_total", "result=no_room")
 }

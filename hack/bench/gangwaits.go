@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -82,10 +83,17 @@ func (r *rig) addWaitingPods(ctx context.Context, s *localcluster.Scheduler, cou
 	if err := r.createPods(ctx, count, func(i int) *v1.Pod { return pods.pod(i, ours) }); err != nil {
 		return err
 	}
+	if err := s.AwaitAtLeast(ctx, count, "zone_scheduler_pods_waiting"); err != nil {
+		return err
+	}
 	err := s.Await(ctx, func(ctx context.Context) error {
 		m, err := s.Metrics(ctx)
-		if err == nil && (m.Sum("zone_scheduler_pods_waiting") < float64(count) || m.Sum("scheduler_pending_pods", "queue=active")+m.Sum("scheduler_pending_pods", "queue=backoff") > 0) {
-			err = errors.New("not all pods have been tried")
+		if err != nil {
+			return err
+		}
+		queued, err := m.SumAny("scheduler_pending_pods", []string{"queue=active", "queue=backoff"})
+		if queued > 0 {
+			return errors.New("not all pods have been tried")
 		}
 		return err
 	})
@@ -97,9 +105,8 @@ func (r *rig) addWaitingPods(ctx context.Context, s *localcluster.Scheduler, cou
 func (r *rig) allWrites(ctx context.Context) (writes float64, _ error) {
 	m, err := r.Metrics(ctx)
 	for _, resource := range []string{"pods", "podgroups", "events"} {
-		for _, verb := range []string{"POST", "PUT", "PATCH", "APPLY", "DELETE"} {
-			writes += m.Sum("apiserver_request_total", "resource="+resource, "verb="+verb)
-		}
+		sum, sumErr := m.SumAny("apiserver_request_total", []string{"verb=POST", "verb=PUT", "verb=PATCH", "verb=APPLY", "verb=DELETE"}, "resource="+resource)
+		writes, err = writes+sum, cmp.Or(err, sumErr)
 	}
 	return writes, err
 }

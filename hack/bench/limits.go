@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -10,7 +11,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
-	"github.com/zone-scheduler/zone-scheduler/internal/testing/localcluster"
 	"github.com/zone-scheduler/zone-scheduler/internal/testing/sample"
 )
 
@@ -46,19 +46,21 @@ func (r *rig) idle(ctx context.Context, p plan) (*idleCost, error) {
 	defer s.Kill()
 	// window returns the CPU used and the attempts made, from the moment that pods are all waiting.
 	window := func(pods int) (cpu, attempts float64, _ error) {
-		var before localcluster.Metrics
-		err := s.Await(ctx, func(ctx context.Context) (err error) {
-			if before, err = s.Metrics(ctx); err == nil && (before.Sum("leader_election_master_status") == 0 || before.Sum("zone_scheduler_pods_waiting") < float64(pods)) {
-				err = errors.New("not all pods have been tried")
+		err := errors.Join(s.AwaitAtLeast(ctx, 1, "leader_election_master_status"), s.AwaitAtLeast(ctx, pods, "zone_scheduler_pods_waiting"))
+		tried := func() (float64, error) {
+			if pods == 0 {
+				return 0, nil // The metric is not served before the first attempt.
 			}
-			return err
-		})
+			m, err := s.Metrics(ctx)
+			sum, sumErr := m.Sum("scheduler_schedule_attempts_total")
+			return sum, cmp.Or(err, sumErr)
+		}
+		before, beforeErr := tried()
 		start, quietErr := cpuWhenQuiet(ctx, s)
 		time.Sleep(time.Duration(p.IdleSeconds) * time.Second)
 		end, cpuErr := cpuSeconds(s)
-		after, metricsErr := s.Metrics(ctx)
-		const tried = "scheduler_schedule_attempts_total"
-		return 1000 * (end - start) / float64(p.IdleSeconds), after.Sum(tried) - before.Sum(tried), errors.Join(err, quietErr, cpuErr, metricsErr)
+		after, afterErr := tried()
+		return 1000 * (end - start) / float64(p.IdleSeconds), after - before, errors.Join(err, quietErr, cpuErr, beforeErr, afterErr)
 	}
 	var cost idleCost
 	if err := r.release(ctx); err != nil {

@@ -84,10 +84,11 @@ func (f *fleet) idleLeader(ctx context.Context, while time.Duration) (cpuMillisP
 	end, cpuErr := cpuSeconds(s)
 	writesAfter, writesErr := f.podWrites(ctx)
 	m, err := s.Metrics(ctx)
-	if away := m.Sum("zone_scheduler_pods_away"); away > 0 {
+	away, sumErr := m.Sum("zone_scheduler_pods_away")
+	if away > 0 {
 		err = fmt.Errorf("%v pods count as away in an even cluster", away)
 	}
-	return 1000 * (end - start) / while.Seconds(), writesAfter - writesBefore, errors.Join(err, quietErr, cpuErr, writesErr)
+	return 1000 * (end - start) / while.Seconds(), writesAfter - writesBefore, errors.Join(err, sumErr, quietErr, cpuErr, writesErr)
 }
 
 // lead returns a fresh scheduler that holds the lease.
@@ -97,7 +98,7 @@ func (r *rig) lead(ctx context.Context, who contender) (*localcluster.Scheduler,
 		return nil, err
 	}
 	if err = r.release(ctx); err == nil {
-		err = s.AwaitPositive(ctx, "leader_election_master_status")
+		err = s.AwaitAtLeast(ctx, 1, "leader_election_master_status")
 	}
 	if err != nil {
 		s.Kill()
@@ -141,7 +142,7 @@ func (row *outageRow) measure(ctx context.Context, f *fleet, who contender, lost
 	}
 	defer s.Kill()
 	if who == ours {
-		if err := s.AwaitPositive(ctx, "zone_scheduler_zone_out_of_service", "zone="+lostZone); err != nil {
+		if err := s.AwaitAtLeast(ctx, 1, "zone_scheduler_zone_out_of_service", "zone="+lostZone); err != nil {
 			return err
 		}
 		time.Sleep(settlingTime)

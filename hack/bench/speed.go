@@ -193,12 +193,10 @@ func (r *rig) watchBindings(ctx context.Context, count int, start func() error) 
 
 func (r *rig) podWrites(ctx context.Context) (float64, error) {
 	m, err := r.Metrics(ctx)
-	const requests = "apiserver_request_total"
-	var writes float64
-	for _, kind := range []string{"subresource=binding", "subresource=eviction", "verb=PATCH", "verb=PUT"} {
-		writes += m.Sum(requests, "resource=pods", kind)
+	if err != nil {
+		return 0, err
 	}
-	return writes, err
+	return m.SumAny("apiserver_request_total", []string{"subresource=binding", "subresource=eviction", "verb=PATCH", "verb=PUT"}, "resource=pods")
 }
 
 func zoneOfNode(name string) string {

@@ -69,7 +69,7 @@ func showOutage(ctx context.Context, cluster *localcluster.Cluster, kubelets *lo
 		return err
 	}
 	b.draw()
-	if err := scheduler.AwaitPositive(ctx, "zone_scheduler_zone_out_of_service", "zone="+lostZone); err != nil {
+	if err := scheduler.AwaitAtLeast(ctx, 1, "zone_scheduler_zone_out_of_service", "zone="+lostZone); err != nil {
 		return err
 	}
 

@@ -97,7 +97,9 @@ func TestServerRenewsTheLeaseAtItsOwnPriority(t *testing.T) {
 	install(f, "").start()
 	f.Eventually("a renewal to be classified", func() error {
 		metrics, err := f.Cluster.Metrics(f.Ctx)
-		if err == nil && metrics.Sum("apiserver_flowcontrol_dispatched_requests_total", "flow_schema="+name+"-leader-election", "priority_level=leader-election") == 0 {
+		f.Must(err)
+		met, err := metrics.Sum("apiserver_flowcontrol_dispatched_requests_total", "flow_schema="+name+"-leader-election", "priority_level=leader-election")
+		if err == nil && met == 0 {
 			err = fmt.Errorf("none has met the FlowSchema of %s", name)
 		}
 		return err

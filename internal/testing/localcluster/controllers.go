@@ -15,8 +15,8 @@ const (
 )
 
 // nodeGracePeriod is how long a node may be silent before it counts as lost. It spans
-// twenty heartbeats, so that an overloaded machine does not lose a healthy node.
-const nodeGracePeriod = 20 * heartbeatPeriod
+// ten heartbeats, so that an overloaded machine does not lose a healthy node.
+const nodeGracePeriod = 10 * heartbeatPeriod
 
 // shortTolerations have a lost node's pods deleted after 5 seconds instead of 5 minutes.
 var shortTolerations = []string{"--default-not-ready-toleration-seconds=5", "--default-unreachable-toleration-seconds=5"}

@@ -15,7 +15,7 @@ import (
 	"k8s.io/client-go/util/workqueue"
 )
 
-const heartbeatPeriod = time.Second
+const heartbeatPeriod = 2 * time.Second
 
 // beat tells the node lifecycle controller that each node outside the silent zones is alive.
 func (k *Kubelets) beat(ctx context.Context) {
