@@ -61,7 +61,7 @@ test-gangs: programs ## Run only the tests of gangs. TEST_FLAGS="-run PackBy" pi
 	$(RUN_SUITES) $(TEST_FLAGS) ./test/integration/gangs
 
 test-outages: programs ## Run only the tests of outages and coming home, for instance under the older controllers in SERVER_DIR.
-	$(RUN_SUITES) ./test/integration/gameday ./test/integration/homecoming ./test/integration/outages
+	$(RUN_SUITES) ./test/integration/gameday ./test/integration/rebalance ./test/integration/outages
 
 bench: ## Measure beside kube-scheduler, for about an hour. ARGS=-help lists the options.
 	go run ./hack/bench $(ARGS)

@@ -14,8 +14,8 @@ import (
 	"github.com/zone-scheduler/zone-scheduler/internal/config"
 	"github.com/zone-scheduler/zone-scheduler/internal/controller/backfill"
 	"github.com/zone-scheduler/zone-scheduler/internal/controller/gate"
-	"github.com/zone-scheduler/zone-scheduler/internal/controller/homecoming"
 	"github.com/zone-scheduler/zone-scheduler/internal/controller/order"
+	"github.com/zone-scheduler/zone-scheduler/internal/controller/rebalance"
 	"github.com/zone-scheduler/zone-scheduler/internal/kube/apiclient"
 	"github.com/zone-scheduler/zone-scheduler/internal/kube/autoscaler"
 	"github.com/zone-scheduler/zone-scheduler/internal/kube/handover"
@@ -90,23 +90,23 @@ func newControllers(ctx context.Context, cfg *config.Config, cc *appconfig.Compl
 	shared, recorder := sched.Placement, recorders(cc)(cfg.Profiles[0].Name)
 	simulator, autoscalers := simulate.New(sched.Search, clock.RealClock{}), &autoscaler.Detector{Client: cc.Client, Clock: clock.RealClock{}}
 	resolver, err := gate.NewController(ctx, gate.Parts{
-		Config: cfg, Client: cc.Client, Recorder: recorder, Clock: clock.RealClock{}, Situations: shared.Situation, Ledger: shared.Ledger, Request: shared.ShareRequest,
+		Config: cfg, Client: cc.Client, Recorder: recorder, Clock: clock.RealClock{}, Situations: shared.Situation, Workloads: shared.Workloads, Request: shared.ShareRequest,
 		Simulator: simulator, DetectAutoscaler: autoscalers.Present,
 	}, cc.InformerFactory)
 	if err != nil {
 		return nil, err
 	}
 	controllers := []controller{resolver, &namespaceWarner{namespaces: cc.InformerFactory.Core().V1().Namespaces().TypedInformer(), recorder: recorder}}
-	if shared.Ledger != nil {
+	if shared.Workloads != nil {
 		shared.Outages.OnChange(resolver.ServiceChanged)
 		mender, err := order.NewController(ctx, order.Parts{
-			Config: cfg, Client: cc.Client, Recorder: recorder, Clock: clock.RealClock{}, Ledger: shared.Ledger, Request: shared.ShareRequest,
+			Config: cfg, Client: cc.Client, Recorder: recorder, Clock: clock.RealClock{}, Workloads: shared.Workloads, Request: shared.ShareRequest,
 		}, cc.InformerFactory)
 		if err != nil {
 			return nil, err
 		}
-		controllers = append(controllers, mender, homecoming.NewController(homecoming.Parts{
-			Config: cfg, Client: cc.Client, Evict: homecoming.EvictOnce(cc.Client), Recorder: recorder, Clock: clock.RealClock{},
+		controllers = append(controllers, mender, rebalance.NewController(rebalance.Parts{
+			Config: cfg, Client: cc.Client, Evict: rebalance.EvictOnce(cc.Client), Recorder: recorder, Clock: clock.RealClock{},
 			Placement: shared, Simulator: simulator, CheckViews: views.Check,
 			RecordNamespace: cc.ComponentConfig.LeaderElection.ResourceNamespace,
 		}, cc.InformerFactory))

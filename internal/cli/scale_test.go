@@ -21,7 +21,7 @@ import (
 	"github.com/zone-scheduler/zone-scheduler/internal/testing/sample"
 )
 
-// largeCluster has ten pods for each node, in workloads of ten: even spreads, firm ones, groups, and StatefulSets with volumes.
+// largeCluster has ten pods for each node, in workloads of ten: even spreads, strict ones, groups, and StatefulSets with volumes.
 func largeCluster(nodes int) kubernetes.Interface {
 	objects := []runtime.Object{&v1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: "shop"}}}
 	zoneOf := func(node int) string { return string(rune('a' + node%3)) }

@@ -48,7 +48,7 @@ var (
 		"Pods that run outside their home zone, or are beyond their share. returns is true for those with `return-after`. Only the leader counts them.", "returns")
 	Evictions = counter("homecoming_evictions_total",
 		"Evictions for `return-after`. result is evicted, blocked (by a budget), error, or reported where the scheduler only reports.", "result")
-	Homecomings = counter("homecomings_total",
+	EvictionOutcomes = counter("homecomings_total",
 		"What became of those evictions. outcome is home, or one that makes the workload rest: elsewhere, not_ready, or away_again within an hour.", "outcome")
 	WorkloadsResting = gauge("homecoming_workloads_resting",
 		"Workloads of which no pod is evicted for now, after such an outcome. Only the leader counts them.")

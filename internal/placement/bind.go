@@ -26,8 +26,8 @@ const seatKey cycle.Key[seat] = Name + "/seat"
 type seat struct {
 	// zone is its node's.
 	zone string
-	// cell is where it counts, if it has a share.
-	cell shares.Cell
+	// domain is where it counts, if it has a share.
+	domain shares.Domain
 	// reservation is nil unless the pod is on its way to its group's zone.
 	reservation *groups.Reservation
 	// unshelter is nil unless it is on its way to the group's refuge.
@@ -47,14 +47,14 @@ func (p *plugin) Reserve(_ context.Context, state fwk.CycleState, pod *v1.Pod, n
 	taken := seat{zone: p.policy.Labels.Of(node.Node())}
 	_, simulated := cycle.Simulated.Read(state)
 	if d.share != nil && !simulated {
-		taken.cell = d.share.CellOf(node.Node())
-		cycle.Cost.Write(state, p.shared.Ledger.Reserve(pod, node.Node()))
+		taken.domain = d.share.DomainOf(node.Node())
+		cycle.Cost.Write(state, p.shared.Workloads.Reserve(pod, node.Node()))
 	}
 	switch {
 	case d.rules.Group == nil:
 	case !d.plan.FoundsGroup && taken.zone != d.plan.GroupZone:
 		cycle.FellBackFrom.Write(state, d.plan.GroupZone)
-		if d.plan.TakesRefuge && !simulated {
+		if d.plan.FallsBack && !simulated {
 			taken.unshelter = p.shared.groups.Shelter(*d.rules.Group, p.policy.Labels, pod.UID, taken.zone)
 		}
 	case !simulated:
@@ -66,7 +66,7 @@ func (p *plugin) Reserve(_ context.Context, state fwk.CycleState, pod *v1.Pod, n
 
 func (p *plugin) Unreserve(_ context.Context, state fwk.CycleState, pod *v1.Pod, _ string) {
 	if _, counted := cycle.Cost.Read(state); counted {
-		p.shared.Ledger.Unreserve(pod)
+		p.shared.Workloads.Unreserve(pod)
 	}
 	if taken, _ := seatKey.Read(state); taken.reservation != nil {
 		taken.reservation.Failed()
@@ -145,7 +145,7 @@ func (p *plugin) PostBind(ctx context.Context, state fwk.CycleState, pod *v1.Pod
 	}
 	d, found := decisionKey.Read(state)
 	if found && d.share != nil {
-		p.reportShare(ctx, pod, d.share, taken.cell)
+		p.reportShare(ctx, pod, d.share, taken.domain)
 	}
 	if !found || d.plan.Home == "" || d.plan.Home == taken.zone {
 		return

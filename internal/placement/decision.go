@@ -9,11 +9,11 @@ import (
 	"k8s.io/klog/v2"
 	fwk "k8s.io/kube-scheduler/framework"
 
+	"github.com/zone-scheduler/zone-scheduler/internal/gangs"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/podgroups"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/scope"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/zones"
 	"github.com/zone-scheduler/zone-scheduler/internal/search/cycle"
-	"github.com/zone-scheduler/zone-scheduler/internal/state/gangs"
 	"github.com/zone-scheduler/zone-scheduler/internal/state/groups"
 	"github.com/zone-scheduler/zone-scheduler/internal/upstream"
 )
@@ -83,7 +83,7 @@ func (p *plugin) decide(ctx context.Context, state fwk.CycleState, pod *v1.Pod) 
 	d := p.applyRules(ctx, state, pod, now, func(group zones.Group) groups.Answer { return p.shared.groups.Find(group, p.policy.Labels) })
 	if !d.plan.Changes.IsZero() {
 		klog.FromContext(ctx).V(2).Info("The pod holds out for its home zone", "zone", d.plan.Home, "until", d.plan.Changes)
-		p.shared.alarms.Set(pod, d.plan.Changes)
+		p.shared.timers.Set(pod, d.plan.Changes)
 	}
 	if p.shared.gangs == nil {
 		if _, member := podgroups.Of(pod); d.refusal == nil && (len(d.plan.Order) > 0 || d.hasShares() || member && !upstream.LeftToKubernetes(pod)) {

@@ -67,7 +67,7 @@ func (p *plugin) Filter(_ context.Context, state fwk.CycleState, _ *v1.Pod, node
 	case d.route.Open.Contains(node.Node()):
 		return nil
 	}
-	if widened, _ := cycle.LastResort.Read(state); widened && d.route.LastResort.Open.Contains(node.Node()) {
+	if widened, _ := cycle.Relaxed.Read(state); widened && d.route.Relaxed.Open.Contains(node.Node()) {
 		return nil
 	}
 	return cycle.RefuseNode(d.route.Open.Reason)
@@ -82,7 +82,7 @@ func (p *plugin) EventsToRegister(context.Context) ([]fwk.ClusterEventWithHint, 
 		}
 		rules, known := p.cachedRules(pod)
 		if sameZone {
-			return known && rules.Sharing != nil && rules.Sharing.CellOf(before) != rules.Sharing.CellOf(after)
+			return known && rules.Sharing != nil && rules.Sharing.DomainOf(before) != rules.Sharing.DomainOf(after)
 		}
 		// A node that changes zone can take a group's zone with it.
 		return known && (rules.Allows(zone) || rules.Group != nil && before != nil)

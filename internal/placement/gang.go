@@ -32,7 +32,7 @@ func (p *plugin) Packs(pod *v1.Pod) bool {
 // Prepare implements gangs.Profile. A member with a share gets its home now, so that its cycle agrees with the plan.
 func (p *plugin) Prepare(ctx context.Context, pod *v1.Pod) {
 	if rules, known := p.cachedRules(pod); known && rules.Sharing != nil {
-		p.shared.Ledger.Home(ctx, p.shareRequest(ctx, pod, rules.Sharing))
+		p.shared.Workloads.Home(ctx, p.shareRequest(ctx, pod, rules.Sharing))
 	}
 }
 

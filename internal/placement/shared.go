@@ -18,13 +18,13 @@ import (
 	"k8s.io/utils/clock"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/config/pluginargs"
+	"github.com/zone-scheduler/zone-scheduler/internal/gangs"
 	"github.com/zone-scheduler/zone-scheduler/internal/kube/requeue"
 	"github.com/zone-scheduler/zone-scheduler/internal/kube/storage"
 	"github.com/zone-scheduler/zone-scheduler/internal/metrics"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/zones"
 	"github.com/zone-scheduler/zone-scheduler/internal/search"
-	"github.com/zone-scheduler/zone-scheduler/internal/state/gangs"
 	"github.com/zone-scheduler/zone-scheduler/internal/state/groups"
 	"github.com/zone-scheduler/zone-scheduler/internal/state/outages"
 	"github.com/zone-scheduler/zone-scheduler/internal/state/workloads"
@@ -35,9 +35,9 @@ const Name = settings.ZonePlacementPlugin
 
 // Shared is what the plugins of one scheduler's profiles have in common.
 type Shared struct {
-	// Ledger and Outages are nil if no profile has the plugin.
-	Ledger  *workloads.Ledger
-	Outages *outages.Watch
+	// Workloads and Outages are nil if no profile has the plugin.
+	Workloads *workloads.Cache
+	Outages   *outages.Watch
 
 	recordNamespace string
 	clock           clock.PassiveClock
@@ -49,7 +49,7 @@ type Shared struct {
 	groups *groups.Store
 	// gangs is nil until Install.
 	gangs  *gangs.Coordinator
-	alarms *requeue.Alarms
+	timers *requeue.Timers
 	// heldOut carries a pod from its failed cycle to the failure handler, which has no cycle state and runs before the next cycle.
 	heldOut atomic.Pointer[v1.Pod]
 	// lead starts the work that only the leader may do.
@@ -92,12 +92,12 @@ func (s *Shared) start(ctx context.Context, handle fwk.Handle) (err error) {
 	if s.groups, err = groups.NewStore(ctx, handle, s.recordNamespace, groupOutages{s, cache.NewExpiring()}, s.clock); err != nil {
 		return err
 	}
-	s.alarms = requeue.NewAlarms(ctx, handle)
-	if s.Ledger, err = workloads.NewLedger(factory, s.clock, s.alarms.SetOnceCached); err != nil {
+	s.timers = requeue.NewTimers(ctx, handle)
+	if s.Workloads, err = workloads.NewCache(factory, s.clock, s.timers.SetOnceCached); err != nil {
 		return err
 	}
 	s.lead = sync.OnceFunc(func() {
-		s.Ledger.AwaitSync(ctx)
+		s.Workloads.AwaitSync(ctx)
 		s.Outages.AwaitSync(ctx)
 		s.Outages.OnChange(func() { s.serviceChanged(ctx, handle) })
 		s.Outages.Lead(ctx, handle.ClientSet().CoordinationV1())
@@ -140,7 +140,7 @@ func (s *Shared) gangProfile(schedulerName string) gangs.Profile {
 func (s *Shared) AwaitSync(ctx context.Context) {
 	if s.groups != nil {
 		s.groups.AwaitSync(ctx)
-		s.Ledger.AwaitSync(ctx)
+		s.Workloads.AwaitSync(ctx)
 		s.Outages.AwaitSync(ctx)
 	}
 }
@@ -167,7 +167,7 @@ func (s *Shared) Situation(profile string, pod *v1.Pod, namespace *v1.Namespace)
 		s.lead()
 		if answer, checking := s.groups.Adopt(*rules.Group, p.policy); answer.Settled {
 			if answer.Nominee != "" {
-				answer.Refuge = ""
+				answer.FallbackZone = ""
 			}
 			place = answer.For(rules)
 		} else if checking {

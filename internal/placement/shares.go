@@ -125,30 +125,30 @@ func (p *plugin) findShare(ctx context.Context, d *decision, pod *v1.Pod, now ti
 	}
 	request := p.shareRequest(ctx, pod, d.rules.Sharing)
 	request.Service = d.situation.Service
-	d.share = new(p.shared.Ledger.Home(ctx, request).Share)
+	d.share = new(p.shared.Workloads.Home(ctx, request).Share)
 	holds, until := d.rules.HoldsOut(d.share, now)
 	klog.FromContext(ctx).V(4).Info("Found the pod's share", "home", d.share.Home, "why", d.share.Why, "holdsOut", holds, "until", until)
 	if !until.IsZero() {
-		p.shared.alarms.Set(pod, until)
+		p.shared.timers.Set(pod, until)
 		if d.plan.Changes.IsZero() {
 			d.plan.Changes = until
 		}
 	}
 }
 
-// reportShare tells of a pod that was bound in another cell than its home.
-func (p *plugin) reportShare(ctx context.Context, pod *v1.Pod, share *zones.Share, cell shares.Cell) {
-	if slices.Contains(share.Ties, cell) {
+// reportShare tells of a pod that was bound in another domain than its home.
+func (p *plugin) reportShare(ctx context.Context, pod *v1.Pod, share *zones.Share, domain shares.Domain) {
+	if slices.Contains(share.Ties, domain) {
 		return
 	}
 	setting := share.Spread
-	if share.Home.Value != "" && share.Home.Value != cell.Value {
+	if share.Home.Value != "" && share.Home.Value != domain.Value {
 		setting = share.Split
-	} else if share.Home.Zone == "" || share.Home.Zone == cell.Zone {
+	} else if share.Home.Zone == "" || share.Home.Zone == domain.Zone {
 		return
 	}
-	klog.FromContext(ctx).Info("The pod fell back from its share", "pod", klog.KObj(pod), "home", share.Home, "cell", cell, "setting", setting.Name)
+	klog.FromContext(ctx).Info("The pod fell back from its share", "pod", klog.KObj(pod), "home", share.Home, "cell", domain, "setting", setting.Name)
 	metrics.Fallbacks.WithLabelValues(string(setting.Name)).Inc()
 	p.handle.EventRecorder().Eventf(pod, nil, v1.EventTypeNormal, "ZoneFallback", "Binding",
-		"Fell back to %s from its home, %s (%s)", share.Describe(cell), share.Describe(share.Home), setting.Origin())
+		"Fell back to %s from its home, %s (%s)", share.Describe(domain), share.Describe(share.Home), setting.Origin())
 }

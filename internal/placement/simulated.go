@@ -41,7 +41,7 @@ type peeked struct {
 func (p *plugin) peekGroup(state fwk.CycleState, group zones.Group, now time.Time) groups.Answer {
 	at, _ := cycle.Revision.Read(state)
 	last := p.peeked
-	settled := last.answer.Refuge != "" || last.answer.Occupied && !p.shared.Outages.Service(p.policy.Labels).Unavailable(last.answer.Zone)
+	settled := last.answer.FallbackZone != "" || last.answer.Occupied && !p.shared.Outages.Service(p.policy.Labels).Unavailable(last.answer.Zone)
 	if at.Base == nil || last.group != group || last.at.Base != at.Base || last.at.Added != at.Added && !settled {
 		p.peeked = peeked{group, at, p.shared.groups.Peek(group, p.policy.Labels, upstream.Nodes(p.handle), now)}
 	}
@@ -58,10 +58,10 @@ type peekedShares struct {
 func (p *plugin) peekShare(state fwk.CycleState, request workloads.Request) workloads.Answer {
 	at, _ := cycle.Revision.Read(state)
 	if _, member := podgroups.Of(request.Pod); !member || at.Base == nil {
-		return p.shared.Ledger.Peek(request, upstream.Nodes(p.handle))
+		return p.shared.Workloads.Peek(request, upstream.Nodes(p.handle))
 	}
 	if p.peekedShares.base != at.Base {
 		p.peekedShares = peekedShares{at.Base, workloads.Peeks{}}
 	}
-	return p.shared.Ledger.PeekAgain(p.peekedShares.kept, request, upstream.Nodes(p.handle))
+	return p.shared.Workloads.PeekAgain(p.peekedShares.kept, request, upstream.Nodes(p.handle))
 }

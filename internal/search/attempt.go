@@ -111,9 +111,9 @@ func (a *attempt) withNominationIn(within scope.Scope) *v1.Pod {
 	return &hidden
 }
 
-// lastResort tries the nodes that only the route's last resort has. If none fits, it returns no node and leaves the cycle as it was.
-func (a *attempt) lastResort(ctx context.Context) (Result, error) {
-	wider := a.route.LastResort
+// relax tries the nodes that only the route's last resort has. If none fits, it returns no node and leaves the cycle as it was.
+func (a *attempt) relax(ctx context.Context) (Result, error) {
+	wider := a.route.Relaxed
 	if wider == nil {
 		return Result{}, nil
 	}
@@ -124,14 +124,14 @@ func (a *attempt) lastResort(ctx context.Context) (Result, error) {
 	if err := upstream.RecountSpread(ctx, a.Profile, a.state, a.pod, wider.Domains.Counted.Contains, wider.Domains.Lapsed).AsError(); err != nil {
 		return Result{}, err
 	}
-	cycle.LastResort.Write(a.state, true)
+	cycle.Relaxed.Write(a.state, true)
 	result, err := a.choose(ctx, upstream.Pass{Among: among}, wider.Open)
 	if err != nil {
 		return result, err
 	} else if result.Refusal == nil {
 		return a.avoidOffers(ctx, result, nil)
 	}
-	cycle.LastResort.Write(a.state, false)
+	cycle.Relaxed.Write(a.state, false)
 	a.lastRefusers = result.Refusal.Diagnosis.UnschedulablePlugins
 	return Result{}, upstream.RecountSpread(ctx, a.Profile, a.state, a.pod, a.route.Domains.Counted.Contains, a.route.Domains.Lapsed).AsError()
 }

@@ -24,7 +24,7 @@ import (
 type preemption struct {
 	foreign   *nominations.Foreign
 	contested *nominations.Contested
-	alarms    *requeue.Alarms
+	timers    *requeue.Timers
 	pods      corelisters.PodLister
 	synced    cache.DoneChecker
 	// knowsPlugins is false in someone else's scheduler, whose PostFilter plugins may have work to do for any pod.
@@ -41,7 +41,7 @@ func newPreemption(ctx context.Context, sched *scheduler.Scheduler, clock clock.
 		handle = profile
 	}
 	pods := handle.SharedInformerFactory().Core().V1().Pods()
-	p.alarms, p.pods = requeue.NewAlarms(ctx, handle), pods.Lister()
+	p.timers, p.pods = requeue.NewTimers(ctx, handle), pods.Lister()
 	events, err := pods.TypedInformer().AddTypedEventHandler(coreinformers.PodHandlerFuncs{
 		AddFunc:    func(pod *v1.Pod) { p.podChanged(nil, pod) },
 		UpdateFunc: p.podChanged,
@@ -94,7 +94,7 @@ func (p *preemption) try(ctx context.Context, s *Search, state fwk.CycleState, p
 		return withoutPreemption(ctx, s, state, pod, refused)
 	}
 	if pause, paused := p.contested.Paused(klog.FromContext(ctx), pod, s.Profile.SnapshotSharedLister().NodeInfos(), refused); paused {
-		p.alarms.Set(pod, pause.Until)
+		p.timers.Set(pod, pause.Until)
 		result, status = withoutPreemption(ctx, s, state, pod, refused)
 		status.AppendReason(pause.Reason)
 		return result, status

@@ -143,7 +143,7 @@ func (s *Search) Run(ctx context.Context, state fwk.CycleState, pod *v1.Pod) (Re
 		}
 	}
 
-	if result, err := a.lastResort(ctx); err != nil || result.SuggestedHost != "" || result.Aside {
+	if result, err := a.relax(ctx); err != nil || result.SuggestedHost != "" || result.Aside {
 		return result, err
 	}
 

@@ -87,7 +87,7 @@ func TestOnlyAPodThatStillWaitsIsPutBack(t *testing.T) {
 
 func TestAPodIsSetAsideForALimitedTime(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		// The fake clock would call the alarm under its lock. The bubble's is fake too.
+		// The fake clock would call the timer under its lock. The bubble's is fake too.
 		p := newPatientOn(t, clock.RealClock{})
 		pod := p.add()
 		p.putAside(t, pod)

@@ -67,8 +67,8 @@ type attempt struct {
 	// aside is set if the attempt was cut short.
 	aside bool
 	wait  wait
-	// alarm is the wake-up that is owed after the attempt.
-	alarm clock.Timer
+	// timer is the wake-up that is owed after the attempt.
+	timer clock.Timer
 }
 
 // MakePatient puts a PatientQueue between the scheduler's queue and all who use it. It must be called before the scheduler runs.
@@ -101,8 +101,8 @@ func (q *PatientQueue) replace(pod types.UID, next *attempt) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	last := q.pods[pod]
-	if last != nil && last.alarm != nil {
-		last.alarm.Stop()
+	if last != nil && last.timer != nil {
+		last.timer.Stop()
 	}
 	if last != nil && next != nil {
 		next.earlier, next.wait = last.began, last.wait
@@ -198,7 +198,7 @@ func (q *PatientQueue) activate(logger klog.Logger, pods map[string]*v1.Pod, for
 			q.noteRecalled(pod)
 		case forTurn && !last.errored || !now.Before(last.restsUntil):
 			rested[key], last.called = pod, true
-		case last.alarm == nil:
+		case last.timer == nil:
 			q.wakeAfterRest(logger, pod, last)
 		}
 	}
@@ -220,7 +220,7 @@ func (q *PatientQueue) isAboutToBeTried(pod *v1.Pod, last *attempt) bool {
 
 func (q *PatientQueue) wakeAfterRest(logger klog.Logger, pod *v1.Pod, failed *attempt) {
 	logger.V(4).Info("The pod will be woken when its back-off ends", "pod", klog.KObj(pod), "at", failed.restsUntil)
-	failed.alarm = q.clock.AfterFunc(failed.restsUntil.Sub(q.clock.Now()), func() {
+	failed.timer = q.clock.AfterFunc(failed.restsUntil.Sub(q.clock.Now()), func() {
 		q.mu.Lock()
 		defer q.mu.Unlock()
 		if q.pods[pod.UID] == failed && !failed.called {

@@ -122,20 +122,20 @@ func (r *Report) candidates(survey *homes.Survey) (all []*candidate) {
 	return all
 }
 
-// decideShares has the scheduler's ledger give homes, as if the zone lost all of its pods at once.
-// Only a pod that is firm about its share can wait for it, so other workloads are spared the work.
+// decideShares has the scheduler's cache give homes, as if the zone lost all of its pods at once.
+// Only a pod that is strict about its share can wait for it, so other workloads are spared the work.
 func (r *Report) decideShares(ctx context.Context, survey *homes.Survey, all []*candidate) error {
-	var firm []*candidate
+	var strict []*candidate
 	concerned, asked := sets.New[workloads.Key](), map[*v1.Pod]*v1.Pod{}
 	for _, c := range all {
 		stays := c.pod.Spec.NodeName != "" && survey.ZoneOf(c.pod, r.labels) != r.Zone
-		if sharing := c.Rules.Sharing; sharing != nil && sharing.Firm(c.Situation.NewVolume) && !stays && c.Refusal == nil {
+		if sharing := c.Rules.Sharing; sharing != nil && sharing.Strict(c.Situation.NewVolume) && !stays && c.Refusal == nil {
 			key, _ := workloads.KeyOf(c.pod)
 			concerned.Insert(key)
-			firm, asked[c.pod] = append(firm, c), c.next
+			strict, asked[c.pod] = append(strict, c), c.next
 		}
 	}
-	if len(firm) == 0 {
+	if len(strict) == 0 {
 		return nil
 	}
 	var pods []*v1.Pod
@@ -150,17 +150,17 @@ func (r *Report) decideShares(ctx context.Context, survey *homes.Survey, all []*
 	}
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
-	ledger, err := survey.Ledger(ctx, pods, successors.Has)
+	counts, err := survey.Workloads(ctx, pods, successors.Has)
 	if err != nil {
 		return err
 	}
 	// Successors come first, or a pod that waits for another zone would take a seat that one of them has left.
 	// The rest come as the scheduler meets them. The shorter name has the lower ordinal.
-	slices.SortStableFunc(firm, func(a, b *candidate) int {
+	slices.SortStableFunc(strict, func(a, b *candidate) int {
 		return cmp.Or(cmp.Compare(b.pod.Spec.NodeName, a.pod.Spec.NodeName), a.next.CreationTimestamp.Compare(b.next.CreationTimestamp.Time), cmp.Compare(len(a.next.Name), len(b.next.Name)))
 	})
-	for _, c := range firm {
-		_, c.Refusal = c.Rules.Route(c.Plan, ledger.Share(ctx, c.next, c.Decision), c.Situation)
+	for _, c := range strict {
+		_, c.Refusal = c.Rules.Route(c.Plan, counts.Share(ctx, c.next, c.Decision), c.Situation)
 	}
 	return nil
 }

@@ -13,10 +13,10 @@ import (
 	"k8s.io/klog/v2"
 	"k8s.io/utils/clock"
 
+	"github.com/zone-scheduler/zone-scheduler/internal/assembly/offline"
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/cluster"
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/setup"
 	"github.com/zone-scheduler/zone-scheduler/internal/simulate"
-	"github.com/zone-scheduler/zone-scheduler/internal/simulate/offline"
 	"github.com/zone-scheduler/zone-scheduler/internal/text/message"
 )
 

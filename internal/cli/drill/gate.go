@@ -48,7 +48,7 @@ func (t *trial) throughGate(ctx context.Context, a *applicant) (simulate.Request
 		affinity.NodeAffinity, request.Pod.Spec.Affinity = written, &affinity
 	}
 	if in.Share != nil {
-		metav1.SetMetaDataAnnotation(&request.Pod.ObjectMeta, settings.Home, in.Share.Record(request.Pod, t.now, shares.Respite{}).String())
+		metav1.SetMetaDataAnnotation(&request.Pod.ObjectMeta, settings.Home, in.Share.Record(request.Pod, t.now, shares.Backoff{}).String())
 	}
 	return request, nil
 }

@@ -184,7 +184,7 @@ func (o *outage) objects() (objects []runtime.Object) {
 		}
 	}
 	for _, pod := range o.remaining {
-		// The ledger finds a StatefulSet's lower ordinals by name. A stand-in on a node that does not exist takes no room.
+		// The cache finds a StatefulSet's lower ordinals by name. A stand-in on a node that does not exist takes no room.
 		if c := o.controllerOf[pod]; c != nil && c.statefulSet != nil {
 			objects = append(objects, &v1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: pod.Namespace, Name: pod.Name, UID: pod.UID}, Spec: v1.PodSpec{NodeName: "-"}})
 		}

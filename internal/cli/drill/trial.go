@@ -111,7 +111,7 @@ func (t *trial) start() error {
 	t.queue = slices.DeleteFunc(slices.Clone(t.applicants), func(a *applicant) bool { return a.obstacle != nil })
 	slices.SortFunc(t.queue, t.later)
 	for _, a := range t.queue {
-		// The ledger would count a pod and its waiting replacement.
+		// The cache would count a pod and its waiting replacement.
 		if t.order.byArrival && a.replaces != nil && !a.HasShare && t.nodeNamed[a.replaces.Spec.NodeName] != nil {
 			t.lingering.Insert(a.replaces)
 			if err := t.bulk.Add(a.replaces); err != nil {

@@ -111,8 +111,8 @@ func (e *explainer) adviseOnNodes() {
 		return
 	}
 	switch home, share := e.out.Home, e.out.Shares; {
-	case e.plan.Refuge != "" && home.Fallback == never:
-		e.advisef("Make room in zone %s, where the group has taken refuge, or set %s on the pod to a duration.", message.Quote(e.plan.Refuge), settings.FallbackAfter.Key())
+	case e.plan.FallbackZone != "" && home.Fallback == never:
+		e.advisef("Make room in zone %s, where the group has taken refuge, or set %s on the pod to a duration.", message.Quote(e.plan.FallbackZone), settings.FallbackAfter.Key())
 	case share != nil && share.Fallback == waiting:
 		e.advisef("Wait %s for the fallback, or shorten %s.", share.timeLeft(), settings.FallbackAfter.Key())
 	case share != nil && share.Fallback == never:

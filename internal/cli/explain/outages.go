@@ -45,8 +45,8 @@ func (e *explainer) whyLetOff() Ending {
 	switch {
 	case e.rules.Leaves(home, s.Service):
 		return Ending(cluster.StateOf(home, s.Service))
-	case e.plan.TakesRefuge && e.rules.Leaves(e.plan.Refuge, s.Service):
-		return Ending(cluster.StateOf(e.plan.Refuge, s.Service))
+	case e.plan.FallsBack && e.rules.Leaves(e.plan.FallbackZone, s.Service):
+		return Ending(cluster.StateOf(e.plan.FallbackZone, s.Service))
 	case !e.rules.Allows(home):
 		return ByZones
 	case e.plan.HomeFrom.Name == settings.GroupBy:
@@ -65,8 +65,8 @@ func (e *explainer) outageEnding() Ending {
 
 // describeGroupInOutage says how a group gets out of a zone that is out of service.
 func (e *explainer) describeGroupInOutage(home *Home) {
-	if was := e.situation.Group.Zone; e.plan.TakesRefuge {
-		home.TakesRefuge, home.Refuge = true, e.plan.Refuge
+	if was := e.situation.Group.Zone; e.plan.FallsBack {
+		home.FallsBack, home.FallbackZone = true, e.plan.FallbackZone
 	} else if was != "" && was != e.plan.GroupZone {
 		home.GroupLeaves = was
 	}
@@ -86,7 +86,7 @@ func (e *explainer) adviseOnClosing(closed *zones.ClosedError) {
 // adviseOnOutage is for a pod that fits nowhere, and a zone out of service that it might have used.
 func (e *explainer) adviseOnOutage(zone string) {
 	name, s := message.Quote(zone), e.situation
-	holdsOut := e.out.Home != nil && e.out.Home.Zone == zone && e.out.Home.Fallback != open && !e.plan.TakesRefuge
+	holdsOut := e.out.Home != nil && e.out.Home.Zone == zone && e.out.Home.Fallback != open && !e.plan.FallsBack
 	switch {
 	case s.Service.Closed(zone):
 		e.advisef("Zone %s is closed. Once it is well again: kubectl zone open %s", name, zone)

@@ -107,9 +107,9 @@ type Home struct {
 	Group string `json:"group,omitempty"`
 	// Ordinal is the one that chose the zone.
 	Ordinal *uint64 `json:"ordinal,omitempty"`
-	// TakesRefuge is set if the group stays in Zone, which is out of service, while its new members gather in Refuge. That is "" for the first.
-	TakesRefuge bool   `json:"takesRefuge,omitempty"`
-	Refuge      string `json:"refuge,omitempty"`
+	// FallsBack is set if the group stays in Zone, which is out of service, while its new members gather in FallbackZone. That is "" for the first.
+	FallsBack    bool   `json:"takesRefuge,omitempty"`
+	FallbackZone string `json:"refuge,omitempty"`
 	// GroupLeaves is the zone out of service that the group moves out of.
 	GroupLeaves string `json:"groupLeaves,omitempty"`
 	HoldOut
@@ -124,9 +124,9 @@ type Shares struct {
 	Zones  []shares.Standing `json:"zones,omitempty"`
 	Values []shares.Standing `json:"values,omitempty"`
 	// Home is where a pod with a node would go if it were placed now.
-	Home   shares.Cell `json:"home"`
-	Why    zones.Why   `json:"why"`
-	Reason string      `json:"reason"`
+	Home   shares.Domain `json:"home"`
+	Why    zones.Why     `json:"why"`
+	Reason string        `json:"reason"`
 	// DeletionCost is that which the pod carries.
 	DeletionCost string `json:"deletionCost,omitempty"`
 	// Gate says how the gate writes the home: "required", "requiredUntilReplaced" or "preferred".

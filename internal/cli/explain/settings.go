@@ -100,7 +100,7 @@ func (e *explainer) describeHome() {
 	// Where the plan has no zone to hold out for yet, the rules say what the pod will do once it has.
 	deadline, _ := e.rules.Deadline()
 	undecided, inTime := e.plan.Home == "" || e.plan.Gathers(), !e.rules.MayFallBack(e.Now)
-	holds := e.plan.Firm || !e.plan.Changes.IsZero() || (undecided || e.closed != nil || len(e.refusals) > 0) && inTime
+	holds := e.plan.Strict || !e.plan.Changes.IsZero() || (undecided || e.closed != nil || len(e.refusals) > 0) && inTime
 	if home.HoldOut = e.holdOut(holds, deadline); !holds && inTime {
 		home.EndedBy = e.whyLetOff()
 	}

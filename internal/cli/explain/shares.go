@@ -71,7 +71,7 @@ func (e *explainer) findShare(ctx context.Context) error {
 	record, resolved := shares.RecordOf(e.Pod)
 	if gate.Gated(e.Pod) {
 		e.gateShare, resolved = gate.ShareOf(e.Pod, *answer, e.profile.Zones, false), true
-		if record = e.gateShare.Record(e.simulated, e.Now, shares.Respite{}); e.gateShare.Replaces {
+		if record = e.gateShare.Record(e.simulated, e.Now, shares.Backoff{}); e.gateShare.Replaces {
 			e.Unchecked = append(e.Unchecked, "whether a pod of this workload has just been replaced: the gate would then only prefer the share")
 		}
 	}
@@ -89,13 +89,13 @@ func (e *explainer) findShare(ctx context.Context) error {
 func (e *explainer) whyHome(answer *workloads.Answer) string {
 	home := answer.Describe(answer.Home)
 	switch i := slices.IndexFunc(e.Nodes, func(node *v1.Node) bool { return node.Name == e.Pod.Spec.NodeName }); {
-	case i >= 0 && (answer.CellOf(e.Nodes[i]) == answer.Home || slices.Contains(answer.Ties, answer.CellOf(e.Nodes[i]))):
-		return fmt.Sprintf("It counts for %s, and is within that share.", answer.Describe(answer.CellOf(e.Nodes[i])))
+	case i >= 0 && (answer.DomainOf(e.Nodes[i]) == answer.Home || slices.Contains(answer.Ties, answer.DomainOf(e.Nodes[i]))):
+		return fmt.Sprintf("It counts for %s, and is within that share.", answer.Describe(answer.DomainOf(e.Nodes[i])))
 	case i >= 0:
-		return fmt.Sprintf("It counts for %s, beyond that share. Its home would be %s.", answer.Describe(answer.CellOf(e.Nodes[i])), home)
-	case answer.Home == shares.Cell{} && answer.Why == zones.BoundVolume:
+		return fmt.Sprintf("It counts for %s, beyond that share. Its home would be %s.", answer.Describe(answer.DomainOf(e.Nodes[i])), home)
+	case answer.Home == shares.Domain{} && answer.Why == zones.BoundVolume:
 		return "It has no home: its volume is in none of the shares."
-	case answer.Home == shares.Cell{}:
+	case answer.Home == shares.Domain{}:
 		return "It has no home: no zone has a node that it could use."
 	case answer.Why == zones.BoundVolume:
 		return fmt.Sprintf("Its home is %s, because its volume is there.", home)
@@ -104,7 +104,7 @@ func (e *explainer) whyHome(answer *workloads.Answer) string {
 	case answer.Why == zones.NewVolume:
 		return fmt.Sprintf("Its home is %s: without this pod, no share is further short. Its new volume will stay there.", home)
 	}
-	if left := answer.Serving(e.situation.Service); !answer.Firm && !left.Equal(answer.Shares) {
+	if left := answer.Serving(e.situation.Service); !answer.Strict && !left.Equal(answer.Shares) {
 		return fmt.Sprintf("Its home is %s: the zones in service take over the others' shares, and without this pod none of them is further short.", home)
 	}
 	return fmt.Sprintf("Its home is %s: without this pod, no share is further short.", home)
@@ -127,7 +127,7 @@ func (e *explainer) shareHoldOut() HoldOut {
 		return HoldOut{Fallback: never}
 	}
 	h := e.holdOut(e.rules.HoldsOut(share, e.Now))
-	h.OnOutage = share.OnOutage() && !share.Firm
+	h.OnOutage = share.OnOutage() && !share.Strict
 	if share.HoldOut == 0 && share.Sharing.HoldOut(e.situation.NewVolume) != 0 && !e.situation.Service.Full() {
 		h.EndedBy = e.outageEnding()
 	}

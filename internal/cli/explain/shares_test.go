@@ -30,7 +30,7 @@ func TestSharesOfAWaitingPod(t *testing.T) {
 	got, _ := withReplicas(first).explain(t, Subject{Pod: first})
 	want(t, got[0], NoNodeFits, nil, "Shares of ReplicaSet/owner, with this pod ZONE WEIGHT SHARE PODS a 1",
 		`Its home is zone "a": without this pod, no share is further short.`, "may fall back in 1m30s", "Wait 1m30s for the fallback")
-	if home := got[0].Home; home.Zone != "a" || home.Fallback != "waiting" || got[0].Shares.Home != (shares.Cell{Zone: "a"}) {
+	if home := got[0].Home; home.Zone != "a" || home.Fallback != "waiting" || got[0].Shares.Home != (shares.Domain{Zone: "a"}) {
 		t.Errorf("home: %+v, shares: %+v", home, got[0].Shares)
 	}
 	// The older one counts for its home, though it cannot run there.

@@ -13,12 +13,12 @@ import (
 	corehelpers "k8s.io/component-helpers/scheduling/corev1"
 	fwk "k8s.io/kube-scheduler/framework"
 
+	"github.com/zone-scheduler/zone-scheduler/internal/assembly/offline"
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/cluster"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/podgroups"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/shares"
 	"github.com/zone-scheduler/zone-scheduler/internal/simulate"
-	"github.com/zone-scheduler/zone-scheduler/internal/simulate/offline"
 	"github.com/zone-scheduler/zone-scheduler/internal/upstream"
 )
 
@@ -64,7 +64,7 @@ func (e *explainer) simulate(ctx context.Context) error {
 		pod.Spec.Affinity.NodeAffinity = e.out.GateWrites
 	}
 	if e.gateShare != nil {
-		metav1.SetMetaDataAnnotation(&pod.ObjectMeta, settings.Home, e.gateShare.Record(pod, e.Now, shares.Respite{}).String())
+		metav1.SetMetaDataAnnotation(&pod.ObjectMeta, settings.Home, e.gateShare.Record(pod, e.Now, shares.Backoff{}).String())
 	}
 	var found *simulate.Examination
 	err := e.inSimulation(ctx, func(sim *simulate.Simulation) (err error) {

@@ -14,13 +14,13 @@ import (
 	"k8s.io/client-go/kubernetes/fake"
 	clocktesting "k8s.io/utils/clock/testing"
 
+	"github.com/zone-scheduler/zone-scheduler/internal/assembly/offline"
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/cluster"
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/setup"
 	"github.com/zone-scheduler/zone-scheduler/internal/placement"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/zones"
 	"github.com/zone-scheduler/zone-scheduler/internal/simulate"
-	"github.com/zone-scheduler/zone-scheduler/internal/simulate/offline"
 	"github.com/zone-scheduler/zone-scheduler/internal/state/groups"
 	"github.com/zone-scheduler/zone-scheduler/internal/state/outages"
 	"github.com/zone-scheduler/zone-scheduler/internal/testing/sample"
@@ -91,7 +91,7 @@ func TestDecideAgreesWithTheSimulator(t *testing.T) {
 				}
 				if _, closed := errors.AsType[*zones.ClosedError](got.Refusal); closed {
 					waiting++
-				} else if got.Plan.TakesRefuge {
+				} else if got.Plan.FallsBack {
 					sheltered++
 				}
 			}

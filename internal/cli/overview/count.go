@@ -20,8 +20,8 @@ import (
 	"github.com/zone-scheduler/zone-scheduler/internal/text/message"
 )
 
-// nowhere is the cell of a pod that has no node. It makes the shares larger, and has no seat in any: no label has that value.
-var nowhere = shares.Cell{Zone: " ", Value: " "}
+// nowhere is the domain of a pod that has no node. It makes the shares larger, and has no seat in any: no label has that value.
+var nowhere = shares.Domain{Zone: " ", Value: " "}
 
 // count puts the same question to package away as the controller that moves pods home does.
 func (s *surveyor) count(ctx context.Context, r *revision) (Counts, []Away, error) {
@@ -46,7 +46,7 @@ func (s *surveyor) count(ctx context.Context, r *revision) (Counts, []Away, erro
 				sharing = sharing.Including(labels.Of(node))
 			}
 		}
-		if w.Shares = sharing.Shares; !sharing.Firm(false) {
+		if w.Shares = sharing.Shares; !sharing.Strict(false) {
 			w.Shares = sharing.Serving(service)
 		}
 	}
@@ -60,14 +60,14 @@ func (s *surveyor) count(ctx context.Context, r *revision) (Counts, []Away, erro
 		}
 		if pod.Spec.NodeName == "" {
 			counts.Pending++
-			counted.Cell = nowhere
+			counted.Domain = nowhere
 		} else {
 			counted.Zone, counted.Home = s.ZoneOf(pod, labels), home
 			if node := s.Node(pod.Spec.NodeName); sharing != nil && node != nil {
-				counted.Cell = sharing.CellOf(node)
+				counted.Domain = sharing.DomainOf(node)
 			}
 			byZone.row(counted.Zone).Pods++
-			byValue.row(counted.Cell.Value).Pods++
+			byValue.row(counted.Domain.Value).Pods++
 			described[i] = s.describe(pod, d, counted, w.Shares, len(r.pods))
 			counted.Fixed = described[i].Stays != ""
 		}
@@ -82,7 +82,7 @@ func (s *surveyor) count(ctx context.Context, r *revision) (Counts, []Away, erro
 		if pod := w.Pods[i]; s.Node(r.pods[i].Spec.NodeName) != nil {
 			found = append(found, described[i])
 			byZone.row(pod.Zone).Away++
-			byValue.row(pod.Cell.Value).Away++
+			byValue.row(pod.Domain.Value).Away++
 		}
 	}
 	if sharing != nil {
@@ -102,12 +102,12 @@ func (s *surveyor) sharingOf(ctx context.Context, pod *v1.Pod) (_ *zones.Sharing
 		return nil, nil
 	case !d.Rules.Sharing.Zones.Even:
 		return d.Rules.Sharing, nil
-	case s.ledger == nil:
-		if s.ledger, err = s.Ledger(ctx, nil, nil); err != nil {
+	case s.counts == nil:
+		if s.counts, err = s.Workloads(ctx, nil, nil); err != nil {
 			return nil, err
 		}
 	}
-	return s.ledger.Resolve(ctx, pod, d), nil
+	return s.counts.Resolve(ctx, pod, d), nil
 }
 
 // homeOf returns the pod's home as it is with every zone in service, or "".
@@ -157,7 +157,7 @@ func (s *surveyor) describe(pod *v1.Pod, d *homes.Decision, counted away.Pod, du
 func addShares(w away.Workload, sharing *zones.Sharing, byZone, byValue table) {
 	var tally shares.Tally
 	for _, pod := range w.Pods {
-		tally.Add(pod.Cell, 1)
+		tally.Add(pod.Domain, 1)
 	}
 	// A zone whose share has gone to the others is still shown.
 	for _, zone := range sharing.Zones.Names() {

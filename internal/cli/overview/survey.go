@@ -33,8 +33,8 @@ func (r *revision) all() []*v1.Pod { return slices.Concat(r.pods, r.stuck) }
 
 type surveyor struct {
 	*homes.Survey
-	// ledger is started for the first even spread.
-	ledger *homes.Ledger
+	// cache is started for the first even spread.
+	counts *homes.Workloads
 	// parents are the controllers of ReplicaSets and Jobs, or nil for one that has none.
 	parents map[types.UID]*metav1.OwnerReference
 }

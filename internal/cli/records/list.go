@@ -31,9 +31,9 @@ type Group struct {
 	Lease string `json:"lease"`
 	// Moved is set until the members have followed a groups move.
 	Moved bool `json:"moved,omitempty"`
-	// ZoneState is "" if it is not known. Refuge is where members gather while Zone is out of service.
-	ZoneState cluster.State `json:"zoneState,omitempty"`
-	Refuge    string        `json:"refuge,omitempty"`
+	// ZoneState is "" if it is not known. FallbackZone is where members gather while Zone is out of service.
+	ZoneState    cluster.State `json:"zoneState,omitempty"`
+	FallbackZone string        `json:"refuge,omitempty"`
 	// Members is nil if the user may not list pods.
 	Members *Members `json:"members,omitempty"`
 	// Expires is set once the scheduler has stored that the group is idle.
@@ -122,7 +122,7 @@ func describe(lease *coordinationv1.Lease, survey *homes.Survey, closings cluste
 		return group
 	}
 	group.ZoneState, group.Members = cluster.StateOf(record.Zone, survey.Service(record.ZoneLabels)), &Members{}
-	group.Refuge = survey.Locate(record.Group, record.ZoneLabels).Refuge
+	group.FallbackZone = survey.Locate(record.Group, record.ZoneLabels).FallbackZone
 	for _, pod := range survey.Members(record.Group) {
 		zone := survey.ZoneOf(pod, record.ZoneLabels)
 		switch {
@@ -154,8 +154,8 @@ func (g Group) state() string {
 	if g.ZoneState == cluster.Closed || g.ZoneState == cluster.Down {
 		facts = append(facts, "zone "+string(g.ZoneState))
 	}
-	if g.Refuge != "" {
-		facts = append(facts, "refuge in "+g.Refuge)
+	if g.FallbackZone != "" {
+		facts = append(facts, "refuge in "+g.FallbackZone)
 	}
 	return strings.Join(facts, ", ")
 }

@@ -60,7 +60,7 @@ func affinityFor(in Input) (_ *v1.NodeAffinity, excluded []string, _ error) {
 			return nil, nil, err
 		}
 		hard, soft := fromPlan(in, plan)
-		shunsDown := rules.ShunsDown(plan.Open, in.Situation) && (in.Share == nil || !in.Share.Firm)
+		shunsDown := rules.ShunsDown(plan.Open, in.Situation) && (in.Share == nil || !in.Share.Strict)
 		if in.Share != nil {
 			if err := in.Share.WaitsFor(in.Situation.Service); err != nil {
 				return nil, nil, err

@@ -22,9 +22,9 @@ import (
 	"k8s.io/utils/clock"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/config"
-	"github.com/zone-scheduler/zone-scheduler/internal/controller/worker"
 	"github.com/zone-scheduler/zone-scheduler/internal/kube/owners"
 	"github.com/zone-scheduler/zone-scheduler/internal/kube/requeue"
+	"github.com/zone-scheduler/zone-scheduler/internal/kube/worker"
 	"github.com/zone-scheduler/zone-scheduler/internal/metrics"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/shares"
@@ -43,9 +43,9 @@ type Parts struct {
 	Recorder   events.EventRecorder
 	Clock      clock.PassiveClock
 	Situations Situations
-	// Ledger and Request are used only for pods that have a share.
-	Ledger  *workloads.Ledger
-	Request workloads.Requester
+	// Workloads and Request are used only for pods that have a share.
+	Workloads *workloads.Cache
+	Request   workloads.Requester
 	// Simulator and DetectAutoscaler are used only while a zone is out of service.
 	Simulator        *simulate.Simulator
 	DetectAutoscaler func(context.Context) (bool, error)
@@ -63,7 +63,7 @@ type Controller struct {
 	// rounds has one key, for the whole waitlist.
 	rounds   *worker.Queue[struct{}]
 	waitlist waitlist
-	respites *respites
+	backoffs *backoffs
 	refusals refusals
 	scouts   scouts
 	writes   *unseenWrites
@@ -76,7 +76,7 @@ func NewController(ctx context.Context, parts Parts, factory informers.SharedInf
 		Parts: parts, pods: core.Pods().Lister(), nodes: core.Nodes().Lister(), namespaces: core.Namespaces().Lister(),
 		owners: owners.New(factory), rounds: worker.NewQueue[struct{}](ctx, "zone_gate_waitlist"), waitlist: waitlist{pods: map[types.UID]*waiter{}},
 		queue: worker.NewQueue[cache.ObjectName](ctx, "zone_gate"), deadlines: worker.NewQueue[cache.ObjectName](ctx, "zone_hold_outs"),
-		respites: newRespites(), refusals: refusals{since: map[types.UID]time.Time{}}, scouts: scouts{sent: map[zones.Group]scout{}},
+		backoffs: newBackoffs(), refusals: refusals{since: map[types.UID]time.Time{}}, scouts: scouts{sent: map[zones.Group]scout{}},
 		writes: newUnseenWrites(),
 	}
 	c.scouts.waits = func(pod *v1.Pod) bool { return c.unbound(pod) != nil }
@@ -233,7 +233,7 @@ func (c *Controller) prepare(ctx context.Context, in *Input) (annotations map[st
 		}
 	}
 	// Our own Binding marks such a member, so that it draws no group after it.
-	if (plan.TakesRefuge || plan.GroupZone != "" && !in.Situation.Reaches(plan.GroupZone)) && !in.scheduledHere() {
+	if (plan.FallsBack || plan.GroupZone != "" && !in.Situation.Reaches(plan.GroupZone)) && !in.scheduledHere() {
 		annotations = labels.Merge(annotations, labels.Set{settings.FellBackFrom: plan.GroupZone})
 	}
 	return annotations, true, nil
@@ -271,16 +271,16 @@ const claimLag = 3 * time.Second
 
 // findShare returns the pod's share and the annotations that go with it, or nil if it is too early to tell.
 func (c *Controller) findShare(ctx context.Context, in Input, sharing *zones.Sharing) (*Share, map[string]string) {
-	answer, cost := c.Ledger.HomeWithCost(ctx, c.Request(ctx, in.Profile.Name, in.Pod, sharing))
+	answer, cost := c.Workloads.HomeWithCost(ctx, c.Request(ctx, in.Profile.Name, in.Pod, sharing))
 	now := c.Clock.Now()
 	if answer.Undecided && now.Sub(in.Pod.CreationTimestamp.Time).Abs() < claimLag {
 		return nil, nil
 	}
 	key, _ := workloads.KeyOf(in.Pod)
-	respite, inRespite := c.respites.at(key, now)
-	share := ShareOf(in.Pod, answer, in.Profile.Zones, inRespite)
+	backoff, inBackoff := c.backoffs.at(key, now)
+	share := ShareOf(in.Pod, answer, in.Profile.Zones, inBackoff)
 	klog.FromContext(ctx).V(2).Info("The gate gives the pod its share", "pod", klog.KObj(in.Pod), "home", share.Home, "required", share.Required, "replaces", share.Replaces)
-	return share, labels.Merge(cost, labels.Set{settings.Home: share.Record(in.Pod, now, respite).String()})
+	return share, labels.Merge(cost, labels.Set{settings.Home: share.Record(in.Pod, now, backoff).String()})
 }
 
 func (c *Controller) warn(pod *v1.Pod, reason string, cause error) {

@@ -57,9 +57,9 @@ func provisional(pod *v1.Pod) (shares.Record, bool) {
 // followHoldOut follows the pod informer. before is nil for a new pod.
 func (c *Controller) followHoldOut(before, after *v1.Pod) {
 	if before == nil || before.Spec.NodeName == "" {
-		if record, found := shares.RecordOf(after); found && !record.Respite.Until.IsZero() {
+		if record, found := shares.RecordOf(after); found && !record.Backoff.Until.IsZero() {
 			key, _ := workloads.KeyOf(after)
-			c.respites.note(key, record.Respite, c.Clock.Now())
+			c.backoffs.note(key, record.Backoff, c.Clock.Now())
 		}
 	}
 	if _, waits := provisional(after); !waits {
@@ -115,7 +115,7 @@ func (c *Controller) due(ctx context.Context, pod *v1.Pod) (_ deadline, ends, lo
 		}
 		if lookAgain = record.Required && rules.Sharing != nil; lookAgain {
 			var hasShare bool
-			switch holdOut, hasShare = c.Ledger.HoldOutFor(c.Request(ctx, profile.Name, pod, rules.Sharing), record.Cell); {
+			switch holdOut, hasShare = c.Workloads.HoldOutFor(c.Request(ctx, profile.Name, pod, rules.Sharing), record.Domain); {
 			case refusal != nil:
 				return deadline{}, false, true
 			case holdOut == 0 && !situation.Service.Full():
@@ -174,9 +174,9 @@ func (c *Controller) replace(ctx context.Context, name cache.ObjectName) error {
 		c.deadlines.AddAfter(name, time.Minute) // Nothing would replace it, unless the cache is behind.
 		return nil
 	}
-	respite, end := shares.Respite{}, func(bool) {}
+	backoff, end := shares.Backoff{}, func(bool) {}
 	if due.keepsShare = due.keepsShare || !workloads.OfReplicaSet(pod); !due.keepsShare {
-		respite, end = c.respites.begin(key, due.holdOut, now)
+		backoff, end = c.backoffs.begin(key, due.holdOut, now)
 	}
 	// A Binding or a nomination changes the version, so the API server settles any race with one.
 	unchanged := metav1.DeleteOptions{Preconditions: &metav1.Preconditions{UID: &pod.UID, ResourceVersion: &pod.ResourceVersion}}
@@ -196,7 +196,7 @@ func (c *Controller) replace(ctx context.Context, name cache.ObjectName) error {
 		note = "Deleted because " + due.cause
 	}
 	if !due.keepsShare {
-		note += ". Until " + respite.Until.Format(time.RFC3339) + ", new pods of ReplicaSet " + key.Name + " only prefer their share"
+		note += ". Until " + backoff.Until.Format(time.RFC3339) + ", new pods of ReplicaSet " + key.Name + " only prefer their share"
 	}
 	klog.FromContext(ctx).Info("Replaced a gated pod", "pod", klog.KObj(pod), "note", note)
 	c.Recorder.Eventf(pod, set, v1.EventTypeNormal, "HoldOutEnded", "Deleting", "%s", note)

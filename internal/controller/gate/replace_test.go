@@ -56,8 +56,8 @@ func newHolding(t *testing.T) *holding {
 	h := &holding{t: t, clock: clocktesting.NewFakeClock(lifted), factory: informers.NewSharedInformerFactory(client, 0)}
 	client.PrependReactor("delete", "pods", func(action clienttesting.Action) (bool, runtime.Object, error) {
 		only := action.(clienttesting.DeleteAction).GetDeleteOptions().Preconditions
-		if _, inRespite := h.respites.at(workload, h.clock.Now()); *only.UID != h.pod.UID || *only.ResourceVersion != h.pod.ResourceVersion || !inRespite {
-			t.Errorf("deleted with %v; a replacement would be let off: %v", only, inRespite)
+		if _, inBackoff := h.backoffs.at(workload, h.clock.Now()); *only.UID != h.pod.UID || *only.ResourceVersion != h.pod.ResourceVersion || !inBackoff {
+			t.Errorf("deleted with %v; a replacement would be let off: %v", only, inBackoff)
 		}
 		h.deletes++
 		return true, nil, h.answer
@@ -68,13 +68,13 @@ func newHolding(t *testing.T) *holding {
 	request := func(_ context.Context, _ string, pod *v1.Pod, sharing *zones.Sharing) workloads.Request {
 		return workloads.Request{Pod: pod, Sharing: sharing, Service: h.service}
 	}
-	ledger, err := workloads.NewLedger(h.factory, h.clock, func([]*v1.Pod) {})
+	counts, err := workloads.NewCache(h.factory, h.clock, func([]*v1.Pod) {})
 	if err != nil {
 		t.Fatal(err)
 	}
 	cfg, err := config.Complete(&configv1.KubeSchedulerConfiguration{})
 	if err == nil {
-		h.Controller, err = NewController(t.Context(), Parts{Config: cfg, Client: client, Recorder: &events.FakeRecorder{}, Clock: h.clock, Situations: situations, Ledger: ledger, Request: request}, h.factory)
+		h.Controller, err = NewController(t.Context(), Parts{Config: cfg, Client: client, Recorder: &events.FakeRecorder{}, Clock: h.clock, Situations: situations, Workloads: counts, Request: request}, h.factory)
 	}
 	if err = errors.Join(err, h.factory.Core().V1().Namespaces().Informer().GetStore().Add(&v1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: "ns"}}),
 		h.factory.Apps().V1().ReplicaSets().Informer().GetStore().Add(&appsv1.ReplicaSet{ObjectMeta: metav1.ObjectMeta{Namespace: "ns", Name: "owner", UID: "owner"}})); err != nil {
@@ -89,7 +89,7 @@ func refused(pod *v1.Pod) {
 
 // becomes shows the controller the pod's next version.
 func (h *holding) becomes(options ...sample.Option) {
-	record := shares.Record{Pod: "web", Cell: shares.Cell{Zone: "a"}, Required: true, Lifted: lifted, HoldOutSeconds: int64(holdOut.Seconds())}
+	record := shares.Record{Pod: "web", Domain: shares.Domain{Zone: "a"}, Required: true, Lifted: lifted, HoldOutSeconds: int64(holdOut.Seconds())}
 	pod := sample.Pod("web", sample.OwnedBy("apps/v1", "ReplicaSet"), sample.Set(settings.Spread, "a"), sample.Set(settings.FallbackAfter, holdOut.String()),
 		sample.Annotation(settings.Home, record.String()), sample.All(options...))
 	pod.Namespace, pod.UID, pod.ResourceVersion = "ns", "web", h.clock.Now().String()
@@ -137,7 +137,7 @@ func TestWhenAnOutageEndsAHoldOut(t *testing.T) {
 	down := zones.NewService(labels, []string{"b"}, []string{"a"}, nil)
 	closed := zones.NewService(labels, []string{"a", "b"}, nil, []zones.Closings{{Labels: labels, Zones: scope.NewSet("a")}})
 	onOutage := sample.All(sample.Set(settings.FallbackAfter, "outage"),
-		sample.Annotation(settings.Home, shares.Record{Pod: "web", Cell: shares.Cell{Zone: "a"}, Required: true, OnOutage: true}.String()))
+		sample.Annotation(settings.Home, shares.Record{Pod: "web", Domain: shares.Domain{Zone: "a"}, Required: true, OnOutage: true}.String()))
 	for name, tc := range map[string]struct {
 		option  sample.Option
 		service zones.Service
@@ -188,7 +188,7 @@ func TestWhichPodsAreNeverDeleted(t *testing.T) {
 	}
 }
 
-func TestOnlyADeletionThatMayHaveHappenedBeginsARespite(t *testing.T) {
+func TestOnlyADeletionThatMayHaveHappenedBeginsABackoff(t *testing.T) {
 	pods, cause := v1.Resource("pods"), errors.New("a test")
 	for answer, want := range map[error]bool{
 		nil: true, cause: true, apierrors.NewInternalError(cause): true,
@@ -198,16 +198,16 @@ func TestOnlyADeletionThatMayHaveHappenedBeginsARespite(t *testing.T) {
 		h.answer = answer
 		h.becomes(refused)
 		h.after(holdOut, 1)
-		if _, got := h.respites.at(workload, h.clock.Now()); got != want {
+		if _, got := h.backoffs.at(workload, h.clock.Now()); got != want {
 			t.Errorf("%v: in a respite: %v", answer, got)
 		}
 	}
 }
 
-func TestRespitesGrowAndAreForgotten(t *testing.T) {
-	r, now := newRespites(), lifted
+func TestBackoffsGrowAndAreForgotten(t *testing.T) {
+	r, now := newBackoffs(), lifted
 	var lengths []string
-	// Each pause runs from the end of the last respite.
+	// Each pause runs from the end of the last backoff.
 	for _, pause := range []time.Duration{0, -time.Minute, 0, time.Minute, 0, 0, 0, time.Hour} {
 		if last, _ := r.at(workload, now); !last.Until.IsZero() {
 			now = last.Until.Add(pause)
@@ -221,11 +221,11 @@ func TestRespitesGrowAndAreForgotten(t *testing.T) {
 	}
 }
 
-func TestANewLeaderReadsARespiteOffThePods(t *testing.T) {
-	h, respite := newHolding(t), shares.Respite{Until: lifted.Add(time.Minute), Round: 3}
-	h.becomes(sample.OnNode("n"), sample.Annotation(settings.Home, shares.Record{Pod: "web", Respite: respite}.String()))
-	if got, inRespite := h.respites.at(workload, lifted); got != respite || !inRespite {
-		t.Errorf("got %v, %v", got, inRespite)
+func TestANewLeaderReadsABackoffOffThePods(t *testing.T) {
+	h, backoff := newHolding(t), shares.Backoff{Until: lifted.Add(time.Minute), Round: 3}
+	h.becomes(sample.OnNode("n"), sample.Annotation(settings.Home, shares.Record{Pod: "web", Backoff: backoff}.String()))
+	if got, inBackoff := h.backoffs.at(workload, lifted); got != backoff || !inBackoff {
+		t.Errorf("got %v, %v", got, inBackoff)
 	}
 }
 
@@ -233,15 +233,15 @@ func TestHowFirmlyAShareIsWritten(t *testing.T) {
 	for name, tc := range map[string]struct {
 		option                     sample.Option
 		holdOut                    time.Duration
-		inRespite, off, undecided  bool
+		inBackoff, off, undecided  bool
 		wantRequired, wantReplaces bool
 	}{
 		"no hold-out":            {},
-		"never":                  {holdOut: zones.Never, inRespite: true, wantRequired: true},
+		"never":                  {holdOut: zones.Never, inBackoff: true, wantRequired: true},
 		"never, a Job":           {option: sample.OwnedBy("batch/v1", "Job"), holdOut: zones.Never, wantRequired: true},
 		"a while":                {holdOut: holdOut, wantRequired: true, wantReplaces: true},
 		"a while, a Job":         {option: sample.OwnedBy("batch/v1", "Job"), holdOut: holdOut},
-		"a while, in a respite":  {holdOut: holdOut, inRespite: true},
+		"a while, in a respite":  {holdOut: holdOut, inBackoff: true},
 		"a while, the arg off":   {holdOut: holdOut, off: true},
 		"a hard zone spread":     {option: sample.SpreadOver(sample.Zone, "app=web"), holdOut: zones.Never},
 		"a hard host spread":     {option: hardSpread, holdOut: zones.Never, wantRequired: true},
@@ -252,9 +252,9 @@ func TestHowFirmlyAShareIsWritten(t *testing.T) {
 			tc.option(pod)
 		}
 		answer := workloads.Answer{Undecided: tc.undecided, Share: zones.Share{
-			Sharing: &zones.Sharing{SplitBy: "pool", Allows: func(string) bool { return true }}, Home: shares.Cell{Zone: "a", Value: "spot"}, HoldOut: tc.holdOut, Firm: tc.holdOut == zones.Never,
+			Sharing: &zones.Sharing{SplitBy: "pool", Allows: func(string) bool { return true }}, Home: shares.Domain{Zone: "a", Value: "spot"}, HoldOut: tc.holdOut, Strict: tc.holdOut == zones.Never,
 		}}
-		got := ShareOf(pod, answer, &zones.Policy{ReplacesGatedPods: !tc.off}, tc.inRespite)
+		got := ShareOf(pod, answer, &zones.Policy{ReplacesGatedPods: !tc.off}, tc.inBackoff)
 		required, preferred := got.affinity(sample.Zone, false)
 		if got.Required != tc.wantRequired || got.Replaces != tc.wantReplaces || (len(required) == 2) != got.Required || (len(preferred) == 0) != got.Required {
 			t.Errorf("%s: got %+v, %v and %v", name, got, required, preferred)

@@ -20,22 +20,22 @@ type Share struct {
 	Replaces bool
 	// spareZones are required together with the home, so that the pod does not wait while one of them has room.
 	spareZones []string
-	// letOff is set if that would be so, were its workload not in a respite.
+	// letOff is set if that would be so, were its workload not in a backoff.
 	letOff bool
 }
 
 // ShareOf decides how firmly a home is written. Affinity cannot be loosened later, so a
 // home is required only for good, or where deleting the pod brings a new one that can do without.
-func ShareOf(pod *v1.Pod, answer workloads.Answer, policy *zones.Policy, inRespite bool) *Share {
+func ShareOf(pod *v1.Pod, answer workloads.Answer, policy *zones.Policy, inBackoff bool) *Share {
 	s := &Share{Share: answer.Share, spareZones: answer.SpareZones}
 	switch {
 	// A hard spread counts only the zones that a pod requires, and a volume that turns up elsewhere would strand it.
-	case hasHardSpreadOver(pod, s.Labels, s.SplitBy), answer.Undecided, s.Home == shares.Cell{}:
-	case s.Firm:
+	case hasHardSpreadOver(pod, s.Labels, s.SplitBy), answer.Undecided, s.Home == shares.Domain{}:
+	case s.Strict:
 		s.Required = true
 	case s.HoldOut == zones.Never && s.Home.Zone == "": // Only an outage ends it, and the record would not say of which zone.
 	case s.HoldOut > 0 && workloads.OfReplicaSet(pod) && policy.ReplacesGatedPods:
-		s.Required, s.Replaces, s.letOff = !inRespite, !inRespite, inRespite
+		s.Required, s.Replaces, s.letOff = !inBackoff, !inBackoff, inBackoff
 	}
 	return s
 }
@@ -47,8 +47,8 @@ func hasHardSpreadOver(pod *v1.Pod, zoneLabels zones.Labels, splitBy string) boo
 }
 
 // Record is stored on the pod, so that the next leader counts it and ends its hold-out.
-func (s *Share) Record(pod *v1.Pod, now time.Time, respite shares.Respite) shares.Record {
-	record := shares.Record{Pod: pod.UID, Cell: s.Home, Required: s.Required, SoleZone: s.Required && s.Zones.Even && len(s.Zones.Names()) == 1}
+func (s *Share) Record(pod *v1.Pod, now time.Time, backoff shares.Backoff) shares.Record {
+	record := shares.Record{Pod: pod.UID, Domain: s.Home, Required: s.Required, SoleZone: s.Required && s.Zones.Even && len(s.Zones.Names()) == 1}
 	if s.Required {
 		record.Ties = s.spareZones
 	}
@@ -58,7 +58,7 @@ func (s *Share) Record(pod *v1.Pod, now time.Time, respite shares.Respite) share
 		}
 	}
 	if s.letOff {
-		record.Respite = respite
+		record.Backoff = backoff
 	}
 	return record
 }

@@ -25,8 +25,8 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/config"
-	"github.com/zone-scheduler/zone-scheduler/internal/controller/worker"
 	"github.com/zone-scheduler/zone-scheduler/internal/kube/requeue"
+	"github.com/zone-scheduler/zone-scheduler/internal/kube/worker"
 	"github.com/zone-scheduler/zone-scheduler/internal/metrics"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/shares"
@@ -50,12 +50,12 @@ const (
 
 // Parts are what a Controller works with.
 type Parts struct {
-	Config   *config.Config
-	Client   kubernetes.Interface
-	Recorder events.EventRecorder
-	Clock    clock.PassiveClock
-	Ledger   *workloads.Ledger
-	Request  workloads.Requester
+	Config    *config.Config
+	Client    kubernetes.Interface
+	Recorder  events.EventRecorder
+	Clock     clock.PassiveClock
+	Workloads *workloads.Cache
+	Request   workloads.Requester
 }
 
 // Controller looks at each workload with shares once it has changed.
@@ -92,7 +92,7 @@ func (c *Controller) Lead(ctx context.Context) {
 	const workers = 4
 	c.gauges.start()
 	c.queue.Start(ctx, workers, func() {
-		c.Ledger.Watch(c)
+		c.Workloads.Watch(c)
 		c.enqueue(func(workloads.Key, bool) bool { return true }, Steady)
 	}, func(ctx context.Context, key workloads.Key) error {
 		again, err := c.Reconcile(ctx, key)
@@ -104,7 +104,7 @@ func (c *Controller) Lead(ctx context.Context) {
 }
 
 func (c *Controller) enqueue(which func(key workloads.Key, shared bool) bool, delay time.Duration) {
-	for _, key := range c.Ledger.Keys(which) {
+	for _, key := range c.Workloads.Keys(which) {
 		c.queue.AddAfter(key, delay)
 	}
 }
@@ -144,7 +144,7 @@ func (c *Controller) sharingOf(pod *v1.Pod) *zones.Sharing {
 
 // untilSteady returns how much longer a workload has to be left alone.
 func (c *Controller) untilSteady(key workloads.Key) time.Duration {
-	now, steadyAt := c.Clock.Now(), c.Ledger.Changed(key).Add(Steady)
+	now, steadyAt := c.Clock.Now(), c.Workloads.Changed(key).Add(Steady)
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	since, waited := c.putOff[key]
@@ -167,13 +167,13 @@ func (c *Controller) Reconcile(ctx context.Context, key workloads.Key) (again ti
 	if wait := c.untilSteady(key); wait > 0 {
 		return wait, nil
 	}
-	newest := c.Ledger.Newest(key, c.ours)
+	newest := c.Workloads.Newest(key, c.ours)
 	sharing := c.sharingOf(newest)
 	if sharing == nil {
 		c.gauges.forget(key)
 		return 0, nil
 	}
-	review := c.Ledger.Review(c.Request(ctx, c.Config.ProfileFor(newest.Spec.SchedulerName).Name, newest, sharing))
+	review := c.Workloads.Review(c.Request(ctx, c.Config.ProfileFor(newest.Spec.SchedulerName).Name, newest, sharing))
 	c.gauges.set(key, review.Beyond)
 	if !workloads.OfReplicaSet(newest) {
 		return 0, nil

@@ -64,9 +64,9 @@ func newRig(t *testing.T, inZones string, replicas int32, options ...sample.Opti
 	factory := informers.NewSharedInformerFactory(r.client, 0)
 	cfg, err := config.Complete(&configv1.KubeSchedulerConfiguration{})
 	r.must(err)
-	ledger, err := workloads.NewLedger(factory, r.clock, func([]*v1.Pod) {})
+	counts, err := workloads.NewCache(factory, r.clock, func([]*v1.Pod) {})
 	r.must(err)
-	r.Controller, err = NewController(t.Context(), Parts{Config: cfg, Client: r.client, Recorder: r.events, Clock: r.clock, Ledger: ledger,
+	r.Controller, err = NewController(t.Context(), Parts{Config: cfg, Client: r.client, Recorder: r.events, Clock: r.clock, Workloads: counts,
 		Request: func(_ context.Context, _ string, pod *v1.Pod, sharing *zones.Sharing) workloads.Request {
 			return workloads.Request{Pod: pod, Sharing: sharing, Usable: func() workloads.Usable { return workloads.Usable{Admits: func(*v1.Node) bool { return true }} }}
 		}}, factory)
@@ -74,7 +74,7 @@ func newRig(t *testing.T, inZones string, replicas int32, options ...sample.Opti
 	r.limiter = flowcontrol.NewFakeAlwaysRateLimiter()
 	factory.Start(t.Context().Done())
 	factory.WaitForCacheSync(t.Context().Done())
-	ledger.AwaitSync(t.Context())
+	counts.AwaitSync(t.Context())
 	return r
 }
 
@@ -98,14 +98,14 @@ func (r *rig) after(passed time.Duration, patches int, again time.Duration) erro
 	return err
 }
 
-// touch annotates a pod, and waits until the ledger has seen that and all before it.
+// touch annotates a pod, and waits until the cache has seen that and all before it.
 func (r *rig) touch() {
 	r.clock.Step(time.Nanosecond)
 	patch := fmt.Appendf(nil, `{"metadata":{"annotations":{"touched":%q}}}`, r.clock.Now())
 	_, err := r.client.CoreV1().Pods(key.Namespace).Patch(r.t.Context(), "0", types.MergePatchType, patch, metav1.PatchOptions{})
 	r.must(err)
 	r.must(wait.PollUntilContextTimeout(r.t.Context(), time.Millisecond, time.Minute, true, func(context.Context) (bool, error) {
-		return r.Ledger.Newest(key, func(pod *v1.Pod) bool { return pod.Annotations["touched"] == r.clock.Now().String() }) != nil, nil
+		return r.Workloads.Newest(key, func(pod *v1.Pod) bool { return pod.Annotations["touched"] == r.clock.Now().String() }) != nil, nil
 	}))
 }
 

@@ -18,8 +18,8 @@ type Pod struct {
 	Name string
 	// Zone is that of its node. Home is that of its ordinal, group or first preference, or "".
 	Zone, Home string
-	// Cell is where it counts under shares.
-	Cell shares.Cell
+	// Domain is where it counts under shares.
+	Domain shares.Domain
 	// Fixed is set if it cannot be moved. It is beyond its share only if no other pod can be in its stead.
 	Fixed bool
 	// Of pods that could stand in for each other, the one with the lowest Cost is away, and then the youngest.
@@ -27,7 +27,7 @@ type Pod struct {
 	Created time.Time
 }
 
-// Of fills in what the pod itself tells. That leaves Zone, Home, Cell and Fixed.
+// Of fills in what the pod itself tells. That leaves Zone, Home, Domain and Fixed.
 func Of(pod *v1.Pod) Pod {
 	return Pod{Name: pod.Name, Cost: shares.CostOf(pod).Value, Created: pod.CreationTimestamp.Time}
 }
@@ -75,15 +75,15 @@ func (w Workload) compareStaying(i, j int) int {
 func (w Workload) beyond(pods []int) (beyond []int) {
 	seats := newSeating(w.Shares, int64(len(w.Pods)))
 	for _, i := range pods {
-		seats.offer(w.Pods[i].Cell, 1)
+		seats.offer(w.Pods[i].Domain, 1)
 	}
-	// The cell with the most pods to lose goes first, so that a way home that is cut short leaves the best balance.
-	passed, excess := map[shares.Cell]int64{}, map[int]int64{}
+	// The domain with the most pods to lose goes first, so that a way home that is cut short leaves the best balance.
+	passed, excess := map[shares.Domain]int64{}, map[int]int64{}
 	for _, i := range slices.Backward(pods) {
-		cell := w.Pods[i].Cell
-		if left := seats.unseated(cell) - passed[cell]; left > 0 {
+		domain := w.Pods[i].Domain
+		if left := seats.unseated(domain) - passed[domain]; left > 0 {
 			beyond, excess[i] = append(beyond, i), left
-			passed[cell]++
+			passed[domain]++
 		}
 	}
 	slices.SortStableFunc(beyond, func(i, j int) int { return cmp.Compare(excess[j], excess[i]) })
@@ -92,29 +92,29 @@ func (w Workload) beyond(pods []int) (beyond []int) {
 
 // Count is the length of Away: the fewest evictions that bring every pod home.
 func (w Workload) Count() int {
-	cells := map[shares.Cell]int64{}
+	domains := map[shares.Domain]int64{}
 	for _, pod := range w.Pods {
 		if !pod.OutsideHome() {
-			cells[pod.Cell]++
+			domains[pod.Domain]++
 		}
 	}
 	seats := newSeating(w.Shares, int64(len(w.Pods)))
-	for cell, pods := range cells {
-		seats.offer(cell, pods)
+	for domain, pods := range domains {
+		seats.offer(domain, pods)
 	}
 	return len(w.Pods) - int(seats.seated)
 }
 
-// Moved returns the workload as it would be with pod i replaced by one in that zone and cell.
-func (w Workload) Moved(i int, zone string, cell shares.Cell) Workload {
+// Moved returns the workload as it would be with pod i replaced by one in that zone and domain.
+func (w Workload) Moved(i int, zone string, domain shares.Domain) Workload {
 	w.Pods = slices.Clone(w.Pods)
-	w.Pods[i].Zone, w.Pods[i].Cell = zone, cell
+	w.Pods[i].Zone, w.Pods[i].Domain = zone, domain
 	return w
 }
 
-// Helps reports whether replacing pod i by one in that zone and cell is one of the fewest evictions.
+// Helps reports whether replacing pod i by one in that zone and domain is one of the fewest evictions.
 // Where zones and values both divide a workload, a pod that is away may have to let another go first.
-func (w Workload) Helps(i int, zone string, cell shares.Cell) bool {
-	moved := w.Moved(i, zone, cell)
+func (w Workload) Helps(i int, zone string, domain shares.Domain) bool {
+	moved := w.Moved(i, zone, domain)
 	return !moved.Pods[i].OutsideHome() && moved.Count() < w.Count()
 }

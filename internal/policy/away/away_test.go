@@ -30,7 +30,7 @@ func workloadOf(s shares.Shares, pods string) Workload {
 		text, fixed := strings.CutSuffix(text, "!")
 		text, home, _ := strings.Cut(text, ">")
 		zone, value, _ := strings.Cut(text, "/")
-		w.Pods = append(w.Pods, Pod{Name: fmt.Sprint("p-", i), Zone: zone, Home: home, Cell: s.Cell(zone, value), Fixed: fixed})
+		w.Pods = append(w.Pods, Pod{Name: fmt.Sprint("p-", i), Zone: zone, Home: home, Domain: s.Domain(zone, value), Fixed: fixed})
 	}
 	return w
 }
@@ -71,25 +71,25 @@ func TestTheLowestCostIsAway(t *testing.T) {
 }
 
 // fewestMoves tries every way to move pods, breadth first, until the shares' own count says that none is beyond.
-func fewestMoves(w Workload, cells []shares.Cell) int {
+func fewestMoves(w Workload, domains []shares.Domain) int {
 	type counts [12]int64
 	var start counts
 	for _, pod := range w.Pods {
-		start[slices.Index(cells, pod.Cell)]++
+		start[slices.Index(domains, pod.Domain)]++
 	}
 	seen := map[counts]bool{start: true}
 	for moves, reached := 0, []counts{start}; ; moves++ {
 		var next []counts
 		for _, state := range reached {
 			var tally shares.Tally
-			for i, cell := range cells {
-				tally.Add(cell, state[i])
+			for i, domain := range domains {
+				tally.Add(domain, state[i])
 			}
 			if w.Shares.Beyond(&tally) == 0 {
 				return moves
 			}
-			for from := range cells {
-				for to := range cells {
+			for from := range domains {
+				for to := range domains {
 					moved := state
 					moved[from]--
 					if moved[to]++; state[from] > 0 && !seen[moved] {
@@ -117,28 +117,28 @@ func TestAgainstExhaustiveSearch(t *testing.T) {
 		}
 		s := sharesOf(t, spread, split, floors)
 		var pods string
-		var cells []shares.Cell
+		var domains []shares.Domain
 		for range 1 + random.IntN(6) {
 			pods += fmt.Sprintf("%c/%s%s ", "aaabbcd"[random.IntN(7)], []string{"od", "spot", "spot", "other"}[random.IntN(4)], []string{"", "", "!"}[random.IntN(3)])
 		}
 		for _, zone := range []string{"a", "b", "c", "d"} {
 			for _, value := range []string{"od", "spot", "other"} {
-				if cell := s.Cell(zone, value); !slices.Contains(cells, cell) {
-					cells = append(cells, cell)
+				if domain := s.Domain(zone, value); !slices.Contains(domains, domain) {
+					domains = append(domains, domain)
 				}
 			}
 		}
 		w, given := workloadOf(s, pods), fmt.Sprintf("spread %q, split %q, floors %q, pods %s", spread, split, floors, pods)
-		want := fewestMoves(w, cells)
+		want := fewestMoves(w, domains)
 		if len(w.Away()) != want || w.Count() != want {
 			t.Fatalf("%s: %v are away and %d are counted, want %d", given, w.Away(), w.Count(), want)
 		}
 		// Each replacement goes where the scheduler would send it.
-		homeOf := func(moved int) shares.Cell {
+		homeOf := func(moved int) shares.Domain {
 			var tally shares.Tally
 			for i, pod := range w.Pods {
 				if i != moved {
-					tally.Add(pod.Cell, 1)
+					tally.Add(pod.Domain, 1)
 				}
 			}
 			return s.Home(&tally, nil, nil, shares.Ties{Seed: given})

@@ -12,7 +12,7 @@ import (
 type seating struct {
 	source, sink  *vertex
 	zones, values side
-	cells         map[shares.Cell]*edge
+	domains       map[shares.Domain]*edge
 	seated        int64
 	// searches numbers the searches for a path, so that no vertex has to be unmarked.
 	searches int
@@ -73,19 +73,19 @@ func (s side) of(name string) *vertex {
 func newSeating(s shares.Shares, pods int64) *seating {
 	source, sink := &vertex{}, &vertex{}
 	return &seating{
-		source: source, sink: sink, cells: map[shares.Cell]*edge{},
+		source: source, sink: sink, domains: map[shares.Domain]*edge{},
 		zones:  newSide(s.Zones, pods, source, func(outer, inner *vertex, seats int64) { connect(outer, inner, seats) }),
 		values: newSide(s.Values, pods, sink, func(outer, inner *vertex, seats int64) { connect(inner, outer, seats) }),
 	}
 }
 
 // offer adds pods, and seats as many as it can. One that has a seat gives it up only so that two others get one.
-func (s *seating) offer(cell shares.Cell, pods int64) {
-	if s.cells[cell] == nil {
-		s.cells[cell] = connect(s.zones.of(cell.Zone), s.values.of(cell.Value), 0)
+func (s *seating) offer(domain shares.Domain, pods int64) {
+	if s.domains[domain] == nil {
+		s.domains[domain] = connect(s.zones.of(domain.Zone), s.values.of(domain.Value), 0)
 	}
-	full := s.cells[cell].room > 0 // If there was no seat for the cell's last pod, there is none for these.
-	for s.cells[cell].room += pods; !full; {
+	full := s.domains[domain].room > 0 // If there was no seat for the domain's last pod, there is none for these.
+	for s.domains[domain].room += pods; !full; {
 		s.searches++
 		found := s.push(s.source, math.MaxInt64)
 		s.seated += found
@@ -110,4 +110,4 @@ func (s *seating) push(from *vertex, most int64) int64 {
 	return 0
 }
 
-func (s *seating) unseated(cell shares.Cell) int64 { return s.cells[cell].room }
+func (s *seating) unseated(domain shares.Domain) int64 { return s.domains[domain].room }

@@ -19,8 +19,8 @@ type Route struct {
 	First Scope
 	// Domains is nil if a hard topology spread counts every node.
 	Domains *Domains
-	// LastResort, unless it is nil, is tried when no node of Open fits, and before the pod preempts.
-	LastResort *LastResort
+	// Relaxed, unless it is nil, is tried when no node of Open fits, and before the pod preempts.
+	Relaxed *Relaxed
 	// HoldsOut is set if Open is only the pod's home.
 	HoldsOut bool
 	// Spreads is set if the route itself keeps the pod's workload even over zones.
@@ -29,8 +29,8 @@ type Route struct {
 	Together Together
 }
 
-// LastResort is a wider Open, with what a hard topology spread counts there.
-type LastResort struct {
+// Relaxed is a wider Open, with what a hard topology spread counts there.
+type Relaxed struct {
 	Open    Scope
 	Domains *Domains
 }
@@ -38,7 +38,7 @@ type LastResort struct {
 // Within narrows the nodes that the pod may use. Those that its hard spread counts stay as they are.
 func (r Route) Within(matches []Match) Route {
 	if len(matches) > 0 {
-		r.LastResort = nil
+		r.Relaxed = nil
 	}
 	if r.Open = r.Open.Within(matches); !r.First.Everywhere() {
 		r.First = r.First.Within(matches)

@@ -53,7 +53,7 @@ func CostAnnotations(cost int32) map[string]string {
 type Record struct {
 	// Pod is the one that it was written on. On a copy of that pod it means nothing.
 	Pod types.UID `json:"pod"`
-	Cell
+	Domain
 	// Ties are other zones that a required home admits too.
 	Ties []string `json:"ties,omitempty"`
 	// Required is set if the home stands in the pod's required node affinity, and Lifted is then when the gate went.
@@ -67,17 +67,17 @@ type Record struct {
 	OnOutage bool `json:"onOutage,omitempty"`
 	// Excluded are the zones that the gate ruled out for being out of service. A pod with no share has a record only for these.
 	Excluded []string `json:"excluded,omitempty"`
-	// Respite is set if the pod's workload was let off its shares.
-	Respite Respite `json:"respite,omitzero"`
+	// Backoff is set if the pod's workload was let off its shares.
+	Backoff Backoff `json:"respite,omitzero"`
 }
 
 // Zones returns the home's zone and its ties.
 func (r Record) Zones() []string { return append([]string{r.Zone}, r.Ties...) }
 
-// Respite is the while after a deletion in which a workload's new pods require no share.
-type Respite struct {
+// Backoff is the while after a deletion in which a workload's new pods require no share.
+type Backoff struct {
 	Until time.Time `json:"until"`
-	// Round counts the respites that have followed each other.
+	// Round counts the backoffs that have followed each other.
 	Round int `json:"round"`
 }
 

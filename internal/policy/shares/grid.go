@@ -1,37 +1,37 @@
 package shares
 
-// grid numbers the cells that have pods, so that a walk along thousands of pods looks up no names.
+// grid numbers the domains that have pods, so that a walk along thousands of pods looks up no names.
 type grid struct {
 	Shares
-	places []*place
-	byCell map[Cell]*place
+	places   []*place
+	byDomain map[Domain]*place
 	// zoneSlots and valueSlots are positions in a row.
 	zoneSlots, valueSlots map[string]int
 	slots                 int
 }
 
-// place is a cell in a grid.
+// place is a domain in a grid.
 type place struct {
-	Cell
+	Domain
 	zone, value               share
 	slot, zoneSlot, valueSlot int
 }
 
-// row counts pods by cell, zone and value. It has a grid's slots.
+// row counts pods by domain, zone and value. It has a grid's slots.
 type row []int32
 
 func newGrid(s Shares) *grid {
-	return &grid{Shares: s, byCell: map[Cell]*place{}, zoneSlots: map[string]int{}, valueSlots: map[string]int{}}
+	return &grid{Shares: s, byDomain: map[Domain]*place{}, zoneSlots: map[string]int{}, valueSlots: map[string]int{}}
 }
 
-func (g *grid) place(cell Cell) *place {
-	if p := g.byCell[cell]; p != nil {
+func (g *grid) place(domain Domain) *place {
+	if p := g.byDomain[domain]; p != nil {
 		return p
 	}
-	p := &place{Cell: cell, zone: g.Zones.byName[cell.Zone], value: g.Values.byName[cell.Value], slot: g.slots}
+	p := &place{Domain: domain, zone: g.Zones.byName[domain.Zone], value: g.Values.byName[domain.Value], slot: g.slots}
 	g.slots++
-	p.zoneSlot, p.valueSlot = g.slotIn(g.zoneSlots, cell.Zone), g.slotIn(g.valueSlots, cell.Value)
-	g.places, g.byCell[cell] = append(g.places, p), p
+	p.zoneSlot, p.valueSlot = g.slotIn(g.zoneSlots, domain.Zone), g.slotIn(g.valueSlots, domain.Value)
+	g.places, g.byDomain[domain] = append(g.places, p), p
 	return p
 }
 

@@ -6,7 +6,7 @@ import (
 	"slices"
 )
 
-// Ties decide between cells that are equally short.
+// Ties decide between domains that are equally short.
 type Ties struct {
 	// Seed names the workload, so that different ones begin in different zones.
 	Seed string
@@ -20,9 +20,9 @@ type Revision struct {
 	Order *Order
 }
 
-// bid is a cell with all that decides its rank.
+// bid is a domain with all that decides its rank.
 type bid struct {
-	Cell
+	Domain
 	need
 	// rollout is the zone's claim over all revisions together.
 	rollout claim
@@ -31,13 +31,13 @@ type bid struct {
 	lot       uint64
 }
 
-func (s Shares) bid(cell Cell, t *Tally, ties Ties) bid {
-	zone := s.Zones.byName[cell.Zone]
-	b := bid{Cell: cell, need: s.need(zone, s.Values.byName[cell.Value], t.counts(cell)), outlasted: lookBack, lot: draw(ties.Seed, cell)}
-	together := t.InZone(cell.Zone)
+func (s Shares) bid(domain Domain, t *Tally, ties Ties) bid {
+	zone := s.Zones.byName[domain.Zone]
+	b := bid{Domain: domain, need: s.need(zone, s.Values.byName[domain.Value], t.counts(domain)), outlasted: lookBack, lot: draw(ties.Seed, domain)}
+	together := t.InZone(domain.Zone)
 	for _, revision := range ties.Revisions {
-		together += revision.Tally.InZone(cell.Zone)
-		b.outlasted = min(b.outlasted, revision.Order.removalsBefore(cell.Zone))
+		together += revision.Tally.InZone(domain.Zone)
+		b.outlasted = min(b.outlasted, revision.Order.removalsBefore(domain.Zone))
 	}
 	b.rollout = zone.claim(together)
 	return b
@@ -51,9 +51,9 @@ func compareBids(a, b bid) int {
 }
 
 // draw is the same in every process, so that a new leader and kubectl zone break ties alike.
-func draw(seed string, cell Cell) uint64 {
+func draw(seed string, domain Domain) uint64 {
 	hash := fnv.New64a()
-	_, _ = hash.Write([]byte(seed + "/" + cell.Zone + "/" + cell.Value)) // A hash has no errors.
+	_, _ = hash.Write([]byte(seed + "/" + domain.Zone + "/" + domain.Value)) // A hash has no errors.
 	return mix(hash.Sum64())
 }
 
@@ -65,50 +65,50 @@ func mix(x uint64) uint64 {
 	return x ^ x>>32
 }
 
-// Rank sorts cells in place, the shortest first, for a pod that t does not count.
-func (s Shares) Rank(cells []Cell, t *Tally, ties Ties) {
-	bids := make([]bid, len(cells))
-	for i, cell := range cells {
-		bids[i] = s.bid(cell, t, ties)
+// Rank sorts domains in place, the shortest first, for a pod that t does not count.
+func (s Shares) Rank(domains []Domain, t *Tally, ties Ties) {
+	bids := make([]bid, len(domains))
+	for i, domain := range domains {
+		bids[i] = s.bid(domain, t, ties)
 	}
 	slices.SortFunc(bids, compareBids)
 	for i, b := range bids {
-		cells[i] = b.Cell
+		domains[i] = b.Domain
 	}
 }
 
-// Home returns the cell that is furthest short, for a pod that t does not count. It is one of
+// Home returns the domain that is furthest short, for a pod that t does not count. It is one of
 // among, unless that is empty. A pod keeps its current home, which may be nil, until another is shorter.
-func (s Shares) Home(t *Tally, among []Cell, current *Cell, ties Ties) Cell {
+func (s Shares) Home(t *Tally, among []Domain, current *Domain, ties Ties) Domain {
 	possible := current != nil && (len(among) == 0 || slices.Contains(among, *current))
 	if len(among) == 0 {
 		among = s.contenders(t)
 	}
 	best := s.bid(among[0], t, ties)
-	for _, cell := range among[1:] {
-		if b := s.bid(cell, t, ties); compareBids(b, best) < 0 {
+	for _, domain := range among[1:] {
+		if b := s.bid(domain, t, ties); compareBids(b, best) < 0 {
 			best = b
 		}
 	}
 	if possible && s.bid(*current, t, ties).compareShortfall(best.need) <= 0 {
 		return *current
 	}
-	return best.Cell
+	return best.Domain
 }
 
-// Tied returns the cells other than home that are furthest short, for a pod that t does not count. They are of among, unless that is empty.
-func (s Shares) Tied(t *Tally, among []Cell, home Cell) (tied []Cell) {
+// Tied returns the domains other than home that are furthest short, for a pod that t does not count. They are of among, unless that is empty.
+func (s Shares) Tied(t *Tally, among []Domain, home Domain) (tied []Domain) {
 	if len(among) == 0 {
 		among = s.contenders(t)
 	}
 	var shortest need
-	for i, cell := range among {
-		n := s.need(s.Zones.byName[cell.Zone], s.Values.byName[cell.Value], t.counts(cell))
+	for i, domain := range among {
+		n := s.need(s.Zones.byName[domain.Zone], s.Values.byName[domain.Value], t.counts(domain))
 		if i == 0 || n.compareShortfall(shortest) < 0 {
 			shortest, tied = n, tied[:0]
 		}
-		if cell != home && n.compareShortfall(shortest) == 0 {
-			tied = append(tied, cell)
+		if domain != home && n.compareShortfall(shortest) == 0 {
+			tied = append(tied, domain)
 		}
 	}
 	return tied
@@ -118,7 +118,7 @@ func (s Shares) Tied(t *Tally, among []Cell, home Cell) (tied []Cell) {
 const maxContenders = 2048
 
 // contenders are the shortest values in every zone.
-func (s Shares) contenders(t *Tally) []Cell {
+func (s Shares) contenders(t *Tally) []Domain {
 	zones, values := s.Zones.names, []string{""}
 	if len(zones) == 0 {
 		zones = []string{""}
@@ -132,35 +132,35 @@ func (s Shares) contenders(t *Tally) []Cell {
 			values = append(values, name)
 		}
 	}
-	cells := make([]Cell, 0, len(zones)*len(values))
+	domains := make([]Domain, 0, len(zones)*len(values))
 	for _, value := range values {
 		for _, zone := range zones {
-			cells = append(cells, Cell{zone, value})
+			domains = append(domains, Domain{zone, value})
 		}
 	}
-	return cells
+	return domains
 }
 
-// Lost returns the cells of the pods that have left the middle of the order, if replacing them all restores the shares and
+// Lost returns the domains of the pods that have left the middle of the order, if replacing them all restores the shares and
 // the workload will grow that far. A replacement's home is then one of those: any other could need a patch, or fit no order at all.
-func (s Shares) Lost(t *Tally, order *Order, replicas int) (cells []Cell) {
+func (s Shares) Lost(t *Tally, order *Order, replicas int) (domains []Domain) {
 	var restored Tally
 	for p, costs := range order.vacancies {
 		if len(costs) > 0 {
-			cells = append(cells, p.Cell)
-			restored.Add(p.Cell, int64(len(costs)))
+			domains = append(domains, p.Domain)
+			restored.Add(p.Domain, int64(len(costs)))
 		}
 	}
-	if len(cells) == 0 || restored.pods+t.pods > int64(replicas) {
+	if len(domains) == 0 || restored.pods+t.pods > int64(replicas) {
 		return nil
 	}
-	for cell, pods := range t.cells {
-		restored.Add(cell, pods)
+	for domain, pods := range t.domains {
+		restored.Add(domain, pods)
 	}
 	if !s.Zones.exact(restored.zones) || !s.Values.exact(restored.values) {
 		return nil
 	}
-	return cells
+	return domains
 }
 
 // exact reports whether no name has a pod that another has a better claim to.

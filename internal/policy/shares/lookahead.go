@@ -5,23 +5,23 @@ import (
 	"slices"
 )
 
-// Where both parts divide a workload, taking the shortest cell each time can end with a
+// Where both parts divide a workload, taking the shortest domain each time can end with a
 // value whose turn it is, and whose remaining pods are all in the wrong zones. So Mend looks ahead.
 
 const (
-	// maxCells and maxLooks bound that work. Beyond them, the zones may have to yield to the values.
-	maxCells = 128
-	maxLooks = 1 << 18
+	// maxDomains and maxLooks bound that work. Beyond them, the zones may have to yield to the values.
+	maxDomains = 128
+	maxLooks   = 1 << 18
 )
 
-// addEmptyCells enters every pair of a zone and a value, unless they are too many.
-func (m *mender) addEmptyCells() bool {
-	if len(m.zoneSlots)*len(m.valueSlots) > maxCells {
+// addEmptyDomains enters every pair of a zone and a value, unless they are too many.
+func (m *mender) addEmptyDomains() bool {
+	if len(m.zoneSlots)*len(m.valueSlots) > maxDomains {
 		return false
 	}
 	for _, zone := range slices.Sorted(maps.Keys(m.zoneSlots)) {
 		for _, value := range slices.Sorted(maps.Keys(m.valueSlots)) {
-			m.place(Cell{zone, value})
+			m.place(Domain{zone, value})
 		}
 	}
 	more := make(row, m.slots-len(m.start))

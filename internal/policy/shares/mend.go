@@ -7,8 +7,8 @@ import (
 
 // Pod is what Mend needs to know of one.
 type Pod struct {
-	Cell Cell
-	Cost Cost
+	Domain Domain
+	Cost   Cost
 }
 
 // Patch gives the pod at Index a new cost.
@@ -20,10 +20,10 @@ type Patch struct {
 // Mend returns the fewest patches that make the order of pods right. Where hundreds are needed,
 // or two parts divide the workload, it may return a few more than the fewest. seed is that of Ties.
 //
-// A cost of the author's is never patched. If it is not negative that pod outlasts ours, and so counts for its cell.
+// A cost of the author's is never patched. If it is not negative that pod outlasts ours, and so counts for its domain.
 func Mend(s Shares, seed string, pods []Pod) []Patch {
 	m := newMender(s, seed, pods)
-	if m.strict = m.Zones.Divides() && m.Values.Divides() && m.addEmptyCells(); m.isRight() {
+	if m.strict = m.Zones.Divides() && m.Values.Divides() && m.addEmptyDomains(); m.isRight() {
 		return nil
 	}
 	if m.strict && !m.canFinish(slices.Clone(m.start)) {
@@ -61,13 +61,13 @@ func newMender(s Shares, seed string, pods []Pod) *mender {
 	for i, pod := range pods {
 		if pod.Cost.By != Author {
 			keepable := pod.Cost.Value < 0 && pod.Cost.Value-int32(len(pods)) > lowestCost && !exhausted
-			m.movable = append(m.movable, indexed{ranked{m.place(pod.Cell), pod.Cost.Value}, i, keepable})
+			m.movable = append(m.movable, indexed{ranked{m.place(pod.Domain), pod.Cost.Value}, i, keepable})
 		} else if pod.Cost.Value >= 0 {
-			lasting = append(lasting, m.place(pod.Cell))
+			lasting = append(lasting, m.place(pod.Domain))
 		}
 	}
 	slices.SortStableFunc(m.movable, func(a, b indexed) int { return cmp.Compare(b.cost, a.cost) })
-	slices.SortFunc(m.places, func(a, b *place) int { return cmp.Compare(draw(seed, a.Cell), draw(seed, b.Cell)) })
+	slices.SortFunc(m.places, func(a, b *place) int { return cmp.Compare(draw(seed, a.Domain), draw(seed, b.Domain)) })
 	m.start = make(row, m.slots)
 	for _, p := range lasting {
 		m.start.add(p, 1)
@@ -79,7 +79,7 @@ func newMender(s Shares, seed string, pods []Pod) *mender {
 	return m
 }
 
-// shortest lists the cells whose turn it can be, the best first. It may reuse the array of spare.
+// shortest lists the domains whose turn it can be, the best first. It may reuse the array of spare.
 func (m *mender) shortest(before row, spare []*place) []*place {
 	tied := spare[:0]
 	var least, best need
@@ -105,7 +105,7 @@ func (m *mender) shortest(before row, spare []*place) []*place {
 	return tied
 }
 
-// next returns a cell whose turn it is, or nil. favourite, which may be nil, wins a tie.
+// next returns a domain whose turn it is, or nil. favourite, which may be nil, wins a tie.
 func (m *mender) next(before row, favourite *place) *place {
 	var spare [8]*place
 	tied := m.shortest(before, spare[:])
@@ -134,7 +134,7 @@ func (m *mender) isRight() bool {
 }
 
 // hasRoom reports whether the pods between can get costs between those of first and last.
-// Neighbours in one cell may have the same cost.
+// Neighbours in one domain may have the same cost.
 func hasRoom(first ranked, between []*place, last ranked) bool {
 	if len(between) == 0 && first.place == last.place {
 		return true

@@ -15,14 +15,14 @@ const (
 )
 
 // Order is a workload's pods by falling deletion cost. A ReplicaSet removes them from the end.
-// It is right if each pod is in the shortest cell, given those before it, among the cells of those after it.
+// It is right if each pod is in the shortest domain, given those before it, among the domains of those after it.
 //
-// The costs that it gives are negative. Pods of one cell can stand in for each other, so they need no names.
+// The costs that it gives are negative. Pods of one domain can stand in for each other, so they need no names.
 type Order struct {
 	grid  *grid
 	pods  []ranked
 	total row
-	// passed holds, for a cell, how many leading pods are known to rightly come before a new one in it.
+	// passed holds, for a domain, how many leading pods are known to rightly come before a new one in it.
 	passed map[*place]int
 	// vacancies are the costs of pods that have left the middle, for their replacements.
 	vacancies map[*place][]int32
@@ -38,8 +38,8 @@ func NewOrder(s Shares) *Order {
 	return &Order{grid: newGrid(s), passed: map[*place]int{}, vacancies: map[*place][]int32{}}
 }
 
-func (o *Order) place(cell Cell) *place {
-	p := o.grid.place(cell)
+func (o *Order) place(domain Domain) *place {
+	p := o.grid.place(domain)
 	o.total = append(o.total, make(row, o.grid.slots-len(o.total))...)
 	return p
 }
@@ -50,9 +50,9 @@ func (o *Order) behind(cost int32) int {
 }
 
 // Add enters a pod that has a cost already.
-func (o *Order) Add(cell Cell, cost int32) {
+func (o *Order) Add(domain Domain, cost int32) {
 	clear(o.vacancies) // It may have filled one, from another position.
-	o.add(o.place(cell), cost)
+	o.add(o.place(domain), cost)
 }
 
 func (o *Order) add(p *place, cost int32) {
@@ -69,8 +69,8 @@ func (o *Order) changed(at int, p *place, pods int32) {
 }
 
 // Remove undoes Add or Insert.
-func (o *Order) Remove(cell Cell, cost int32) {
-	p, at := o.place(cell), o.behind(cost)-1
+func (o *Order) Remove(domain Domain, cost int32) {
+	p, at := o.place(domain), o.behind(cost)-1
 	for o.pods[at].place != p {
 		at--
 	}
@@ -88,8 +88,8 @@ func (o *Order) Remove(cell Cell, cost int32) {
 
 // Insert enters a new pod where it belongs, and returns its cost.
 // That takes the same time at any size while pods go to their homes and none leaves.
-func (o *Order) Insert(cell Cell) int32 {
-	p := o.place(cell)
+func (o *Order) Insert(domain Domain) int32 {
+	p := o.place(domain)
 	var cost int32
 	if vacant := o.vacancies[p]; len(vacant) > 0 {
 		cost = slices.Max(vacant)
@@ -102,7 +102,7 @@ func (o *Order) Insert(cell Cell) int32 {
 	return cost
 }
 
-// firstOvertaken returns the first position at which p is shorter than the cell of the pod that is there.
+// firstOvertaken returns the first position at which p is shorter than the domain of the pod that is there.
 func (o *Order) firstOvertaken(p *place) int {
 	at, before := max(o.passed[p], o.behind(0)), slices.Clone(o.total)
 	for _, pod := range o.pods[at:] {
@@ -126,7 +126,7 @@ func (o *Order) costAt(at int, p *place) int32 {
 	}
 	gap := previous.cost - o.pods[at].cost
 	if previous.place == p && gap < stride/4 {
-		return previous.cost // What is left of the gap is kept for other cells.
+		return previous.cost // What is left of the gap is kept for other domains.
 	}
 	return o.pods[at].cost + gap/2
 }

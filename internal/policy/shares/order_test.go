@@ -15,15 +15,15 @@ func TestScalingAndReplacingCostNoPatch(t *testing.T) {
 		w := newWorkload(randomShares(t, r, seed%2 == 0), fmt.Sprint(seed))
 		for range 12 {
 			w.scaleTo(1 + r.IntN(40))
-			lost := make([]Cell, r.IntN(min(len(w.pods), 4)))
+			lost := make([]Domain, r.IntN(min(len(w.pods), 4)))
 			for i := range lost {
 				// With the last pod gone too it would be a scale-down.
 				at := r.IntN(len(w.pods) - 1)
-				lost[i] = w.pods[at].Cell
+				lost[i] = w.pods[at].Domain
 				w.remove(at)
 			}
-			for _, cell := range lost {
-				w.addAt(cell)
+			for _, domain := range lost {
+				w.addAt(domain)
 			}
 			if patches := w.mend(0); patches > 0 {
 				t.Fatalf("seed %d: %d patches for %v", seed, patches, w.pods)
@@ -56,8 +56,8 @@ func TestLostPodsLeaveZonesAndValuesExactAtEverySize(t *testing.T) {
 			}
 			var kept Tally
 			for w.sort(); int(kept.pods) < size; {
-				if kept.Add(w.pods[kept.pods].Cell, 1); w.Beyond(&kept) > 0 {
-					t.Fatalf("seed %d: size %d leaves %v of %v", seed, kept.pods, kept.cells, w.tally.cells)
+				if kept.Add(w.pods[kept.pods].Domain, 1); w.Beyond(&kept) > 0 {
+					t.Fatalf("seed %d: size %d leaves %v of %v", seed, kept.pods, kept.domains, w.tally.domains)
 				}
 			}
 		}
@@ -69,10 +69,10 @@ func TestAFallbackGetsItsPlaceOnItsBinding(t *testing.T) {
 		r := rand.New(rand.NewPCG(seed, 2))
 		w := newWorkload(randomShares(t, r, false), "web")
 		for range 12 {
-			w.addAt(w.anyCell(r))
+			w.addAt(w.anyDomain(r))
 		}
 		// The one exception is a gap that has been halved too often.
-		if w.sort(); len(slices.CompactFunc(slices.Clone(w.pods), func(a, b Pod) bool { return a.Cost == b.Cost && a.Cell != b.Cell })) == len(w.pods) {
+		if w.sort(); len(slices.CompactFunc(slices.Clone(w.pods), func(a, b Pod) bool { return a.Cost == b.Cost && a.Domain != b.Domain })) == len(w.pods) {
 			w.checkOrder(t, fmt.Sprint("seed ", seed))
 		}
 	}
@@ -88,15 +88,15 @@ func TestAnyHistoryIsMended(t *testing.T) {
 			case roll < 2:
 				w.scaleTo(r.IntN(30))
 			case roll < 5:
-				w.addAt(w.anyCell(r))
+				w.addAt(w.anyDomain(r))
 			case roll < 8 && len(w.pods) > 0:
 				w.remove(r.IntN(len(w.pods)))
 			case roll == 8:
 				next := newWorkload(randomShares(t, r, both), w.seed)
 				for _, pod := range w.pods {
-					pod.Cell = next.Cell(pod.Cell.Zone, pod.Cell.Value)
-					next.tally.Add(pod.Cell, 1)
-					next.order.Add(pod.Cell, pod.Cost.Value)
+					pod.Domain = next.Domain(pod.Domain.Zone, pod.Domain.Value)
+					next.tally.Add(pod.Domain, 1)
+					next.order.Add(pod.Domain, pod.Cost.Value)
 					next.pods = append(next.pods, pod)
 				}
 				w = next
@@ -115,37 +115,37 @@ func TestAnyHistoryIsMended(t *testing.T) {
 // fewestPatches tries every set of pods to keep, against every right order.
 func fewestPatches(w *workload) int {
 	w.sort()
-	var extends func(before *Tally, kept []Cell) bool
-	extends = func(before *Tally, kept []Cell) bool {
-		var left []Cell
-		for cell, pods := range w.tally.cells {
-			if before.cells[cell] < pods {
-				left = append(left, cell)
+	var extends func(before *Tally, kept []Domain) bool
+	extends = func(before *Tally, kept []Domain) bool {
+		var left []Domain
+		for domain, pods := range w.tally.domains {
+			if before.domains[domain] < pods {
+				left = append(left, domain)
 			}
 		}
 		if len(kept) == 0 || len(left) == 0 {
 			return len(kept) == 0
 		}
 		w.Rank(left, before, Ties{})
-		return slices.ContainsFunc(left, func(cell Cell) bool {
-			if w.bid(cell, before, Ties{}).compareShortfall(w.bid(left[0], before, Ties{}).need) > 0 {
+		return slices.ContainsFunc(left, func(domain Domain) bool {
+			if w.bid(domain, before, Ties{}).compareShortfall(w.bid(left[0], before, Ties{}).need) > 0 {
 				return false
 			}
 			rest := kept
-			if kept[0] == cell {
+			if kept[0] == domain {
 				rest = kept[1:]
 			}
-			before.Add(cell, 1)
-			defer before.Add(cell, -1)
+			before.Add(domain, 1)
+			defer before.Add(domain, -1)
 			return extends(before, rest)
 		})
 	}
 	fewest := len(w.pods)
 	for patched := range uint(1) << len(w.pods) {
-		var kept []Cell
+		var kept []Domain
 		for i, pod := range w.pods {
 			if patched>>i&1 == 0 {
-				kept = append(kept, pod.Cell)
+				kept = append(kept, pod.Domain)
 			}
 		}
 		if bits.OnesCount(patched) < fewest && extends(&Tally{}, kept) {
@@ -162,8 +162,8 @@ func TestMendNeedsTheFewestPatches(t *testing.T) {
 		both := seed%2 == 0
 		w := newWorkload(randomShares(t, r, both), "web")
 		for i := range int32(2 + r.IntN(8)) {
-			pod := Pod{w.anyCell(r), Cost{-stride * (i + 1), Scheduler}}
-			w.tally.Add(pod.Cell, 1)
+			pod := Pod{w.anyDomain(r), Cost{-stride * (i + 1), Scheduler}}
+			w.tally.Add(pod.Domain, 1)
 			w.pods = append(w.pods, pod)
 		}
 		got, want := w.mend(0), fewestPatches(w)
@@ -182,7 +182,7 @@ func TestMendAtSize(t *testing.T) {
 	}{
 		{"a zone loses its two most durable pods", func(w *workload) {
 			for range 2 {
-				w.remove(slices.IndexFunc(w.pods, func(pod Pod) bool { return pod.Cell.Zone == "a" }))
+				w.remove(slices.IndexFunc(w.pods, func(pod Pod) bool { return pod.Domain.Zone == "a" }))
 			}
 		}, 2},
 		{"one weight doubles", func(w *workload) { w.Shares = mustShares(t, "a=2,b,c", "", "") }, 300},
@@ -190,7 +190,7 @@ func TestMendAtSize(t *testing.T) {
 			w.order = NewOrder(w.Shares)
 			for i := range w.pods {
 				w.pods[i].Cost = Cost{}
-				w.order.Add(w.pods[i].Cell, 0)
+				w.order.Add(w.pods[i].Domain, 0)
 			}
 		}, 1500},
 	} {
@@ -210,7 +210,7 @@ func TestMendAtSize(t *testing.T) {
 }
 
 func TestAnAuthorsCostIsLeftAndCounted(t *testing.T) {
-	s, a, b := mustShares(t, "a,b", "", ""), Cell{Zone: "a"}, Cell{Zone: "b"}
+	s, a, b := mustShares(t, "a,b", "", ""), Domain{Zone: "a"}, Domain{Zone: "b"}
 	pods := []Pod{{a, Cost{100, Author}}, {a, Cost{-64, Scheduler}}, {b, Cost{-128, Scheduler}}, {b, Cost{-5000, Author}}}
 	patches := Mend(s, "web", pods)
 	if len(patches) != 1 || pods[patches[0].Index].Cost.By != Scheduler {
@@ -223,9 +223,9 @@ func TestAnAuthorsCostIsLeftAndCounted(t *testing.T) {
 
 func TestCostsStaySmall(t *testing.T) {
 	w := newWorkload(mustShares(t, "a,b", "", ""), "web")
-	w.tally.Add(Cell{Zone: "a"}, 1)
-	w.order.Add(Cell{Zone: "a"}, lowestCost+1)
-	w.pods = []Pod{{Cell{Zone: "a"}, Cost{lowestCost + 1, Scheduler}}}
+	w.tally.Add(Domain{Zone: "a"}, 1)
+	w.order.Add(Domain{Zone: "a"}, lowestCost+1)
+	w.pods = []Pod{{Domain{Zone: "a"}, Cost{lowestCost + 1, Scheduler}}}
 	w.scaleTo(6)
 	if last := w.pods[5].Cost.Value; last < lowestCost {
 		t.Errorf("the last cost is %d", last)

@@ -22,9 +22,9 @@ type step struct {
 }
 
 const (
-	// searchEffort bounds paths times pods times cells, and so the time, to a second or so.
+	// searchEffort bounds paths times pods times domains, and so the time, to a second or so.
 	searchEffort = 1 << 19
-	// openingEffort bounds the openings before one kept pod, times cells.
+	// openingEffort bounds the openings before one kept pod, times domains.
 	openingEffort = 512
 )
 

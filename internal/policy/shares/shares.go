@@ -10,21 +10,21 @@ import "cmp"
 // Shares are how one workload is divided. Either part may divide nothing.
 type Shares struct{ Zones, Values Weights }
 
-// Cell is a zone and a value. A part that the workload is not divided by is "".
-type Cell struct {
+// Domain is a zone and a value. A part that the workload is not divided by is "".
+type Domain struct {
 	Zone  string `json:"zone,omitempty"`
 	Value string `json:"value,omitempty"`
 }
 
-// Cell returns where a node with that zone and value counts. All values that are not listed count as one.
-func (s Shares) Cell(zone, value string) Cell {
+// Domain returns where a node with that zone and value counts. All values that are not listed count as one.
+func (s Shares) Domain(zone, value string) Domain {
 	if !s.Zones.Divides() {
 		zone = ""
 	}
 	if !s.Values.Lists(value) {
 		value = ""
 	}
-	return Cell{zone, value}
+	return Domain{zone, value}
 }
 
 // Equal reports whether both divide a workload alike.
@@ -68,7 +68,7 @@ func (c claim) compare(other claim) int {
 	return cmp.Compare((2*c.pods+1)*other.weight, (2*other.pods+1)*c.weight)
 }
 
-// need is how much a cell wants one more pod.
+// need is how much a domain wants one more pod.
 type need struct {
 	value, zone claim
 	// inValue is the zone's claim among the value's pods alone.
@@ -77,20 +77,20 @@ type need struct {
 	drift int8
 }
 
-// counts are the pods in a cell, in its zone and on its value.
-type counts struct{ cell, zone, value int64 }
+// counts are the pods in a domain, in its zone and on its value.
+type counts struct{ domain, zone, value int64 }
 
 // maxDriftQuarters keeps a value's pods within two of their zone shares. Without it, equal
 // weights for zones and values, such as 2:1 and 2:1, would put each value into one zone.
 const maxDriftQuarters = 7
 
 func (s Shares) need(zone, value share, n counts) need {
-	result := need{value: value.claim(n.value), zone: zone.claim(n.zone), inValue: zone.claim(n.cell)}
+	result := need{value: value.claim(n.value), zone: zone.claim(n.zone), inValue: zone.claim(n.domain)}
 	if !value.listed || zone.weight == 0 {
 		return result
 	}
 	// Both are in pods, times four times the total weight.
-	short, limit := 4*((n.value+1)*zone.weight-n.cell*s.Zones.total), maxDriftQuarters*s.Zones.total
+	short, limit := 4*((n.value+1)*zone.weight-n.domain*s.Zones.total), maxDriftQuarters*s.Zones.total
 	if short > limit {
 		result.drift = -1
 	} else if 4*s.Zones.total-short > limit {

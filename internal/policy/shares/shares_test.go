@@ -61,14 +61,14 @@ func newWorkload(s Shares, seed string) *workload {
 	return &workload{Shares: s, seed: seed, order: NewOrder(s)}
 }
 
-func (w *workload) addAt(cell Cell) {
-	w.tally.Add(cell, 1)
-	w.pods = append(w.pods, Pod{cell, Cost{w.order.Insert(cell), Scheduler}})
+func (w *workload) addAt(domain Domain) {
+	w.tally.Add(domain, 1)
+	w.pods = append(w.pods, Pod{domain, Cost{w.order.Insert(domain), Scheduler}})
 }
 
 func (w *workload) remove(i int) {
-	w.tally.Add(w.pods[i].Cell, -1)
-	w.order.Remove(w.pods[i].Cell, w.pods[i].Cost.Value)
+	w.tally.Add(w.pods[i].Domain, -1)
+	w.order.Remove(w.pods[i].Domain, w.pods[i].Cost.Value)
 	w.pods = slices.Delete(w.pods, i, i+1)
 }
 
@@ -90,16 +90,16 @@ func (w *workload) mend(atMost int) int {
 	patches := Mend(w.Shares, w.seed, w.pods)
 	for _, patch := range patches[:min(atMost, len(patches))] {
 		pod := &w.pods[patch.Index]
-		w.order.Remove(pod.Cell, pod.Cost.Value)
-		w.order.Add(pod.Cell, patch.Cost)
+		w.order.Remove(pod.Domain, pod.Cost.Value)
+		w.order.Add(pod.Domain, patch.Cost)
 		pod.Cost = Cost{patch.Cost, Scheduler}
 	}
 	return len(patches)
 }
 
-func (w *workload) anyCell(r *rand.Rand) Cell {
+func (w *workload) anyDomain(r *rand.Rand) Domain {
 	pick := func(of Weights) string { return append(slices.Clone(of.names), "other")[r.IntN(len(of.names)+1)] }
-	return w.Cell(pick(w.Zones), pick(w.Values))
+	return w.Domain(pick(w.Zones), pick(w.Values))
 }
 
 // distance is what Sainte-Laguë keeps least, worked out without any of the package's arithmetic: in turn, the pods
@@ -147,17 +147,17 @@ func (w *workload) checkOrder(t *testing.T, history string) {
 	var kept Tally
 	for i, pod := range w.pods {
 		for _, later := range w.pods[i+1:] {
-			zone, other := w.Zones.byName[pod.Cell.Zone].weight, w.Zones.byName[later.Cell.Zone].weight
+			zone, other := w.Zones.byName[pod.Domain.Zone].weight, w.Zones.byName[later.Domain.Zone].weight
 			shorter := func(ofLater, ofPod int64) bool { return (2*ofLater+1)*zone < (2*ofPod+1)*other }
-			if later.Cell.Value == pod.Cell.Value && shorter(kept.zones[later.Cell.Zone], kept.zones[pod.Cell.Zone]) &&
-				shorter(kept.cells[later.Cell], kept.cells[pod.Cell]) && (!w.Values.Divides() || zone == other) {
-				t.Fatalf("%s: %v comes before %v at size %d of %v", history, pod.Cell, later.Cell, i+1, w.pods)
+			if later.Domain.Value == pod.Domain.Value && shorter(kept.zones[later.Domain.Zone], kept.zones[pod.Domain.Zone]) &&
+				shorter(kept.domains[later.Domain], kept.domains[pod.Domain]) && (!w.Values.Divides() || zone == other) {
+				t.Fatalf("%s: %v comes before %v at size %d of %v", history, pod.Domain, later.Domain, i+1, w.pods)
 			}
-			if later.Cost.Value == pod.Cost.Value && later.Cell != pod.Cell {
+			if later.Cost.Value == pod.Cost.Value && later.Domain != pod.Domain {
 				t.Fatalf("%s: %v and %v have the same cost", history, pod, later)
 			}
 		}
-		kept.Add(pod.Cell, 1)
+		kept.Add(pod.Domain, 1)
 		of, chosen, all := w.Zones, kept.zones, w.tally.zones
 		if w.Values.Divides() {
 			of, chosen, all = w.Values, kept.values, w.tally.values
@@ -199,7 +199,7 @@ func TestBeyondCountsThePodsThatWouldMove(t *testing.T) {
 	for want, pods := range map[int64]string{0: "abcb", 1: "abcd", 2: "aabbab", 3: "aaaaabbbb"} {
 		var tally Tally
 		for _, zone := range pods {
-			tally.Add(Cell{Zone: string(zone)}, 1)
+			tally.Add(Domain{Zone: string(zone)}, 1)
 		}
 		if got := mustShares(t, "a,b,c", "", "").Beyond(&tally); got != want {
 			t.Errorf("%s: got %d, want %d", pods, got, want)
@@ -243,7 +243,7 @@ func TestSpreadAndSplitHoldAtOnce(t *testing.T) {
 			for _, value := range values {
 				inValue := map[string]int64{}
 				for _, zone := range w.Zones.names {
-					inValue[zone] = w.tally.cells[Cell{zone, value.Name}]
+					inValue[zone] = w.tally.domains[Domain{zone, value.Name}]
 				}
 				if rows := w.Zones.standings(inValue, value.Pods); offBy(rows) > 2 {
 					t.Fatalf("seed %d, %d pods: the pods of %s are %+v", seed, size+1, value.Name, rows)
@@ -257,20 +257,20 @@ func TestAFloorIsSpreadOverZones(t *testing.T) {
 	w := newWorkload(mustShares(t, "a,b,c", "x=1,y=3", "x=3"), "web")
 	w.scaleTo(24)
 	w.scaleTo(3)
-	if want := map[Cell]int64{{"a", "x"}: 1, {"b", "x"}: 1, {"c", "x"}: 1}; !maps.Equal(w.tally.cells, want) {
-		t.Errorf("got %v", w.tally.cells)
+	if want := map[Domain]int64{{"a", "x"}: 1, {"b", "x"}: 1, {"c", "x"}: 1}; !maps.Equal(w.tally.domains, want) {
+		t.Errorf("got %v", w.tally.domains)
 	}
 }
 
 func TestAPodKeepsItsHomeUntilAnotherIsShorter(t *testing.T) {
 	s, tally := mustShares(t, "a,b,c", "", ""), &Tally{}
-	tally.Add(Cell{Zone: "a"}, 1)
+	tally.Add(Domain{Zone: "a"}, 1)
 	for current, want := range map[string]string{"b": "b", "c": "c", "a": "bc", "gone": "bc"} {
-		if got := s.Home(tally, nil, &Cell{Zone: current}, Ties{}); !strings.Contains(want, got.Zone) {
+		if got := s.Home(tally, nil, &Domain{Zone: current}, Ties{}); !strings.Contains(want, got.Zone) {
 			t.Errorf("from %s: got %v", current, got)
 		}
 	}
-	if got := s.Home(tally, []Cell{{Zone: "a"}}, &Cell{Zone: "b"}, Ties{}); got.Zone != "a" {
+	if got := s.Home(tally, []Domain{{Zone: "a"}}, &Domain{Zone: "b"}, Ties{}); got.Zone != "a" {
 		t.Errorf("with a volume in a: got %v", got)
 	}
 }

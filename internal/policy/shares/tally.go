@@ -7,19 +7,19 @@ import (
 
 // Tally counts a workload's pods. The zero value has none.
 type Tally struct {
-	cells         map[Cell]int64
+	domains       map[Domain]int64
 	zones, values map[string]int64
 	pods          int64
 }
 
-// Add counts so many pods more, or fewer, in a cell.
-func (t *Tally) Add(cell Cell, pods int64) {
-	if t.cells == nil {
-		t.cells, t.zones, t.values = map[Cell]int64{}, map[string]int64{}, map[string]int64{}
+// Add counts so many pods more, or fewer, in a domain.
+func (t *Tally) Add(domain Domain, pods int64) {
+	if t.domains == nil {
+		t.domains, t.zones, t.values = map[Domain]int64{}, map[string]int64{}, map[string]int64{}
 	}
-	add(t.cells, cell, pods)
-	add(t.zones, cell.Zone, pods)
-	add(t.values, cell.Value, pods)
+	add(t.domains, domain, pods)
+	add(t.zones, domain.Zone, pods)
+	add(t.values, domain.Value, pods)
 	t.pods += pods
 }
 
@@ -32,8 +32,8 @@ func add[K comparable](counts map[K]int64, key K, pods int64) {
 // InZone counts the pods in a zone.
 func (t *Tally) InZone(zone string) int64 { return t.zones[zone] }
 
-func (t *Tally) counts(cell Cell) counts {
-	return counts{t.cells[cell], t.zones[cell.Zone], t.values[cell.Value]}
+func (t *Tally) counts(domain Domain) counts {
+	return counts{t.domains[domain], t.zones[domain.Zone], t.values[domain.Value]}
 }
 
 // Standing sets one zone or value beside its share.

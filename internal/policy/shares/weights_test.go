@@ -103,7 +103,7 @@ const storedRecord = `{"pod":"u1","zone":"a","value":"spot","required":true,"lif
 
 func TestTheRecordsFormat(t *testing.T) {
 	at := time.Date(2026, 1, 2, 3, 4, 5, 0, time.UTC)
-	want := Record{Pod: "u1", Cell: Cell{"a", "spot"}, Required: true, Lifted: at, HoldOutSeconds: 120, Respite: Respite{at, 2}}
+	want := Record{Pod: "u1", Domain: Domain{"a", "spot"}, Required: true, Lifted: at, HoldOutSeconds: 120, Backoff: Backoff{at, 2}}
 	pod := annotated(map[string]string{"zone-scheduler.io/home": storedRecord})
 	if got, found := RecordOf(pod); !reflect.DeepEqual(got, want) || !found || want.String() != storedRecord {
 		t.Errorf("read %+v, wrote %s", got, want)

@@ -84,8 +84,8 @@ func (r *Rules) together(plan Plan, s Situation) scope.Together {
 		return t
 	}
 	t.Group, t.Scatters = r.Group.String(), r.MayFallBack(s.Now)
-	if t.Zone = plan.GroupZone; plan.TakesRefuge {
-		t.Zone = plan.Refuge
+	if t.Zone = plan.GroupZone; plan.FallsBack {
+		t.Zone = plan.FallbackZone
 	}
 	if deadline, ends := r.Deadline(); ends && !t.Scatters {
 		t.Changes = deadline

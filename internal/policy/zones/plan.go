@@ -32,10 +32,10 @@ func (s Situation) Reaches(zone string) bool {
 type GroupPlace struct {
 	// Zone is "" for a group that has none yet.
 	Zone string
-	// Held is set if a member runs there, or has a volume there. It and Refuge matter only while Zone is out of service.
+	// Held is set if a member runs there, or has a volume there. It and FallbackZone matter only while Zone is out of service.
 	Held bool
-	// Refuge is where the members that have left Zone are, or "".
-	Refuge string
+	// FallbackZone is where the members that have left Zone are, or "".
+	FallbackZone string
 }
 
 // Plan is where a pod may go at one moment. It leaves it to Route to take out the zones that are closed.
@@ -47,21 +47,21 @@ type Plan struct {
 	Order []string
 	// Open is every zone that the pod may use, or preempt in.
 	Open scope.Scope
-	// Changes is when the plan widens by itself; zero if it does not. Firm is set if it holds out with no such end.
+	// Changes is when the plan widens by itself; zero if it does not. Strict is set if it holds out with no such end.
 	Changes time.Time
-	Firm    bool
+	Strict  bool
 	// GroupZone is that of the pod's group, or the one that the group moves to with this pod.
 	GroupZone string
 	// FoundsGroup is set if wherever the pod lands becomes its group's zone.
 	FoundsGroup bool
-	// TakesRefuge is set if the pod leaves GroupZone, which is out of service, while the group stays there.
-	// It joins the others in Refuge. If that is "", they join it.
-	TakesRefuge bool
-	Refuge      string
+	// FallsBack is set if the pod leaves GroupZone, which is out of service, while the group stays there.
+	// It joins the others in FallbackZone. If that is "", they join it.
+	FallsBack    bool
+	FallbackZone string
 }
 
 // Gathers reports whether the rest of the pod's group follows it to wherever it lands.
-func (p Plan) Gathers() bool { return p.FoundsGroup || p.TakesRefuge && p.Refuge == "" }
+func (p Plan) Gathers() bool { return p.FoundsGroup || p.FallsBack && p.FallbackZone == "" }
 
 // Plan applies the rules. Its error is a *ClosedError for a pod that waits for a zone to be opened.
 func (r *Rules) Plan(s Situation) (Plan, error) { return r.plan(s, r.MayFallBack(s.Now), false) }
@@ -94,8 +94,8 @@ func (r *Rules) plan(s Situation, pastDeadline, pastOutage bool) (Plan, error) {
 		return plan, err
 	}
 	target := plan.Home
-	if plan.TakesRefuge {
-		target = plan.Refuge
+	if plan.FallsBack {
+		target = plan.FallbackZone
 	}
 	switch {
 	case target == "":
@@ -114,7 +114,7 @@ func (r *Rules) plan(s Situation, pastDeadline, pastOutage bool) (Plan, error) {
 	case s.Service.Closed(target):
 		return plan, r.fallback.waitsFor(target, "it is the pod's home by "+plan.HomeFrom.Origin())
 	}
-	plan.Order, plan.Open, plan.Firm = nil, Only(r.labels, scope.NewSet(target), r.homeOrigin(plan, s)), plan.Changes.IsZero()
+	plan.Order, plan.Open, plan.Strict = nil, Only(r.labels, scope.NewSet(target), r.homeOrigin(plan, s)), plan.Changes.IsZero()
 	return plan, nil
 }
 
@@ -123,16 +123,16 @@ func (r *Rules) placeGroup(plan *Plan, s Situation) {
 	if r.Group == nil {
 		return
 	}
-	refuge := s.Group.Refuge
-	if !r.allows(refuge) {
-		refuge = ""
+	fallbackZone := s.Group.FallbackZone
+	if !r.allows(fallbackZone) {
+		fallbackZone = ""
 	}
 	switch plan.GroupZone = s.Group.Zone; {
 	case !r.Leaves(s.Group.Zone, s.Service) || slices.Equal(s.VolumeZones, []string{s.Group.Zone}):
 	case !s.Group.Held:
-		plan.GroupZone = refuge
+		plan.GroupZone = fallbackZone
 	case !r.keepsNewVolume(s):
-		plan.TakesRefuge, plan.Refuge = true, refuge
+		plan.FallsBack, plan.FallbackZone = true, fallbackZone
 	}
 	plan.FoundsGroup = plan.GroupZone == ""
 }
@@ -206,7 +206,7 @@ func (r *Rules) homeOrigin(plan Plan, s Situation) string {
 	if plan.HomeFrom.Name == settings.GroupBy {
 		origin += ", group " + message.Quote(r.Group.String())
 	}
-	if plan.TakesRefuge {
+	if plan.FallsBack {
 		origin += ", which gathers there while zone " + message.Quote(plan.Home) + " is out of service"
 	} else if r.Leaves(plan.Home, s.Service) {
 		origin += newVolumeRemark

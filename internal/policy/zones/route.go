@@ -8,10 +8,10 @@ import (
 
 // Route puts together the plan of a pod's zones, its share, which may be nil, and the zones out of service.
 func (r *Rules) Route(plan Plan, share *Share, s Situation) (scope.Route, error) {
-	route := scope.Route{Label: r.labels, Preferred: plan.Order, Open: plan.Open, Together: r.together(plan, s), HoldsOut: plan.Firm || !plan.Changes.IsZero()}
+	route := scope.Route{Label: r.labels, Preferred: plan.Order, Open: plan.Open, Together: r.together(plan, s), HoldsOut: plan.Strict || !plan.Changes.IsZero()}
 	allowed := r.widest()
 	counted := allowed
-	if plan.Firm {
+	if plan.Strict {
 		counted = plan.Open
 		// Only ordinals take a workload to the other zones too, whose domains then count towards its minDomains.
 		if r.ordinalZone == "" {
@@ -26,7 +26,7 @@ func (r *Rules) Route(plan Plan, share *Share, s Situation) (scope.Route, error)
 		if _, until := r.HoldsOut(share, s.Now); route.Together.Changes.IsZero() {
 			route.Together.Changes = until
 		}
-		if share.Firm && share.Zones.Divides() && !share.Zones.Even {
+		if share.Strict && share.Zones.Divides() && !share.Zones.Even {
 			counted = scope.Of(r.labels, scope.NewSet(share.Zones.Names()...), scope.Passing)
 		}
 	}
@@ -34,7 +34,7 @@ func (r *Rules) Route(plan Plan, share *Share, s Situation) (scope.Route, error)
 	switch {
 	case r.ShunsDown(route.Open, s):
 		if !r.inGang {
-			route.LastResort = &scope.LastResort{Open: route.Open, Domains: r.domains(counted, allowed, s.Service)}
+			route.Relaxed = &scope.Relaxed{Open: route.Open, Domains: r.domains(counted, allowed, s.Service)}
 		}
 		route.Open, counted = s.Service.withoutDown(r.labels, route.Open), s.Service.withoutDown(r.labels, counted)
 	case slices.ContainsFunc(s.Service.DownZones(), route.Open.Admits) && s.Service.serves(route.Open):

@@ -46,7 +46,7 @@ func routeOf(options sample.Option, pod, namespace string, s Situation) (Plan, s
 
 func TestRoutesInAnOutage(t *testing.T) {
 	const pin, group = "zone-by-ordinal=a,b,c", "group-by=run"
-	empty, held, gathered := GroupPlace{Zone: "c"}, GroupPlace{Zone: "c", Held: true}, GroupPlace{Zone: "c", Held: true, Refuge: "b"}
+	empty, held, gathered := GroupPlace{Zone: "c"}, GroupPlace{Zone: "c", Held: true}, GroupPlace{Zone: "c", Held: true, FallbackZone: "b"}
 	inC := []string{"c"}
 	for name, tc := range map[string]struct {
 		pod, namespace string
@@ -84,7 +84,7 @@ func TestRoutesInAnOutage(t *testing.T) {
 		"a group stays while down":    {group, "", Situation{Service: cDown, Group: empty}, "c"},
 		"a group moves":               {group, "", Situation{Service: cClosed, Group: empty}, "ab founds"},
 		"a group moves, with outage":  {group + " fallback-after=outage", "", Situation{Service: cDown, Group: empty}, "ab abc founds"},
-		"a group moves to its refuge": {group, "", Situation{Service: cClosed, Group: GroupPlace{Zone: "c", Refuge: "b"}}, "b"},
+		"a group moves to its refuge": {group, "", Situation{Service: cClosed, Group: GroupPlace{Zone: "c", FallbackZone: "b"}}, "b"},
 		"the first refugee":           {group, "", Situation{Service: cClosed, Group: held}, "ab flees"},
 		"the next refugee":            {group, "", Situation{Service: cClosed, Group: gathered}, "b flees"},
 		"a refuge outside zones":      {group + " zones=a,c", "", Situation{Service: cClosed, Group: gathered}, "a flees"},
@@ -100,7 +100,7 @@ func TestRoutesInAnOutage(t *testing.T) {
 		words = append(words, zonesIn(route.Open))
 		if plan.FoundsGroup {
 			words = append(words, "founds")
-		} else if plan.TakesRefuge {
+		} else if plan.FallsBack {
 			words = append(words, "flees")
 		}
 		got := strings.Join(strings.Fields(strings.Join(words, " ")), " ")

@@ -15,15 +15,15 @@ import (
 type Share struct {
 	*Sharing
 	// Home may lack a part that the workload is divided by: no zone is usable, or the pod's volume is elsewhere.
-	Home shares.Cell
-	// Ties are the other cells that keep the shares as exact as Home does. The pod is at home in any of them.
-	Ties []shares.Cell
-	// Fallbacks are the cells that have nodes, the shortest first.
-	Fallbacks []shares.Cell
+	Home shares.Domain
+	// Ties are the other domains that keep the shares as exact as Home does. The pod is at home in any of them.
+	Ties []shares.Domain
+	// Fallbacks are the domains that have nodes, the shortest first.
+	Fallbacks []shares.Domain
 	// HoldOut is how long after its creation the pod accepts only Home and Ties.
 	HoldOut time.Duration
-	// Firm is set if it waits for Home even while that is out of service.
-	Firm bool
+	// Strict is set if it waits for Home even while that is out of service.
+	Strict bool
 	// Why is what decided the home, if it was not the counts alone.
 	Why Why
 }
@@ -56,7 +56,7 @@ func (r *Rules) HoldsOut(share *Share, now time.Time) (holds bool, until time.Ti
 
 // WaitsFor returns a *ClosedError if the pod may not leave a home that is closed.
 func (s *Share) WaitsFor(service Service) error {
-	if !s.Firm || !service.Closed(s.Home.Zone) {
+	if !s.Strict || !service.Closed(s.Home.Zone) {
 		return nil
 	}
 	return s.fallback.waitsFor(s.Home.Zone, "it has the pod's share by "+s.Spread.Origin())
@@ -86,14 +86,14 @@ func (r *Rules) addShare(route *scope.Route, share *Share, now time.Time) {
 	if len(share.Ties) > 0 {
 		route.Parts = []scope.Scope{share.scopeOf(share.Home)}
 	}
-	route.HoldsOut = route.HoldsOut || share.Why != BoundVolume && share.Home != shares.Cell{}
+	route.HoldsOut = route.HoldsOut || share.Why != BoundVolume && share.Home != shares.Domain{}
 }
 
 // homes returns zones and values of which every pair is Home or one of Ties. They are sorted, so that the pod's reason does not change with its home.
 func (s *Share) homes() (zones, values scope.Set) {
 	inZones, withValues := append(s.TiedZones(), s.Home.Zone), []string{s.Home.Value}
 	for _, tie := range s.Ties {
-		untied := func(zone string) bool { return !slices.Contains(s.Ties, shares.Cell{Zone: zone, Value: tie.Value}) }
+		untied := func(zone string) bool { return !slices.Contains(s.Ties, shares.Domain{Zone: zone, Value: tie.Value}) }
 		if tie.Zone == s.Home.Zone && !slices.ContainsFunc(inZones, untied) {
 			withValues = append(withValues, tie.Value)
 		}
@@ -116,40 +116,40 @@ func (s *Share) TiedZones() (zones []string) {
 // maxParts bounds the searches of one cycle, whatever the settings list.
 const maxParts = 32
 
-// parts are the home and the other cells. If two parts divide the workload, the nodes that match only one come next.
+// parts are the home and the other domains. If two parts divide the workload, the nodes that match only one come next.
 func (s *Share) parts() []scope.Scope {
 	var parts []scope.Scope
-	seen := map[shares.Cell]bool{{}: true}
-	add := func(cell shares.Cell) {
-		if !seen[cell] && len(parts) < maxParts {
-			parts, seen[cell] = append(parts, s.scopeOf(cell)), true
+	seen := map[shares.Domain]bool{{}: true}
+	add := func(domain shares.Domain) {
+		if !seen[domain] && len(parts) < maxParts {
+			parts, seen[domain] = append(parts, s.scopeOf(domain)), true
 		}
 	}
 	add(s.Home)
-	listed := func(cell shares.Cell) (zone, value bool) {
-		return !s.Zones.Divides() || s.Zones.Even && cell.Zone != "" || s.Zones.Lists(cell.Zone), !s.Values.Divides() || cell.Value != ""
+	listed := func(domain shares.Domain) (zone, value bool) {
+		return !s.Zones.Divides() || s.Zones.Even && domain.Zone != "" || s.Zones.Lists(domain.Zone), !s.Values.Divides() || domain.Value != ""
 	}
-	for _, cell := range s.Fallbacks {
-		if zone, value := listed(cell); zone && value {
-			add(cell)
+	for _, domain := range s.Fallbacks {
+		if zone, value := listed(domain); zone && value {
+			add(domain)
 		}
 	}
-	for _, cell := range s.Fallbacks {
-		if zone, value := listed(cell); !zone {
-			add(shares.Cell{Value: cell.Value})
+	for _, domain := range s.Fallbacks {
+		if zone, value := listed(domain); !zone {
+			add(shares.Domain{Value: domain.Value})
 		} else if !value {
-			add(shares.Cell{Zone: cell.Zone})
+			add(shares.Domain{Zone: domain.Zone})
 		}
 	}
 	return parts
 }
 
-func (s *Share) scopeOf(cell shares.Cell) (within scope.Scope) {
-	if cell.Zone != "" {
-		within = scope.Of(s.Labels, scope.NewSet(cell.Zone), scope.Passing)
+func (s *Share) scopeOf(domain shares.Domain) (within scope.Scope) {
+	if domain.Zone != "" {
+		within = scope.Of(s.Labels, scope.NewSet(domain.Zone), scope.Passing)
 	}
-	if cell.Value != "" {
-		within = within.With(s.SplitBy, scope.NewSet(cell.Value), "have another value")
+	if domain.Value != "" {
+		within = within.With(s.SplitBy, scope.NewSet(domain.Value), "have another value")
 	}
 	return within
 }

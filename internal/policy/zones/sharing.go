@@ -120,22 +120,22 @@ func (r *Rules) outranksSpread(pod *v1.Pod) bool {
 		member && r.groupBy.Level < r.spread.Level
 }
 
-// CellOf returns where a pod on node counts.
-func (s *Sharing) CellOf(node *v1.Node) shares.Cell {
-	return s.Cell(s.Labels.Of(node), node.Labels[s.SplitBy])
+// DomainOf returns where a pod on node counts.
+func (s *Sharing) DomainOf(node *v1.Node) shares.Domain {
+	return s.Domain(s.Labels.Of(node), node.Labels[s.SplitBy])
 }
 
 // HoldOut returns how long a pod accepts only its share. newVolume is set
 // for a StatefulSet's pod whose volume will be made where it lands, and stay there.
 func (s *Sharing) HoldOut(newVolume bool) time.Duration {
-	if s.Firm(newVolume) {
+	if s.Strict(newVolume) {
 		return Never
 	}
 	return s.fallback.after
 }
 
-// Firm reports whether a pod waits for its share even while that is out of service.
-func (s *Sharing) Firm(newVolume bool) bool {
+// Strict reports whether a pod waits for its share even while that is out of service.
+func (s *Sharing) Strict(newVolume bool) bool {
 	return s.fallback.spellsNever() || newVolume && !s.fallback.freesNewVolume()
 }
 
@@ -179,13 +179,13 @@ func (s *Sharing) Including(zones ...string) *Sharing {
 	return &wider
 }
 
-// Describe puts a cell into words.
-func (s *Sharing) Describe(cell shares.Cell) string {
-	zone, value := "zone "+message.Quote(cell.Zone), message.Quote(s.SplitBy+"="+cell.Value)
-	if cell.Zone == "" {
+// Describe puts a domain into words.
+func (s *Sharing) Describe(domain shares.Domain) string {
+	zone, value := "zone "+message.Quote(domain.Zone), message.Quote(s.SplitBy+"="+domain.Value)
+	if domain.Zone == "" {
 		zone = "no zone"
 	}
-	if cell.Value == "" {
+	if domain.Value == "" {
 		value = "no listed value of " + message.Quote(s.SplitBy)
 	}
 	switch {

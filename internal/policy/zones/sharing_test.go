@@ -101,8 +101,8 @@ func TestTheRouteOfAShare(t *testing.T) {
 			t.Fatal(name, err)
 		}
 		s := rules.Sharing
-		share := &Share{Sharing: s, Home: s.Cell("b", "spot"), HoldOut: s.HoldOut(tc.newVolume),
-			Fallbacks: []shares.Cell{s.Cell("b", "spot"), s.Cell("a", "spot"), s.Cell("d", "spot"), s.Cell("b", "od"), s.Cell("a", "other")}}
+		share := &Share{Sharing: s, Home: s.Domain("b", "spot"), HoldOut: s.HoldOut(tc.newVolume),
+			Fallbacks: []shares.Domain{s.Domain("b", "spot"), s.Domain("a", "spot"), s.Domain("d", "spot"), s.Domain("b", "od"), s.Domain("a", "other")}}
 		plan, _ := rules.Plan(Situation{Now: created.Add(tc.age)})
 		route, _ := rules.Route(plan, share, Situation{Now: created.Add(tc.age)})
 		var scopes []string

@@ -21,8 +21,8 @@ const (
 	Revision Key[Changes] = "zone-scheduler.io/revision"
 	// Confined is written by the simulator, or with the route of a member whose gang has given it a seat.
 	Confined Key[Limits] = "zone-scheduler.io/confined"
-	// LastResort is written by the search, and is true while it tries the route's last resort.
-	LastResort Key[bool] = "zone-scheduler.io/last-resort"
+	// Relaxed is written by the search, and is true while it tries the route's last resort.
+	Relaxed Key[bool] = "zone-scheduler.io/last-resort"
 	// Selector is written by NodeSelector's PreFilter, for a pod that has requirements.
 	Selector Key[NodeRule] = "zone-scheduler.io/selector"
 	// Values is written by ZoneAnnotate's PreFilter.

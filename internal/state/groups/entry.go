@@ -168,7 +168,7 @@ func (e *entry) expired(now time.Time) bool {
 // or the refuge changed, or if the zone emptied, which lets a member that may not use it choose another.
 func (s *Store) tell(e *entry) Answer {
 	answer := s.answer(e)
-	if answer.Zone != e.told.Zone || answer.Refuge != e.told.Refuge || e.told.Occupied && !answer.Occupied || e.told.Anchored && !answer.Anchored {
+	if answer.Zone != e.told.Zone || answer.FallbackZone != e.told.FallbackZone || e.told.Occupied && !answer.Occupied || e.told.Anchored && !answer.Anchored {
 		e.wake = true
 		s.queue.Add(e.id)
 	}

@@ -87,8 +87,8 @@ func (s *Store) nextStep(e *entry) func(context.Context) error {
 
 	answer := s.tell(e)
 	wanted.Moved = current.Moved && e.pods.anyOutside(current.Zone, s.surroundings(e))
-	if refuge := s.movesTo(e, answer); refuge != "" {
-		wanted.Zone, wanted.IdleSince, wanted.Moved = refuge, time.Time{}, false
+	if fallbackZone := s.movesTo(e, answer); fallbackZone != "" {
+		wanted.Zone, wanted.IdleSince, wanted.Moved = fallbackZone, time.Time{}, false
 		return write
 	}
 	// Members that are still to follow it, or that wait elsewhere for its zone, keep a group from being idle.

@@ -19,14 +19,14 @@ type Answer struct {
 	Occupied bool
 	// Settled is set once a failed bind can no longer take Zone away.
 	Settled bool
-	// Nominee is set if the group has Zone, or Refuge, only because this member preempts there.
+	// Nominee is set if the group has Zone, or FallbackZone, only because this member preempts there.
 	// Other members must follow it, but the nominee itself may still go elsewhere.
 	Nominee types.UID
 
-	// Anchored is set if no member runs in Zone but one has a volume there, and Refuge is where
+	// Anchored is set if no member runs in Zone but one has a volume there, and FallbackZone is where
 	// the members that have left it are. Both are filled in only while Zone is out of service.
-	Anchored bool
-	Refuge   string
+	Anchored     bool
+	FallbackZone string
 }
 
 // For returns the group's place for a pod with these rules. If they forbid its zone and no
@@ -35,15 +35,15 @@ func (a Answer) For(rules *zones.Rules) zones.GroupPlace {
 	if !a.Occupied && !rules.Allows(a.Zone) {
 		return zones.GroupPlace{}
 	}
-	return zones.GroupPlace{Zone: a.Zone, Held: a.Occupied || a.Anchored, Refuge: a.Refuge}
+	return zones.GroupPlace{Zone: a.Zone, Held: a.Occupied || a.Anchored, FallbackZone: a.FallbackZone}
 }
 
 // SeenBy leaves out what follows only from the pod's own nomination.
 func (a Answer) SeenBy(pod types.UID) Answer {
 	switch {
 	case a.Nominee != pod || pod == "":
-	case a.Refuge != "":
-		a.Refuge = ""
+	case a.FallbackZone != "":
+		a.FallbackZone = ""
 	default:
 		return Answer{}
 	}
@@ -133,7 +133,7 @@ func (r *Roster) inOutage(answer Answer, w Surroundings, underWay map[types.UID]
 		members[zone]++
 	}
 	maps.DeleteFunc(members, func(zone string, _ int) bool { return zone == "" || w.Service.Unavailable(zone) })
-	answer.Refuge, answer.Anchored = fullest(members), !answer.Occupied && r.anchoredIn(answer.Zone, w)
+	answer.FallbackZone, answer.Anchored = fullest(members), !answer.Occupied && r.anchoredIn(answer.Zone, w)
 	return answer
 }
 

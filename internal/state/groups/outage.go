@@ -39,8 +39,8 @@ func (s *Store) inOutage(e *entry, members *Roster, answer Answer, w Surrounding
 		return answer
 	}
 	answer = members.inOutage(answer, w, e.refugees)
-	if answer.Refuge == "" && e.pods.pending[e.nominee] != nil && !w.Service.Out(e.nomineeZone) {
-		answer.Refuge, answer.Nominee = e.nomineeZone, e.nominee
+	if answer.FallbackZone == "" && e.pods.pending[e.nominee] != nil && !w.Service.Out(e.nomineeZone) {
+		answer.FallbackZone, answer.Nominee = e.nomineeZone, e.nominee
 	}
 	return answer
 }
@@ -59,13 +59,13 @@ func (s *Store) movesTo(e *entry, answer Answer) string {
 	if wait := e.anchoredUntil.Sub(s.clock.Now()); wait > 0 {
 		s.queue.AddAfter(e.id, wait)
 	}
-	if answer.Occupied || answer.Anchored || answer.Refuge == "" {
+	if answer.Occupied || answer.Anchored || answer.FallbackZone == "" {
 		return ""
 	}
 	w := s.surroundings(e)
 	for _, pod := range e.pods.strays {
-		if w.liveZone(pod.Spec.NodeName) == answer.Refuge && s.outages.Leaves(pod, answer.Zone) {
-			return answer.Refuge
+		if w.liveZone(pod.Spec.NodeName) == answer.FallbackZone && s.outages.Leaves(pod, answer.Zone) {
+			return answer.FallbackZone
 		}
 	}
 	return ""
@@ -77,7 +77,7 @@ func (s *Store) Shelter(group zones.Group, labels zones.Labels, pod types.UID, z
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	e := s.ensure(group, labels)
-	if e.told.Refuge != zone {
+	if e.told.FallbackZone != zone {
 		s.log(e, zone).V(2).Info("Chose a refuge for the group", "cause", "its zone is out of service", "podUID", pod)
 	}
 	put(&e.refugees, pod, zone)

@@ -67,7 +67,7 @@ func TestAGroupTakesRefugeFromAVacantZone(t *testing.T) {
 		w.zones.service.Store(new(zones.Service{}.VacantExcept([]string{"a", "b"})))
 		w.add("refugee", refugeeIn("b"))
 		want := occupied("c")
-		want.Refuge = "b"
+		want.FallbackZone = "b"
 		w.want(want)
 	})
 }
@@ -94,14 +94,14 @@ func TestAGroupMovesToItsRefugeOnceNoMemberRunsAtHome(t *testing.T) {
 		w.down("c")
 		w.add("first")
 		failed := w.store.Shelter(group, policy.Labels, "first", "b")
-		w.want(Answer{Zone: "c", Occupied: true, Settled: true, Refuge: "b"})
+		w.want(Answer{Zone: "c", Occupied: true, Settled: true, FallbackZone: "b"})
 		failed()
 		w.want(occupied("c"))
 
 		w.edit("first", refugeeIn("a"))
 		w.crash()
 		w.lead()
-		w.want(Answer{Zone: "c", Occupied: true, Settled: true, Refuge: "a"})
+		w.want(Answer{Zone: "c", Occupied: true, Settled: true, FallbackZone: "a"})
 		w.wantWrites()
 
 		w.remove("founder")
@@ -135,7 +135,7 @@ func TestAMemberThatMerelyFellBackMovesNoGroup(t *testing.T) {
 
 func TestAVolumeHoldsItsGroup(t *testing.T) {
 	inWorld(t, func(w *world) {
-		anchored := Answer{Zone: "c", Settled: true, Anchored: true, Refuge: "a"}
+		anchored := Answer{Zone: "c", Settled: true, Anchored: true, FallbackZone: "a"}
 		w.found("c")
 		w.add("db", sample.Claim("c"), sample.OnNode("c1"), terminating)
 		w.add("first", refugeeIn("a"))

@@ -20,8 +20,8 @@ import (
 	fwk "k8s.io/kube-scheduler/framework"
 	"k8s.io/utils/clock"
 
-	"github.com/zone-scheduler/zone-scheduler/internal/controller/worker"
 	"github.com/zone-scheduler/zone-scheduler/internal/kube/requeue"
+	"github.com/zone-scheduler/zone-scheduler/internal/kube/worker"
 	"github.com/zone-scheduler/zone-scheduler/internal/metrics"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/zones"
 	"github.com/zone-scheduler/zone-scheduler/internal/state/outages"
@@ -133,7 +133,7 @@ func (s *Store) Find(group zones.Group, labels zones.Labels) Answer {
 
 // Adopt is Find for a pod that another scheduler may bind, and so without a Reservation.
 // The keeper then records the group's zone once a member is bound.
-// checking is set while the zone is recorded but unproven: asking again soon gives a firm answer.
+// checking is set while the zone is recorded but unproven: asking again soon gives a strict answer.
 func (s *Store) Adopt(group zones.Group, policy *zones.Policy) (answer Answer, checking bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()

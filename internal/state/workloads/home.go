@@ -35,9 +35,9 @@ type Answer struct {
 	ByZone, ByValue []shares.Standing
 }
 
-// inquiry is a request with what can be found out before the ledger is locked.
+// inquiry is a request with what can be found out before the cache is locked.
 type inquiry struct {
-	*Ledger
+	*Cache
 	pod     *v1.Pod
 	usable  evenZones
 	sharing *zones.Sharing
@@ -47,13 +47,13 @@ type inquiry struct {
 	// due are the shares that the pod's home is taken from.
 	due shares.Shares
 	// reach is nil unless the pod's volumes limit its nodes.
-	reach []shares.Cell
+	reach []shares.Domain
 }
 
-func (l *Ledger) inquire(request Request, nodes *layout) *inquiry {
-	q := &inquiry{Ledger: l, pod: request.Pod, usable: nodes.resolve(request.Sharing, request.Usable), layout: nodes, volumes: l.claims.Of(request.Pod), service: request.Service}
+func (l *Cache) inquire(request Request, nodes *layout) *inquiry {
+	q := &inquiry{Cache: l, pod: request.Pod, usable: nodes.resolve(request.Sharing, request.Usable), layout: nodes, volumes: l.claims.Of(request.Pod), service: request.Service}
 	q.sharing = q.usable.Sharing
-	q.reach = q.cellsWithin(q.volumes)
+	q.reach = q.domainsWithin(q.volumes)
 	return q
 }
 
@@ -62,13 +62,13 @@ func (q *inquiry) about(b *books) *inquiry {
 	q.sharing = q.usable.of(b)
 	due := *q.sharing
 	// A hold-out with no end is not begun for a zone that could never take the pod, unless its settings insist.
-	if q.sharing.HoldOut(q.volumes.New) == zones.Never && !q.sharing.Firm(false) {
+	if q.sharing.HoldOut(q.volumes.New) == zones.Never && !q.sharing.Strict(false) {
 		due.Zones = q.usable.Zones
 	}
 	if stored := q.usable.withStorage; len(stored) > 0 {
 		due.Zones = due.Zones.Only(func(zone string) bool { return slices.Contains(stored, zone) })
 	}
-	if q.due = due.Shares; !q.sharing.Firm(q.volumes.New) {
+	if q.due = due.Shares; !q.sharing.Strict(q.volumes.New) {
 		q.due = due.Serving(q.service)
 	}
 	return q
@@ -77,8 +77,8 @@ func (q *inquiry) about(b *books) *inquiry {
 // maxImagined bounds the work for settings that list hundreds of zones and values.
 const maxImagined = 2048
 
-// cellsWithin returns nil if the volumes limit nothing. A cell that has no node is judged by an imagined one.
-func (q *inquiry) cellsWithin(s storage.Volumes) []shares.Cell {
+// domainsWithin returns nil if the volumes limit nothing. A domain that has no node is judged by an imagined one.
+func (q *inquiry) domainsWithin(s storage.Volumes) []shares.Domain {
 	if !s.Limited() {
 		return nil
 	}
@@ -98,13 +98,13 @@ func (q *inquiry) cellsWithin(s storage.Volumes) []shares.Cell {
 		}
 	}
 	if len(nodes) == 0 {
-		return []shares.Cell{{}} // No share: the volume's own filter says what is wrong.
+		return []shares.Domain{{}} // No share: the volume's own filter says what is wrong.
 	}
-	return cellsOf(q.sharing, nodes)
+	return domainsOf(q.sharing, nodes)
 }
 
 // Home gives a pod its home, and counts it there until it has a node.
-func (l *Ledger) Home(ctx context.Context, request Request) Answer {
+func (l *Cache) Home(ctx context.Context, request Request) Answer {
 	q := l.inquire(request, l.layout)
 	w, m := l.lockAt(ctx, request.Pod)
 	defer l.mu.Unlock()
@@ -133,7 +133,7 @@ func (q *inquiry) answerFor(w *workload, m *member) Answer {
 }
 
 // openByZone leaves books as they are if they count by the same zone labels. Another revision may have other shares, or none.
-func (l *Ledger) openByZone(w *workload, like *zones.Sharing) *books {
+func (l *Cache) openByZone(w *workload, like *zones.Sharing) *books {
 	if b := w.books; b != nil && b.sharing.Zones.Divides() == like.Zones.Divides() && slices.Equal(b.sharing.Labels, like.Labels) {
 		return l.open(w, b.sharing)
 	}
@@ -143,21 +143,21 @@ func (l *Ledger) openByZone(w *workload, like *zones.Sharing) *books {
 // decide needs the workload's books to be open.
 func (q *inquiry) decide(w *workload, m *member, revisions []shares.Revision) Answer {
 	b, ties := w.books, shares.Ties{Seed: w.seed(), Revisions: revisions}
-	var current *shares.Cell
+	var current *shares.Domain
 	if m.posted.counted {
-		current = new(m.posted.cell)
+		current = new(m.posted.domain)
 	} else {
 		current = q.claimOrdinal(w, ties)
 	}
 	if m.posted.counted {
-		b.tally.Add(m.posted.cell, -1)
+		b.tally.Add(m.posted.domain, -1)
 	}
 	record, gated := shares.RecordOf(q.pod)
 	within, size := q.reach, len(w.members)
 	if record.Required {
 		within = nil
 		for _, zone := range record.Zones() {
-			within = append(within, q.sharing.Cell(zone, record.Value))
+			within = append(within, q.sharing.Domain(zone, record.Value))
 		}
 	}
 	among := within
@@ -170,9 +170,9 @@ func (q *inquiry) decide(w *workload, m *member, revisions []shares.Revision) An
 		size = max(size, int(ptr.Deref(set.Spec.Replicas, 1)))
 	}
 	home := q.due.Home(&b.tally, among, current, ties)
-	// Only a firm pod can have a home that is out of service, and a tie is no reason to wait for that.
+	// Only a strict pod can have a home that is out of service, and a tie is no reason to wait for that.
 	if q.service.Out(home.Zone) {
-		if serving := slices.DeleteFunc(q.due.Tied(&b.tally, within, home), func(c shares.Cell) bool { return q.service.Out(c.Zone) }); len(serving) > 0 {
+		if serving := slices.DeleteFunc(q.due.Tied(&b.tally, within, home), func(c shares.Domain) bool { return q.service.Out(c.Zone) }); len(serving) > 0 {
 			home = q.due.Home(&b.tally, serving, nil, ties)
 		}
 	}
@@ -184,12 +184,12 @@ func (q *inquiry) decide(w *workload, m *member, revisions []shares.Revision) An
 	if len(share.Ties) > 0 && q.due.Zones.Fills(home.Zone, b.tally.InZone(home.Zone), int64(size)) {
 		spareZones = share.TiedZones()
 	}
-	if gated && !record.Respite.Until.IsZero() && !share.Firm {
+	if gated && !record.Backoff.Until.IsZero() && !share.Strict {
 		share.HoldOut = 0 // The pod that it replaces has held out already.
 	}
 	q.due.Rank(share.Fallbacks, &b.tally, ties)
 	if m.posted.counted {
-		b.tally.Add(m.posted.cell, 1)
+		b.tally.Add(m.posted.domain, 1)
 	}
 	if m.promise == nil || m.promise.home != share.Home {
 		m.promise = &promise{home: share.Home}
@@ -199,19 +199,19 @@ func (q *inquiry) decide(w *workload, m *member, revisions []shares.Revision) An
 }
 
 // shareIn says how the pod holds out for a home.
-func (q *inquiry) shareIn(home shares.Cell) zones.Share {
+func (q *inquiry) shareIn(home shares.Domain) zones.Share {
 	share := zones.Share{
 		Sharing: q.sharing, Home: home, Fallbacks: q.layout.existing(q.sharing),
-		HoldOut: q.sharing.HoldOut(q.volumes.New), Firm: q.sharing.Firm(q.volumes.New), Why: zones.FurthestShort,
+		HoldOut: q.sharing.HoldOut(q.volumes.New), Strict: q.sharing.Strict(q.volumes.New), Why: zones.FurthestShort,
 	}
 	if q.reach != nil {
 		share.Why = zones.BoundVolume
-	} else if share.Firm && !q.sharing.Firm(false) {
+	} else if share.Strict && !q.sharing.Strict(false) {
 		share.Why = zones.NewVolume
 	}
 	if q.sharing.LetsGo(home.Zone, q.service, q.volumes.New) {
-		share.HoldOut, share.Firm = 0, false
-	} else if q.sharing.OnOutage() && !share.Firm && !slices.Contains(share.Fallbacks, home) {
+		share.HoldOut, share.Strict = 0, false
+	} else if q.sharing.OnOutage() && !share.Strict && !slices.Contains(share.Fallbacks, home) {
 		share.HoldOut = min(share.HoldOut, zones.Vacancy) // The zones' state does not tell of a split's value that has no node.
 	}
 	return share

@@ -28,25 +28,25 @@ type Usable struct {
 // maxRemembered bounds each of a layout's memories, since users choose their keys.
 const maxRemembered = 256
 
-// layout remembers which zones and cells have nodes, until a node changes.
+// layout remembers which zones and domains have nodes, until a node changes.
 type layout struct {
 	list func() []*v1.Node
 
-	mu    sync.Mutex
-	nodes []*v1.Node
-	cells map[string][]shares.Cell
-	zones map[string][]string
+	mu      sync.Mutex
+	nodes   []*v1.Node
+	domains map[string][]shares.Domain
+	zones   map[string][]string
 }
 
 func newLayout(list func() []*v1.Node) *layout {
-	return &layout{list: list, cells: map[string][]shares.Cell{}, zones: map[string][]string{}}
+	return &layout{list: list, domains: map[string][]shares.Domain{}, zones: map[string][]string{}}
 }
 
 func (l *layout) forget() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.nodes = nil
-	clear(l.cells)
+	clear(l.domains)
 	clear(l.zones)
 }
 
@@ -77,28 +77,28 @@ func remember[T any](l *layout, memory map[string]T, key string, find func(nodes
 	return found
 }
 
-// existing returns the cells that have a node in a zone that the pod is allowed. The caller may change the result.
-func (l *layout) existing(s *zones.Sharing) []shares.Cell {
-	cells := remember(l, l.cells, s.Labels.String()+"\n"+s.SplitBy+"\n"+s.Values.String(), func(nodes []*v1.Node) []shares.Cell {
+// existing returns the domains that have a node in a zone that the pod is allowed. The caller may change the result.
+func (l *layout) existing(s *zones.Sharing) []shares.Domain {
+	domains := remember(l, l.domains, s.Labels.String()+"\n"+s.SplitBy+"\n"+s.Values.String(), func(nodes []*v1.Node) []shares.Domain {
 		byZone := *s
 		byZone.Zones = shares.Weights{Even: true}
-		return cellsOf(&byZone, nodes)
+		return domainsOf(&byZone, nodes)
 	})
-	distinct := make(sets.Set[shares.Cell], len(cells))
-	for _, cell := range cells {
-		if s.Allows(cell.Zone) {
-			distinct.Insert(s.Cell(cell.Zone, cell.Value))
+	distinct := make(sets.Set[shares.Domain], len(domains))
+	for _, domain := range domains {
+		if s.Allows(domain.Zone) {
+			distinct.Insert(s.Domain(domain.Zone, domain.Value))
 		}
 	}
 	return distinct.UnsortedList()
 }
 
-func cellsOf(s *zones.Sharing, nodes []*v1.Node) []shares.Cell {
-	cells := sets.New[shares.Cell]()
+func domainsOf(s *zones.Sharing, nodes []*v1.Node) []shares.Domain {
+	domains := sets.New[shares.Domain]()
 	for _, node := range nodes {
-		cells.Insert(s.CellOf(node))
+		domains.Insert(s.DomainOf(node))
 	}
-	return cells.UnsortedList()
+	return domains.UnsortedList()
 }
 
 // evenZones are what the nodes say about the zones of an even spread.
@@ -144,19 +144,19 @@ func (z evenZones) of(b *books) *zones.Sharing {
 	return z.Including(slices.DeleteFunc(slices.Clone(z.unusable), func(zone string) bool { return b.running[zone] == 0 })...)
 }
 
-func (l *Ledger) listNodes() []*v1.Node {
+func (l *Cache) listNodes() []*v1.Node {
 	nodes, _ := l.nodes.List(labels.Everything()) // Listing a cache cannot fail.
 	return nodes
 }
 
 // node returns nil for one that is not known.
-func (l *Ledger) node(name string) *v1.Node {
+func (l *Cache) node(name string) *v1.Node {
 	node, _ := l.nodes.Get(name)
 	return node
 }
 
 // nodeChanged follows the node informer. before is nil for a new node, after for a deleted one.
-func (l *Ledger) nodeChanged(before, after *v1.Node) {
+func (l *Cache) nodeChanged(before, after *v1.Node) {
 	both := before != nil && after != nil
 	sameLabels := both && maps.Equal(before.Labels, after.Labels)
 	sameOffer := sameLabels && outages.IsReady(before) == outages.IsReady(after) &&
@@ -180,7 +180,7 @@ func (l *Ledger) nodeChanged(before, after *v1.Node) {
 	}
 	var inItsZone []*v1.Pod
 	for m, zoneLabels := range l.holders {
-		if m.posted.cell.Zone == zoneLabels.Of(before) {
+		if m.posted.domain.Zone == zoneLabels.Of(before) {
 			inItsZone = append(inItsZone, m.pod)
 		}
 	}

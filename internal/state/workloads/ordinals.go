@@ -15,7 +15,7 @@ const maxOvertaken = 512
 
 // claimOrdinal returns the home that was held for a StatefulSet's pod, or nil. Otherwise it holds homes for the lower
 // ordinals that have none. A StatefulSet scales down from the highest, so homes must be given in that order, whichever pod comes first.
-func (q *inquiry) claimOrdinal(w *workload, ties shares.Ties) *shares.Cell {
+func (q *inquiry) claimOrdinal(w *workload, ties shares.Ties) *shares.Domain {
 	ordinal, numbered := zones.Ordinal(q.pod)
 	set, err := q.statefulSets.StatefulSets(w.key.Namespace).Get(w.key.Name)
 	if !numbered || err != nil || set.UID != w.key.UID {
@@ -43,9 +43,9 @@ func (q *inquiry) claimOrdinal(w *workload, ties shares.Ties) *shares.Cell {
 		if _, held := b.held[lower]; held || q.isCounted(w, name) {
 			continue
 		}
-		home := q.due.Home(&b.tally, q.cellsWithin(q.claims.OfSibling(q.pod, name)), nil, ties)
+		home := q.due.Home(&b.tally, q.domainsWithin(q.claims.OfSibling(q.pod, name)), nil, ties)
 		if b.held == nil {
-			b.held = map[uint64]shares.Cell{}
+			b.held = map[uint64]shares.Domain{}
 		}
 		b.held[lower] = home
 		b.tally.Add(home, 1)

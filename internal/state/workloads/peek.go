@@ -14,7 +14,7 @@ import (
 
 // Peek is Home for a simulation, and changes nothing. The pods that have a node are those of snapshot.
 // Those that wait keep their homes; any that have none get theirs, oldest first.
-func (l *Ledger) Peek(request Request, snapshot []fwk.NodeInfo) Answer {
+func (l *Cache) Peek(request Request, snapshot []fwk.NodeInfo) Answer {
 	return l.copyFor(request, snapshot).answer(request)
 }
 
@@ -22,7 +22,7 @@ func (l *Ledger) Peek(request Request, snapshot []fwk.NodeInfo) Answer {
 type Peeks map[Key]*peek
 
 // PeekAgain is Peek for one of many pods that are placed in turn. It walks all pods only for the first of a workload.
-func (l *Ledger) PeekAgain(kept Peeks, request Request, snapshot []fwk.NodeInfo) Answer {
+func (l *Cache) PeekAgain(kept Peeks, request Request, snapshot []fwk.NodeInfo) Answer {
 	// An imagined pod would stay in the copy and count, even if it is never placed.
 	if pod, err := l.pods.Pods(request.Pod.Namespace).Get(request.Pod.Name); err != nil || pod.UID != request.Pod.UID || pod.Spec.NodeName != "" || !counts(pod) || len(pod.Spec.SchedulingGates) > 0 {
 		return l.Peek(request, snapshot)
@@ -36,7 +36,7 @@ func (l *Ledger) PeekAgain(kept Peeks, request Request, snapshot []fwk.NodeInfo)
 
 // peek is a copy of a workload and its revisions, as they stand in a simulation.
 type peek struct {
-	ledger    *Ledger
+	counts    *Cache
 	key       Key
 	family    string
 	copies    map[Key]*workload
@@ -47,11 +47,11 @@ type peek struct {
 	seen int64
 }
 
-func (l *Ledger) copyFor(request Request, snapshot []fwk.NodeInfo) *peek {
+func (l *Cache) copyFor(request Request, snapshot []fwk.NodeInfo) *peek {
 	key, _ := KeyOf(request.Pod)
 	list := make([]*v1.Node, len(snapshot))
 	p := &peek{
-		ledger: l, key: key, family: familyOf(request.Pod, key), copies: map[Key]*workload{},
+		counts: l, key: key, family: familyOf(request.Pod, key), copies: map[Key]*workload{},
 		nodes: make(map[string]*v1.Node, len(snapshot)), layout: newLayout(func() []*v1.Node { return list }),
 	}
 	w, subject := &workload{key: key, family: p.family, members: map[types.UID]*member{}}, &member{pod: request.Pod}
@@ -139,14 +139,14 @@ func (p *peek) serves(request Request) bool {
 }
 
 func (p *peek) answer(request Request) Answer {
-	q, w := p.ledger.inquire(request, p.layout), p.copies[p.key]
+	q, w := p.counts.inquire(request, p.layout), p.copies[p.key]
 	answer := q.about(w.books).decide(w, w.members[request.Pod.UID], p.revisions)
 	answer.ByZone, answer.ByValue = q.sharing.Standings(&w.books.tally)
 	return answer
 }
 
 // copyWaiting hands add the pods of a workload and its revisions that have no node. It returns a copy of the subject's promise.
-func (l *Ledger) copyWaiting(key Key, family string, subject types.UID, add func(*v1.Pod, *promise) *member) (promised *promise) {
+func (l *Cache) copyWaiting(key Key, family string, subject types.UID, add func(*v1.Pod, *promise) *member) (promised *promise) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for _, w := range append(slices.Clone(l.families[family]), l.workloads[key]) {

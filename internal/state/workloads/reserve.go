@@ -9,24 +9,24 @@ import (
 )
 
 // Reserve counts a pod on the node that it was given after Home. It returns the annotations that must go on its Binding.
-func (l *Ledger) Reserve(pod *v1.Pod, node *v1.Node) map[string]string {
+func (l *Cache) Reserve(pod *v1.Pod, node *v1.Node) map[string]string {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	w, m := l.find(pod)
 	if m == nil || m.pod.Spec.NodeName != "" || w.books == nil {
 		return nil
 	}
-	if m.promise == nil { // The gate's write has reached the ledger only now.
-		m.promise = &promise{home: m.posted.cell}
+	if m.promise == nil { // The gate's write has reached the cache only now.
+		m.promise = &promise{home: m.posted.domain}
 	}
 	m.promise.node = node.Name
 	delete(l.holders, m)
 	w.changed = l.clock.Now()
-	return w.seat(m, w.books.sharing.CellOf(node))
+	return w.seat(m, w.books.sharing.DomainOf(node))
 }
 
 // Unreserve counts the pod at its home again.
-func (l *Ledger) Unreserve(pod *v1.Pod) {
+func (l *Cache) Unreserve(pod *v1.Pod) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if w, m := l.find(pod); m != nil && m.promise != nil {
@@ -38,7 +38,7 @@ func (l *Ledger) Unreserve(pod *v1.Pod) {
 
 // HomeWithCost is Home for the gate. It also returns the annotations of the pod's cost, which stays
 // the pod's until it is written or the pod has gone.
-func (l *Ledger) HomeWithCost(ctx context.Context, request Request) (Answer, map[string]string) {
+func (l *Cache) HomeWithCost(ctx context.Context, request Request) (Answer, map[string]string) {
 	q := l.inquire(request, l.layout)
 	w, m := l.lockAt(ctx, request.Pod)
 	defer l.mu.Unlock()
@@ -55,15 +55,15 @@ func (l *Ledger) HomeWithCost(ctx context.Context, request Request) (Answer, map
 	return answer, w.seat(m, answer.Home)
 }
 
-// seat counts a member in a cell, and gives it its place in the order.
-func (w *workload) seat(m *member, cell shares.Cell) map[string]string {
+// seat counts a member in a domain, and gives it its place in the order.
+func (w *workload) seat(m *member, domain shares.Domain) map[string]string {
 	if !OfReplicaSet(m.pod) || shares.CostOf(m.pod).By == shares.Author {
-		w.post(m, entry{counted: true, cell: cell})
+		w.post(m, entry{counted: true, domain: domain})
 		return nil
 	}
-	if !m.posted.ordered || m.posted.cell != cell {
-		w.post(m, entry{counted: true, cell: cell})
-		m.posted.ordered, m.posted.cost = true, w.books.order.Insert(cell)
+	if !m.posted.ordered || m.posted.domain != domain {
+		w.post(m, entry{counted: true, domain: domain})
+		m.posted.ordered, m.posted.cost = true, w.books.order.Insert(domain)
 	}
 	m.promise.cost = m.posted.cost
 	return shares.CostAnnotations(m.promise.cost)

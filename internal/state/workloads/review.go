@@ -9,21 +9,21 @@ import (
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/shares"
 )
 
-// Watcher hears of changes that may spoil a workload's order. It is called under the ledger's lock.
+// Watcher hears of changes that may spoil a workload's order. It is called under the cache's lock.
 type Watcher interface {
 	PodChanged(key Key, pod *v1.Pod)
 	NodesChanged()
 }
 
 // Watch sets the one watcher.
-func (l *Ledger) Watch(watcher Watcher) {
+func (l *Cache) Watch(watcher Watcher) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.watcher = watcher
 }
 
 // Keys lists the workloads for which keep is true. It is told whether one has had a pod with a share.
-func (l *Ledger) Keys(keep func(key Key, shared bool) bool) (keys []Key) {
+func (l *Cache) Keys(keep func(key Key, shared bool) bool) (keys []Key) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for key, w := range l.workloads {
@@ -35,7 +35,7 @@ func (l *Ledger) Keys(keep func(key Key, shared bool) bool) (keys []Key) {
 }
 
 // Changed returns when one of a workload's pods last came, went, was bound or was annotated.
-func (l *Ledger) Changed(key Key) time.Time {
+func (l *Cache) Changed(key Key) time.Time {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if w := l.workloads[key]; w != nil {
@@ -45,7 +45,7 @@ func (l *Ledger) Changed(key Key) time.Time {
 }
 
 // Newest returns the youngest of a workload's pods for which ours is true, or nil. Its settings speak for the workload.
-func (l *Ledger) Newest(key Key, ours func(*v1.Pod) bool) (newest *v1.Pod) {
+func (l *Cache) Newest(key Key, ours func(*v1.Pod) bool) (newest *v1.Pod) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if w := l.workloads[key]; w != nil {
@@ -60,7 +60,7 @@ func (l *Ledger) Newest(key Key, ours func(*v1.Pod) bool) (newest *v1.Pod) {
 	return newest
 }
 
-// Review is a copy of what the ledger knows of one workload.
+// Review is a copy of what the cache knows of one workload.
 type Review struct {
 	// Size counts all of its pods, and Beyond those that are beyond their share.
 	Size   int
@@ -73,7 +73,7 @@ type Review struct {
 }
 
 // Review looks at the workload of a pod that Newest returned.
-func (l *Ledger) Review(request Request) (r Review) {
+func (l *Cache) Review(request Request) (r Review) {
 	resolved := l.layout.resolve(request.Sharing, request.Usable)
 	var tally shares.Tally
 	occupied := sets.New[string]()
@@ -87,15 +87,15 @@ func (l *Ledger) Review(request Request) (r Review) {
 			if !m.posted.counted {
 				continue
 			}
-			tally.Add(m.posted.cell, 1)
+			tally.Add(m.posted.domain, 1)
 			pod, cost := m.pod, shares.CostOf(m.pod)
 			if m.posted.ordered && m.posted.cost != cost.Value {
 				pod, cost = nil, shares.Cost{Value: m.posted.cost, By: shares.Scheduler}
 			} else if pod.Spec.NodeName == "" && !m.posted.ordered {
 				continue
 			}
-			r.Order, r.Pods = append(r.Order, shares.Pod{Cell: m.posted.cell, Cost: cost}), append(r.Pods, pod)
-			if zone := m.posted.cell.Zone; zone != "" && sharing.Allows(zone) {
+			r.Order, r.Pods = append(r.Order, shares.Pod{Domain: m.posted.domain, Cost: cost}), append(r.Pods, pod)
+			if zone := m.posted.domain.Zone; zone != "" && sharing.Allows(zone) {
 				occupied.Insert(zone)
 			}
 		}

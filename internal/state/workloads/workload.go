@@ -32,8 +32,8 @@ type books struct {
 	// running counts the members that have a node, by zone.
 	running map[string]int
 	// held are the homes of a StatefulSet's ordinals that have none of their own yet.
-	held map[uint64]shares.Cell
-	// relabellings is the ledger's, when the members' nodes were last looked up.
+	held map[uint64]shares.Domain
+	// relabellings is the cache's, when the members' nodes were last looked up.
 	relabellings uint64
 }
 
@@ -46,7 +46,7 @@ type member struct {
 }
 
 type promise struct {
-	home shares.Cell
+	home shares.Domain
 	// node is set while the pod is on its way there.
 	node string
 	// cost is 0 unless one is on its way to the pod.
@@ -55,7 +55,7 @@ type promise struct {
 
 type entry struct {
 	counted, ordered, bound bool
-	cell                    shares.Cell
+	domain                  shares.Domain
 	cost                    int32
 }
 
@@ -78,30 +78,30 @@ func (w *workload) post(m *member, now entry) {
 		return
 	}
 	if was.bound {
-		b.running[was.cell.Zone]--
+		b.running[was.domain.Zone]--
 	}
 	if now.bound {
-		b.running[now.cell.Zone]++
+		b.running[now.domain.Zone]++
 	}
 	// A Binding alone must leave the order as it is.
 	if m.posted, was.bound = now, now.bound; was == now {
 		return
 	}
 	if was.counted {
-		b.tally.Add(was.cell, -1)
+		b.tally.Add(was.domain, -1)
 	}
 	if now.counted {
-		b.tally.Add(now.cell, 1)
+		b.tally.Add(now.domain, 1)
 	}
 	if was.ordered {
-		b.order.Remove(was.cell, was.cost)
+		b.order.Remove(was.domain, was.cost)
 	}
 	if now.ordered {
-		b.order.Add(now.cell, now.cost)
+		b.order.Add(now.domain, now.cost)
 	}
 }
 
-func (l *Ledger) recount(w *workload, m *member) {
+func (l *Cache) recount(w *workload, m *member) {
 	if w.books != nil {
 		w.post(m, w.books.entryOf(m, l.node))
 	}
@@ -123,14 +123,14 @@ func (b *books) entryOf(m *member, nodeNamed func(string) *v1.Node) entry {
 	switch name := cmp.Or(m.pod.Spec.NodeName, promised.node); {
 	case name != "":
 		// The pods of a deleted node are about to go too, and until then need no patch.
-		e.cell = m.posted.cell
+		e.domain = m.posted.domain
 		if node := nodeNamed(name); node != nil {
-			e.cell = b.sharing.CellOf(node)
+			e.domain = b.sharing.DomainOf(node)
 		}
 	case m.promise != nil:
-		e.cell = b.sharing.Cell(promised.home.Zone, promised.home.Value)
+		e.domain = b.sharing.Domain(promised.home.Zone, promised.home.Value)
 	case gated:
-		e.cell = b.sharing.Cell(record.Zone, record.Value)
+		e.domain = b.sharing.Domain(record.Zone, record.Value)
 	default:
 		return entry{}
 	}
@@ -139,7 +139,7 @@ func (b *books) entryOf(m *member, nodeNamed func(string) *v1.Node) entry {
 	case promised.cost != 0 && stored.By != shares.Author:
 		e.ordered, e.cost = true, promised.cost
 	// The cost on a pod that has no node holds only for the home that the gate gave with it.
-	case stored.By == shares.Scheduler && (bound || gated && record.Cell == e.cell), bound && stored.Value >= 0:
+	case stored.By == shares.Scheduler && (bound || gated && record.Domain == e.domain), bound && stored.Value >= 0:
 		e.ordered, e.cost = true, stored.Value
 	}
 	return e
@@ -150,7 +150,7 @@ func (b *books) countBy(sharing *zones.Sharing) bool {
 }
 
 // open brings a workload's books up to date, or starts new ones if they count by other rules.
-func (l *Ledger) open(w *workload, sharing *zones.Sharing) *books {
+func (l *Cache) open(w *workload, sharing *zones.Sharing) *books {
 	b := w.books
 	if b == nil || !b.countBy(sharing) {
 		w.start(sharing, l.node)
@@ -171,7 +171,7 @@ func (w *workload) start(sharing *zones.Sharing, nodeNamed func(string) *v1.Node
 	}
 	all := make([]posting, 0, len(w.members))
 	for _, m := range w.members {
-		m.posted = entry{cell: sharing.Cell(m.posted.cell.Zone, m.posted.cell.Value)}
+		m.posted = entry{domain: sharing.Domain(m.posted.domain.Zone, m.posted.domain.Value)}
 		all = append(all, posting{m, w.books.entryOf(m, nodeNamed)})
 	}
 	// By falling cost, each is added at the order's end.

@@ -71,13 +71,13 @@ func New(ctx context.Context, args runtime.Object, handle fwk.Handle) (fwk.Plugi
 		return nil, err
 	}
 	factory := handle.SharedInformerFactory()
-	pods, alarms := factory.Core().V1().Pods().Lister(), requeue.NewAlarms(ctx, handle)
+	pods, timers := factory.Core().V1().Pods().Lister(), requeue.NewTimers(ctx, handle)
 	_, err = factory.Core().V1().Nodes().TypedInformer().AddTypedEventHandler(coreinformers.NodeHandlerFuncs{
 		// The cloud provider sets providerID after the node registers, and the queue has no event for that.
 		UpdateFunc: func(before, after *v1.Node) {
 			if before.Spec.ProviderID != after.Spec.ProviderID && catalog.ReadsProviderID() {
 				all, _ := pods.List(labels.Everything())
-				alarms.SetOnceCached(all)
+				timers.SetOnceCached(all)
 			}
 		},
 		DeleteFunc: func(node coreinformers.DeletedNode) { catalog.ForgetNode(node.GetName()) },

@@ -152,20 +152,20 @@ func TestGroupsLeaveAClosedZoneTogether(t *testing.T) {
 			c.AddWorkload(fixture.Deployment, "web", 1, groupInC, sample.All(options...))
 			c.awaitWhere("web", "c")
 			c.awaitGroupIn("c")
-			var refuge string
+			var fallbackZone string
 			return []func(){func() {
 				c.Scale(fixture.Deployment, "web", 7)
-				refuge = c.awaitWhere("web", "aaaaaac", "bbbbbbc")[:1]
+				fallbackZone = c.awaitWhere("web", "aaaaaac", "bbbbbbc")[:1]
 			}, func() {
 				c.Scale(fixture.Deployment, "web", 9)
-				c.awaitWhere("web", strings.Repeat(refuge, 8)+"c")
+				c.awaitWhere("web", strings.Repeat(fallbackZone, 8)+"c")
 				c.awaitGroupIn("c")
 				c.evictFrom("c", "web")
-				c.awaitWhere("web", strings.Repeat(refuge, 9))
-				c.awaitGroupIn(refuge)
+				c.awaitWhere("web", strings.Repeat(fallbackZone, 9))
+				c.awaitGroupIn(fallbackZone)
 			}, func() {
 				c.Scale(fixture.Deployment, "web", 10)
-				c.awaitWhere("web", strings.Repeat(refuge, 10))
+				c.awaitWhere("web", strings.Repeat(fallbackZone, 10))
 			}}
 		}
 	}

@@ -33,7 +33,9 @@ func TestAPodThatNothingReplacesKeepsItsGateUntilTheZoneIsOpen(t *testing.T) {
 		}
 	}
 	bare := func(options ...sample.Option) func(*cluster) {
-		return func(c *cluster) { c.AddPod("web", small, gatedStock, sample.Label("app", "web"), sample.All(options...)) }
+		return func(c *cluster) {
+			c.AddPod("web", small, gatedStock, sample.Label("app", "web"), sample.All(options...))
+		}
 	}
 	c.play(map[string]story{
 		"a Job's":              waits(func(c *cluster) { c.AddJob("web", 1, 1, small, gatedStock) }),

@@ -243,15 +243,15 @@ func TestAHoldOutSurvivesARestart(t *testing.T) {
 	}
 }
 
-// A respite is not waited out. Its end is put in the past, on the pods from which the next leader learns of it.
-func TestEachRespiteIsTwiceTheLast(t *testing.T) {
+// A backoff is not waited out. Its end is put in the past, on the pods from which the next leader learns of it.
+func TestEachBackoffIsTwiceTheLast(t *testing.T) {
 	c := threeZones(t)
 	holder := c.addHoldOut(fixture.ReplicaSet, "web")
 	for round, length := range []time.Duration{time.Minute, 2 * time.Minute, 4 * time.Minute} {
 		if round > 0 {
 			c.Scheduler.Kill()
 			for _, pod := range c.live("web") {
-				c.editRecord(&pod, func(record *shares.Record) { record.Respite.Until = record.Respite.Until.Add(-length) })
+				c.editRecord(&pod, func(record *shares.Record) { record.Backoff.Until = record.Backoff.Until.Add(-length) })
 			}
 			c.start().Scale(fixture.ReplicaSet, "web", round+1)
 			holders := only(c.allResolved("web", round+1), func(pod *v1.Pod) bool { return len(c.admitted(pod)) < len(allNodes) })
@@ -265,8 +265,8 @@ func TestEachRespiteIsTwiceTheLast(t *testing.T) {
 		var until time.Time
 		for _, pod := range c.allResolved("web", round+1) {
 			equal(t, "nodes admitted in a respite", c.admitted(&pod), allNodes)
-			if record, _ := shares.RecordOf(&pod); record.Respite.Round == round {
-				until = record.Respite.Until
+			if record, _ := shares.RecordOf(&pod); record.Backoff.Round == round {
+				until = record.Backoff.Until
 			}
 		}
 		if began := until.Add(-length); began.Before(rejected) || began.After(time.Now()) {

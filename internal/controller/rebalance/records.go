@@ -1,4 +1,4 @@
-package homecoming
+package rebalance
 
 import (
 	"context"

@@ -1,4 +1,4 @@
-package homecoming_test
+package rebalance_test
 
 import (
 	"testing"

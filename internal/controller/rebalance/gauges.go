@@ -1,4 +1,4 @@
-package homecoming
+package rebalance
 
 import (
 	"time"
@@ -23,7 +23,7 @@ func (g *gauges) start() {
 		metrics.Evictions.WithLabelValues(result).Add(0)
 	}
 	for _, result := range []outcome{arrived, strayed, notReady, awayAgain} {
-		metrics.Homecomings.WithLabelValues(string(result)).Add(0)
+		metrics.EvictionOutcomes.WithLabelValues(string(result)).Add(0)
 	}
 }
 

@@ -1,4 +1,4 @@
-package homecoming_test
+package rebalance_test
 
 import (
 	"errors"
@@ -16,7 +16,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/zone-scheduler/zone-scheduler/internal/controller/homecoming"
+	"github.com/zone-scheduler/zone-scheduler/internal/controller/rebalance"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
 	"github.com/zone-scheduler/zone-scheduler/internal/testing/localcluster"
 	"github.com/zone-scheduler/zone-scheduler/internal/testing/sample"
@@ -199,9 +199,9 @@ func TestANewLeaderGoesOnWhereTheOldOneStopped(t *testing.T) {
 	// A record goes with its workload.
 	resting.Must(resting.Client.AppsV1().ReplicaSets(resting.Namespace).Delete(resting.Ctx, "web", metav1.DeleteOptions{}))
 	c.Eventually("the record to go", func() error {
-		list, err := c.Client.CoordinationV1().Leases(c.Namespace).List(c.Ctx, metav1.ListOptions{LabelSelector: homecoming.RecordLabel})
+		list, err := c.Client.CoordinationV1().Leases(c.Namespace).List(c.Ctx, metav1.ListOptions{LabelSelector: rebalance.RecordLabel})
 		if err == nil && slices.ContainsFunc(list.Items, func(lease coordinationv1.Lease) bool {
-			return strings.Contains(lease.Annotations[homecoming.RecordLabel], resting.Namespace)
+			return strings.Contains(lease.Annotations[rebalance.RecordLabel], resting.Namespace)
 		}) {
 			err = errors.New("it is there")
 		}

@@ -1,4 +1,4 @@
-package homecoming
+package rebalance
 
 import (
 	"cmp"
@@ -64,8 +64,8 @@ func (c *Controller) survey(ctx context.Context, key workloads.Key) *survey {
 	policy := s.profile.Zones
 	s.service = c.Placement.Outages.Service(policy.Labels)
 	if rules, err := policy.Rules(newest, s.namespace); err == nil && rules.Sharing != nil {
-		s.sharing = c.Placement.Ledger.Resolve(c.Placement.ShareRequest(ctx, s.profile.Name, newest, rules.Sharing)).Including(c.zonesOf(pods, policy.Labels)...)
-		if s.Shares = s.sharing.Shares; !s.sharing.Firm(false) {
+		s.sharing = c.Placement.Workloads.Resolve(c.Placement.ShareRequest(ctx, s.profile.Name, newest, rules.Sharing)).Including(c.zonesOf(pods, policy.Labels)...)
+		if s.Shares = s.sharing.Shares; !s.sharing.Strict(false) {
 			s.Shares = s.sharing.Serving(s.service)
 		}
 	}
@@ -75,7 +75,7 @@ func (c *Controller) survey(ctx context.Context, key workloads.Key) *survey {
 			continue
 		}
 		m, counted := member{pod: pod}, away.Of(pod)
-		counted.Zone, counted.Cell = s.locate(node)
+		counted.Zone, counted.Domain = s.locate(node)
 		if m.rules, err = policy.Rules(pod, s.namespace); err == nil {
 			m.home, m.homeFrom = c.homeOf(s, m.rules)
 			counted.Home = m.home
@@ -106,11 +106,11 @@ func (c *Controller) zonesOf(pods []*v1.Pod, labels zones.Labels) (names []strin
 }
 
 // locate returns where a pod on node counts.
-func (s *survey) locate(node *v1.Node) (zone string, cell shares.Cell) {
+func (s *survey) locate(node *v1.Node) (zone string, domain shares.Domain) {
 	if s.sharing != nil {
-		cell = s.sharing.CellOf(node)
+		domain = s.sharing.DomainOf(node)
 	}
-	return s.profile.Zones.Labels.Of(node), cell
+	return s.profile.Zones.Labels.Of(node), domain
 }
 
 // homeOf returns "" for a pod that has no home zone.
@@ -133,7 +133,7 @@ func (c *Controller) groupMoved(s *survey) bool {
 }
 
 // fixByVolumes marks the pods whose volumes cannot follow them, so that others are chosen. One node stands for
-// its whole zone and cell, since this only chooses: a pod is evicted on the word of the volume filters.
+// its whole zone and domain, since this only chooses: a pod is evicted on the word of the volume filters.
 func (c *Controller) fixByVolumes(s *survey) {
 	var samples map[place]*v1.Node
 	for i, m := range s.members {
@@ -145,35 +145,35 @@ func (c *Controller) fixByVolumes(s *survey) {
 			samples = map[place]*v1.Node{}
 			nodes, _ := c.nodes.List(labels.Everything()) // Listing a cache cannot fail.
 			for _, node := range nodes {
-				zone, cell := s.locate(node)
-				samples[place{zone, cell}] = node
+				zone, domain := s.locate(node)
+				samples[place{zone, domain}] = node
 			}
 		}
 		volumes := c.volumes.Of(m.pod)
 		pod.Fixed = true
 		for at, node := range samples {
-			if (pod.OutsideHome() || at.cell != pod.Cell) && (pod.Home == "" || pod.Home == at.zone) && volumes.Reach(node) {
+			if (pod.OutsideHome() || at.domain != pod.Domain) && (pod.Home == "" || pod.Home == at.zone) && volumes.Reach(node) {
 				pod.Fixed = false
 			}
 		}
 	}
 }
 
-// place is where a pod is or belongs. zone is "" where only the cell matters.
+// place is where a pod is or belongs. zone is "" where only the domain matters.
 type place struct {
-	zone string
-	cell shares.Cell
+	zone   string
+	domain shares.Domain
 }
 
 // String is its name in a record.
-func (p place) String() string { return p.zone + "/" + p.cell.Zone + "/" + p.cell.Value }
+func (p place) String() string { return p.zone + "/" + p.domain.Zone + "/" + p.domain.Value }
 
 // atHome counts the pods that are not away, by place.
 func (s *survey) atHome() map[string]int {
 	counts, away := map[string]int{}, sets.New(s.away...)
 	for i, pod := range s.Pods {
 		if !away.Has(i) {
-			counts[place{pod.Home, pod.Cell}.String()]++
+			counts[place{pod.Home, pod.Domain}.String()]++
 		}
 	}
 	return counts
@@ -187,14 +187,14 @@ func (s *survey) movable() []int {
 // suspects are the pods that are away, and those that could stand in for one. Which of
 // those is picked changes with their deletion costs, and that must not start a clock anew.
 func (s *survey) suspects() sets.Set[types.UID] {
-	cells, suspects := sets.New[shares.Cell](), sets.New[types.UID]()
+	domains, suspects := sets.New[shares.Domain](), sets.New[types.UID]()
 	for _, i := range s.away {
 		if !s.Pods[i].OutsideHome() {
-			cells.Insert(s.Pods[i].Cell)
+			domains.Insert(s.Pods[i].Domain)
 		}
 	}
 	for i, pod := range s.Pods {
-		if !pod.Fixed && (pod.OutsideHome() || cells.Has(pod.Cell)) {
+		if !pod.Fixed && (pod.OutsideHome() || domains.Has(pod.Domain)) {
 			suspects.Insert(s.members[i].pod.UID)
 		}
 	}

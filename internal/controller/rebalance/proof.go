@@ -1,4 +1,4 @@
-package homecoming
+package rebalance
 
 import (
 	"cmp"
@@ -65,9 +65,9 @@ func (c *Controller) try(ctx context.Context, sim *simulate.Simulation, s *surve
 	if err != nil {
 		return nil, err
 	}
-	m.zone, m.to.cell = s.locate(info.Node())
+	m.zone, m.to.domain = s.locate(info.Node())
 	m.to.zone = w.Pods[i].Home
-	if s.service.Out(m.zone) || required != nil && required.Home != m.to.cell || !w.Helps(i, m.zone, m.to.cell) {
+	if s.service.Out(m.zone) || required != nil && required.Home != m.to.domain || !w.Helps(i, m.zone, m.to.domain) {
 		return nil, fmt.Errorf("its replacement would land on node %q, which is not at home", placed.Spec.NodeName)
 	}
 	return m, nil
@@ -111,7 +111,7 @@ type origin struct {
 	home string
 }
 
-func originOf(pod away.Pod) origin { return origin{place{pod.Zone, pod.Cell}, pod.Home} }
+func originOf(pod away.Pod) origin { return origin{place{pod.Zone, pod.Domain}, pod.Home} }
 
 // findRoom returns the homes that have room for a workload's next few moves, and leaves the simulation as it was.
 func (c *Controller) findRoom(ctx context.Context, sim *simulate.Simulation, w *workload) sets.Set[place] {
@@ -130,7 +130,7 @@ func (c *Controller) findRoom(ctx context.Context, sim *simulate.Simulation, w *
 		} else if whyNot == nil {
 			defer m.undo(ctx, sim)
 			room.Insert(m.to)
-			state = state.Moved(i, m.zone, m.to.cell)
+			state = state.Moved(i, m.zone, m.to.domain)
 		}
 		// Under shares, the next pod from the same place may have another home.
 		if whyNot != nil || s.sharing == nil {

@@ -31,9 +31,9 @@ import (
 	"github.com/zone-scheduler/zone-scheduler/internal/testing/sample"
 )
 
-// world hands a Ledger its events one at a time. It has the nodes a1, b1 and c1.
+// world hands a Cache its events one at a time. It has the nodes a1, b1 and c1.
 type world struct {
-	*Ledger
+	*Cache
 	t       *testing.T
 	factory informers.SharedInformerFactory
 	woken   []string
@@ -44,7 +44,7 @@ func newWorld(t *testing.T) *world {
 	t.Helper()
 	w := &world{t: t, factory: informers.NewSharedInformerFactory(fake.NewSimpleClientset(), 0)}
 	var err error
-	w.Ledger, err = NewLedger(w.factory, clocktesting.NewFakePassiveClock(time.Now()), func(pods []*v1.Pod) {
+	w.Cache, err = NewCache(w.factory, clocktesting.NewFakePassiveClock(time.Now()), func(pods []*v1.Pod) {
 		for _, pod := range pods {
 			w.woken = append(w.woken, pod.Name)
 		}
@@ -300,8 +300,8 @@ func TestWhatTheGateWroteOutranksItsSecondTry(t *testing.T) {
 		t.Fatal("the second try found the same home")
 	}
 	written := pod.DeepCopy()
-	written.Annotations = labels.Merge(pod.Annotations, labels.Merge(cost, labels.Set{settings.Home: shares.Record{Pod: pod.UID, Cell: first.Home, Required: true}.String()}))
-	if _, m := w.find(w.set(written)); m.posted != (entry{counted: true, ordered: true, cell: first.Home, cost: shares.CostOf(written).Value}) {
+	written.Annotations = labels.Merge(pod.Annotations, labels.Merge(cost, labels.Set{settings.Home: shares.Record{Pod: pod.UID, Domain: first.Home, Required: true}.String()}))
+	if _, m := w.find(w.set(written)); m.posted != (entry{counted: true, ordered: true, domain: first.Home, cost: shares.CostOf(written).Value}) {
 		t.Errorf("it counts as %+v", m.posted)
 	}
 }
@@ -330,7 +330,7 @@ func TestTheGatesHomeAndCostOutliveTheLeader(t *testing.T) {
 			t.Fatalf("a second try got %v and %v, not %v and %v", again.Home, sameCost, answer.Home, cost)
 		}
 		pod = pod.DeepCopy()
-		pod.Annotations = labels.Merge(pod.Annotations, labels.Merge(cost, labels.Set{settings.Home: shares.Record{Pod: pod.UID, Cell: answer.Home}.String()}))
+		pod.Annotations = labels.Merge(pod.Annotations, labels.Merge(cost, labels.Set{settings.Home: shares.Record{Pod: pod.UID, Domain: answer.Home}.String()}))
 		next.set(old.set(pod))
 	}
 	first, _ := next.pods.Pods("ns").Get("0")

@@ -1,4 +1,4 @@
-package homecoming
+package rebalance
 
 import (
 	"context"
@@ -144,10 +144,10 @@ func (s *survey) tell(m *move) string {
 	}
 	if !pod.OutsideHome() {
 		setting := s.sharing.Spread
-		if pod.Cell.Zone == m.to.cell.Zone {
+		if pod.Domain.Zone == m.to.domain.Zone {
 			setting = s.sharing.Split
 		}
-		from, to, why = s.sharing.Describe(pod.Cell), s.sharing.Describe(m.to.cell), "it is beyond its share by "+setting.Origin()
+		from, to, why = s.sharing.Describe(pod.Domain), s.sharing.Describe(m.to.domain), "it is beyond its share by "+setting.Origin()
 	}
 	return fmt.Sprintf("from %s to %s: %s, and there has been room for %s (%s)", from, to, why, member.rules.ReturnAfter, settings.ReturnAfter.Key())
 }

@@ -1,5 +1,5 @@
 // Package workloads counts each workload's pods by zone and value, and gives a pod with
-// a share its home and its deletion cost. The scheduler and the gate use one Ledger, so they never overshoot together.
+// a share its home and its deletion cost. The scheduler and the gate use one Cache, so they never overshoot together.
 //
 // It stores nothing: a new leader has it all from the pods, and finds homes again for those that wait.
 package workloads
@@ -69,8 +69,8 @@ func counts(pod *v1.Pod) bool {
 	return pod.DeletionTimestamp == nil && pod.Status.Phase != v1.PodSucceeded && pod.Status.Phase != v1.PodFailed
 }
 
-// Ledger may be used from any goroutine.
-type Ledger struct {
+// Cache may be used from any goroutine.
+type Cache struct {
 	clock        clock.PassiveClock
 	pods         corelisters.PodLister
 	nodes        corelisters.NodeLister
@@ -87,7 +87,7 @@ type Ledger struct {
 	families  map[string][]*workload
 	// arrivals are closed when the pod's first event has been handled.
 	arrivals map[types.UID]chan struct{}
-	// relabellings counts the changes that can move a bound pod to another cell.
+	// relabellings counts the changes that can move a bound pod to another domain.
 	relabellings uint64
 	// bound counts the members on each node.
 	bound map[string]int
@@ -96,10 +96,10 @@ type Ledger struct {
 	watcher Watcher
 }
 
-// NewLedger must be called before factory is started.
-func NewLedger(factory informers.SharedInformerFactory, clock clock.PassiveClock, wake func([]*v1.Pod)) (*Ledger, error) {
+// NewCache must be called before factory is started.
+func NewCache(factory informers.SharedInformerFactory, clock clock.PassiveClock, wake func([]*v1.Pod)) (*Cache, error) {
 	core := factory.Core().V1()
-	l := &Ledger{
+	l := &Cache{
 		clock: clock, wake: wake, pods: core.Pods().Lister(), nodes: core.Nodes().Lister(),
 		replicaSets: factory.Apps().V1().ReplicaSets().Lister(), statefulSets: factory.Apps().V1().StatefulSets().Lister(),
 		claims:    storage.NewReader(factory),
@@ -127,10 +127,10 @@ func NewLedger(factory informers.SharedInformerFactory, clock clock.PassiveClock
 }
 
 // AwaitSync returns when every pod and node of the first lists is counted, or ctx has ended.
-func (l *Ledger) AwaitSync(ctx context.Context) { cache.WaitFor(ctx, "", l.synced...) }
+func (l *Cache) AwaitSync(ctx context.Context) { cache.WaitFor(ctx, "", l.synced...) }
 
 // podChanged follows the pod informer. before is nil for a new pod, after for a deleted one.
-func (l *Ledger) podChanged(before, after *v1.Pod) {
+func (l *Cache) podChanged(before, after *v1.Pod) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if w, m := l.find(before); m != nil {
@@ -150,7 +150,7 @@ func (l *Ledger) podChanged(before, after *v1.Pod) {
 	}
 }
 
-func (l *Ledger) find(pod *v1.Pod) (*workload, *member) {
+func (l *Cache) find(pod *v1.Pod) (*workload, *member) {
 	if pod == nil {
 		return nil, nil
 	}
@@ -162,7 +162,7 @@ func (l *Ledger) find(pod *v1.Pod) (*workload, *member) {
 }
 
 // enter notes a pod, or its new version.
-func (l *Ledger) enter(pod *v1.Pod) (*workload, *member) {
+func (l *Cache) enter(pod *v1.Pod) (*workload, *member) {
 	w, m := l.find(pod)
 	if w == nil {
 		key, _ := KeyOf(pod)
@@ -193,7 +193,7 @@ func (l *Ledger) enter(pod *v1.Pod) (*workload, *member) {
 	return w, m
 }
 
-func (l *Ledger) countOnNode(pod *v1.Pod, change int) {
+func (l *Cache) countOnNode(pod *v1.Pod, change int) {
 	if pod != nil && pod.Spec.NodeName != "" {
 		if l.bound[pod.Spec.NodeName] += change; l.bound[pod.Spec.NodeName] == 0 {
 			delete(l.bound, pod.Spec.NodeName)
@@ -201,7 +201,7 @@ func (l *Ledger) countOnNode(pod *v1.Pod, change int) {
 	}
 }
 
-func (l *Ledger) leave(w *workload, m *member) {
+func (l *Cache) leave(w *workload, m *member) {
 	l.countOnNode(m.pod, -1)
 	w.post(m, entry{})
 	delete(w.members, m.pod.UID)
@@ -216,18 +216,18 @@ func (l *Ledger) leave(w *workload, m *member) {
 	}
 }
 
-func (l *Ledger) changed(w *workload, pod *v1.Pod) {
+func (l *Cache) changed(w *workload, pod *v1.Pod) {
 	if w.changed = l.clock.Now(); l.watcher != nil {
 		l.watcher.PodChanged(w.key, pod)
 	}
 }
 
-// longestLag is how long a pod waits for the ledger to catch up, which takes microseconds unless the process is starved.
+// longestLag is how long a pod waits for the cache to catch up, which takes microseconds unless the process is starved.
 const longestLag = time.Second
 
 // lockAt takes the lock once the pod's arrival has been handled. Events come in order, so the pod
 // that it replaces is then no longer counted. It returns nil for a pod that has ended.
-func (l *Ledger) lockAt(ctx context.Context, pod *v1.Pod) (*workload, *member) {
+func (l *Cache) lockAt(ctx context.Context, pod *v1.Pod) (*workload, *member) {
 	l.mu.Lock()
 	if w, m := l.find(pod); m != nil {
 		return w, m
@@ -259,7 +259,7 @@ func (l *Ledger) lockAt(ctx context.Context, pod *v1.Pod) (*workload, *member) {
 }
 
 // current returns the cached version of a pod, if it still counts for the same workload.
-func (l *Ledger) current(pod *v1.Pod) *v1.Pod {
+func (l *Cache) current(pod *v1.Pod) *v1.Pod {
 	cached, err := l.pods.Pods(pod.Namespace).Get(pod.Name)
 	if err != nil || cached.UID != pod.UID || !counts(cached) {
 		return nil

@@ -8,24 +8,24 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 
+	"github.com/zone-scheduler/zone-scheduler/internal/assembly/offline"
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/cluster"
 	"github.com/zone-scheduler/zone-scheduler/internal/placement"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/zones"
-	"github.com/zone-scheduler/zone-scheduler/internal/simulate/offline"
 	"github.com/zone-scheduler/zone-scheduler/internal/state/workloads"
 )
 
-// Ledger is that of a scheduler in memory.
-type Ledger struct {
+// Workloads is that of a scheduler in memory.
+type Workloads struct {
 	shared *placement.Shared
 	// pods are as it knows them, by those that it was given.
 	pods map[*v1.Pod]*v1.Pod
 }
 
-// Ledger starts one that counts only these pods, until ctx ends. Those that replaced is true for count as new pods.
-func (s *Survey) Ledger(ctx context.Context, pods []*v1.Pod, replaced func(*v1.Pod) bool) (*Ledger, error) {
-	l := &Ledger{pods: map[*v1.Pod]*v1.Pod{}}
+// Workloads starts one that counts only these pods, until ctx ends. Those that replaced is true for count as new pods.
+func (s *Survey) Workloads(ctx context.Context, pods []*v1.Pod, replaced func(*v1.Pod) bool) (*Workloads, error) {
+	l := &Workloads{pods: map[*v1.Pod]*v1.Pod{}}
 	var objects []runtime.Object
 	for _, pod := range pods {
 		known := *pod
@@ -66,20 +66,20 @@ func (s *Survey) Ledger(ctx context.Context, pods []*v1.Pod, replaced func(*v1.P
 	return l, nil
 }
 
-func (l *Ledger) request(ctx context.Context, pod *v1.Pod, d *Decision) workloads.Request {
+func (l *Workloads) request(ctx context.Context, pod *v1.Pod, d *Decision) workloads.Request {
 	request := l.shared.ShareRequest(ctx, d.Profile.Name, pod, d.Rules.Sharing)
 	request.Service = d.Situation.Service
 	return request
 }
 
 // Share gives one of its pods, which has no node, its home. The pod counts there from now on.
-func (l *Ledger) Share(ctx context.Context, pod *v1.Pod, d *Decision) *zones.Share {
+func (l *Workloads) Share(ctx context.Context, pod *v1.Pod, d *Decision) *zones.Share {
 	request := l.request(ctx, pod, d)
 	request.Pod = l.pods[pod]
-	return new(l.shared.Ledger.Home(ctx, request).Share)
+	return new(l.shared.Workloads.Home(ctx, request).Share)
 }
 
 // Resolve returns the shares of any pod's workload, in which an even spread has its zones.
-func (l *Ledger) Resolve(ctx context.Context, pod *v1.Pod, d *Decision) *zones.Sharing {
-	return l.shared.Ledger.Resolve(l.request(ctx, pod, d))
+func (l *Workloads) Resolve(ctx context.Context, pod *v1.Pod, d *Decision) *zones.Sharing {
+	return l.shared.Workloads.Resolve(l.request(ctx, pod, d))
 }

@@ -1,7 +1,7 @@
-// Package homecoming evicts pods that are away from home and have return-after, so that their replacements land there.
+// Package rebalance evicts pods that are away from home and have return-after, so that their replacements land there.
 //
 // One goroutine does all of it, in passes. It sleeps while no pod that could be moved is away.
-package homecoming
+package rebalance
 
 import (
 	"context"
@@ -153,15 +153,15 @@ func (c *Controller) watch(ctx context.Context) error {
 // sleep waits for a tick, and then for news or until next, which may be zero. It returns false once ctx has ended.
 func (c *Controller) sleep(ctx context.Context, next time.Time) bool {
 	c.Clock.Sleep(tick)
-	var alarm <-chan time.Time
+	var due <-chan time.Time
 	if !next.IsZero() {
 		timer := c.Clock.NewTimer(next.Sub(c.Clock.Now()))
 		defer timer.Stop()
-		alarm = timer.C()
+		due = timer.C()
 	}
 	select {
 	case <-ctx.Done():
-	case <-alarm:
+	case <-due:
 	case <-c.roster.woken:
 	}
 	return ctx.Err() == nil

@@ -10,7 +10,7 @@ import (
 	"github.com/zone-scheduler/zone-scheduler/internal/testing/sample"
 )
 
-func TestWhenAnAlarmRings(t *testing.T) {
+func TestWhenAnTimerRings(t *testing.T) {
 	for name, c := range map[string]struct {
 		set   []time.Duration
 		rings time.Duration
@@ -24,10 +24,10 @@ func TestWhenAnAlarmRings(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				pod := podIn("team", "p")
 				handle := newStubHandle(pod)
-				alarms := NewAlarms(t.Context(), handle)
+				timers := NewTimers(t.Context(), handle)
 				handle.start(t)
 				for _, d := range c.set {
-					alarms.Set(pod, time.Now().Add(d))
+					timers.Set(pod, time.Now().Add(d))
 				}
 				if c.rings > 0 {
 					handle.wantWoken(t, c.rings-1, "")
@@ -39,12 +39,12 @@ func TestWhenAnAlarmRings(t *testing.T) {
 	}
 }
 
-func TestAlarmsWakeOnlyPodsThatStillWait(t *testing.T) {
+func TestTimersWakeOnlyPodsThatStillWait(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		handle := newStubHandle(podIn("team", "waiting"), podIn("team", "bound-since", sample.OnNode("a1")))
-		alarms := NewAlarms(t.Context(), handle)
+		timers := NewTimers(t.Context(), handle)
 		handle.start(t)
-		alarms.SetOnceCached([]*v1.Pod{podIn("team", "waiting"), podIn("team", "bound-since"), podIn("team", "deleted-since")})
+		timers.SetOnceCached([]*v1.Pod{podIn("team", "waiting"), podIn("team", "bound-since"), podIn("team", "deleted-since")})
 		handle.wantWoken(t, time.Second-1, "")
 		handle.wantWoken(t, 1, "waiting")
 		handle.wantWoken(t, time.Hour, "")

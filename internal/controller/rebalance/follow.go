@@ -1,4 +1,4 @@
-package homecoming
+package rebalance
 
 import (
 	"context"
@@ -66,7 +66,7 @@ func (c *Controller) conclude(ctx context.Context, w *workload, o *owner, result
 	if result == stayed {
 		return
 	}
-	metrics.Homecomings.WithLabelValues(string(result)).Inc()
+	metrics.EvictionOutcomes.WithLabelValues(string(result)).Inc()
 	klog.FromContext(ctx).V(2).Info("An eviction has had its outcome", "workload", w.key, "outcome", result, "away", len(w.survey.away), "restsUntil", w.RestsUntil)
 	if cause, rests := causesOfRest[result]; rests {
 		c.Recorder.Eventf(o.object, nil, v1.EventTypeWarning, "ComingHomePaused", "Evicting", "%s, so %s evicts none until %s",

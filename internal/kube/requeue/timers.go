@@ -8,20 +8,20 @@ import (
 	"k8s.io/client-go/tools/cache"
 	fwk "k8s.io/kube-scheduler/framework"
 
-	"github.com/zone-scheduler/zone-scheduler/internal/controller/worker"
+	"github.com/zone-scheduler/zone-scheduler/internal/kube/worker"
 )
 
-// An alarm cannot be cancelled, so one set far ahead would hold memory long after its pod is gone.
-// It rings after this long at most; a pod that is then rejected again gets a new alarm.
-const longestAlarm = 10 * time.Minute
+// An timer cannot be cancelled, so one set far ahead would hold memory long after its pod is gone.
+// It rings after this long at most; a pod that is then rejected again gets a new timer.
+const longestTimer = 10 * time.Minute
 
-// Alarms wakes pods at a given time, because no cluster event marks a deadline.
-type Alarms struct {
+// Timers wakes pods at a given time, because no cluster event marks a deadline.
+type Timers struct {
 	queue *worker.Queue[cache.ObjectName]
 }
 
-// NewAlarms runs until ctx ends.
-func NewAlarms(ctx context.Context, handle fwk.Handle) *Alarms {
+// NewTimers runs until ctx ends.
+func NewTimers(ctx context.Context, handle fwk.Handle) *Timers {
 	pods := handle.SharedInformerFactory().Core().V1().Pods().Lister()
 	queue := worker.NewQueue[cache.ObjectName](ctx, "zone_deadlines")
 	queue.Start(ctx, 1, func() {}, func(ctx context.Context, name cache.ObjectName) error {
@@ -30,17 +30,17 @@ func NewAlarms(ctx context.Context, handle fwk.Handle) *Alarms {
 		}
 		return nil
 	})
-	return &Alarms{queue: queue}
+	return &Timers{queue: queue}
 }
 
 // Set retries pod no later than at.
-func (a *Alarms) Set(pod *v1.Pod, at time.Time) {
-	a.queue.AddAfter(cache.MetaObjectToName(pod), min(time.Until(at), longestAlarm))
+func (a *Timers) Set(pod *v1.Pod, at time.Time) {
+	a.queue.AddAfter(cache.MetaObjectToName(pod), min(time.Until(at), longestTimer))
 }
 
 // SetOnceCached wakes the unbound among pods shortly after a node changed. The scheduler's
 // cache learns of the change through another handler, so a retry at once might see the old node.
-func (a *Alarms) SetOnceCached(pods []*v1.Pod) {
+func (a *Timers) SetOnceCached(pods []*v1.Pod) {
 	const handlerLag = time.Second
 	for _, pod := range pods {
 		if pod.Spec.NodeName == "" {

@@ -1,5 +1,5 @@
-// Package homecoming_test runs workloads with return-after under the real controllers, and counts their evictions.
-package homecoming_test
+// Package rebalance_test runs workloads with return-after under the real controllers, and counts their evictions.
+package rebalance_test
 
 import (
 	"fmt"
