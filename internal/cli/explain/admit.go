@@ -16,7 +16,7 @@ import (
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/manifest"
 )
 
-// admit does to a pod from a file what the API server would, as far as scheduling can tell.
+// admit changes a pod from a file as the API server's admission would, in the fields that matter to scheduling.
 func (f *facts) admit() {
 	f.Pod.UID, f.Pod.CreationTimestamp = uuid.NewUUID(), metav1.NewTime(f.Now)
 	if manifest.Admit(f.Pod, f.Namespace) {
@@ -39,7 +39,7 @@ func mergeLabelKeys(selector *metav1.LabelSelector, keys []string, operator meta
 	}
 }
 
-// readPriority gives a pod from a file the priority of its class. One that was saved from a cluster has it already.
+// readPriority gives a pod from a file the priority of its PriorityClass. A pod that was saved from a cluster keeps its own.
 func (f *facts) readPriority(ctx context.Context) {
 	spec := &f.simulated.Spec
 	if f.From == "" || spec.Priority != nil {
@@ -63,7 +63,7 @@ func (f *facts) readPriority(ctx context.Context) {
 	}
 	nominated := func(other *v1.Pod) bool { return other.Spec.NodeName == "" && other.Status.NominatedNodeName != "" }
 	if err != nil && slices.ContainsFunc(cluster.Pods.In(f.copy), nominated) {
-		spec.Priority = new(int32(math.MaxInt32)) // It may outrank them.
+		spec.Priority = new(int32(math.MaxInt32)) // The unknown priority may be higher than the nominated pods'.
 		f.skip("the room that is kept for nominated pods", err.Error())
 	}
 }

@@ -89,7 +89,7 @@ func (e *explainer) adviseOnNodes() {
 	}
 	keptOut := false
 	for _, zone := range e.out.Zones {
-		// What else refuses its nodes, such as their taints, comes from the outage.
+		// In a zone out of service, other refusals, such as for taints, come from the outage and need no advice of their own.
 		if e.situation.Service.Out(zone.Name) {
 			if e.rules.Allows(zone.Name) {
 				e.adviseOnOutage(zone.Name)
@@ -133,7 +133,7 @@ func (e *explainer) adviseOnNodes() {
 	}
 }
 
-// limitedByMembers reports whether the pod would found its group, and may not use a zone that its own settings allow.
+// limitedByMembers reports whether the pod would choose its group's zone, and other members keep it out of a zone that it allows.
 func (e *explainer) limitedByMembers() bool {
 	return e.plan.Gathers() && slices.ContainsFunc(e.out.Zones, func(zone *Zone) bool {
 		return zone.Name != "" && e.rules.Allows(zone.Name) && !e.situation.Service.Out(zone.Name) && !e.plan.Open.Admits(zone.Name)

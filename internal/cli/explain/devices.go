@@ -19,7 +19,7 @@ import (
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/cluster"
 )
 
-// readDevices reads what dynamic resource allocation (DRA) needs, and takes the requests that cannot be followed off the simulated pod.
+// readDevices reads what dynamic resource allocation (DRA) needs. Requests that cannot be checked are removed from the simulated pod.
 func (f *facts) readDevices(ctx context.Context) {
 	if !utilfeature.DefaultFeatureGate.Enabled(features.DynamicResourceAllocation) {
 		return
@@ -74,7 +74,7 @@ func (f *facts) readExtendedResources(ctx context.Context) (served bool) {
 	return served
 }
 
-// readResourceClaim reports whether the plugin has all that it needs to judge the claim.
+// readResourceClaim reports whether all that the DynamicResources plugin needs to check the claim could be read.
 func (f *facts) readResourceClaim(ctx context.Context, entry v1.PodResourceClaim) bool {
 	check, name := fmt.Sprintf("the pod's resource claim %q", entry.Name), ptr.Deref(entry.ResourceClaimName, "")
 	if f.From != "" && entry.ResourceClaimTemplateName != nil {
@@ -93,7 +93,7 @@ func (f *facts) readResourceClaim(ctx context.Context, entry v1.PodResourceClaim
 	return f.sees(check, err)
 }
 
-// makeResourceClaim does for a pod from a file what the claim controller would.
+// makeResourceClaim creates, in the copy, the claim that Kubernetes would make from a template for a pod from a file.
 func (f *facts) makeResourceClaim(ctx context.Context, check string, entry v1.PodResourceClaim) bool {
 	template, err := cluster.ResourceClaimTemplates.Get(ctx, f.copy, f.Pod.Namespace, *entry.ResourceClaimTemplateName)
 	if !f.sees(check, err) {
@@ -105,7 +105,7 @@ func (f *facts) makeResourceClaim(ctx context.Context, check string, entry v1.Po
 	}
 	id := uuid.NewUUID()
 	claim := &resourcev1.ResourceClaim{Spec: template.Spec.Spec, ObjectMeta: metav1.ObjectMeta{
-		// Two subjects may have one name.
+		// The name includes the UID, because two subjects may have the same name.
 		Namespace: f.Pod.Namespace, Name: f.Pod.Name + "-" + entry.Name + "-" + string(id), UID: id, ResourceVersion: "1",
 		OwnerReferences: []metav1.OwnerReference{*metav1.NewControllerRef(f.Pod, v1.SchemeGroupVersion.WithKind("Pod"))},
 	}}

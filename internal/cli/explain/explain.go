@@ -23,7 +23,7 @@ import (
 	"github.com/zone-scheduler/zone-scheduler/internal/text/message"
 )
 
-// explainer holds the scheduler's decisions for one pod. Those of a disabled plugin stay zero.
+// explainer builds the Explanation of one pod. The fields that come from a plugin which the profile disables stay zero.
 type explainer struct {
 	*facts
 	out     *Explanation
@@ -32,18 +32,18 @@ type explainer struct {
 
 	rules     *zones.Rules
 	situation zones.Situation
-	// plan has the open scope of the whole route.
+	// plan.Open is replaced by the nodes that the pod's whole route allows, which also takes its share into account.
 	plan  zones.Plan
 	share *zones.Share
-	// closed is set if the pod waits for a zone to be opened.
+	// closed is set if the pod waits for a closed zone to be opened.
 	closed    *zones.ClosedError
 	gateShare *gate.Share
 	request   *fields.Request
 	refusals  []string
 	advised   sets.Set[string]
-	// inTheWay are the pods that are nominated to a node which has no room for this one.
+	// inTheWay are the nominated pods, of no lower priority, on nodes that have no room for this pod.
 	inTheWay []*v1.Pod
-	// fitsAlone is set for a gang's member that some node would take by itself.
+	// fitsAlone is set if the pod is in a gang, and would fit on some node without the other members.
 	fitsAlone bool
 	leader    leader
 }
@@ -172,7 +172,7 @@ func (e *explainer) previewGate() {
 		return
 	}
 	in := gate.Input{Profile: e.profile, Pod: e.Pod, Namespace: e.Namespace, Nodes: e.Nodes, Situation: e.situation, Share: e.gateShare}
-	// The same settings have just passed decide.
+	// The error can be ignored: decide has just accepted the same settings.
 	e.out.GateWrites, _ = gate.NodeAffinity(in)
 }
 
@@ -206,7 +206,7 @@ func (e *explainer) verdict() (Verdict, string) {
 	return Fits, "It fits on " + e.where() + "." + e.gangUnknown()
 }
 
-// where counts the candidates, and names their zones.
+// where describes the candidate nodes, such as `3 nodes, in zone "a"`.
 func (e *explainer) where() string {
 	nodes := slices.DeleteFunc(slices.Clone(e.Nodes), func(node *v1.Node) bool {
 		_, candidate := slices.BinarySearch(e.out.Candidates, node.Name)

@@ -20,48 +20,48 @@ import (
 )
 
 const (
-	// maxPlans bounds the work for one gang. A plan takes all the room that it finds, so few gangs have more than two.
+	// maxPlans bounds the work for one gang. Each plan places as many members as fit, so few gangs need more than two.
 	maxPlans  = 8
 	noVictims = "the gang may evict no pods that would make room for it"
 )
 
-// Gang is the pod's PodGroup. Reason says why the pod has no place, if it has none.
+// Gang describes the pod's PodGroup. Reason says why the pod gets no node, if it gets none.
 type Gang struct {
 	Name string `json:"name"`
-	// APIGroup tells the two kinds of PodGroup apart.
+	// APIGroup tells Kubernetes' own PodGroup from that of scheduler-plugins.
 	APIGroup string `json:"apiGroup"`
 	// MinMember and the counts of members are 0 if the PodGroup is missing or cannot be used.
 	MinMember int `json:"minMember"`
 	Waiting   int `json:"waiting"`
 	Bound     int `json:"bound"`
 	Succeeded int `json:"succeeded"`
-	// OneByOne is set if the gang is complete, and its further members are placed like any pod.
+	// OneByOne is set if the gang already has its minimum, so that further members are placed like any pod.
 	OneByOne bool      `json:"oneByOne,omitempty"`
 	Plan     *GangPlan `json:"plan,omitempty"`
 	Gap      *GangGap  `json:"gap,omitempty"`
 	Reason   string    `json:"reason,omitempty"`
 }
 
-// GangPlan is a place for enough members.
+// GangPlan assigns nodes to the members that would be bound together.
 type GangPlan struct {
-	// Domain is a node label and its value, or "" for the cluster.
+	// Domain is the topology domain of the plan, as a node label and its value. It is "" for the whole cluster.
 	Domain string `json:"domain,omitempty"`
-	// Size counts its members. Only the first explanation in a report lists them.
+	// Size is the number of members in the plan. Members is filled in only the first time that a report shows the plan.
 	Size    int    `json:"size"`
 	Members []Seat `json:"members,omitempty"`
-	// Follows is set if it is made only once the members of an earlier plan are bound.
+	// Follows is set if the scheduler makes this plan only after the members of an earlier plan are bound.
 	Follows bool `json:"follows,omitempty"`
-	// Victims must be gone first. They are written as namespace/name.
+	// Victims are the pods to preempt, as namespace/name. They must be gone before the members are bound.
 	Victims []string `json:"victims,omitempty"`
 }
 
-// Seat is one member's node.
+// Seat is the assignment of one member to a node.
 type Seat struct {
 	Pod  string `json:"pod"`
 	Node string `json:"node"`
 }
 
-// GangGap is how near a gang comes to fitting, in its best domain.
+// GangGap says how many members have room, and how many need it, in the domain where the gang comes closest to fitting.
 type GangGap struct {
 	Domain string `json:"domain,omitempty"`
 	Room   int    `json:"room"`
@@ -71,21 +71,21 @@ type GangGap struct {
 func (g *gang) describe() *Gang {
 	return &Gang{
 		Name: g.name.Name, APIGroup: podgroups.Resource(g.name.Native).Group,
-		MinMember: g.spec.MinMember, Waiting: len(g.pending), Bound: len(g.bound), Succeeded: g.finished, OneByOne: g.holdsNobody(),
+		MinMember: g.spec.MinMember, Waiting: len(g.pending), Bound: len(g.bound), Succeeded: g.finished, OneByOne: g.placesOneByOne(),
 	}
 }
 
-// holdsNobody reports whether the members that wait are beyond minMember, and need not keep close to the others.
-func (g *gang) holdsNobody() bool {
+// placesOneByOne reports whether the waiting members are placed like any pod: the gang has its minimum, and they have no pack-by.
+func (g *gang) placesOneByOne() bool {
 	return g.refusal == nil && !g.packs && len(g.bound)+g.finished >= g.spec.MinMember
 }
 
-// plansGang reports whether the pod's gang decides for it.
+// plansGang reports whether the pod gets its node from its gang's plan.
 func (e *explainer) plansGang() bool {
-	return e.gang != nil && e.gang.unknown == nil && e.joinsGang(e.Pod) && !e.gang.holdsNobody()
+	return e.gang != nil && e.gang.unknown == nil && e.joinsGang(e.Pod) && !e.gang.placesOneByOne()
 }
 
-// planGang puts what the planner finds for the whole gang in the place of what was found for the pod alone.
+// planGang replaces the result for the pod alone with the planner's result for the whole gang.
 func (e *explainer) planGang(ctx context.Context) error {
 	g := e.gang
 	switch {
@@ -97,7 +97,7 @@ func (e *explainer) planGang(ctx context.Context) error {
 	case !e.joinsGang(e.Pod):
 		e.Unchecked = append(e.Unchecked, gangCheck)
 		return nil
-	case g.holdsNobody():
+	case g.placesOneByOne():
 		e.out.Gang = g.describe()
 		return nil
 	case g.refusal == nil:
@@ -108,12 +108,12 @@ func (e *explainer) planGang(ctx context.Context) error {
 	e.Unchecked = append(slices.DeleteFunc(e.Unchecked, func(line string) bool { return strings.HasPrefix(line, otherReplicas) }), g.unchecked...)
 	e.out.Gang, e.fitsAlone = g.describe(), len(e.out.Candidates) > 0
 	e.out.Candidates, e.out.Preemption = nil, nil
-	switch own, seated := g.seats[e.Pod.UID]; {
+	switch own, assigned := g.assignments[e.Pod.UID]; {
 	case g.refusal != nil:
 		e.out.Gang.Reason = g.refusal.Error()
 		e.out.Preemption = &Preemption{WhyNot: "a gang evicts only for a complete plan"}
-	case seated:
-		e.describeSeat(own)
+	case assigned:
+		e.describeAssignment(own)
 	case len(g.plans) > 0:
 		e.describePlan(g.plans[0])
 		e.out.Gang.Reason = g.name.Refusal("has a plan without this pod, which is tried once the others are bound").Error()
@@ -131,11 +131,11 @@ func (e *explainer) planGang(ctx context.Context) error {
 	return nil
 }
 
-// makePlans plans the gang, and then as the scheduler does the members that a plan leaves out, until the pod has a seat.
-// It stops at a plan with victims, since the cluster is another by the time that those have ended.
+// makePlans plans the gang, and then the members left over, as the scheduler does, until this pod is assigned a node.
+// It stops at a plan with victims, because the cluster will have changed by the time that they have terminated.
 func (e *explainer) makePlans(ctx context.Context) error {
 	g := e.gang
-	for g.seats[e.Pod.UID].plan == nil && g.gap == nil && len(g.plans) < maxPlans && !slices.ContainsFunc(g.plans, evicts) {
+	for g.assignments[e.Pod.UID].plan == nil && g.gap == nil && len(g.plans) < maxPlans && !slices.ContainsFunc(g.plans, evicts) {
 		var outcome planner.Outcome
 		if err := e.inSimulation(ctx, func(sim *simulate.Simulation) (err error) {
 			outcome, err = e.nextPlan(ctx, sim)
@@ -148,7 +148,7 @@ func (e *explainer) makePlans(ctx context.Context) error {
 			break
 		}
 		for _, planned := range plan.Seats {
-			g.seats[planned.Pod.UID] = seat{plan, planned.Node}
+			g.assignments[planned.Pod.UID] = assignment{plan, planned.Node}
 		}
 		g.plans = append(g.plans, plan)
 	}
@@ -157,7 +157,7 @@ func (e *explainer) makePlans(ctx context.Context) error {
 
 func evicts(plan *planner.Plan) bool { return len(plan.Victims) > 0 }
 
-// nextPlan is for the members that have no seat yet, once those that have one are bound.
+// nextPlan plans the members that have no assignment yet, as if the members of the earlier plans were bound.
 func (e *explainer) nextPlan(ctx context.Context, sim *simulate.Simulation) (planner.Outcome, error) {
 	g := e.gang
 	for _, pod := range g.replaced {
@@ -170,7 +170,7 @@ func (e *explainer) nextPlan(ctx context.Context, sim *simulate.Simulation) (pla
 	request := planner.Request{Name: g.name, Spec: g.spec, Bound: slices.Clone(g.bound), Finished: g.finished}
 	for _, member := range g.pending {
 		sim.IgnoreNomination(member.Pod.UID)
-		if _, seated := g.seats[member.Pod.UID]; !seated {
+		if _, assigned := g.assignments[member.Pod.UID]; !assigned {
 			request.Pending = append(request.Pending, planner.NewMember(member.simulated))
 		}
 	}
@@ -191,7 +191,7 @@ func (e *explainer) nextPlan(ctx context.Context, sim *simulate.Simulation) (pla
 
 func (e *explainer) describePlan(plan *planner.Plan) {
 	out := &GangPlan{Domain: plan.Domain, Size: len(plan.Seats), Follows: plan != e.gang.plans[0], Victims: qualifiedNames(plan.Victims)}
-	// Or else a file of many members would give a report that grows with their square.
+	// A plan's members are listed only once. Listed for each member, they would make the report quadratic in size.
 	if e.out.Gang.Plan = out; !e.gang.listed.Has(plan) {
 		e.gang.listed.Insert(plan)
 		for _, planned := range plan.Seats {
@@ -201,7 +201,7 @@ func (e *explainer) describePlan(plan *planner.Plan) {
 	}
 }
 
-func (e *explainer) describeSeat(own seat) {
+func (e *explainer) describeAssignment(own assignment) {
 	if e.describePlan(own.plan); evicts(own.plan) {
 		e.setPreemption(&Preemption{Helps: true, Node: own.node, Victims: e.out.Gang.Plan.Victims})
 	} else {
@@ -211,7 +211,6 @@ func (e *explainer) describeSeat(own seat) {
 	e.listValues(slices.DeleteFunc(slices.Clone(e.Nodes), func(node *v1.Node) bool { return node.Name != own.node }))
 }
 
-// gangWaits is the summary for a member that gets no node now.
 func (e *explainer) gangWaits() string {
 	g := e.out.Gang
 	if g.Reason != "" {
@@ -220,7 +219,7 @@ func (e *explainer) gangWaits() string {
 	return "Its gang fits without " + output.Count(len(g.Plan.Victims), "pod") + " of lower priority, which must end first."
 }
 
-// gangUnknown is a sentence to follow a summary that holds only for the pod alone, or "".
+// gangUnknown returns a sentence that says why the pod's gang was not checked, or "" if there is no such gang.
 func (e *explainer) gangUnknown() string {
 	if e.gang == nil || e.gang.unknown == nil {
 		return ""

@@ -17,12 +17,12 @@ import (
 	"github.com/zone-scheduler/zone-scheduler/internal/state/groups"
 )
 
-// world is what the subjects of one command share.
+// world holds what has been read from the cluster. All subjects of one command share it.
 type world struct {
 	Setup *setup.Setup
 	Now   time.Time
 	Nodes []*v1.Node
-	// NodesErr says why Nodes is unknown.
+	// NodesErr is set if the nodes could not be listed.
 	NodesErr error
 
 	cluster         *cluster.Cluster
@@ -30,12 +30,12 @@ type world struct {
 	recordNamespace string
 	closings        func() (cluster.Closings, error)
 	readLeader      func() (leader, error)
-	// standIns names the Namespaces that were made up, because the plugins wait for a pod's Namespace.
+	// standIns names the Namespaces that could not be read and were made up, because the plugins refuse a pod without one.
 	standIns map[string]bool
-	// simulator and pods are made from the copy once it is complete, and only if a subject needs them.
+	// simulator and pods are built from the copy after all reads, and only if a subject needs them.
 	simulator *simulate.Simulator
 	pods      []*v1.Pod
-	// replicasMade and replicaBytes count the gangs' members that were made from templates.
+	// replicasMade and replicaBytes count the gang members made from templates, against maxReplicas and maxReplicaBytes.
 	replicasMade, replicaBytes int64
 }
 
@@ -48,7 +48,7 @@ func newWorld(ctx context.Context, c *cluster.Cluster, s *setup.Setup, now time.
 	return w
 }
 
-// facts is everything that one explanation rests on.
+// facts holds what has been read for one subject.
 type facts struct {
 	*world
 	Subject
@@ -57,19 +57,19 @@ type facts struct {
 	Volumes       map[string]*v1.PersistentVolume
 	MissingClaims []string
 
-	// simulated is the pod without what cannot be checked, for which the plugins would wrongly refuse it.
+	// simulated is the pod without the fields that cannot be checked. With them, the plugins would wrongly refuse it.
 	simulated *v1.Pod
-	// Each of these says what hides something that matters only for some outcomes, or is nil.
+	// These are the errors of reads that matter only to some outcomes, and are reported only with those.
 	podsHidden, priorityHidden, budgetsHidden, controllerHidden error
 	// workloadSeen is set if the pod has a share, and the other pods of its workload were read.
 	workloadSeen bool
-	// gang is nil unless the pod waits as a PodGroup's member.
+	// gang is nil unless the pod belongs to a PodGroup and has no node.
 	gang *gang
-	// failure is the first error that is not about hidden objects.
+	// failure is the first error that is not about hidden objects. It fails the command.
 	failure error
 }
 
-// gather reads what matters for the subject into the copy. What is hidden is listed as not checked.
+// gather reads the objects that the subject depends on into the copy. Checks that need hidden objects are listed as not checked.
 func (w *world) gather(ctx context.Context, subject Subject) (*facts, error) {
 	f := &facts{world: w, Subject: subject, Volumes: map[string]*v1.PersistentVolume{}}
 	f.Unchecked = slices.Clone(f.Unchecked)
@@ -91,7 +91,7 @@ func (w *world) gather(ctx context.Context, subject Subject) (*facts, error) {
 	return f, f.failure
 }
 
-// hidden returns err, and makes it the command's failure unless it is about hidden objects.
+// hidden returns err. Any error other than one about hidden objects also becomes f.failure.
 func (f *facts) hidden(err error) error {
 	if f.failure == nil && !cluster.Hidden(err) {
 		f.failure = err
@@ -99,7 +99,7 @@ func (f *facts) hidden(err error) error {
 	return err
 }
 
-// sees reports whether the reads for a check succeeded, and otherwise lists it as not checked.
+// sees reports whether all the reads for a check succeeded. If not, it lists the check as not checked.
 func (f *facts) sees(check string, reads ...error) bool {
 	var first error
 	for _, err := range reads {
@@ -113,14 +113,14 @@ func (f *facts) sees(check string, reads ...error) bool {
 
 func (f *facts) skip(check, why string) { f.Unchecked = append(f.Unchecked, check+": "+why) }
 
-// absent words an object that was not found, and that the pod's manifests may still create.
+// absent describes an object that was not found. It says "yet" because the user's manifests may still create it.
 func absent(name string) string { return name + " does not exist yet" }
 
 func (f *facts) readNamespace(ctx context.Context) {
 	const check = "the Namespace's settings"
 	name := f.Pod.Namespace
 	if f.Namespace = f.namespaces[name]; f.Namespace == nil {
-		_ = f.hidden(cluster.Namespaces.List(ctx, f.copy, "")) // A get will do.
+		_ = f.hidden(cluster.Namespaces.List(ctx, f.copy, "")) // If the list is forbidden, the Get below may still work.
 		namespace, err := cluster.Namespaces.Get(ctx, f.copy, "", name)
 		if f.sees(check, err) && (namespace == nil || f.standIns[name]) {
 			f.skip(check, absent(name))
@@ -146,8 +146,7 @@ func (f *facts) readGroup(ctx context.Context) {
 	if policy == nil {
 		return
 	}
-	// decide reports invalid settings.
-	rules, _ := policy.Rules(f.Pod, f.Namespace)
+	rules, _ := policy.Rules(f.Pod, f.Namespace) // decide reports invalid settings.
 	if rules == nil || rules.Group == nil {
 		return
 	}
@@ -162,7 +161,7 @@ func (f *facts) readGroup(ctx context.Context) {
 	for _, other := range cluster.Pods.In(f.copy) {
 		if value, member := groups.MemberOf(other, rules.Group.Key); member && value == rules.Group.Value && other.Namespace == f.Pod.Namespace && other.UID != f.Pod.UID {
 			if claims = claims || cluster.HasClaim(other); other.Spec.NodeName == "" {
-				cluster.Pods.Put(f.copy, other) // Though it only waits, it limits where the group may be founded.
+				cluster.Pods.Put(f.copy, other) // A waiting member limits the zones that the group may choose, and Copy.Objects would leave it out.
 			}
 		}
 	}
@@ -171,7 +170,7 @@ func (f *facts) readGroup(ctx context.Context) {
 	}
 }
 
-// assumeOrdinal numbers an operator's pod in the place that its settings name.
+// assumeOrdinal gives a pod from a custom resource's template an ordinal, in the place that its ordinal-from setting names.
 func (f *facts) assumeOrdinal() {
 	if policy := f.Setup.ProfileFor(f.Pod.Spec.SchedulerName).Zones; policy != nil && f.custom {
 		if from, err := policy.Sources(f.Pod, f.Namespace).Get(settings.OrdinalFrom); err == nil {
@@ -180,7 +179,7 @@ func (f *facts) assumeOrdinal() {
 	}
 }
 
-// replaces reports whether other has the name of a pod from a file, which can then be created only once other is gone.
+// replaces reports whether the subject comes from a file and has other's name. It can then be created only after other is gone.
 func (f *facts) replaces(other *v1.Pod) bool {
 	return f.fixedName && other.Name == f.Pod.Name && other.Namespace == f.Pod.Namespace
 }

@@ -6,9 +6,10 @@ import (
 	"github.com/zone-scheduler/zone-scheduler/internal/controller/gate"
 )
 
-// leader is what the leader Lease says of the scheduler.
+// leader says whether the scheduler is running, as far as its leader election Lease tells.
 type leader struct {
-	// absent says why none seems to lead, or is "". certain is not set if there is no Lease: it may be elsewhere, or not in use.
+	// absent says why no scheduler seems to be running, or is "". A missing Lease alone does not set certain:
+	// the Lease may be in another namespace, or leader election may be off.
 	absent  string
 	certain bool
 }
@@ -25,7 +26,7 @@ func readLeader(ctx context.Context, w *world) (leader, error) {
 	return leader{lapsed, lapsed != ""}, err
 }
 
-// checkLeader is for a pod that waits for this scheduler or its gate.
+// checkLeader sets e.leader if the pod waits for this scheduler or its gate.
 func (e *explainer) checkLeader() error {
 	if !e.ours() && !gate.Gated(e.Pod) {
 		return nil
@@ -38,7 +39,7 @@ func (e *explainer) checkLeader() error {
 	switch {
 	case found.certain:
 	case !untouched:
-		found.absent = "" // Only the pod's neglect would say more than the lack of a Lease does.
+		found.absent = "" // A missing Lease is worth mentioning only if no scheduler has acted on a pod that is ready for one.
 	case found.absent != "":
 		found.certain = e.cluster.AsOf(e.Now).Sub(e.Pod.CreationTimestamp.Time) > e.Setup.Scheduler.LeaderElection.LeaseDuration.Duration
 	}
@@ -46,7 +47,7 @@ func (e *explainer) checkLeader() error {
 	return nil
 }
 
-// withoutLeader corrects the verdict for a pod that has a place, but nobody to take it there.
+// withoutLeader corrects the verdict for a pod that fits, if no scheduler is running to bind it.
 func (e *explainer) withoutLeader(verdict Verdict, summary string) (Verdict, string) {
 	switch {
 	case e.leader.absent == "" || verdict != Fits && verdict != Unexplained:

@@ -26,41 +26,40 @@ import (
 
 const (
 	gangCheck = "whether the pod's gang is complete, and fits as a whole"
-	// The replicas that one command makes from templates are bounded in number and in bytes.
+	// These bound the replicas that one command makes from templates, so that a huge replica count cannot exhaust memory.
 	maxReplicas     = 10_000
 	maxReplicaBytes = 64 << 20
 )
 
-// gang is what is known of one PodGroup and its members. Its subjects share it.
+// gang holds one PodGroup and its members. All subjects in that PodGroup share it.
 type gang struct {
 	name podgroups.Name
 	spec podgroups.Spec
-	// unknown says why it cannot be planned here, and refusal why the scheduler would not plan it.
+	// unknown says why this command cannot plan the gang. refusal says why the scheduler would not plan it.
 	unknown error
 	refusal *podgroups.Refusal
 	// unserved is set if the API server does not have the PodGroup's kind.
 	unserved bool
-	// unchecked is what could not be read of the PodGroup and the members.
+	// unchecked lists the checks of the PodGroup and its members that could not be made.
 	unchecked       []string
 	memberUnchecked bool
 
-	// pending are the oldest first. replaced are the cluster's pods that those from the files take the place of.
+	// pending is sorted oldest first. replaced are the pods in the cluster that pods from the files would replace.
 	pending         []*facts
 	bound, replaced []*v1.Pod
 	finished        int
-	// packs is set if a member that waits has a pack-by.
+	// packs is set if a waiting member has a pack-by setting.
 	packs bool
 
-	// plans are in the order in which the scheduler would make them. gap is why the members that are left get none.
-	plans []*planner.Plan
-	gap   *planner.Gap
-	// seats are by member.
-	seats map[types.UID]seat
-	// listed are the plans whose members an explanation has shown.
+	// plans are in the order in which the scheduler would make them. gap says why the remaining members get no plan.
+	plans       []*planner.Plan
+	gap         *planner.Gap
+	assignments map[types.UID]assignment
+	// listed are the plans whose members an earlier explanation has already listed.
 	listed sets.Set[*planner.Plan]
 }
 
-type seat struct {
+type assignment struct {
 	plan *planner.Plan
 	node string
 }
@@ -86,7 +85,7 @@ func (w *world) readGangs(ctx context.Context, all []*facts) error {
 		}
 	}
 	for _, name := range names {
-		g := &gang{name: name, seats: map[types.UID]seat{}, listed: sets.New[*planner.Plan]()}
+		g := &gang{name: name, assignments: map[types.UID]assignment{}, listed: sets.New[*planner.Plan]()}
 		for _, f := range subjects[name] {
 			if f.gang = g; f.template != nil {
 				if _, known := f.template.Replicas(); !known {
@@ -108,16 +107,16 @@ func (w *world) readGangs(ctx context.Context, all []*facts) error {
 	return nil
 }
 
-// readSpec takes a PodGroup in the files before the cluster's.
+// readSpec reads the PodGroup. A PodGroup in the files takes precedence over the one in the cluster.
 func (g *gang) readSpec(ctx context.Context, f *facts) (err error) {
 	var object *unstructured.Unstructured
-	if len(validation.IsDNS1123Subdomain(g.name.Name)) == 0 { // No object has any other name.
+	if len(validation.IsDNS1123Subdomain(g.name.Name)) == 0 { // An invalid name cannot exist, so it is not asked for.
 		object, err = f.cluster.PodGroup(ctx, g.name)
 	}
 	notServed := "the API server does not serve " + podgroups.Resource(g.name.Native).String() + " in a version that the scheduler knows"
 	g.unserved = errors.Is(err, cluster.ErrNotServed)
 	switch written := g.inFiles(f); {
-	case written != nil && g.unserved: // The files may hold the CRD too.
+	case written != nil && g.unserved: // The files may install the CRD too.
 		object, g.unchecked = written, append(g.unchecked, "whether the PodGroup can be created: "+notServed)
 	case written != nil:
 		object = written
@@ -142,19 +141,19 @@ func (g *gang) inFiles(f *facts) *unstructured.Unstructured {
 	if object == nil && g.name.Namespace == f.DefaultNamespace {
 		object = f.podGroups[podgroups.Name{Name: g.name.Name, Native: g.name.Native}]
 	}
-	if object != nil && object.GetCreationTimestamp().Time.IsZero() { // It is new, so no earlier run counts for it.
+	if object != nil && object.GetCreationTimestamp().Time.IsZero() { // A new PodGroup counts no pod that succeeded before now.
 		object.SetCreationTimestamp(metav1.NewTime(f.Now))
 	}
 	return object
 }
 
-// readMembers takes the subjects, their other replicas, and those of the cluster's members that they do not replace.
+// readMembers collects the members: the subjects, their other replicas, and the pods in the cluster that neither would replace.
 func (g *gang) readMembers(ctx context.Context, subjects []*facts, existing []*v1.Pod) error {
 	first := subjects[0]
 	if err := cluster.Pods.List(ctx, first.copy, g.name.Namespace); err != nil {
 		return err
 	}
-	// settled are the cluster's pods that are subjects, or have been replaced by name.
+	// settled are the pods that are already accounted for: subjects, replicas, and the pods that those replace by name.
 	settled, workloads := sets.New[types.UID](), sets.New[string]()
 	for _, f := range subjects {
 		replicas, err := g.replicasOf(ctx, f)
@@ -165,7 +164,7 @@ func (g *gang) readMembers(ctx context.Context, subjects []*facts, existing []*v
 			if settled.Insert(replica.Pod.UID); !replica.fixedName {
 				continue
 			}
-			// The list above has the answer.
+			// The pods were listed above, so this Get sends no request and cannot fail.
 			if old, _ := cluster.Pods.Get(ctx, f.copy, g.name.Namespace, replica.Pod.Name); old != nil && !settled.Has(old.UID) {
 				settled.Insert(old.UID)
 				g.replaced = append(g.replaced, old)
@@ -214,13 +213,13 @@ func controllerOf(pod *v1.Pod) string {
 	return ""
 }
 
-// joinsGang reports whether the scheduler would count a member that has no node, and plan for it.
+// joinsGang reports whether the scheduler would include a waiting member in its gang's plan.
 func (w *world) joinsGang(pod *v1.Pod) bool {
 	name := pod.Spec.SchedulerName
 	return w.Setup.Serves(name) && w.Setup.ProfileFor(name).Zones != nil && len(otherGates(pod)) == 0 && pod.DeletionTimestamp == nil
 }
 
-// replicasOf returns the subject, and the other pods that its template would give at the same time.
+// replicasOf returns the subject, and the other replicas that its controller would create from the same template.
 func (g *gang) replicasOf(ctx context.Context, f *facts) ([]*facts, error) {
 	replicas := []*facts{f}
 	if f.template == nil {
@@ -250,7 +249,7 @@ func (g *gang) replicasOf(ctx context.Context, f *facts) ([]*facts, error) {
 	return replicas, nil
 }
 
-// gather reads what a member needs beyond what has been read for the subject beside it.
+// gather reads what a member needs, beyond what has been read for beside, which is a subject of the same gang.
 func (g *gang) gather(ctx context.Context, beside *facts, member Subject) (*facts, error) {
 	f := &facts{world: beside.world, Subject: member, Namespace: beside.Namespace, Volumes: map[string]*v1.PersistentVolume{}}
 	if f.From != "" {
@@ -262,7 +261,7 @@ func (g *gang) gather(ctx context.Context, beside *facts, member Subject) (*fact
 			read(ctx)
 		}
 	}
-	// One member's list will do: the others' differ in little but the names of their claims.
+	// Only one member's skipped checks are reported: the others' differ in little but the names of their claims.
 	if !g.memberUnchecked {
 		for _, line := range f.Unchecked {
 			if check, _, _ := strings.Cut(line, ": "); !slices.ContainsFunc(beside.Unchecked, func(own string) bool { return strings.HasPrefix(own, check) }) {
@@ -274,7 +273,7 @@ func (g *gang) gather(ctx context.Context, beside *facts, member Subject) (*fact
 	return f, f.failure
 }
 
-// countFinished counts the succeeded members of this run.
+// countFinished counts the succeeded members that count towards the minimum. Pods left from an earlier run of the job do not.
 func (g *gang) countFinished(ctx context.Context, f *facts) error {
 	succeeded, err := f.cluster.Succeeded(ctx, g.name)
 	if err != nil || len(succeeded) == 0 {
@@ -286,7 +285,7 @@ func (g *gang) countFinished(ctx context.Context, f *facts) error {
 		if owner == nil || slices.ContainsFunc(jobs, func(job podgroups.Job) bool { return job.UID == owner.UID }) {
 			continue
 		}
-		created := member.Pod.CreationTimestamp.Time // No Job is younger than its pod.
+		created := member.Pod.CreationTimestamp.Time // If the Job cannot be read: it is at least as old as its pod.
 		if owner.UID != "" {
 			switch job, err := cluster.Jobs.Get(ctx, f.copy, g.name.Namespace, owner.Name); {
 			case job != nil && job.UID == owner.UID:

@@ -12,13 +12,13 @@ import (
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/cluster"
 )
 
-// readPods reads the pods that take room, attract this one or repel it.
+// readPods reads the other pods that matter: for the room that they take, for topology spread, and for affinity and anti-affinity.
 func (f *facts) readPods(ctx context.Context) {
 	f.podsHidden = cluster.Pods.List(ctx, f.copy, metav1.NamespaceAll)
 	if f.sees("other pods' anti-affinity, and the CPU, memory and ports that other pods take", f.podsHidden) {
 		f.budgetsHidden = f.hidden(cluster.DisruptionBudgets.List(ctx, f.copy, metav1.NamespaceAll))
 	}
-	// Spread counts only the pod's own namespace. Where that is hidden it counts no pods, and so refuses too little.
+	// Topology spread counts only the pod's own namespace. If those pods are hidden it counts none, and may accept too many nodes.
 	own := f.hidden(cluster.Pods.List(ctx, f.copy, f.Pod.Namespace))
 	if slices.ContainsFunc(f.Pod.Spec.TopologySpreadConstraints, isHard) || f.hasHardDefaultSpread() {
 		f.sees("the pod's topology spread constraints", own)
@@ -30,7 +30,7 @@ func (f *facts) readPods(ctx context.Context) {
 	}
 }
 
-// readPodsOf returns what hides a pod that one of terms may select.
+// readPodsOf reads the pods that terms may select, and returns the first error.
 func (f *facts) readPodsOf(ctx context.Context, terms []v1.PodAffinityTerm) error {
 	for _, term := range terms {
 		namespaces := term.Namespaces
@@ -55,7 +55,8 @@ func requiredTerms(pod *v1.Pod) (affinity, antiAffinity []v1.PodAffinityTerm) {
 	return fwk.GetPodAffinityTerms(pod.Spec.Affinity), fwk.GetPodAntiAffinityTerms(pod.Spec.Affinity)
 }
 
-// readControllers reads the selectors that a copied label must suit, and that default spread constraints go by.
+// readControllers reads the pod's controller and Services. A label copied from the node must not break the controller's
+// selector, and default spread constraints take their selector from both.
 func (f *facts) readControllers(ctx context.Context) {
 	const check = "the profile's default spread constraints"
 	if owner := metav1.GetControllerOfNoCopy(f.Pod); owner != nil {
@@ -76,7 +77,7 @@ func (f *facts) readControllers(ctx context.Context) {
 		f.skip(check, "they go by the selector of the pod's controller")
 	}
 	if !seen || f.controlled {
-		// A part of the selector would count too many pods. Any constraint of the pod's own replaces the defaults.
+		// An incomplete selector would count too many pods. So a soft constraint is added, which switches the defaults off.
 		f.simulated.Spec.TopologySpreadConstraints = []v1.TopologySpreadConstraint{{MaxSkew: 1, TopologyKey: v1.LabelHostname, WhenUnsatisfiable: v1.ScheduleAnyway}}
 	}
 }

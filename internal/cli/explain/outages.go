@@ -11,7 +11,7 @@ import (
 	"github.com/zone-scheduler/zone-scheduler/internal/text/message"
 )
 
-// readClosings gives the simulator the records of zones. With those and the nodes, it tells by itself which are down.
+// readClosings copies the Leases of closed and failed zones. The simulator works out each zone's state from them and the nodes.
 func (f *facts) readClosings(context.Context) {
 	if f.Setup.ProfileFor(f.Pod.Spec.SchedulerName).Zones == nil {
 		return
@@ -39,8 +39,8 @@ func (e *explainer) listOutages() {
 	}
 }
 
-// whyLetOff names what has ended the hold-out for the home zone before its time.
-func (e *explainer) whyLetOff() Ending {
+// whyHoldOutEnded returns what has ended the hold-out for the home zone before its deadline.
+func (e *explainer) whyHoldOutEnded() Ending {
 	home, s := e.plan.Home, e.situation
 	switch {
 	case e.rules.Leaves(home, s.Service):
@@ -55,7 +55,7 @@ func (e *explainer) whyLetOff() Ending {
 	return e.outageEnding()
 }
 
-// outageEnding is for a pod that is not pinned, whose hold-out the state of any zone may end.
+// outageEnding is whyHoldOutEnded for a pod that is not pinned. Any zone that is out of service can end its hold-out.
 func (e *explainer) outageEnding() Ending {
 	if len(e.situation.Service.Closings()) > 0 {
 		return ByClosing
@@ -63,7 +63,7 @@ func (e *explainer) outageEnding() Ending {
 	return ByOutage
 }
 
-// describeGroupInOutage says how a group gets out of a zone that is out of service.
+// describeGroupInOutage records whether the group uses a fallback zone, or moves as a whole, while its zone is out of service.
 func (e *explainer) describeGroupInOutage(home *Home) {
 	if was := e.situation.Group.Zone; e.plan.FallsBack {
 		home.FallsBack, home.FallbackZone = true, e.plan.FallbackZone
@@ -83,7 +83,7 @@ func (e *explainer) adviseOnClosing(closed *zones.ClosedError) {
 	}
 }
 
-// adviseOnOutage is for a pod that fits nowhere, and a zone out of service that it might have used.
+// adviseOnOutage advises on a zone out of service that the pod's settings allow, when the pod fits nowhere.
 func (e *explainer) adviseOnOutage(zone string) {
 	name, s := message.Quote(zone), e.situation
 	holdsOut := e.out.Home != nil && e.out.Home.Zone == zone && e.out.Home.Fallback != open && !e.plan.FallsBack

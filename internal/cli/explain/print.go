@@ -21,7 +21,7 @@ const (
 	maxValueBytes = 200
 )
 
-// Print gives each pod's verdict first, and then its grounds.
+// Print prints each pod's verdict, and then the reasons for it.
 func (r *Report) Print(p *output.Printer) {
 	for _, e := range r.Pods {
 		e.print(p)
@@ -205,7 +205,7 @@ func (e *Explanation) printZones(p *output.Printer) {
 }
 
 func (e *Explanation) printPreemption(p *output.Printer) {
-	if g := e.Gang; e.Preemption == nil || g != nil && !g.OneByOne && g.Gap == nil { // The gang's section has its victims.
+	if g := e.Gang; e.Preemption == nil || g != nil && !g.OneByOne && g.Gap == nil { // The Gang section lists a gang's victims.
 		return
 	}
 	p.Heading("Preemption")

@@ -1,4 +1,5 @@
-// Package explain simulates the scheduler for one pod, and tells the result.
+// Package explain implements kubectl zone explain: it simulates the scheduler for a pod, and says where the pod fits or why it waits.
+// A subject is a pod to explain, from the cluster or from a file. An object is hidden if the user may not read it, or a dump lacks it.
 package explain
 
 import (
@@ -13,7 +14,7 @@ import (
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/zones"
 )
 
-// Verdict is the short answer.
+// Verdict is the one-word result for a pod.
 type Verdict string
 
 // The verdicts.
@@ -33,7 +34,7 @@ const (
 	Unknown Verdict = "Unknown"
 )
 
-// Good reports whether nothing was found to hold the pod up.
+// Good reports whether the pod is bound, or nothing was found that keeps it waiting.
 func (v Verdict) Good() bool { return v == Bound || v == Fits }
 
 // Report is the result of the command.
@@ -58,12 +59,12 @@ type Explanation struct {
 	Shares        *Shares   `json:"shares,omitempty"`
 	Gang          *Gang     `json:"gang,omitempty"`
 	Zones         []*Zone   `json:"zones,omitempty"`
-	// Candidates are the nodes among which the scores would choose. A gang's member has only its node in the plan.
+	// Candidates are the nodes among which the scores would choose. For a gang's member it is only the node in the gang's plan.
 	Candidates []string `json:"candidateNodes,omitempty"`
-	// Preemption is set if no node fits, unless what it depends on is hidden.
+	// Preemption is set if no node fits, unless the other pods or the pod's priority are hidden.
 	Preemption *Preemption `json:"preemption,omitempty"`
 	Values     []Value     `json:"values,omitempty"`
-	// GateWrites is the pod's node affinity once its gate is resolved.
+	// GateWrites is the pod's node affinity after the gate has written the settings into it.
 	GateWrites *v1.NodeAffinity `json:"gateWrites,omitempty"`
 	Advice     []string         `json:"advice,omitempty"`
 	NotChecked []string         `json:"notChecked,omitempty"`
@@ -71,7 +72,7 @@ type Explanation struct {
 	err error
 }
 
-// Err says why the verdict is Unknown. It is nil for any other.
+// Err returns the cause of the verdict Unknown, and nil for any other verdict.
 func (e *Explanation) Err() error { return e.err }
 
 // Preemption says whether evicting pods of lower priority would make room.
@@ -83,7 +84,7 @@ type Preemption struct {
 	WhyNot  string   `json:"whyNot,omitempty"`
 }
 
-// Setting is one that was found for the pod. An empty value switches it off.
+// Setting is a setting that the pod has or inherits. An empty value switches it off.
 type Setting struct {
 	Name  settings.Name `json:"name"`
 	Value string        `json:"value"`
@@ -105,36 +106,37 @@ type Home struct {
 	Zone  string `json:"zone"`
 	From  string `json:"from"`
 	Group string `json:"group,omitempty"`
-	// Ordinal is the one that chose the zone.
+	// Ordinal is set if zone-by-ordinal chose the zone.
 	Ordinal *uint64 `json:"ordinal,omitempty"`
-	// FallsBack is set if the group stays in Zone, which is out of service, while its new members gather in FallbackZone. That is "" for the first.
+	// FallsBack is set if Zone is out of service and stays the group's home, while new members go to FallbackZone.
+	// FallbackZone is "" until the first new member has chosen it.
 	FallsBack    bool   `json:"takesRefuge,omitempty"`
 	FallbackZone string `json:"refuge,omitempty"`
-	// GroupLeaves is the zone out of service that the group moves out of.
+	// GroupLeaves is the group's former zone, if that is out of service and the whole group moves.
 	GroupLeaves string `json:"groupLeaves,omitempty"`
 	HoldOut
 }
 
-// Shares is the pod's place in its workload's shares.
+// Shares shows the shares of the pod's workload, and which of them is the pod's home.
 type Shares struct {
 	// Workload is the pod's controller, as Kind/name.
 	Workload string `json:"workload"`
 	SplitBy  string `json:"splitBy,omitempty"`
-	// Zones and Values count this pod too: on its node, or else at its home.
+	// Zones and Values include this pod: where its node is, or at its home if it has no node.
 	Zones  []shares.Standing `json:"zones,omitempty"`
 	Values []shares.Standing `json:"values,omitempty"`
-	// Home is where a pod with a node would go if it were placed now.
+	// For a bound pod, Home is where it would go if it were placed now.
 	Home   shares.Domain `json:"home"`
 	Why    zones.Why     `json:"why"`
 	Reason string        `json:"reason"`
-	// DeletionCost is that which the pod carries.
+	// DeletionCost is the value of the pod's deletion cost annotation.
 	DeletionCost string `json:"deletionCost,omitempty"`
 	// Gate says how the gate writes the home: "required", "requiredUntilReplaced" or "preferred".
 	Gate string `json:"gate,omitempty"`
 	HoldOut
 }
 
-// HoldOut says whether the pod accepts only its home.
+// HoldOut says whether the pod waits for its home, and for how long, before it falls back.
 type HoldOut struct {
 	// Fallback is "never", "waiting" or "open".
 	Fallback    string    `json:"fallback"`
@@ -142,7 +144,7 @@ type HoldOut struct {
 	SecondsLeft int64     `json:"secondsLeft,omitempty"`
 	// OnOutage is set if the hold-out also ends while the home zone is down.
 	OnOutage bool `json:"onOutage,omitempty"`
-	// EndedBy is set if it is open before its time.
+	// EndedBy is set if the hold-out has ended before its deadline.
 	EndedBy Ending `json:"endedBy,omitempty"`
 }
 
@@ -155,13 +157,13 @@ type Ending string
 const (
 	ByClosing = Ending(cluster.Closed)
 	ByOutage  = Ending(cluster.Down)
-	// ByVolume is for a member whose volume is outside its group's zone.
+	// ByVolume is for a group's member whose volume is outside the group's zone.
 	ByVolume Ending = "volume"
 	// ByZones is for a home that the zones setting does not allow.
 	ByZones Ending = "zones"
 )
 
-// Zone accounts for each node of a zone; "" is the nodes that have none.
+// Zone says how many of a zone's nodes fit, and why the others do not. Name is "" for the nodes without a zone.
 type Zone struct {
 	Name    string    `json:"name"`
 	Nodes   int       `json:"nodes"`
@@ -169,18 +171,18 @@ type Zone struct {
 	Fit     int       `json:"fit"`
 }
 
-// Removal counts the nodes for which this was the first rule to fail.
+// Removal counts the nodes that were refused for one reason. A node counts only for the first filter that refuses it.
 type Removal struct {
 	Plugin string `json:"plugin"`
 	Reason string `json:"reason"`
 	Nodes  int    `json:"nodes"`
 }
 
-// Value is a key that the pod gets.
+// Value is an annotation or label that the pod would get from its node.
 type Value struct {
 	Key string      `json:"key"`
 	As  fields.Form `json:"as"`
-	// Values has one entry for each value among the nodes. "" stands for none.
+	// Values are the distinct values among the nodes that the pod may get. "" stands for a node without one.
 	Values   []string `json:"values"`
 	Required bool     `json:"required"`
 }

@@ -18,7 +18,7 @@ import (
 func (e *explainer) listSettings() {
 	for _, d := range settings.Definitions() {
 		sources, enabled := setup.Sources(e.profile, d.Plugin, e.Pod, e.Namespace)
-		value, _ := sources.Get(d.Name) // decide has reported a value that is too long.
+		value, _ := sources.Get(d.Name) // decide has already reported a value that is too long.
 		if value.Level == settings.NotSet {
 			continue
 		}
@@ -33,11 +33,11 @@ func (e *explainer) listSettings() {
 }
 
 var (
-	splitSettings  = []settings.Name{settings.SplitBy, settings.Split, settings.SplitMin}
-	rivalsOfSpread = []settings.Name{settings.PreferZones, settings.ZoneByOrdinal, settings.GroupBy}
+	splitSettings      = []settings.Name{settings.SplitBy, settings.Split, settings.SplitMin}
+	overriddenBySpread = []settings.Name{settings.PreferZones, settings.ZoneByOrdinal, settings.GroupBy}
 )
 
-// whyIgnored reads the outcome off the rules, and only puts it into words.
+// whyIgnored says why a setting has no effect on the pod, or returns "". It only words what the rules have decided.
 func (e *explainer) whyIgnored(value settings.Value) string {
 	byOrdinal := e.plan.HomeFrom.Name == settings.ZoneByOrdinal
 	sharing := cmp.Or(e.rules.Sharing, &zones.Sharing{})
@@ -57,7 +57,7 @@ func (e *explainer) whyIgnored(value settings.Value) string {
 			return "a more specific setting chooses the zone"
 		}
 		return "it takes both split and split-by"
-	case sharing.Zones.Divides() && slices.Contains(rivalsOfSpread, value.Name):
+	case sharing.Zones.Divides() && slices.Contains(overriddenBySpread, value.Name):
 		return "spread chooses the zone"
 	case value.Name == settings.ZoneByOrdinal && !byOrdinal:
 		if _, found := e.rules.Ordinal(); !found {
@@ -97,18 +97,18 @@ func (e *explainer) describeHome() {
 		home.Group = e.rules.Group.String()
 	}
 	e.describeGroupInOutage(home)
-	// Where the plan has no zone to hold out for yet, the rules say what the pod will do once it has.
+	// The plan has no hold-out while the pod has no home yet, or is refused. The rules then say how long it would wait.
 	deadline, _ := e.rules.Deadline()
 	undecided, inTime := e.plan.Home == "" || e.plan.Gathers(), !e.rules.MayFallBack(e.Now)
 	holds := e.plan.Strict || !e.plan.Changes.IsZero() || (undecided || e.closed != nil || len(e.refusals) > 0) && inTime
 	if home.HoldOut = e.holdOut(holds, deadline); !holds && inTime {
-		home.EndedBy = e.whyLetOff()
+		home.EndedBy = e.whyHoldOutEnded()
 	}
 	home.OnOutage = e.rules.OnOutage && !e.situation.NewVolume
 	e.out.Home = home
 }
 
-// holdOut takes a zero deadline for one that time does not end.
+// holdOut describes a hold-out. A zero deadline means that it never times out.
 func (e *explainer) holdOut(holds bool, deadline time.Time) HoldOut {
 	switch {
 	case !holds:

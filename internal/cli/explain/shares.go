@@ -20,7 +20,7 @@ import (
 
 const requiredUntilReplaced = "requiredUntilReplaced"
 
-// readWorkload reads the pods that share this one's controller.
+// readWorkload reads the other pods of the pod's controller, which decide its share.
 func (f *facts) readWorkload(ctx context.Context) {
 	policy := f.Setup.ProfileFor(f.Pod.Spec.SchedulerName).Zones
 	if policy == nil {
@@ -47,7 +47,7 @@ func (f *facts) readWorkload(ctx context.Context) {
 	f.Unchecked = append(f.Unchecked, "the shares of the later replicas: this is the first pod of a new "+owner.Kind)
 }
 
-// findShare asks the simulator for the pod's share, and for what the gate would make of it.
+// findShare asks the simulator for the pod's share, and works out how the gate would write it into node affinity.
 func (e *explainer) findShare(ctx context.Context) error {
 	if e.rules == nil || e.rules.Sharing == nil || e.NodesErr != nil || e.Pod.Spec.NodeName != "" && (!e.workloadSeen || e.From != "") {
 		return nil
@@ -123,7 +123,7 @@ func (e *explainer) describeTies(answer *workloads.Answer) string {
 
 func (e *explainer) shareHoldOut() HoldOut {
 	share := e.share
-	if share == nil { // The pod's other settings have it wait.
+	if share == nil { // The pod was refused, by another setting, before it got a share.
 		return HoldOut{Fallback: never}
 	}
 	h := e.holdOut(e.rules.HoldsOut(share, e.Now))

@@ -22,22 +22,22 @@ import (
 	"github.com/zone-scheduler/zone-scheduler/internal/upstream"
 )
 
-// instant is a clock that stands still, so that the simulation and the report agree on every deadline.
-type instant time.Time
+// fixedClock always gives the same time, so that the simulation and the report agree on every deadline.
+type fixedClock time.Time
 
-func (i instant) Now() time.Time                  { return time.Time(i) }
-func (i instant) Since(t time.Time) time.Duration { return i.Now().Sub(t) }
+func (i fixedClock) Now() time.Time                  { return time.Time(i) }
+func (i fixedClock) Since(t time.Time) time.Duration { return i.Now().Sub(t) }
 
-// start makes the simulator, once. Nothing that is read later reaches it.
+// start builds the simulator on the first call. Objects that are read into the copy after that do not reach it.
 func (w *world) start(ctx context.Context) (err error) {
 	if w.simulator == nil {
 		w.pods = cluster.Pods.In(w.copy)
-		w.simulator, err = offline.New(ctx, offline.Cluster{Objects: w.copy.Objects(), Config: w.Setup.Scheduler, RecordNamespace: w.recordNamespace}, instant(w.Now))
+		w.simulator, err = offline.New(ctx, offline.Cluster{Objects: w.copy.Objects(), Config: w.Setup.Scheduler, RecordNamespace: w.recordNamespace}, fixedClock(w.Now))
 	}
 	return err
 }
 
-// inSimulation calls steps without the pod that one from a file would replace.
+// inSimulation runs steps in a new simulation. If the subject would replace an existing pod, that pod is removed first.
 func (e *explainer) inSimulation(ctx context.Context, steps func(*simulate.Simulation) error) error {
 	if err := e.start(ctx); err != nil {
 		return fmt.Errorf("cannot simulate the scheduler: %w", err)
@@ -56,7 +56,6 @@ func (e *explainer) inSimulation(ctx context.Context, steps func(*simulate.Simul
 	return nil
 }
 
-// simulate asks the scheduler's own search and plugins, and reports what they say.
 func (e *explainer) simulate(ctx context.Context) error {
 	pod := e.simulated
 	if e.out.GateWrites != nil {
@@ -81,7 +80,7 @@ func (e *explainer) simulate(ctx context.Context) error {
 		if !e.plansGang() {
 			e.describePreemption(found.Preemption)
 		}
-		e.findNominees(found.Refusals)
+		e.findNominatedPods(found.Refusals)
 	}
 	return nil
 }
@@ -90,7 +89,7 @@ func (w *world) hasNode(name string) bool {
 	return slices.ContainsFunc(w.Nodes, func(node *v1.Node) bool { return node.Name == name })
 }
 
-// countNodes enters each node in its zone, under the reason that removes it.
+// countNodes fills in, for each zone, how many nodes fit and how many are refused for each reason.
 func (e *explainer) countNodes(refusals map[string]*fwk.Status) {
 	type zoneReason struct{ zone, reason string }
 	byName, position := map[string]*Zone{}, map[zoneReason]int{}
@@ -115,7 +114,7 @@ func (e *explainer) countNodes(refusals map[string]*fwk.Status) {
 	}
 }
 
-// likelyNodes are the candidates, or without any the nodes that the pod could get once there is room.
+// likelyNodes returns the candidates. If there are none, it returns the nodes that the pod's settings allow.
 func (e *explainer) likelyNodes(found *simulate.Examination) []*v1.Node {
 	return slices.DeleteFunc(slices.Clone(e.Nodes), func(node *v1.Node) bool {
 		if len(found.Candidates) > 0 {
@@ -131,7 +130,7 @@ func (e *explainer) describePreemption(found *upstream.Preemption) {
 	e.setPreemption(&Preemption{Helps: found.Node != "", Node: found.Node, Victims: qualifiedNames(found.Victims), WhyNot: found.WhyNot})
 }
 
-// setPreemption reports it, unless what it depends on is hidden.
+// setPreemption adds the result of preemption to the explanation, unless the other pods or the pod's priority are hidden.
 func (e *explainer) setPreemption(preemption *Preemption) {
 	if hidden := cmp.Or(e.podsHidden, e.priorityHidden); hidden != nil {
 		e.skip("whether preemption would help", hidden.Error())
@@ -150,11 +149,11 @@ func qualifiedNames(pods []*v1.Pod) (names []string) {
 	return names
 }
 
-// findNominees accounts for a lack of room on a node that looks as if it had some.
-func (e *explainer) findNominees(refusals map[string]*fwk.Status) {
+// findNominatedPods finds the pods for which room is reserved on refused nodes. Such a node looks free, so the advice names them.
+func (e *explainer) findNominatedPods(refusals map[string]*fwk.Status) {
 	own, _ := podgroups.Of(e.Pod)
 	for _, other := range e.pods {
-		if name, _ := podgroups.Of(other); name == own && e.plansGang() { // Its room is the gang's.
+		if name, _ := podgroups.Of(other); name == own && e.plansGang() { // Room reserved for a member is the whole gang's.
 			continue
 		}
 		if other.Spec.NodeName == "" && other.UID != e.Pod.UID && refusals[other.Status.NominatedNodeName].Code() == fwk.Unschedulable &&

@@ -25,21 +25,21 @@ const (
 // Subject is a pod to explain.
 type Subject struct {
 	Pod *v1.Pod
-	// From names the object and file of a pod that does not exist. It is "" for one that does.
+	// From names the object and file that the pod would be created from. It is "" for a pod that exists in the cluster.
 	From string
 	// Unchecked lists what the file cannot tell about the pod.
 	Unchecked []string
-	// DefaultNamespace is that of the files' objects which name none.
+	// DefaultNamespace applies to the objects in the files that name no namespace.
 	DefaultNamespace string
 
-	// namespaces and podGroups are those in the files, which count instead of the cluster's.
+	// namespaces and podGroups come from the files, and take precedence over the cluster's.
 	namespaces map[string]*v1.Namespace
 	podGroups  map[podgroups.Name]*unstructured.Unstructured
 	// template is nil for a pod that exists.
 	template *manifest.Template
-	// controlled is set if a controller would make the pod, and fixedName if Pod has the name that it would get.
+	// controlled is set if a controller would create the pod. fixedName is set if Pod has its real name, and not a generated one.
 	controlled, fixedName bool
-	// custom is set for an operator's pod, which is taken to have this ordinal.
+	// custom is set if the template is in a custom resource. ordinal is the ordinal that the pod is assumed to have.
 	custom  bool
 	ordinal int64
 }
@@ -85,7 +85,7 @@ func FromFiles(files []manifest.File, ordinal int64) ([]Subject, error) {
 	return subjects, spendOnInherited(&budget, subjects, namespaces)
 }
 
-// spendOnInherited accounts for a Namespace's settings, which the explanation of each of its pods repeats.
+// spendOnInherited charges the size budget for a Namespace's settings once for each pod, because each explanation repeats them.
 func spendOnInherited(budget *textfile.Budget, subjects []Subject, namespaces map[string]*v1.Namespace) error {
 	sizes := map[string]int{}
 	for name, namespace := range namespaces {
@@ -95,7 +95,7 @@ func spendOnInherited(budget *textfile.Budget, subjects []Subject, namespaces ma
 				size += len(key) + len(value)
 			}
 		}
-		// A pod that names no namespace may turn out to be in any.
+		// A pod that names no namespace may end up in any, so it is charged the largest size.
 		sizes[name], sizes[""] = size, max(sizes[""], size)
 	}
 	for _, subject := range subjects {
@@ -114,10 +114,10 @@ func fromTemplate(template *manifest.Template, ordinal int64) Subject {
 	subject := Subject{Pod: template.Pod(ordinal), template: template, Unchecked: []string{"what webhooks, LimitRanges and RuntimeClasses would add to the pod"}}
 	subject.controlled = !template.Owner.Is("Pod")
 	subject.fixedName = !subject.controlled || template.Owner.GetKind() == "StatefulSet"
-	// Limits become requests only when the API server creates the pod.
+	// Requests default to limits only in a pod, and not in a template.
 	corev1defaults.SetObjectDefaults_Pod(subject.Pod)
 	if template.Owner.GetUID() != "" && template.Owner.Is("Pod") {
-		subject.Pod.Spec.NodeName = "" // A saved pod: the question is where a new one would go.
+		subject.Pod.Spec.NodeName = "" // For a pod saved from a cluster, explain where a new one would go.
 	}
 	if count > 1 {
 		subject.Unchecked = append(subject.Unchecked, fmt.Sprintf(otherReplicas+": this is ordinal %d, and --ordinal chooses another", ordinal))

@@ -6,7 +6,7 @@ import (
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/fields"
 )
 
-// listUnchecked adds, to what was hidden, the checks that no simulation of one pod can make.
+// listUnchecked completes the list of skipped checks with those that a simulation cannot make.
 func (e *explainer) listUnchecked() {
 	if slices.ContainsFunc(e.out.Values, func(v Value) bool { return v.As == fields.Label }) {
 		const check = "whether a copied label suits the selector of the pod's controller"

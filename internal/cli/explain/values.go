@@ -14,7 +14,7 @@ import (
 	"github.com/zone-scheduler/zone-scheduler/internal/text/message"
 )
 
-// listValues lists what the pod would get on nodes. Another scheduler's gated pod gets nothing.
+// listValues lists the annotations and labels that the pod would get on nodes. A gated pod of another scheduler gets none.
 func (e *explainer) listValues(nodes []*v1.Node) {
 	if e.request == nil || !e.ours() && gate.Gated(e.Pod) {
 		return
@@ -40,7 +40,7 @@ func (e *explainer) listValues(nodes []*v1.Node) {
 	}
 }
 
-// describeBound shows what a pod with a node carries, whatever today's config would give it.
+// describeBound explains a pod that has a node. It shows the values that the pod has, and not what today's config would give it.
 func (e *explainer) describeBound() {
 	name := e.Pod.Spec.NodeName
 	e.out.Verdict, e.out.Summary = Bound, "It is on node "+name

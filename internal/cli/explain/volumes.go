@@ -15,7 +15,7 @@ import (
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/cluster"
 )
 
-// readVolumes reads the pod's claims and what they lead to, and takes those that cannot be followed off the simulated pod.
+// readVolumes reads the pod's claims, volumes and StorageClasses. Claims that cannot be checked are removed from the simulated pod.
 func (f *facts) readVolumes(ctx context.Context) {
 	attaches := false
 	f.simulated.Spec.Volumes = slices.DeleteFunc(f.simulated.Spec.Volumes, func(volume v1.Volume) bool {
@@ -41,15 +41,15 @@ func (f *facts) readVolumes(ctx context.Context) {
 	}
 }
 
-// isCloudDisk reports whether a CSI driver attaches a volume that is written into the pod.
+// isCloudDisk reports whether an inline volume is a disk that a CSI driver attaches, and so counts towards a node's limit.
 func isCloudDisk(v v1.Volume) bool {
 	return v.AWSElasticBlockStore != nil || v.GCEPersistentDisk != nil || v.AzureDisk != nil || v.Cinder != nil || v.PortworxVolume != nil
 }
 
-// readClaim reports whether the plugins have all that they need to judge the claim.
+// readClaim reports whether all that the volume plugins need to check the claim could be read.
 func (f *facts) readClaim(ctx context.Context, name string, madeForPod bool) bool {
 	check := fmt.Sprintf("the volume of claim %q", name)
-	// Where a list is hidden, a get may do.
+	// If a list is forbidden, the Gets below may still work.
 	_ = f.hidden(cluster.VolumeClaims.List(ctx, f.copy, metav1.NamespaceAll))
 	volumesHidden := f.hidden(cluster.Volumes.List(ctx, f.copy, ""))
 	claim, err := cluster.VolumeClaims.Get(ctx, f.copy, f.Pod.Namespace, name)
@@ -72,10 +72,11 @@ func (f *facts) readClaim(ctx context.Context, name string, madeForPod bool) boo
 	return f.sees(check, err)
 }
 
-// standInClass is no valid name, so no cluster has such a class.
+// standInClass is the StorageClass of made-up claims. The name is invalid, so no real class can have it.
 const standInClass = "<any zone>"
 
-// standInForClaim gives a new StatefulSet's pod a claim that can get its volume anywhere, since it holds out for that volume's sake.
+// standInForClaim makes up the missing claim of a StatefulSet's pod, with a volume that can be provisioned anywhere.
+// Dropping the claim would change the answer, because a pod with a new volume holds out for its home.
 func (f *facts) standInForClaim(name string) bool {
 	if owner := metav1.GetControllerOfNoCopy(f.Pod); owner == nil || owner.Kind != "StatefulSet" {
 		return false
@@ -92,13 +93,13 @@ func (f *facts) standInForClaim(name string) bool {
 // readProvisioning is readClaim for a claim that has no volume yet.
 func (f *facts) readProvisioning(ctx context.Context, claim *v1.PersistentVolumeClaim, volumesHidden error) bool {
 	check := fmt.Sprintf("where claim %q can get a volume", claim.Name)
-	_ = f.hidden(cluster.StorageClasses.List(ctx, f.copy, "")) // A get will do.
+	_ = f.hidden(cluster.StorageClasses.List(ctx, f.copy, "")) // If the list is forbidden, the Get below may still work.
 	class, err := cluster.StorageClasses.Get(ctx, f.copy, "", volumehelpers.GetPersistentVolumeClaimClass(claim))
 	if !f.sees(check, err) {
 		return false
 	}
 	if class == nil || ptr.Deref(class.VolumeBindingMode, "") != storagev1.VolumeBindingWaitForFirstConsumer {
-		return true // The pod waits for the claim, wherever it might go.
+		return true // Such a claim is bound regardless of the pod's node.
 	}
 	if !f.sees(check, volumesHidden) {
 		return false
@@ -117,7 +118,7 @@ func (f *facts) readProvisioning(ctx context.Context, claim *v1.PersistentVolume
 	return f.sees(check, cluster.StorageCapacities.List(ctx, f.copy, metav1.NamespaceAll))
 }
 
-// readDrivers reads no driver without the CSINodes, since a driver may refuse each node that has none.
+// readDrivers reads the CSIDrivers only if the CSINodes can be read, because a driver may refuse every node without a CSINode.
 func (f *facts) readDrivers(ctx context.Context) error {
 	if err := cluster.CSINodes.List(ctx, f.copy, ""); err != nil {
 		return err
@@ -125,7 +126,7 @@ func (f *facts) readDrivers(ctx context.Context) error {
 	return cluster.CSIDrivers.List(ctx, f.copy, "")
 }
 
-// readVolumeLimits reads what counts towards a node's limit. What is hidden of it only makes the count too low.
+// readVolumeLimits reads what counts towards a node's volume limit. Hidden objects only make the count too low, so the pod keeps its volumes.
 func (f *facts) readVolumeLimits(ctx context.Context) {
 	f.sees("how many more volumes each node can attach",
 		f.readDrivers(ctx),

@@ -18,10 +18,10 @@ import (
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
 )
 
-// A pod can have a Gt or Lt toleration only where the cluster enables them.
+// comparisonOperators can always be on: a pod has a Gt or Lt toleration only if its cluster enables them.
 const comparisonOperators = true
 
-// reason words a plugin's refusal of a node. It decides nothing, and adds the names that the plugin leaves out.
+// reason puts a plugin's refusal of a node into words, and adds the name of the taint or claim, which the plugin leaves out.
 func (e *explainer) reason(status *fwk.Status, node *v1.Node) string {
 	text := strings.Join(slices.Sorted(slices.Values(status.Reasons())), ", ")
 	switch plugin := status.Plugin(); {
@@ -43,12 +43,11 @@ func (e *explainer) reason(status *fwk.Status, node *v1.Node) string {
 		}
 	}
 	if !strings.HasPrefix(text, "node(s) ") && !slices.Contains(settings.Plugins(), status.Plugin()) {
-		return "node(s) are ruled out: " + text // It follows a count of nodes.
+		return "node(s) are ruled out: " + text // The text is printed after a number of nodes.
 	}
 	return text
 }
 
-// missingClaimReason is "" if every claim exists.
 func (e *explainer) missingClaimReason() string {
 	if len(e.MissingClaims) == 0 {
 		return ""
