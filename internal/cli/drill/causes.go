@@ -19,7 +19,7 @@ import (
 
 const maxDetailBytes = 600
 
-// refusal is why a pod is not replaced.
+// refusal says why a pod gets no replacement, or no node.
 type refusal struct {
 	findings []*Finding
 	// short are the resources that the nodes have too little of.
@@ -30,14 +30,15 @@ func (r *refusal) has(causes ...Cause) bool {
 	return slices.ContainsFunc(r.findings, func(f *Finding) bool { return slices.Contains(causes, f.Cause) })
 }
 
-// dependsOnOthers reports whether placing another pod can lift it.
+// dependsOnOthers reports whether placing another pod could end the refusal.
 func (r *refusal) dependsOnOthers() bool { return r.has(Spread, PodAffinity, Ordered, Gang) }
 
 func failure(err error) *refusal {
 	return &refusal{findings: []*Finding{finding(Unknown, "the scheduler would fail on its replacement: "+err.Error())}}
 }
 
-// stage says how far a node got before a filter refused it. Only the filters of the first stage would refuse it when empty.
+// stage ranks a filter by how close a node that it refuses came to fitting, and returns the cause to report.
+// Stage 0 is for cordons and taints, and stage 1 for what the pod selects. Later stages are about room, volumes and other pods.
 func stage(plugin string) (int, Cause) {
 	switch plugin {
 	case names.NodeUnschedulable, names.TaintToleration:
@@ -58,19 +59,19 @@ func stage(plugin string) (int, Cause) {
 	return 1, Unknown
 }
 
-// explain finds the causes in a scheduler's refusal: in each zone that is left, that of the nodes which came closest.
-func (o *outage) explain(a *applicant, refused *search.Refusal) *refusal {
+// explain turns a scheduler's refusal into findings. For each remaining zone, it reports the nodes that came closest to fitting.
+func (o *outage) explain(a *pendingPod, refused *search.Refusal) *refusal {
 	if a.stranded != nil {
 		return &refusal{findings: []*Finding{a.stranded}}
 	}
-	if len(o.serving) == 0 {
+	if len(o.otherNodes) == 0 {
 		return &refusal{findings: []*Finding{finding(Room, "the cluster has no node outside this zone")}}
 	}
 	key := weak.Make(refused)
-	if o.explained[key] == nil {
-		o.explained[key] = o.diagnose(a.Pod, refused)
+	if o.refusalCache[key] == nil {
+		o.refusalCache[key] = o.diagnose(a.Pod, refused)
 	}
-	return o.explained[key]
+	return o.refusalCache[key]
 }
 
 func (o *outage) diagnose(pod *v1.Pod, refused *search.Refusal) *refusal {
@@ -84,16 +85,16 @@ func (o *outage) diagnose(pod *v1.Pod, refused *search.Refusal) *refusal {
 		status := diagnosis.NodeToStatus.AbsentNodesStatus()
 		_, cause := stage(cmp.Or(status.Plugin(), names.NodeName))
 		if cause == Pin && refused.Outright {
-			cause = Unknown // Its settings are invalid, or wait for a closed zone.
+			cause = Unknown // The pod's settings are invalid, or make it wait for a closed zone.
 		}
 		reasons[cause] = sets.New(status.Message())
 	}
-	if len(reasons) > 1 { // A zone that the pod may not use is no cause while it may use another.
+	if len(reasons) > 1 { // Being kept out of one zone is not the cause if the pod may use another.
 		delete(reasons, Pin)
 	}
 	r := &refusal{short: sets.New[v1.ResourceName]()}
 	for _, cause := range slices.Sorted(maps.Keys(reasons)) {
-		r.findings = append(r.findings, finding(cause, o.lead(cause, pod)+" ("+strings.Join(sets.List(reasons[cause]), "; ")+")"))
+		r.findings = append(r.findings, finding(cause, o.headline(cause, pod)+" ("+strings.Join(sets.List(reasons[cause]), "; ")+")"))
 	}
 	for reason := range reasons[Room] {
 		if name, isShort := strings.CutPrefix(reason, "Insufficient "); isShort {
@@ -105,12 +106,12 @@ func (o *outage) diagnose(pod *v1.Pod, refused *search.Refusal) *refusal {
 	return r
 }
 
-// closest returns the distinct refusals of the last stage that each serving zone's nodes reach.
+// closest returns, for each remaining zone, the distinct statuses of the nodes that reached the highest stage.
 func (o *outage) closest(each func(func(node string, status *fwk.Status))) (statuses []*fwk.Status) {
 	type furthest struct {
 		stage    int
 		byReason map[string]*fwk.Status
-		// latest spares a look at the many nodes that share one status.
+		// latest is the last status seen. Many nodes share one status, which need not be ranked again.
 		latest *fwk.Status
 	}
 	byZone := map[string]*furthest{}
@@ -133,7 +134,7 @@ func (o *outage) closest(each func(func(node string, status *fwk.Status))) (stat
 	return statuses
 }
 
-func (o *outage) lead(cause Cause, pod *v1.Pod) string {
+func (o *outage) headline(cause Cause, pod *v1.Pod) string {
 	switch cause {
 	case Room:
 		return "the other zones lack room"

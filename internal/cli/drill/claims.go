@@ -17,23 +17,24 @@ import (
 
 func isEphemeral(volume v1.Volume) bool { return volume.Ephemeral != nil }
 
-// strands reports whether a pod's volumes reach the zone, and no node outside it. Many volumes are alike, and each answer walks the nodes.
+// strands reports whether a pod's volumes can be used only in the lost zone. Answers are cached, because each walks the nodes.
 func (o *outage) strands(pod *v1.Pod) bool {
-	// An ephemeral volume is made anew.
+	// Ephemeral volumes do not count: the replacement gets new ones.
 	volumes := o.storage.Of(&v1.Pod{ObjectMeta: pod.ObjectMeta, Spec: v1.PodSpec{Volumes: slices.DeleteFunc(slices.Clone(pod.Spec.Volumes), isEphemeral)}})
 	if !volumes.Limited() {
 		return false
 	}
 	key := volumes.Key()
-	stranded, known := o.stranding[key]
+	stranded, known := o.strandedCache[key]
 	if !known {
-		stranded = !slices.ContainsFunc(o.serving, volumes.Reach) && slices.Contains(volumes.Zones(o.labels, o.nodes, o.zone), o.zone)
-		o.stranding[key] = stranded
+		stranded = !slices.ContainsFunc(o.otherNodes, volumes.Reach) && slices.Contains(volumes.Zones(o.labels, o.nodes, o.zone), o.zone)
+		o.strandedCache[key] = stranded
 	}
 	return stranded
 }
 
-// renewClaims makes the claims that Kubernetes makes for each new pod, after those of the old one. It reports whether the pod has any.
+// renewClaims gives the replacement next its own device claims and ephemeral volume claims, modelled on old's.
+// It reports whether next has any device claim or ephemeral volume.
 func (o *outage) renewClaims(next, old *v1.Pod) bool {
 	owned := func(name string) metav1.ObjectMeta {
 		owner := metav1.NewControllerRef(next, v1.SchemeGroupVersion.WithKind("Pod"))
@@ -53,7 +54,7 @@ func (o *outage) renewClaims(next, old *v1.Pod) bool {
 		}
 		was, err := o.storage.Claims.PersistentVolumeClaims(old.Namespace).Get(ephemeral.VolumeClaimName(old, &volume))
 		if err != nil || !o.gone.Has(old.UID) || !o.storage.FollowsPod(was) {
-			o.doubts.Insert("Some ephemeral volumes are taken to be made wherever their pod lands.")
+			o.caveats.Insert("Some ephemeral volumes are taken to be made wherever their pod lands.")
 			return true
 		}
 		claim := &v1.PersistentVolumeClaim{ObjectMeta: owned(ephemeral.VolumeClaimName(next, &volume)), Spec: was.Spec, Status: v1.PersistentVolumeClaimStatus{Phase: v1.ClaimPending}}
@@ -63,7 +64,7 @@ func (o *outage) renewClaims(next, old *v1.Pod) bool {
 	return hasEphemeral || len(next.Spec.ResourceClaims) > 0
 }
 
-// released returns a claim without the pods that are gone, and without its devices if they were its last.
+// released returns a device claim without the reservations of pods that are gone. If none is left, its devices are freed too.
 func (o *outage) released(claim *resourcev1.ResourceClaim) *resourcev1.ResourceClaim {
 	isGone := func(user resourcev1.ResourceClaimConsumerReference) bool { return o.gone.Has(user.UID) }
 	if !slices.ContainsFunc(claim.Status.ReservedFor, isGone) {
@@ -76,7 +77,7 @@ func (o *outage) released(claim *resourcev1.ResourceClaim) *resourcev1.ResourceC
 	return claim
 }
 
-// unreadClaims returns a finding if the pod's place depends on a kind that was not read. The plugins would take that for none.
+// unreadClaims returns a finding if the pod's claims need a kind that was not read. The plugins would treat those objects as missing.
 func (o *outage) unreadClaims(pod *v1.Pod) *Finding {
 	var needed []string
 	for _, name := range storage.ClaimNames(pod) {
@@ -89,7 +90,7 @@ func (o *outage) unreadClaims(pod *v1.Pod) *Finding {
 			needed = append(needed, cluster.Volumes.Resource())
 		}
 		if o.snapshot.Gap(cluster.CSINodes.Resource()) != nil {
-			o.lacks(cluster.CSINodes.Resource(), "a node's limit of volumes is not checked")
+			o.noteMissing(cluster.CSINodes.Resource(), "a node's limit of volumes is not checked")
 		}
 	}
 	if len(pod.Spec.ResourceClaims) > 0 {
@@ -97,7 +98,7 @@ func (o *outage) unreadClaims(pod *v1.Pod) *Finding {
 	}
 	for _, resource := range needed {
 		if gap := o.snapshot.Gap(resource); gap != nil {
-			o.lacks(resource, "a pod that needs them is counted as not replaced")
+			o.noteMissing(resource, "a pod that needs them is counted as not replaced")
 			return finding(Unknown, "it is unknown where its volumes or devices let it go, since "+gap.Reason+"; it is counted as not replaced")
 		}
 	}

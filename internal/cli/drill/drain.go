@@ -17,7 +17,7 @@ import (
 	"github.com/zone-scheduler/zone-scheduler/internal/text/message"
 )
 
-// DrainRequest names a zone whose nodes are cordoned and drained. Its closing, if it has one, is among the snapshot's Leases.
+// DrainRequest names the zone whose nodes are cordoned and drained. If the zone is closed too, the snapshot must have that Lease.
 type DrainRequest struct {
 	Zone            string
 	Labels          zones.Labels
@@ -26,9 +26,9 @@ type DrainRequest struct {
 
 // Drained is the forecast for a drain.
 type Drained struct {
-	// Waits are by pod. For one that has a node, it is its replacement that waits.
+	// Waits has the pods that would wait. For a pod that has a node, it is the replacement that waits.
 	Waits map[*v1.Pod]Wait
-	// Blind is set if more may wait, because something could not be seen or judged. Notes say what.
+	// Blind is set if more pods may wait, because something could not be read or simulated. Notes say what.
 	Blind bool
 	Notes []string
 }
@@ -36,7 +36,7 @@ type Drained struct {
 // Wait is why a pod finds no node outside the zone.
 type Wait struct {
 	Reason string
-	// Unsure is set if that depends on chance, or on something that was not read.
+	// Unsure is set if the wait depends on the order of the evictions, or on something that was not read.
 	Unsure bool
 }
 
@@ -52,24 +52,24 @@ func Drain(ctx context.Context, snapshot *cluster.Snapshot, config *setup.Setup,
 		if err != nil {
 			return err
 		}
-		// The first order has the last word, since only its waits are sure.
+		// Go backwards, so that the first order's waits overwrite the others'. Only the first order's are reported as sure.
 		for i, r := range slices.Backward(results) {
 			o.noteWaits(waits, r, i > 0)
 		}
-		// Some of these were never tried, such as those of a scheduler that is not known.
+		// The trials skip some waiting pods, such as those of an unknown scheduler. Their volumes may still tie them to the zone.
 		for _, pod := range o.waiting {
 			if o.controllerOf[pod] != nil && o.strands(pod) {
 				waits[pod] = Wait{Reason: o.strandedReason()}
 			}
 		}
-		return o.noteFollowers(ctx, simulator, waits)
+		return o.noteColocated(ctx, simulator, waits)
 	})
 	w.noteExtenders()
 	forbidden := slices.DeleteFunc(slices.Clone(snapshot.Gaps), func(gap cluster.Gap) bool { return gap.Cause != cluster.Forbidden })
-	return &Drained{Waits: waits, Blind: w.blind || len(forbidden) > 0, Notes: append(sets.List(w.doubts), unread(forbidden)...)}, err
+	return &Drained{Waits: waits, Blind: w.incomplete || len(forbidden) > 0, Notes: append(sets.List(w.caveats), unread(forbidden)...)}, err
 }
 
-// drains reports whether a pod has to leave its node in the drain, or has lost it already.
+// drains reports whether the drain has a pod replaced: its node is in the drained zone, or no longer exists.
 func (w *world) drains(pod *v1.Pod) bool {
 	return w.draining != "" && pod.Spec.NodeName != "" && (w.zoneOf(pod) == w.draining || w.nodeNamed[pod.Spec.NodeName] == nil)
 }
@@ -83,7 +83,7 @@ func cordoned(node *v1.Node) *v1.Node {
 
 func (o *outage) noteWaits(waits map[*v1.Pod]Wait, r *result, byChance bool) {
 	for pod, f := range r.fates {
-		// The rest are not replaced at all, or in the zone itself.
+		// With these causes the pod gets no replacement, or gets one in the drained zone, so nothing waits.
 		if f.refusal == nil || f.refusal.has(NoController, JobFails, Toleration) {
 			continue
 		}
@@ -93,24 +93,24 @@ func (o *outage) noteWaits(waits map[*v1.Pod]Wait, r *result, byChance bool) {
 		}
 		waits[pod] = wait
 	}
-	for _, p := range r.parked {
-		// A pod that only lacks room waits for no zone in particular.
+	for _, p := range r.unschedulable {
+		// A pod that was already waiting counts only if it is tied to the zone, and not if it merely lacks room.
 		if p.waits != nil && p.refusal.has(Spread, Pin) && o.selectsZone(p.Pod) {
-			waits[p.waits] = Wait{o.reason(p.applicant, p.refusal), byChance}
+			waits[p.waits] = Wait{o.reason(p.pendingPod, p.refusal), byChance}
 		}
 	}
 }
 
-// strandedReason leaves out the names of claims, so that many pods share it.
+// strandedReason names no claim, so that the report can list many pods under one reason.
 func (o *outage) strandedReason() string {
 	return "its volume can be reached only from zone " + message.Quote(o.zone)
 }
 
-func (o *outage) reason(a *applicant, r *refusal) string {
+func (o *outage) reason(a *pendingPod, r *refusal) string {
 	if a.stranded != nil && a.obstacle == nil {
 		return o.strandedReason()
 	}
-	// A gang's plan says more than the refusal of one member.
+	// Prefer the gang's finding, which says more than the refusal of one member.
 	return r.findings[max(slices.IndexFunc(r.findings, func(f *Finding) bool { return f.Cause == Gang }), 0)].Detail
 }
 
@@ -126,14 +126,14 @@ func (o *outage) selectsZone(pod *v1.Pod) bool {
 	})
 }
 
-// noteFollowers finds the pods that can leave the zone together, but not one by one: the replacement has to join those that are
-// still there. A drain stalls on them if they have a budget.
-func (o *outage) noteFollowers(ctx context.Context, simulator *simulate.Simulator, waits map[*v1.Pod]Wait) error {
-	followers := slices.DeleteFunc(slices.Clone(o.applicants), func(a *applicant) bool {
+// noteColocated finds the pods that can leave the zone together but not one at a time, because pod affinity or a gang
+// ties each replacement to the pods that are still there. With a disruption budget, a drain stalls on such pods.
+func (o *outage) noteColocated(ctx context.Context, simulator *simulate.Simulator, waits map[*v1.Pod]Wait) error {
+	colocated := slices.DeleteFunc(slices.Clone(o.pendingPods), func(a *pendingPod) bool {
 		_, known := waits[a.replaces]
-		return known || a.replaces == nil || a.obstacle != nil || !o.drains(a.replaces) || o.zoneOf(a.replaces) != o.zone || !o.plansWhole(a) && !needsNeighbours(a.Pod)
+		return known || a.replaces == nil || a.obstacle != nil || !o.drains(a.replaces) || o.zoneOf(a.replaces) != o.zone || !o.keptInOneDomain(a) && !needsNeighbours(a.Pod)
 	})
-	if len(followers) == 0 {
+	if len(colocated) == 0 {
 		return nil
 	}
 	return simulator.Run(ctx, func(sim *simulate.Simulation) error {
@@ -147,13 +147,13 @@ func (o *outage) noteFollowers(ctx context.Context, simulator *simulate.Simulato
 			}
 			t.noteRunning(pod)
 		}
-		// One pod speaks for those that are like it.
+		// The pods of one controller and gang get the same answer, so only the first is tried.
 		type kind struct {
 			*controller
 			*gang
 		}
 		answers := map[kind]*refusal{}
-		for _, a := range followers {
+		for _, a := range colocated {
 			refused, known := answers[kind{a.controller, a.gang}]
 			if !known && a.replaces.DeletionTimestamp == nil {
 				var err error
@@ -170,8 +170,8 @@ func (o *outage) noteFollowers(ctx context.Context, simulator *simulate.Simulato
 	})
 }
 
-// plansWhole reports whether an applicant's gang is kept in one domain.
-func (o *outage) plansWhole(a *applicant) bool {
+// keptInOneDomain reports whether this scheduler plans the pod's gang as a whole, for its pack-by, topology key or minResources.
+func (o *outage) keptInOneDomain(a *pendingPod) bool {
 	return a.gang != nil && a.gang.unusable == nil && o.plansGangs(a.Pod) && (a.packs || a.gang.confines())
 }
 
@@ -179,23 +179,23 @@ func needsNeighbours(pod *v1.Pod) bool {
 	return len(cmp.Or(cmp.Or(pod.Spec.Affinity, &v1.Affinity{}).PodAffinity, &v1.PodAffinity{}).RequiredDuringSchedulingIgnoredDuringExecution) > 0
 }
 
-// tryAlone replaces one pod while all others stay, and takes that back.
-func (t *trial) tryAlone(ctx context.Context, a *applicant) (refused *refusal, _ error) {
+// tryAlone simulates replacing one pod while all others stay, and then undoes that.
+func (t *trial) tryAlone(ctx context.Context, a *pendingPod) (refused *refusal, _ error) {
 	if err := t.bulk.Remove(ctx, a.replaces); err != nil {
 		return nil, err
 	}
 	delete(t.running[a.gang], a.replaces.UID)
 	var tries []attempt
-	if t.plansWhole(a) {
-		seated, why, err := t.plan(ctx, []*applicant{a})
+	if t.keptInOneDomain(a) {
+		assigned, why, err := t.plan(ctx, []*pendingPod{a})
 		if err != nil {
 			return nil, err
 		}
-		if tries = seated; why != nil {
+		if tries = assigned; why != nil {
 			refused = &refusal{findings: []*Finding{why}}
 		}
 	} else {
-		tries = t.tryEach(ctx, []*applicant{a})
+		tries = t.tryEach(ctx, []*pendingPod{a})
 		refused = tries[0].refusal
 	}
 	if err := t.takeBack(ctx, tries); err != nil {

@@ -1,4 +1,5 @@
-// Package drill forecasts the loss of a zone: which pods go, and which of their replacements the schedulers would place.
+// Package drill forecasts the loss or drain of a zone: which pods stop, and which of their replacements the schedulers would place.
+// A trial simulates one outage with the pods in one order. Several trials show which results depend on that order.
 package drill
 
 import (
@@ -20,14 +21,14 @@ import (
 	"github.com/zone-scheduler/zone-scheduler/internal/text/message"
 )
 
-// Request says which zones to lose, and what to report.
+// Request says which zones to simulate the loss of, and what to report.
 type Request struct {
-	// Zones is empty for all.
+	// An empty Zones means every zone.
 	Zones []string
-	// Namespace and Selector choose the workloads to report, if they are set. The others still compete for room.
+	// Namespace and Selector, if set, choose the workloads to report. All other workloads still compete for room.
 	Namespace string
 	Selector  labels.Selector
-	// RecordNamespace holds the group records and the closings.
+	// RecordNamespace has the Leases of groups and of closed zones.
 	RecordNamespace string
 	// Progress may be nil. It is called for every pod that is tried.
 	Progress func(zone string, tried, toTry int)
@@ -59,7 +60,7 @@ func (r Request) checkMatches(checked int, idle []string) error {
 	return fmt.Errorf("no workload runs %s: check -n and -l", where)
 }
 
-// Run loses each zone in turn, in a copy of the cluster.
+// Run simulates the loss of each zone in turn, on a snapshot of the cluster.
 func Run(ctx context.Context, snapshot *cluster.Snapshot, config *setup.Setup, request Request) (*Report, error) {
 	w := &world{snapshot: snapshot, setup: config, recordNamespace: request.RecordNamespace, now: time.Now(), labels: zoneLabels(config)}
 	if err := w.read(); err != nil {
@@ -83,7 +84,7 @@ func Run(ctx context.Context, snapshot *cluster.Snapshot, config *setup.Setup, r
 		return nil, err
 	}
 	if len(idle) > 0 {
-		w.doubts.Insert("These have no ready pod even now, and are not judged: " + message.QuoteAll(idle) + ".")
+		w.caveats.Insert("These have no ready pod even now, and are not judged: " + message.QuoteAll(idle) + ".")
 	}
 	for _, zone := range zones {
 		forecast, err := w.forecast(ctx, zone, request)
@@ -127,7 +128,7 @@ func (w *world) forecast(ctx context.Context, zone string, request Request) (for
 	return forecast, err
 }
 
-// simulate gives steps a scheduler in memory that sees the outage.
+// simulate runs steps with an in-memory scheduler that sees the cluster as the outage leaves it.
 func (o *outage) simulate(ctx context.Context, steps func(context.Context, *simulate.Simulator) error) error {
 	ctx, stop := context.WithCancel(klog.NewContext(ctx, klog.Logger{}))
 	defer stop()
@@ -138,13 +139,13 @@ func (o *outage) simulate(ctx context.Context, steps func(context.Context, *simu
 	return steps(ctx, simulator)
 }
 
-// play has a result for each order. report may be nil.
+// play runs one trial for each order, and returns the results. report may be nil.
 func (o *outage) play(ctx context.Context, simulator *simulate.Simulator, report func(zone string, tried, toTry int)) (results []*result, _ error) {
 	orders, tried := o.orders(), 0
 	progress := func() {
 		if tried++; report != nil {
-			// Victims and second tries come on top.
-			report(o.zone, tried, max(tried, len(orders)*len(o.applicants)))
+			// Preempted pods and retries can take the count past the estimated total.
+			report(o.zone, tried, max(tried, len(orders)*len(o.pendingPods)))
 		}
 	}
 	for _, order := range orders {

@@ -104,9 +104,9 @@ func TestAReplacementComesFromTheTemplate(t *testing.T) {
 	sample.RequireZones("c")(pods[1])
 	set, _ := b.statefulSet("edited", "a1 b1 c1")
 	sample.CPU("5")(&v1.Pod{Spec: set.Spec.Template.Spec})
-	held, _ := b.statefulSet("partitioned", "a1 b1 c1")
-	sample.CPU("5")(&v1.Pod{Spec: held.Spec.Template.Spec})
-	held.Spec.UpdateStrategy.RollingUpdate, held.Status.UpdateRevision = &appsv1.RollingUpdateStatefulSetStrategy{Partition: new(int32(3))}, "new"
+	blocked, _ := b.statefulSet("partitioned", "a1 b1 c1")
+	sample.CPU("5")(&v1.Pod{Spec: blocked.Spec.Template.Spec})
+	blocked.Spec.UpdateStrategy.RollingUpdate, blocked.Status.UpdateRevision = &appsv1.RollingUpdateStatefulSetStrategy{Partition: new(int32(3))}, "new"
 	b.wantWithoutC(t, "StatefulSet/edited 3-1+0 Degraded room", "Deployment/gated 2-1+1 Survives", "StatefulSet/partitioned 3-1+1 Survives")
 }
 

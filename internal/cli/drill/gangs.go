@@ -15,30 +15,30 @@ import (
 	"github.com/zone-scheduler/zone-scheduler/internal/text/message"
 )
 
-// attempt is a try that is not in the books yet.
+// attempt is a try at placing a pod that has not been committed to the trial's result, and can still be undone.
 type attempt struct {
-	*applicant
+	*pendingPod
 	simulate.Outcome
 	refusal *refusal
 }
 
-// placeGang places all waiting members of an applicant's gang.
-func (t *trial) placeGang(ctx context.Context, first *applicant) error {
-	members := append([]*applicant{first}, t.withdraw(func(a *applicant) bool { return a.gang == first.gang })...)
+// placeGang places all waiting members of first's gang.
+func (t *trial) placeGang(ctx context.Context, first *pendingPod) error {
+	members := append([]*pendingPod{first}, t.withdraw(func(a *pendingPod) bool { return a.gang == first.gang })...)
 	switch {
 	case !t.plansGangs(first.Pod):
 		return t.placeForeignGang(ctx, members)
 	case first.gang.unusable != nil:
 		for _, member := range members {
-			t.settle(member, simulate.Outcome{}, &refusal{findings: []*Finding{finding(Unknown, first.gang.unusable.Error())}})
+			t.commit(member, simulate.Outcome{}, &refusal{findings: []*Finding{finding(Unknown, first.gang.unusable.Error())}})
 		}
 		return nil
 	}
-	// The planner looks at every node, and is not needed to see that all members fit in free room.
-	if !first.gang.confines() && !slices.ContainsFunc(members, func(a *applicant) bool { return a.packs }) && len(members) >= t.lacking(first.gang) {
+	// The planner looks at every node, so try the cheap way first: the members may all fit without preemption.
+	if !first.gang.confines() && !slices.ContainsFunc(members, func(a *pendingPod) bool { return a.packs }) && len(members) >= t.lacking(first.gang) {
 		tries := t.tryEach(ctx, members)
 		if !slices.ContainsFunc(tries, func(a attempt) bool { return a.Placed == nil || len(a.Victims) > 0 }) {
-			t.settleAll(tries)
+			t.commitAll(tries)
 			return nil
 		}
 		if err := t.takeBack(ctx, tries); err != nil {
@@ -54,7 +54,7 @@ func (t *trial) lacking(g *gang) int {
 	return spec.MinMember - finished - len(t.running[g])
 }
 
-func (t *trial) placeForeignGang(ctx context.Context, members []*applicant) error {
+func (t *trial) placeForeignGang(ctx context.Context, members []*pendingPod) error {
 	t.cannotJudge("Another scheduler's gang is placed one member at a time, so one that fits only in a certain packing, or must share a topology, may be misjudged.")
 	tries, g, placed := t.tryEach(ctx, members), members[0].gang, 0
 	for _, try := range tries {
@@ -65,44 +65,44 @@ func (t *trial) placeForeignGang(ctx context.Context, members []*applicant) erro
 	if lacking := t.lacking(g); placed < lacking {
 		return t.refuseAll(ctx, tries, finding(Gang, fmt.Sprintf("PodGroup %s needs places for %d pods at once, and there are %d", message.Quote(g.Name.Name), lacking, placed)))
 	}
-	t.settleAll(tries)
+	t.commitAll(tries)
 	return nil
 }
 
-// planGang asks the scheduler's own planner, and again for the members that a plan leaves over.
-func (t *trial) planGang(ctx context.Context, members []*applicant) error {
+// planGang places members with the scheduler's own planner, and plans again for any that a plan leaves out.
+func (t *trial) planGang(ctx context.Context, members []*pendingPod) error {
 	for len(members) > 0 {
-		seated, why, err := t.plan(ctx, members)
+		assigned, why, err := t.plan(ctx, members)
 		if err != nil {
 			why = failure(err).findings[0]
-			if err := t.takeBack(ctx, seated); err != nil {
+			if err := t.takeBack(ctx, assigned); err != nil {
 				return err
 			}
 		}
 		if why != nil {
-			// Tries of their own tell which of them lack room, and how much.
+			// Try each member alone, to report which of them lack room, and how much.
 			return t.refuseAll(ctx, t.tryEach(ctx, members), why)
 		}
-		t.settleAll(seated)
-		done := sets.New[*applicant]()
-		for _, try := range seated {
-			done.Insert(try.applicant)
+		t.commitAll(assigned)
+		done := sets.New[*pendingPod]()
+		for _, try := range assigned {
+			done.Insert(try.pendingPod)
 		}
 		members = slices.DeleteFunc(members, done.Has)
 	}
 	return nil
 }
 
-// plan carries out one plan, or says why there is none.
-func (t *trial) plan(ctx context.Context, members []*applicant) (seated []attempt, why *Finding, _ error) {
-	g, byUID := members[0].gang, map[types.UID]*applicant{}
+// plan makes one plan and applies it to the simulation, or says why there is none.
+func (t *trial) plan(ctx context.Context, members []*pendingPod) (assigned []attempt, why *Finding, _ error) {
+	g, byUID := members[0].gang, map[types.UID]*pendingPod{}
 	request := planner.Request{Name: g.Name}
 	request.Spec, request.Finished = t.specOf(g)
 	for _, pod := range t.running[g] {
 		request.Bound = append(request.Bound, pod)
 	}
 	for _, member := range members {
-		if t.arrive(ctx, member) != nil {
+		if t.prepare(ctx, member) != nil {
 			continue
 		}
 		if written, refused := t.throughGate(ctx, member); refused == nil {
@@ -122,24 +122,24 @@ func (t *trial) plan(ctx context.Context, members []*applicant) (seated []attemp
 	} else if outcome.Plan == nil {
 		return nil, finding(Gang, outcome.Gap.Reason.Error()), nil
 	}
-	for _, seat := range outcome.Plan.Seats {
-		seated = append(seated, attempt{applicant: byUID[seat.Pod.UID]})
+	for _, assignment := range outcome.Plan.Seats {
+		assigned = append(assigned, attempt{pendingPod: byUID[assignment.Pod.UID]})
 	}
-	return seated, nil, t.carryOut(ctx, outcome.Plan, seated)
+	return assigned, nil, t.carryOut(ctx, outcome.Plan, assigned)
 }
 
-// carryOut fills in an attempt for each seat. The first has all victims.
-func (t *trial) carryOut(ctx context.Context, plan *planner.Plan, seated []attempt) (err error) {
+// carryOut applies a plan to the simulation, and fills in each member's attempt. All victims are charged to the first attempt.
+func (t *trial) carryOut(ctx context.Context, plan *planner.Plan, assigned []attempt) (err error) {
 	for _, victim := range plan.Victims {
 		if err := t.bulk.Remove(ctx, victim); err != nil {
 			return err
 		}
-		seated[0].Victims = append(seated[0].Victims, victim)
+		assigned[0].Victims = append(assigned[0].Victims, victim)
 	}
-	for i, seat := range plan.Seats {
-		if seated[i].Placed, err = t.bulk.Seat(ctx, seat.Pod, seat.Node); err != nil {
+	for i, assignment := range plan.Seats {
+		if assigned[i].Placed, err = t.bulk.Seat(ctx, assignment.Pod, assignment.Node); err != nil {
 			return err
-		} else if seated[i].Placed == nil {
+		} else if assigned[i].Placed == nil {
 			return errors.New("its gang's plan does not hold")
 		}
 		t.changes++
@@ -147,7 +147,7 @@ func (t *trial) carryOut(ctx context.Context, plan *planner.Plan, seated []attem
 	return nil
 }
 
-func (t *trial) tryEach(ctx context.Context, members []*applicant) []attempt {
+func (t *trial) tryEach(ctx context.Context, members []*pendingPod) []attempt {
 	tries := make([]attempt, len(members))
 	for i, member := range members {
 		outcome, refused := t.try(ctx, member)
@@ -158,13 +158,13 @@ func (t *trial) tryEach(ctx context.Context, members []*applicant) []attempt {
 	return tries
 }
 
-func (t *trial) settleAll(tries []attempt) {
+func (t *trial) commitAll(tries []attempt) {
 	for _, try := range tries {
-		t.settle(try.applicant, try.Outcome, try.refusal)
+		t.commit(try.pendingPod, try.Outcome, try.refusal)
 	}
 }
 
-// refuseAll takes tries back. why is for the members that have no refusal of their own.
+// refuseAll undoes the attempts, and records every member as refused. Members that did fit get the finding why.
 func (t *trial) refuseAll(ctx context.Context, tries []attempt, why *Finding) error {
 	if err := t.takeBack(ctx, tries); err != nil {
 		return err
@@ -173,7 +173,7 @@ func (t *trial) refuseAll(ctx context.Context, tries []attempt, why *Finding) er
 		if try.refusal == nil {
 			try.refusal = &refusal{findings: []*Finding{why}}
 		}
-		t.settle(try.applicant, simulate.Outcome{}, try.refusal)
+		t.commit(try.pendingPod, simulate.Outcome{}, try.refusal)
 	}
 	return nil
 }
@@ -192,12 +192,12 @@ func (t *trial) takeBack(ctx context.Context, tries []attempt) error {
 			}
 		}
 	}
-	// What was refused meanwhile says nothing about others.
+	// The cached refusal may have been caused by the pods that were just removed.
 	t.last = nil
 	return nil
 }
 
-// noteRunning counts a pod for its gang, if it has one.
+// noteRunning counts a pod as a running member of its gang, if it has one.
 func (t *trial) noteRunning(pod *v1.Pod) {
 	if g := t.gangOf(pod); g != nil {
 		if t.running[g] == nil {
@@ -207,13 +207,13 @@ func (t *trial) noteRunning(pod *v1.Pod) {
 	}
 }
 
-// putStartedGangsFirst marks the members that a gang which keeps running lacks for its minimum.
+// putStartedGangsFirst marks the pods of gangs that the outage leaves running but below their minimum. These are placed first.
 func (o *outage) putStartedGangsFirst() {
 	left := map[*gang]int{}
 	for _, pod := range o.remaining {
 		left[o.gangOf(pod)]++
 	}
-	for _, a := range o.applicants {
+	for _, a := range o.pendingPods {
 		a.completes = a.gang != nil && o.plansGangs(a.Pod) && left[a.gang] > 0 && left[a.gang] < min(a.gang.spec.MinMember, a.gang.bound)
 	}
 }

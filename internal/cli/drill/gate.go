@@ -16,8 +16,8 @@ import (
 	"github.com/zone-scheduler/zone-scheduler/internal/state/workloads"
 )
 
-// throughGate returns an applicant's request with what the gate writes on it, or why it keeps its gate.
-func (t *trial) throughGate(ctx context.Context, a *applicant) (simulate.Request, *refusal) {
+// throughGate returns the pod's request with the node affinity that the gate would write, or why the pod would stay gated.
+func (t *trial) throughGate(ctx context.Context, a *pendingPod) (simulate.Request, *refusal) {
 	if !a.gated {
 		return a.Request, nil
 	}
@@ -35,7 +35,7 @@ func (t *trial) throughGate(ctx context.Context, a *applicant) (simulate.Request
 		return request, failure(err)
 	}
 	if share != nil {
-		// A pod that holds out in vain for a while is deleted, and the next one requires no share.
+		// After a limited hold-out the gate deletes the pod, and only prefers the share for the next one. Simulate that next pod.
 		in.Share = gate.ShareOf(a.Pod, *share, profile.Zones, share.HoldOut != zones.Never)
 	}
 	written, err := gate.NodeAffinity(in)

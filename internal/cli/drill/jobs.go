@@ -26,7 +26,7 @@ func onDisruption(job *batchv1.Job) batchv1.PodFailurePolicyAction {
 	return batchv1.PodFailurePolicyActionCount
 }
 
-// failsAfter returns a finding if the loss of so many pods fails a Job, which then ends its other pods too.
+// failsAfter returns a finding if losing that many pods fails the Job. A failed Job terminates its other pods too.
 func (c *controller) failsAfter(lost int) *Finding {
 	if c.job == nil || lost == 0 {
 		return nil
@@ -43,7 +43,7 @@ func (c *controller) failsAfter(lost int) *Finding {
 	return nil
 }
 
-// givesUp returns a finding if a Job that goes on makes no replacement for a pod.
+// givesUp returns a finding if the Job keeps running, but does not replace this pod.
 func (c *controller) givesUp(pod *v1.Pod) *Finding {
 	if c.job == nil {
 		return nil

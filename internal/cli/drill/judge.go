@@ -14,9 +14,9 @@ import (
 	"github.com/zone-scheduler/zone-scheduler/internal/text/message"
 )
 
-// judge reports the first result. The others tell what depends on order.
+// judge builds a zone's report from the first result. The other results show which outcomes depend on the order.
 func (o *outage) judge(results []*result, request Request) *Zone {
-	zone := &Zone{Zone: o.zone, Verdict: Survives, Nodes: len(o.nodes) - len(o.serving), Workloads: []*Workload{}, OrdersTried: len(results), Lacks: o.shortage(results[0])}
+	zone := &Zone{Zone: o.zone, Verdict: Survives, Nodes: len(o.nodes) - len(o.otherNodes), Workloads: []*Workload{}, OrdersTried: len(results), Lacks: o.shortage(results[0])}
 	varying, competitors := map[*workload]bool{}, 0
 	for _, each := range o.workloads {
 		lost, replaced := results[0].count(each.pods)
@@ -30,7 +30,7 @@ func (o *outage) judge(results []*result, request Request) *Zone {
 			varying[each] = true
 		}
 	}
-	// A few orders cannot show that a workload which lost the race for room would never win it.
+	// With only a few orders tried, a workload that always lacked room might still get it in another order.
 	racing := len(varying) > 0 || len(results) < maxOrders && competitors > 1
 	for _, each := range o.workloads {
 		if !request.shows(each) {
@@ -50,7 +50,7 @@ func (o *outage) judge(results []*result, request Request) *Zone {
 	return zone
 }
 
-// judgeWorkload returns nil for one that loses no pod.
+// judgeWorkload returns nil if the workload loses no pod.
 func (o *outage) judgeWorkload(each *workload, r *result) *Workload {
 	entry := &Workload{Ref: each.Ref, Replicas: len(each.pods), Unready: len(each.unready)}
 	if entry.Lost, entry.Replaced = r.count(each.pods); entry.Lost == 0 {
@@ -59,7 +59,7 @@ func (o *outage) judgeWorkload(each *workload, r *result) *Workload {
 	entry.Verdict = verdictOf(entry.Replicas-entry.Lost, entry.Lost, entry.Replaced)
 	add := func(findings ...*Finding) {
 		for _, f := range findings {
-			// The first pod's words stand for the others'.
+			// Keep only the first pod's finding for each cause.
 			if !slices.ContainsFunc(entry.Findings, func(known *Finding) bool { return known.Cause == f.Cause }) {
 				entry.Findings = append(entry.Findings, f)
 			}
@@ -99,7 +99,7 @@ func (o *outage) judgeWorkload(each *workload, r *result) *Workload {
 	return entry
 }
 
-// competes reports whether the workload's outcome comes from a race for room.
+// competes reports whether the workload's outcome comes from competing with others for room.
 func (w *Workload) competes() bool {
 	return slices.ContainsFunc(w.Findings, func(f *Finding) bool { return f.Cause == Room || f.Cause == Preempted })
 }
@@ -115,7 +115,7 @@ func (w *Workload) reason() string {
 	return strings.Join(parts, "; ")
 }
 
-// shortage adds up what the replacements that find no room ask for, of each resource that is short.
+// shortage adds up the requests of the replacements that find no room, for each resource that the nodes lack.
 func (o *outage) shortage(r *result) v1.ResourceList {
 	lacks := v1.ResourceList{}
 	for pod, f := range r.fates {

@@ -19,18 +19,18 @@ func assumptions() []string {
 	}
 }
 
-// lacks notes that some objects of a resource were needed and not read, and what follows from that.
-func (w *world) lacks(resource, consequence string) {
+// noteMissing adds a caveat that needed objects of a resource were not found or not read, and what is assumed instead.
+func (w *world) noteMissing(resource, consequence string) {
 	reason := "some " + resource + " were not found"
 	if gap := w.snapshot.Gap(resource); gap != nil {
-		reason, w.blind = gap.Reason, true
+		reason, w.incomplete = gap.Reason, true
 	}
-	w.doubts.Insert(strings.ToUpper(reason[:1]) + reason[1:] + ", so " + consequence + ".")
+	w.caveats.Insert(strings.ToUpper(reason[:1]) + reason[1:] + ", so " + consequence + ".")
 }
 
-func (w *world) cannotJudge(doubt string) {
-	w.blind = true
-	w.doubts.Insert(doubt)
+func (w *world) cannotJudge(caveat string) {
+	w.incomplete = true
+	w.caveats.Insert(caveat)
 }
 
 func (w *world) noteExtenders() {
@@ -42,13 +42,13 @@ func (w *world) noteExtenders() {
 func (w *world) notes() []string {
 	w.noteExtenders()
 	if !w.knowsReadiness && len(w.bound) > 0 {
-		w.doubts.Insert("No pod has a Ready condition, so each that has a node is taken to be ready.")
+		w.caveats.Insert("No pod has a Ready condition, so each that has a node is taken to be ready.")
 	}
 	if w.snapshot.Gap(cluster.Leases.Resource()) != nil && !w.setup.Guessed {
-		w.lacks(cluster.Leases.Resource(), "no zone is known to be closed")
+		w.noteMissing(cluster.Leases.Resource(), "no zone is known to be closed")
 	}
 	if slices.ContainsFunc(w.nodes, func(node *v1.Node) bool { return w.labels.Of(node) == "" }) {
-		w.doubts.Insert("Some nodes have no label " + w.labels[0] + ". They are taken to outlast every zone.")
+		w.caveats.Insert("Some nodes have no label " + w.labels[0] + ". They are taken to outlast every zone.")
 	}
-	return sets.List(w.doubts)
+	return sets.List(w.caveats)
 }

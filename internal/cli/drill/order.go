@@ -11,25 +11,25 @@ import (
 
 const (
 	maxOrders = 12
-	// orderBudget is how many pods may be placed in all the orders of one zone. Beyond it, one order is tried.
+	// orderBudget limits the placements in all of a zone's trials, and so the number of orders. At least one order is always tried.
 	orderBudget = 3000
-	// podsPerPlacement is how many running pods cost a trial as much as placing one.
+	// podsPerPlacement is how many running pods take as long to load into a trial as one pod takes to place.
 	podsPerPlacement = 20
 )
 
-// order is one sequence in which pods may reach their schedulers. In an outage that is a matter of chance.
+// order is one sequence in which pods may reach their schedulers. In a real outage the sequence is a matter of chance.
 type order struct {
-	// ranks has a place for each workload, by its index.
+	// ranks gives each workload's position in the sequence, by workload.index.
 	ranks []int
 	// byArrival is set if the lost pods are evicted one by one, and each is replaced at once.
-	// A spread then still counts the others, and a pod of low priority may come first and be preempted later.
+	// Topology spread then still counts the pods not yet evicted, and a pod of low priority may be placed first and preempted later.
 	byArrival bool
 }
 
-// orders starts with the one that is reported: by priority, and then by name. The others show what depends on it.
+// orders returns the orders to try. The first, by priority and then by name, is the one that is reported.
 func (o *outage) orders() []order {
-	count := min(max(orderBudget/(1+len(o.applicants)+len(o.remaining)/podsPerPlacement), 1), maxOrders)
-	if len(o.applicants) == 0 {
+	count := min(max(orderBudget/(1+len(o.pendingPods)+len(o.remaining)/podsPerPlacement), 1), maxOrders)
+	if len(o.pendingPods) == 0 {
 		count = 1
 	}
 	random := rand.New(rand.NewPCG(1, 1))
@@ -40,7 +40,7 @@ func (o *outage) orders() []order {
 			switch {
 			case i == 0:
 				ranks[j] = j
-			case i%2 == 1: // Each has its reverse, so that of any two workloads each comes first.
+			case i%2 == 1: // Reverse the previous order, so that of any two workloads each comes first once.
 				ranks[j] = -orders[i-1].ranks[j]
 			}
 		}
@@ -49,12 +49,12 @@ func (o *outage) orders() []order {
 	return orders
 }
 
-func (o order) compare(a, b *applicant) int {
+func (o order) compare(a, b *pendingPod) int {
 	var priority int
 	if !o.byArrival {
 		priority = cmp.Compare(corev1helpers.PodPriority(b.Pod), corev1helpers.PodPriority(a.Pod))
 	}
-	age := func(a *applicant) int {
+	age := func(a *pendingPod) int {
 		switch {
 		case a.completes && !o.byArrival:
 			return 0

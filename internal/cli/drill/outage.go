@@ -29,25 +29,25 @@ import (
 type outage struct {
 	*world
 	zone string
-	// nodesAfter are all nodes, and serving those outside the zone.
-	nodesAfter, serving []*v1.Node
-	// remaining are the pods that keep their nodes, and gone those that do not.
+	// nodesAfter are all nodes, as the outage leaves them. otherNodes are the nodes outside the zone.
+	nodesAfter, otherNodes []*v1.Node
+	// remaining are the bound pods that keep their nodes, and gone are the bound pods that do not.
 	remaining []*v1.Pod
 	gone      sets.Set[types.UID]
-	// lost are the workloads' pods that stop running.
+	// lost are the workloads' pods that stop running. A pod that tolerates the outage's taints is both lost and remaining.
 	lost []*v1.Pod
-	// applicants ask for a node from the start: the lost pods' replacements, and the pods that wait already.
-	applicants []*applicant
-	// replacements are by the pod that they replace. A victim's is made when it is first needed.
-	replacements map[*v1.Pod]*applicant
-	// siblings has a replacement for each ReplicaSet, which the others are copied from.
-	siblings map[*controller]*applicant
-	// stranding holds the answers of strands, by what volumes require of a node.
-	stranding map[string]bool
-	// explained serves the pods that share a scheduler's refusal, which is too large to keep alive.
-	explained map[weak.Pointer[search.Refusal]]*refusal
+	// pendingPods need a node when a trial starts: the lost pods' replacements, and the pods that were already waiting.
+	pendingPods []*pendingPod
+	// replacements is keyed by the replaced pod. A preempted pod's replacement is made when it is first needed.
+	replacements map[*v1.Pod]*pendingPod
+	// siblings has one replacement for each ReplicaSet. Further replacements are cheap copies of it.
+	siblings map[*controller]*pendingPod
+	// strandedCache has the answers of strands, by storage.Volumes.Key.
+	strandedCache map[string]bool
+	// refusalCache has the answers of explain, as many pods share one search.Refusal. The keys are weak because a Refusal is large.
+	refusalCache map[weak.Pointer[search.Refusal]]*refusal
 
-	// The replacements' claims, and the zones of their groups.
+	// These are made up for the simulation: the replacements' claims, and the records of their groups.
 	volumeClaims map[cache.ObjectName]*v1.PersistentVolumeClaim
 	deviceClaims []*resourcev1.ResourceClaim
 	records      map[string]*groups.Record
@@ -55,14 +55,14 @@ type outage struct {
 
 func newOutage(w *world, zone string) *outage {
 	o := &outage{
-		world: w, zone: zone, gone: sets.New[types.UID](), replacements: map[*v1.Pod]*applicant{}, siblings: map[*controller]*applicant{},
+		world: w, zone: zone, gone: sets.New[types.UID](), replacements: map[*v1.Pod]*pendingPod{}, siblings: map[*controller]*pendingPod{},
 		volumeClaims: map[cache.ObjectName]*v1.PersistentVolumeClaim{}, records: map[string]*groups.Record{},
-		stranding: map[string]bool{}, explained: map[weak.Pointer[search.Refusal]]*refusal{},
+		strandedCache: map[string]bool{}, refusalCache: map[weak.Pointer[search.Refusal]]*refusal{},
 	}
 	for _, node := range w.nodes {
 		switch {
 		case w.labels.Of(node) != zone:
-			o.serving = append(o.serving, node)
+			o.otherNodes = append(o.otherNodes, node)
 		case w.draining != "":
 			node = cordoned(node)
 		default:
@@ -83,7 +83,7 @@ func newOutage(w *world, zone string) *outage {
 			failure = c.failsAfter(inZone[c])
 		}
 		stops := w.zoneOf(pod) == zone || w.drains(pod) || failure != nil
-		if !stops || failure == nil && w.outstays(pod) {
+		if !stops || failure == nil && w.toleratesLoss(pod) {
 			o.remaining = append(o.remaining, pod)
 		} else {
 			o.gone.Insert(pod.UID)
@@ -91,16 +91,16 @@ func newOutage(w *world, zone string) *outage {
 		switch {
 		case c == nil || !w.runs(pod):
 		case stops && failure != nil:
-			o.lost, o.replacements[pod] = append(o.lost, pod), &applicant{controller: c, replaces: pod, obstacle: failure}
+			o.lost, o.replacements[pod] = append(o.lost, pod), &pendingPod{controller: c, replaces: pod, obstacle: failure}
 		case stops:
-			o.lost, o.applicants = append(o.lost, pod), append(o.applicants, o.replacementOf(pod))
+			o.lost, o.pendingPods = append(o.lost, pod), append(o.pendingPods, o.replacementOf(pod))
 		case len(pod.Spec.ResourceClaims) > 0:
-			o.replacementOf(pod) // It may be preempted, and its new claims have to exist from the start.
+			o.replacementOf(pod) // The pod may be preempted, and its replacement's claims must exist before the simulator starts.
 		}
 	}
 	for _, pod := range w.waiting {
 		if w.competes(pod) {
-			o.applicants = append(o.applicants, o.stillWaiting(pod))
+			o.pendingPods = append(o.pendingPods, o.stillWaiting(pod))
 		}
 	}
 	o.putStartedGangsFirst()
@@ -115,7 +115,7 @@ func lossTaints() []v1.Taint {
 	}
 }
 
-// unreachable returns a node as the node controller leaves it, and then an operator.
+// unreachable returns a copy of node as the node controller marks it in an outage, with an operator's out-of-service taint too.
 func unreachable(node *v1.Node, now time.Time) *v1.Node {
 	lost := *node
 	lost.Spec.Taints = slices.Concat(node.Spec.Taints, lossTaints())
@@ -125,8 +125,8 @@ func unreachable(node *v1.Node, now time.Time) *v1.Node {
 	return &lost
 }
 
-// outstays reports whether a pod is never evicted from a lost node. A drain heeds no toleration.
-func (w *world) outstays(pod *v1.Pod) bool {
+// toleratesLoss reports whether a pod's tolerations keep it on a lost node for ever. A drain ignores tolerations.
+func (w *world) toleratesLoss(pod *v1.Pod) bool {
 	if w.drains(pod) {
 		return false
 	}
@@ -135,7 +135,7 @@ func (w *world) outstays(pod *v1.Pod) bool {
 	return all && !slices.ContainsFunc(used, func(t v1.Toleration) bool { return t.TolerationSeconds != nil })
 }
 
-// noteGroup keeps a group in its zone even if its record was not read.
+// noteGroup makes up a record that puts the group in member's zone. It is used only if the real record was not read.
 func (o *outage) noteGroup(group zones.Group, policy *zones.Policy, member *v1.Pod) {
 	if node := o.nodeNamed[member.Spec.NodeName]; node != nil && policy.Labels.Of(node) != "" {
 		record := &groups.Record{Group: group, ZoneLabels: policy.Labels, Zone: policy.Labels.Of(node), TTL: policy.GroupTTL, UID: uuid.NewUUID(), ResourceVersion: "1"}
@@ -143,7 +143,7 @@ func (o *outage) noteGroup(group zones.Group, policy *zones.Policy, member *v1.P
 	}
 }
 
-// objects are what the plugins read. The pods that have a node are put into each trial instead, which spares two copies of each.
+// objects returns what the plugins read. Each trial adds the bound pods itself, which saves two copies of every pod.
 func (o *outage) objects() (objects []runtime.Object) {
 	for _, object := range o.snapshot.Objects() {
 		switch typed := object.(type) {
@@ -162,7 +162,7 @@ func (o *outage) objects() (objects []runtime.Object) {
 		objects = append(objects, object)
 	}
 	for _, node := range o.nodesAfter {
-		if len(o.nodes) > simulate.SampledAbove { // They only add to a score, and would be counted anew for each pod.
+		if len(o.nodes) > simulate.SampledAbove { // Images only affect a score, and would be counted again for each pod.
 			node = new(*node)
 			node.Status.Images = nil
 		}
@@ -184,12 +184,12 @@ func (o *outage) objects() (objects []runtime.Object) {
 		}
 	}
 	for _, pod := range o.remaining {
-		// The cache finds a StatefulSet's lower ordinals by name. A stand-in on a node that does not exist takes no room.
+		// The workload cache looks up a StatefulSet's lower ordinals by name. A stand-in on a node that does not exist takes no room.
 		if c := o.controllerOf[pod]; c != nil && c.statefulSet != nil {
 			objects = append(objects, &v1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: pod.Namespace, Name: pod.Name, UID: pod.UID}, Spec: v1.PodSpec{NodeName: "-"}})
 		}
 	}
-	for _, a := range o.applicants {
+	for _, a := range o.pendingPods {
 		if a.obstacle == nil && a.countsWaiting {
 			objects = append(objects, a.Pod)
 		}

@@ -10,12 +10,12 @@ import (
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/podgroups"
 )
 
-// gang is a PodGroup that pods name.
+// gang is a PodGroup that was read, or that a pod refers to.
 type gang struct {
 	podgroups.Name
 	// spec is the zero value if the PodGroup was not read, or cannot be used.
 	spec podgroups.Spec
-	// unusable is why this scheduler keeps all of its members waiting, if it does.
+	// unusable is set if the PodGroup is missing or invalid. This scheduler then keeps all of its members waiting.
 	unusable error
 	// bound counts the members that have a node before the outage.
 	bound int
@@ -27,7 +27,7 @@ func (w *world) findGangs() {
 		g := &gang{Name: podgroups.Name{Namespace: object.GetNamespace(), Name: object.GetName(), Native: native}}
 		var written unstructured.Unstructured
 		if written.Object, g.unusable = runtime.DefaultUnstructuredConverter.ToUnstructured(object); g.unusable == nil {
-			if native { // The items of a list do not say what they are.
+			if native { // The items of a list have no apiVersion, which Parse needs.
 				written.SetAPIVersion(schedulingv1beta1.SchemeGroupVersion.String())
 			}
 			g.spec, g.unusable = podgroups.Parse(&written)
@@ -55,7 +55,7 @@ func (w *world) gangOf(pod *v1.Pod) *gang {
 	}
 	if w.gangs[name] == nil {
 		g := &gang{Name: name}
-		// Kubernetes' own kind may be served in a version that only the scheduler reads.
+		// The PodGroup is missing only if its kind was read, or its CRD is absent. The native kind may be served in a version unknown here.
 		if gap := w.snapshot.Gap(g.resource()); gap == nil || gap.Cause == cluster.NotServed && !name.Native {
 			g.unusable = name.Missing()
 		}
@@ -64,7 +64,7 @@ func (w *world) gangOf(pod *v1.Pod) *gang {
 	return w.gangs[name]
 }
 
-// plansGangs reports whether the pod's scheduler is ours, with the plugin that does.
+// plansGangs reports whether the pod's scheduler is this one, with ZonePlacement enabled, which plans gangs.
 func (w *world) plansGangs(pod *v1.Pod) bool {
 	return w.setup.Serves(schedulerOf(pod)) && w.setup.ProfileFor(schedulerOf(pod)).Zones != nil
 }
@@ -76,20 +76,20 @@ func (g *gang) resource() string {
 	return cluster.PodGroupsResource
 }
 
-// trivial reports whether the PodGroup asks nothing of its members, or there is none.
+// trivial reports whether the members can be placed like any pod. g may be nil.
 func (g *gang) trivial() bool { return g == nil || g.spec.MinMember == 1 && !g.confines() }
 
-// confines reports whether it asks for more than a node for each member.
+// confines reports whether the PodGroup has a topology key or minResources, and so needs more than a node for each member.
 func (g *gang) confines() bool { return g.spec.TopologyKey != "" || len(g.spec.MinResources) > 0 }
 
-// specOf assumes what it has to. finished is how many members count towards the minimum without a node.
+// specOf returns the gang's spec, or an assumed one if none was read. finished is how many members are assumed to have succeeded.
 func (w *world) specOf(g *gang) (spec podgroups.Spec, finished int) {
 	if g.spec.MinMember == 0 {
-		w.lacks(g.resource(), "a gang is taken to need all of its pods")
+		w.noteMissing(g.resource(), "a gang is taken to need all of its pods")
 		return podgroups.Spec{Native: g.Native, MinMember: g.bound}, 0
 	}
 	if finished = max(g.spec.MinMember-g.bound, 0); finished > 0 {
-		w.doubts.Insert("Where a gang runs fewer pods than its minimum, the others are taken to have succeeded, and to count.")
+		w.caveats.Insert("Where a gang runs fewer pods than its minimum, the others are taken to have succeeded, and to count.")
 	}
 	return g.spec, finished
 }

@@ -11,7 +11,7 @@ import (
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/output"
 )
 
-// maxExplained keeps one zone's findings from burying the next zone's.
+// maxExplained limits the workloads whose findings are printed for one zone, so that the next zone's stay in sight.
 const maxExplained = 25
 
 // Print prints the grid and the verdicts, and then the causes and their remedies.
@@ -46,13 +46,12 @@ func (v Verdict) style() output.Style {
 	return output.Red
 }
 
-// gridRow is one workload, with a cell for each zone.
 type gridRow struct {
 	Ref
 	replicas int
 	cells    []string
 	worst    Verdict
-	// harm adds up the severities.
+	// harm is the sum of the verdicts' severities over all zones.
 	harm int
 }
 
@@ -105,7 +104,7 @@ func (z *Zone) summary() string {
 	return fmt.Sprintf("%s (%s; %s)", text, output.Count(z.Nodes, "node"), cmp.Or(strings.Join(parts, ", "), "no workload loses a pod"))
 }
 
-// printFindings adds the remedies of what it prints.
+// printFindings prints the zone's findings, and adds the remedy for each printed cause to remedies.
 func (z *Zone) printFindings(p *output.Printer, remedies map[Cause]string) {
 	affected := slices.DeleteFunc(slices.Clone(z.Workloads), func(w *Workload) bool { return len(w.Findings) == 0 && !w.DependsOnOrder })
 	if len(affected)+len(z.AtRisk) == 0 {
@@ -137,7 +136,7 @@ func (z *Zone) printFindings(p *output.Printer, remedies map[Cause]string) {
 	}
 }
 
-// unread names the kinds that the cluster may have, and the drill has not seen.
+// unread returns notes on the kinds that could not be read, though the cluster may have such objects.
 func unread(gaps []cluster.Gap) (lines []string) {
 	byCause := map[cluster.Cause][]string{}
 	for _, gap := range gaps {

@@ -17,25 +17,25 @@ type Report struct {
 	// Assumptions hold for every drill, and Notes for this one.
 	Assumptions []string `json:"assumptions"`
 	Notes       []string `json:"notes,omitempty"`
-	// Missing are the kinds that were not read, whether or not that mattered.
+	// Missing are the kinds that were not read, whether or not the forecast needed them.
 	Missing []cluster.Gap `json:"missing,omitempty"`
 	Config  string        `json:"config"`
 }
 
-// Survives reports whether every workload survives every zone.
+// Survives reports whether every workload survives the loss of any one zone.
 func (r *Report) Survives() bool {
 	return !slices.ContainsFunc(r.Zones, func(zone *Zone) bool { return zone.Verdict != Survives })
 }
 
-// Zone is the forecast for the loss of one.
+// Zone is the forecast for the loss of one zone.
 type Zone struct {
 	Zone string `json:"zone"`
-	// Verdict is the worst of its workloads'.
+	// Verdict is the worst verdict among Workloads.
 	Verdict Verdict `json:"verdict"`
 	Nodes   int     `json:"nodes"`
 	// Workloads are those that lose a pod, the worst first.
 	Workloads []*Workload `json:"workloads"`
-	// Lacks is what the replacements that find no room ask for, whichever workloads are reported.
+	// Lacks adds up the requests of the replacements that find no room, including workloads that are not reported.
 	Lacks          v1.ResourceList `json:"lacks,omitempty"`
 	OrdersTried    int             `json:"ordersTried"`
 	DependsOnOrder bool            `json:"dependsOnOrder"`
@@ -56,10 +56,10 @@ func (r Ref) compare(other Ref) int {
 	return cmp.Or(cmp.Compare(r.Namespace, other.Namespace), cmp.Compare(r.Name, other.Name), cmp.Compare(r.Kind, other.Kind))
 }
 
-// Workload is what becomes of one.
+// Workload is the forecast for one workload.
 type Workload struct {
 	Ref
-	// Replicas are the pods that are ready now, and Unready the others. Lost includes those that are Preempted.
+	// Replicas counts the pods that are ready now, and Unready the others. Lost includes Preempted.
 	Replicas       int        `json:"replicas"`
 	Unready        int        `json:"unready,omitempty"`
 	Lost           int        `json:"lost"`
@@ -115,7 +115,7 @@ type Finding struct {
 // Cause is the kind of a finding.
 type Cause string
 
-// Why a pod is not replaced.
+// The causes for which a pod is not replaced.
 const (
 	Spread       Cause = "spread"
 	Volume       Cause = "volume"
@@ -130,7 +130,7 @@ const (
 	Unknown      Cause = "unknown"
 )
 
-// What else a workload suffers.
+// The causes of other harm to a workload.
 const (
 	OneZone   Cause = "oneZone"
 	Preempted Cause = "preempted"

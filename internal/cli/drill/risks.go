@@ -15,7 +15,7 @@ import (
 	"github.com/zone-scheduler/zone-scheduler/internal/text/message"
 )
 
-// budget is a PodDisruptionBudget, with the ready pods that it selects and how many of them it wants.
+// budget is a PodDisruptionBudget, with the ready pods that it selects and how many of them must stay ready.
 type budget struct {
 	name  string
 	pods  []*v1.Pod
@@ -25,10 +25,10 @@ type budget struct {
 func (w *world) findBudgets() {
 	w.budgetsOf = map[*workload][]*budget{}
 	if w.snapshot.Gap(cluster.DisruptionBudgets.Resource()) != nil {
-		w.lacks(cluster.DisruptionBudgets.Resource(), "any that the cluster has are not checked")
+		w.noteMissing(cluster.DisruptionBudgets.Resource(), "any that the cluster has are not checked")
 		return
 	}
-	// A label with no key stands for the whole namespace.
+	// Index the pods by label, so that a budget need not scan its namespace. The empty key has all pods of a namespace.
 	type label struct{ namespace, key, value string }
 	having := map[label][]*v1.Pod{}
 	for _, each := range w.workloads {
@@ -44,7 +44,7 @@ func (w *world) findBudgets() {
 	for _, object := range cluster.DisruptionBudgets.In(w.snapshot.Copy) {
 		selector, err := metav1.LabelSelectorAsSelector(object.Spec.Selector)
 		if err != nil {
-			continue // It selects nothing for its controller either.
+			continue // The disruption controller selects no pod for an invalid selector either.
 		}
 		candidates := having[label{namespace: object.Namespace}]
 		requirements, _ := selector.Requirements()
@@ -74,11 +74,11 @@ func wanted(b *policyv1.PodDisruptionBudget, running int) int {
 	if spare, err := intstr.GetScaledValueFromIntOrPercent(b.Spec.MaxUnavailable, expected, true); err == nil {
 		return expected - spare
 	}
-	least, _ := intstr.GetScaledValueFromIntOrPercent(b.Spec.MinAvailable, expected, true) // With neither, it wants none.
+	least, _ := intstr.GetScaledValueFromIntOrPercent(b.Spec.MinAvailable, expected, true) // 0 if neither field is set.
 	return least
 }
 
-// count returns how many of some pods are lost, and how many of those are replaced.
+// count returns how many of pods are lost, and how many of the lost ones are replaced.
 func (r *result) count(pods []*v1.Pod) (lost, replaced int) {
 	for _, pod := range pods {
 		if f := r.fates[pod]; f != nil {
@@ -90,7 +90,7 @@ func (r *result) count(pods []*v1.Pod) (lost, replaced int) {
 	return lost, replaced
 }
 
-// risks are what a workload loses beyond pods. They do not change its verdict.
+// risks returns findings for broken disruption budgets and a StatefulSet's lost majority. They do not change the verdict.
 func (w *world) risks(each *workload, r *result) (found []*Finding) {
 	below := func(cause Cause, what string, pods []*v1.Pod, wants int) {
 		lost, replaced := r.count(pods)

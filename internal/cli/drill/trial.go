@@ -16,20 +16,19 @@ import (
 
 // fate is what becomes of a pod that stops running.
 type fate struct {
-	// preemptedBy is nil for a pod that the outage itself stops.
+	// preemptedBy is nil if the outage itself stops the pod.
 	preemptedBy *workload
-	// Either refusal is set, or the pod is replaced.
+	// refusal is nil if the pod's replacement gets a node.
 	refusal *refusal
 }
 
-// result is the end of one trial.
 type result struct {
 	fates map[*v1.Pod]*fate
-	// parked are the applicants that were refused.
-	parked []parked
+	// unschedulable are the pods that were refused, and have not been requeued since.
+	unschedulable []unschedulable
 }
 
-// trial plays an outage to its end, in one order.
+// trial simulates an outage in one order, until no more pods can be placed.
 type trial struct {
 	*outage
 	*result
@@ -37,26 +36,24 @@ type trial struct {
 	order    order
 	progress func()
 
-	// queue is sorted, the next last.
-	queue []*applicant
-	// lingering are the lost pods that are yet to be evicted.
-	lingering sets.Set[*v1.Pod]
-	// newcomers are the pods that the trial has placed.
-	newcomers map[*v1.Pod]*applicant
-	// absent are the ordinals that are not ready, of the StatefulSets that keep order.
-	absent map[*controller]sets.Set[int]
-	// running are each gang's members that do.
-	running map[*gang]map[types.UID]*v1.Pod
-	planner planner.Planner
-	// changes counts the pods that came or left, and evictions those preempted.
+	// queue is sorted so that the next pod to place is last.
+	queue []*pendingPod
+	// notEvicted are the lost pods that are still on their nodes, in an order with byArrival.
+	notEvicted sets.Set[*v1.Pod]
+	placedPods map[*v1.Pod]*pendingPod
+	// unreadyOrdinals has an entry for each StatefulSet with the OrderedReady policy.
+	unreadyOrdinals map[*controller]sets.Set[int]
+	running         map[*gang]map[types.UID]*v1.Pod
+	planner         planner.Planner
+	// changes counts the pods placed or removed so far, and evictions the pods preempted.
 	changes, evictions int
-	// last is the latest refusal by a scheduler.
-	last *parked
+	// last is the latest refusal by a scheduler. try reuses it for an identical pod, if nothing has changed since.
+	last *unschedulable
 }
 
-// parked is a refusal, with the trial's counts at that time.
-type parked struct {
-	*applicant
+// unschedulable is a refused pod, with the trial's counters at that time, which tell whether a retry could help.
+type unschedulable struct {
+	*pendingPod
 	refusal            *refusal
 	changes, evictions int
 }
@@ -64,7 +61,7 @@ type parked struct {
 func newTrial(o *outage, bulk *simulate.Bulk, order order, progress func()) *trial {
 	return &trial{
 		outage: o, result: &result{fates: map[*v1.Pod]*fate{}}, bulk: bulk, order: order, progress: progress,
-		lingering: sets.New[*v1.Pod](), newcomers: map[*v1.Pod]*applicant{}, absent: map[*controller]sets.Set[int]{}, running: map[*gang]map[types.UID]*v1.Pod{},
+		notEvicted: sets.New[*v1.Pod](), placedPods: map[*v1.Pod]*pendingPod{}, unreadyOrdinals: map[*controller]sets.Set[int]{}, running: map[*gang]map[types.UID]*v1.Pod{},
 	}
 }
 
@@ -72,12 +69,12 @@ func (t *trial) run(ctx context.Context) error {
 	if err := t.start(); err != nil {
 		return err
 	}
-	for ; len(t.queue) > 0; t.wake() {
+	for ; len(t.queue) > 0; t.requeue() {
 		for len(t.queue) > 0 {
 			next := t.queue[len(t.queue)-1]
 			if t.queue = t.queue[:len(t.queue)-1]; next.gang.trivial() && !next.packs {
 				outcome, refused := t.try(ctx, next)
-				t.settle(next, outcome, refused)
+				t.commit(next, outcome, refused)
 			} else if err := t.placeGang(ctx, next); err != nil {
 				return err
 			}
@@ -98,22 +95,22 @@ func (t *trial) start() error {
 		if t.zoneOf(pod) != t.zone && t.runs(pod) {
 			t.noteRunning(pod)
 		}
-		if !t.serves(pod) {
-			t.noteAbsent(t.controllerOf[pod], pod)
+		if !t.isReady(pod) {
+			t.noteUnreadyOrdinal(t.controllerOf[pod], pod)
 		}
 	}
 	for _, pod := range t.waiting {
-		t.noteAbsent(t.controllerOf[pod], pod)
+		t.noteUnreadyOrdinal(t.controllerOf[pod], pod)
 	}
 	for _, pod := range t.lost {
 		t.lose(pod, nil)
 	}
-	t.queue = slices.DeleteFunc(slices.Clone(t.applicants), func(a *applicant) bool { return a.obstacle != nil })
+	t.queue = slices.DeleteFunc(slices.Clone(t.pendingPods), func(a *pendingPod) bool { return a.obstacle != nil })
 	slices.SortFunc(t.queue, t.later)
 	for _, a := range t.queue {
-		// The cache would count a pod and its waiting replacement.
+		// A pod with a share is evicted at once, or the workload cache would count both it and its waiting replacement.
 		if t.order.byArrival && a.replaces != nil && !a.HasShare && t.nodeNamed[a.replaces.Spec.NodeName] != nil {
-			t.lingering.Insert(a.replaces)
+			t.notEvicted.Insert(a.replaces)
 			if err := t.bulk.Add(a.replaces); err != nil {
 				return err
 			}
@@ -122,18 +119,18 @@ func (t *trial) start() error {
 	return nil
 }
 
-func (t *trial) later(a, b *applicant) int { return t.order.compare(b, a) }
+func (t *trial) later(a, b *pendingPod) int { return t.order.compare(b, a) }
 
-func (t *trial) enqueue(a *applicant) {
+func (t *trial) enqueue(a *pendingPod) {
 	if a.obstacle == nil {
 		at, _ := slices.BinarySearchFunc(t.queue, a, t.later)
 		t.queue = slices.Insert(t.queue, at, a)
 	}
 }
 
-// withdraw takes applicants out of the queue and from among the parked ones.
-func (t *trial) withdraw(which func(*applicant) bool) (taken []*applicant) {
-	take := func(a *applicant) bool {
+// withdraw removes the matching pods from the queue and from the unschedulable pods, and returns them.
+func (t *trial) withdraw(which func(*pendingPod) bool) (taken []*pendingPod) {
+	take := func(a *pendingPod) bool {
 		if !which(a) {
 			return false
 		}
@@ -141,17 +138,17 @@ func (t *trial) withdraw(which func(*applicant) bool) (taken []*applicant) {
 		return true
 	}
 	t.queue = slices.DeleteFunc(t.queue, take)
-	t.parked = slices.DeleteFunc(t.parked, func(p parked) bool { return take(p.applicant) })
+	t.unschedulable = slices.DeleteFunc(t.unschedulable, func(p unschedulable) bool { return take(p.pendingPod) })
 	slices.SortFunc(taken, t.order.compare)
 	return taken
 }
 
-// wake gives another try to the applicants that the pods placed or evicted since may have helped.
-func (t *trial) wake() {
-	t.parked = slices.DeleteFunc(t.parked, func(p parked) bool {
+// requeue moves unschedulable pods back to the queue, if a pod that was placed or evicted since their refusal may help them.
+func (t *trial) requeue() {
+	t.unschedulable = slices.DeleteFunc(t.unschedulable, func(p unschedulable) bool {
 		helped := !p.Hopeless && (p.evictions != t.evictions || p.changes != t.changes && p.refusal.dependsOnOthers())
 		if helped {
-			t.queue = append(t.queue, p.applicant)
+			t.queue = append(t.queue, p.pendingPod)
 		}
 		return helped
 	})
@@ -163,51 +160,51 @@ func (t *trial) lose(pod *v1.Pod, preemptedBy *workload) {
 	if obstacle := t.replacementOf(pod).obstacle; obstacle != nil {
 		t.fates[pod].refusal = &refusal{findings: []*Finding{obstacle}}
 	}
-	t.noteAbsent(t.controllerOf[pod], pod)
+	t.noteUnreadyOrdinal(t.controllerOf[pod], pod)
 }
 
-func (t *trial) noteAbsent(c *controller, pod *v1.Pod) {
+func (t *trial) noteUnreadyOrdinal(c *controller, pod *v1.Pod) {
 	if c != nil && c.ordered() {
-		if t.absent[c] == nil {
-			t.absent[c] = sets.New[int]()
+		if t.unreadyOrdinals[c] == nil {
+			t.unreadyOrdinals[c] = sets.New[int]()
 		}
-		t.absent[c].Insert(ordinalOf(pod))
+		t.unreadyOrdinals[c].Insert(ordinalOf(pod))
 	}
 }
 
-// try places an applicant in the simulation, or says why not. It keeps no books.
-func (t *trial) try(ctx context.Context, a *applicant) (simulate.Outcome, *refusal) {
-	if held := t.arrive(ctx, a); held != nil {
-		return simulate.Outcome{}, held
+// try places a pod in the simulation, or says why it cannot. The caller commits the outcome or undoes it.
+func (t *trial) try(ctx context.Context, a *pendingPod) (simulate.Outcome, *refusal) {
+	if blocked := t.prepare(ctx, a); blocked != nil {
+		return simulate.Outcome{}, blocked
 	}
 	if last := t.last; last != nil && a.alike && last.alike && last.controller == a.controller && last.changes == t.changes && (last.replaces == nil) == (a.replaces == nil) {
 		return simulate.Outcome{}, last.refusal
 	}
 	outcome, refused := t.schedule(ctx, a)
 	if refused != nil {
-		t.last = &parked{a, refused, t.changes, t.evictions}
+		t.last = &unschedulable{a, refused, t.changes, t.evictions}
 	}
 	return outcome, refused
 }
 
-// arrive evicts the pod that an applicant replaces, if it lingers. It returns a refusal if a StatefulSet does not make the new one yet.
-func (t *trial) arrive(ctx context.Context, a *applicant) *refusal {
-	if t.progress(); t.lingering.Has(a.replaces) {
-		t.lingering.Delete(a.replaces)
+// prepare evicts the pod that a replaces, if it is still there. It returns a refusal if a's StatefulSet waits for a lower ordinal.
+func (t *trial) prepare(ctx context.Context, a *pendingPod) *refusal {
+	if t.progress(); t.notEvicted.Has(a.replaces) {
+		t.notEvicted.Delete(a.replaces)
 		t.changes++
 		if err := t.bulk.Remove(ctx, a.replaces); err != nil {
 			return failure(err)
 		}
 	}
-	absent := t.absent[a.controller]
-	if len(absent) == 0 || a.replaces == nil || a.stranded != nil || slices.Min(absent.UnsortedList()) >= ordinalOf(a.Pod) {
+	unreadyOrdinals := t.unreadyOrdinals[a.controller]
+	if len(unreadyOrdinals) == 0 || a.replaces == nil || a.stranded != nil || slices.Min(unreadyOrdinals.UnsortedList()) >= ordinalOf(a.Pod) {
 		return nil
 	}
 	return &refusal{findings: []*Finding{finding(Ordered, "its later pods are not made while an earlier one is not ready")}}
 }
 
-func (t *trial) schedule(ctx context.Context, a *applicant) (outcome simulate.Outcome, _ *refusal) {
-	// In a closed zone, the plugins would walk every node to find the same.
+func (t *trial) schedule(ctx context.Context, a *pendingPod) (outcome simulate.Outcome, _ *refusal) {
+	// In a drain the zone is closed, so the plugins would walk every node only to refuse the pod for the same reason.
 	if a.stranded != nil && t.draining != "" {
 		return outcome, t.explain(a, nil)
 	}
@@ -225,15 +222,15 @@ func (t *trial) schedule(ctx context.Context, a *applicant) (outcome simulate.Ou
 	return outcome, nil
 }
 
-// settle enters the outcome of a try in the books.
-func (t *trial) settle(a *applicant, outcome simulate.Outcome, refused *refusal) {
+// commit records the outcome of try in the trial's result, and queues the replacements of any preempted pods.
+func (t *trial) commit(a *pendingPod, outcome simulate.Outcome, refused *refusal) {
 	if placed := outcome.Placed; placed != nil {
 		t.changes++
-		t.newcomers[placed] = a
+		t.placedPods[placed] = a
 		if t.zoneOf(placed) != t.zone {
 			t.noteRunning(placed)
-			if a.replaces == nil || t.serves(a.replaces) {
-				delete(t.absent[a.controller], ordinalOf(a.Pod))
+			if a.replaces == nil || t.isReady(a.replaces) {
+				delete(t.unreadyOrdinals[a.controller], ordinalOf(a.Pod))
 			}
 		} else {
 			refused = &refusal{findings: []*Finding{finding(Toleration, "its replacements tolerate the lost nodes' taints, and are put there")}}
@@ -242,7 +239,7 @@ func (t *trial) settle(a *applicant, outcome simulate.Outcome, refused *refusal)
 			t.evict(victim, a.controller.workload)
 		}
 	} else {
-		t.parked = append(t.parked, parked{a, refused, t.changes, t.evictions})
+		t.unschedulable = append(t.unschedulable, unschedulable{a, refused, t.changes, t.evictions})
 	}
 	if a.replaces != nil {
 		t.fates[a.replaces].refusal = refused
@@ -251,10 +248,10 @@ func (t *trial) settle(a *applicant, outcome simulate.Outcome, refused *refusal)
 
 func (t *trial) evict(victim *v1.Pod, by *workload) {
 	t.evictions++
-	t.lingering.Delete(victim)
+	t.notEvicted.Delete(victim)
 	delete(t.running[t.gangOf(victim)], victim.UID)
-	if a := t.newcomers[victim]; a != nil {
-		t.noteAbsent(a.controller, victim)
+	if a := t.placedPods[victim]; a != nil {
+		t.noteUnreadyOrdinal(a.controller, victim)
 		t.enqueue(a)
 	} else if t.controllerOf[victim] != nil && t.fates[victim] == nil && t.runs(victim) {
 		t.lose(victim, by)
@@ -262,7 +259,7 @@ func (t *trial) evict(victim *v1.Pod, by *workload) {
 	}
 }
 
-// failJobs ends the Jobs that preemption has taken past their limit.
+// failJobs marks all pods of a Job as lost, if preemption has made the Job fail.
 func (t *trial) failJobs() {
 	lost := map[*controller]int{}
 	for pod := range t.fates {

@@ -19,26 +19,26 @@ import (
 	"github.com/zone-scheduler/zone-scheduler/internal/state/workloads"
 )
 
-// workload is what its owner would name: a Deployment and not its ReplicaSets, a CronJob and not its Jobs.
+// workload is the top-level object that a user would name: a Deployment and not its ReplicaSets, a CronJob and not its Jobs.
 type workload struct {
 	Ref
-	// index is its place among all workloads.
+	// index is the position in world.workloads.
 	index int
-	// pods are those that serve. unready are the others, with or without a node.
+	// pods are the ready pods. unready are the others, with or without a node.
 	pods, unready []*v1.Pod
 }
 
-// controller is what makes the replacements of some of a workload's pods.
+// controller is the direct owner of some of a workload's pods, such as one ReplicaSet. It creates their replacements.
 type controller struct {
 	workload *workload
 	// kind is empty for a pod that has no controller.
 	kind schema.GroupKind
-	// pods are those that run.
+	// pods are the controller's running pods, ready or not.
 	pods []*v1.Pod
-	// template is nil unless the controller was read. resource is where it would be, and "" for a kind that we do not know.
+	// template is nil unless the controller was read. resource is the controller's API resource, or "" for an unknown kind.
 	template *v1.PodTemplateSpec
 	resource string
-	// deleted is set if it makes no more pods.
+	// deleted is set if the controller is being deleted, and so creates no more pods.
 	deleted     bool
 	statefulSet *appsv1.StatefulSet
 	job         *batchv1.Job
@@ -48,7 +48,6 @@ func replicaSetKind() schema.GroupKind {
 	return schema.GroupKind{Group: appsv1.GroupName, Kind: "ReplicaSet"}
 }
 
-// owners are the controllers that were read.
 type owners struct {
 	replicaSets  map[cache.ObjectName]*appsv1.ReplicaSet
 	statefulSets map[cache.ObjectName]*appsv1.StatefulSet
@@ -83,7 +82,7 @@ func (w *world) findWorkloads() {
 		if w.controllerOf[pod] = c; pod.Spec.NodeName != "" && w.runs(pod) {
 			c.pods = append(c.pods, pod)
 		}
-		if pod.Spec.NodeName != "" && w.serves(pod) {
+		if pod.Spec.NodeName != "" && w.isReady(pod) {
 			c.workload.pods = append(c.workload.pods, pod)
 		} else {
 			c.workload.unready = append(c.workload.unready, pod)
@@ -100,7 +99,8 @@ func isStatic(pod *v1.Pod) bool {
 	return metav1.HasAnnotation(pod.ObjectMeta, v1.MirrorPodAnnotationKey) || owner != nil && owner.Kind == "Node"
 }
 
-// controllerOf also names the workload. Operators' resources are not climbed to: one of them often has several workloads, and each must survive.
+// controllerOf returns the pod's controller, and the name of its workload. An operator's resource that owns a StatefulSet or Job
+// is not taken for the workload, because it often owns several, and each of them must survive.
 func (o owners) controllerOf(pod *v1.Pod, direct Ref) (_ *controller, top Ref) {
 	owner := metav1.GetControllerOfNoCopy(pod)
 	if owner == nil {
@@ -144,13 +144,13 @@ func (o owners) controllerOf(pod *v1.Pod, direct Ref) (_ *controller, top Ref) {
 	return c, top
 }
 
-// ordered reports whether a pod is made only once all with a lower ordinal run.
+// ordered reports whether the controller is a StatefulSet that creates a pod only when all lower ordinals are ready.
 func (c *controller) ordered() bool {
 	return c.statefulSet != nil && cmp.Or(c.statefulSet.Spec.PodManagementPolicy, appsv1.OrderedReadyPodManagement) == appsv1.OrderedReadyPodManagement
 }
 
-// holdsBack reports whether a StatefulSet's partition keeps a pod at a revision other than its template's.
-func (c *controller) holdsBack(pod *v1.Pod) bool {
+// keepsOldRevision reports whether a StatefulSet's partition keeps a pod at a revision other than its template's.
+func (c *controller) keepsOldRevision(pod *v1.Pod) bool {
 	set := c.statefulSet
 	if set == nil || set.Status.CurrentRevision == set.Status.UpdateRevision {
 		return false

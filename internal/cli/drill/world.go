@@ -30,10 +30,10 @@ type world struct {
 	setup           *setup.Setup
 	recordNamespace string
 	now             time.Time
-	// profiles are the scheduler's, and kube-scheduler's default one.
+	// profiles has this scheduler's profiles, and kube-scheduler's default profile.
 	profiles *schedulerconfig.KubeSchedulerConfiguration
 	labels   zones.Labels
-	// draining is the zone that is drained, and "" where zones are lost.
+	// draining is the zone that Drain simulates. It is "" in Run, which simulates outages.
 	draining string
 
 	nodes      []*v1.Node
@@ -44,23 +44,22 @@ type world struct {
 	claims     map[cache.ObjectName]*resourcev1.ResourceClaim
 	gangs      map[podgroups.Name]*gang
 
-	// bound are the pods that have a node, and waiting those that ask for one. Only a drain counts any that are being deleted.
+	// bound are the pods that have a node, and waiting the pods that have none. Terminating pods are left out, except in a drain.
 	bound, waiting []*v1.Pod
 	// knowsReadiness is false if no pod has a Ready condition, as in a dump that was written by hand.
 	knowsReadiness bool
-	// workloads are in the order of their names.
+	// workloads is sorted by namespace and name.
 	workloads []*workload
-	// controllerOf has no entry for DaemonSets' and static pods.
+	// controllerOf has no entry for DaemonSet pods and static pods.
 	controllerOf map[*v1.Pod]*controller
 	budgetsOf    map[*workload][]*budget
 
-	// doubts are what the forecasts so far have had to assume.
-	doubts sets.Set[string]
-	// blind is set if one of them is for something that could not be seen or judged.
-	blind bool
+	// caveats are the assumptions that the forecasts have had to make so far. They become the report's notes.
+	caveats sets.Set[string]
+	// incomplete is set if a caveat is about something that could not be read or simulated.
+	incomplete bool
 }
 
-// read fills in a world from its snapshot.
 func (w *world) read() (err error) {
 	for _, resource := range []string{cluster.Nodes.Resource(), cluster.Pods.Resource()} {
 		if gap := w.snapshot.Gap(resource); gap != nil {
@@ -72,7 +71,7 @@ func (w *world) read() (err error) {
 	}
 	objects := w.snapshot.Copy
 	w.nodes, w.nodeNamed, w.nodeZones, w.namespaces = cluster.Nodes.In(objects), map[string]*v1.Node{}, map[string]string{}, map[string]*v1.Namespace{}
-	w.claims, w.storage, w.doubts = byName(cluster.ResourceClaims.In(objects)), objects.Storage(), sets.New[string]()
+	w.claims, w.storage, w.caveats = byName(cluster.ResourceClaims.In(objects)), objects.Storage(), sets.New[string]()
 	for _, node := range w.nodes {
 		w.nodeNamed[node.Name], w.nodeZones[node.Name] = node, w.labels.Of(node)
 	}
@@ -89,7 +88,7 @@ func (w *world) sort(pods []*v1.Pod) {
 	for _, pod := range pods {
 		if w.namespaces[pod.Namespace] == nil {
 			w.namespaces[pod.Namespace] = &v1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: pod.Namespace}}
-			w.lacks(cluster.Namespaces.Resource(), "their labels and settings are not taken into account")
+			w.noteMissing(cluster.Namespaces.Resource(), "their labels and settings are not taken into account")
 		}
 		w.knowsReadiness = w.knowsReadiness || podutil.GetPodReadyCondition(pod.Status) != nil
 		switch node := w.nodeNamed[pod.Spec.NodeName]; {
@@ -99,26 +98,26 @@ func (w *world) sort(pods []*v1.Pod) {
 		case pod.Spec.NodeName == "":
 			w.waiting = append(w.waiting, pod)
 		case node == nil:
-			w.doubts.Insert("Some pods are on nodes that are gone, or were not read. They are left out.")
+			w.caveats.Insert("Some pods are on nodes that are gone, or were not read. They are left out.")
 		default:
 			w.bound = append(w.bound, pod)
 		}
 	}
 }
 
-// runs is false for a pod whose node is lost already, unless the drain has it replaced.
+// runs reports whether a bound pod's node is reachable now. In a drain, every pod that is to be replaced counts as running.
 func (w *world) runs(pod *v1.Pod) bool {
 	return w.drains(pod) || !outages.Unreachable(w.nodeNamed[pod.Spec.NodeName])
 }
 
-// serves reports whether a pod with a node is ready. The replacement of one that is not is taken to fare no better, unless its node is the cause.
-func (w *world) serves(pod *v1.Pod) bool {
+// isReady reports whether a bound pod is ready. An unready pod's replacement is assumed to stay unready, unless its node is the cause.
+func (w *world) isReady(pod *v1.Pod) bool {
 	return w.drains(pod) || w.runs(pod) && (podutil.IsPodReady(pod) || !w.knowsReadiness)
 }
 
 func (w *world) zoneOf(pod *v1.Pod) string { return w.nodeZones[pod.Spec.NodeName] }
 
-// withDefaultProfile adds the profile that stands in for every scheduler but ours.
+// withDefaultProfile adds kube-scheduler's default profile, with which the pods of all other schedulers are simulated.
 func withDefaultProfile(config *setup.Setup) (*schedulerconfig.KubeSchedulerConfiguration, error) {
 	if config.Serves(v1.DefaultSchedulerName) {
 		return config.Scheduler, nil
@@ -143,12 +142,12 @@ func zoneLabels(config *setup.Setup) zones.Labels {
 
 func schedulerOf(pod *v1.Pod) string { return cmp.Or(pod.Spec.SchedulerName, v1.DefaultSchedulerName) }
 
-// knowsScheduler reports whether the pod's scheduler is ours or Kubernetes' own.
+// knowsScheduler reports whether the pod's scheduler is this one or the default scheduler.
 func (w *world) knowsScheduler(pod *v1.Pod) bool {
 	return schedulerOf(pod) == v1.DefaultSchedulerName || w.setup.Serves(schedulerOf(pod))
 }
 
-// spreadsHard reports whether a profile gives pods without a spread of their own one that can refuse a node.
+// spreadsHard reports whether a profile has a default topology spread constraint that can refuse a node.
 func (w *world) spreadsHard(profile string) bool {
 	at := slices.IndexFunc(w.profiles.Profiles, func(p schedulerconfig.KubeSchedulerProfile) bool { return p.SchedulerName == profile })
 	return slices.ContainsFunc(w.profiles.Profiles[at].PluginConfig, func(entry schedulerconfig.PluginConfig) bool {
