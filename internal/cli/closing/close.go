@@ -1,4 +1,4 @@
-// Package closing takes zones out of service, and puts them back.
+// Package closing implements kubectl zone close and open. A closing is the record, stored as a Lease, that a zone is closed.
 package closing
 
 import (
@@ -27,7 +27,7 @@ type Request struct {
 	Labels zones.Labels
 	// For is 0 for a closing that lasts until the zone is opened.
 	For time.Duration
-	// AllowEmpty admits a zone that has no node, and Force a namespace that has no leader Lease.
+	// AllowEmpty allows closing a zone that has no node. Force allows it when the scheduler's leader Lease is not found.
 	AllowEmpty, Force, DryRun bool
 }
 
@@ -39,7 +39,7 @@ type closer struct {
 	out     *Report
 }
 
-// Close writes the record and reads no pod, so that nothing about pods can hold it up. Report.ListPods does the rest.
+// Close writes the closing. It reads no pods, so that listing them cannot delay or fail it. Report.ListPods lists them afterwards.
 func Close(ctx context.Context, c *cluster.Cluster, s *setup.Setup, request Request, now time.Time) (*Report, error) {
 	if err := cluster.CheckZoneName(request.Zone); err != nil {
 		return nil, err
@@ -68,7 +68,8 @@ func Close(ctx context.Context, c *cluster.Cluster, s *setup.Setup, request Requ
 	return w.out, nil
 }
 
-// checkRecordNamespace refuses to write a record that no scheduler reads. An expired Lease will do: the leader may have died with the zone.
+// checkRecordNamespace refuses to write a closing into a namespace without a leader Lease, where no scheduler would read it.
+// An expired leader Lease is enough, because the leader may have died with the zone.
 func checkRecordNamespace(ctx context.Context, c *cluster.Cluster, s *setup.Setup, request Request) error {
 	if request.Force {
 		return nil
@@ -130,7 +131,7 @@ func (w *closer) close(ctx context.Context) error {
 	return nil
 }
 
-// wanted takes the place of the zone's stored record, which may be nil or expired.
+// wanted returns the closing to write, and the stored closing that it replaces, which may be nil or expired.
 func (w *closer) wanted(found cluster.Closings) (wanted, stored *outages.Closing, err error) {
 	wanted = &outages.Closing{Zone: w.Zone, ZoneLabels: w.Labels, Since: w.now}
 	if w.For > 0 {
@@ -140,7 +141,7 @@ func (w *closer) wanted(found cluster.Closings) (wanted, stored *outages.Closing
 		if lease.Name != wanted.LeaseName() {
 			continue
 		}
-		// It may be a later release's, which its scheduler can read.
+		// Do not overwrite an unreadable closing: a newer release may have written it, and its scheduler can read it.
 		if stored, err = outages.Decode(lease); err != nil {
 			return nil, nil, fmt.Errorf("%w. To delete it: kubectl zone open %s", err, lease.Name)
 		}
@@ -149,7 +150,7 @@ func (w *closer) wanted(found cluster.Closings) (wanted, stored *outages.Closing
 	return wanted, stored, nil
 }
 
-// left sorts the other zones that have a node which no closing covers.
+// left returns the other zones that have a node outside every closing, split into those in service and those that are down.
 func (w *closer) left(service zones.Service) (inService, down []string) {
 	open := service.WithoutClosed(scope.Scope{})
 	for _, zone := range w.Labels.Existing(slices.DeleteFunc(slices.Clone(w.nodes), func(node *v1.Node) bool { return !open.Contains(node) })) {
@@ -164,7 +165,8 @@ func (w *closer) left(service zones.Service) (inService, down []string) {
 	return inService, down
 }
 
-// checkOthers lets a zone that is down, or has no node, be closed beside others that are down: that takes none out of service.
+// checkOthers refuses to close the last zone in service. A zone that is down or has no node is not in service anyway,
+// so it may be closed as long as another zone stays open, even one that is down.
 func (w *closer) checkOthers(closings cluster.Closings) error {
 	service := closings.Assess(w.nodes, w.Labels, w.now).Service
 	inService, down := w.left(service)
@@ -188,8 +190,8 @@ func (w *closer) write(ctx context.Context, lease *coordinationv1.Lease) (*coord
 	return written, err
 }
 
-// confirm takes a closing back if others, which it could not have seen, have left no zone. Of two that
-// race, the one that was written later is sure to see the other, so it alone gives way.
+// confirm deletes the new closing again if concurrent closings have left no zone in service. Of two commands that race,
+// the one that wrote later is sure to see the other's closing, so only the later one gives way.
 func (w *closer) confirm(ctx context.Context, written *outages.Closing, before cluster.Closings) (cluster.Closings, error) {
 	after, err := w.cluster.Closings(ctx)
 	if err != nil {
@@ -205,7 +207,7 @@ func (w *closer) confirm(ctx context.Context, written *outages.Closing, before c
 	if refusal == nil {
 		return after, nil
 	}
-	// An interrupt must not leave every zone closed.
+	// Finish the delete even if the user interrupts, or every zone would stay closed.
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 30*time.Second)
 	defer cancel()
 	if err := remove(ctx, w.cluster, written.LeaseName(), written.UID, false); err != nil {

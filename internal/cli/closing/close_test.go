@@ -108,13 +108,13 @@ func TestTheLastZoneStaysOpen(t *testing.T) {
 }
 
 func TestTheLaterOfTwoClosingsGivesWay(t *testing.T) {
-	for rival, givesWay := range map[int]bool{9: true, 11: false} {
+	for otherVersion, givesWay := range map[int]bool{9: true, 11: false} {
 		client := newClient("", record("a", 1, time.Time{}))
 		client.PrependReactor("create", "leases", func(clienttesting.Action) (bool, runtime.Object, error) {
-			return false, nil, client.Tracker().Add(record("b", rival, time.Time{}))
+			return false, nil, client.Tracker().Add(record("b", otherVersion, time.Time{}))
 		})
 		if _, err := closeZone(t, client, "c"); errors.Is(err, cluster.ErrRefused) != givesWay || isClosed(t, client, "c") == givesWay {
-			t.Errorf("with a rival at version %d: got %v", rival, err)
+			t.Errorf("with a rival at version %d: got %v", otherVersion, err)
 		}
 	}
 }

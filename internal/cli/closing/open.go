@@ -25,14 +25,14 @@ type Opening struct {
 	Zone            string `json:"zone"`
 	DryRun          bool   `json:"dryRun"`
 	WasClosed       bool   `json:"wasClosed"`
-	// Deleted names the Leases, among which may be expired and unreadable ones.
+	// Deleted names the deleted Leases, including expired and unreadable ones.
 	Deleted []string `json:"deleted"`
-	// StillClosed are the other zones that are.
+	// StillClosed are the other zones that are closed.
 	StillClosed []string `json:"stillClosed,omitempty"`
 	Notes       []string `json:"notes,omitempty"`
 }
 
-// Open deletes the closings of a zone, or the one whose Lease has that name.
+// Open deletes the closings of the zone called name, or the closing whose Lease is called name.
 func Open(ctx context.Context, c *cluster.Cluster, s *setup.Setup, name string, labels zones.Labels, dryRun bool, now time.Time) (*Opening, error) {
 	found, err := c.Closings(ctx)
 	if err != nil {
@@ -56,7 +56,7 @@ func Open(ctx context.Context, c *cluster.Cluster, s *setup.Setup, name string, 
 	if len(out.Deleted) == 0 {
 		out.Notes = c.DoubtsAboutRecords(ctx, s)
 	}
-	// Nodes serve only to catch a mistyped name and to warn, so opening does without them.
+	// The nodes are needed only to catch a mistyped name and to warn, so a failure to list them is ignored.
 	nodes, err := c.Nodes()
 	if err != nil {
 		return out, nil
@@ -77,7 +77,7 @@ func Open(ctx context.Context, c *cluster.Cluster, s *setup.Setup, name string, 
 	return out, nil
 }
 
-// remove spares a record that was made since it was read: that is a new decision, which the user has not seen.
+// remove deletes a Lease only if it still has uid. A Lease that was recreated meanwhile is a new closing, which the user has not seen.
 func remove(ctx context.Context, c *cluster.Cluster, name string, uid types.UID, dryRun bool) error {
 	options := metav1.DeleteOptions{Preconditions: &metav1.Preconditions{UID: &uid}}
 	if dryRun {

@@ -20,7 +20,7 @@ import (
 	"github.com/zone-scheduler/zone-scheduler/internal/state/workloads"
 )
 
-// ListPods adds the pods that the closing concerns. The zone is closed by now, so a failure is only a note.
+// ListPods adds the pods that the closing affects. The zone is already closed, so a failure only becomes a note.
 func (r *Report) ListPods(ctx context.Context, c *cluster.Cluster, s *setup.Setup, ownNamespace string) {
 	if err := r.listPods(ctx, c, s, ownNamespace); err != nil {
 		r.Notes = append(r.Notes, "The pods that wait for the zone are not listed: "+err.Error()+".")
@@ -53,7 +53,7 @@ func (r *Report) listPods(ctx context.Context, c *cluster.Cluster, s *setup.Setu
 	return err
 }
 
-// drain asks the schedulers' filters. Should that fail, what the zone settings say is still worth listing.
+// drain simulates draining the zone. If that fails it returns only a note, since the pods that their settings keep waiting can still be listed.
 func (r *Report) drain(ctx context.Context, snapshot *cluster.Snapshot, s *setup.Setup) *drill.Drained {
 	cluster.Leases.Put(snapshot.Copy, r.written.Lease(r.RecordNamespace))
 	drained, err := drill.Drain(ctx, snapshot, s, drill.DrainRequest{Zone: r.Zone, Labels: r.labels, RecordNamespace: r.RecordNamespace}, r.now)
@@ -63,13 +63,13 @@ func (r *Report) drain(ctx context.Context, snapshot *cluster.Snapshot, s *setup
 	return drained
 }
 
-// candidate is a pod that the scheduler or its gate has yet to place, or else the successor of one that runs.
+// candidate is a pod that may wait for the zone. next is the pod to place: pod itself if it is waiting, or else its replacement.
 type candidate struct {
 	pod, next *v1.Pod
 	*homes.Decision
 }
 
-// sort gives a pod the reason of its zone settings, if they hold it, and else that of the drain.
+// sort classifies the pods. For a pod that would wait, a reason from its zone settings takes precedence over one from the drain.
 func (r *Report) sort(ctx context.Context, survey *homes.Survey, drained map[*v1.Pod]drill.Wait) (*Pods, error) {
 	out, bySettings := &Pods{Waiting: []Waiting{}, Resolved: []Resolved{}}, map[*v1.Pod]drill.Wait{}
 	candidates := r.candidates(survey)
@@ -83,14 +83,14 @@ func (r *Report) sort(ctx context.Context, survey *homes.Survey, drained map[*v1
 	}
 	for _, pod := range survey.Pods {
 		wait := cmp.Or(bySettings[pod], drained[pod])
-		_, held := bySettings[pod]
+		_, waitsBySettings := bySettings[pod]
 		switch {
 		case settings.OfDaemonSet(pod):
 		case survey.ZoneOf(pod, r.labels) == r.Zone:
 			out.Running++
-		case pod.Spec.NodeName != "" || pod.DeletionTimestamp != nil || gate.Gated(pod) || held:
+		case pod.Spec.NodeName != "" || pod.DeletionTimestamp != nil || gate.Gated(pod) || waitsBySettings:
 		default:
-			// This scheduler follows no preference into a closed zone.
+			// This scheduler ignores a preference for a closed zone, but other schedulers follow it.
 			ours := survey.Setup.Serves(pod.Spec.SchedulerName)
 			if required := requires(pod, r.labels, r.Zone); required || !ours && prefers(pod, r.labels, r.Zone) {
 				out.Resolved = append(out.Resolved, Resolved{Namespace: pod.Namespace, Name: pod.Name, Scheduler: pod.Spec.SchedulerName, Required: required, KeptOut: ours})
@@ -122,8 +122,8 @@ func (r *Report) candidates(survey *homes.Survey) (all []*candidate) {
 	return all
 }
 
-// decideShares has the scheduler's cache give homes, as if the zone lost all of its pods at once.
-// Only a pod that is strict about its share can wait for it, so other workloads are spared the work.
+// decideShares finds the candidates whose share is in a closed zone, as if the zone lost all of its pods at once.
+// Only a pod with a strict share can wait for it, so other workloads are not simulated.
 func (r *Report) decideShares(ctx context.Context, survey *homes.Survey, all []*candidate) error {
 	var strict []*candidate
 	concerned, asked := sets.New[workloads.Key](), map[*v1.Pod]*v1.Pod{}
@@ -154,8 +154,8 @@ func (r *Report) decideShares(ctx context.Context, survey *homes.Survey, all []*
 	if err != nil {
 		return err
 	}
-	// Successors come first, or a pod that waits for another zone would take a seat that one of them has left.
-	// The rest come as the scheduler meets them. The shorter name has the lower ordinal.
+	// Replacements come first, or a pod that waits for another zone would take the share that a replaced pod has freed.
+	// Then the oldest comes first, as in the scheduler's queue. Among equals, the shorter name has the lower ordinal.
 	slices.SortStableFunc(strict, func(a, b *candidate) int {
 		return cmp.Or(cmp.Compare(b.pod.Spec.NodeName, a.pod.Spec.NodeName), a.next.CreationTimestamp.Compare(b.next.CreationTimestamp.Time), cmp.Compare(len(a.next.Name), len(b.next.Name)))
 	})
@@ -175,7 +175,7 @@ func nodeAffinity(pod *v1.Pod) *v1.NodeAffinity {
 	return cmp.Or(cmp.Or(pod.Spec.Affinity, &v1.Affinity{}).NodeAffinity, &v1.NodeAffinity{})
 }
 
-// requires cannot tell what the gate wrote from what the author did, and the outcome is the same.
+// requires reports whether the pod's selector or node affinity allows only the zone, whether the gate or the author wrote it.
 func requires(pod *v1.Pod, labels zones.Labels, zone string) bool {
 	if slices.ContainsFunc(labels, func(key string) bool { return pod.Spec.NodeSelector[key] == zone }) {
 		return true

@@ -12,7 +12,7 @@ import (
 	"github.com/zone-scheduler/zone-scheduler/internal/text/message"
 )
 
-// maxReasons bounds the text, since each gang has a reason of its own.
+// maxReasons limits the reasons that are printed. There can be many, because each gang has its own.
 const maxReasons = 50
 
 // Report is the result of closing a zone.
@@ -34,44 +34,44 @@ type Report struct {
 	Notes []string `json:"notes,omitempty"`
 
 	labels zones.Labels
-	// closings include this one, written, also in a dry run.
+	// written is the new closing. closings includes it, even in a dry run.
 	written   *outages.Closing
 	closings  cluster.Closings
 	now       time.Time
 	announced bool
 }
 
-// Pods are those that a closing concerns. DaemonSets' pods ignore it, and are left out.
+// Pods are the pods that a closing affects. DaemonSet pods ignore closings, and are left out.
 type Pods struct {
-	// Running counts those that have a node in the zone, and keep it.
+	// Running counts the pods on the zone's nodes. Closing does not evict them.
 	Running  int        `json:"running"`
 	Waiting  []Waiting  `json:"waiting"`
 	Resolved []Resolved `json:"resolved"`
-	// Complete is not set if more may wait, because something could not be seen or judged.
+	// Complete is false if more pods may wait, because something could not be read or simulated.
 	Complete bool `json:"complete"`
 }
 
-// Waiting is a pod that goes to no other zone. If it has a Node, it is its replacement that would wait.
+// Waiting is a pod that cannot go to another zone. If Node is set, it is the pod's replacement that would wait.
 type Waiting struct {
 	Namespace string `json:"namespace"`
 	Name      string `json:"name"`
 	Node      string `json:"node,omitempty"`
 	Reason    string `json:"reason"`
-	// Unsure is set if that depends on the order of the evictions, or on something that could not be read.
+	// Unsure is set if the wait depends on the order of the evictions, or on something that could not be read.
 	Unsure bool `json:"unsure,omitempty"`
 }
 
-// Resolved is a pod with neither node nor gate, whose node affinity requires the zone or has it first.
+// Resolved is a pod with no node that is past the gate, and whose node affinity requires the zone or prefers it most.
 type Resolved struct {
 	Namespace string `json:"namespace"`
 	Name      string `json:"name"`
 	Scheduler string `json:"scheduler"`
 	Required  bool   `json:"required"`
-	// KeptOut is set if its scheduler follows the closing.
+	// KeptOut is set if the pod's scheduler is this one, which places no pod in a closed zone.
 	KeptOut bool `json:"keptOut"`
 }
 
-// Announce prints the outcome, which need not wait for a long list of pods.
+// Announce prints that the zone is closed. It can be called before ListPods, which may be slow.
 func (r *Report) Announce(p *output.Printer) {
 	r.announced = true
 	zone, end := message.Quote(r.Zone), "until kubectl zone open "+r.Zone
@@ -98,7 +98,7 @@ func (r *Report) Announce(p *output.Printer) {
 	}
 }
 
-// Print prints what Announce has not.
+// Print prints the report, without repeating what Announce has printed.
 func (r *Report) Print(p *output.Printer) {
 	if !r.announced {
 		r.Announce(p)
