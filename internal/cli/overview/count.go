@@ -20,17 +20,18 @@ import (
 	"github.com/zone-scheduler/zone-scheduler/internal/text/message"
 )
 
-// nowhere is the domain of a pod that has no node. It makes the shares larger, and has no seat in any: no label has that value.
-var nowhere = shares.Domain{Zone: " ", Value: " "}
+// noDomain is the topology domain of a pod without a node. Such a pod adds to the total that is shared out,
+// but fills no share, because no label can have this value.
+var noDomain = shares.Domain{Zone: " ", Value: " "}
 
-// count puts the same question to package away as the controller that moves pods home does.
+// count counts a revision's pods by zone, and finds those that are away. It uses package away, as the rebalancing controller does.
 func (s *surveyor) count(ctx context.Context, r *revision) (Counts, []Away, error) {
-	// The youngest pod's settings speak for the workload.
-	speakers := r.pods
-	if len(speakers) == 0 {
-		speakers = r.stuck
+	// The newest pod's settings apply to the whole revision.
+	pods := r.pods
+	if len(pods) == 0 {
+		pods = r.terminating
 	}
-	newest := slices.MaxFunc(speakers, func(a, b *v1.Pod) int {
+	newest := slices.MaxFunc(pods, func(a, b *v1.Pod) int {
 		return cmp.Or(a.CreationTimestamp.Compare(b.CreationTimestamp.Time), cmp.Compare(a.Name, b.Name))
 	})
 	labels := setup.ZoneLabels(s.Setup.ProfileFor(newest.Spec.SchedulerName))
@@ -60,7 +61,7 @@ func (s *surveyor) count(ctx context.Context, r *revision) (Counts, []Away, erro
 		}
 		if pod.Spec.NodeName == "" {
 			counts.Pending++
-			counted.Domain = nowhere
+			counted.Domain = noDomain
 		} else {
 			counted.Zone, counted.Home = s.ZoneOf(pod, labels), home
 			if node := s.Node(pod.Spec.NodeName); sharing != nil && node != nil {
@@ -73,12 +74,12 @@ func (s *surveyor) count(ctx context.Context, r *revision) (Counts, []Away, erro
 		}
 		w.Pods = append(w.Pods, counted)
 	}
-	for _, pod := range r.stuck {
+	for _, pod := range r.terminating {
 		byZone.row(s.ZoneOf(pod, labels)).Terminating++
 	}
 	var found []Away
 	for _, i := range w.Away() {
-		// A pod whose node is gone is about to go too.
+		// Skip a pod whose node is gone: it is about to be deleted.
 		if pod := w.Pods[i]; s.Node(r.pods[i].Spec.NodeName) != nil {
 			found = append(found, described[i])
 			byZone.row(pod.Zone).Away++
@@ -94,7 +95,7 @@ func (s *surveyor) count(ctx context.Context, r *revision) (Counts, []Away, erro
 	return counts, found, nil
 }
 
-// sharingOf returns nil for a pod that has no share.
+// sharingOf returns the shares of the pod's workload, or nil if it has none.
 func (s *surveyor) sharingOf(ctx context.Context, pod *v1.Pod) (_ *zones.Sharing, err error) {
 	d := s.Decide(pod)
 	switch {
@@ -110,7 +111,7 @@ func (s *surveyor) sharingOf(ctx context.Context, pod *v1.Pod) (_ *zones.Sharing
 	return s.counts.Resolve(ctx, pod, d), nil
 }
 
-// homeOf returns the pod's home as it is with every zone in service, or "".
+// homeOf returns the home that the pod would have if every zone were in service, or "".
 func homeOf(d *homes.Decision) string {
 	if d == nil {
 		return ""
@@ -119,7 +120,7 @@ func homeOf(d *homes.Decision) string {
 	return home
 }
 
-// describe says what would become of a pod with a node if it were away.
+// describe returns the entry to show if this bound pod turns out to be away, including why it would not be moved.
 func (s *surveyor) describe(pod *v1.Pod, d *homes.Decision, counted away.Pod, due shares.Shares, replicas int) Away {
 	out := Away{Pod: pod.Name, Zone: counted.Zone}
 	if counted.OutsideHome() {
@@ -131,7 +132,7 @@ func (s *surveyor) describe(pod *v1.Pod, d *homes.Decision, counted away.Pod, du
 	}
 	out.ReturnAfter = strings.TrimSpace(pod.Annotations[settings.ReturnAfter.Key()])
 	service := d.Situation.Service
-	// Under a split, a pod can come home within its zone.
+	// With a split, moving to another kind of node in the same zone can bring a pod home.
 	helps := func(zone string) bool {
 		return zone == out.Home || out.Home == "" && (zone != counted.Zone || due.Values.Divides())
 	}
@@ -159,7 +160,7 @@ func addShares(w away.Workload, sharing *zones.Sharing, byZone, byValue table) {
 	for _, pod := range w.Pods {
 		tally.Add(pod.Domain, 1)
 	}
-	// A zone whose share has gone to the others is still shown.
+	// Show a zone even if the other zones have taken over its share.
 	for _, zone := range sharing.Zones.Names() {
 		byZone.due(zone, 0)
 	}
@@ -170,11 +171,10 @@ func addShares(w away.Workload, sharing *zones.Sharing, byZone, byValue table) {
 	for _, standing := range valueShares {
 		byValue.due(standing.Name, int(standing.Share))
 	}
-	delete(byZone, nowhere.Zone)
-	delete(byValue, nowhere.Value)
+	delete(byZone, noDomain.Zone)
+	delete(byValue, noDomain.Value)
 }
 
-// table has rows by name.
 type table map[string]*Row
 
 func (t table) row(name string) *Row {
@@ -189,7 +189,7 @@ func (t table) due(name string, pods int) {
 	row.Share = new(*cmp.Or(row.Share, new(0)) + pods)
 }
 
-// rows sorts them. If one has a share, the others have a share of none.
+// rows returns the rows sorted by name. If any row has a share, the rows without one get a share of 0.
 func (t table) rows(complete func(*Row)) []Row {
 	rows := []Row{}
 	for _, name := range slices.Sorted(maps.Keys(t)) {

@@ -28,7 +28,7 @@ const worstShown = 15
 // Damage is the result of kubectl zone workloads --damage.
 type Damage struct {
 	Config string `json:"configSource"`
-	// OutOfService says of each such zone whether it is down or closed, and NodesNotReady counts those of every zone.
+	// OutOfService has the zones that are down or closed. NodesNotReady counts the nodes that are not ready, in any zone.
 	OutOfService  map[string]cluster.State `json:"outOfService,omitempty"`
 	NodesNotReady map[string]int           `json:"nodesNotReady,omitempty"`
 	Checked       int                      `json:"workloadsChecked"`
@@ -37,21 +37,21 @@ type Damage struct {
 	Notes     []string     `json:"notes,omitempty"`
 }
 
-// Shortfall is how one workload stands.
+// Shortfall counts one workload's ready pods against the number that it wants.
 type Shortfall struct {
 	Namespace string `json:"namespace"`
 	Kind      string `json:"kind"`
 	Name      string `json:"name"`
 	Ready     int    `json:"ready"`
 	Wanted    int    `json:"wanted"`
-	// OnLostNodes counts the pods whose node is not ready or is gone, and Pending those that have none.
+	// OnLostNodes counts the pods whose node is not ready or is gone, and Pending the pods without a node.
 	OnLostNodes int `json:"onLostNodes"`
 	Pending     int `json:"pending"`
 
 	priority int32
 }
 
-// SurveyDamage ranks the workloads that Survey covers.
+// SurveyDamage lists the workloads that have too few ready pods. It selects workloads as Survey does.
 func SurveyDamage(ctx context.Context, c *cluster.Cluster, config *setup.Setup, namespace string, selector labels.Selector, now time.Time) (*Damage, error) {
 	s, revisions, err := newSurveyor(ctx, c, config, namespace, selector, now)
 	if err != nil {
@@ -72,7 +72,7 @@ func SurveyDamage(ctx context.Context, c *cluster.Cluster, config *setup.Setup, 
 		s.addUp(of(s.topOf(r)), r)
 	}
 	for id, replicas := range wanted {
-		// One whose pods cannot even be created has none for a selector to match.
+		// A workload may have no pods at all. A selector matches pods, so such a workload is listed only without a selector.
 		if all[id] != nil || replicas > 0 && selector.Empty() {
 			of(id).Wanted = replicas
 		}
@@ -97,7 +97,7 @@ func SurveyDamage(ctx context.Context, c *cluster.Cluster, config *setup.Setup, 
 	return d, nil
 }
 
-// readReplicas returns how many pods the workloads ask for, of the kinds that say. Pods alone miss those that are not created yet.
+// readReplicas returns spec.replicas of Deployments, ReplicaSets and StatefulSets. Counting pods would miss those not created yet.
 func (s *surveyor) readReplicas(ctx context.Context, namespace string) (map[identity]int, error) {
 	for _, list := range []func(context.Context, *cluster.Copy, string) error{cluster.ReplicaSets.List, cluster.StatefulSets.List, cluster.Deployments.List} {
 		if err := s.tolerate("Replicas that have no pod may be missed", list(ctx, s.Copy, namespace)); err != nil {
@@ -118,7 +118,7 @@ func (s *surveyor) readReplicas(ctx context.Context, namespace string) (map[iden
 		}
 		wanted[id] += replicas(set, set.Spec.Replicas)
 	}
-	// In a rollout, its ReplicaSets add up to more.
+	// A Deployment's own count overrides the sum of its ReplicaSets', which is higher during a rollout.
 	for _, deployment := range cluster.Deployments.In(s.Copy) {
 		wanted[identity{deployment.Namespace, "Deployment", deployment.Name}] = replicas(deployment, deployment.Spec.Replicas)
 	}
@@ -128,10 +128,10 @@ func (s *surveyor) readReplicas(ctx context.Context, namespace string) (map[iden
 	return wanted, nil
 }
 
-// addUp takes each pod for a replica that is wanted, except one that is terminating and has been replaced.
+// addUp adds a revision's pods to w. Each counts as a wanted replica, except a terminating pod that its controller has already replaced.
 func (s *surveyor) addUp(w *Shortfall, r *revision) {
 	if w.Wanted += len(r.pods); !slices.Contains([]string{"ReplicaSet", "ReplicationController", "Job"}, r.kind) {
-		w.Wanted += len(r.stuck)
+		w.Wanted += len(r.terminating)
 	}
 	for _, pod := range r.all() {
 		w.priority = max(w.priority, corev1helpers.PodPriority(pod))
@@ -140,15 +140,15 @@ func (s *surveyor) addUp(w *Shortfall, r *revision) {
 			w.Pending++
 		case node == nil || !outages.IsReady(node):
 			w.OnLostNodes++
-		case serves(pod):
+		case isReady(pod):
 			w.Ready++
 		}
 	}
 }
 
-func serves(pod *v1.Pod) bool { return pod.DeletionTimestamp == nil && podutil.IsPodReady(pod) }
+func isReady(pod *v1.Pod) bool { return pod.DeletionTimestamp == nil && podutil.IsPodReady(pod) }
 
-// backlog is 1 for batch work that has lost no pod. It waits on a good day too, and would bury the services.
+// backlog is 1, which sorts last, for batch work with no pod on a lost node. Such work often waits anyway, and would hide the services.
 func (w *Shortfall) backlog() int {
 	if w.OnLostNodes == 0 && slices.Contains([]string{"Job", "CronJob", "Pod"}, w.Kind) {
 		return 1
@@ -165,7 +165,7 @@ func worseFirst(a, b *Shortfall) int {
 		cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name), cmp.Compare(a.Kind, b.Kind))
 }
 
-// Print fits one screen, however many workloads there are.
+// Print prints a summary that fits on one screen, however many workloads there are.
 func (d *Damage) Print(p *output.Printer) {
 	d.printZones(p)
 	none := 0

@@ -14,11 +14,11 @@ import (
 
 const (
 	atHome, awayFromHome, missing = "█", "▒", "░"
-	// widestBar has one cell for each pod, until a workload has more in one zone.
+	// widestBar is a bar's maximum width. A bar has one character for each pod, and is scaled down beyond that.
 	widestBar = 30
 )
 
-// Print gives each zone of each workload a line. In a pipe every line names its workload, for grep.
+// Print prints a line for each zone of each workload. In a pipe every line names its workload, for grep.
 func (r *Report) Print(p *output.Printer) {
 	rows := [][]string{{"NAMESPACE", "WORKLOAD", "ZONE", "PODS", "SHARE", "AWAY"}}
 	var away [][]string
@@ -88,7 +88,7 @@ func (r Row) title() string {
 	return cmp.Or(r.Name, "<none>")
 }
 
-// bar is to the scale of the workload's longest, which stands for most pods. It rounds up, so that one pod always shows.
+// bar draws the row's pods. most is the largest count among the workload's rows, and sets the scale. It rounds up, so one pod always shows.
 func (r Row) bar(most int) string {
 	cells := func(glyph string, pods int) string {
 		if most > widestBar {

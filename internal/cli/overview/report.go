@@ -1,4 +1,4 @@
-// Package overview sets each workload's pods by zone beside its shares, and says who is away from home.
+// Package overview implements kubectl zone workloads: it compares each workload's pods with its shares, and lists the pods that are away.
 package overview
 
 import (
@@ -14,15 +14,15 @@ type Report struct {
 	namespace string
 }
 
-// Workload is a top-level one, such as a Deployment, or a pod without a controller.
+// Workload is a top-level controller, such as a Deployment, or a pod without a controller.
 type Workload struct {
 	Namespace string `json:"namespace"`
 	Kind      string `json:"kind"`
 	Name      string `json:"name"`
 	Counts
-	// Revisions are the controllers that it runs its pods through. Shares hold for each by itself, and Counts adds them up.
+	// Revisions are the workload's ReplicaSets or Jobs. Each has shares of its own, and Counts is their sum.
 	Revisions []Revision `json:"revisions,omitempty"`
-	// Away has the next to move first, within a revision.
+	// Away is ordered, within each revision, so that the next pod to be moved comes first.
 	Away []Away `json:"away"`
 }
 
@@ -34,11 +34,11 @@ type Revision struct {
 
 // Counts leave out terminating and finished pods.
 type Counts struct {
-	// Pods includes the Pending ones, which have no node.
+	// Pods includes Pending, the pods without a node.
 	Pods    int   `json:"pods"`
 	Pending int   `json:"pending"`
 	Zones   []Row `json:"zones"`
-	// Values are those of a split.
+	// Values has a row for each value of the split-by label.
 	Values []Row `json:"values,omitempty"`
 }
 
@@ -46,14 +46,14 @@ type Counts struct {
 type Row struct {
 	// Name is "" for the nodes that have no zone, or none of the listed values.
 	Name string `json:"name"`
-	// Label is the split-by of a value, and State is a zone's.
+	// Label is set for a value of a split, and is the split-by label. State is set for a zone.
 	Label string        `json:"label,omitempty"`
 	State cluster.State `json:"state,omitempty"`
 	Pods  int           `json:"pods"`
-	// Share is how many pods belong here now: by the shares, or else by their home zones. It is nil if nothing says.
+	// Share is how many pods belong here now, by the shares or else by their home zones. It is nil if the workload has neither.
 	Share *int `json:"share,omitempty"`
 	Away  int  `json:"away"`
-	// Terminating is counted only in a zone that is out of service, and is no part of Pods.
+	// Terminating is counted only in a zone that is out of service, and is not included in Pods.
 	Terminating int `json:"terminating,omitempty"`
 }
 
@@ -64,6 +64,6 @@ type Away struct {
 	// Home is "" for a pod that is beyond its share.
 	Home        string `json:"home,omitempty"`
 	ReturnAfter string `json:"returnAfter,omitempty"`
-	// Stays says why it is not moved home. If it is "", that still takes room there and a workload that is ready.
+	// Stays says why the pod is not moved home. Even if it is "", a move needs room at home and a workload that is ready.
 	Stays string `json:"stays,omitempty"`
 }

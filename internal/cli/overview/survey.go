@@ -18,28 +18,27 @@ import (
 	"github.com/zone-scheduler/zone-scheduler/internal/state/workloads"
 )
 
-// identity names a workload.
 type identity struct{ namespace, kind, name string }
 
 // revision is the pods of one controller, or one pod that has none.
 type revision struct {
 	identity
 	uid types.UID
-	// pods count. stuck are terminating in a zone that is out of service, where they may be for long.
-	pods, stuck []*v1.Pod
+	// pods leaves out terminating pods. terminating has only those in a zone out of service, where they can linger for long.
+	pods, terminating []*v1.Pod
 }
 
-func (r *revision) all() []*v1.Pod { return slices.Concat(r.pods, r.stuck) }
+func (r *revision) all() []*v1.Pod { return slices.Concat(r.pods, r.terminating) }
 
 type surveyor struct {
 	*homes.Survey
-	// cache is started for the first even spread.
+	// counts resolves the zones of an even spread. It is started when the first workload needs it.
 	counts *homes.Workloads
-	// parents are the controllers of ReplicaSets and Jobs, or nil for one that has none.
+	// parents has the controller of each ReplicaSet and Job that was read, or nil if it has none.
 	parents map[types.UID]*metav1.OwnerReference
 }
 
-// newSurveyor also returns the revisions of a namespace, or of all, of which selector matches a pod.
+// newSurveyor reads a namespace, or all for "". It also returns the revisions that have a pod which selector matches.
 func newSurveyor(ctx context.Context, c *cluster.Cluster, config *setup.Setup, namespace string, selector labels.Selector, now time.Time) (*surveyor, []*revision, error) {
 	if _, err := c.Nodes(); err != nil {
 		return nil, nil, err
@@ -59,7 +58,7 @@ func newSurveyor(ctx context.Context, c *cluster.Cluster, config *setup.Setup, n
 		s.tolerate("Jobs are not put together by CronJob", readParents(ctx, s, cluster.Jobs, "Job", revisions, namespace)))
 }
 
-// Survey covers the workloads of a namespace, or of all, of which selector matches a pod.
+// Survey reports on the workloads of a namespace, or of all for "", that have a pod which selector matches.
 func Survey(ctx context.Context, c *cluster.Cluster, config *setup.Setup, namespace string, selector labels.Selector, now time.Time) (*Report, error) {
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
@@ -91,7 +90,7 @@ func Survey(ctx context.Context, c *cluster.Cluster, config *setup.Setup, namesp
 	return report, nil
 }
 
-// tolerate turns an error about hidden objects into a note.
+// tolerate turns an error about objects that the user may not read, or a dump lacks, into a note.
 func (s *surveyor) tolerate(consequence string, err error) error {
 	if cluster.Hidden(err) {
 		s.Notes = append(s.Notes, consequence+": "+err.Error()+".")
@@ -100,7 +99,7 @@ func (s *surveyor) tolerate(consequence string, err error) error {
 	return err
 }
 
-// revisions leaves out the pods that belong to a node, since they have no zone to choose.
+// revisions groups the pods by controller. DaemonSet pods and static pods are left out, since they have no zone to choose.
 func (s *surveyor) revisions() (all []*revision) {
 	type key struct {
 		identity
@@ -121,7 +120,7 @@ func (s *surveyor) revisions() (all []*revision) {
 			all = append(all, byKey[k])
 		}
 		if r := byKey[k]; ends {
-			r.stuck = append(r.stuck, pod)
+			r.terminating = append(r.terminating, pod)
 		} else {
 			r.pods = append(r.pods, pod)
 		}
