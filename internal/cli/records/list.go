@@ -1,4 +1,4 @@
-// Package records lists, moves and deletes the Leases that hold groups' zones.
+// Package records implements kubectl zone groups: it lists, moves and deletes records. A record is the Lease that stores a group's zone.
 package records
 
 import (
@@ -22,21 +22,21 @@ import (
 	"github.com/zone-scheduler/zone-scheduler/internal/state/groups"
 )
 
-// Group is one record.
+// Group describes one group and its record.
 type Group struct {
 	Namespace string `json:"namespace"`
 	// Name is KEY=VALUE.
 	Name  string `json:"group,omitempty"`
 	Zone  string `json:"zone,omitempty"`
 	Lease string `json:"lease"`
-	// Moved is set until the members have followed a groups move.
+	// Moved is set from kubectl zone groups move until the members have followed.
 	Moved bool `json:"moved,omitempty"`
-	// ZoneState is "" if it is not known. FallbackZone is where members gather while Zone is out of service.
+	// ZoneState is "" if it is not known. FallbackZone is where new members go while Zone is out of service.
 	ZoneState    cluster.State `json:"zoneState,omitempty"`
 	FallbackZone string        `json:"refuge,omitempty"`
 	// Members is nil if the user may not list pods.
 	Members *Members `json:"members,omitempty"`
-	// Expires is set once the scheduler has stored that the group is idle.
+	// Expires is set once the scheduler has recorded that the group has no members left.
 	Expires time.Time `json:"expires,omitzero"`
 	TTL     string    `json:"ttl,omitempty"`
 	// Problem says why the record is unreadable.
@@ -50,7 +50,7 @@ type Members struct {
 	Bound    int `json:"bound"`
 	FellBack int `json:"fellBack"`
 	Pending  int `json:"pending"`
-	// Elsewhere counts those of Bound and FellBack that are outside the recorded zone.
+	// Elsewhere is how many of the Bound and FellBack pods are outside the recorded zone.
 	Elsewhere int `json:"elsewhere,omitempty"`
 }
 
@@ -65,7 +65,7 @@ type Listing struct {
 	now       time.Time
 }
 
-// List reads the records of namespace's groups.
+// List reads the records of the groups in a namespace, or in all for "".
 func List(ctx context.Context, c *cluster.Cluster, s *setup.Setup, namespace string, now time.Time) (*Listing, error) {
 	leases, err := c.Leases(ctx, namespace)
 	if err != nil {
@@ -103,7 +103,7 @@ func whereRecordsAre(err error) error {
 	return fmt.Errorf("%w, where the group records are looked for (--scheduler-namespace names another)", err)
 }
 
-// describe takes a nil survey if pods are hidden.
+// describe turns a record into a Group. survey is nil if the pods could not be read.
 func describe(lease *coordinationv1.Lease, survey *homes.Survey, closings cluster.Closings, now time.Time) Group {
 	group := Group{Namespace: lease.Labels[groups.NamespaceLabel], Lease: lease.Name, uid: lease.UID}
 	record, err := groups.Decode(lease)
@@ -142,7 +142,7 @@ func describe(lease *coordinationv1.Lease, survey *homes.Survey, closings cluste
 	return group
 }
 
-// state is "" for a group that is simply at home.
+// state returns the text of the STATE column, or "" if there is nothing unusual.
 func (g Group) state() string {
 	var facts []string
 	if g.Moved {

@@ -20,12 +20,12 @@ import (
 	"github.com/zone-scheduler/zone-scheduler/internal/text/message"
 )
 
-// MoveRequest asks for a group's new home.
+// MoveRequest asks for a group's home to be changed to Zone.
 type MoveRequest struct {
 	// Group is KEY=VALUE.
 	Namespace, Group, Zone string
 	Policy                 *zones.Policy
-	// AllowEmpty admits a zone that has no node.
+	// AllowEmpty allows a move to a zone that has no node.
 	AllowEmpty, DryRun bool
 }
 
@@ -48,15 +48,15 @@ type Move struct {
 // Straggler is a member that a move leaves behind.
 type Straggler struct {
 	Name string `json:"name"`
-	// Zone is where it stays, or "" if it has no node.
+	// Zone is where the member runs, or "" if it has no node.
 	Zone string `json:"zone,omitempty"`
-	// VolumeZones are set if its volumes do not reach the new home, and AllowedZones if its zones setting forbids that.
+	// VolumeZones is set if the member's volumes cannot be used in the new home, and AllowedZones if its zones setting forbids the new home.
 	VolumeZones  []string `json:"volumeZones,omitempty"`
 	AllowedZones []string `json:"allowedZones,omitempty"`
 	ReturnAfter  string   `json:"returnAfter,omitempty"`
 }
 
-// MoveGroup writes a record that wins over the group's running members. It touches no pod.
+// MoveGroup writes a record whose zone overrides that of the group's running members. It changes no pod.
 func MoveGroup(ctx context.Context, c *cluster.Cluster, s *setup.Setup, request MoveRequest, now time.Time) (*Move, error) {
 	key, value, valid := strings.Cut(request.Group, "=")
 	if !valid || key == "" {
@@ -82,7 +82,7 @@ func MoveGroup(ctx context.Context, c *cluster.Cluster, s *setup.Setup, request 
 		m.From, m.Notes = survey.Locate(wanted.Group, labels).Zone, append(m.Notes, survey.Notes...)
 		members = m.listMembers(survey, wanted.Group, labels)
 	}
-	// The record is read last, so that little time passes in which the write's preconditions could fail.
+	// Read the record last, so that it has little time to change before the conditional write.
 	stored, known, err := findRecord(ctx, c, wanted.ID())
 	switch {
 	case err != nil:
@@ -126,7 +126,7 @@ func (m *Move) checkZone(ctx context.Context, c *cluster.Cluster, request MoveRe
 	return closings, nil
 }
 
-// listMembers returns how many the group has. A pod that only has the label, and no group-by, is none.
+// listMembers fills in m.Members, and returns the size of the group. A pod with the label but no group-by is not a member.
 func (m *Move) listMembers(survey *homes.Survey, group zones.Group, labels zones.Labels) (count int) {
 	for _, pod := range survey.Members(group) {
 		rules := survey.Rules(pod)
@@ -155,7 +155,7 @@ func (m *Move) straggler(survey *homes.Survey, pod *v1.Pod, rules *zones.Rules, 
 	return s, s.Zone != "" && s.Zone != m.Zone || len(s.VolumeZones)+len(s.AllowedZones) > 0
 }
 
-// findRecord returns nil if the group has none. known are the namespace's other groups.
+// findRecord returns the group's record. If there is none, it returns nil and the names of the namespace's other groups.
 func findRecord(ctx context.Context, c *cluster.Cluster, id groups.ID) (found *groups.Record, known []string, _ error) {
 	leases, err := c.Leases(ctx, id.Namespace)
 	if err != nil {
@@ -176,7 +176,7 @@ func findRecord(ctx context.Context, c *cluster.Cluster, id groups.ID) (found *g
 	return nil, known, elsewhere
 }
 
-// write fails unless the stored record is still the one whose UID and version wanted has.
+// write stores wanted. It fails if the stored record has changed since it was read.
 func write(ctx context.Context, c *cluster.Cluster, wanted *groups.Record, dryRun bool) error {
 	_, err := c.WriteLease(ctx, wanted.Lease(c.RecordNamespace), dryRun)
 	if apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) {

@@ -14,7 +14,7 @@ import (
 	"github.com/zone-scheduler/zone-scheduler/internal/text/message"
 )
 
-// Choose returns the records of the named groups. One unknown name fails them all, before anything is deleted.
+// Choose returns the named groups. It fails if any name is unknown, so that a typing error deletes nothing.
 func (l *Listing) Choose(names []string) ([]Group, error) {
 	var known []string
 	for _, g := range l.Groups {
@@ -44,11 +44,11 @@ type Deletion struct {
 	Groups []Group `json:"groups"`
 }
 
-// Reset deletes records. With an error, it also returns those deleted until then.
+// Reset deletes the groups' records. On an error, it also returns the records deleted so far.
 func Reset(ctx context.Context, c *cluster.Cluster, chosen []Group, dryRun bool) (*Deletion, error) {
 	deletion := &Deletion{DryRun: dryRun, Groups: []Group{}}
 	for _, g := range chosen {
-		// A record made since the listing is a new decision, which the user has not seen.
+		// A record that was recreated since the listing is a new choice of zone, which the user has not seen.
 		options := metav1.DeleteOptions{Preconditions: &metav1.Preconditions{UID: &g.uid}}
 		if dryRun {
 			options.DryRun = []string{metav1.DryRunAll}
