@@ -7,12 +7,12 @@ import (
 	"github.com/zone-scheduler/zone-scheduler/internal/state/outages"
 )
 
-// NotReady names the nodes of one zone that are not ready. No selector of kubectl's can.
+// NotReady lists the nodes of one zone that are not ready. kubectl's selectors cannot select nodes by condition.
 type NotReady struct {
 	Nodes []string `json:"nodes"`
 }
 
-// FindNotReady fails for a zone that has no node at all.
+// FindNotReady lists a zone's nodes that are not ready. It fails if the zone has no node at all.
 func FindNotReady(c *cluster.Cluster, labels zones.Labels, zone string) (*NotReady, error) {
 	nodes, err := c.Nodes()
 	if err != nil {

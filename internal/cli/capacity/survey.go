@@ -1,4 +1,4 @@
-// Package capacity adds up the nodes and pods of each zone.
+// Package capacity implements kubectl zone zones: it adds up the nodes and pods of each zone.
 package capacity
 
 import (
@@ -23,7 +23,7 @@ type Report struct {
 	Config string `json:"configSource"`
 	// Namespace is the one whose pods are counted, or "" for all.
 	Namespace string `json:"namespace,omitempty"`
-	// Zones ends with the nodes that have none, under the name "".
+	// Zones is sorted by name. The nodes without a zone come last, under the name "".
 	Zones            []*Zone  `json:"zones"`
 	NodesWithoutZone []string `json:"nodesWithoutZone,omitempty"`
 	Gaps             []Gap    `json:"missingFields,omitempty"`
@@ -41,7 +41,7 @@ type Zone struct {
 	// State is "" for the nodes that have no zone. Down may also be set for a zone that is closed.
 	State cluster.State `json:"state,omitempty"`
 	Down  bool          `json:"down,omitempty"`
-	// NodesCounted leaves out those that have never been ready. NodesOut of them are cordoned or not ready.
+	// NodesCounted leaves out nodes that have never been ready or are being removed. NodesOut of them are cordoned or not ready.
 	NodesCounted int `json:"nodesCounted"`
 	NodesOut     int `json:"nodesOut"`
 	// ClosedUntil is zero for a closing that lasts until the zone is opened.
@@ -51,7 +51,7 @@ type Zone struct {
 	Usage *Usage `json:"usage,omitempty"`
 }
 
-// Usage goes by requests, as the scheduler does.
+// Usage is measured by the pods' requests, as the scheduler does.
 type Usage struct {
 	MilliCPU    Amount `json:"milliCPU"`
 	MemoryBytes Amount `json:"memoryBytes"`
@@ -59,21 +59,21 @@ type Usage struct {
 	OurPods     int    `json:"zoneSchedulerPods"`
 }
 
-// Amount is one resource. Free is what all pods leave on open nodes, and nil if the user may not list them all.
+// Amount is one resource. Free is what is left on the open nodes. It is nil if the user may not list the pods of every namespace.
 type Amount struct {
 	Allocatable int64  `json:"allocatable"`
 	Used        int64  `json:"used"`
 	Free        *int64 `json:"free,omitempty"`
 }
 
-// Gap is the nodes that have no value of their own for a field.
+// Gap lists the nodes that have no value for a field, which is a node's value that the profile offers to pods.
 type Gap struct {
 	Key     string   `json:"key"`
 	Default *string  `json:"default,omitempty"`
 	Nodes   []string `json:"nodes"`
 }
 
-// Survey uses the zone labels and fields of the named profile, or of the first. It counts the pods of a namespace, or of all.
+// Survey adds up each zone, with the pods of a namespace, or of all for "". It uses the named profile's zone labels and fields, or the first's.
 func Survey(ctx context.Context, c *cluster.Cluster, s *setup.Setup, profileName, namespace string, now time.Time) (*Report, error) {
 	nodes, err := c.Nodes()
 	if err != nil {
@@ -125,7 +125,7 @@ func Survey(ctx context.Context, c *cluster.Cluster, s *setup.Setup, profileName
 	return report, nil
 }
 
-// visiblePods are those that the user may list.
+// visiblePods are the pods that the user may list: counted in the report's namespace, and all in the whole cluster.
 type visiblePods struct {
 	counted, all           []*v1.Pod
 	countedKnown, allKnown bool
@@ -151,7 +151,7 @@ func (r *Report) readPods(ctx context.Context, c *cluster.Cluster) (visiblePods,
 	return visiblePods{}, err
 }
 
-// noUsage has a zero for all that can be known.
+// noUsage returns an empty Usage. Whatever cannot be known, because pods may not be listed, is nil.
 func (p visiblePods) noUsage() *Usage {
 	switch {
 	case p.allKnown:
@@ -162,7 +162,7 @@ func (p visiblePods) noUsage() *Usage {
 	return nil
 }
 
-// describe takes a nil closing for a zone that is open.
+// describe fills in the zone's state. closing is nil unless the zone is closed.
 func (z *Zone) describe(state outages.Assessment, closing *outages.Closing) {
 	count := state.Counts[z.Name]
 	z.State, z.Down, z.NodesCounted, z.NodesOut = cluster.StateOf(z.Name, state.Service), state.Down(z.Name), count.Nodes, count.Out
@@ -171,7 +171,7 @@ func (z *Zone) describe(state outages.Assessment, closing *outages.Closing) {
 	}
 }
 
-// add takes one node twice: with the pods that are counted, and with all.
+// add adds a node to the zone. counted has the node's pods in the report's namespace, and all has every pod on the node.
 func (z *Zone) add(counted, all *framework.NodeInfo, s *setup.Setup) {
 	open := !all.Node().Spec.Unschedulable && outages.IsReady(all.Node())
 	z.Nodes++
