@@ -18,8 +18,8 @@ import (
 	"github.com/zone-scheduler/zone-scheduler/internal/state/groups"
 )
 
-// Decision is what the rules say of a pod, short of its share. Where it chooses its group's zone, the plan is
-// wider than the scheduler's, which heeds the other waiting members. They narrow the choice, but never refuse the pod.
+// Decision is where a pod's zone settings let it go, before shares are applied. If the pod would choose its group's zone, Plan may
+// allow more zones than the scheduler, which also considers the other waiting members. Those never make it refuse the pod.
 type Decision struct {
 	Profile   *config.Profile
 	Rules     *zones.Rules
@@ -29,7 +29,7 @@ type Decision struct {
 	Refusal error
 }
 
-// Decide returns nil for a pod that follows no zone settings, or whose settings are invalid.
+// Decide applies a pod's zone settings. It returns nil if they do not apply to the pod (see Follows), or are invalid.
 func (s *Survey) Decide(pod *v1.Pod) *Decision {
 	profile := s.Setup.ProfileFor(pod.Spec.SchedulerName)
 	if !s.Follows(pod) {
@@ -52,7 +52,7 @@ func (s *Survey) Decide(pod *v1.Pod) *Decision {
 	return d
 }
 
-// Rules returns nil if the pod's settings are invalid, or its profile has no ZonePlacement.
+// Rules returns the pod's parsed zone settings, or nil if they are invalid or its profile has no ZonePlacement.
 func (s *Survey) Rules(pod *v1.Pod) *zones.Rules {
 	policy := s.Setup.ProfileFor(pod.Spec.SchedulerName).Zones
 	if policy == nil {
@@ -68,8 +68,8 @@ func (s *Survey) namespaceOf(pod *v1.Pod) *v1.Namespace {
 	return cmp.Or(s.namespaces[pod.Namespace], blankNamespace)
 }
 
-// Follows reports whether the scheduler places the pod, or its gate resolves it. A gate
-// that is lifted may leave only node affinity behind, so that beside a setting counts as its trace.
+// Follows reports whether zone settings apply to the pod: this scheduler places it, or it goes through the gate. A lifted gate
+// may leave no trace but node affinity, so a pod with both node affinity and a setting is assumed to have been gated.
 func (s *Survey) Follows(pod *v1.Pod) bool {
 	namespace := s.namespaceOf(pod)
 	if _, resolved := shares.RecordOf(pod); resolved || s.Setup.Serves(pod.Spec.SchedulerName) || gate.Gated(pod) || namespace.Labels[manifest.GateLabel] == "true" {
@@ -94,15 +94,15 @@ func (s *Survey) Members(group zones.Group) []*v1.Pod {
 	return s.members[group]
 }
 
-// Locate returns where a group is.
+// Locate returns a group's zone and fallback zone, from its members and its record.
 func (s *Survey) Locate(group zones.Group, labels zones.Labels) groups.Answer {
 	id := groups.ID{Group: group, ZoneLabel: labels[0]}
-	return remember(s.places, id, func() groups.Answer {
-		var roster groups.Roster
+	return memoize(s.places, id, func() groups.Answer {
+		var members groups.Roster
 		for _, pod := range s.Members(group) {
-			roster.Add(pod)
+			members.Add(pod)
 		}
-		return groups.Locate(&roster, s.records[id], groups.Surroundings{
+		return groups.Locate(&members, s.records[id], groups.Surroundings{
 			Labels: labels, Service: s.Service(labels), Node: s.Node,
 			Confines: func(pod *v1.Pod, zone string) bool {
 				return slices.Equal(s.VolumeZones(pod, labels, zone), []string{zone})
@@ -111,7 +111,7 @@ func (s *Survey) Locate(group zones.Group, labels zones.Labels) groups.Answer {
 	})
 }
 
-// Successor returns the pod that would replace one with a node. It keeps the name, the UID and what the gate wrote.
+// Successor approximates the pod that would replace a bound pod. It keeps the name, the UID and what the gate wrote.
 func (s *Survey) Successor(pod *v1.Pod) *v1.Pod {
 	next := *pod
 	next.Spec.NodeName, next.DeletionTimestamp, next.CreationTimestamp, next.Status = "", nil, metav1.NewTime(s.Now), v1.PodStatus{}

@@ -62,7 +62,7 @@ func TestDecideAgreesWithTheSimulator(t *testing.T) {
 	}
 	now, profile := time.Now(), config.Profiles[0]
 	closing := &outages.Closing{Zone: "c", ZoneLabels: profile.Zones.Labels, Since: now}
-	waiting, sheltered := 0, 0
+	waiting, fellBack := 0, 0
 	for seed := range 8 {
 		objects := append(randomCluster(sample.NewRandom(seed), profile.Zones.Labels, now), closing.Lease("records"))
 		survey, err := Read(t.Context(), cluster.New(t.Context(), fake.NewSimpleClientset(objects...), "records"), config, "", cluster.Closings{Readable: []*outages.Closing{closing}}, now)
@@ -92,7 +92,7 @@ func TestDecideAgreesWithTheSimulator(t *testing.T) {
 				if _, closed := errors.AsType[*zones.ClosedError](got.Refusal); closed {
 					waiting++
 				} else if got.Plan.FallsBack {
-					sheltered++
+					fellBack++
 				}
 			}
 			return nil
@@ -101,7 +101,7 @@ func TestDecideAgreesWithTheSimulator(t *testing.T) {
 			t.Fatal(err)
 		}
 	}
-	if waiting < 20 || sheltered == 0 {
-		t.Errorf("only %d pods wait, and %d take refuge", waiting, sheltered)
+	if waiting < 20 || fellBack == 0 {
+		t.Errorf("only %d pods wait, and %d take refuge", waiting, fellBack)
 	}
 }

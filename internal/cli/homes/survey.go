@@ -1,5 +1,5 @@
-// Package homes applies the scheduler's rules to all pods of a cluster, in a time that grows only with their number.
-// A simulation would walk the whole cluster for each pod.
+// Package homes works out the home of every pod in a cluster by the scheduler's rules, in linear time. A simulation would walk
+// the whole cluster for each pod. An object is hidden if the user may not read it, or a dump lacks it.
 package homes
 
 import (
@@ -16,14 +16,14 @@ import (
 	"github.com/zone-scheduler/zone-scheduler/internal/state/groups"
 )
 
-// Survey is one reading of the cluster.
+// Survey holds the objects that were read from a cluster, and caches the answers derived from them.
 type Survey struct {
 	Setup *setup.Setup
 	Now   time.Time
-	// Nodes is empty if they are hidden. Pods are the unfinished ones, by namespace and name.
+	// Nodes is empty if the nodes are hidden. Pods has the unfinished pods, sorted by namespace and name.
 	Nodes []*v1.Node
 	Pods  []*v1.Pod
-	// Copy holds what was read, but for nodes and records.
+	// Copy holds everything that was read, except nodes and group records.
 	Copy *cluster.Copy
 	// Notes say what is hidden from the user, and so not taken into account.
 	Notes []string
@@ -32,7 +32,7 @@ type Survey struct {
 	nodes      map[string]*v1.Node
 	namespaces map[string]*v1.Namespace
 	records    map[groups.ID]*groups.Record
-	// storage is nil if volumes are hidden, or no pod has one.
+	// storage is nil if volumes are hidden, or no pod has a claim.
 	storage *storage.Reader
 
 	services    map[string]zones.Service
@@ -43,14 +43,14 @@ type Survey struct {
 	volumeZones map[string][]string
 }
 
-// Read surveys the pods of a namespace, or of all. It fails if it may not list them.
+// Read surveys the pods of a namespace, or of all for "". It fails if the pods are hidden.
 func Read(ctx context.Context, c *cluster.Cluster, config *setup.Setup, namespace string, closings cluster.Closings, now time.Time) (*Survey, error) {
 	objects := cluster.NewCopy(c.Client)
 	objects.KeepsAnnotations = true
 	return ReadInto(ctx, objects, c, config, namespace, closings, now)
 }
 
-// ReadInto is Read for a copy that may have the objects already, with the pods' annotations.
+// ReadInto is like Read, but reuses the objects that a copy already has. The copy must keep the pods' annotations.
 func ReadInto(ctx context.Context, objects *cluster.Copy, c *cluster.Cluster, config *setup.Setup, namespace string, closings cluster.Closings, now time.Time) (*Survey, error) {
 	s := &Survey{
 		Setup: config, Now: now, Copy: objects, closings: closings,
@@ -104,7 +104,7 @@ func (s *Survey) readNamespaces(ctx context.Context, _ *cluster.Cluster, namespa
 func (s *Survey) readRecords(ctx context.Context, c *cluster.Cluster, namespace string) error {
 	leases, err := c.Leases(ctx, namespace)
 	for _, lease := range leases {
-		// The scheduler ignores an unreadable one too.
+		// The scheduler ignores an unreadable record too.
 		if record, err := groups.Decode(lease); err == nil && !record.Expired(s.Now) {
 			s.records[record.ID()] = record
 		}
@@ -122,12 +122,12 @@ func (s *Survey) readVolumes(ctx context.Context, _ *cluster.Cluster, namespace 
 	if err := cluster.Volumes.List(ctx, s.Copy, ""); err != nil {
 		return err
 	}
-	// Classes tell only whether a volume is undecided, which matters to the gate alone.
+	// The StorageClasses may not be read yet. Here they would only tell whether a volume is undecided, which only the gate asks.
 	s.storage = new(s.Copy.Storage())
 	return nil
 }
 
-// readClasses is for an even spread, which leaves out the zones where a class makes no volume.
+// readClasses reads the StorageClasses, because an even spread leaves out the zones where the pod's class cannot provision a volume.
 func (s *Survey) readClasses(ctx context.Context, _ *cluster.Cluster, _ string) error {
 	if s.storage == nil {
 		return nil
@@ -135,10 +135,10 @@ func (s *Survey) readClasses(ctx context.Context, _ *cluster.Cluster, _ string) 
 	return cluster.StorageClasses.List(ctx, s.Copy, "")
 }
 
-// Node returns nil for one that is gone.
+// Node returns the named node, or nil if it is gone or hidden.
 func (s *Survey) Node(name string) *v1.Node { return s.nodes[name] }
 
-// ZoneOf returns "" for a pod that has no node, or whose node has no zone.
+// ZoneOf returns the zone of the pod's node, or "" if it has no node or the node has no zone.
 func (s *Survey) ZoneOf(pod *v1.Pod, labels zones.Labels) string {
 	if node := s.nodes[pod.Spec.NodeName]; node != nil {
 		return labels.Of(node)
@@ -146,16 +146,16 @@ func (s *Survey) ZoneOf(pod *v1.Pod, labels zones.Labels) string {
 	return ""
 }
 
-// Service returns the state of the zones that labels name.
+// Service returns which zones are down or closed, for the given zone labels.
 func (s *Survey) Service(labels zones.Labels) zones.Service {
-	return remember(s.services, labels.String(), func() zones.Service { return s.closings.Assess(s.Nodes, labels, s.Now).Service })
+	return memoize(s.services, labels.String(), func() zones.Service { return s.closings.Assess(s.Nodes, labels, s.Now).Service })
 }
 
-func remember[K comparable, V any](memory map[K]V, key K, find func() V) V {
-	found, known := memory[key]
+func memoize[K comparable, V any](cache map[K]V, key K, find func() V) V {
+	found, known := cache[key]
 	if !known {
 		found = find()
-		memory[key] = found
+		cache[key] = found
 	}
 	return found
 }

@@ -23,7 +23,7 @@ func claimsOf(pod *v1.Pod) (names []string) {
 	return names
 }
 
-// Volumes limit nothing if they are hidden.
+// Volumes returns a pod's volumes. Hidden volumes are taken to be usable on every node.
 func (s *Survey) Volumes(pod *v1.Pod) storage.Volumes {
 	if s.storage == nil {
 		return storage.Volumes{}
@@ -31,13 +31,13 @@ func (s *Survey) Volumes(pod *v1.Pod) storage.Volumes {
 	return s.storage.Of(pod)
 }
 
-// VolumeZones returns the zones that a pod's volumes reach, or none if they do not limit it. more need have no node.
+// VolumeZones returns the zones where a pod's volumes can be used, or nil if any node will do. more adds zones that may have no node.
 func (s *Survey) VolumeZones(pod *v1.Pod, labels zones.Labels, more ...string) []string {
 	volumes := s.Volumes(pod)
 	if !volumes.Limited() {
 		return nil
 	}
-	// Finding them walks the nodes, and the volumes of one zone are all alike.
+	// Cache the answer, because finding it walks the nodes, and all volumes of one zone give the same one.
 	key := append([]string{labels.String()}, more...)
 	for _, name := range claimsOf(pod) {
 		claim, err := s.storage.Claims.PersistentVolumeClaims(pod.Namespace).Get(name)
@@ -50,5 +50,5 @@ func (s *Survey) VolumeZones(pod *v1.Pod, labels zones.Labels, more ...string) [
 			key = append(key, "on node "+claim.Annotations[volumehelpers.AnnSelectedNode])
 		}
 	}
-	return remember(s.volumeZones, strings.Join(key, "\n"), func() []string { return volumes.Zones(labels, s.Nodes, more...) })
+	return memoize(s.volumeZones, strings.Join(key, "\n"), func() []string { return volumes.Zones(labels, s.Nodes, more...) })
 }

@@ -16,16 +16,16 @@ import (
 	"github.com/zone-scheduler/zone-scheduler/internal/state/workloads"
 )
 
-// Workloads is that of a scheduler in memory.
+// Workloads answers questions about shares, using the workload cache of an in-memory scheduler.
 type Workloads struct {
 	shared *placement.Shared
-	// pods are as it knows them, by those that it was given.
+	// pods maps each pod that the caller passed to the copy that the scheduler has.
 	pods map[*v1.Pod]*v1.Pod
 }
 
-// Workloads starts one that counts only these pods, until ctx ends. Those that replaced is true for count as new pods.
+// Workloads starts an in-memory scheduler that knows only these pods, until ctx ends. Where replaced is true, a pod's stored home is dropped.
 func (s *Survey) Workloads(ctx context.Context, pods []*v1.Pod, replaced func(*v1.Pod) bool) (*Workloads, error) {
-	l := &Workloads{pods: map[*v1.Pod]*v1.Pod{}}
+	w := &Workloads{pods: map[*v1.Pod]*v1.Pod{}}
 	var objects []runtime.Object
 	for _, pod := range pods {
 		known := *pod
@@ -36,7 +36,7 @@ func (s *Survey) Workloads(ctx context.Context, pods []*v1.Pod, replaced func(*v
 		if s.storage == nil {
 			known.Spec.Volumes = nil
 		}
-		l.pods[pod], objects = &known, append(objects, &known)
+		w.pods[pod], objects = &known, append(objects, &known)
 	}
 	for _, node := range s.Nodes {
 		objects = append(objects, node)
@@ -62,24 +62,24 @@ func (s *Survey) Workloads(ctx context.Context, pods []*v1.Pod, replaced func(*v
 	if err != nil {
 		return nil, fmt.Errorf("cannot simulate the scheduler: %w", err)
 	}
-	l.shared = sched.Placement
-	return l, nil
+	w.shared = sched.Placement
+	return w, nil
 }
 
-func (l *Workloads) request(ctx context.Context, pod *v1.Pod, d *Decision) workloads.Request {
-	request := l.shared.ShareRequest(ctx, d.Profile.Name, pod, d.Rules.Sharing)
+func (w *Workloads) request(ctx context.Context, pod *v1.Pod, d *Decision) workloads.Request {
+	request := w.shared.ShareRequest(ctx, d.Profile.Name, pod, d.Rules.Sharing)
 	request.Service = d.Situation.Service
 	return request
 }
 
-// Share gives one of its pods, which has no node, its home. The pod counts there from now on.
-func (l *Workloads) Share(ctx context.Context, pod *v1.Pod, d *Decision) *zones.Share {
-	request := l.request(ctx, pod, d)
-	request.Pod = l.pods[pod]
-	return new(l.shared.Workloads.Home(ctx, request).Share)
+// Share assigns a home to a waiting pod, which must have been passed to Survey.Workloads. The pod counts there from then on.
+func (w *Workloads) Share(ctx context.Context, pod *v1.Pod, d *Decision) *zones.Share {
+	request := w.request(ctx, pod, d)
+	request.Pod = w.pods[pod]
+	return new(w.shared.Workloads.Home(ctx, request).Share)
 }
 
-// Resolve returns the shares of any pod's workload, in which an even spread has its zones.
-func (l *Workloads) Resolve(ctx context.Context, pod *v1.Pod, d *Decision) *zones.Sharing {
-	return l.shared.Workloads.Resolve(l.request(ctx, pod, d))
+// Resolve returns the shares of any pod's workload, with the zones of an even spread filled in.
+func (w *Workloads) Resolve(ctx context.Context, pod *v1.Pod, d *Decision) *zones.Sharing {
+	return w.shared.Workloads.Resolve(w.request(ctx, pod, d))
 }
