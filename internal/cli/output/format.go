@@ -16,7 +16,7 @@ import (
 // Format is the value of --output. The zero value is text.
 type Format string
 
-// The formats for programs.
+// The machine-readable formats.
 const (
 	JSON Format = "json"
 	YAML Format = "yaml"
@@ -27,7 +27,7 @@ func (f *Format) String() string { return string(*f) }
 // Type names the value in the help.
 func (*Format) Type() string { return "format" }
 
-// Set refuses an unknown format before any work is done.
+// Set parses the flag, so that an unknown format is refused before any work is done.
 func (f *Format) Set(value string) error {
 	if *f = Format(value); *f != JSON && *f != YAML {
 		return errors.New("want json or yaml")
@@ -52,7 +52,7 @@ func (f Format) Write(out io.Writer, report Report) error {
 		return err
 	}
 	if f == YAML {
-		// Not JSONToYAML, which parses the JSON as YAML and so fails on some control characters.
+		// JSONToYAML is not used, because it parses the JSON as YAML, and so fails on some control characters.
 		var tree map[string]any
 		if err := utiljson.Unmarshal(text, &tree); err != nil {
 			return err
@@ -65,7 +65,7 @@ func (f Format) Write(out io.Writer, report Report) error {
 	return err
 }
 
-// escapeRest escapes what the encoders let through, such as C1 controls and bidirectional overrides.
+// escapeRest escapes the unprintable characters that the encoders leave as they are, such as C1 controls and bidirectional overrides.
 func escapeRest(text string) string {
 	var out strings.Builder
 	for _, r := range text {

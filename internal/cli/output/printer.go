@@ -1,5 +1,5 @@
-// Package output is the only way to the terminal, so that no control character
-// from a cluster or a file arrives there raw.
+// Package output prints the commands' reports as text, JSON or YAML. All reports go through it, so that no control
+// character from a cluster or a file reaches the terminal unescaped.
 package output
 
 import (
@@ -36,12 +36,12 @@ type Printer struct {
 	err error
 }
 
-// NewPrinter uses colour only on a terminal, and never with NO_COLOR.
+// NewPrinter returns a Printer for out. It uses colour only on a terminal, and never with NO_COLOR.
 func NewPrinter(out io.Writer) *Printer {
 	return &Printer{Out: out, Terminal: printers.IsTerminal(out), Color: printers.AllowsColorOutput(out)}
 }
 
-// Err returns the first failed write.
+// Err returns the error of the first write that failed.
 func (p *Printer) Err() error { return p.err }
 
 // Linef prints one line.
@@ -91,10 +91,10 @@ func (p *Printer) Table(indent string, rows [][]string) {
 	}
 }
 
-// maxRows keeps a list of pods from burying what follows it.
+// maxRows limits a long table, so that it does not push the rest of the report out of sight.
 const maxRows = 100
 
-// FirstRows is Table for rows that may be thousands.
+// FirstRows is like Table, but prints at most maxRows rows, and says how many it left out.
 func (p *Printer) FirstRows(indent string, rows [][]string) {
 	p.Table(indent, rows[:min(len(rows), maxRows)])
 	if rest := len(rows) - maxRows; rest > 0 {
@@ -102,19 +102,19 @@ func (p *Printer) FirstRows(indent string, rows [][]string) {
 	}
 }
 
-// Sources ends a report that rests on the scheduler's records.
+// Sources prints the footer that says where the scheduler's Leases and config were read from.
 func (p *Printer) Sources(recordNamespace, config string) {
 	p.Linef("")
 	p.Linef("Records: Leases in namespace %s", recordNamespace)
 	p.Linef("Config: %s", config)
 }
 
-// Until gives the end of something as a time of day, and as the time that is left.
+// Until formats an end time, and how long is left until then.
 func Until(end, now time.Time) string {
 	return fmt.Sprintf("until %s (in %s)", end.UTC().Format(time.RFC3339), duration.HumanDuration((end.Sub(now) + time.Second - 1).Truncate(time.Second)))
 }
 
-// Share shows part of whole as a percentage, after a bar on a terminal.
+// Share formats part of whole as a percentage. On a terminal, a bar comes before it.
 func (p *Printer) Share(part, whole int64) string {
 	if whole <= 0 {
 		return "-"
