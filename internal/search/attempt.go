@@ -16,7 +16,7 @@ import (
 	"github.com/zone-scheduler/zone-scheduler/internal/upstream"
 )
 
-// attempt holds the steps of one Run.
+// attempt is the state of one call of Search.Run.
 type attempt struct {
 	*Search
 	state       fwk.CycleState
@@ -24,13 +24,13 @@ type attempt struct {
 	nodes       []fwk.NodeInfo
 	route       scope.Route
 	prefiltered upstream.Prefiltered
-	// scored is the pod as the scores see it.
+	// scored is the pod that the Score plugins are given. See forScoring.
 	scored *v1.Pod
 
-	// known is recalled when it is first needed, since most pods get their node from a ranking.
+	// known is the remembered failures of the pod's shape. It is looked up only when needed, since most pods get their node from a ranking.
 	known    *failures.Known
 	recalled bool
-	// lastRefusers are the plugins that refused the nodes of the last resort. Their events must wake the pod too.
+	// lastRefusers are the plugins that refused the nodes of the relaxed route. Their events must requeue the pod too.
 	lastRefusers sets.Set[string]
 }
 
@@ -48,8 +48,8 @@ func (a *attempt) scopes(yield func(scope.Scope, bool) bool) {
 	yield(a.route.Open, true)
 }
 
-// takesShortcuts is false where a plugin has named the few nodes that may fit, and in the
-// cycles of Kubernetes' own PodGroups, which change the snapshot without a new generation.
+// takesShortcuts reports whether cached results may be used. They may not if PreFilter has named the nodes, for an in-place resize,
+// or in the cycles of Kubernetes' own PodGroups, which change the snapshot's nodes without giving them a new generation.
 func (a *attempt) takesShortcuts() bool {
 	return a.prefiltered.Nodes.AllNodes() && !a.state.IsPodGroupSchedulingCycle() && !cycle.Resizing(a.pod)
 }
@@ -61,7 +61,7 @@ func (a *attempt) rankingSlot(ctx context.Context) *batching.Slot {
 	return a.rankings.Slot(ctx, a.state, a.pod, a.route.Open).ScoredAs(a.scored)
 }
 
-// candidates returns nil for all nodes. The caller must not change the result.
+// candidates returns the nodes to filter in one scope, or nil for all nodes. The caller must not change the result.
 func (a *attempt) candidates(ctx context.Context, within scope.Scope, last bool) sets.Set[string] {
 	if !a.recalled && a.takesShortcuts() {
 		a.known, a.recalled = a.failures.Recall(ctx, a.state, a.pod, a.route.Open), true
@@ -89,8 +89,8 @@ func (a *attempt) candidates(ctx context.Context, within scope.Scope, last bool)
 	return untried
 }
 
-// forScoring leaves the default spreading over zones out where the route sees to that. Within one zone it
-// is the same for every node, drowns out the spreading over hosts, and takes longer with each replica.
+// forScoring returns the pod without default spreading over zones, if its route spreads it already. Within one zone
+// that score is the same for every node, drowns out the spreading over hosts, and takes longer with each replica.
 func (a *attempt) forScoring() *v1.Pod {
 	if !a.route.Spreads || a.owners == nil || len(a.pod.Spec.TopologySpreadConstraints) > 0 {
 		return a.pod
@@ -98,7 +98,7 @@ func (a *attempt) forScoring() *v1.Pod {
 	return upstream.OverHostsOnly(a.pod, a.owners.SpreadFrom(a.pod))
 }
 
-// withNominationIn hides a nomination outside the scope, since kube-scheduler would try that node first.
+// withNominationIn returns the pod without its nomination if that is outside the scope, since kube-scheduler would try that node first.
 func (a *attempt) withNominationIn(within scope.Scope) *v1.Pod {
 	if a.pod.Status.NominatedNodeName == "" {
 		return a.scored
@@ -111,7 +111,7 @@ func (a *attempt) withNominationIn(within scope.Scope) *v1.Pod {
 	return &hidden
 }
 
-// relax tries the nodes that only the route's last resort has. If none fits, it returns no node and leaves the cycle as it was.
+// relax searches the nodes that only the relaxed route allows. If none fits, it returns no node and restores the cycle state.
 func (a *attempt) relax(ctx context.Context) (Result, error) {
 	wider := a.route.Relaxed
 	if wider == nil {
@@ -136,11 +136,11 @@ func (a *attempt) relax(ctx context.Context) (Result, error) {
 	return Result{}, upstream.RecountSpread(ctx, a.Profile, a.state, a.pod, a.route.Domains.Counted.Contains, a.route.Domains.Lapsed).AsError()
 }
 
-// refusal gives every node its reason. last is the outcome in the open scope, or nil if no node was left to try there.
-// The nodes that were left out would otherwise get a reason that names no label, zone or resource.
+// refusal gives every node a reason. Nodes that the shortcuts skipped are filtered now, or their reason would name no label, zone or resource.
+// last is the outcome in the route's Open scope, or nil if no node was left to try there.
 func (a *attempt) refusal(ctx context.Context, last *Refusal) (Result, error) {
 	if !a.takesShortcuts() {
-		return Result{Refusal: last}, nil // That pass has left out nothing.
+		return Result{Refusal: last}, nil // No node was skipped.
 	}
 	known := a.failures.Learn(ctx, a.state, a.pod, a.route.Open, a.known)
 	statuses, diagnosis := make(map[string]*fwk.Status, len(a.nodes)), framework.Diagnosis{UnschedulablePlugins: a.lastRefusers.Clone()}

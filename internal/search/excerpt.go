@@ -9,14 +9,14 @@ import (
 	"github.com/zone-scheduler/zone-scheduler/internal/search/nodeindex"
 )
 
-// Forgetful returns the same search without rankings and remembered failures, for snapshots that serve one pod each.
+// Forgetful returns a copy of the search that caches no rankings or failures, for snapshots that serve one pod each.
 func (s *Search) Forgetful() *Search {
 	forgetful := *s
 	forgetful.index, forgetful.rankings, forgetful.failures = &nodeindex.Index{}, nil, nil
 	return &forgetful
 }
 
-// InVain reports whether preemption is known to help the pod on no node. state is that of the search that refused it.
+// InVain reports whether preemption is known to be useless on every node. state is the cycle state of the search that refused the pod.
 func (r *Refusal) InVain(ctx context.Context, state fwk.CycleState, pod *v1.Pod) bool {
 	_, inVain := r.known.InVain(ctx, state, pod, r.Diagnosis.NodeToStatus)
 	return inVain

@@ -29,9 +29,9 @@ import (
 	"github.com/zone-scheduler/zone-scheduler/internal/upstream"
 )
 
-// Options are what Install cannot read off a scheduler. Every field may be left out.
+// Options are what Install needs beyond the scheduler itself. Every field is optional.
 type Options struct {
-	// Config is the scheduler's. Without it the scheduler may have plugins that we do not know, and only the index is used.
+	// Config is the scheduler's configuration. Without it the scheduler may have unknown plugins, so the node index is the only shortcut.
 	Config *schedulerconfig.KubeSchedulerConfiguration
 	// ScoreInFull keeps pods from reusing each other's scores.
 	ScoreInFull bool
@@ -39,13 +39,13 @@ type Options struct {
 
 	// OnLeading is called once, when this replica is about to take its first pod.
 	OnLeading []func()
-	// Pacer may hold the next pod back.
+	// Pacer may delay the next pod.
 	Pacer Pacer
 	// OnFailure is told why a pod is back in the queue.
 	OnFailure func(pod *v1.Pod, status *fwk.Status)
 }
 
-// Pacer keeps the scheduler from running ahead of its Bindings.
+// Pacer keeps the scheduler from placing pods faster than their Bindings are sent.
 type Pacer interface {
 	AwaitRoom()
 	Binding() (done func())
@@ -53,7 +53,7 @@ type Pacer interface {
 
 // Installed is the search of every profile, hooked into one scheduler.
 type Installed struct {
-	// Queue is the scheduler's.
+	// Queue is the scheduler's queue.
 	Queue *upstream.PatientQueue
 
 	opts       Options
@@ -61,11 +61,11 @@ type Installed struct {
 	searches   map[string]*Search
 	preemption *preemption
 	lead       func()
-	snapshot   snapshotUse
+	snapshot   snapshotLock
 	precedence Precedence
 }
 
-// Install must be called once, before the scheduler's informers start.
+// Install replaces the scheduler's choice of a node with the search. It must be called once, before the informers start.
 func Install(ctx context.Context, sched *scheduler.Scheduler, opts Options) (*Installed, error) {
 	if opts.Clock == nil {
 		opts.Clock = clock.RealClock{}
@@ -109,7 +109,7 @@ func (s *Search) addShortcuts(ctx context.Context, opts Options) (err error) {
 	if opts.Config == nil {
 		return nil
 	}
-	// Under that gate a victim has its group's priority, which the remembered trials of preemption do not know.
+	// Under this feature gate a victim has its PodGroup's priority, which the cached results of preemption do not allow for.
 	if !utilfeature.DefaultFeatureGate.Enabled(features.GenericWorkload) {
 		s.failures = failures.New(s.Profile, opts.Clock)
 	}
@@ -132,13 +132,13 @@ func (in *Installed) AwaitSync(ctx context.Context) {
 	cache.WaitFor(ctx, "", in.preemption.synced)
 }
 
-// Holds are where gangs keep the room of their plans.
+// Holds returns the reservations that keep room for the members of planned gangs.
 func (in *Installed) Holds() *nominations.Holds { return &in.preemption.foreign.Holds }
 
-// NodeNow returns a copy of a node as the scheduler's cache has it, or nil. Unlike the snapshot, that may be read at any time.
+// NodeNow returns a copy of a node from the scheduler's cache, or nil. Unlike the snapshot, it is safe to use at any time.
 func (in *Installed) NodeNow(name string) fwk.NodeInfo { return upstream.CachedNode(in.sched, name) }
 
-// RoomFreed retries the pods that a nomination or a hold, which has ended, may have kept off its node.
+// RoomFreed is called when nominee's nomination or reservation ends. It requeues the pods that this may have kept off the node.
 func (in *Installed) RoomFreed(ctx context.Context, nominee *v1.Pod) {
 	roomFreed(ctx, in.sched, nominee)
 }

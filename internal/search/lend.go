@@ -16,33 +16,33 @@ import (
 	"github.com/zone-scheduler/zone-scheduler/internal/upstream"
 )
 
-// snapshotUse lets the scheduling cycles and one simulation at a time take turns with the snapshot.
-type snapshotUse struct {
-	// token is held during each cycle, and while the snapshot is lent out. lent is held for a whole loan, pauses included.
+// snapshotLock lets the scheduling cycles and one simulation at a time take turns with the snapshot.
+type snapshotLock struct {
+	// Both are semaphores. token is held by the cycle or simulation that uses the snapshot now. lent is held for a whole simulation, pauses included.
 	token, lent chan struct{}
 	// wanted is set while a cycle runs or waits for the token, and begun counts the cycles.
 	wanted atomic.Bool
 	begun  atomic.Int64
 
 	mu sync.Mutex
-	// refused are the pods that have failed since a simulation first paused with volumes or devices in hand. Otherwise it is nil.
+	// refused collects the pods that fail after a simulation has paused with volumes or devices reserved. Until such a pause it is nil.
 	refused []*v1.Pod
 }
 
-func (u *snapshotUse) beginCycle() {
+func (u *snapshotLock) beginCycle() {
 	u.wanted.Store(true)
 	u.begun.Add(1)
 	u.token <- struct{}{}
 }
 
-func (u *snapshotUse) endCycle() {
+func (u *snapshotLock) endCycle() {
 	if u.wanted.Swap(false) {
 		<-u.token
 	}
 }
 
 // letCyclesRun returns when no pod waits for a cycle, or after limit. The caller must not hold the token.
-func (u *snapshotUse) letCyclesRun(limit time.Duration) {
+func (u *snapshotLock) letCyclesRun(limit time.Duration) {
 	for end, seen := time.Now().Add(limit), u.begun.Load(); u.wanted.Load() || seen != u.begun.Load(); time.Sleep(time.Millisecond) {
 		if seen = u.begun.Load(); time.Now().After(end) {
 			return
@@ -50,7 +50,7 @@ func (u *snapshotUse) letCyclesRun(limit time.Duration) {
 	}
 }
 
-func (u *snapshotUse) failed(pod *v1.Pod) {
+func (u *snapshotLock) failed(pod *v1.Pod) {
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	if u.refused != nil {
@@ -58,7 +58,7 @@ func (u *snapshotUse) failed(pod *v1.Pod) {
 	}
 }
 
-func (u *snapshotUse) noteRefusals() {
+func (u *snapshotLock) noteRefusals() {
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	if u.refused == nil {
@@ -66,7 +66,7 @@ func (u *snapshotUse) noteRefusals() {
 	}
 }
 
-func (u *snapshotUse) takeRefusals() (refused []*v1.Pod) {
+func (u *snapshotLock) takeRefusals() (refused []*v1.Pod) {
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	refused, u.refused = u.refused, nil
@@ -76,15 +76,15 @@ func (u *snapshotUse) takeRefusals() (refused []*v1.Pod) {
 // Lent is what a simulation works with.
 type Lent struct {
 	Snapshot *upstream.Loan
-	// Searches are by profile. They are the simulation's own, so nothing that they remember of pods outlives it.
+	// Searches are by profile name. They are copies, so the rankings and failures that they cache end with the simulation.
 	Searches    map[string]*Search
 	Nominations *nominations.Foreign
 
-	use *snapshotUse
+	use *snapshotLock
 }
 
-// Lend calls use with the current snapshot, which it may change. No pod is scheduled meanwhile, unless use gives way.
-// It waits for the running cycle to end, so a plugin or a hook must not call it.
+// Lend calls use with the current snapshot, and undoes its changes afterwards. No pod is scheduled meanwhile, unless use calls GiveWay.
+// Lend waits for the running cycle to end, so a plugin or a hook must not call it.
 func (in *Installed) Lend(ctx context.Context, use func(Lent) error) error {
 	for _, turn := range []chan struct{}{in.snapshot.lent, in.snapshot.token} {
 		select {
@@ -107,7 +107,7 @@ func (in *Installed) Lend(ctx context.Context, use func(Lent) error) error {
 	loan := upstream.Borrow(snapshot)
 	defer loan.Return()
 	defer in.preemption.foreign.Ignore(nil)
-	// No event tells these pods that the simulation has let go of what they wanted.
+	// No cluster event tells these pods that the simulation has released the volumes or devices that they may have needed.
 	defer func() { requeue.Activate(ctx, in.Queue.ForRetries(), in.snapshot.takeRefusals()) }()
 	return use(Lent{loan, searches, in.preemption.foreign, &in.snapshot})
 }
@@ -121,11 +121,11 @@ func (in *Installed) updateSnapshot(ctx context.Context, handle fwk.Handle) (*ca
 	return snapshot, in.sched.Cache.UpdateSnapshot(klog.FromContext(ctx), snapshot)
 }
 
-// LetCyclesRun returns when no pod waits for a cycle, or after limit. It is for the time between two loans.
+// LetCyclesRun returns when no pod waits for a cycle, or after limit. Call it between two calls of Lend.
 func (in *Installed) LetCyclesRun(limit time.Duration) { in.snapshot.letCyclesRun(limit) }
 
-// GiveWay lets waiting pods have their cycles for up to limit, and reports whether any did. The simulation then
-// goes on with its own copy, which knows nothing of them. holding reports whether it has reserved volumes or devices.
+// GiveWay lets waiting pods have their cycles for up to limit, and reports whether any did. The simulation then goes on with
+// its own copy of the snapshot, which lacks those pods. holding reports whether the simulation has reserved volumes or devices.
 func (l Lent) GiveWay(limit time.Duration, holding func() bool) (bool, error) {
 	if !l.use.wanted.Load() {
 		return false, nil

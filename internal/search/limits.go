@@ -11,7 +11,7 @@ import (
 	"github.com/zone-scheduler/zone-scheduler/internal/upstream"
 )
 
-// firstThatFits takes the place of scopes and scores, for a pod whose gang has a plan or is making one.
+// firstThatFits returns the first of nodes that passes the filters and extenders, with no scoring. Gangs use it to make and follow a plan.
 func (a *attempt) firstThatFits(ctx context.Context, nodes []string) (Result, error) {
 	refusal := a.bareRefusal()
 	for _, name := range nodes {
@@ -39,7 +39,7 @@ func (a *attempt) firstThatFits(ctx context.Context, nodes []string) (Result, er
 	return Result{Refusal: refusal}, nil
 }
 
-// bareRefusal gives no node a reason, and leaves none to preemption.
+// bareRefusal returns a refusal that has no reasons for single nodes, and rules out preemption.
 func (a *attempt) bareRefusal() *Refusal {
 	diagnosis := framework.Diagnosis{NodeToStatus: framework.NewNodeToStatus(map[string]*fwk.Status{}, fwk.NewStatus(fwk.UnschedulableAndUnresolvable))}
 	if a.router != nil {

@@ -27,7 +27,7 @@ type preemption struct {
 	timers    *requeue.Timers
 	pods      corelisters.PodLister
 	synced    cache.DoneChecker
-	// knowsPlugins is false in someone else's scheduler, whose PostFilter plugins may have work to do for any pod.
+	// knowsPlugins is false in someone else's scheduler binary, whose PostFilter plugins may need to run for every pod.
 	knowsPlugins bool
 }
 
@@ -67,7 +67,7 @@ func (p *preemption) podChanged(before, after *v1.Pod) {
 	}
 }
 
-// run takes the place of the PostFilter plugins, and tells the router the outcome.
+// run replaces the framework's RunPostFilterPlugins, and tells the router the outcome.
 func (p *preemption) run(ctx context.Context, s *Search, state fwk.CycleState, pod *v1.Pod, refusal *Refusal) (*fwk.PostFilterResult, *fwk.Status) {
 	result, status := p.try(ctx, s, state, pod, refusal)
 	nodeName, decided := pod.Status.NominatedNodeName, result != nil && result.Mode() == fwk.ModeOverride
@@ -114,14 +114,14 @@ func (p *preemption) try(ctx context.Context, s *Search, state fwk.CycleState, p
 
 func (p *preemption) nominate(pod *v1.Pod, node fwk.NodeInfo) {
 	p.contested.Nominated(pod.UID, node)
-	// The event that would have it forgotten may have come and gone already.
+	// If the pod was deleted during its cycle, podChanged has already run, and nothing else would drop this entry.
 	if _, err := p.pods.Pods(pod.Namespace).Get(pod.Name); err != nil {
 		p.contested.Forget(pod.UID)
 	}
 }
 
 // withoutPreemption runs only the router's PostFilter, which adds to the pod's reason.
-// Unless that names a node, it ends any nomination, since autoscalers add no node for a pod that has one.
+// Unless the router nominates a node, any nomination is cleared, since autoscalers add no node for a nominated pod.
 func withoutPreemption(ctx context.Context, s *Search, state fwk.CycleState, pod *v1.Pod, refused fwk.NodeToStatusReader) (*fwk.PostFilterResult, *fwk.Status) {
 	var result *fwk.PostFilterResult
 	status := fwk.NewStatus(fwk.Unschedulable)

@@ -1,4 +1,5 @@
-// Package search finds a node for one pod. Search.Run is the whole of it, from top to bottom.
+// Package search finds a node for one pod, in place of kube-scheduler's SchedulePod. Start reading at Search.Run.
+// A pod's route is a list of scopes, sets of nodes that are searched in order. The last, Open, holds every node that the pod may use.
 package search
 
 import (
@@ -25,20 +26,20 @@ import (
 	"github.com/zone-scheduler/zone-scheduler/internal/upstream"
 )
 
-// Router is the plugin that gives a pod its route, and hears if it found no node.
+// Router is the plugin that gives a pod its route, and is told if the pod finds no node.
 type Router interface {
 	fwk.PostFilterPlugin
 	// Route is called once in a cycle, before PreFilter. The plugin's Filter must enforce the route's Open scope.
 	Route(ctx context.Context, state fwk.CycleState, pod *v1.Pod) scope.Route
 	// Unplaced ends a cycle that found no node. nominated is where the pod preempts, or nil.
 	Unplaced(ctx context.Context, state fwk.CycleState, pod *v1.Pod, nominated *v1.Node)
-	// Lost is told of a pod that had been given a node, once the cache has freed it again.
+	// Lost is called for a pod that was given a node but not bound, after the scheduler's cache has forgotten it.
 	Lost(pod *v1.Pod)
 }
 
-// Search serves one profile, on one goroutine at a time.
+// Search finds nodes for the pods of one profile. Only one goroutine may use it at a time.
 type Search struct {
-	// Profile has the plugins, without this project's hooks.
+	// Profile is the framework as it was before upstream.Install wrapped it.
 	Profile framework.Framework
 
 	algorithm upstream.Algorithm
@@ -51,11 +52,11 @@ type Search struct {
 	// precedence and queue are nil there too, and where no gangs are planned.
 	precedence Precedence
 	queue      *upstream.PatientQueue
-	// The shortcuts. None changes the answer, and the last two may be nil.
+	// The shortcuts save work without changing the answer. rankings and failures may be nil.
 	index    *nodeindex.Index
 	rankings *batching.Batcher
 	failures *failures.Memory
-	// lentIndex is the index of simulations. It knows only labels, so it may outlive each.
+	// lentIndex is the index for simulations. It depends only on node labels, so they can all share it.
 	lentIndex *nodeindex.Index
 }
 
@@ -72,7 +73,7 @@ type Result struct {
 // Refusal is why no node fits.
 type Refusal struct {
 	*framework.FitError
-	// Outright is set if the pod was refused for good before any node was tried.
+	// Outright is set if preemption must not be tried, as when PreFilter refuses the pod as unresolvable.
 	Outright bool
 	// Home is where the pod should preempt if it can.
 	Home scope.Scope
@@ -94,7 +95,7 @@ func (s *Search) Run(ctx context.Context, state fwk.CycleState, pod *v1.Pod) (Re
 		return Result{}, scheduler.ErrNoNodesAvailable
 	}
 
-	// 2. The plugins read the pod, and may refuse it without looking at a node. A hard spread counts only where it may go.
+	// 2. PreFilter may refuse the pod without looking at a node. A hard topology spread is counted again on the nodes that the route names.
 	if a.prefiltered.Status.IsSuccess() {
 		a.prefiltered = upstream.Prefilter(ctx, s.Profile, state, pod)
 	}
@@ -106,7 +107,7 @@ func (s *Search) Run(ctx context.Context, state fwk.CycleState, pod *v1.Pod) (Re
 		return a.choose(ctx, upstream.Pass{}, a.route.Open)
 	}
 
-	// 3. Each scope in turn. The last one holds every node that is open to the pod. A gang may have named the nodes instead.
+	// 3. Search each scope in turn, unless a gang's plan has named the nodes to try.
 	limits, _ := cycle.Confined.Read(state)
 	if limits.Siblings != nil {
 		s.nominations.Ignore(limits.Siblings)
@@ -117,7 +118,7 @@ func (s *Search) Run(ctx context.Context, state fwk.CycleState, pod *v1.Pod) (Re
 	var tried *Refusal
 	slot := a.rankingSlot(ctx)
 	for within, last := range a.scopes {
-		// 4. A pod of the same shape was scored a moment ago: take the best node of that ranking.
+		// 4. If a pod of the same shape was scored a moment ago, take the best node of its ranking.
 		ranking := slot.In(within)
 		if node := ranking.Best(ctx); node != nil {
 			logger.Info("Reused a ranking", "scope", within, "node", node.Name)
@@ -161,7 +162,7 @@ func (s *Search) Run(ctx context.Context, state fwk.CycleState, pod *v1.Pod) (Re
 	}
 }
 
-// Route is Run's first step alone.
+// Route returns the pod's route, without searching.
 func (s *Search) Route(ctx context.Context, state fwk.CycleState, pod *v1.Pod) scope.Route {
 	if s.router == nil {
 		return scope.Route{}

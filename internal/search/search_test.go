@@ -104,7 +104,7 @@ func compareWithEveryFilter(t *testing.T, s *plugintest.Scheduler, pod *v1.Pod) 
 		got[name] = noFit.Diagnosis.NodeToStatus.Get(name).Message()
 		plugins.Insert(noFit.Diagnosis.NodeToStatus.Get(name).Plugin())
 	}
-	// The queue wakes a pod on the events of these plugins only.
+	// The queue requeues a pod on the events of these plugins only.
 	if !maps.Equal(got, want) || !plugins.Equal(noFit.Diagnosis.UnschedulablePlugins) {
 		t.Fatalf("%s: got %v from %v, want %v", pod.Name, got, noFit.Diagnosis.UnschedulablePlugins, want)
 	}

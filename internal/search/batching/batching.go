@@ -1,8 +1,7 @@
-// Package batching reuses the node scores of one pod for the next pods of the same shape.
+// Package batching reuses the node scores of one pod, its ranking, for the next pods of the same shape: pods that the plugins filter and score alike.
 //
-// kube-scheduler's own batching keeps one shape, so pods that take turns, as
-// replicas by ordinal do, never gain from it, and it leaves out pods with default
-// spreading. A ranking only suggests a node: every filter still runs on it.
+// kube-scheduler's own batching remembers one shape, so it does not help when shapes alternate, as they do under zone-by-ordinal.
+// It also leaves out pods with default spreading. A ranking only suggests a node: every filter still runs on that node.
 package batching
 
 import (
@@ -25,16 +24,16 @@ import (
 )
 
 const (
-	// maxAge is upstream's. It bounds how long a change outside the snapshot, such as a nomination's end, goes unnoticed.
+	// maxAge is the same as kube-scheduler's. It bounds how long a ranking can miss a change outside the snapshot, such as the end of a nomination.
 	maxAge = 500 * time.Millisecond
-	// A large cluster is only sampled. Once the best part of a sample has been handed out, another is taken.
+	// In a large cluster a ranking holds only a sample of the nodes. It serves one pod for every usedFraction nodes, and then a new sample is scored.
 	usedFraction = 8
-	// kube-scheduler samples no fewer nodes than this, so a shorter ranking holds all that fit.
+	// kube-scheduler samples at least this many nodes, so a shorter ranking holds every node that fits.
 	smallestSample = 100
 	maxShapes      = 32
 )
 
-// Batcher serves one profile. Only the scheduling goroutine may use it. A nil Batcher reuses nothing.
+// Batcher keeps the rankings of one profile. Only the scheduling goroutine may use it. A nil Batcher reuses nothing.
 type Batcher struct {
 	profile framework.Framework
 	signer  *upstream.Signer
@@ -48,7 +47,7 @@ type Batcher struct {
 	seed            maphash.Seed
 }
 
-// New returns nil for a profile whose pods have no shape. It must be called before the profile's informers start.
+// New returns nil if a plugin or extender of the profile has unknown inputs. It must be called before the profile's informers start.
 func New(ctx context.Context, profile framework.Framework, pluginConfig []config.PluginConfig, clock clock.PassiveClock) (*Batcher, error) {
 	b := &Batcher{
 		profile: profile, signer: upstream.NewSigner(profile, settings.Plugins()), owners: owners.New(profile.SharedInformerFactory()), clock: clock,
@@ -72,7 +71,7 @@ func (b *Batcher) Empty() *Batcher {
 	return &empty
 }
 
-// Slot is where the ranking for one pod's shape in one scope is kept. A nil Slot is a pod that must be scored in full.
+// Slot gives one pod access to the ranking for its shape in one scope. A nil Slot has no ranking, so the pod is scored in full.
 type Slot struct {
 	*Batcher
 	state  fwk.CycleState
@@ -84,7 +83,7 @@ type Slot struct {
 	hostsOnly  bool
 }
 
-// Slot is for a pod whose PreFilter has run. open is the scope that its Filter enforces.
+// Slot returns the pod's slot, or nil if it cannot share scores. PreFilter must have run. open is the route's Open scope.
 func (b *Batcher) Slot(ctx context.Context, state fwk.CycleState, pod *v1.Pod, open scope.Scope) *Slot {
 	if b == nil {
 		return nil
@@ -101,7 +100,7 @@ func (b *Batcher) Slot(ctx context.Context, state fwk.CycleState, pod *v1.Pod, o
 	return &Slot{Batcher: b, state: state, pod: pod, within: open, spreadFrom: spreadFrom, Shape: inTree + "\n" + own + "\n" + open.Key()}
 }
 
-// ScoredAs takes the slot's own pod, or what upstream.OverHostsOnly has made of it.
+// ScoredAs sets the pod that is scored: either the slot's own, or the copy of it from upstream.OverHostsOnly.
 func (s *Slot) ScoredAs(pod *v1.Pod) *Slot {
 	if s != nil && pod != s.pod {
 		s.pod, s.hostsOnly, s.Shape = pod, true, s.Shape+"\nhosts only"
@@ -119,7 +118,7 @@ func (s *Slot) In(part scope.Scope) *Slot {
 	return &narrower
 }
 
-// Best returns the node that full scoring would choose, or nil if it cannot be told.
+// Best returns the node that full scoring would choose, or nil if the ranking is missing or out of date.
 func (s *Slot) Best(ctx context.Context) *v1.Node {
 	if s == nil {
 		return nil
@@ -151,7 +150,7 @@ func (s *Slot) Store(nodes []fwk.NodeInfo, scores []fwk.NodePluginScores) {
 		clear(s.rankings)
 	}
 	all, fresh := upstream.Nodes(s.profile), newRanking(nodes, scores, s.clock.Now())
-	fresh.cluster, fresh.seen = s.outlineOf(all), newestGeneration(all)
+	fresh.cluster, fresh.seen = s.summarize(all), newestGeneration(all)
 	for i := range fresh.nodes {
 		fresh.nodes[i].crowding = s.crowding(fresh.nodes[i].info)
 	}

@@ -18,21 +18,21 @@ type ranking struct {
 	made     time.Time
 	usesLeft int
 	nodes    []scoredNode
-	// cluster is as it was when the nodes were scored, and seen is the newest generation of a node looked at since.
-	cluster outline
+	// cluster is the summary from when the nodes were scored. seen is the newest node generation that the ranking reflects.
+	cluster clusterSummary
 	seen    int64
 	// workload is nil for pods that are not spread over zones by their scores.
 	workload *upstream.Workload
 }
 
 type scoredNode struct {
-	// info is the snapshot's, which updates it in place.
+	// info belongs to the snapshot, which updates it in place.
 	info fwk.NodeInfo
-	// total and raw leave out spreading.
+	// total and raw leave out PodTopologySpread's score, which changes with every pod that is placed.
 	total int64
 	raw   []fwk.PluginScore
 	picks int
-	// crowding is kept only for pods that are spread over hosts alone.
+	// crowding is the node's upstream.Crowding. It is 0 unless the pods are spread over hosts only.
 	crowding int
 }
 
@@ -58,12 +58,12 @@ func (r *ranking) best(ctx context.Context, s *Slot) fwk.NodeInfo {
 	if !r.update(ctx, s) || len(r.nodes) == 0 {
 		return nil
 	}
-	leader := r.leader(ctx, s)
-	if leader < 0 {
+	top := r.top(ctx, s)
+	if top < 0 {
 		return nil
 	}
-	chosen := &r.nodes[leader]
-	// One node that came and one that went leave the outline as it was.
+	chosen := &r.nodes[top]
+	// If one node was added and another deleted, the summary is the same, so check that this node still exists.
 	if current, _ := s.profile.SnapshotSharedLister().NodeInfos().Get(chosen.info.Node().Name); current != chosen.info {
 		return nil
 	}
@@ -71,12 +71,12 @@ func (r *ranking) best(ctx context.Context, s *Slot) fwk.NodeInfo {
 	return chosen.info
 }
 
-// leader returns the index of the best node, or -1 if the spreading scores cannot be had.
-func (r *ranking) leader(ctx context.Context, s *Slot) int {
+// top returns the index of the best node, or -1 if the spreading scores cannot be computed.
+func (r *ranking) top(ctx context.Context, s *Slot) int {
 	if unspread := s.spreadFrom.Empty(); unspread || s.hostsOnly {
-		leader := r.leaderBy(func(i int) int64 { return r.nodes[i].total })
-		if unspread || r.isLeastCrowded(leader) {
-			return leader
+		top := r.topBy(func(i int) int64 { return r.nodes[i].total })
+		if unspread || r.isLeastCrowded(top) {
+			return top
 		}
 	}
 	candidates := make([]fwk.NodeInfo, len(r.nodes))
@@ -87,31 +87,30 @@ func (r *ranking) leader(ctx context.Context, s *Slot) int {
 	if spread == nil {
 		return -1
 	}
-	return r.leaderBy(func(i int) int64 { return r.nodes[i].total + spread[i].Score })
+	return r.topBy(func(i int) int64 { return r.nodes[i].total + spread[i].Score })
 }
 
-func (r *ranking) leaderBy(total func(i int) int64) (leader int) {
+func (r *ranking) topBy(total func(i int) int64) (top int) {
 	for i := range r.nodes {
-		if n, best := &r.nodes[i], &r.nodes[leader]; cmp.Or(cmp.Compare(total(leader), total(i)), cmp.Compare(n.crowding, best.crowding), cmp.Compare(n.picks, best.picks)) < 0 {
-			leader = i
+		if n, best := &r.nodes[i], &r.nodes[top]; cmp.Or(cmp.Compare(total(top), total(i)), cmp.Compare(n.crowding, best.crowding), cmp.Compare(n.picks, best.picks)) < 0 {
+			top = i
 		}
 	}
-	return leader
+	return top
 }
 
-// isLeastCrowded reports whether spreading over hosts can only add to that node's lead.
+// isLeastCrowded reports whether no node has fewer of the workload's pods, so that spreading over hosts cannot prefer another.
 func (r *ranking) isLeastCrowded(at int) bool {
 	return !slices.ContainsFunc(r.nodes, func(n scoredNode) bool { return n.crowding < r.nodes[at].crowding })
 }
 
-// update follows the nodes that have changed, if only by the last pod. It reports
-// false where that changes the scores of other nodes too.
+// update filters and scores again the nodes that have changed. It reports false if the scores of other nodes may have changed too.
 //
-// Some plugins scale their scores to the highest and lowest among the nodes that fit.
-// So a node can leave or join only while another has the same scores from those plugins.
+// Some plugins normalize their scores by the highest and lowest among the nodes that fit.
+// So a node can leave or join the ranking only if another node has the same raw scores from those plugins.
 func (r *ranking) update(ctx context.Context, s *Slot) bool {
 	all := upstream.Nodes(s.profile)
-	if s.outlineOf(all) != r.cluster {
+	if s.summarize(all) != r.cluster {
 		return false
 	}
 	var fitting []fwk.NodeInfo
@@ -140,7 +139,7 @@ func (r *ranking) indexOf(info fwk.NodeInfo) int {
 	return slices.IndexFunc(r.nodes, func(n scoredNode) bool { return n.info == info })
 }
 
-// peerOf finds a node whose scores differ from raw only in plugins that do not scale them.
+// peerOf returns the index of a node whose scores differ from raw only in plugins that do not normalize, or -1.
 func (r *ranking) peerOf(b *Batcher, raw []fwk.PluginScore) int {
 	return slices.IndexFunc(r.nodes, func(n scoredNode) bool { return b.arePeers(n.raw, raw) })
 }
@@ -152,9 +151,9 @@ func (b *Batcher) arePeers(one, other []fwk.PluginScore) bool {
 	})
 }
 
-// score scores nodes again, or for the first time. It reports false if a total cannot be told without scoring all.
+// score updates the scores of some nodes, and adds those that are new. It reports false if that needs all nodes to be scored again.
 func (r *ranking) score(ctx context.Context, s *Slot, nodes []fwk.NodeInfo) bool {
-	// A full search runs PreScore again, and so replaces what this writes.
+	// PreScore may write to the real cycle state: a full search runs it again, and overwrites that.
 	pod := upstream.WithoutSpreadScore(s.pod)
 	if !s.profile.RunPreScorePlugins(ctx, s.state, pod, nodes).IsSuccess() {
 		return false

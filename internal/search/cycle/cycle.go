@@ -1,5 +1,5 @@
-// Package cycle names what the plugins and the search leave for each other in one pod's
-// cycle state, so that none has to import another. Each value is written once, by the one that its comment names.
+// Package cycle defines the values that the plugins, the search and the simulator pass to each other in
+// one pod's CycleState, so that none has to import another. Each key's comment names its writer.
 package cycle
 
 import (
@@ -12,16 +12,16 @@ import (
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/scope"
 )
 
-// The keys.
+// The keys of those values.
 const (
-	// Simulated is written by the simulator before anything else, and holds its clock.
-	// A plugin that finds it must leave no trace: no wake-up, no write, no change to what pods share.
+	// Simulated is written first by the simulator, and holds its clock.
+	// A plugin that finds it must have no side effects: no requeue, no API write, no change to shared state.
 	Simulated Key[clock.PassiveClock] = "zone-scheduler.io/simulated"
-	// Revision is written by the simulator, beside Simulated.
+	// Revision is written by the simulator. It lets a plugin cache what it has worked out from the simulated cluster.
 	Revision Key[Changes] = "zone-scheduler.io/revision"
-	// Confined is written by the simulator, or with the route of a member whose gang has given it a seat.
+	// Confined is written by the simulator, and by ZonePlacement for a gang's member that the plan has assigned a node.
 	Confined Key[Limits] = "zone-scheduler.io/confined"
-	// Relaxed is written by the search, and is true while it tries the route's last resort.
+	// Relaxed is written by the search, and is true while it tries the route's Relaxed scope.
 	Relaxed Key[bool] = "zone-scheduler.io/last-resort"
 	// Selector is written by NodeSelector's PreFilter, for a pod that has requirements.
 	Selector Key[NodeRule] = "zone-scheduler.io/selector"
@@ -29,15 +29,15 @@ const (
 	Values Key[ValueRule] = "zone-scheduler.io/values"
 	// FellBackFrom is written by ZonePlacement's Reserve. It is the zone of the pod's group, if the node is in another.
 	FellBackFrom Key[string] = "zone-scheduler.io/fell-back-from"
-	// Cost is written by ZonePlacement's Reserve. It is the annotations of the pod's deletion cost.
+	// Cost is written by ZonePlacement's Reserve. It holds the annotations that give the pod its deletion cost.
 	Cost Key[map[string]string] = "zone-scheduler.io/cost"
-	// Annotates is written by ZoneAnnotate's Reserve, which will put FellBackFrom and Cost on the Binding.
+	// Annotates is written by ZoneAnnotate's Reserve, to say that the plugin will put FellBackFrom and Cost on the Binding.
 	Annotates Key[bool] = "zone-scheduler.io/annotates"
 )
 
-// Changes tells the states of simulations apart.
+// Changes identifies one version of a simulated cluster.
 type Changes struct {
-	// Base is new for each simulation and with each removal. Added counts the pods that were added.
+	// Base is a new pointer for each simulation, and after each removal of a pod or node. Added counts the pods added since.
 	Base  *byte
 	Added int
 }
@@ -47,9 +47,9 @@ type Limits struct {
 	Within []scope.Match
 	// InOrder, unless it is nil, are the only nodes to try. The first that fits is taken, whatever the route and the scores prefer.
 	InOrder []string
-	// Terse spares a failure the reason of each node.
+	// Terse skips working out each node's reason when none fits.
 	Terse bool
-	// Siblings are the pods whose nominations do not count, because the plan has allowed for them.
+	// Siblings are other members of the gang. Their nominations are ignored, because the plan has already left room for them.
 	Siblings sets.Set[types.UID]
 }
 
@@ -62,9 +62,9 @@ type NodeRule interface {
 	Key() string
 }
 
-// ValueRule is a pod's need of a node's values.
+// ValueRule is what a pod requires of the node values that ZoneAnnotate copies to it.
 type ValueRule interface {
-	// Key is as NodeRule's, unless the rule is Fragile: it then holds for this very pod only.
+	// Key is like NodeRule's. A Fragile rule's verdict on a node is valid for this pod only, and must not be cached.
 	Key() string
 	Fragile() bool
 }
@@ -87,7 +87,7 @@ func (k Key[T]) Read(state fwk.CycleState) (value T, found bool) {
 	return stored.value, found
 }
 
-// OwnShape identifies what this project's filters ask of a node, apart from the scope. fragile is ValueRule's.
+// OwnShape returns a key for what NodeSelector and ZoneAnnotate require of a node. fragile is set if the ValueRule is Fragile.
 func OwnShape(state fwk.CycleState) (shape string, fragile bool) {
 	if rule, found := Selector.Read(state); found {
 		shape = rule.Key()

@@ -12,7 +12,7 @@ func Refuse(cause error) *fwk.Status {
 	return fwk.NewStatus(fwk.UnschedulableAndUnresolvable).WithError(cause)
 }
 
-// RefuseNode is a Filter's result for reason, where "" admits the node.
+// RefuseNode returns a Filter's status for a reason. An empty reason admits the node.
 func RefuseNode(reason string) *fwk.Status {
 	if reason == "" {
 		return nil
@@ -35,8 +35,8 @@ func BoundByExtender(handle fwk.Handle, pod *v1.Pod) bool {
 	return false
 }
 
-// PreBindOnlyForExtender is the PreBindPreFlight of a plugin that does its
-// writing at Bind. Success would cost every pod a status patch.
+// PreBindOnlyForExtender is the PreBindPreFlight of a plugin that writes at Bind, and so needs PreBind only if an extender binds.
+// It skips PreBind for other pods, since running it costs each pod a status patch.
 func PreBindOnlyForExtender(handle fwk.Handle, pod *v1.Pod) *fwk.Status {
 	if BoundByExtender(handle, pod) {
 		return nil
@@ -44,7 +44,7 @@ func PreBindOnlyForExtender(handle fwk.Handle, pod *v1.Pod) *fwk.Status {
 	return fwk.NewStatus(fwk.Skip)
 }
 
-// AuthorSetCost reports whether the pod has, by now, a deletion cost that is not ours. Minutes can pass between Reserve and Bind.
+// AuthorSetCost reports whether someone else has set the pod's deletion cost. It reads the informer, since minutes can pass between Reserve and Bind.
 func AuthorSetCost(handle fwk.Handle, pod *v1.Pod) bool {
 	cached, err := handle.SharedInformerFactory().Core().V1().Pods().Lister().Pods(pod.Namespace).Get(pod.Name)
 	return err == nil && shares.CostOf(cached).By == shares.Author

@@ -1,9 +1,8 @@
-// Package failures remembers which nodes have refused a shape of pod, so that a backlog
-// of pods that fit nowhere is not tried again on nodes that have not changed.
+// Package failures remembers which nodes have refused a shape of pod, so that a backlog of pods that fit nowhere is not tried
+// again on nodes that have not changed. Pods have the same shape if the local filters treat them alike.
 //
-// It keeps only the refusals of local filters, which read nothing but the node and its
-// pods, and takes them without nominated pods. Such a refusal is a fact until that node
-// changes, whatever happens to volumes, devices, nominations or other nodes.
+// Local filters read nothing but the node and its pods. Only their refusals are kept, and they are run without nominated pods.
+// Such a refusal stays true until the node changes, whatever happens to volumes, devices, nominations or other nodes.
 package failures
 
 import (
@@ -31,7 +30,7 @@ const (
 	lifetime = 6 * time.Minute
 )
 
-// Memory serves one profile. Only the scheduling goroutine may use it. A nil Memory remembers nothing.
+// Memory holds the failures of one profile. Only the scheduling goroutine may use it. A nil Memory remembers nothing.
 type Memory struct {
 	profile framework.Framework
 	shaper  upstream.FilterShaper
@@ -52,7 +51,7 @@ func (m *Memory) Empty() *Memory {
 	return New(m.profile, m.clock)
 }
 
-// Recall returns what is known for the pod, brought up to date, or nil if its shape has not failed lately. PreFilter must have run.
+// Recall returns the up-to-date failures of the pod's shape, or nil if that shape has not failed lately. PreFilter must have run.
 func (m *Memory) Recall(ctx context.Context, state fwk.CycleState, pod *v1.Pod, open scope.Scope) *Known {
 	if m == nil || len(m.shapes) == 0 {
 		return nil
@@ -66,7 +65,7 @@ func (m *Memory) Recall(ctx context.Context, state fwk.CycleState, pod *v1.Pod, 
 	return m.update(ctx, r, state, pod, open)
 }
 
-// Learn follows a pod's failure, and takes what Recall returned for it. It returns nil for a pod that has no shape.
+// Learn records that the pod found no node. recalled is what Recall returned for it. The result is nil for a pod that has no shape.
 func (m *Memory) Learn(ctx context.Context, state fwk.CycleState, pod *v1.Pod, open scope.Scope, recalled *Known) *Known {
 	if m == nil {
 		return nil
@@ -113,7 +112,7 @@ func (m *Memory) update(ctx context.Context, r *record, state fwk.CycleState, po
 	for i, at := range changed {
 		r.verdicts[at] = verdict{generation: nodes[at].GetGeneration(), refusal: r.keep(statuses[i])}
 	}
-	// A remembered refusal by zone may name another pod's group or deadline, so this pod's words replace it.
+	// ZonePlacement's remembered reason may name another pod's group or deadline, so this pod's own reason is used instead.
 	outside := cycle.RefuseNode(open.Reason)
 	if outside != nil {
 		outside.SetPlugin(settings.ZonePlacementPlugin)

@@ -14,7 +14,7 @@ import (
 	"github.com/zone-scheduler/zone-scheduler/internal/upstream"
 )
 
-// record is what one shape has met.
+// record holds each node's verdict on one shape.
 type record struct {
 	lastFailed time.Time
 	// local are the filters whose refusals are kept.
@@ -25,17 +25,17 @@ type record struct {
 	statuses map[string]*fwk.Status
 }
 
-// verdict is what one node said to the shape. It holds while the node keeps that generation.
+// verdict is the filters' result for one shape on one node. It is valid while the node has that generation.
 type verdict struct {
 	generation int64
 	// refusal is nil unless a local filter refuses.
 	refusal *fwk.Status
-	// inVain is nil unless evicting every lower pod is known not to help, and only set once tried is.
+	// inVain is the refusal that remains with every lower-priority pod evicted, or nil. tried is set once that has been checked.
 	inVain *fwk.Status
 	tried  bool
 }
 
-// keep returns nil for a status that may not outlast this cycle.
+// keep returns the shared copy of a refusal that may be cached, or nil for any other status.
 func (r *record) keep(status *fwk.Status) *fwk.Status {
 	if !status.IsRejected() || status.Plugin() != "" && !r.local.Has(status.Plugin()) {
 		return nil
@@ -47,10 +47,10 @@ func (r *record) keep(status *fwk.Status) *fwk.Status {
 	return r.statuses[key]
 }
 
-// align orders the verdicts as nodes, and returns the positions of the nodes that have none.
+// align puts the verdicts in the order of nodes, and returns the positions of the nodes that have no valid verdict.
 func (r *record) align(nodes []fwk.NodeInfo) (changed []int) {
 	if len(nodes) != len(r.verdicts) {
-		// A node that comes or goes moves the others. No two nodes ever share a generation.
+		// Adding or deleting a node shifts the others. A generation identifies its node, since no two share one.
 		earlier := make(map[int64]verdict, len(r.verdicts))
 		for _, v := range r.verdicts {
 			earlier[v.generation] = v
@@ -68,7 +68,7 @@ func (r *record) align(nodes []fwk.NodeInfo) (changed []int) {
 	return changed
 }
 
-// Known is a shape's record as it holds for one pod, in one cycle. A nil Known knows nothing.
+// Known is the failures of one shape, for use by one pod in one cycle. A nil Known has none.
 type Known struct {
 	profile framework.Framework
 	record  *record
@@ -88,7 +88,7 @@ func (k *Known) Refusal(position int) *fwk.Status {
 	return refusal
 }
 
-// Untried returns the nodes that have to be tried, or nil if that is most of them.
+// Untried returns the nodes with no remembered refusal, or nil if that is more than half of them.
 func (k *Known) Untried() sets.Set[string] {
 	if k == nil {
 		return nil
@@ -102,8 +102,7 @@ func (k *Known) Untried() sets.Set[string] {
 	return untried
 }
 
-// InVain reports whether preemption is known to help on no node. If so it returns the
-// outcome on each node that preemption would try.
+// InVain reports whether preemption is known to be useless on every node. If so, it returns the status of each node that preemption would try.
 func (k *Known) InVain(ctx context.Context, state fwk.CycleState, pod *v1.Pod, refused fwk.NodeToStatusReader) (map[string]*fwk.Status, bool) {
 	if k == nil {
 		return nil, false

@@ -1,5 +1,4 @@
-// Package nodeindex remembers which nodes match the label queries that pods
-// have asked lately.
+// Package nodeindex caches which nodes match the label queries of recent pods.
 package nodeindex
 
 import (
@@ -12,7 +11,7 @@ import (
 
 const (
 	maxQueries = 128
-	// Below this size the scheduler looks at every node anyway.
+	// In a smaller cluster kube-scheduler filters every node anyway.
 	minNodesToNarrow = 100
 )
 
@@ -23,7 +22,7 @@ type Index struct {
 	nodes   []*v1.Node
 	queries map[string]*query
 	uses    uint64
-	// values holds the answers of Values, until a change of nodes or labels.
+	// values caches the results of Values until a node is added, deleted or relabelled.
 	values map[string]sets.Set[string]
 }
 
@@ -33,9 +32,8 @@ type query struct {
 	lastUse uint64
 }
 
-// Matching returns the names of the nodes that satisfy matches, which may read
-// only labels and must be identified by key. The caller must not change the
-// result or keep it past the scheduling cycle.
+// Matching returns the names of the nodes that satisfy matches. That function may read only labels, and key must identify it.
+// The caller must not change the result or keep it past the scheduling cycle.
 func (x *Index) Matching(snapshot []fwk.NodeInfo, key string, matches func(*v1.Node) bool) sets.Set[string] {
 	x.follow(snapshot)
 	q := x.queries[key]
@@ -47,7 +45,7 @@ func (x *Index) Matching(snapshot []fwk.NodeInfo, key string, matches func(*v1.N
 	return q.names
 }
 
-// Values returns what valueOf gives for the nodes. The terms are those of Matching.
+// Values returns the distinct results of valueOf over all nodes. The rules of Matching apply to key, valueOf and the result.
 func (x *Index) Values(snapshot []fwk.NodeInfo, key string, valueOf func(*v1.Node) string) sets.Set[string] {
 	if x.follow(snapshot); x.values == nil {
 		x.values = map[string]sets.Set[string]{}
@@ -87,7 +85,7 @@ func (x *Index) remember(key string, matches func(*v1.Node) bool) *query {
 	return q
 }
 
-// follow costs one pointer comparison for each node that did not change.
+// follow brings the index up to date with the snapshot. An unchanged node costs one pointer comparison.
 func (x *Index) follow(snapshot []fwk.NodeInfo) {
 	if len(snapshot) != len(x.nodes) {
 		x.realign(snapshot)

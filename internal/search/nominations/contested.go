@@ -19,10 +19,10 @@ import (
 	"github.com/zone-scheduler/zone-scheduler/internal/upstream"
 )
 
-// Pauses are how long a pod or a gang evicts nobody, after each time that its room was taken.
+// Pauses is the back-off from preemption for a pod or a gang, after each time that another scheduler took the room it had freed.
 var Pauses = upstream.Backoff{Initial: 30 * time.Second, Max: 10 * time.Minute}
 
-// Contested notices when another scheduler takes room that a pod of ours has evicted for.
+// Contested notices when another scheduler takes room that one of our pods has freed by preemption.
 type Contested struct {
 	serves func(schedulerName string) bool
 	clock  clock.PassiveClock
@@ -32,7 +32,7 @@ type Contested struct {
 }
 
 type preemptor struct {
-	// node is the nominated one, or "", and residents are the pods that it had then.
+	// node is the nominated node, or "". residents are the pods that it had at the nomination.
 	node      string
 	residents sets.Set[types.UID]
 	losses    int
@@ -45,7 +45,7 @@ type Pause struct {
 	Reason string
 }
 
-// NewContested takes every scheduler that serves does not name for another.
+// NewContested returns a Contested. serves reports whether a scheduler name is one of ours.
 func NewContested(serves func(schedulerName string) bool, clock clock.PassiveClock) *Contested {
 	metrics.PreemptionsLost.WithLabelValues().Add(0)
 	return &Contested{serves: serves, clock: clock, pods: map[types.UID]*preemptor{}}
@@ -65,7 +65,7 @@ func (c *Contested) Nominated(pod types.UID, node fwk.NodeInfo) {
 	}
 }
 
-// Withdrawn notes that the pod's nomination has ended, so that whoever comes to that node takes nothing from it.
+// Withdrawn notes that the pod's nomination has ended, so that later arrivals on that node do not count as taking its room.
 func (c *Contested) Withdrawn(pod types.UID) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -81,7 +81,7 @@ func (c *Contested) Forget(pod types.UID) {
 	delete(c.pods, pod)
 }
 
-// Paused is asked before a pod that found no node may preempt.
+// Paused reports whether a pod that found no node must not preempt now. It starts a pause if the pod's nominated room was taken.
 func (c *Contested) Paused(logger klog.Logger, pod *v1.Pod, snapshot fwk.NodeInfoLister, refused fwk.NodeToStatusReader) (Pause, bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -113,8 +113,8 @@ func (c *Contested) checkRoom(logger klog.Logger, p *preemptor, pod *v1.Pod, sna
 	p.node, p.residents = "", nil
 }
 
-// takenBy names the scheduler of a newcomer on node that the pod could evict.
-// While a victim is still ending it returns "": what is left may yet be enough.
+// takenBy returns the name of another scheduler that has put a lower-priority pod on node since the nomination, or "".
+// It also returns "" while a victim is still terminating, since the room that this frees may be enough.
 func (c *Contested) takenBy(pod *v1.Pod, node fwk.NodeInfo, residents sets.Set[types.UID]) (schedulerName string) {
 	for _, info := range node.GetPods() {
 		switch other := info.GetPod(); {

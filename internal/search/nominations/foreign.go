@@ -1,9 +1,7 @@
-// Package nominations keeps two schedulers from undoing each other's preemptions.
+// Package nominations keeps two schedulers from undoing each other's preemptions, and holds the reservations of gangs.
 //
-// A pod that evicts others is nominated to their node, and its scheduler keeps
-// the room for it until they have ended. Schedulers know only their own
-// nominations. So the victims' replacements can take the room through the other
-// scheduler, and be evicted in their turn, without end.
+// A preemptor is nominated to its victims' node, and its scheduler keeps the room for it. But a scheduler knows only its own nominations.
+// So the victims' replacements could take that room through the other scheduler, and be evicted in turn, without end.
 package nominations
 
 import (
@@ -27,24 +25,23 @@ import (
 // cacheLag is ample time for the scheduler's cache to learn of a Binding that we have seen.
 const cacheLag = 10 * time.Second
 
-// Foreign is a nominator that also knows the nominations of other schedulers' pods.
-// The framework's filters then count those pods as if they were on their nodes,
-// for each pod of ours that does not outrank them.
+// Foreign is a nominator that also knows the nominations of other schedulers' pods. The filters
+// then treat those pods as already on their nodes, for each of our pods that has no higher priority.
 type Foreign struct {
 	fwk.PodNominator
 	Holds Holds
 
 	serves func(schedulerName string) bool
-	// freed is told of a pod that no longer claims its nominated room.
+	// freed is called for another scheduler's pod whose nomination has ended.
 	freed func(pod *v1.Pod)
 	clock clock.PassiveClock
 
 	mu       sync.Mutex
 	nominees map[types.UID]*nominee
-	// byNode is what the running scheduling cycle counts.
+	// byNode is the foreign nominees as the running scheduling cycle sees them. Align sets it.
 	byNode atomic.Pointer[map[string][]fwk.PodInfo]
 
-	// ignored are nominees that a simulation or a gang's plan has allowed for. Preemption reads them outside any cycle too.
+	// ignored are the nominees that a simulation or a gang's plan has already counted. It needs a lock, since preemption also reads it between cycles.
 	ignoredMu sync.RWMutex
 	ignored   sets.Set[types.UID]
 }
@@ -52,11 +49,11 @@ type Foreign struct {
 type nominee struct {
 	info *framework.PodInfo
 	node string
-	// boundAt is set once the pod is on that node. It counts until the snapshot shows it there.
+	// boundAt is set once the pod is bound to that node. The pod stays a nominee until the snapshot shows it there.
 	boundAt time.Time
 }
 
-// NewForeign adds to own, which holds the nominations of the schedulers that serves names.
+// NewForeign wraps own, our scheduler's nominator. serves reports whether a scheduler name is one of ours.
 func NewForeign(own fwk.PodNominator, serves func(schedulerName string) bool, freed func(*v1.Pod), clock clock.PassiveClock) *Foreign {
 	f := &Foreign{PodNominator: own, serves: serves, freed: freed, clock: clock, nominees: map[types.UID]*nominee{}}
 	f.byNode.Store(new(map[string][]fwk.PodInfo))
@@ -87,7 +84,7 @@ func (f *Foreign) record(before, after *v1.Pod, was, is string) (freed bool) {
 	now := f.clock.Now()
 	if before != nil {
 		if n := f.nominees[before.UID]; n != nil && after != nil && after.Spec.NodeName == was {
-			// A standby has no cycles that would drop these.
+			// Align drops expired nominees too, but it never runs on a standby replica.
 			maps.DeleteFunc(f.nominees, func(_ types.UID, n *nominee) bool { return n.outlived(now) })
 			n.boundAt = now
 			return false
@@ -105,8 +102,8 @@ func (n *nominee) outlived(now time.Time) bool {
 	return !n.boundAt.IsZero() && now.Sub(n.boundAt) > cacheLag
 }
 
-// Align must begin each scheduling cycle. Our informer handler and the cache's
-// run apart, and a pod that is being bound must count once: neither twice nor not at all.
+// Align must be called at the start of each cycle. It drops the nominees that the snapshot now shows on their nodes. PodChanged and
+// the scheduler's cache learn of a Binding at different times, so a pod would otherwise be counted twice or not at all.
 func (f *Foreign) Align(snapshot fwk.NodeInfoLister) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
@@ -136,21 +133,21 @@ func (f *Foreign) NominatedPodsForNode(name string) []fwk.PodInfo {
 	return slices.DeleteFunc(nominees, func(nominee fwk.PodInfo) bool { return f.ignored.Has(nominee.GetPod().UID) })
 }
 
-// Ignore hides the nominations of pods, ours too, until the next call or Align. A simulation that has placed them would count them twice.
+// Ignore hides the nominations of these pods, ours too, until the next Ignore or Align. A simulation that has placed them would count them twice.
 func (f *Foreign) Ignore(pods sets.Set[types.UID]) {
 	f.ignoredMu.Lock()
 	defer f.ignoredMu.Unlock()
 	f.ignored = pods
 }
 
-// IgnoreToo adds a pod to a set that Ignore may have been given, and which must not be changed in any other way.
+// IgnoreToo adds a pod to a set under the lock. Once a set has been passed to Ignore, it must not be changed in any other way.
 func (f *Foreign) IgnoreToo(pods sets.Set[types.UID], pod types.UID) {
 	f.ignoredMu.Lock()
 	defer f.ignoredMu.Unlock()
 	pods.Insert(pod)
 }
 
-// Note explains a lack of room on a node that looks as if it had some. It returns "" if no nomination is in the pod's way.
+// Note returns a message that names the nodes where another scheduler's nomination may block the pod, or "". Such nodes look free to a user.
 func (f *Foreign) Note(pod *v1.Pod, refused fwk.NodeToStatusReader) string {
 	var nodes []string
 	for node, nominees := range *f.byNode.Load() {

@@ -11,17 +11,17 @@ import (
 	"k8s.io/kubernetes/pkg/scheduler/framework"
 )
 
-// Holds are nominations that exist only in memory, and so cost no write: the seats of a gang's plan.
+// Holds are reservations of room for the members of a gang's plan. They act as nominations, but exist only in memory, and so cost no API write.
 // The zero value is ready for use.
 type Holds struct {
-	// count spares each filter the lock while nothing is held.
+	// count lets the filters skip the lock while there is no reservation.
 	count  atomic.Int64
 	mu     sync.RWMutex
 	nodeOf map[types.UID]string
 	byNode map[string][]fwk.PodInfo
 }
 
-// Hold keeps room for a pod on one node, against pods that do not outrank it.
+// Hold reserves room for a pod on one node. Only pods of higher priority may take it.
 func (h *Holds) Hold(pod *v1.Pod, node string) {
 	info := nomineeInfo(pod)
 	h.mu.Lock()
@@ -33,7 +33,7 @@ func (h *Holds) Hold(pod *v1.Pod, node string) {
 	h.count.Add(1)
 }
 
-// Drop ends a pod's hold, if it has one.
+// Drop ends a pod's reservation, if it has one.
 func (h *Holds) Drop(pod types.UID) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
@@ -41,8 +41,8 @@ func (h *Holds) Drop(pod types.UID) {
 }
 
 func (h *Holds) drop(pod types.UID) {
-	node, held := h.nodeOf[pod]
-	if !held {
+	node, reserved := h.nodeOf[pod]
+	if !reserved {
 		return
 	}
 	delete(h.nodeOf, pod)
@@ -52,7 +52,7 @@ func (h *Holds) drop(pod types.UID) {
 	h.count.Add(-1)
 }
 
-// addTo changes a node's nominees. A pod's hold takes the place of its nomination.
+// addTo adds a node's reservations to its nominees. A pod's reservation replaces its nomination, on whichever node that is.
 func (h *Holds) addTo(nominees []fwk.PodInfo, node string) []fwk.PodInfo {
 	if h.count.Load() == 0 {
 		return nominees
@@ -62,11 +62,11 @@ func (h *Holds) addTo(nominees []fwk.PodInfo, node string) []fwk.PodInfo {
 	return append(slices.DeleteFunc(nominees, func(info fwk.PodInfo) bool { return h.nodeOf[info.GetPod().UID] != "" }), h.byNode[node]...)
 }
 
-// nomineeInfo hides the pod's nomination: preemption would clear that of a lower pod, with a write that is not ours to make.
+// nomineeInfo returns the pod without its nominatedNodeName. Preemption clears that field on lower-priority nominees, and must not write to these pods.
 func nomineeInfo(pod *v1.Pod) *framework.PodInfo {
 	bare := *pod
 	bare.Status.NominatedNodeName = ""
 	info, _ := framework.NewPodInfo(&bare) // With affinity that does not parse, its requests still count.
-	info.CalculateResource()               // It remembers the result, and filters run side by side.
+	info.CalculateResource()               // This caches its result. Do it now, since filters run concurrently.
 	return info
 }

@@ -63,8 +63,8 @@ func TestAHeldPodCountsOnceAndOnOneNode(t *testing.T) {
 		if onN, onM := namesOn(f, "n"), namesOn(f, "m"); !slices.Equal(onN, c.onN) || !slices.Equal(onM, c.onM) {
 			t.Errorf("%s: n has %q and m has %q, want %q and %q", name, onN, onM, c.onN, c.onM)
 		}
-		for _, held := range []*v1.Pod{a, b, nominee} {
-			f.Holds.Drop(held.UID)
+		for _, reserved := range []*v1.Pod{a, b, nominee} {
+			f.Holds.Drop(reserved.UID)
 		}
 		if h := &f.Holds; h.count.Load() != 0 || len(h.nodeOf)+len(h.byNode) > 0 {
 			t.Errorf("%s: something of a hold outlives it", name)
@@ -100,9 +100,9 @@ func TestAHoldHasThePodsRequestsAndNotItsNomination(t *testing.T) {
 	f, member := withNominees(), pod("member", nominated("n"), sample.CPU("3"), sample.Shuns(sample.Zone, "app=a"))
 	member.Spec.Affinity.PodAntiAffinity.RequiredDuringSchedulingIgnoredDuringExecution[0].LabelSelector.MatchExpressions = []metav1.LabelSelectorRequirement{{Operator: "does not parse"}}
 	f.Holds.Hold(member, "n")
-	held := f.NominatedPodsForNode("n")[0]
-	if cpu := held.CalculateResource().Resource.GetMilliCPU(); cpu != 3000 || held.GetPod().Status.NominatedNodeName != "" {
-		t.Errorf("the hold has %dm of CPU, and the nomination %q", cpu, held.GetPod().Status.NominatedNodeName)
+	reserved := f.NominatedPodsForNode("n")[0]
+	if cpu := reserved.CalculateResource().Resource.GetMilliCPU(); cpu != 3000 || reserved.GetPod().Status.NominatedNodeName != "" {
+		t.Errorf("the hold has %dm of CPU, and the nomination %q", cpu, reserved.GetPod().Status.NominatedNodeName)
 	}
 	if member.Status.NominatedNodeName != "n" {
 		t.Error("the informer's pod was changed")
