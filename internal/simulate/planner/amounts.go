@@ -29,7 +29,7 @@ func amountOf(name v1.ResourceName, quantity resource.Quantity) int64 {
 	return mostOfAnything
 }
 
-// add takes away if sign is -1.
+// add adds list to the amounts, or subtracts it if sign is -1.
 func (a amounts) add(list v1.ResourceList, sign int64) {
 	for name, quantity := range list {
 		a[name] = max(min(a[name]+sign*amountOf(name, quantity), mostOfAnything), 0)
@@ -51,7 +51,7 @@ func (a amounts) covers(needed amounts) bool {
 	return true
 }
 
-// resourcesOf returns, sorted, those of which the list has any.
+// resourcesOf returns, sorted, the resources of which the list has more than zero.
 func resourcesOf(list v1.ResourceList) []v1.ResourceName {
 	return slices.DeleteFunc(slices.Sorted(maps.Keys(list)), func(name v1.ResourceName) bool { return amountOf(name, list[name]) == 0 })
 }

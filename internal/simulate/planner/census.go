@@ -2,7 +2,7 @@ package planner
 
 import fwk "k8s.io/kube-scheduler/framework"
 
-// Census reads each node once, and counts its room once for all gangs whose members are alike. It is good for one round of Lasts.
+// Census caches nodes and their room during one round of Shortage.Lasts calls, so that gangs with alike members share the work.
 type Census struct {
 	read   func(name string) fwk.NodeInfo
 	nodes  map[string]fwk.NodeInfo
@@ -14,7 +14,7 @@ type counted struct {
 	on         basis
 }
 
-// NewCensus takes a function that returns a node as it is now, or nil.
+// NewCensus returns an empty Census. read returns a node as it is now, or nil.
 func NewCensus(read func(name string) fwk.NodeInfo) *Census {
 	return &Census{read, map[string]fwk.NodeInfo{}, map[counted]int{}}
 }

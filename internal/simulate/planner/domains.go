@@ -14,20 +14,20 @@ import (
 	"github.com/zone-scheduler/zone-scheduler/internal/search/cycle"
 )
 
-// domain is the nodes that agree in one label and in all wider ones. The root is the cluster.
+// domain is a topology domain: the nodes that have the same value of one label and of all wider labels. The root is the cluster.
 type domain struct {
 	parent *domain
 	label  scope.Label
-	// value is "" for the nodes that lack the label. They are no domain of their own, but part of the wider one.
+	// value is "" for the nodes that lack the label. A gang cannot choose these as its domain, but may use them within a wider one.
 	value string
 	nodes []*v1.Node
-	// places are the indexes of those among the simulation's nodes, whose order is fixed.
-	places   []int
+	// indexes are the positions of nodes in the simulation's node list, whose order is fixed.
+	indexes  []int
 	children []*domain
 	byValue  map[string]*domain
-	// bound counts the members that are there already.
+	// bound counts the gang's members that are already on these nodes.
 	bound int
-	// room is -1 on each basis until it has been counted. So is placed, the most members that a trial got in.
+	// room caches roomFor, by basis. placed is the most members that a failed trial placed here. Both are -1 until known.
 	room   [2]int
 	placed int
 }
@@ -49,7 +49,7 @@ func (d *domain) child(label scope.Label, value string) *domain {
 	return d.byValue[value]
 }
 
-// matches confine a search to the domain.
+// matches returns the label matches that confine a search to the domain.
 func (d *domain) matches() []scope.Match {
 	if d.parent == nil {
 		return nil
@@ -75,10 +75,10 @@ func (d *domain) wider() string {
 	return strings.Join(names, ", ")
 }
 
-// region is one way to divide the cluster.
-type region struct {
+// hierarchy is a tree of domains, with one depth for each label.
+type hierarchy struct {
 	root *domain
-	// labels are the widest first. The gang must share the first required ones, and may use no wider domain than that at depth widest.
+	// labels go from widest to narrowest. All members must share the values of the first required labels. widest is the least depth that the gang may use.
 	labels           []scope.Label
 	required, widest int
 	// zone, if set, is the only value of the first label to try.
@@ -87,42 +87,42 @@ type region struct {
 	byZone bool
 }
 
-// level is the domains at one depth of a region.
+// level is the domains at one depth of a hierarchy.
 type level struct {
-	*region
+	*hierarchy
 	depth int
 }
 
-// layOut divides the cluster. A gang whose group may fall back tries one zone first, and then the whole cluster.
+// layOut builds the hierarchies to try. A gang whose group may fall back tries one zone first, and then the whole cluster.
 func (r *run) layOut(packing scope.Packing) {
 	first := r.members[0]
 	r.packs = len(packing.Keys) > 0
 	r.sharesGroup = first.together.Group != "" && !slices.ContainsFunc(r.members, func(m *member) bool { return m.together.Group != first.together.Group })
-	divide := func(byZone bool, required ...scope.Label) *region {
+	divide := func(byZone bool, required ...scope.Label) *hierarchy {
 		if !byZone {
-			return r.newRegion(packing, required...)
+			return r.newHierarchy(packing, required...)
 		}
-		g := r.newRegion(packing, slices.Insert(required, 0, first.kind.route.Label)...)
+		g := r.newHierarchy(packing, slices.Insert(required, 0, first.kind.route.Label)...)
 		g.zone, g.byZone = first.together.Zone, true
 		return g
 	}
 	if r.sharesGroup {
-		r.regions = append(r.regions, divide(true))
+		r.hierarchies = append(r.hierarchies, divide(true))
 	}
-	// A member may also be let off by an outage, or by its volume. Its route then has more than the group's zone.
+	// An outage or a volume may also let a member leave its group's zone. Its route then allows other zones.
 	if !r.sharesGroup || slices.ContainsFunc(r.members, func(m *member) bool {
 		return m.together.Scatters || m.together.Zone != "" && !slices.Equal(m.kind.route.Open.Values(), []string{m.together.Zone})
 	}) {
-		r.regions = append(r.regions, divide(false))
+		r.hierarchies = append(r.hierarchies, divide(false))
 	}
-	r.loosest = r.regions[len(r.regions)-1]
-	// Members that follow each other are stuck wherever the first one goes, so each such place gets a trial of its own.
+	r.loosest = r.hierarchies[len(r.hierarchies)-1]
+	// With pod affinity between members, the first one's domain decides for all. So each such domain gets a trial of its own.
 	if labels := r.joinedBy(); len(labels) > 0 && len(r.Bound) == 0 {
-		r.regions = append(r.regions, divide(r.loosest.byZone, labels...))
+		r.hierarchies = append(r.hierarchies, divide(r.loosest.byZone, labels...))
 	}
 }
 
-// joinedBy returns the node labels by which a member's pod affinity ties it to a member.
+// joinedBy returns the topology keys of the required pod affinity between members.
 func (r *run) joinedBy() (labels []scope.Label) {
 	for _, k := range r.kinds[:min(len(r.kinds), countedKinds)] {
 		info, _ := framework.NewPodInfo(k.pod) // The filters report affinity that does not parse.
@@ -136,11 +136,11 @@ func (r *run) joinedBy() (labels []scope.Label) {
 	return labels
 }
 
-func (r *run) newRegion(packing scope.Packing, required ...scope.Label) *region {
+func (r *run) newHierarchy(packing scope.Packing, required ...scope.Label) *hierarchy {
 	if key := r.Spec.TopologyKey; key != "" {
 		required = append(required, scope.Label{key})
 	}
-	g := &region{root: newDomain(nil, nil, ""), labels: required, required: len(required), widest: len(required)}
+	g := &hierarchy{root: newDomain(nil, nil, ""), labels: required, required: len(required), widest: len(required)}
 	for _, key := range slices.Backward(packing.Keys) {
 		g.labels = append(g.labels, scope.Label{key})
 	}
@@ -155,24 +155,24 @@ func (r *run) newRegion(packing scope.Packing, required ...scope.Label) *region 
 	for depth, label := range g.labels {
 		values[depth] = r.planner.valuesOf(label, nodes)
 	}
-	for place, info := range nodes {
+	for index, info := range nodes {
 		d, node, members := g.root, info.Node(), 0
 		if len(bound) > 0 {
 			members = bound[node.Name]
 		}
 		for depth := 0; ; depth++ {
-			if d.nodes, d.places, d.bound = append(d.nodes, node), append(d.places, place), d.bound+members; depth == len(g.labels) {
+			if d.nodes, d.indexes, d.bound = append(d.nodes, node), append(d.indexes, index), d.bound+members; depth == len(g.labels) {
 				break
 			}
-			d = d.child(g.labels[depth], values[depth][place])
+			d = d.child(g.labels[depth], values[depth][index])
 		}
 	}
 	return g
 }
 
-// levels yields them the narrowest first. Later members have only the widest, within which they keep close to the bound ones.
+// levels yields each hierarchy's levels, the narrowest first. A gang with bound members gets only the widest, in which arrange keeps it close to them.
 func (r *run) levels(yield func(level) bool) {
-	for _, g := range r.regions {
+	for _, g := range r.hierarchies {
 		widest, joins := g.widestLevel()
 		narrowest := len(g.labels)
 		if joins {
@@ -186,8 +186,8 @@ func (r *run) levels(yield func(level) bool) {
 	}
 }
 
-// widestLevel passes over a label that the bound members' nodes lack, or else one that all nodes lack. joins is set if it has bound members.
-func (g *region) widestLevel() (_ level, joins bool) {
+// widestLevel returns the widest level that has bound members, with joins set. Failing that, it returns the widest that has any domain.
+func (g *hierarchy) widestLevel() (_ level, joins bool) {
 	for depth := g.widest; g.root.hasBound() && depth <= len(g.labels); depth++ {
 		if l := (level{g, depth}); slices.ContainsFunc(l.domains(), (*domain).hasBound) {
 			return l, true
@@ -201,7 +201,7 @@ func (g *region) widestLevel() (_ level, joins bool) {
 	return level{g, g.widest}, false
 }
 
-// domains returns those that the gang may take.
+// domains returns the level's domains that the gang may use.
 func (l level) domains() []*domain {
 	domains := []*domain{l.root}
 	for depth := 1; depth <= l.depth; depth++ {
@@ -213,24 +213,24 @@ func (l level) domains() []*domain {
 			return d.value == "" && (depth == l.depth || depth <= l.required) || depth == 1 && l.zone != "" && d.value != l.zone
 		})
 	}
-	// The group's zone is its record's to say, wherever the bound members are.
+	// Stay with the bound members, except in choosing a group's zone: the group's stored zone decides that.
 	if (!l.byZone || l.depth > 1) && slices.ContainsFunc(domains, (*domain).hasBound) {
 		return slices.DeleteFunc(domains, func(d *domain) bool { return d.bound == 0 })
 	}
 	return domains
 }
 
-// candidate is a domain with what puts it in order.
+// candidate is a domain with its sort keys.
 type candidate struct {
 	*domain
-	// crowding is how badly it serves minResources, and preference its place in the members' route.
-	crowding, preference int
+	// pressure is how badly the domain serves minResources, and preference is its position in the members' route. Lower is better.
+	pressure, preference int
 	// favoured is set if the scores would put the first member there.
 	favoured bool
 }
 
-func (a candidate) compareWishes(b candidate) int {
-	return cmp.Or(cmp.Compare(b.bound, a.bound), cmp.Compare(a.crowding, b.crowding), cmp.Compare(a.preference, b.preference))
+func (a candidate) comparePreference(b candidate) int {
+	return cmp.Or(cmp.Compare(b.bound, a.bound), cmp.Compare(a.pressure, b.pressure), cmp.Compare(a.preference, b.preference))
 }
 
 // candidates returns the domains of a level that are not ruled out, the best first.
@@ -238,18 +238,18 @@ func (r *run) candidates(ctx context.Context, l level, goal int, on basis) ([]ca
 	var found []candidate
 	preference := r.preference(ctx, on)
 	for _, d := range l.domains() {
-		if !r.mayHold(ctx, d, goal, on) || goal == len(r.members) && r.crowdEachOther(ctx, d, on) {
+		if !r.mayFit(ctx, d, goal, on) || goal == len(r.members) && r.crowdEachOther(ctx, d, on) {
 			continue
 		}
-		if crowding, roomy := r.later.crowding(ctx, l.widestAround(d), on); roomy {
-			found = append(found, candidate{domain: d, crowding: crowding, preference: preference(d)})
+		if pressure, roomy := r.later.pressure(ctx, l.widestAround(d), on); roomy {
+			found = append(found, candidate{domain: d, pressure: pressure, preference: preference(d)})
 		}
 	}
 	if len(found) < 2 {
 		return found, ctx.Err()
 	}
 	slices.SortFunc(found, func(a, b candidate) int {
-		return cmp.Or(a.compareWishes(b), cmp.Compare(a.value, b.value), cmp.Compare(a.wider(), b.wider()))
+		return cmp.Or(a.comparePreference(b), cmp.Compare(a.value, b.value), cmp.Compare(a.wider(), b.wider()))
 	})
 	switch {
 	case on == emptied: // The victims decide.
@@ -257,14 +257,14 @@ func (r *run) candidates(ctx context.Context, l level, goal int, on basis) ([]ca
 		if err := r.markFavoured(ctx, found); err != nil {
 			return nil, err
 		}
-		slices.SortStableFunc(found, func(a, b candidate) int { return cmp.Or(a.compareWishes(b), compareBools(b.favoured, a.favoured)) })
+		slices.SortStableFunc(found, func(a, b candidate) int { return cmp.Or(a.comparePreference(b), compareBools(b.favoured, a.favoured)) })
 	case goal == r.want:
 		slices.SortStableFunc(found, func(a, b candidate) int {
-			return cmp.Or(a.compareWishes(b), cmp.Compare(r.roomFor(ctx, a.domain, free), r.roomFor(ctx, b.domain, free)))
+			return cmp.Or(a.comparePreference(b), cmp.Compare(r.roomFor(ctx, a.domain, free), r.roomFor(ctx, b.domain, free)))
 		})
-	default: // No domain holds them all, so the more the better.
+	default: // No domain fits all members, so prefer the most room.
 		slices.SortStableFunc(found, func(a, b candidate) int {
-			return cmp.Or(a.compareWishes(b), cmp.Compare(r.roomFor(ctx, b.domain, free), r.roomFor(ctx, a.domain, free)))
+			return cmp.Or(a.comparePreference(b), cmp.Compare(r.roomFor(ctx, b.domain, free), r.roomFor(ctx, a.domain, free)))
 		})
 	}
 	return found, ctx.Err()
@@ -277,18 +277,19 @@ func (l level) widestAround(d *domain) *domain {
 	return d
 }
 
-// preference returns which of the largest kind's scopes first has a node of a domain with room for it. One rack's name may be in use in several zones.
+// preference returns a function that ranks a domain by the first scope, in the largest kind's route, where it has a node with room.
+// It checks nodes and not the domain's name, since one rack name may be in use in several zones.
 func (r *run) preference(ctx context.Context, on basis) func(*domain) int {
 	route := r.kinds[0].route
 	var existing sets.Set[string]
 	if len(route.Preferred) > 0 {
-		existing = sets.New(route.Label.Existing(r.regions[0].root.nodes)...)
+		existing = sets.New(route.Label.Existing(r.hierarchies[0].root.nodes)...)
 	}
 	scopes := slices.Collect(route.Before(existing))
 	return func(d *domain) int {
 		for at, s := range scopes {
 			for i, node := range d.nodes {
-				if s.Contains(node) && r.roomOn(ctx, r.kinds[0], d.places[i], on) > 0 {
+				if s.Contains(node) && r.roomOn(ctx, r.kinds[0], d.indexes[i], on) > 0 {
 					return at
 				}
 			}
@@ -297,11 +298,11 @@ func (r *run) preference(ctx context.Context, on basis) func(*domain) int {
 	}
 }
 
-// markFavoured lets the scores choose among the best of the sorted zones, as they do for a group that is no gang.
+// markFavoured lets the scores break a tie between the best of the sorted zones, as they do for a group that is not a gang.
 func (r *run) markFavoured(ctx context.Context, zones []candidate) error {
 	var best []string
 	for _, zone := range zones {
-		if zone.compareWishes(zones[0]) == 0 {
+		if zone.comparePreference(zones[0]) == 0 {
 			best = append(best, zone.value)
 		}
 	}
@@ -317,13 +318,13 @@ func (r *run) markFavoured(ctx context.Context, zones []candidate) error {
 	return err
 }
 
-// arrange lists the narrowest domains within d in the order in which to fill them with so many members, such that few are needed:
-// those of bound members, then the roomiest, and for the last members the tightest that holds them.
+// arrange returns the leaves of d in the order in which to fill them, so that the members use few of them: first the leaves
+// with bound members, then the roomiest, and for the last members the tightest one that fits them.
 func (r *run) arrange(ctx context.Context, d *domain, members int, on basis) (leaves []*domain) {
 	if len(d.children) == 0 {
 		return []*domain{d}
 	}
-	// What a failed trial got in is exact, also where devices or affinity set the limit.
+	// The number that a failed trial placed is exact, even where devices or affinity set the limit.
 	room := func(d *domain) int {
 		if d.placed >= 0 && len(r.kinds) == 1 && on == free {
 			return d.placed

@@ -29,9 +29,9 @@ func packs(nodes counts, setting sample.Option, want counts) func(*world) {
 func (w *world) wantNeighboursTogether(plan *planner.Plan) {
 	w.Helper()
 	racks := make([]string, len(plan.Seats))
-	for _, seat := range plan.Seats {
-		ordinal, _ := zones.Ordinal(seat.Pod)
-		racks[ordinal] = rackOf(seat.Node)
+	for _, assignment := range plan.Seats {
+		ordinal, _ := zones.Ordinal(assignment.Pod)
+		racks[ordinal] = rackOf(assignment.Node)
 	}
 	if runs := slices.Compact(slices.Clone(racks)); len(runs) != len(slices.Compact(slices.Sorted(slices.Values(racks)))) {
 		w.Errorf("racks by ordinal: %v", racks)

@@ -152,8 +152,8 @@ func (p *puzzle) yields(solve solver, domainOf func(node string) string, evictin
 	return false
 }
 
-// admits reports whether every member fits on its seat once the victims have gone.
-func (p *puzzle) admits(w *world, seats []planner.Seat, victims []*v1.Pod) bool {
+// admits reports whether every member fits on its assigned node once the victims have gone.
+func (p *puzzle) admits(w *world, assignments []planner.Seat, victims []*v1.Pod) bool {
 	nodes := map[string]*modelNode{}
 	for _, node := range p.nodes {
 		nodes[node.name] = &node
@@ -161,18 +161,18 @@ func (p *puzzle) admits(w *world, seats []planner.Seat, victims []*v1.Pod) bool 
 	for _, victim := range victims {
 		nodes[victim.Spec.NodeName].free = nodes[victim.Spec.NodeName].free.plus(p.lower[victim.Name], 1)
 	}
-	for _, seat := range seats {
-		m := p.members[slices.IndexFunc(w.members, func(pod *v1.Pod) bool { return pod.UID == seat.Pod.UID })]
-		if !m.fits(*nodes[seat.Node]) {
+	for _, assignment := range assignments {
+		m := p.members[slices.IndexFunc(w.members, func(pod *v1.Pod) bool { return pod.UID == assignment.Pod.UID })]
+		if !m.fits(*nodes[assignment.Node]) {
 			return false
 		}
-		nodes[seat.Node].free = nodes[seat.Node].free.plus(m.size, -1)
+		nodes[assignment.Node].free = nodes[assignment.Node].free.plus(m.size, -1)
 	}
-	return len(seats) == len(p.members)
+	return len(assignments) == len(p.members)
 }
 
 func within(domainOf func(string) string, plan *planner.Plan) bool {
-	return !slices.ContainsFunc(plan.Seats, func(seat planner.Seat) bool { return domainOf(seat.Node) != domainOf(plan.Seats[0].Node) })
+	return !slices.ContainsFunc(plan.Seats, func(assignment planner.Seat) bool { return domainOf(assignment.Node) != domainOf(plan.Seats[0].Node) })
 }
 
 // tally counts the gangs that fit. The planner has missed some, and found a worse plan than there is for others.

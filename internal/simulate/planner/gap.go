@@ -13,16 +13,16 @@ import (
 
 // Gap is why a gang has no plan.
 type Gap struct {
-	// Brief changes when the gang comes nearer to fitting, or less near.
+	// Brief is a short key for the gap. It changes when the gang gets closer to fitting, or further from it.
 	Brief string
-	// Reason is for its members. It is nil if Brief is the request's Known.
+	// Reason is the message for the members. It is nil if Brief equals Request.Known.
 	Reason *podgroups.Refusal
-	// Domain comes nearest, and has room for Room of the Needed members. It is "" for the cluster.
+	// Domain is the closest to fitting, with room for Room of the Needed members. It is "" for the cluster.
 	Domain       string
 	Room, Needed int
-	// Spared is set if it would fit with evictions, which the request rules out.
+	// Spared is set if the gang would fit with evictions, which Request.Spares forbids.
 	Spared bool
-	// Shared may keep it waiting however much room there is.
+	// Shared, if set, is a claim that may keep the gang waiting however much room there is.
 	Shared *SharedClaim
 }
 
@@ -47,8 +47,8 @@ func (r *run) explain(ctx context.Context) (*Gap, error) {
 	case best == nil:
 		return r.plainGap(fmt.Sprintf("does not fit: it must share one %s, and no node has the label %s", r.noun(widest), g.labels[widest.depth-1][0])), nil
 	}
-	gap := &Gap{Domain: best.String(), Room: room, Needed: needed, Spared: r.held, Shared: r.findSharedClaim(needed)}
-	if gap.Brief = fmt.Sprintln(best.wider(), gap.Domain, room, needed, r.held, gap.Shared); gap.Brief == r.Known {
+	gap := &Gap{Domain: best.String(), Room: room, Needed: needed, Spared: r.needsEviction, Shared: r.findSharedClaim(needed)}
+	if gap.Brief = fmt.Sprintln(best.wider(), gap.Domain, room, needed, r.needsEviction, gap.Shared); gap.Brief == r.Known {
 		return gap, nil
 	}
 	best, room, err := r.confirmNearest(ctx, widest, needed)
@@ -57,7 +57,7 @@ func (r *run) explain(ctx context.Context) (*Gap, error) {
 	}
 	gap.Domain = best.String()
 	evenSo := ""
-	if r.preempts && !r.held && len(r.Bound) == 0 {
+	if r.preempts && !r.needsEviction && len(r.Bound) == 0 {
 		if most := r.atMost(ctx, best, emptied); most > room && most < needed {
 			evenSo = fmt.Sprintf(", and for %d at most without the pods of lower priority", most)
 		}
@@ -69,13 +69,13 @@ func (r *run) explain(ctx context.Context) (*Gap, error) {
 	if gap.Shared != nil {
 		cause = gap.Shared.obstacle() + ". " + cause
 	}
-	// A trial that failed has had the last word.
+	// A failed trial proved that fewer than needed fit, whatever this one placed.
 	gap.Room = min(max(placed, best.placed), needed-1)
 	gap.Reason = r.Name.Refusal(fmt.Sprintf("does not fit: %s has room for %d of %d%s. %s", r.where(widest, best), gap.Room, needed, evenSo, cause))
 	return gap, nil
 }
 
-// nearest returns the domain that holds the most members, and about how many. It is nil if the level has none.
+// nearest returns the domain with room for the most members, and about how many. It is nil if the level has no domain.
 func (r *run) nearest(ctx context.Context, l level) (best *domain, most int) {
 	preference := r.preference(ctx, free)
 	for _, d := range l.domains() {
@@ -92,7 +92,7 @@ func (r *run) nearest(ctx context.Context, l level) (best *domain, most int) {
 	return best, most
 }
 
-// confirmNearest is nearest, with trials in a few domains. Counts are too high where kinds share nodes, or other filters have a say.
+// confirmNearest is nearest, checked by trials in a few domains. Counts are too high where kinds compete for nodes, or other filters refuse.
 func (r *run) confirmNearest(ctx context.Context, l level, needed int) (best *domain, room int, _ error) {
 	for trials := 0; ; trials++ {
 		if best, room = r.nearest(ctx, l); best.placed >= 0 || l.depth == 0 || r.isUniform() || trials == retries {
@@ -129,10 +129,10 @@ func (r *run) where(l level, d *domain) string {
 	return name
 }
 
-// fillAsFarAsItGoes has a trial with no goal, which would stop it once that is out of reach.
+// fillAsFarAsItGoes places as many members as fit. Its trial has no goal, since a trial stops once its goal is out of reach.
 func (r *run) fillAsFarAsItGoes(ctx context.Context, d *domain, needed int) (*trial, error) {
 	t := &trial{run: r, domain: d, most: r.want}
-	return t, t.seatAll(ctx, r.order(needed), t.byTightness([]*domain{d}))
+	return t, t.assignAll(ctx, r.order(needed), t.byTightness([]*domain{d}))
 }
 
 // findCause returns how many members a domain takes, and why it takes no more.
@@ -145,15 +145,15 @@ func (r *run) findCause(ctx context.Context, d *domain, needed int) (placed int,
 	if r.Lacking() <= 0 {
 		cause = "It cannot place its later members"
 	}
-	if t.misfit == nil {
+	if t.unplaced == nil {
 		return len(t.placed), cause, nil
 	}
 	placed = len(t.placed)
-	limits := t.limits(t.misfit, d)
+	limits := t.limits(t.unplaced, d)
 	limits.Terse = false
-	_, refusal, err := r.sim.Seat(ctx, t.misfit.pod, limits)
+	_, refusal, err := r.sim.Seat(ctx, t.unplaced.pod, limits)
 	if refusal != nil {
-		cause += fmt.Sprintf(": pod %s: %s", message.Quote(t.misfit.pod.Name), message.Clip(strings.TrimSuffix(refusal.Error(), "."), 600))
+		cause += fmt.Sprintf(": pod %s: %s", message.Quote(t.unplaced.pod.Name), message.Clip(strings.TrimSuffix(refusal.Error(), "."), 600))
 	}
 	return placed, cause, err
 }

@@ -15,7 +15,7 @@ import (
 	"github.com/zone-scheduler/zone-scheduler/internal/upstream"
 )
 
-// Expectation is a gang that has started, and whose minResources may speak for pods that are still to come.
+// Expectation is a gang that has started, and whose minResources may cover pods that do not exist yet.
 type Expectation struct {
 	MinResources v1.ResourceList
 	Bound        []*v1.Pod
@@ -27,32 +27,32 @@ var (
 	selectorFilters = []string{settings.NodeSelectorPlugin, settings.ZoneAnnotatePlugin, names.NodeAffinity}
 )
 
-// laterRoom is what minResources asks for beyond the members that are planned. No filter can be asked about pods
-// that do not exist, so here alone resources are added up. That can hold a gang back, and never evicts a pod.
+// laterRoom checks the part of minResources that goes beyond the planned members. Filters cannot run on pods that do not exist,
+// so this is the only check that adds up resources. It can make a gang wait, but never evicts a pod.
 type laterRoom struct {
 	*run
-	// checked is the part of minResources that the filters do not prove.
+	// checked has the resources of minResources that exceed what the required members request.
 	checked amounts
-	// forOthers is set if it speaks for pods that do not exist yet, which may select other nodes than the members.
+	// forOthers is set if minResources covers pods that do not exist yet, which may select other nodes than the members do.
 	forOthers bool
-	// expected is what other gangs are about to take, by the node of one of their members.
+	// expected is the unused minResources of other gangs, each under the node of one of its members.
 	expected map[string]amounts
-	known    map[crowdingKey]int
-	// lacking is set once a domain that might have held the members has been ruled out.
+	known    map[pressureKey]int
+	// lacking is set once minResources has ruled out a domain that might have fitted the members.
 	lacking bool
 }
 
-type crowdingKey struct {
+type pressureKey struct {
 	*domain
 	basis
 }
 
-// surveyLaterRoom returns nil where there is nothing to check and nothing to steer by.
-func (r *run) surveyLaterRoom() *laterRoom {
+// newLaterRoom returns nil if the gang has started, or if neither its own minResources nor another gang's matters.
+func (r *run) newLaterRoom() *laterRoom {
 	if len(r.Bound) > 0 || r.Finished > 0 {
 		return nil
 	}
-	l := &laterRoom{run: r, checked: amounts{}, expected: map[string]amounts{}, known: map[crowdingKey]int{}}
+	l := &laterRoom{run: r, checked: amounts{}, expected: map[string]amounts{}, known: map[pressureKey]int{}}
 	proven := amounts{v1.ResourcePods: int64(r.need)}
 	for _, m := range r.members[:min(r.need, len(r.members))] {
 		proven.add(m.requests, 1)
@@ -90,32 +90,32 @@ func (r *run) isDevice(name v1.ResourceName) bool {
 	})
 }
 
-// How well a domain serves minResources, the best first.
+// The values of pressure: how well a domain serves minResources, the best first.
 const (
 	roomy = iota
-	// roomyElsewhere has the room only with the nodes that the members do not select.
+	// roomyElsewhere has enough room only if the nodes that the members do not select are counted.
 	roomyElsewhere
-	// contested has it only if other gangs do not take what they expect to.
+	// contested has enough room only if other gangs do not use the rest of their minResources.
 	contested
 	cramped
 )
 
-// crowding reports false for a domain that lacks the room.
-func (l *laterRoom) crowding(ctx context.Context, d *domain, on basis) (int, bool) {
+// pressure rates a domain, and reports false if it lacks the room for minResources.
+func (l *laterRoom) pressure(ctx context.Context, d *domain, on basis) (int, bool) {
 	if l == nil {
 		return roomy, true
 	}
-	crowding, known := l.known[crowdingKey{d, on}]
+	pressure, known := l.known[pressureKey{d, on}]
 	if !known {
-		crowding = l.judge(ctx, d, on)
-		l.known[crowdingKey{d, on}] = crowding
+		pressure = l.judge(ctx, d, on)
+		l.known[pressureKey{d, on}] = pressure
 	}
-	l.lacking = l.lacking || crowding == cramped
-	return crowding, crowding != cramped
+	l.lacking = l.lacking || pressure == cramped
+	return pressure, pressure != cramped
 }
 
 func (l *laterRoom) judge(ctx context.Context, d *domain, on basis) int {
-	// beside is this gang's need together with the others', of the resources that both want.
+	// beside is this gang's need plus that of the other gangs, for the resources that both want.
 	beside := amounts{}
 	for _, node := range d.nodes {
 		beside.merge(l.expected[node.Name])
@@ -145,7 +145,7 @@ func (l *laterRoom) judge(ctx context.Context, d *domain, on basis) int {
 	return verdict
 }
 
-// unusedIn adds up the checked resources, and some more, on the nodes that the filters admit any member to.
+// unusedIn adds up the unused amounts of the resources in checked and more, on the domain's nodes that filters admit some member to.
 func (l *laterRoom) unusedIn(ctx context.Context, d *domain, filters []string, on basis, more amounts) amounts {
 	var admit []func(fwk.NodeInfo) bool
 	for _, k := range l.kinds[:min(len(l.kinds), countedKinds)] {
@@ -158,8 +158,8 @@ func (l *laterRoom) unusedIn(ctx context.Context, d *domain, filters []string, o
 			unused[name] = 0
 		}
 	}
-	for _, place := range d.places {
-		node := l.sim.Nodes()[place]
+	for _, index := range d.indexes {
+		node := l.sim.Nodes()[index]
 		if !slices.ContainsFunc(admit, func(admits func(fwk.NodeInfo) bool) bool { return admits(node) }) {
 			continue
 		}

@@ -23,16 +23,16 @@ import (
 	"github.com/zone-scheduler/zone-scheduler/internal/upstream"
 )
 
-// Member is a pod that waits. The planner notes here what it has worked out, so keep one for as long as the pod's spec and settings stand.
+// Member is a gang's pending pod. It caches the planner's work, so reuse it until the pod's spec or settings change.
 type Member struct {
 	pod      *v1.Pod
 	requests v1.ResourceList
 	shape    string
-	// ownClaims is set if it names volumes or devices, so that where it fits says little about the others of its kind.
+	// ownClaims is set if the pod names volumes or devices, so that where it fits says little about the others of its kind.
 	ownClaims bool
 }
 
-// NewMember is cheap. The work is done in the first plan.
+// NewMember wraps a pod. It is cheap: the work is done in the first plan.
 func NewMember(pod *v1.Pod) *Member { return &Member{pod: pod} }
 
 func (m *Member) prepare(ctx context.Context, profile framework.Framework) {
@@ -59,24 +59,25 @@ func requestsOf(pod *v1.Pod) v1.ResourceList {
 	return resourcehelper.PodRequests(pod, resourcehelper.PodResourcesOptions{})
 }
 
-// Sociable reports whether other pods can make room for this one by coming: through its pod affinity or its hard spread.
+// Sociable reports whether placing other pods can make this one fit, through its pod affinity or its hard topology spread.
 func Sociable(pod *v1.Pod) bool {
 	return zones.HasHardSpread(pod) || len(fwk.GetPodAffinityTerms(pod.Spec.Affinity)) > 0
 }
 
-// shuns reports whether the pod has anti-affinity that can refuse a node.
-func shuns(pod *v1.Pod) bool { return len(fwk.GetPodAntiAffinityTerms(pod.Spec.Affinity)) > 0 }
+func hasAntiAffinity(pod *v1.Pod) bool {
+	return len(fwk.GetPodAntiAffinityTerms(pod.Spec.Affinity)) > 0
+}
 
-// kind is the members that are alike to the local filters.
+// kind is a set of members that the local filters treat alike.
 type kind struct {
 	*Member
 	route scope.Route
-	// place is its index among the kinds.
-	count, place int
-	sociable     bool
-	// devices are those of its extended resources that DRA may serve. That can change while a gang waits.
+	// count is its number of members, and index its position in run.kinds.
+	count, index int
+	dependent    bool
+	// devices are the extended resources that DRA may serve. They are found for each plan, since that can change while a gang waits.
 	devices []v1.ResourceName
-	// size is its requests as parts of the whole gang's, added up.
+	// size is the sum, over resources, of one member's request as a fraction of the whole gang's.
 	size float64
 	// counter is made when it is first needed.
 	counter *counter
@@ -84,7 +85,7 @@ type kind struct {
 
 // looksBeyondItsNode reports whether more than a node and its pods may decide if the kind fits there.
 func (k *kind) looksBeyondItsNode() bool {
-	return k.sociable || k.usesSupply() || shuns(k.pod)
+	return k.dependent || k.usesSupply() || hasAntiAffinity(k.pod)
 }
 
 func (k *kind) usesSupply() bool {
@@ -93,7 +94,7 @@ func (k *kind) usesSupply() bool {
 
 func newKind(profile framework.Framework, m *Member, route scope.Route) *kind {
 	devices := slices.DeleteFunc(resourcesOf(m.requests), func(name v1.ResourceName) bool { return !servedByDRA(profile, name) })
-	return &kind{Member: m, route: route, sociable: Sociable(m.pod), devices: devices}
+	return &kind{Member: m, route: route, dependent: Sociable(m.pod), devices: devices}
 }
 
 func servedByDRA(profile framework.Framework, name v1.ResourceName) bool {
@@ -108,19 +109,19 @@ type member struct {
 	together scope.Together
 }
 
-// run is the making of one plan.
+// run is the state of one call of Planner.Plan.
 type run struct {
 	Request
 	planner *Planner
 	sim     *simulate.Simulation
 
-	// members are the smallest first, and kinds the largest.
+	// members are sorted smallest first, and kinds largest first.
 	members []*member
 	kinds   []*kind
-	// A plan has need members at least, and want at most. Pods are evicted only for evictFor.
+	// A plan has at least need members, and at most want. A plan with victims has evictFor.
 	need, want, evictFor int
 	total                amounts
-	// priority is that of the lowest member, so that none is ever another's victim.
+	// priority is the lowest among the members, so that none is ever another's victim.
 	priority  int32
 	preempts  bool
 	preempter upstream.Preempter
@@ -129,18 +130,18 @@ type run struct {
 	// sharesGroup is set if all members are of one group-by group.
 	sharesGroup bool
 	packs       bool
-	// regions are in the order in which they are tried. loosest is the one that asks the least of the gang.
-	regions []*region
-	loosest *region
-	later   *laterRoom
+	// hierarchies are in the order in which they are tried. loosest is the one that constrains the gang least.
+	hierarchies []*hierarchy
+	loosest     *hierarchy
+	later       *laterRoom
 	// leadState is the PreFilter state of the largest kind, once it has been needed.
 	leadState fwk.CycleState
-	// held is set if a plan with victims was found, which the request rules out.
-	held bool
+	// needsEviction is set if a plan with victims was found, which Request.Spares forbids.
+	needsEviction bool
 }
 
-// survey returns a gap for a gang whose members contradict each other.
-func (r *run) survey(ctx context.Context) (*Gap, error) {
+// setUp sorts the members into kinds, and builds the hierarchies. It returns a gap if there are no nodes, or the members' pack-by differs.
+func (r *run) setUp(ctx context.Context) (*Gap, error) {
 	if len(r.sim.Nodes()) == 0 {
 		return r.plainGap("does not fit: the cluster has no nodes"), nil
 	}
@@ -184,7 +185,7 @@ func (r *run) survey(ctx context.Context) (*Gap, error) {
 	} else {
 		r.layOut(packer.together.Packing)
 	}
-	r.later = r.surveyLaterRoom()
+	r.later = r.newLaterRoom()
 	return nil, nil
 }
 
@@ -206,14 +207,14 @@ func (r *run) sortBySize() {
 	}
 	slices.SortStableFunc(r.kinds, func(a, b *kind) int { return cmp.Compare(b.size, a.size) })
 	for i, k := range r.kinds {
-		k.place = i
+		k.index = i
 	}
 	slices.SortStableFunc(r.members, func(a, b *member) int {
 		return cmp.Or(cmp.Compare(a.kind.size, b.kind.size), cmp.Compare(a.together.Ordinal, b.together.Ordinal))
 	})
 }
 
-// setGoals lets a gang that has started take what there is. It evicts only for all that it lacks.
+// setGoals sets need, want and evictFor. A gang that has started takes any free room, but evicts only if all its missing members then fit.
 func (r *run) setGoals() {
 	switch lacking := r.Lacking(); {
 	case lacking <= 0:
@@ -225,15 +226,16 @@ func (r *run) setGoals() {
 	}
 }
 
-// order takes the smallest members that reach the goal, and puts the largest of those first, and last the ones that may need a sibling. The rest stand in.
+// order returns the members in the order in which to try them. The smallest goal members come first: the largest of them
+// at the front, and the dependent ones last. The other members follow as substitutes.
 func (r *run) order(goal int) []*member {
 	order, chosen := slices.Clone(r.members), min(goal, len(r.members))
-	// A change of kind costs a pass over the nodes. Only those that need each other keep their turns.
+	// Group by kind, since each change of kind costs a pass over the nodes. Dependent members may need each other, so they stay interleaved.
 	byKind := func(a, b *member) int {
-		if a.kind.sociable && b.kind.sociable {
+		if a.kind.dependent && b.kind.dependent {
 			return 0
 		}
-		return cmp.Or(compareBools(a.kind.sociable, b.kind.sociable), cmp.Compare(a.kind.place, b.kind.place))
+		return cmp.Or(compareBools(a.kind.dependent, b.kind.dependent), cmp.Compare(a.kind.index, b.kind.index))
 	}
 	slices.SortStableFunc(order[:chosen], func(a, b *member) int { return cmp.Or(byKind(a, b), cmp.Compare(b.kind.size, a.kind.size)) })
 	slices.SortStableFunc(order[chosen:], func(a, b *member) int { return cmp.Or(cmp.Compare(a.kind.size, b.kind.size), byKind(a, b)) })

@@ -8,12 +8,12 @@ import (
 	"k8s.io/kubernetes/pkg/scheduler/framework"
 )
 
-// Needs tells without a plan, by the local filters, which nodes are of no use to a gang. The zero value has no members.
+// Needs tells which nodes are of no use to a gang, by the local filters alone and without a plan. The zero value has no members.
 type Needs struct {
 	byShape map[string]func(fwk.NodeInfo) bool
 }
 
-// Add takes a member.
+// Add adds a member.
 func (n *Needs) Add(ctx context.Context, profile framework.Framework, pod *v1.Pod) {
 	if n.tooVaried() {
 		return

@@ -1,7 +1,8 @@
-// Package planner finds a node for each member of a gang, on the simulator, before anything is held or evicted.
+// Package planner finds a node for each member of a gang, on the simulator, before anything is reserved or evicted.
 //
-// Only the framework's filters say what fits. Sizes decide nothing but the order in which things are tried.
-// Counts, which the local filters make, also rule domains out.
+// A kind is the members that the local filters (upstream.LocalFilters) treat alike. A domain is a topology domain, such as a rack.
+// A trial places members in one domain. Only the framework's filters say what fits: sizes only set the order of trials,
+// and counts of the members that the local filters admit on each node rule domains out.
 package planner
 
 import (
@@ -23,17 +24,17 @@ import (
 type Request struct {
 	Name podgroups.Name
 	Spec podgroups.Spec
-	// Pending are the members that wait, the oldest first. Bound are those that have a node. Finished counts the succeeded ones of this run.
+	// Pending are the members without a node, the oldest first. Bound are those with one. Finished counts the members that have succeeded in this run.
 	Pending  []*Member
 	Bound    []*v1.Pod
 	Finished int
-	// Kept is an earlier plan, which is taken again if it still holds.
+	// Kept is an earlier plan, which is reused if it still fits.
 	Kept *Plan
-	// Spares keeps the gang from evicting anyone. It may still wait for pods that are ending.
+	// Spares forbids evictions. The gang may still wait for terminating pods.
 	Spares bool
-	// Expected is the room that other gangs' minResources speak for.
+	// Expected are other gangs whose minResources may still take room.
 	Expected []Expectation
-	// Known is the Brief of a gap that has been explained already.
+	// Known is the Brief of the last Gap. If the new gap is the same, it is not explained again.
 	Known string
 }
 
@@ -46,43 +47,43 @@ type Outcome struct {
 	Gap  *Gap
 	// Shortage may come with a Gap.
 	Shortage *Shortage
-	// Changes is when the members' settings next widen by themselves, or zero.
+	// Changes is when a member's route next widens by itself, as when a hold-out ends, or zero.
 	Changes time.Time
 }
 
-// Plan is a place for enough members.
+// Plan assigns nodes to enough members for the gang to start or grow.
 type Plan struct {
-	// Seats are in an order in which each member passes the filters.
+	// Seats are the assignments, in an order in which each member passes the filters.
 	Seats []Seat
-	// Domain says where they are, as in "example.com/rack r7". It is "" for the cluster.
+	// Domain says where the nodes are, as in "example.com/rack r7". It is "" for the cluster.
 	Domain string
-	// Victims must be gone first. Those that have a deletion time are ending already.
+	// Victims must be gone first. Those with a deletion timestamp are already terminating.
 	Victims []*v1.Pod
-	// Residents are the pods that its nodes had when it was first made, if it has victims.
+	// Residents are the pods that the plan's nodes had when it was first made. It is set only for a plan with victims.
 	Residents sets.Set[types.UID]
-	// Same is set if it is the request's Kept.
+	// Same is set if this is Request.Kept, reused.
 	Same bool
-	// Stale is set if other pods were placed while it was made. It must be made again before anyone is evicted for it.
+	// Stale is set if real pods were scheduled during planning. The plan must be made again before anyone is evicted for it.
 	Stale bool
-	// UsesSupply is set if members take volumes or devices, which no hold keeps for them.
+	// UsesSupply is set if members use volumes or devices, which a reservation of room does not cover.
 	UsesSupply bool
-	// within is what its nodes have to keep, to stay in its domain.
+	// within are the labels that the plan's nodes must keep to stay in its domain.
 	within []scope.Match
 }
 
-// Seat is one member's node.
+// Seat assigns one member to a node.
 type Seat struct {
 	Pod  *v1.Pod
 	Node string
 }
 
-// Planner remembers the labels of each node, and the room on it, from one plan to the next. The zero value is ready for use, by one goroutine at a time.
+// Planner caches each node's labels and room from one plan to the next. The zero value is ready for use, by one goroutine at a time.
 type Planner struct {
-	counts  map[string]nodeCounts
-	columns map[string]*column
+	counts map[string]nodeCounts
+	labels map[string]*labelValues
 }
 
-// Plan changes the simulation, which should serve nothing else afterwards.
+// Plan returns a plan for the gang, or why it has none. It leaves its changes in sim, which must not be used for anything else afterwards.
 func (p *Planner) Plan(ctx context.Context, sim *simulate.Simulation, request Request) (Outcome, error) {
 	if len(request.Pending) == 0 {
 		return Outcome{}, errors.New("the gang has no member that waits")
@@ -90,15 +91,15 @@ func (p *Planner) Plan(ctx context.Context, sim *simulate.Simulation, request Re
 	r := &run{Request: request, planner: p, sim: sim}
 
 	// 1. What kinds of member are there, and which domains may they share?
-	if gap, err := r.survey(ctx); gap != nil || err != nil {
+	if gap, err := r.setUp(ctx); gap != nil || err != nil {
 		return Outcome{Gap: gap}, err
 	}
 	if r.Kept != nil && r.hasLeftItsDomain(r.Kept) {
 		r.Kept = nil
 	}
-	// 2. Free room comes first, also for a gang that has evicted and waits.
+	// 2. Try free room first, even for a gang that is waiting for its victims to end.
 	plan, err := r.inFreeRoom(ctx)
-	// 3. Then the room of lower pods.
+	// 3. Then try evicting pods of lower priority.
 	if plan == nil && err == nil && r.preempts {
 		plan, err = r.withVictims(ctx)
 	}
@@ -112,19 +113,19 @@ func (p *Planner) Plan(ctx context.Context, sim *simulate.Simulation, request Re
 		}
 		return Outcome{Plan: plan}, nil
 	}
-	// 4. It does not fit. How near does it come?
+	// 4. The gang does not fit. Work out how close it comes.
 	shortage := r.shortage(ctx)
 	gap, err := r.explain(ctx)
 	return Outcome{Gap: gap, Shortage: shortage, Changes: r.changes}, err
 }
 
 func (r *run) inFreeRoom(ctx context.Context) (*Plan, error) {
-	if r.Kept != nil && r.mayHold(ctx, r.loosest.root, len(r.Kept.Seats), free) {
+	if r.Kept != nil && r.mayFit(ctx, r.loosest.root, len(r.Kept.Seats), free) {
 		if t, err := r.replay(ctx, r.Kept.Seats, nil); t != nil || err != nil {
 			return t.kept(), err
 		}
 	}
-	// All members together if they can be, else as many as must be.
+	// Try to fit all members first, and then only the required number.
 	for _, goal := range slices.Compact([]int{r.want, r.need}) {
 		for level := range r.levels {
 			domains, err := r.candidates(ctx, level, goal, free)

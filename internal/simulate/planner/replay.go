@@ -11,52 +11,52 @@ import (
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/scope"
 )
 
-// hasLeftItsDomain reports whether one of a plan's nodes has been relabelled since. A replay would not notice: no filter reads pack-by.
+// hasLeftItsDomain reports whether a node of the plan has been relabelled out of its domain. replay would not notice, since no filter reads pack-by.
 func (r *run) hasLeftItsDomain(plan *Plan) bool {
 	domain := scope.Scope{}.Within(plan.within)
-	return slices.ContainsFunc(plan.Seats, func(seat Seat) bool {
-		node, err := r.sim.Node(seat.Node)
+	return slices.ContainsFunc(plan.Seats, func(assignment Seat) bool {
+		node, err := r.sim.Node(assignment.Node)
 		return err == nil && !domain.Contains(node.Node())
 	})
 }
 
-// replay puts members on the nodes of an earlier plan, without the given victims. It returns nil if one does not fit.
-func (r *run) replay(ctx context.Context, seats []Seat, victims []*v1.Pod) (*trial, error) {
-	if len(seats) < r.need {
+// replay removes the victims, and puts members on the nodes of an earlier plan. It returns nil if a member does not fit.
+func (r *run) replay(ctx context.Context, assignments []Seat, victims []*v1.Pod) (*trial, error) {
+	if len(assignments) < r.need {
 		return nil, nil
 	}
 	if err := r.removeAll(ctx, victims); err != nil {
 		return nil, err
 	}
-	t := &trial{run: r, domain: &domain{}, goal: len(seats), most: len(seats), victims: victims}
-	if held, err := t.reseat(ctx, seats, t.seatOn); held || err != nil {
+	t := &trial{run: r, domain: &domain{}, goal: len(assignments), most: len(assignments), victims: victims}
+	if fits, err := t.reassign(ctx, assignments, t.assignTo); fits || err != nil {
 		return t, err
 	}
 	return nil, t.undo(ctx)
 }
 
-// reseat takes the trial's members out, and reports whether all of seats could then be taken. Its victims stay away.
-func (t *trial) reseat(ctx context.Context, seats []Seat, seatOn func(context.Context, *member, ...string) (bool, error)) (bool, error) {
-	members, nodes := make(map[types.UID]*member, len(t.members)), make(map[*member]string, len(seats))
+// reassign removes the trial's members, makes the given assignments, and reports whether all of them fit. The trial's victims stay removed.
+func (t *trial) reassign(ctx context.Context, assignments []Seat, assignTo func(context.Context, *member, ...string) (bool, error)) (bool, error) {
+	members, nodes := make(map[types.UID]*member, len(t.members)), make(map[*member]string, len(assignments))
 	for _, m := range t.members {
 		members[m.pod.UID] = m
 	}
 	var order []*member
-	for _, seat := range seats {
-		m := members[seat.Pod.UID]
+	for _, assignment := range assignments {
+		m := members[assignment.Pod.UID]
 		if m == nil {
 			return false, nil
 		}
-		order, nodes[m] = append(order, m), seat.Node
+		order, nodes[m] = append(order, m), assignment.Node
 	}
-	if err := t.unseat(ctx); err != nil {
+	if err := t.unassign(ctx); err != nil {
 		return false, err
 	}
-	err := t.seatAll(ctx, order, func(ctx context.Context, m *member) (bool, error) { return seatOn(ctx, m, nodes[m]) })
-	return err == nil && len(t.placed) == len(seats), err
+	err := t.assignAll(ctx, order, func(ctx context.Context, m *member) (bool, error) { return assignTo(ctx, m, nodes[m]) })
+	return err == nil && len(t.placed) == len(assignments), err
 }
 
-// sortByOrdinal lets members of a kind trade nodes, so that neighbours share a leaf, if the filters agree.
+// sortByOrdinal swaps nodes between members of a kind, so that consecutive ordinals share a leaf, if the filters allow it.
 func (t *trial) sortByOrdinal(ctx context.Context) error {
 	if len(t.leaves) < 2 {
 		return nil
@@ -71,7 +71,7 @@ func (t *trial) sortByOrdinal(ctx context.Context) error {
 	for i, p := range t.placed {
 		byKind[p.kind] = append(byKind[p.kind], i)
 	}
-	before := t.seats()
+	before := t.assignments()
 	traded := slices.Clone(before)
 	for _, byOrdinal := range byKind {
 		byLeaf := slices.Clone(byOrdinal)
@@ -84,8 +84,8 @@ func (t *trial) sortByOrdinal(ctx context.Context) error {
 	if slices.Equal(before, traded) {
 		return nil
 	}
-	for _, seats := range [][]Seat{traded, before} {
-		if held, err := t.reseat(ctx, seats, t.seatOn); held || err != nil {
+	for _, assignments := range [][]Seat{traded, before} {
+		if fits, err := t.reassign(ctx, assignments, t.assignTo); fits || err != nil {
 			return err
 		}
 	}

@@ -17,12 +17,12 @@ import (
 	"github.com/zone-scheduler/zone-scheduler/internal/upstream"
 )
 
-// basis is what room is counted on.
+// basis says which pods are on a node when its room is counted.
 type basis int
 
 const (
 	free basis = iota
-	// emptied is without the pods of lower priority.
+	// emptied leaves out the pods of lower priority, where free counts all pods.
 	emptied
 )
 
@@ -30,25 +30,25 @@ const (
 	// Room is counted for the largest kinds only, since each costs a pass over the nodes.
 	countedKinds     = 8
 	rememberedShapes = 32
-	// mostOnANode ends the count under a profile that does not limit a node's pods.
+	// mostOnANode stops the count under a profile that does not limit a node's pods.
 	mostOnANode = 4096
-	// nodesBetweenChecks is how often a pass over the nodes asks whether it should give way.
+	// nodesBetweenChecks is how often a pass over the nodes calls GiveWay.
 	nodesBetweenChecks = 64
 )
 
-// nodeCounts is how many pods of one shape a node takes, plus one, on each basis. The key is the node's generation, which no other node has.
+// nodeCounts caches how many pods of one shape fit on a node, by the node's unique generation and by basis. It stores one more, so that 0 is unknown.
 type nodeCounts map[int64][2]int32
 
-// counter asks the local filters how many pods of a kind a node takes, by adding one after the other. The other
-// filters can only lower that, so it rules domains out for certain. It is what makes a waiting gang cheap.
+// counter counts how many pods of a kind the local filters admit on a node, by adding one after another. The other filters
+// can only lower that count, so it rules domains out for certain, and a waiting gang needs few trials.
 type counter struct {
-	// key is the same for counters that count alike.
+	// key is equal for counters that give the same counts.
 	key        string
 	profile    framework.Framework
 	passes     func(fwk.NodeInfo) bool
 	info       *framework.PodInfo
 	remembered nodeCounts
-	// most is 1 for a kind that keeps its own pods off its node.
+	// most is the limit for one node. It is 1 for a kind with anti-affinity to itself by hostname.
 	most int
 }
 
@@ -64,7 +64,7 @@ func (r *run) newCounter(ctx context.Context, k *kind) *counter {
 	if p.counts == nil || len(p.counts) >= rememberedShapes && p.counts[key] == nil {
 		p.counts = map[string]nodeCounts{}
 	}
-	// Past generations would pile up.
+	// Drop the counts of past generations, which would pile up.
 	if known, nodes := p.counts[key], r.sim.Nodes(); known == nil || len(known) > 2*len(nodes) {
 		for _, node := range nodes {
 			if count, found := known[node.GetGeneration()]; found {
@@ -81,7 +81,7 @@ func localFilters(ctx context.Context, profile framework.Framework, state fwk.Cy
 	return upstream.Passes(ctx, profile, append(upstream.LocalFilters(), settings.NodeSelectorPlugin), state, pod)
 }
 
-// avoidsItself reports whether the kind's anti-affinity allows one of its members on a host.
+// avoidsItself reports whether the kind's anti-affinity allows only one of its members on a host.
 func (r *run) avoidsItself(k *kind, info *framework.PodInfo) bool {
 	return slices.ContainsFunc(info.GetRequiredAntiAffinityTerms(), func(term fwk.AffinityTerm) bool {
 		return term.TopologyKey == v1.LabelHostname && !slices.ContainsFunc(r.members, func(m *member) bool { return m.kind == k && !term.Matches(m.pod, nil) })
@@ -95,9 +95,9 @@ func (r *run) counterOf(ctx context.Context, k *kind) *counter {
 	return k.counter
 }
 
-// roomUnheld is roomOn without the pods that are nominated there.
-func (r *run) roomUnheld(ctx context.Context, k *kind, place int, on basis) int {
-	node := r.sim.Nodes()[place]
+// roomIgnoringNominees is roomOn without the node's nominations and reservations. Its result is cached.
+func (r *run) roomIgnoringNominees(ctx context.Context, k *kind, index int, on basis) int {
+	node := r.sim.Nodes()[index]
 	if !k.route.Open.Contains(node.Node()) {
 		return 0
 	}
@@ -110,20 +110,20 @@ func (r *run) roomUnheld(ctx context.Context, k *kind, place int, on basis) int 
 	return int(plusOne[on]) - 1
 }
 
-// roomOn returns the most pods of a kind that the node at a place could take, beside some more pods.
-func (r *run) roomOn(ctx context.Context, k *kind, place int, on basis, beside ...fwk.PodInfo) int {
-	unheld := r.roomUnheld(ctx, k, place, on)
-	if unheld == 0 {
+// roomOn returns the most pods of a kind that the node at index could take, with its nominees and the pods in beside added.
+func (r *run) roomOn(ctx context.Context, k *kind, index int, on basis, beside ...fwk.PodInfo) int {
+	unreserved := r.roomIgnoringNominees(ctx, k, index, on)
+	if unreserved == 0 {
 		return 0
 	}
-	node, c := r.sim.Nodes()[place], k.counter
+	node, c := r.sim.Nodes()[index], k.counter
 	nominees := slices.DeleteFunc(c.profile.NominatedPodsForNode(node.Node().Name), func(nominee fwk.PodInfo) bool {
 		return corev1helpers.PodPriority(nominee.GetPod()) < corev1helpers.PodPriority(k.pod)
 	})
 	if others := slices.Concat(nominees, beside); len(others) > 0 {
 		return c.count(ctx, node, r.evictable(node, on), others)
 	}
-	return unheld
+	return unreserved
 }
 
 func (r *run) evictable(node fwk.NodeInfo, on basis) []fwk.PodInfo {
@@ -148,7 +148,7 @@ func (c *counter) count(ctx context.Context, node fwk.NodeInfo, without, with []
 	}
 	node = node.Snapshot()
 	for _, info := range without {
-		_ = node.RemovePod(klog.FromContext(ctx), info.GetPod()) // It is there.
+		_ = node.RemovePod(klog.FromContext(ctx), info.GetPod()) // It fails only for a pod that is not on the node.
 	}
 	for _, info := range with {
 		node.AddPodInfo(info)
@@ -165,16 +165,16 @@ func (c *counter) count(ctx context.Context, node fwk.NodeInfo, without, with []
 
 // roomIn is roomOn for a domain. It stops counting at enough.
 func (r *run) roomIn(ctx context.Context, k *kind, d *domain, on basis, enough int) (pods int) {
-	for i, place := range d.places {
+	for i, index := range d.indexes {
 		if pods >= enough || i%nodesBetweenChecks == 0 && r.sim.GiveWay(ctx) != nil { // The next trial reports that error.
 			break
 		}
-		pods += r.roomOn(ctx, k, place, on)
+		pods += r.roomOn(ctx, k, index, on)
 	}
 	return pods
 }
 
-// atMost returns how many of the members a domain could hold.
+// atMost returns an upper bound on the number of members that fit in a domain.
 func (r *run) atMost(ctx context.Context, d *domain, on basis) (members int) {
 	for i, k := range r.kinds {
 		if i < countedKinds {
@@ -186,11 +186,11 @@ func (r *run) atMost(ctx context.Context, d *domain, on basis) (members int) {
 	return members
 }
 
-func (r *run) mayHold(ctx context.Context, d *domain, goal int, on basis) bool {
+func (r *run) mayFit(ctx context.Context, d *domain, goal int, on basis) bool {
 	return r.atMost(ctx, d, on) >= goal
 }
 
-// crowdEachOther reports whether a member leaves another kind too little room wherever it goes, as a launcher may its workers.
+// crowdEachOther reports whether a member, wherever it goes in d, leaves too little room for another kind, as a launcher may for its workers.
 func (r *run) crowdEachOther(ctx context.Context, d *domain, on basis) bool {
 	counted := r.kinds[:min(len(r.kinds), countedKinds)]
 	for _, one := range counted {
@@ -203,12 +203,12 @@ func (r *run) crowdEachOther(ctx context.Context, d *domain, on basis) bool {
 
 func (r *run) crowdsOut(ctx context.Context, one, others *kind, d *domain, on basis) bool {
 	room := -1
-	for _, place := range d.places {
-		if r.roomOn(ctx, one, place, on) == 0 {
+	for _, index := range d.indexes {
+		if r.roomOn(ctx, one, index, on) == 0 {
 			continue
 		}
-		needed := others.count + r.roomOn(ctx, others, place, on) - r.roomOn(ctx, others, place, on, one.counter.info)
-		if room < 0 { // If that falls short, it has counted the whole domain.
+		needed := others.count + r.roomOn(ctx, others, index, on) - r.roomOn(ctx, others, index, on, one.counter.info)
+		if room < 0 { // roomIn stops at needed, so a smaller result is the whole domain's room.
 			room = r.roomIn(ctx, others, d, on, needed)
 		}
 		if room >= needed || r.sim.GiveWay(ctx) != nil { // The next trial reports that error.
@@ -218,32 +218,32 @@ func (r *run) crowdsOut(ctx context.Context, one, others *kind, d *domain, on ba
 	return true
 }
 
-// roomFor is a domain's room, in members of the largest kind. It only puts domains in order.
+// roomFor returns a domain's room, in members of the largest kind. It is used only to sort domains.
 func (r *run) roomFor(ctx context.Context, d *domain, on basis) int {
 	if d.room[on] < 0 {
 		usable := d
 		if on == free {
-			usable = &domain{places: r.usableNow(ctx, d.places)}
+			usable = &domain{indexes: r.usableNow(ctx, d.indexes)}
 		}
 		d.room[on] = r.roomIn(ctx, r.kinds[0], usable, on, math.MaxInt)
 	}
 	return d.room[on]
 }
 
-// usableNow leaves out the nodes that a filter which looks further refuses, such as those whose devices are taken.
-func (r *run) usableNow(ctx context.Context, places []int) []int {
+// usableNow drops the nodes that any filter refuses for the largest kind, such as nodes whose devices are taken. Counts use only the local filters.
+func (r *run) usableNow(ctx context.Context, indexes []int) []int {
 	lead := r.kinds[0]
-	if lead.sociable || !lead.looksBeyondItsNode() {
-		return places
+	if lead.dependent || !lead.looksBeyondItsNode() {
+		return indexes
 	}
-	// PreFilter may read the whole cluster, so it runs once for all domains. For an order that is exact enough.
+	// PreFilter may read the whole cluster, so it runs once for all domains. That is exact enough for sorting.
 	if r.leadState == nil {
 		if r.leadState, _ = r.sim.Prefilter(ctx, lead.pod, cycle.Limits{}); r.leadState == nil { // The next trial reports an error.
-			return places
+			return indexes
 		}
 	}
 	profile := r.sim.Profile(lead.pod.Spec.SchedulerName)
-	return slices.DeleteFunc(slices.Clone(places), func(place int) bool {
-		return !profile.RunFilterPlugins(ctx, r.leadState, lead.pod, r.sim.Nodes()[place]).IsSuccess()
+	return slices.DeleteFunc(slices.Clone(indexes), func(index int) bool {
+		return !profile.RunFilterPlugins(ctx, r.leadState, lead.pod, r.sim.Nodes()[index]).IsSuccess()
 	})
 }

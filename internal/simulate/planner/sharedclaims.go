@@ -11,8 +11,8 @@ import (
 	"github.com/zone-scheduler/zone-scheduler/internal/text/message"
 )
 
-// SharedClaim is one that several members use, and that only the first one's Binding would make ready for the others.
-// No filter's refusal shows that, and no new node mends it.
+// SharedClaim is a claim that several members use, and that becomes ready for the others only once the first is bound.
+// No filter's reason shows that cause, and a new node would not help.
 type SharedClaim struct {
 	Name string
 	// Devices is set for a ResourceClaim. Otherwise it is a PersistentVolumeClaim.
@@ -26,7 +26,7 @@ func (c SharedClaim) obstacle() string {
 	return fmt.Sprintf("Members that share claim %s must share a node until it has a volume", message.Quote(c.Name))
 }
 
-// findSharedClaim returns the first of which any needed members include two users, or nil.
+// findSharedClaim returns the first such claim that two members would use, whichever needed members were chosen, or nil.
 func (r *run) findSharedClaim(needed int) *SharedClaim {
 	users, spare := map[SharedClaim]int{}, max(len(r.members)-needed, 0)
 	for _, m := range r.members {
@@ -42,7 +42,7 @@ func (r *run) findSharedClaim(needed int) *SharedClaim {
 	return nil
 }
 
-// namedClaims leaves out those made from templates, which are each one pod's own.
+// namedClaims returns the claims that the pod names. Claims from templates are left out, since they are never shared.
 func namedClaims(pod *v1.Pod) (claims []SharedClaim) {
 	add := func(claim SharedClaim) {
 		if !slices.Contains(claims, claim) {

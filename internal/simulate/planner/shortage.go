@@ -11,46 +11,46 @@ import (
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/scope"
 )
 
-// mostStocked bounds the nodes that a Shortage remembers, beyond one for each member.
-const mostStocked = 1024
+// maxTracked bounds the nodes that a Shortage tracks, beyond one for each member.
+const maxTracked = 1024
 
-// Shortage is the counts that rule a gang out in every domain. Following them costs a look at each node that gains room,
-// where a plan costs passes over the cluster. Held room counts as free, so it errs on the gang's side.
+// Shortage holds the counts that rule a gang out in every domain. Updating them costs a look at each node that gains room,
+// while a new plan costs passes over the cluster. Reserved room counts as free, so a Shortage never rules out a gang that fits.
 type Shortage struct {
-	kinds []stockedKind
-	// goal leaves out the members of the kinds that are not counted.
+	kinds []trackedKind
+	// goal is how many members must fit, less those of the kinds that are not counted.
 	goal     int
 	on       basis
 	priority int32
-	// telling is set if enough room by these counts makes a plan, unless it is held, or other pods or an extender object.
-	telling bool
+	// conclusive is set if enough room by these counts means a plan, unless that room is reserved, or other pods' rules or an extender refuse.
+	conclusive bool
 
-	// A domain is the nodes that agree in the first widest labels.
+	// A domain is the nodes that have the same values of labels[:widest].
 	labels []scope.Label
 	widest int
-	// required is how many of those a node must have.
+	// required is how many of the labels, from the first, a node must have.
 	required int
-	// joined is set if the gang has to stay in the domains that stocks has from the start.
+	// joined is set if the gang must stay with its bound members. rooms then gets no further domains.
 	joined bool
-	stocks map[string]*stock
-	// spare is how many more nodes it may remember.
+	rooms  map[string]*domainRoom
+	// spare is how many more nodes may be tracked.
 	spare int
 }
 
-type stockedKind struct {
+type trackedKind struct {
 	counter
 	members int
 	open    scope.Scope
 }
 
-// roomByKind is in members.
+// roomByKind is how many members of each kind fit.
 type roomByKind [countedKinds]int
 
-// stock is one domain's room. It may be too high, since nobody tells it of the pods that come.
-type stock struct {
+// domainRoom is one domain's room. It may be too high, since it is not told when pods take room.
+type domainRoom struct {
 	nodes map[string]roomByKind
 	sum   roomByKind
-	// plenty marks the kinds for which there are more nodes than it remembers.
+	// plenty marks the kinds that also have room on nodes which are not tracked.
 	plenty [countedKinds]bool
 }
 
@@ -58,8 +58,8 @@ type stock struct {
 func (r *run) shortage(ctx context.Context) *Shortage {
 	g := r.loosest
 	s := &Shortage{
-		goal: r.need, priority: r.priority, labels: g.labels, widest: g.widest, required: g.required, stocks: map[string]*stock{}, spare: mostStocked + len(r.members),
-		telling: r.isUniform() && len(r.Spec.MinResources) == 0 && (!r.preempts || !r.Spares && r.need == r.evictFor),
+		goal: r.need, priority: r.priority, labels: g.labels, widest: g.widest, required: g.required, rooms: map[string]*domainRoom{}, spare: maxTracked + len(r.members),
+		conclusive: r.isUniform() && len(r.Spec.MinResources) == 0 && (!r.preempts || !r.Spares && r.need == r.evictFor),
 	}
 	if r.preempts {
 		s.on = emptied
@@ -69,29 +69,29 @@ func (r *run) shortage(ctx context.Context) *Shortage {
 			s.goal -= k.count
 			continue
 		}
-		s.kinds = append(s.kinds, stockedKind{*r.counterOf(ctx, k), k.count, k.route.Open})
-		s.kinds[i].remembered = nil // That is the Planner's.
+		s.kinds = append(s.kinds, trackedKind{*r.counterOf(ctx, k), k.count, k.route.Open})
+		s.kinds[i].remembered = nil // The cache belongs to the Planner, which may use it on another goroutine.
 	}
-	if widest, joins := g.widestLevel(); joins && widest.depth == g.widest && len(r.regions) == 1 {
+	if widest, joins := g.widestLevel(); joins && widest.depth == g.widest && len(r.hierarchies) == 1 {
 		for _, d := range widest.domains() {
-			s.stockOf(d.nodes[0])
+			s.roomOf(d.nodes[0])
 		}
 		s.joined = true
 	}
-	for place, node := range r.sim.Nodes() {
+	for index, node := range r.sim.Nodes() {
 		var has roomByKind
 		for i := range s.kinds {
-			has[i] = r.roomUnheld(ctx, r.kinds[i], place, s.on)
+			has[i] = r.roomIgnoringNominees(ctx, r.kinds[i], index, s.on)
 		}
-		if s.goal <= 0 || s.mayHold(s.note(node.Node(), has)) || s.spare < 0 || place%nodesBetweenChecks == 0 && r.sim.GiveWay(ctx) != nil {
+		if s.goal <= 0 || s.mayFit(s.note(node.Node(), has)) || s.spare < 0 || index%nodesBetweenChecks == 0 && r.sim.GiveWay(ctx) != nil {
 			return nil
 		}
 	}
 	return s
 }
 
-// stockOf returns nil for a node that is in no domain which the gang may take.
-func (s *Shortage) stockOf(node *v1.Node) *stock {
+// roomOf returns the entry of the node's domain, or nil if the node is in no domain that the gang may use.
+func (s *Shortage) roomOf(node *v1.Node) *domainRoom {
 	var values strings.Builder
 	for depth, label := range s.labels[:s.widest] {
 		value := label.Of(node)
@@ -102,88 +102,88 @@ func (s *Shortage) stockOf(node *v1.Node) *stock {
 		values.WriteString(value + "\n")
 	}
 	key := values.String()
-	if s.stocks[key] == nil && !s.joined {
-		s.stocks[key] = &stock{nodes: map[string]roomByKind{}}
+	if s.rooms[key] == nil && !s.joined {
+		s.rooms[key] = &domainRoom{nodes: map[string]roomByKind{}}
 	}
-	return s.stocks[key]
+	return s.rooms[key]
 }
 
-// note returns the stock of a node that has room, or else nil.
-func (s *Shortage) note(node *v1.Node, has roomByKind) *stock {
+// note records a node's room, and returns its domain's entry. It returns nil if the node has no room, or no such entry.
+func (s *Shortage) note(node *v1.Node, has roomByKind) *domainRoom {
 	if has == (roomByKind{}) {
 		return nil
 	}
-	st := s.stockOf(node)
-	if st == nil {
+	room := s.roomOf(node)
+	if room == nil {
 		return nil
 	}
-	_, needed := st.nodes[node.Name]
+	_, needed := room.nodes[node.Name]
 	for i, k := range s.kinds {
-		needed = needed || has[i] > 0 && st.sum[i] < k.members && !st.plenty[i]
+		needed = needed || has[i] > 0 && room.sum[i] < k.members && !room.plenty[i]
 	}
 	if needed {
-		s.set(st, node.Name, has)
-		return st
+		s.set(room, node.Name, has)
+		return room
 	}
 	for i := range s.kinds {
-		st.plenty[i] = st.plenty[i] || has[i] > 0
+		room.plenty[i] = room.plenty[i] || has[i] > 0
 	}
-	return st
+	return room
 }
 
-func (s *Shortage) set(st *stock, node string, has roomByKind) {
-	for i, had := range st.nodes[node] {
-		st.sum[i] += has[i] - had
+func (s *Shortage) set(room *domainRoom, node string, has roomByKind) {
+	for i, had := range room.nodes[node] {
+		room.sum[i] += has[i] - had
 	}
-	s.spare += len(st.nodes)
-	if st.nodes[node] = has; has == (roomByKind{}) {
-		delete(st.nodes, node)
+	s.spare += len(room.nodes)
+	if room.nodes[node] = has; has == (roomByKind{}) {
+		delete(room.nodes, node)
 	}
-	s.spare -= len(st.nodes)
+	s.spare -= len(room.nodes)
 }
 
-func (s *Shortage) mayHold(st *stock) bool {
-	if st == nil {
+func (s *Shortage) mayFit(room *domainRoom) bool {
+	if room == nil {
 		return false
 	}
 	members := 0
 	for i, k := range s.kinds {
-		if st.plenty[i] {
+		if room.plenty[i] {
 			members += k.members
 		} else {
-			members += min(st.sum[i], k.members)
+			members += min(room.sum[i], k.members)
 		}
 	}
 	return members >= s.goal
 }
 
-// Lasts reports whether the gang is still ruled out, now that some nodes have gained room. If not, the Shortage is used up,
-// and fitsOn may name the nodes on which a plan will nearly always seat it. It serves one goroutine at a time.
+// Lasts reports whether the gang is still ruled out after the nodes in gained have gained room. If not, the Shortage must be dropped,
+// and fitsOn may name nodes on which a plan will nearly always succeed. Only one goroutine may call it at a time.
 func (s *Shortage) Lasts(ctx context.Context, now *Census, gained []string) (lasts bool, fitsOn []string) {
 	for _, name := range gained {
-		st := s.note(s.count(ctx, now, name))
-		if !s.mayHold(st) {
+		room := s.note(s.count(ctx, now, name))
+		if !s.mayFit(room) {
 			continue
 		}
-		for other := range st.nodes {
+		for other := range room.nodes {
 			node, has := s.count(ctx, now, other)
-			if node != nil && s.stockOf(node) != st {
+			if node != nil && s.roomOf(node) != room {
 				has = roomByKind{}
 			}
-			s.set(st, other, has)
+			s.set(room, other, has)
 		}
-		if !s.mayHold(st) {
+		if !s.mayFit(room) {
 			continue
 		}
-		if s.telling {
-			fitsOn = slices.Sorted(maps.Keys(st.nodes))
+		if s.conclusive {
+			fitsOn = slices.Sorted(maps.Keys(room.nodes))
 		}
 		return false, fitsOn
 	}
 	return s.spare >= 0, nil
 }
 
-// count returns nil for a node that has gone.
+// count returns a node and its room, or nil if the node was deleted.
 func (s *Shortage) count(ctx context.Context, now *Census, name string) (_ *v1.Node, has roomByKind) {
 	node := now.node(name)
 	if node == nil {

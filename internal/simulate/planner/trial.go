@@ -12,9 +12,9 @@ import (
 )
 
 const (
-	// After so many refusals the rest of a kind is not tried, unless each has claims of its own and the goal is still to be reached.
+	// After this many refusals the rest of a kind is skipped, unless its members have their own claims and the goal is not yet reached.
 	refusalsPerKind = 3
-	// retries bounds the trials in one domain that learn from the one before.
+	// retries bounds how often a failed trial is adjusted and repeated in one domain.
 	retries = 8
 )
 
@@ -23,18 +23,18 @@ type trial struct {
 	*run
 	domain *domain
 	on     basis
-	// It succeeds with goal members, and stops at most.
+	// The trial succeeds once goal members are placed, and stops once most are.
 	goal, most int
-	// leaves are the narrowest domains within it, in the order in which they are filled.
+	// leaves are the narrowest domains within domain, in the order in which they are filled.
 	leaves []*domain
-	// barred holds, by group, the zones in which an earlier trial got stuck.
-	barred map[string][]string
+	// excluded holds, by group, the zones in which an earlier try could not place the whole group.
+	excluded map[string][]string
 
 	placed  []placement
 	victims []*v1.Pod
-	// misfit is the first member that found no node, and stuckIn the zone that its group had been given, if any.
-	misfit  *member
-	stuckIn string
+	// unplaced is the first member that found no node. stuckIn is the zone that the trial had given its group, if any.
+	unplaced *member
+	stuckIn  string
 }
 
 type placement struct {
@@ -43,8 +43,8 @@ type placement struct {
 	copy *v1.Pod
 }
 
-// seater finds one member a node, and reports whether it did.
-type seater func(context.Context, *member) (bool, error)
+// assigner finds a node for one member, and reports whether it did.
+type assigner func(context.Context, *member) (bool, error)
 
 // fill returns the first trial that places goal members in a domain's free room, or nil.
 func (r *run) fill(ctx context.Context, d *domain, goal int) (*trial, error) {
@@ -52,7 +52,7 @@ func (r *run) fill(ctx context.Context, d *domain, goal int) (*trial, error) {
 	if reached, err := t.try(ctx, order, t.byScores()); reached || err != nil {
 		return t, err
 	}
-	// Members that are alike and heed only their node take the same room in any order.
+	// If all members are alike and only local filters apply, another order cannot fit more.
 	if r.isUniform() {
 		return nil, nil
 	}
@@ -61,7 +61,7 @@ func (r *run) fill(ctx context.Context, d *domain, goal int) (*trial, error) {
 			return t, err
 		}
 	}
-	reached, err := t.persist(ctx, order, func() seater { return t.byTightness([]*domain{d}) })
+	reached, err := t.tryRepeatedly(ctx, order, func() assigner { return t.byTightness([]*domain{d}) })
 	if !reached {
 		return nil, err
 	}
@@ -70,39 +70,39 @@ func (r *run) fill(ctx context.Context, d *domain, goal int) (*trial, error) {
 
 func (r *run) isUniform() bool { return len(r.kinds) == 1 && !r.kinds[0].looksBeyondItsNode() }
 
-// newTrial counts each member as one of the largest. Too high a count costs no further leaf, and too low a one may.
+// newTrial orders the leaves as if all members were of the largest kind. Overestimating uses no extra leaf, but underestimating may.
 func (r *run) newTrial(ctx context.Context, d *domain, goal int, on basis) *trial {
 	most := r.want
 	if on == emptied {
 		most = goal
 	}
-	return &trial{run: r, domain: d, on: on, goal: goal, most: most, leaves: r.arrange(ctx, d, most, on), barred: map[string][]string{}}
+	return &trial{run: r, domain: d, on: on, goal: goal, most: most, leaves: r.arrange(ctx, d, most, on), excluded: map[string][]string{}}
 }
 
-// persist tries again while a failure teaches something: to let the member that was left over go first, or, if it did, to keep its group out of a zone.
-func (t *trial) persist(ctx context.Context, order []*member, newSeater func() seater) (bool, error) {
+// tryRepeatedly adjusts a failed try and repeats it. The unplaced member goes first next time; if that order has failed too, its group avoids that zone.
+func (t *trial) tryRepeatedly(ctx context.Context, order []*member, newAssigner func() assigner) (bool, error) {
 	var tried [][]*member
 	for range retries {
-		if reached, err := t.try(ctx, order, newSeater()); reached || err != nil || t.misfit == nil {
+		if reached, err := t.try(ctx, order, newAssigner()); reached || err != nil || t.unplaced == nil {
 			return reached, err
 		}
-		tried, order = append(tried, order), t.promote(order, t.misfit)
+		tried, order = append(tried, order), t.promote(order, t.unplaced)
 		if !slices.ContainsFunc(tried, func(before []*member) bool { return slices.Equal(before, order) }) {
 			continue
 		}
 		if t.stuckIn == "" {
 			break
 		}
-		group := t.misfit.together.Group
-		t.barred[group], tried = append(t.barred[group], t.stuckIn), nil
+		group := t.unplaced.together.Group
+		t.excluded[group], tried = append(t.excluded[group], t.stuckIn), nil
 	}
 	return false, nil
 }
 
-// smallGang is the size up to which alike members are reordered for the sake of their volumes and devices.
+// smallGang is the size up to which members of one kind are handled singly, because their volumes and devices differ.
 const smallGang = 16
 
-// promote puts a member's kind first, and the member itself if it has claims of its own.
+// promote moves first's kind to the front of the order. In a small gang, first itself leads if it has its own claims.
 func (t *trial) promote(order []*member, first *member) []*member {
 	alone := first.ownClaims && len(order) <= smallGang && t.stuckIn == ""
 	order = slices.Clone(order)
@@ -112,21 +112,21 @@ func (t *trial) promote(order []*member, first *member) []*member {
 	return order
 }
 
-// try seats members in order. If it does not reach the goal, it leaves the simulation as it was.
-func (t *trial) try(ctx context.Context, order []*member, seat seater) (reached bool, _ error) {
-	if err := t.seatAll(ctx, order, seat); err != nil || len(t.placed) >= t.goal {
+// try assigns members in order. If it does not reach the goal, it leaves the simulation as it was.
+func (t *trial) try(ctx context.Context, order []*member, assign assigner) (reached bool, _ error) {
+	if err := t.assignAll(ctx, order, assign); err != nil || len(t.placed) >= t.goal {
 		return err == nil, err
 	}
-	t.stuckIn = t.foundedZone()
+	t.stuckIn = t.chosenZone()
 	if t.on == free {
 		t.domain.placed = max(t.domain.placed, len(t.placed))
 	}
 	return false, t.undo(ctx)
 }
 
-// seatAll goes round again for the members that may have lacked a sibling.
-func (t *trial) seatAll(ctx context.Context, order []*member, seat seater) error {
-	t.misfit = nil
+// assignAll assigns members in order. It retries the refused dependent members for as long as other members are being placed.
+func (t *trial) assignAll(ctx context.Context, order []*member, assign assigner) error {
+	t.unplaced = nil
 	spare := len(order) - t.goal
 	for before := -1; len(order) > 0 && len(t.placed) > before; {
 		var again []*member
@@ -140,33 +140,33 @@ func (t *trial) seatAll(ctx context.Context, order []*member, seat seater) error
 				if err := t.sim.GiveWay(ctx); err != nil {
 					return err
 				}
-				if seated, err := seat(ctx, m); err != nil {
+				if assigned, err := assign(ctx, m); err != nil {
 					return err
-				} else if seated {
+				} else if assigned {
 					continue
 				}
 			}
-			if refusals[m.kind]++; m.kind.sociable {
+			if refusals[m.kind]++; m.kind.dependent {
 				again = append(again, m)
-			} else if t.misfit = cmp.Or(t.misfit, m); m.ownClaims {
+			} else if t.unplaced = cmp.Or(t.unplaced, m); m.ownClaims {
 				spare--
 			}
 		}
 		order = again
 	}
 	if len(order) > 0 {
-		t.misfit = cmp.Or(t.misfit, order[0])
+		t.unplaced = cmp.Or(t.unplaced, order[0])
 	}
 	return nil
 }
 
-// foundedZone returns the zone that this trial gave the misfit's group, where the domain does not settle that.
-func (t *trial) foundedZone() string {
-	if t.misfit == nil || t.sharesGroup || t.misfit.together.Group == "" || t.misfit.together.Zone != "" {
+// chosenZone returns the zone that this trial gave the unplaced member's group, or "" if the zone was not the trial's choice.
+func (t *trial) chosenZone() string {
+	if t.unplaced == nil || t.sharesGroup || t.unplaced.together.Group == "" || t.unplaced.together.Zone != "" {
 		return ""
 	}
 	for _, p := range t.placed {
-		if node, err := t.sim.Node(p.copy.Spec.NodeName); err == nil && p.together.Group == t.misfit.together.Group {
+		if node, err := t.sim.Node(p.copy.Spec.NodeName); err == nil && p.together.Group == t.unplaced.together.Group {
 			return p.kind.route.Label.Of(node.Node())
 		}
 	}
@@ -175,14 +175,14 @@ func (t *trial) foundedZone() string {
 
 func (t *trial) limits(m *member, d *domain) cycle.Limits {
 	limits := cycle.Limits{Within: d.matches(), Terse: true}
-	if barred, zone := t.barred[m.together.Group], m.kind.route.Label; len(barred) > 0 {
-		others := slices.DeleteFunc(zone.Existing(t.domain.nodes), func(name string) bool { return slices.Contains(barred, name) })
+	if excluded, zone := t.excluded[m.together.Group], m.kind.route.Label; len(excluded) > 0 {
+		others := slices.DeleteFunc(zone.Existing(t.domain.nodes), func(name string) bool { return slices.Contains(excluded, name) })
 		limits.Within = append(limits.Within, scope.Match{Label: zone, Values: scope.NewSet(others...)})
 	}
 	return limits
 }
 
-func (t *trial) seat(ctx context.Context, m *member, limits cycle.Limits) (bool, error) {
+func (t *trial) assign(ctx context.Context, m *member, limits cycle.Limits) (bool, error) {
 	placed, _, err := t.sim.Seat(ctx, m.pod, limits)
 	if placed != nil {
 		t.placed = append(t.placed, placement{m, placed})
@@ -190,18 +190,18 @@ func (t *trial) seat(ctx context.Context, m *member, limits cycle.Limits) (bool,
 	return placed != nil, err
 }
 
-// seatOn takes the first of some nodes that fits.
-func (t *trial) seatOn(ctx context.Context, m *member, nodes ...string) (bool, error) {
+// assignTo puts a member on the first of nodes that fits.
+func (t *trial) assignTo(ctx context.Context, m *member, nodes ...string) (bool, error) {
 	if len(nodes) == 0 {
 		return false, nil
 	}
 	limits := t.limits(m, t.domain)
 	limits.InOrder = nodes
-	return t.seat(ctx, m, limits)
+	return t.assign(ctx, m, limits)
 }
 
-// byScores lets the scheduler's own search choose, in one leaf after the other. Members come by ordinal, so neighbours share one.
-func (t *trial) byScores() seater {
+// byScores lets the scheduler's own search choose the node, in one leaf after another. Members come by ordinal, so neighbours share a leaf.
+func (t *trial) byScores() assigner {
 	current := map[*kind]int{}
 	return func(ctx context.Context, m *member) (bool, error) {
 		for i := range t.leaves {
@@ -210,20 +210,20 @@ func (t *trial) byScores() seater {
 				continue
 			}
 			limits := t.limits(m, t.leaves[at])
-			if nodes := t.leaves[at].nodes; len(nodes) == 1 { // A search would pass over the cluster to find it.
+			if nodes := t.leaves[at].nodes; len(nodes) == 1 { // Name the only node, which saves the search a pass over the cluster.
 				limits.InOrder = []string{nodes[0].Name}
 			}
-			if seated, err := t.seat(ctx, m, limits); seated || err != nil {
+			if assigned, err := t.assign(ctx, m, limits); assigned || err != nil {
 				current[m.kind] = at
-				return seated, err
+				return assigned, err
 			}
 		}
 		return false, nil
 	}
 }
 
-// byTightness gives each member the node with the least left that fits it, in the first of some domains that has one.
-func (t *trial) byTightness(domains []*domain) seater {
+// byTightness gives each member the fitting node with the least free room, in the first of domains that has one.
+func (t *trial) byTightness(domains []*domain) assigner {
 	var last *kind
 	var nodes []string
 	var current int
@@ -231,13 +231,13 @@ func (t *trial) byTightness(domains []*domain) seater {
 		if m.kind != last {
 			last, nodes, current = m.kind, t.tightestFirst(m.kind, domains), 0
 		}
-		// The nodes that refused the one before are tried last.
+		// The nodes that refused the previous member are tried last.
 		for _, part := range [][2]int{{current, len(nodes)}, {0, current}} {
-			if seated, err := t.seatOn(ctx, m, nodes[part[0]:part[1]]...); seated || err != nil {
-				if seated {
+			if assigned, err := t.assignTo(ctx, m, nodes[part[0]:part[1]]...); assigned || err != nil {
+				if assigned {
 					current = part[0] + slices.Index(nodes[part[0]:], t.placed[len(t.placed)-1].copy.Spec.NodeName)
 				}
-				return seated, err
+				return assigned, err
 			}
 		}
 		return false, nil
@@ -253,7 +253,7 @@ func (t *trial) tightestFirst(k *kind, domains []*domain) (names []string) {
 	for _, d := range domains {
 		nodes := make([]measured, 0, len(d.nodes))
 		for i, node := range d.nodes {
-			if info := t.sim.Nodes()[d.places[i]]; k.route.Open.Contains(node) {
+			if info := t.sim.Nodes()[d.indexes[i]]; k.route.Open.Contains(node) {
 				var left float64
 				for _, resource := range resources {
 					left += float64(unusedOn(info, resource)) / float64(t.total[resource])
@@ -270,12 +270,12 @@ func (t *trial) tightestFirst(k *kind, domains []*domain) (names []string) {
 }
 
 func (t *trial) undo(ctx context.Context) error {
-	err := cmp.Or(t.unseat(ctx), t.addAll(ctx, t.victims))
+	err := cmp.Or(t.unassign(ctx), t.addAll(ctx, t.victims))
 	t.victims = nil
 	return err
 }
 
-func (t *trial) unseat(ctx context.Context) error {
+func (t *trial) unassign(ctx context.Context) error {
 	for _, p := range slices.Backward(t.placed) {
 		if err := cmp.Or(t.sim.GiveWay(ctx), t.sim.RemovePod(ctx, p.copy)); err != nil {
 			return err
@@ -303,22 +303,22 @@ func (r *run) removeAll(ctx context.Context, pods []*v1.Pod) error {
 	return nil
 }
 
-// plan returns nil for a nil trial.
+// plan returns the trial as a Plan, or nil for a nil trial.
 func (t *trial) plan() *Plan {
 	if t == nil {
 		return nil
 	}
-	return &Plan{Seats: t.seats(), Domain: t.domain.String(), Victims: slices.Clone(t.victims), within: t.domain.matches()}
+	return &Plan{Seats: t.assignments(), Domain: t.domain.String(), Victims: slices.Clone(t.victims), within: t.domain.matches()}
 }
 
-func (t *trial) seats() (seats []Seat) {
+func (t *trial) assignments() (assignments []Seat) {
 	for _, p := range t.placed {
-		seats = append(seats, Seat{p.pod, p.copy.Spec.NodeName})
+		assignments = append(assignments, Seat{p.pod, p.copy.Spec.NodeName})
 	}
-	return seats
+	return assignments
 }
 
-// kept is plan for a replay.
+// kept returns the Plan of a trial that has replayed Request.Kept.
 func (t *trial) kept() *Plan {
 	plan := t.plan()
 	if plan != nil {

@@ -22,31 +22,31 @@ func (r *run) overdue(pod *v1.Pod) bool {
 	return pod.DeletionTimestamp != nil && !r.sim.Now().Before(pod.DeletionTimestamp.Add(Patience))
 }
 
-// withVictims returns a plan that needs the room of lower pods, or nil.
+// withVictims returns a plan that needs the room of lower-priority pods, or nil.
 func (r *run) withVictims(ctx context.Context) (*Plan, error) {
-	if !r.mayHold(ctx, r.loosest.root, r.evictFor, emptied) {
+	if !r.mayFit(ctx, r.loosest.root, r.evictFor, emptied) {
 		return nil, nil
 	}
-	// Lower pods that are ending cost nothing. So a plan that is made again, by the next leader too, finds the same victims.
-	ending, doomed, others := r.lowerPods()
+	// Terminating pods of lower priority are free victims. So a plan that is made again, even by the next leader, finds the same victims.
+	ending, keptVictims, others := r.lowerPods()
 	if len(ending) == 0 && !others {
 		return nil, nil
 	}
 	if err := r.removeAll(ctx, ending); err != nil {
 		return nil, err
 	}
-	plan, err := r.leastHarmful(ctx, doomed, len(ending) > 0)
+	plan, err := r.leastDisruptive(ctx, keptVictims, len(ending) > 0)
 	if err = cmp.Or(err, r.addAll(ctx, ending)); plan == nil || err != nil {
 		return nil, err
 	}
-	return plan, r.await(ctx, plan, ending)
+	return plan, r.addEnding(ctx, plan, ending)
 }
 
-// leastHarmful takes the narrowest level that has a plan, unless a wider one keeps more budgets or evicts nobody.
+// leastDisruptive returns the plan of the narrowest level that has one, unless a wider level violates fewer budgets or evicts nobody.
 // It leaves the simulation as it was.
-func (r *run) leastHarmful(ctx context.Context, doomed []*v1.Pod, someAreEnding bool) (best *Plan, _ error) {
+func (r *run) leastDisruptive(ctx context.Context, keptVictims []*v1.Pod, someAreEnding bool) (best *Plan, _ error) {
 	if r.Kept != nil {
-		if t, err := r.replay(ctx, r.Kept.Seats, doomed); err != nil {
+		if t, err := r.replay(ctx, r.Kept.Seats, keptVictims); err != nil {
 			return nil, err
 		} else if t != nil {
 			best = t.kept()
@@ -63,19 +63,19 @@ func (r *run) leastHarmful(ctx context.Context, doomed []*v1.Pod, someAreEnding 
 		case len(plan.Victims) == 0:
 			return plan, nil
 		case r.Spares:
-			r.held = true
+			r.needsEviction = true
 		case done.violations < violations:
 			best, violations = plan, done.violations
 		}
-		if (violations == 0 || r.held) && !someAreEnding {
+		if (violations == 0 || r.needsEviction) && !someAreEnding {
 			break
 		}
 	}
 	return best, nil
 }
 
-// lowerPods returns those that are ending, and those that the kept plan has yet to evict. others is set if there are more than the former.
-func (r *run) lowerPods() (ending, doomed []*v1.Pod, others bool) {
+// lowerPods returns the lower-priority pods that are terminating, and those that Kept has yet to evict. others is set if any is not terminating.
+func (r *run) lowerPods() (ending, keptVictims []*v1.Pod, others bool) {
 	kept := sets.New[types.UID]()
 	if r.Kept != nil {
 		for _, victim := range r.Kept.Victims {
@@ -89,20 +89,20 @@ func (r *run) lowerPods() (ending, doomed []*v1.Pod, others bool) {
 			case pod.DeletionTimestamp != nil:
 				ending = append(ending, pod)
 			case kept.Has(pod.UID):
-				doomed, others = append(doomed, pod), true
+				keptVictims, others = append(keptVictims, pod), true
 			default:
 				others = true
 			}
 		}
 	}
-	return ending, doomed, others
+	return ending, keptVictims, others
 }
 
-// await adds the ending pods on the plan's nodes to its victims. If there is no other, one elsewhere may be in the way.
-func (r *run) await(ctx context.Context, plan *Plan, ending []*v1.Pod) error {
+// addEnding makes the terminating pods on the plan's nodes its victims. If it then has none, yet does not fit, it waits for all terminating pods.
+func (r *run) addEnding(ctx context.Context, plan *Plan, ending []*v1.Pod) error {
 	nodes := sets.New[string]()
-	for _, seat := range plan.Seats {
-		nodes.Insert(seat.Node)
+	for _, assignment := range plan.Seats {
+		nodes.Insert(assignment.Node)
 	}
 	for _, pod := range ending {
 		if nodes.Has(pod.Spec.NodeName) {
@@ -121,8 +121,8 @@ func (r *run) await(ctx context.Context, plan *Plan, ending []*v1.Pod) error {
 
 func (r *run) residents(plan *Plan) sets.Set[types.UID] {
 	residents := sets.New[types.UID]()
-	for _, seat := range plan.Seats {
-		if node, err := r.sim.Node(seat.Node); err == nil {
+	for _, assignment := range plan.Seats {
+		if node, err := r.sim.Node(assignment.Node); err == nil {
 			for _, info := range node.GetPods() {
 				residents.Insert(info.GetPod().UID)
 			}
@@ -131,15 +131,15 @@ func (r *run) residents(plan *Plan) sets.Set[types.UID] {
 	return residents
 }
 
-// cheapest tries each of a level's domains that the members wish for most, and leaves the simulation as it was.
-func (r *run) cheapest(ctx context.Context, l level) (best *Plan, least harm, _ error) {
+// cheapest returns the least disruptive plan among a level's most preferred domains. It leaves the simulation as it was.
+func (r *run) cheapest(ctx context.Context, l level) (best *Plan, least disruption, _ error) {
 	domains, err := r.candidates(ctx, l, r.evictFor, emptied)
 	if err != nil {
 		return nil, least, err
 	}
 	var chosen candidate
 	for _, d := range domains {
-		if best != nil && (len(best.Victims) == 0 || d.compareWishes(chosen) > 0 && least.violations == 0) {
+		if best != nil && (len(best.Victims) == 0 || d.comparePreference(chosen) > 0 && least.violations == 0) {
 			break
 		}
 		t := r.newTrial(ctx, d.domain, r.evictFor, emptied)
@@ -152,8 +152,8 @@ func (r *run) cheapest(ctx context.Context, l level) (best *Plan, least harm, _ 
 		if err != nil {
 			return nil, least, err
 		}
-		done := harmOf(t.victims, budgets.spend(t.victims))
-		if best == nil || done.violations < least.violations || done.compare(least) < 0 && d.compareWishes(chosen) == 0 {
+		done := disruptionOf(t.victims, budgets.spend(t.victims))
+		if best == nil || done.violations < least.violations || done.compare(least) < 0 && d.comparePreference(chosen) == 0 {
 			if err := t.sortByOrdinal(ctx); err != nil {
 				return nil, least, err
 			}
@@ -169,29 +169,29 @@ func (r *run) cheapest(ctx context.Context, l level) (best *Plan, least harm, _ 
 // makeRoom is try with evictions.
 func (t *trial) makeRoom(ctx context.Context) (bool, error) {
 	order := t.order(t.goal)
-	reached, err := t.persist(ctx, order, t.byEviction)
+	reached, err := t.tryRepeatedly(ctx, order, t.byEviction)
 	if !reached && err == nil && len(t.kinds) > 1 {
 		reached, err = t.asIfEmptied(ctx, order)
 	}
 	if !reached || err != nil {
 		return false, err
 	}
-	if !slices.ContainsFunc(t.kinds, func(k *kind) bool { return k.sociable }) {
+	if !slices.ContainsFunc(t.kinds, func(k *kind) bool { return k.dependent }) {
 		return true, t.reprieve(ctx)
 	}
-	// A later member's victim may be the pod that an earlier one joins, or that evens out its spread.
-	if held, err := t.reseat(ctx, t.seats(), t.seatOn); held || err != nil {
-		return held, err
+	// Check again: a later member's victim may be the pod that an earlier member's affinity or spread relied on.
+	if fits, err := t.reassign(ctx, t.assignments(), t.assignTo); fits || err != nil {
+		return fits, err
 	}
 	return false, t.undo(ctx)
 }
 
-// asIfEmptied finds the members their nodes with all lower pods away, and only then asks who must go.
-// The cheapest node for one member can be the only one for another.
+// asIfEmptied assigns the members with all lower-priority pods removed, and only then chooses the victims.
+// Choosing member by member can fail, since the cheapest node for one member may be the only node for another.
 func (t *trial) asIfEmptied(ctx context.Context, order []*member) (bool, error) {
 	var lower []*v1.Pod
-	for _, place := range t.domain.places {
-		for _, info := range t.evictable(t.sim.Nodes()[place], emptied) {
+	for _, index := range t.domain.indexes {
+		for _, info := range t.evictable(t.sim.Nodes()[index], emptied) {
 			if !t.overdue(info.GetPod()) {
 				lower = append(lower, info.GetPod())
 			}
@@ -203,38 +203,38 @@ func (t *trial) asIfEmptied(ctx context.Context, order []*member) (bool, error) 
 	if err := t.removeAll(ctx, lower); err != nil {
 		return false, err
 	}
-	clear(t.barred)
-	reached, err := t.persist(ctx, order, func() seater { return t.byTightness([]*domain{t.domain}) })
-	seats := t.seats()
-	if err = cmp.Or(err, t.unseat(ctx), t.addAll(ctx, lower)); !reached || err != nil {
+	clear(t.excluded)
+	reached, err := t.tryRepeatedly(ctx, order, func() assigner { return t.byTightness([]*domain{t.domain}) })
+	assignments := t.assignments()
+	if err = cmp.Or(err, t.unassign(ctx), t.addAll(ctx, lower)); !reached || err != nil {
 		return false, err
 	}
-	if held, err := t.reseat(ctx, seats, (&evictor{trial: t}).seatAtAnyCost); held || err != nil {
-		return held, err
+	if fits, err := t.reassign(ctx, assignments, (&evictor{trial: t}).assignOrEvict); fits || err != nil {
+		return fits, err
 	}
 	return false, t.undo(ctx)
 }
 
 // reprieve puts back each victim whose room is not needed after all, because a later member's victim on that node has left enough.
 func (t *trial) reprieve(ctx context.Context) error {
-	// With anti-affinity, a pod's going matters beyond its node.
-	if slices.ContainsFunc(t.kinds, func(k *kind) bool { return shuns(k.pod) }) {
+	// With anti-affinity, a victim also matters to members on other nodes, which are not checked here.
+	if slices.ContainsFunc(t.kinds, func(k *kind) bool { return hasAntiAffinity(k.pod) }) {
 		return nil
 	}
-	victimsOn, seatsOn := map[string]int{}, map[string][]int{}
+	victimsOn, assignedOn := map[string]int{}, map[string][]int{}
 	for _, victim := range t.victims {
 		victimsOn[victim.Spec.NodeName]++
 	}
 	for i, p := range t.placed {
-		seatsOn[p.copy.Spec.NodeName] = append(seatsOn[p.copy.Spec.NodeName], i)
+		assignedOn[p.copy.Spec.NodeName] = append(assignedOn[p.copy.Spec.NodeName], i)
 	}
 	highestFirst := func(a, b *v1.Pod) int { return cmp.Compare(corev1helpers.PodPriority(b), corev1helpers.PodPriority(a)) }
 	for _, victim := range slices.SortedStableFunc(slices.Values(t.victims), highestFirst) {
 		node := victim.Spec.NodeName
-		if victimsOn[node] < 2 || len(seatsOn[node]) < 2 || shuns(victim) {
+		if victimsOn[node] < 2 || len(assignedOn[node]) < 2 || hasAntiAffinity(victim) {
 			continue
 		}
-		spared, err := t.fitsBeside(ctx, victim, seatsOn[node])
+		spared, err := t.fitsBeside(ctx, victim, assignedOn[node])
 		if err != nil {
 			return err
 		}
@@ -245,8 +245,8 @@ func (t *trial) reprieve(ctx context.Context) error {
 	return nil
 }
 
-// fitsBeside puts a victim back, and leaves it there if each of the given placements on its node still passes the filters.
-// Those leave first: a node does not count who uses a host port, so one that leaves later would free the victim's too.
+// fitsBeside puts a victim back, and leaves it there if the given placements on its node still pass the filters. The members are
+// removed first: NodeInfo does not count the users of a host port, so removing one later would free the victim's port too.
 func (t *trial) fitsBeside(ctx context.Context, victim *v1.Pod, placements []int) (bool, error) {
 	copies := make([]*v1.Pod, len(placements))
 	for i, at := range placements {
@@ -255,21 +255,21 @@ func (t *trial) fitsBeside(ctx context.Context, victim *v1.Pod, placements []int
 	if err := cmp.Or(t.removeAll(ctx, copies), t.sim.AddPod(victim)); err != nil {
 		return false, err
 	}
-	copies, err := t.seatAgain(ctx, placements)
+	copies, err := t.assignAgain(ctx, placements)
 	if fits := len(copies) == len(placements); fits || err != nil {
 		return fits, err
 	}
 	if err := t.removeAll(ctx, append(copies, victim)); err != nil {
 		return false, err
 	}
-	if copies, err = t.seatAgain(ctx, placements); len(copies) < len(placements) {
+	if copies, err = t.assignAgain(ctx, placements); len(copies) < len(placements) {
 		return false, cmp.Or(err, errChanged)
 	}
 	return false, nil
 }
 
-// seatAgain gives placements that were taken out their nodes back, until one is refused. It returns their new copies.
-func (t *trial) seatAgain(ctx context.Context, placements []int) (copies []*v1.Pod, _ error) {
+// assignAgain puts removed placements back on their nodes, until one is refused. It returns their new copies.
+func (t *trial) assignAgain(ctx context.Context, placements []int) (copies []*v1.Pod, _ error) {
 	for _, at := range placements {
 		p := &t.placed[at]
 		limits := t.limits(p.member, t.domain)

@@ -232,13 +232,13 @@ func (w *world) carryOut(sim *simulate.Simulation, plan *planner.Plan) error {
 			return err
 		}
 	}
-	seated := map[string]bool{}
-	for _, seat := range plan.Seats {
-		_, refusal, err := sim.Seat(w.Context(), seat.Pod, cycle.Limits{InOrder: []string{seat.Node}})
-		if err != nil || refusal != nil || seated[seat.Pod.Name] {
-			return fmt.Errorf("%s cannot take %s: %s", seat.Pod.Name, seat.Node, fmt.Sprint(refusal, err))
+	assigned := map[string]bool{}
+	for _, assignment := range plan.Seats {
+		_, refusal, err := sim.Seat(w.Context(), assignment.Pod, cycle.Limits{InOrder: []string{assignment.Node}})
+		if err != nil || refusal != nil || assigned[assignment.Pod.Name] {
+			return fmt.Errorf("%s cannot take %s: %s", assignment.Pod.Name, assignment.Node, fmt.Sprint(refusal, err))
 		}
-		seated[seat.Pod.Name] = true
+		assigned[assignment.Pod.Name] = true
 	}
 	return nil
 }
@@ -265,10 +265,10 @@ func (w *world) planned(want counts) *planner.Plan {
 		w.Fatalf("no plan: %v", outcome.Gap.Reason)
 	}
 	got := counts{}
-	for _, seat := range outcome.Plan.Seats {
-		place := seat.Node
+	for _, assignment := range outcome.Plan.Seats {
+		place := assignment.Node
 		for start := range want {
-			if strings.HasPrefix(seat.Node, start) {
+			if strings.HasPrefix(assignment.Node, start) {
 				place = start
 			}
 		}

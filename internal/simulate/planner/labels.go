@@ -9,21 +9,21 @@ import (
 
 const rememberedLabels = 32
 
-// column is one label's value for each node of the snapshot. Looking that up on thousands of nodes costs more than seating a small gang.
-type column struct {
+// labelValues caches one label's value for each node of the snapshot. Looking it up on thousands of nodes costs more than planning a small gang.
+type labelValues struct {
 	nodes  []*v1.Node
 	values []string
 }
 
-// valuesOf returns the label's value for each of nodes. It reads only those that have changed or moved.
+// valuesOf returns the label's value for each of nodes. It reads only the nodes that have changed or moved in the list.
 func (p *Planner) valuesOf(label scope.Label, nodes []fwk.NodeInfo) []string {
-	c := p.columns[label.String()]
+	c := p.labels[label.String()]
 	if c == nil || len(c.nodes) != len(nodes) {
-		if p.columns == nil || len(p.columns) >= rememberedLabels {
-			p.columns = map[string]*column{}
+		if p.labels == nil || len(p.labels) >= rememberedLabels {
+			p.labels = map[string]*labelValues{}
 		}
-		c = &column{make([]*v1.Node, len(nodes)), make([]string, len(nodes))}
-		p.columns[label.String()] = c
+		c = &labelValues{make([]*v1.Node, len(nodes)), make([]string, len(nodes))}
+		p.labels[label.String()] = c
 	}
 	// Equal values share their bytes, which then stay in the processor's cache.
 	shared := map[string]string{}
