@@ -18,61 +18,60 @@ import (
 )
 
 const (
-	// SampledAbove is the number of nodes above which kube-scheduler scores only a sample, and Bulk a smaller one.
+	// SampledAbove is the number of nodes above which kube-scheduler scores only a sample, and Bulk uses excerpts.
 	SampledAbove = 100
 	// preemptionSample is how many nodes are tried for victims before all are.
 	preemptionSample = 16
 )
 
-// Bulk places thousands of pods in a simulation, with preemption. The plugins walk all pods of the cluster for each
-// one. So in a large cluster they are first shown an excerpt: a few nodes of every class, and every pod that can rule
-// a node in or out. What fits there fits in the whole. All changes to the simulation must go through the Bulk.
+// Bulk places thousands of pods in a simulation, with preemption. For each pod the plugins would walk all pods of the cluster.
+// So in a large cluster they are first shown an excerpt: a few nodes of every nodeClass, and the pod's related pods (see relatedIndex).
+// A pod that fits in the excerpt fits in the cluster. All changes to the simulation must go through the Bulk.
 type Bulk struct {
 	sim *Simulation
-	// lowest is no more than the priority of any pod.
+	// lowest is a lower bound on the priorities of all pods.
 	lowest int32
-	// placed are the pods that hold what the plugins have reserved for them.
+	// placed are the pods whose Reserve has not been undone, because they may have volumes or devices.
 	placed sets.Set[*v1.Pod]
-	// The rest is nil in a small cluster.
-	forgetful map[string]*search.Search
-	witnesses *witnessIndex
-	classes   *nodeClasses
-	deadEnds  map[string]*deadEnd
-	// freed has a node for each pod that was removed.
+	// The remaining fields are nil in a small cluster.
+	uncached map[string]*search.Search
+	related  *relatedIndex
+	classes  *nodeClasses
+	failures map[string]*knownFailure
+	// freed logs the node of each pod that was removed.
 	freed []fwk.NodeInfo
 }
 
-// Request is a pod to place, with what its settings make it depend on beyond its spec.
+// Request is a pod to place, and what its settings make it depend on beyond its spec.
 type Request struct {
 	Profile string
 	Pod     *v1.Pod
-	// NodeLabels are the keys that the settings read.
+	// NodeLabels are the node label keys that the settings read.
 	NodeLabels []string
-	// GroupKey is the label by which it has a group, and HasShare is set if the other pods of its controller count.
+	// GroupKey is the pod's group-by label. HasShare is set if its home depends on the other pods of its controller.
 	GroupKey string
 	HasShare bool
-	// Opaque is set if there is more than that, such as a profile's hard default spread.
+	// Opaque is set if the pod depends on anything else, such as a profile's hard default spread. It then gets no excerpt.
 	Opaque bool
-	// Hopeless spares the search for room on all nodes, for a pod that the caller knows to have no use for it.
+	// Hopeless is set if the caller knows that more room would not help. The pod then does not preempt, and no node outside its excerpt is tried.
 	Hopeless bool
 }
 
-// Outcome has either the placed copy of the pod and those that it has evicted, or why no node fits.
-// Pods of one shape may share a Refusal.
+// Outcome is either the placed copy of the pod and its victims, or why no node fits. Pods of one shape may share a Refusal.
 type Outcome struct {
 	Placed  *v1.Pod
 	Victims []*v1.Pod
 	Refusal *search.Refusal
 }
 
-// NewBulk takes over a simulation.
+// NewBulk returns a Bulk that takes over sim.
 func NewBulk(sim *Simulation) *Bulk {
 	b := &Bulk{sim: sim, lowest: math.MaxInt32, placed: sets.New[*v1.Pod]()}
 	if nodes := sim.Nodes(); len(nodes) > SampledAbove {
-		b.forgetful, b.witnesses, b.classes = map[string]*search.Search{}, newWitnessIndex(), newNodeClasses(nodes)
-		b.deadEnds = map[string]*deadEnd{}
+		b.uncached, b.related, b.classes = map[string]*search.Search{}, newRelatedIndex(), newNodeClasses(nodes)
+		b.failures = map[string]*knownFailure{}
 		for name, searcher := range sim.searches {
-			b.forgetful[name] = searcher.Forgetful()
+			b.uncached[name] = searcher.Forgetful()
 		}
 	}
 	for _, node := range sim.Nodes() {
@@ -84,31 +83,31 @@ func NewBulk(sim *Simulation) *Bulk {
 }
 
 func (b *Bulk) note(pod *v1.Pod) {
-	if b.lowest = min(b.lowest, corev1helpers.PodPriority(pod)); b.witnesses != nil {
-		b.witnesses.add(pod)
+	if b.lowest = min(b.lowest, corev1helpers.PodPriority(pod)); b.related != nil {
+		b.related.add(pod)
 	}
 }
 
-// Add is the simulation's AddPod.
+// Add puts a pod on the node that it names, whether or not it fits.
 func (b *Bulk) Add(pod *v1.Pod) error {
 	b.note(pod)
 	return b.sim.AddPod(pod)
 }
 
-// Remove is the simulation's RemovePod, for the very pod that was added or placed.
+// Remove takes a pod off its node. It needs the same pointer that was added, or that Place returned.
 func (b *Bulk) Remove(ctx context.Context, pod *v1.Pod) error {
-	if node, err := b.sim.Node(pod.Spec.NodeName); err == nil && b.witnesses != nil {
-		b.witnesses.remove(pod)
+	if node, err := b.sim.Node(pod.Spec.NodeName); err == nil && b.related != nil {
+		b.related.remove(pod)
 		b.freed = append(b.freed, node)
 	}
-	if !b.placed.Has(pod) { // This spares a walk over all reservations.
+	if !b.placed.Has(pod) { // It has nothing to unreserve, so skip the walk over all reservations.
 		b.sim.rebase()
 		return b.sim.snapshot.RemovePod(klog.FromContext(ctx), pod)
 	}
 	return b.sim.RemovePod(ctx, pod)
 }
 
-// Inspect shows look as much of the simulation as a request depends on. It must change nothing.
+// Inspect calls look with the part of the simulation that the request depends on. look must change nothing.
 func (b *Bulk) Inspect(r Request, look func(*Simulation)) error {
 	return b.within(b.excerptFor(r), func() error {
 		look(b.sim)
@@ -121,21 +120,21 @@ func (b *Bulk) Place(ctx context.Context, r Request) (Outcome, error) {
 	part, home := b.excerptFor(r), scope.Scope{}
 	if part != nil {
 		outcome, err := b.placeWithin(ctx, r, part)
-		if err != nil || outcome.Placed != nil || r.Hopeless || part.speaksForAll(r.Pod, outcome.Refusal) {
+		if err != nil || outcome.Placed != nil || r.Hopeless || part.isConclusive(r.Pod, outcome.Refusal) {
 			return outcome, err
 		}
 		home = outcome.Refusal.Home
 	}
-	outcome, end, err := b.placeAnywhere(ctx, r, part)
-	if err != nil || outcome.Placed != nil || r.Hopeless || !b.mayPreempt(r.Pod) || end != nil && end.noVictims {
+	outcome, failure, err := b.placeAnywhere(ctx, r, part)
+	if err != nil || outcome.Placed != nil || r.Hopeless || !b.mayPreempt(r.Pod) || failure != nil && failure.noVictims {
 		return outcome, err
 	}
 	var found upstream.Preemption
 	if part != nil {
 		nodes := b.withVictims(r.Pod, outcome.Refusal, home)
 		if len(nodes) == 0 {
-			if end != nil {
-				end.noVictims = true
+			if failure != nil {
+				failure.noVictims = true
 			}
 			return outcome, nil
 		}
@@ -151,7 +150,7 @@ func (b *Bulk) Place(ctx context.Context, r Request) (Outcome, error) {
 	return b.evictAndPlace(ctx, r, found, part)
 }
 
-// within calls steps on an excerpt, or on the whole cluster for nil.
+// within calls steps while the simulation shows only part, or the whole cluster if part is nil.
 func (b *Bulk) within(part *excerpt, steps func() error) error {
 	if part == nil {
 		return steps()
@@ -161,9 +160,9 @@ func (b *Bulk) within(part *excerpt, steps func() error) error {
 		return err
 	}
 	defer restore()
-	remembering := b.sim.searches
-	b.sim.searches = b.forgetful
-	defer func() { b.sim.searches = remembering }()
+	cached := b.sim.searches
+	b.sim.searches = b.uncached
+	defer func() { b.sim.searches = cached }()
 	return steps()
 }
 
@@ -182,7 +181,8 @@ func (b *Bulk) placeWithin(ctx context.Context, r Request, part *excerpt) (outco
 	return outcome, nil
 }
 
-// keep holds no more of the pod that was just placed than it must: its copy and its cycle's state would be a quarter of the heap.
+// keep saves memory after a pod is placed: the copy shares the original's spec, and its cycle state is dropped unless it has claims.
+// The two would otherwise be a quarter of the heap.
 func (b *Bulk) keep(ctx context.Context, pod, placed *v1.Pod) {
 	node := placed.Spec.NodeName
 	placed.Spec = pod.Spec
@@ -222,7 +222,7 @@ func (b *Bulk) withVictims(pod *v1.Pod, refusal *search.Refusal, within scope.Sc
 	return append(home, away[:min(len(away), preemptionSample-len(home))]...)
 }
 
-// preemptWithin asks DefaultPreemption as the scheduler does: for the pod's home, and then for anywhere.
+// preemptWithin dry-runs DefaultPreemption as the scheduler would run it: first in the pod's home, and then on all nodes.
 func (b *Bulk) preemptWithin(ctx context.Context, r Request, part *excerpt) (found upstream.Preemption, _ error) {
 	err := b.within(part, func() error {
 		searcher, state, result, err := b.sim.search(ctx, r.Profile, r.Pod)
@@ -253,7 +253,7 @@ func (b *Bulk) evictAndPlace(ctx context.Context, r Request, found upstream.Pree
 		outcome.Victims = found.Victims
 		return outcome, err
 	}
-	// The evictions have changed the pod's route, or what it has an affinity to.
+	// The evictions changed the pod's route, or removed a pod that it has an affinity to. Put the victims back.
 	for _, victim := range found.Victims {
 		if err := b.Add(victim); err != nil {
 			return Outcome{}, err

@@ -42,7 +42,7 @@ func randomRequest(random *rand.Rand, name string) simulate.Request {
 	return r
 }
 
-// Each outcome, most of which come from an excerpt, is held against the filters and preemption on the whole cluster.
+// Each outcome, most of which come from an excerpt, is checked against the filters and preemption on the whole cluster.
 func TestBulkAgreesWithTheWholeCluster(t *testing.T) {
 	for seed := range uint64(3) {
 		random := rand.New(rand.NewPCG(seed, 15))
@@ -92,12 +92,12 @@ func TestBulkFindsTheOneHostWithoutARival(t *testing.T) {
 	for i := range simulate.SampledAbove + 20 {
 		nodes = append(nodes, sample.Node(fmt.Sprint("n", i), "a"))
 	}
-	shuns := sample.Shuns(v1.LabelHostname, "app=web")
-	for name, c := range map[string]struct{ resident, incoming sample.Option }{"theirs": {shuns, sample.All()}, "its own": {sample.All(), shuns}} {
+	antiAffinity := sample.Shuns(v1.LabelHostname, "app=web")
+	for name, c := range map[string]struct{ resident, incoming sample.Option }{"theirs": {antiAffinity, sample.All()}, "its own": {sample.All(), antiAffinity}} {
 		t.Run(name, func(t *testing.T) {
 			simulateOn(t, plugintest.New(t, "", nodes...), func(sim steps) {
 				bulk := simulate.NewBulk(sim.Simulation)
-				// The free host is the fullest, so that no excerpt offers it.
+				// The free host is the fullest, so that no excerpt has it as a candidate.
 				sim.must(bulk.Add(pod("other", sample.OnNode("n0"), sample.CPU("3"))))
 				for i := 1; i < len(nodes); i++ {
 					sim.must(bulk.Add(pod(fmt.Sprint("p", i), sample.OnNode(fmt.Sprint("n", i)), sample.Label("app", "web"), c.resident)))

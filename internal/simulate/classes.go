@@ -13,23 +13,23 @@ import (
 )
 
 const (
-	// With more classes than this, an excerpt would cost as much as the whole.
+	// With more classes than this, an excerpt would cost as much as the whole cluster.
 	maxClasses = 250
-	// For each node that a class offers, it looks at this many.
+	// sample looks at this many nodes for each one that it returns.
 	lookAhead = 8
 )
 
-// nodeClasses sorts nodes into classes: those with the same taints, CPUs, kinds of resource and values of some labels.
+// nodeClasses sorts nodes into classes: nodes with the same taints, CPUs, kinds of resource and values of some labels.
 type nodeClasses struct {
 	nodes []fwk.NodeInfo
-	// builds has, for each node, all of that but the labels.
-	builds []string
-	byKeys map[string][]*nodeClass
+	// baseKeys has each node's class, without the labels.
+	baseKeys []string
+	byKeys   map[string][]*nodeClass
 }
 
 type nodeClass struct {
 	nodes []fwk.NodeInfo
-	// next is where the next offer starts, so that all nodes get their turn.
+	// next is where the next sample starts, so that all nodes get their turn.
 	next int
 }
 
@@ -38,16 +38,16 @@ func newNodeClasses(nodes []fwk.NodeInfo) *nodeClasses {
 	for _, info := range nodes {
 		node, room := info.Node(), info.GetAllocatable()
 		_, hasHostname := node.Labels[v1.LabelHostname]
-		build := fmt.Sprint(node.Spec.Unschedulable, hasHostname, room.GetMilliCPU(), slices.Sorted(maps.Keys(room.GetScalarResources())))
+		baseKey := fmt.Sprint(node.Spec.Unschedulable, hasHostname, room.GetMilliCPU(), slices.Sorted(maps.Keys(room.GetScalarResources())))
 		for _, taint := range node.Spec.Taints {
-			build += " " + taint.ToString()
+			baseKey += " " + taint.ToString()
 		}
-		c.builds = append(c.builds, build)
+		c.baseKeys = append(c.baseKeys, baseKey)
 	}
 	return c
 }
 
-// by returns the classes for some label keys, or nil if there are too many. It changes its argument.
+// by returns the classes for some label keys, or nil if there are too many. It changes keys in place.
 func (c *nodeClasses) by(keys []string) []*nodeClass {
 	slices.Sort(keys)
 	keys = slices.Compact(keys)
@@ -58,7 +58,7 @@ func (c *nodeClasses) by(keys []string) []*nodeClass {
 	}
 	byName := map[string]*nodeClass{}
 	for i, info := range c.nodes {
-		name := c.builds[i]
+		name := c.baseKeys[i]
 		for _, key := range keys {
 			if value, has := info.Node().Labels[key]; has {
 				name += "\n" + key + "=" + value
@@ -77,13 +77,13 @@ func (c *nodeClasses) by(keys []string) []*nodeClass {
 	return classes
 }
 
-// offer returns the emptiest of the next few nodes that are not to be skipped. It is empty only if all are.
-func (c *nodeClass) offer(count int, skip sets.Set[fwk.NodeInfo]) []fwk.NodeInfo {
+// sample returns up to count of the emptiest among the next few nodes outside skip. The result is empty only if skip has the whole class.
+func (c *nodeClass) sample(count int, skip sets.Set[fwk.NodeInfo]) []fwk.NodeInfo {
 	return c.emptiest(count, count*lookAhead, skip)
 }
 
-// emptiest chooses among as many of the next nodes as it is told to look at.
-func (c *nodeClass) emptiest(count, lookAt int, skip sets.Set[fwk.NodeInfo]) (offered []fwk.NodeInfo) {
+// emptiest returns up to count of the emptiest among the next lookAt nodes outside skip.
+func (c *nodeClass) emptiest(count, lookAt int, skip sets.Set[fwk.NodeInfo]) (sampled []fwk.NodeInfo) {
 	type loaded struct {
 		node fwk.NodeInfo
 		load float64
@@ -104,12 +104,12 @@ func (c *nodeClass) emptiest(count, lookAt int, skip sets.Set[fwk.NodeInfo]) (of
 		}
 	}
 	for _, each := range best {
-		offered = append(offered, each.node)
+		sampled = append(sampled, each.node)
 	}
-	return offered
+	return sampled
 }
 
-// load only orders the offers. What fits is for the filters to say.
+// load is the used fraction of the node's fullest resource. It only orders nodes: the filters say what fits.
 func load(node fwk.NodeInfo) float64 {
 	used, room := node.GetRequested(), node.GetAllocatable()
 	share := func(part, whole int64) float64 { return float64(part) / float64(max(whole, 1)) }

@@ -14,7 +14,7 @@ import (
 	"github.com/zone-scheduler/zone-scheduler/internal/upstream"
 )
 
-// Examination is everything that the scheduler would make of one pod.
+// Examination is what the scheduler would decide for one pod, node by node.
 type Examination struct {
 	// Candidates are the nodes among which the scores would choose, by name: those that fit, in the first scope that has any.
 	Candidates []string
@@ -59,7 +59,7 @@ func (s *Simulation) Examine(ctx context.Context, profile string, pod *v1.Pod) (
 	return e, err
 }
 
-// dryRunPreemption looks for victims at home first.
+// dryRunPreemption looks for victims in the pod's home first, and then on all nodes.
 func dryRunPreemption(ctx context.Context, searcher *search.Search, state fwk.CycleState, pod *v1.Pod, refusal *search.Refusal) (upstream.Preemption, error) {
 	refused, home := refusal.Diagnosis.NodeToStatus, refusal.Home
 	preemption, err := upstream.DryRunPreemption(ctx, searcher.Profile, state, pod, upstream.OnlyOn(refused, home.Contains))
@@ -69,8 +69,8 @@ func dryRunPreemption(ctx context.Context, searcher *search.Search, state fwk.Cy
 	return preemption, err
 }
 
-// PlaceOrPreempt puts a pod on a node, in place of others if it must. The error says why it has no place.
-// Its volumes and devices stay free, so it can be a real pod that another scheduler is about to bind.
+// PlaceOrPreempt puts a pod on a node, and removes victims if it must. The error says why no node fits.
+// It reserves no volumes or devices, so it is safe for a real pod that another scheduler is about to bind.
 func (s *Simulation) PlaceOrPreempt(ctx context.Context, profile string, pod *v1.Pod) error {
 	searcher, state, result, err := s.search(ctx, profile, pod)
 	if err != nil {

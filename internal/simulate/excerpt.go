@@ -19,14 +19,14 @@ import (
 	"github.com/zone-scheduler/zone-scheduler/internal/upstream"
 )
 
-// excerptCandidates is how many nodes an excerpt offers, unless there are more classes than that.
+// excerptCandidates is how many candidate nodes an excerpt has, unless there are more classes than that.
 const excerptCandidates = 12
 
 // excerpt is the part of a cluster on which one pod's filters give the same answers as on the whole.
 type excerpt struct {
 	upstream.Excerpt
 	classes []*nodeClass
-	// typical is set if each class has a candidate that treats the pod no worse than its other nodes, room apart.
+	// typical is set if a candidate's refusal, for any reason but room, also applies to the other nodes of its class.
 	typical bool
 }
 
@@ -36,13 +36,13 @@ func (b *Bulk) excerptFor(r Request) *excerpt {
 		return nil
 	}
 	keys, complete := nodeLabelsOf(r.Pod)
-	witnesses, known := b.witnesses.of(r)
+	related, known := b.related.of(r)
 	if !complete || !known {
 		return nil
 	}
 	keys = append(keys, r.NodeLabels...)
-	for pod := range witnesses {
-		for _, term := range requiredTerms(pod).repelling {
+	for pod := range related {
+		for _, term := range requiredTerms(pod).antiAffinity {
 			if term.TopologyKey != v1.LabelHostname && !slices.Contains(keys, term.TopologyKey) {
 				keys = append(keys, term.TopologyKey)
 			}
@@ -52,25 +52,25 @@ func (b *Bulk) excerptFor(r Request) *excerpt {
 	if classes == nil {
 		return nil
 	}
-	e := &excerpt{Excerpt: upstream.Excerpt{Shows: witnesses.Has}, classes: classes, typical: len(requiredTerms(r.Pod).attracting) == 0}
-	holders := sets.New[fwk.NodeInfo]()
-	for pod := range witnesses {
+	e := &excerpt{Excerpt: upstream.Excerpt{Shows: related.Has}, classes: classes, typical: len(requiredTerms(r.Pod).affinity) == 0}
+	relatedNodes := sets.New[fwk.NodeInfo]()
+	for pod := range related {
 		if node, err := b.sim.Node(pod.Spec.NodeName); err == nil {
-			holders.Insert(node)
+			relatedNodes.Insert(node)
 		}
-		// Evicting it could lift a refusal on its own node.
+		// Evicting a related pod could make its own node fit, and no candidate would show that.
 		e.typical = e.typical && corev1helpers.PodPriority(pod) >= corev1helpers.PodPriority(r.Pod)
 	}
-	// A node without a witness also stands for the empty hosts, which a spread over hosts goes by.
+	// Sample nodes without related pods. They also stand for the empty hosts, from which a spread over hosts measures its skew.
 	each := e.candidatesPerClass()
 	for _, class := range classes {
-		offered := class.offer(each, holders)
-		if len(offered) == 0 {
-			offered, e.typical = class.offer(each, nil), false
+		sampled := class.sample(each, relatedNodes)
+		if len(sampled) == 0 {
+			sampled, e.typical = class.sample(each, nil), false
 		}
-		e.Candidates = append(e.Candidates, offered...)
+		e.Candidates = append(e.Candidates, sampled...)
 	}
-	e.Background = holders.Delete(e.Candidates...).UnsortedList()
+	e.Background = relatedNodes.Delete(e.Candidates...).UnsortedList()
 	return e
 }
 
@@ -91,35 +91,35 @@ func (e *excerpt) aroundEmptiest() *excerpt {
 	return e.around(candidates)
 }
 
-// classFilters refuse all nodes of a class if they refuse a typical one.
+// classFilters refuse all nodes of a class if they refuse its candidate in a typical excerpt.
 var classFilters = []string{
 	names.NodeUnschedulable, names.TaintToleration, names.PodTopologySpread, names.InterPodAffinity, settings.NodeSelectorPlugin, settings.ZonePlacementPlugin,
 }
 
-// speaksForAll reports whether the nodes outside the excerpt would refuse the pod too, with or without preemption.
-func (e *excerpt) speaksForAll(pod *v1.Pod, refusal *search.Refusal) bool {
+// isConclusive reports whether the nodes outside the excerpt would refuse the pod too, with or without preemption.
+func (e *excerpt) isConclusive(pod *v1.Pod, refusal *search.Refusal) bool {
 	return refusal.Outright || e.typical && !slices.ContainsFunc(e.Candidates, func(node fwk.NodeInfo) bool {
 		status := refusal.Diagnosis.NodeToStatus.Get(node.Node().Name)
-		if status.Plugin() == names.InterPodAffinity && mayRepel(node, pod) {
+		if status.Plugin() == names.InterPodAffinity && mayConflict(node, pod) {
 			return true
 		}
-		// NodeAffinity's other reason is the profile's addedAffinity, whose keys the classes do not know.
+		// NodeAffinity's other reason comes from the profile's addedAffinity, whose labels the classes do not cover.
 		return !slices.Contains(classFilters, status.Plugin()) && status.Message() != nodeaffinity.ErrReasonPod
 	})
 }
 
-// mayRepel reports whether anti-affinity by host may stand between a pod and one of the node's own. Those are no witnesses.
-func mayRepel(node fwk.NodeInfo, pod *v1.Pod) bool {
-	repels := func(info fwk.PodInfo, other *v1.Pod) bool {
+// mayConflict reports whether anti-affinity by hostname may keep the pod from one of the node's pods. relatedIndex leaves such terms out.
+func mayConflict(node fwk.NodeInfo, pod *v1.Pod) bool {
+	excludes := func(info fwk.PodInfo, other *v1.Pod) bool {
 		return slices.ContainsFunc(info.GetRequiredAntiAffinityTerms(), func(term fwk.AffinityTerm) bool {
 			return term.TopologyKey == v1.LabelHostname && term.Selector.Matches(labels.Set(other.Labels))
 		})
 	}
 	incoming, err := framework.NewPodInfo(pod)
-	return err != nil || slices.ContainsFunc(node.GetPods(), func(own fwk.PodInfo) bool { return repels(own, pod) || repels(incoming, own.GetPod()) })
+	return err != nil || slices.ContainsFunc(node.GetPods(), func(own fwk.PodInfo) bool { return excludes(own, pod) || excludes(incoming, own.GetPod()) })
 }
 
-// nodeLabelsOf returns the keys by which a pod's spec can rule out a node. It reports false if it goes by nodes' names too.
+// nodeLabelsOf returns the label keys by which a pod's spec can rule out a node. It reports false if the spec also selects nodes by name.
 func nodeLabelsOf(pod *v1.Pod) (keys []string, complete bool) {
 	for _, constraint := range pod.Spec.TopologySpreadConstraints {
 		if constraint.WhenUnsatisfiable == v1.DoNotSchedule {
@@ -129,7 +129,7 @@ func nodeLabelsOf(pod *v1.Pod) (keys []string, complete bool) {
 	for _, term := range requiredTerms(pod).all() {
 		keys = append(keys, term.TopologyKey)
 	}
-	// As a topology, the host tells apart only the nodes that have a witness.
+	// As a topology key, the hostname only distinguishes the nodes that have related pods, and the excerpt has all of those.
 	keys = slices.DeleteFunc(keys, func(key string) bool { return key == v1.LabelHostname })
 	keys = slices.AppendSeq(keys, maps.Keys(pod.Spec.NodeSelector))
 	affinity := ptr.Deref(ptr.Deref(pod.Spec.Affinity, v1.Affinity{}).NodeAffinity, v1.NodeAffinity{})

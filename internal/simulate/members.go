@@ -14,7 +14,7 @@ import (
 	"github.com/zone-scheduler/zone-scheduler/internal/search/cycle"
 )
 
-// Slice is how long a simulation that gives way keeps real pods waiting, and how long they then have.
+// Slice is how long a simulation that calls GiveWay keeps real pods waiting, and how long they may then run.
 const Slice = 25 * time.Millisecond
 
 // Profile returns the plugins that serve a scheduler name, or nil.
@@ -25,10 +25,10 @@ func (s *Simulation) Profile(name string) framework.Framework {
 	return nil
 }
 
-// Now is the time that deadlines go by.
+// Now returns the simulation's time, against which deadlines are checked.
 func (s *Simulation) Now() time.Time { return s.clock.Now() }
 
-// Seat is Place for a real pod that waits, within limits. Claims that a failed Binding has left it stay as they are.
+// Seat is Place for a real pending pod, within limits. If the pod has claims that Place would reject, it is added without running Reserve.
 func (s *Simulation) Seat(ctx context.Context, pod *v1.Pod, limits cycle.Limits) (placed *v1.Pod, refusal *search.Refusal, _ error) {
 	searcher, state, result, err := s.searchWithin(ctx, pod.Spec.SchedulerName, pod, limits)
 	if err != nil || result.Refusal != nil {
@@ -49,7 +49,7 @@ func (s *Simulation) Choose(ctx context.Context, pod *v1.Pod, limits cycle.Limit
 	return result.SuggestedHost, err
 }
 
-// Prefilter returns the state in which the filters can be asked about a pod until the next change. It is nil if the pod is refused outright.
+// Prefilter returns a cycle state for running the filters on a pod, valid until the next change. It is nil if PreFilter refuses the pod.
 func (s *Simulation) Prefilter(ctx context.Context, pod *v1.Pod, limits cycle.Limits) (fwk.CycleState, error) {
 	limits.InOrder = []string{}
 	_, state, result, err := s.searchWithin(ctx, pod.Spec.SchedulerName, pod, limits)

@@ -1,6 +1,5 @@
-// Package simulate answers "would it fit?". It runs the scheduler's own search, with the
-// profile's real plugins, on a copy of the snapshot to which pods can be added and
-// from which pods and nodes can be removed. It leaves no trace.
+// Package simulate answers "would it fit?". It runs the scheduler's own search, with the profile's real plugins, on a copy
+// of the snapshot to which pods can be added and from which pods and nodes can be removed. The real scheduler's state is left as it was.
 package simulate
 
 import (
@@ -26,19 +25,19 @@ import (
 	"github.com/zone-scheduler/zone-scheduler/internal/upstream"
 )
 
-// Simulator belongs to a scheduler, running or not.
+// Simulator runs simulations on one scheduler, which need not be running.
 type Simulator struct {
 	search *search.Installed
 	clock  clock.PassiveClock
 }
 
-// New returns the simulator of a scheduler. Deadlines and expiries go by clock.
+// New returns the simulator of a scheduler. Deadlines and expiries are checked against clock.
 func New(installed *search.Installed, clock clock.PassiveClock) *Simulator {
 	return &Simulator{search: installed, clock: clock}
 }
 
-// Run calls steps with the cluster as it is now, and undoes whatever they did. A running scheduler waits
-// meanwhile, and Run waits for its cycle to end, so a plugin must not call it.
+// Run calls steps with the cluster as it is now, and undoes their changes. A running scheduler waits meanwhile.
+// Run waits for the current scheduling cycle to end, so a plugin must not call it.
 func (s *Simulator) Run(ctx context.Context, steps func(*Simulation) error) error {
 	return s.RunLazily(ctx, func(sim *Simulation) error {
 		if err := sim.snapshot.Copy(); err != nil {
@@ -48,7 +47,7 @@ func (s *Simulator) Run(ctx context.Context, steps func(*Simulation) error) erro
 	})
 }
 
-// RunLazily is Run for steps that may change little. The nodes are copied only when a change calls for it, and those that were read before go stale.
+// RunLazily is Run for steps that may change little. The nodes are copied only when a change needs it, and NodeInfos that were read before then go stale.
 func (s *Simulator) RunLazily(ctx context.Context, steps func(*Simulation) error) error {
 	return s.search.Lend(ctx, func(lent search.Lent) error {
 		sim := &Simulation{lent: lent, snapshot: lent.Snapshot, searches: lent.Searches, clock: s.clock, nominees: sets.New[types.UID](), sliceBegan: time.Now()}
@@ -59,8 +58,7 @@ func (s *Simulator) RunLazily(ctx context.Context, steps func(*Simulation) error
 	})
 }
 
-// Simulation is a cluster that may be changed. It must not be used after Run returns.
-// Every pod that is put into it needs a UID.
+// Simulation is a cluster that may be changed. It must not be used after Run returns. Every pod that is put into it needs a UID.
 type Simulation struct {
 	lent     search.Lent
 	snapshot *upstream.Loan
@@ -69,9 +67,9 @@ type Simulation struct {
 	revision cycle.Changes
 	// nominees are the pods whose nominations do not count, since the simulation places them itself.
 	nominees sets.Set[types.UID]
-	// reserved are the pods that Place has given volumes and devices. Plugins hold those outside the snapshot.
+	// reserved are the pods for which Reserve has run. Plugins track their volumes and devices outside the snapshot, so each needs an Unreserve.
 	reserved []reservation
-	// sliceBegan is when real pods last had a turn, and stale is set once one has taken it.
+	// sliceBegan is when the simulation began or last gave way. stale is set once it has given way.
 	sliceBegan time.Time
 	stale      bool
 	// journal is set during a Sketch.
@@ -84,16 +82,16 @@ type reservation struct {
 	pod     *v1.Pod
 }
 
-// Nodes returns the nodes, with their pods. They are good until the next change.
+// Nodes returns the nodes, with their pods. They are valid until the next change.
 func (s *Simulation) Nodes() []fwk.NodeInfo {
 	nodes, _ := s.snapshot.List() // A snapshot has no errors.
 	return nodes
 }
 
-// Node returns one of those.
+// Node returns one node, which is valid until the next change.
 func (s *Simulation) Node(name string) (fwk.NodeInfo, error) { return s.snapshot.Get(name) }
 
-// Route is the search's first step: where the pod may go. It tries no node. The state holds what the router has noted.
+// Route returns where the pod may go, and the cycle state that the router wrote. It tries no node.
 func (s *Simulation) Route(ctx context.Context, profile string, pod *v1.Pod) (route scope.Route, _ fwk.CycleState) {
 	state := s.newState()
 	if searcher := s.searches[profile]; searcher != nil {
@@ -125,9 +123,9 @@ func (s *Simulation) searchWithin(ctx context.Context, profile string, pod *v1.P
 	return searcher, state, result, err
 }
 
-// Place searches for a node and puts a copy of the pod there, with its volumes and devices.
-// It returns that copy, or else why no node fits. It never preempts. A pod that really holds devices
-// is an error: place a successor, with a UID of its own. So is one whose claim is just being bound: try again later.
+// Place finds a node, and puts a copy of the pod there with its volumes and devices. It returns that copy, or why no node fits. It never preempts.
+// It fails for a pod that really holds devices: place a replacement with a UID of its own instead.
+// It also fails while one of the pod's claims is being bound: try again later.
 func (s *Simulation) Place(ctx context.Context, profile string, pod *v1.Pod) (placed *v1.Pod, refusal *search.Refusal, _ error) {
 	searcher, state, result, err := s.search(ctx, profile, pod)
 	if err != nil || result.Refusal != nil {
@@ -140,7 +138,7 @@ func (s *Simulation) Place(ctx context.Context, profile string, pod *v1.Pod) (pl
 	return placed, nil, err
 }
 
-// checkReserve fails for a pod whose Unreserve would take something from a real one.
+// checkReserve fails if the simulation's Unreserve for this pod would release a real pod's volume or device.
 func (s *Simulation) checkReserve(profile framework.Framework, pod *v1.Pod) error {
 	if holds, err := upstream.HoldsClaims(profile, pod); holds || err != nil {
 		return cmp.Or(err, fmt.Errorf("pod %s holds a ResourceClaim, which placing it again would release", klog.KObj(pod)))
@@ -160,7 +158,7 @@ func (s *Simulation) reserve(ctx context.Context, searcher *search.Search, state
 	}
 	s.reserved = append(s.reserved, reservation{searcher.Profile, state, placed})
 	if zone, fellBack := cycle.FellBackFrom.Read(state); fellBack {
-		metav1.SetMetaDataAnnotation(&placed.ObjectMeta, settings.FellBackFrom, zone) // So that it moves no group.
+		metav1.SetMetaDataAnnotation(&placed.ObjectMeta, settings.FellBackFrom, zone) // Otherwise the pod's node would count as its group's zone.
 	}
 	return placed, s.AddPod(placed)
 }
@@ -181,10 +179,10 @@ func (s *Simulation) AddPod(pod *v1.Pod) error {
 	return s.record(pod, true, s.snapshot.AddPod(info))
 }
 
-// IgnoreNomination keeps a pod's nomination, or its hold, from counting against others.
+// IgnoreNomination keeps a pod's nomination, or its gang's reservation for it, from taking room in the simulation.
 func (s *Simulation) IgnoreNomination(pod types.UID) { s.lent.Nominations.IgnoreToo(s.nominees, pod) }
 
-// RemovePod takes a pod off its node. The volumes and devices of one that really runs stay taken, as they do in preemption.
+// RemovePod takes a pod off its node. A real pod's volumes and devices stay taken, as they do in preemption.
 func (s *Simulation) RemovePod(ctx context.Context, pod *v1.Pod) error {
 	s.unreserve(ctx, func(other *v1.Pod) bool { return other.UID == pod.UID })
 	s.rebase()

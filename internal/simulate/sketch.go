@@ -23,8 +23,8 @@ func (s *Simulation) record(pod *v1.Pod, added bool, err error) error {
 	return err
 }
 
-// Sketch lets steps add and remove pods in the whole cluster, and then takes that back.
-// A pod that was placed before keeps its volumes and devices meanwhile, like one that really runs.
+// Sketch lets steps add and remove pods in the whole cluster, and then undoes those changes.
+// A pod that was placed before keeps its volumes and devices meanwhile, as a real pod does.
 func (b *Bulk) Sketch(ctx context.Context, steps func(*Simulation) error) error {
 	var journal []change
 	sim, reserved := b.sim, b.sim.reserved
@@ -43,7 +43,7 @@ func (b *Bulk) Sketch(ctx context.Context, steps func(*Simulation) error) error 
 	return err
 }
 
-// Seat puts a copy of a pod on the node that a sketch has found for it. It returns nil if the filters refuse that.
+// Seat puts a copy of a pod on the node that a Sketch has found for it. It returns nil if the filters refuse that node.
 func (b *Bulk) Seat(ctx context.Context, pod *v1.Pod, node string) (*v1.Pod, error) {
 	placed, _, err := b.sim.Seat(ctx, pod, cycle.Limits{InOrder: []string{node}, Terse: true})
 	if placed == nil || err != nil {

@@ -1,4 +1,4 @@
-// Package successor works out the pod that a controller would make in place of another.
+// Package successor predicts the pod that a controller would create to replace another.
 package successor
 
 import (
@@ -20,7 +20,7 @@ import (
 	"github.com/zone-scheduler/zone-scheduler/internal/state/workloads"
 )
 
-// Of returns the pod that would replace one, once past the gate. Neither source is enough: the template lacks
+// Of returns pod's replacement as the scheduler would see it. It merges the template and the pod, since neither is enough: the template lacks
 // what the controller and admission add, and the pod has what the gate and its Binding wrote, and may have been edited since.
 func Of(pod *v1.Pod, template *v1.PodTemplateSpec, gated bool, now time.Time) *v1.Pod {
 	pod, template = pod.DeepCopy(), template.DeepCopy()
@@ -46,7 +46,7 @@ func Of(pod *v1.Pod, template *v1.PodTemplateSpec, gated bool, now time.Time) *v
 	spec.Tolerations = admitted(spec.Tolerations, was.Tolerations)
 	spec.TopologySpreadConstraints = admitted(spec.TopologySpreadConstraints, was.TopologySpreadConstraints)
 	own, got := ptr.Deref(spec.Affinity, v1.Affinity{}), ptr.Deref(was.Affinity, v1.Affinity{})
-	if !gated { // What the gate will write, the plugins apply from the settings.
+	if !gated { // A gated pod's node affinity includes what the gate wrote. The plugins derive that from the settings instead.
 		own.NodeAffinity = admitted(own.NodeAffinity, got.NodeAffinity)
 	}
 	own.PodAffinity, own.PodAntiAffinity = admitted(own.PodAffinity, got.PodAffinity), admitted(own.PodAntiAffinity, got.PodAntiAffinity)
@@ -68,7 +68,7 @@ func Of(pod *v1.Pod, template *v1.PodTemplateSpec, gated bool, now time.Time) *v
 	return next
 }
 
-// admitted returns the pod's field if that only adds to the template's.
+// admitted returns the pod's field if it only adds to the template's, as admission does. Otherwise it returns the template's.
 func admitted[T any](template, pod T) T {
 	if equality.Semantic.DeepDerivative(template, pod) {
 		return pod
@@ -79,7 +79,7 @@ func admitted[T any](template, pod T) T {
 // atLeast gives the template's containers the larger of each request, and adds the pod's sidecars.
 func atLeast(template, running []v1.Container, hostNetwork bool) []v1.Container {
 	for i := range template {
-		// These are the defaults that the API server gives pods, and not templates.
+		// Apply the defaults that the API server gives to pods but not to templates.
 		c := &template[i]
 		c.Resources.Requests = quota.Add(quota.Mask(c.Resources.Limits, quota.Difference(quota.ResourceNames(c.Resources.Limits), quota.ResourceNames(c.Resources.Requests))), c.Resources.Requests)
 		for j := 0; hostNetwork && j < len(c.Ports); j++ {

@@ -12,18 +12,18 @@ import (
 )
 
 const (
-	// With more nodes freed than this, all are searched again.
+	// If more pods than this were removed since a failure, all nodes are searched again.
 	maxFreed = 250
-	// maxDeadEnds bounds the memory, since each holds a status for every node.
-	maxDeadEnds = 128
+	// maxFailures bounds the memory, since each failure holds a status for every node.
+	maxFailures = 128
 )
 
-// deadEnd is a shape of pod that a local filter has refused on every node. That stands until a pod leaves the node.
-type deadEnd struct {
+// knownFailure records that local filters refused a shape of pod on every node. Each refusal stays true until a pod leaves that node.
+type knownFailure struct {
 	refusal *search.Refusal
-	// freed is how many of the Bulk's freed nodes have refused it since.
+	// freed is how much of Bulk.freed has been checked. Only the nodes after that can have gained room.
 	freed int
-	// noVictims is set if none of those nodes had a pod of lower priority.
+	// noVictims is set if no node on which an eviction could help had a pod of lower priority.
 	noVictims bool
 }
 
@@ -32,18 +32,18 @@ func refusedLocally(refusal *search.Refusal, nodes int) bool {
 	return refusal.Diagnosis.NodeToStatus.Len() == nodes && sets.New(upstream.LocalFilters()...).IsSuperset(plugins)
 }
 
-// placeAnywhere searches all nodes but those that are known to refuse the pod. It returns its dead end, if it is at one.
-func (b *Bulk) placeAnywhere(ctx context.Context, r Request, part *excerpt) (Outcome, *deadEnd, error) {
+// placeAnywhere searches all nodes except those known to refuse the pod. It also returns the pod's knownFailure, if it has one.
+func (b *Bulk) placeAnywhere(ctx context.Context, r Request, part *excerpt) (Outcome, *knownFailure, error) {
 	var shape string
 	if part != nil {
 		if shape = upstream.NewFilterShaper(b.sim.searches[r.Profile].Profile).Shape(ctx, r.Pod); shape != "" {
 			shape += r.Profile
 		}
 	}
-	if end := b.deadEnds[shape]; end != nil && len(b.freed)-end.freed <= maxFreed {
-		freed := sets.New(b.freed[end.freed:]...).UnsortedList()
+	if failure := b.failures[shape]; failure != nil && len(b.freed)-failure.freed <= maxFreed {
+		freed := sets.New(b.freed[failure.freed:]...).UnsortedList()
 		if len(freed) == 0 {
-			return Outcome{Refusal: end.refusal}, end, nil
+			return Outcome{Refusal: failure.refusal}, failure, nil
 		}
 		outcome, err := b.placeWithin(ctx, r, part.around(freed))
 		if err != nil || outcome.Placed != nil {
@@ -52,11 +52,11 @@ func (b *Bulk) placeAnywhere(ctx context.Context, r Request, part *excerpt) (Out
 		if !slices.ContainsFunc(freed, func(node fwk.NodeInfo) bool {
 			return !slices.Contains(upstream.LocalFilters(), outcome.Refusal.Diagnosis.NodeToStatus.Get(node.Node().Name).Plugin())
 		}) {
-			end.freed, end.noVictims = len(b.freed), false
-			return Outcome{Refusal: end.refusal}, end, nil
+			failure.freed, failure.noVictims = len(b.freed), false
+			return Outcome{Refusal: failure.refusal}, failure, nil
 		}
 	}
-	// In a cluster that is nearly full, the last room is found far sooner this way than by the plugins.
+	// In a nearly full cluster, trying the emptiest nodes finds the last room far sooner than a full search.
 	if part != nil {
 		if outcome, err := b.placeWithin(ctx, r, part.aroundEmptiest()); err != nil || outcome.Placed != nil {
 			return outcome, nil, err
@@ -66,9 +66,9 @@ func (b *Bulk) placeAnywhere(ctx context.Context, r Request, part *excerpt) (Out
 	if err != nil || outcome.Placed != nil || shape == "" || !refusedLocally(outcome.Refusal, len(b.sim.Nodes())) {
 		return outcome, nil, err
 	}
-	if len(b.deadEnds) == maxDeadEnds {
-		clear(b.deadEnds)
+	if len(b.failures) == maxFailures {
+		clear(b.failures)
 	}
-	b.deadEnds[shape] = &deadEnd{refusal: outcome.Refusal, freed: len(b.freed)}
-	return outcome, b.deadEnds[shape], nil
+	b.failures[shape] = &knownFailure{refusal: outcome.Refusal, freed: len(b.freed)}
+	return outcome, b.failures[shape], nil
 }
