@@ -11,16 +11,15 @@ import (
 	"k8s.io/kubernetes/pkg/scheduler/framework"
 )
 
-// Algorithm is kube-scheduler's own choice of a node: it filters a sample of the
-// nodes, asks the extenders, scores what is left and takes the best. It is not
-// exported, and is steered here through the framework that it is handed.
+// Algorithm is kube-scheduler's own choice of a node: it filters a sample of the nodes, asks the extenders, scores the rest
+// and takes the best. Its steps are not exported, so it is controlled through a wrapper of the framework that it is given.
 type Algorithm struct {
 	schedulePod func(context.Context, framework.Framework, fwk.CycleState, *framework.QueuedPodInfo) (scheduler.ScheduleResult, error)
 	// percentage is the config's percentageOfNodesToScore, or nil if that is unknown.
 	percentage *int32
 }
 
-// AlgorithmOf must be called before Install.
+// AlgorithmOf returns the scheduler's algorithm. It must be called before Install, which replaces SchedulePod.
 func AlgorithmOf(sched *scheduler.Scheduler, percentageOfNodesToScore *int32) Algorithm {
 	return Algorithm{schedulePod: sched.SchedulePod, percentage: percentageOfNodesToScore}
 }
@@ -28,12 +27,12 @@ func AlgorithmOf(sched *scheduler.Scheduler, percentageOfNodesToScore *int32) Al
 // Prefiltered is the outcome of a pod's PreFilter plugins.
 type Prefiltered struct {
 	Status *fwk.Status
-	// Nodes are the only ones that may fit, according to Plugins. Nil means all.
+	// Nodes are the only nodes that may fit, or nil for all. Plugins are the plugins that narrowed them.
 	Nodes   *fwk.PreFilterResult
 	Plugins sets.Set[string]
 }
 
-// Prefilter runs the PreFilter plugins, which may read every pod of the cluster, once for all passes of a cycle.
+// Prefilter runs the PreFilter plugins. They may read every pod of the cluster, so all passes of a cycle share the result.
 func Prefilter(ctx context.Context, profile framework.Framework, state fwk.CycleState, pod *v1.Pod) Prefiltered {
 	nodes, status, plugins := profile.RunPreFilterPlugins(ctx, state, pod)
 	return Prefiltered{Status: status, Nodes: nodes, Plugins: plugins}
@@ -42,30 +41,30 @@ func Prefilter(ctx context.Context, profile framework.Framework, state fwk.Cycle
 // Pass is one run of the algorithm.
 type Pass struct {
 	Prefiltered
-	// Among limits it to these nodes, if it is not nil. A pod's nominated node is tried first all the same.
+	// Among, unless it is nil, limits the pass to these nodes. A pod's nominated node is still tried first.
 	Among sets.Set[string]
-	// Scored, if not nil, is shown the scores.
+	// Scored, unless it is nil, is called with the scores.
 	Scored func(nodes []fwk.NodeInfo, scores []fwk.NodePluginScores)
 }
 
-// Choose returns a *framework.FitError if no node of the pass fits.
+// Choose runs one pass. It returns a *framework.FitError if no node fits.
 func (a Algorithm) Choose(ctx context.Context, profile framework.Framework, state fwk.CycleState, pod *v1.Pod, pass Pass) (scheduler.ScheduleResult, error) {
-	steered := &steering{Framework: profile, pass: pass, percentage: cmp.Or(profile.PercentageOfNodesToScore(), a.percentage)}
+	wrapped := &passFramework{Framework: profile, pass: pass, percentage: cmp.Or(profile.PercentageOfNodesToScore(), a.percentage)}
 	if pass.Among != nil {
-		steered.pass.Nodes = &fwk.PreFilterResult{NodeNames: shuffled(pass.Among)}
+		wrapped.pass.Nodes = &fwk.PreFilterResult{NodeNames: shuffled(pass.Among)}
 		if !pass.Nodes.AllNodes() {
-			steered.pass.Nodes.NodeNames = pass.Among.Intersection(pass.Nodes.NodeNames)
+			wrapped.pass.Nodes.NodeNames = pass.Among.Intersection(pass.Nodes.NodeNames)
 		}
 	}
-	// Upstream takes its percentage of the nodes that are left, so narrowing would shrink the choice.
-	if left := steered.pass.Nodes; steered.percentage != nil && !left.AllNodes() && len(left.NodeNames) > 0 {
-		steered.percentage = new(percentageOfNarrowed(*steered.percentage, len(Nodes(profile)), len(left.NodeNames)))
+	// kube-scheduler applies the percentage to the narrowed set. Raise it, so that as many nodes are scored as without narrowing.
+	if left := wrapped.pass.Nodes; wrapped.percentage != nil && !left.AllNodes() && len(left.NodeNames) > 0 {
+		wrapped.percentage = new(percentageOfNarrowed(*wrapped.percentage, len(Nodes(profile)), len(left.NodeNames)))
 	}
-	return a.schedulePod(ctx, steered, state, &framework.QueuedPodInfo{PodInfo: &framework.PodInfo{Pod: pod}})
+	return a.schedulePod(ctx, wrapped, state, &framework.QueuedPodInfo{PodInfo: &framework.PodInfo{Pod: pod}})
 }
 
-// shuffled copies names into a map of its own, and so with an order of its own. Upstream samples a narrowed set as a run
-// of neighbours in the map. With one map for every pod, runs overlap, and one may hold only nodes that were just filled.
+// shuffled copies names into a new map, which has a new iteration order. kube-scheduler samples consecutive entries of a narrowed set.
+// If all pods shared one map, their samples would overlap, and one might hold only nodes that were just filled.
 func shuffled(names sets.Set[string]) sets.Set[string] {
 	fresh := make(sets.Set[string], len(names))
 	for name := range names {
@@ -81,20 +80,20 @@ func percentageOfNarrowed(configured int32, all, narrowed int) int32 {
 	return int32(min((percentage*all+narrowed-1)/narrowed, 100))
 }
 
-// steering is the framework as one pass sees it.
-type steering struct {
+// passFramework wraps the framework for one pass: it returns the stored PreFilter result, and reports the scores.
+type passFramework struct {
 	framework.Framework
 	pass       Pass
 	percentage *int32
 }
 
-func (s *steering) PercentageOfNodesToScore() *int32 { return s.percentage }
+func (s *passFramework) PercentageOfNodesToScore() *int32 { return s.percentage }
 
-func (s *steering) RunPreFilterPlugins(context.Context, fwk.CycleState, *v1.Pod) (*fwk.PreFilterResult, *fwk.Status, sets.Set[string]) {
+func (s *passFramework) RunPreFilterPlugins(context.Context, fwk.CycleState, *v1.Pod) (*fwk.PreFilterResult, *fwk.Status, sets.Set[string]) {
 	return s.pass.Nodes, s.pass.Status, s.pass.Plugins.Clone() // The algorithm adds to that set.
 }
 
-func (s *steering) RunScorePlugins(ctx context.Context, state fwk.CycleState, pod *v1.Pod, nodes []fwk.NodeInfo) ([]fwk.NodePluginScores, *fwk.Status) {
+func (s *passFramework) RunScorePlugins(ctx context.Context, state fwk.CycleState, pod *v1.Pod, nodes []fwk.NodeInfo) ([]fwk.NodePluginScores, *fwk.Status) {
 	scores, status := s.Framework.RunScorePlugins(ctx, state, pod, nodes)
 	if status.IsSuccess() && s.pass.Scored != nil {
 		s.pass.Scored(nodes, scores)
@@ -102,10 +101,10 @@ func (s *steering) RunScorePlugins(ctx context.Context, state fwk.CycleState, po
 	return scores, status
 }
 
-// GetNodeHint and StoreScheduleResults are upstream's batching, whose hint could lie outside the pass.
-func (*steering) GetNodeHint(context.Context, *v1.Pod, fwk.PodSignature, fwk.CycleState, int64) string {
+// GetNodeHint and StoreScheduleResults turn off kube-scheduler's batching, whose hint could be a node outside the pass.
+func (*passFramework) GetNodeHint(context.Context, *v1.Pod, fwk.PodSignature, fwk.CycleState, int64) string {
 	return ""
 }
 
-func (*steering) StoreScheduleResults(context.Context, fwk.PodSignature, string, string, framework.SortedScoredNodes, int64) {
+func (*passFramework) StoreScheduleResults(context.Context, fwk.PodSignature, string, string, framework.SortedScoredNodes, int64) {
 }

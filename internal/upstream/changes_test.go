@@ -23,33 +23,33 @@ func (l listener) Changed(event fwk.ClusterEvent, node string) func() { return l
 func (listener) Woken(map[string]*v1.Pod)                             {}
 func (l listener) RoomFreed(node string)                              { l(fwk.ClusterEvent{}, node) }
 
-// A gang that is planned at this call must find the room, and must come before the pods that are woken.
-func TestFreedRoomIsToldOnceTheCacheHasItAndBeforePodsAreWoken(t *testing.T) {
-	type view struct {
+// A gang that is planned at this call must find the room, and must come before the pods that are requeued.
+func TestFreedRoomIsToldOnceTheCacheHasItAndBeforePodsAreRequeued(t *testing.T) {
+	type observation struct {
 		event              fwk.ClusterEvent
 		node               string
 		nodes, pods        int
 		before, afterwards int
 	}
-	p, views := newPatient(t), make(chan view, 10)
-	awake := func() int { return len(slices.Concat(p.PodsInActiveQ(), p.PodsInBackoffQ())) }
+	p, observations := newPatient(t), make(chan observation, 10)
+	requeued := func() int { return len(slices.Concat(p.PodsInActiveQ(), p.PodsInBackoffQ())) }
 	p.Tell(listener(func(event fwk.ClusterEvent, node string) func() {
 		pods, _ := p.sched.Cache.PodCount()
-		seen := view{event: event, node: node, nodes: p.sched.Cache.NodeCount(), pods: pods, before: awake()}
+		seen := observation{event: event, node: node, nodes: p.sched.Cache.NodeCount(), pods: pods, before: requeued()}
 		return func() {
-			seen.afterwards = awake()
-			views <- seen
+			seen.afterwards = requeued()
+			observations <- seen
 		}
 	}))
 	p.informers.Start(p.ctx.Done())
 	must(t, p.sched.WaitForHandlersSync(p.ctx))
 	p.add()
 	p.fail(t, p.pop(t), names.NodeResourcesFit)
-	want := func(err error, want view) {
+	want := func(err error, want observation) {
 		t.Helper()
 		must(t, err)
 		select {
-		case got := <-views:
+		case got := <-observations:
 			if got != want {
 				t.Fatalf("got %+v, want %+v", got, want)
 			}
@@ -58,11 +58,11 @@ func TestFreedRoomIsToldOnceTheCacheHasItAndBeforePodsAreWoken(t *testing.T) {
 		}
 	}
 
-	want(p.client.Tracker().Add(sample.Node("n", "a")), view{fwk.ClusterEvent{Resource: fwk.Node, ActionType: fwk.Add}, "n", 1, 0, 0, 1})
+	want(p.client.Tracker().Add(sample.Node("n", "a")), observation{fwk.ClusterEvent{Resource: fwk.Node, ActionType: fwk.Add}, "n", 1, 0, 0, 1})
 	p.fail(t, p.pop(t), names.NodeResourcesFit)
 	other := running("other", "n", "4", 0)
-	want(p.client.Tracker().Add(other), view{fwk.ClusterEvent{Resource: fwk.AssignedPod, ActionType: fwk.Add}, "n", 1, 1, 0, 0})
-	want(p.client.CoreV1().Pods(other.Namespace).Delete(p.ctx, other.Name, metav1.DeleteOptions{}), view{fwk.ClusterEvent{Resource: fwk.AssignedPod, ActionType: fwk.Delete}, "n", 1, 0, 0, 1})
+	want(p.client.Tracker().Add(other), observation{fwk.ClusterEvent{Resource: fwk.AssignedPod, ActionType: fwk.Add}, "n", 1, 1, 0, 0})
+	want(p.client.CoreV1().Pods(other.Namespace).Delete(p.ctx, other.Name, metav1.DeleteOptions{}), observation{fwk.ClusterEvent{Resource: fwk.AssignedPod, ActionType: fwk.Delete}, "n", 1, 0, 0, 1})
 }
 
 // Upstream's own handlers run here, so this fails if one no longer hands the queue the object that it gave the cache.

@@ -27,8 +27,8 @@ func HoldsClaims(handle fwk.Handle, pod *v1.Pod) (bool, error) {
 	}), err
 }
 
-// BindingClaim names a PersistentVolumeClaim of the pod that is just being bound for a real pod, or returns "".
-// VolumeBinding's Unreserve would release that pod's hold on its volume.
+// BindingClaim returns the name of one of the pod's PersistentVolumeClaims that is being bound for a real pod, or "".
+// If the pod were simulated, VolumeBinding's Unreserve would release the volume that is assumed for the real pod.
 func (l *Loan) BindingClaim(handle fwk.Handle, pod *v1.Pod) string {
 	claims := handle.SharedInformerFactory().Core().V1().PersistentVolumeClaims().Lister().PersistentVolumeClaims(pod.Namespace)
 	for _, volume := range pod.Spec.Volumes {

@@ -16,14 +16,14 @@ import (
 	"k8s.io/kubernetes/pkg/scheduler/framework/plugins/names"
 )
 
-// Stranded is a pod that waits, and has devices from an earlier attempt that tie it to a node.
+// Stranded is a pending pod that still has devices from an earlier attempt, which tie it to a node.
 type Stranded struct {
 	plugin *dynamicresources.DynamicResources
 	state  fwk.CycleState
 	pod    *v1.Pod
 }
 
-// FindStranded looks among pods of one profile that have found no node. It changes nothing.
+// FindStranded returns the stranded among pods, which must be of one profile and have found no node. It changes nothing.
 func FindStranded(ctx context.Context, profile framework.Framework, pods []*v1.Pod, nodes []fwk.NodeInfo) (stranded []Stranded, _ error) {
 	plugin, found := Plugin[*dynamicresources.DynamicResources](profile, names.DynamicResources)
 	if !found || profile.SharedDRAManager() == nil {
@@ -35,7 +35,7 @@ func FindStranded(ctx context.Context, profile framework.Framework, pods []*v1.P
 		if !idle.hasOneOf(pod) {
 			continue
 		}
-		// PostFilter lets go of a claim only after Filter has seen it rule out a node.
+		// PostFilter deallocates a claim only if Filter has seen that claim rule out a node.
 		state := framework.NewCycleState()
 		if _, status := plugin.PreFilter(ctx, state, pod, nodes); status.IsSuccess() {
 			for _, node := range nodes {
@@ -55,19 +55,19 @@ func (s Stranded) Release(ctx context.Context) error {
 	return nil
 }
 
-// PrepareGroupPostFilter is for a pod of Kubernetes' own group cycle that was refused at PreFilter. Unless DynamicResources
-// has seen one of the group, its PodGroupPostFilter fails, and that error takes the place of each pod's reason.
+// PrepareGroupPostFilter runs DynamicResources' PreFilter for a pod that another plugin refused in Kubernetes' own PodGroup cycle.
+// If that plugin has seen no pod of the group, its PodGroupPostFilter fails, and the error replaces each pod's reason.
 func PrepareGroupPostFilter(ctx context.Context, profile framework.Framework, state fwk.CycleState, pod *v1.Pod) {
 	if plugin, found := Plugin[*dynamicresources.DynamicResources](profile, names.DynamicResources); found {
 		plugin.PreFilter(ctx, state, pod, nil)
 	}
 }
 
-// idleClaims are those that may be allocated for a pod which does not run.
+// idleClaims are the ResourceClaims that may be allocated for a pod which is not running.
 type idleClaims struct {
 	unreserved sets.Set[types.NamespacedName]
-	// holders are the pods that have a claim to themselves.
-	holders sets.Set[types.UID]
+	// soleUsers are the pods that have a claim to themselves.
+	soleUsers sets.Set[types.UID]
 }
 
 func idleAmong(claims []*resourcev1.ResourceClaim) idleClaims {
@@ -75,9 +75,9 @@ func idleAmong(claims []*resourcev1.ResourceClaim) idleClaims {
 	for _, claim := range claims {
 		switch owner := metav1.GetControllerOfNoCopy(claim); {
 		case owner != nil && metav1.HasAnnotation(claim.ObjectMeta, resourcev1.ExtendedResourceClaimAnnotation):
-			idle.holders.Insert(owner.UID)
+			idle.soleUsers.Insert(owner.UID)
 		case len(claim.Status.ReservedFor) == 1:
-			idle.holders.Insert(claim.Status.ReservedFor[0].UID)
+			idle.soleUsers.Insert(claim.Status.ReservedFor[0].UID)
 		case len(claim.Status.ReservedFor) == 0 && claim.Status.Allocation != nil:
 			idle.unreserved.Insert(types.NamespacedName{Namespace: claim.Namespace, Name: claim.Name})
 		}
@@ -86,7 +86,7 @@ func idleAmong(claims []*resourcev1.ResourceClaim) idleClaims {
 }
 
 func (idle idleClaims) hasOneOf(pod *v1.Pod) bool {
-	return idle.holders.Has(pod.UID) || slices.ContainsFunc(pod.Spec.ResourceClaims, func(use v1.PodResourceClaim) bool {
+	return idle.soleUsers.Has(pod.UID) || slices.ContainsFunc(pod.Spec.ResourceClaims, func(use v1.PodResourceClaim) bool {
 		name, _, _ := resourceclaim.Name(pod, &use) // A claim that does not exist yet has no name.
 		return name != nil && idle.unreserved.Has(types.NamespacedName{Namespace: pod.Namespace, Name: *name})
 	})

@@ -10,8 +10,8 @@ import (
 	"k8s.io/kubernetes/pkg/scheduler/framework/plugins/names"
 )
 
-// RecountSpread has a pod's hard topology spread count only some nodes, and lowers each minDomains by lapsed.
-// It runs PodTopologySpread's PreFilter a second time, which replaces all that its Filter goes by.
+// RecountSpread makes a pod's hard topology spread count only the nodes that counted accepts, and lowers each minDomains by lapsed's result.
+// It runs PodTopologySpread's PreFilter again, which overwrites the state that its Filter reads.
 func RecountSpread(ctx context.Context, profile framework.Framework, state fwk.CycleState, pod *v1.Pod, counted func(*v1.Node) bool, lapsed func(key string, nodes []*v1.Node) int32) *fwk.Status {
 	if state.GetSkipFilterPlugins().Has(names.PodTopologySpread) {
 		return nil

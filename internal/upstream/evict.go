@@ -18,7 +18,7 @@ import (
 	"k8s.io/kubernetes/pkg/scheduler/metrics"
 )
 
-// Preempter is a profile's DefaultPreemption, taken apart: choosing victims, and evicting one.
+// Preempter exposes two steps of a profile's DefaultPreemption separately: choosing victims, and evicting one.
 type Preempter struct {
 	plugin *defaultpreemption.DefaultPreemption
 }
@@ -34,13 +34,13 @@ func PreempterOf(profile framework.Framework) (Preempter, bool) {
 	return Preempter{}, false
 }
 
-// Budgets returns the cluster's. The caller must not change them.
+// Budgets returns the cluster's PodDisruptionBudgets. The caller must not change them.
 func (p Preempter) Budgets() ([]*policyv1.PodDisruptionBudget, error) {
 	return p.plugin.Evaluator.PdbLister.List(labels.Everything())
 }
 
-// Victims returns, by node, the pods that would have to go. A node is left out if no eviction helps there, or none is needed.
-// state must be that of the pod's PreFilter.
+// Victims returns, by node, the pods that would have to be evicted. A node is left out if no eviction helps there, or none is needed.
+// The pod's PreFilter must have run on state.
 func (p Preempter) Victims(ctx context.Context, state fwk.CycleState, pod *v1.Pod, nodes []fwk.NodeInfo, budgets []*policyv1.PodDisruptionBudget) map[string]*extenderv1.Victims {
 	// As in the plugin, an error on one node only leaves that node out.
 	candidates, _, _ := p.plugin.Evaluator.DryRunPreemption(ctx, state, pod, nodes, budgets, 0, int32(len(nodes)))
@@ -51,7 +51,7 @@ func (p Preempter) Victims(ctx context.Context, state fwk.CycleState, pod *v1.Po
 	return victims
 }
 
-// Evict marks a victim, deletes it and records the Event, as preemption does. One that is not bound yet only loses its node.
+// Evict marks a victim, deletes it and records the Event, as preemption does. A victim that is not bound yet only loses its node.
 func (p Preempter) Evict(ctx context.Context, by, victim *v1.Pod) error {
 	if p.plugin == nil {
 		return errors.New("the profile disables " + names.DefaultPreemption)

@@ -9,16 +9,16 @@ import (
 	"k8s.io/kubernetes/pkg/scheduler/framework"
 )
 
-// Excerpt is a few of a snapshot's nodes.
+// Excerpt is a subset of a snapshot's nodes.
 type Excerpt struct {
 	// Candidates come with all of their pods. Only they are filtered and scored.
 	Candidates []fwk.NodeInfo
-	// Background nodes are there to be counted, with those of their pods that Shows accepts.
+	// Background nodes only count towards spreading and affinity. They have only the pods that Shows accepts.
 	Background []fwk.NodeInfo
 	Shows      func(*v1.Pod) bool
 }
 
-// Show has the plugins see nothing but an excerpt, until restore is called. That drops the changes made meanwhile.
+// Show replaces the snapshot with an excerpt until restore is called. restore discards the changes made meanwhile.
 func (l *Loan) Show(e Excerpt) (restore func(), _ error) {
 	infos := slices.Concat(e.Candidates, e.Background)
 	nodes := make([]*v1.Node, len(infos))
@@ -33,7 +33,7 @@ func (l *Loan) Show(e Excerpt) (restore func(), _ error) {
 	for i, info := range infos {
 		isCandidate := i < len(e.Candidates)
 		for _, pod := range info.GetPods() {
-			// The snapshot lists the nodes that have pods with affinity, and counts the users of claims.
+			// AddPod fills the snapshot's indexes of pods with affinity and of used claims, so a candidate's pods of those kinds need it too.
 			if !e.Shows(pod.GetPod()) && (!isCandidate || !slices.Contains(info.GetPodsWithAffinity(), pod)) {
 				continue
 			}
@@ -41,8 +41,8 @@ func (l *Loan) Show(e Excerpt) (restore func(), _ error) {
 				return nil, err
 			}
 		}
-		if isCandidate { // Copying it is far quicker than adding up its pods.
-			shown, _ := part.Get(info.Node().Name) // It has just been put there.
+		if isCandidate { // Copying the NodeInfo is far quicker than adding its pods one by one.
+			shown, _ := part.Get(info.Node().Name) // NewSnapshot has just added it.
 			*shown.(*framework.NodeInfo) = *info.(*framework.NodeInfo).SnapshotConcrete()
 			placement.Nodes = append(placement.Nodes, shown)
 		}

@@ -11,15 +11,15 @@ import (
 	"k8s.io/kubernetes/pkg/scheduler/framework"
 )
 
-// Passes returns whether a node passes those of the profile's filters that are named.
-// They must read no snapshot, as the local ones and VolumeBinding do not, so that this may run beside a cycle.
+// Passes returns a function that runs the named filters on a node. It may be used while a cycle runs,
+// so the filters must not read the snapshot. LocalFilters and VolumeBinding do not.
 func Passes(ctx context.Context, profile framework.Framework, filters []string, state fwk.CycleState, pod *v1.Pod) func(fwk.NodeInfo) bool {
 	var chosen []fwk.FilterPlugin
 	for _, filter := range Plugins[fwk.FilterPlugin](profile) {
 		if !slices.Contains(filters, filter.Name()) {
 			continue
 		}
-		// A pod with invalid settings is left to say so in its own try.
+		// A filter whose PreFilter skips or fails is left out. Invalid settings are reported by the pod's own scheduling attempt.
 		if pre, prepares := filter.(fwk.PreFilterPlugin); prepares {
 			if _, status := pre.PreFilter(ctx, state, pod, nil); !status.IsSuccess() {
 				continue

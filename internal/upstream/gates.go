@@ -15,7 +15,7 @@ var (
 	NewestServer = utilversion.MajorMinor(1, 37)
 )
 
-// oldestEmulated is as far back as this kube-scheduler can emulate, and also the first with resource.k8s.io/v1.
+// oldestEmulated is the oldest version that this kube-scheduler can emulate, and also the first with resource.k8s.io/v1.
 var oldestEmulated = utilversion.MajorMinor(1, 34)
 
 // Emulation is how the scheduler's feature gates are set to suit an older API server.

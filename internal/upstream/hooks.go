@@ -20,22 +20,22 @@ type Hooks interface {
 	// BetweenCycles runs on the scheduling goroutine before it waits for the next pod. The first
 	// call comes on the leader once the caches have synced; upstream offers no other sign of that.
 	BetweenCycles()
-	// CycleBegins runs once the queue has handed something out, before the snapshot is updated.
+	// CycleBegins runs once the queue has returned a pod or a PodGroup, before the snapshot is updated.
 	CycleBegins(entity framework.QueuedEntityInfo)
-	// Search takes the place of upstream's choice of a node.
+	// Search replaces kube-scheduler's choice of a node.
 	Search(ctx context.Context, profileName string, state fwk.CycleState, pod *v1.Pod) (scheduler.ScheduleResult, error)
-	// NoNodeFits takes the place of running the PostFilter plugins.
+	// NoNodeFits replaces RunPostFilterPlugins.
 	NoNodeFits(ctx context.Context, profileName string, state fwk.CycleState, pod *v1.Pod, refused fwk.NodeToStatusReader) (*fwk.PostFilterResult, *fwk.Status)
 	// Binding runs before the Bind plugins, and done after them.
 	Binding() (done func())
 	// PutBack runs before a failure is handled, and reports whether it has done that itself.
 	PutBack(ctx context.Context, profileName string, info *framework.QueuedPodInfo) bool
-	// Failed runs once a pod is back in the queue. If it had been given a node, it names that
-	// node, which the cache has freed by now, and this may be its binding goroutine.
+	// Failed runs once a pod is back in the queue. If the pod had been given a node, spec.nodeName is still set,
+	// the cache has forgotten the pod, and the call may come from its binding goroutine.
 	Failed(pod *v1.Pod, status *fwk.Status)
 }
 
-// Install must be called once, before the scheduler runs.
+// Install adds the hooks to a scheduler. It must be called once, before the scheduler runs.
 func Install(sched *scheduler.Scheduler, hooks Hooks) {
 	next, handleFailure := sched.NextEntity, sched.FailureHandler
 	sched.NextEntity = func(logger klog.Logger) (framework.QueuedEntityInfo, error) {
@@ -62,7 +62,7 @@ func Install(sched *scheduler.Scheduler, hooks Hooks) {
 	}
 }
 
-// detached copies the sets of plugins in a failure. The queue takes those over, and changes them.
+// detached returns a failure with its own copy of the sets of plugins, since the queue keeps and changes the originals.
 func detached(status *fwk.Status) *fwk.Status {
 	noFit, found := errors.AsType[*framework.FitError](status.AsError())
 	if !found {
@@ -82,7 +82,7 @@ func (h hooked) RunPostFilterPlugins(ctx context.Context, state fwk.CycleState, 
 	return h.hooks.NoNodeFits(ctx, h.ProfileName(), state, pod, refused)
 }
 
-// WillWaitOnPermit spares a gang's member the status patch that would nominate it. It waits only until its siblings have had their cycles.
+// WillWaitOnPermit is false for a pod that waits only for its gang. That wait is short, so the status patch that would nominate the pod is skipped.
 func (h hooked) WillWaitOnPermit(ctx context.Context, pod *v1.Pod) bool {
 	waiting := h.GetWaitingPod(pod.UID)
 	return waiting != nil && slices.ContainsFunc(waiting.GetPendingPlugins(), func(plugin string) bool { return plugin != settings.ZonePlacementPlugin }) &&
@@ -94,7 +94,7 @@ func (h hooked) RunBindPlugins(ctx context.Context, state fwk.CycleState, pod *v
 	return h.Framework.RunBindPlugins(ctx, state, pod, nodeName)
 }
 
-// RoomFreed retries the pods that a nominee may have kept off its node, with the event that upstream raises when one of its own nominations ends.
+// RoomFreed requeues the pods that keptOff accepts, with the event that kube-scheduler raises when one of its own nominations ends.
 func RoomFreed(logger klog.Logger, sched *scheduler.Scheduler, nominee *v1.Pod, keptOff func(*v1.Pod) bool) {
 	sched.SchedulingQueue.MoveAllToActiveOrBackoffQueue(logger, framework.EventAssignedPodDelete, nominee, nil, keptOff)
 }

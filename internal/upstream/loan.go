@@ -10,25 +10,25 @@ import (
 	"k8s.io/kubernetes/pkg/scheduler/framework"
 )
 
-// Loan is a scheduler's snapshot, lent out to be changed. Its plugins and its algorithm hold
-// a pointer to that snapshot, so it is the content that is exchanged. No cycle may run meanwhile.
+// Loan lets a simulation change the scheduler's snapshot, and undoes the changes afterwards. The plugins and the algorithm
+// keep a pointer to that snapshot, so its content is swapped. No cycle may run meanwhile.
 //
-// Copying thousands of nodes costs more than planning a small gang. So pods are assumed on the
-// scheduler's own nodes, as its cycle for PodGroups does, until a change comes that this cannot undo.
+// Copying thousands of nodes costs more than planning a small gang. So pods are first assumed on the scheduler's own
+// NodeInfos, as in its cycle for PodGroups. The nodes are copied only for a change that cannot be undone that way.
 type Loan struct {
 	*cache.Snapshot
 	original cache.Snapshot
-	// copied is set once the nodes are the loan's own.
+	// copied is set once the snapshot holds copies of the nodes.
 	copied bool
-	// Until then, assumed are the added pods in their order, and untouched is what their nodes were.
+	// Until then, assumed lists the added pods in order, and untouched saves each changed node as it was before.
 	assumed   []*framework.PodInfo
 	untouched map[*framework.NodeInfo]framework.NodeInfo
 }
 
-// Borrow costs nothing.
+// Borrow starts a loan. It copies no node.
 func Borrow(snapshot *cache.Snapshot) *Loan { return &Loan{Snapshot: snapshot, original: *snapshot} }
 
-// Copy leaves a copy of the nodes in the snapshot, unless it holds one already. NodeInfos that were read before do not follow its changes.
+// Copy replaces the snapshot's nodes with copies, unless that is done already. NodeInfos that were read before go stale.
 func (l *Loan) Copy() error {
 	if l.copied {
 		return nil
@@ -50,7 +50,7 @@ func (l *Loan) Copy() error {
 // AddPod puts a pod on the node that it names.
 func (l *Loan) AddPod(pod *framework.PodInfo) error {
 	node := pod.Pod.Spec.NodeName
-	// BindingClaim must tell the users of claims from the real ones.
+	// A pod with a claim is added only to the copy, since BindingClaim reads the real users of claims from the original.
 	if !l.copied && !slices.ContainsFunc(pod.Pod.Spec.Volumes, func(volume v1.Volume) bool { return volume.PersistentVolumeClaim != nil }) {
 		l.assumed = append(l.assumed, pod)
 		return l.inPlace(node, func() error { return l.AssumePod(pod) })
@@ -89,19 +89,19 @@ func (l *Loan) inPlace(name string, change func() error) error {
 		*node = *node.SnapshotConcrete()
 	}
 	err = change()
-	// Upstream keeps the old generation, but the search goes by it to see what has changed.
+	// AssumePod and ForgetPod keep the node's generation, but the search needs a new one to notice the change.
 	node.Generation = framework.NewNodeInfo().Generation
 	return err
 }
 
-// Suspend gives the scheduler its snapshot back, and keeps the copy aside until resume.
+// Suspend gives the scheduler its snapshot back, and saves the simulation's copy until resume is called.
 func (l *Loan) Suspend() (resume func(), _ error) {
 	if err := l.Copy(); err != nil {
 		return nil, err
 	}
-	aside := *l.Snapshot
+	suspended := *l.Snapshot
 	l.Return()
-	return func() { l.original, *l.Snapshot = *l.Snapshot, aside }, nil
+	return func() { l.original, *l.Snapshot = *l.Snapshot, suspended }, nil
 }
 
 // RemoveNodes drops nodes with their pods. The snapshot cannot do that, so it is built anew.

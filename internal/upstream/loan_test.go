@@ -18,7 +18,7 @@ import (
 	"github.com/zone-scheduler/zone-scheduler/internal/upstream"
 )
 
-// indexed returns a pod that each of the snapshot's own indexes has: it shuns others, and has a claim of its name.
+// indexed returns a pod that each of the snapshot's own indexes has: it has anti-affinity, and has a claim of its name.
 func indexed(name, node string) *v1.Pod {
 	return plugintest.Admitted(sample.Pod(name, sample.OnNode(node), sample.Shuns(sample.Zone, "app=a"), sample.Claim(name)))
 }

@@ -8,8 +8,8 @@ import (
 	"k8s.io/kubernetes/pkg/scheduler/framework/plugins/names"
 )
 
-// Plugins returns a profile's plugins that are a T. The framework shows its
-// instances only as sources of queueing hints, which leaves out those that merely score.
+// Plugins returns a profile's plugins that are a T. The framework exposes its plugins
+// only as sources of queueing hints, so a plugin that merely scores is not found.
 func Plugins[T any](profile framework.Framework) []T {
 	var found []T
 	for _, plugin := range profile.EnqueueExtensions() {
@@ -20,7 +20,7 @@ func Plugins[T any](profile framework.Framework) []T {
 	return found
 }
 
-// Plugin returns the one with that name.
+// Plugin returns the profile's plugin of that name, if it is a T.
 func Plugin[T fwk.Plugin](profile framework.Framework, name string) (plugin T, found bool) {
 	all := Plugins[T](profile)
 	if i := slices.IndexFunc(all, func(p T) bool { return p.Name() == name }); i >= 0 {
@@ -29,8 +29,7 @@ func Plugin[T fwk.Plugin](profile framework.Framework, name string) (plugin T, f
 	return plugin, false
 }
 
-// absoluteScorers give a node a score that does not depend on which other nodes fit.
-// The others scale theirs to the highest and lowest among those nodes.
+// absoluteScorers give a node a score that does not depend on which other nodes fit. The other plugins normalize theirs.
 var absoluteScorers = []string{names.NodeResourcesFit, names.NodeResourcesBalancedAllocation, names.ImageLocality}
 
 // AbsoluteWeights returns the weights of a profile's absolute scorers, by name.
@@ -44,8 +43,8 @@ func AbsoluteWeights(profile framework.Framework) map[string]int64 {
 	return weights
 }
 
-// LocalFilters returns the in-tree filters that read nothing but the node, its pods and
-// what a FilterShaper covers. Their refusal of a shape stands until that node changes.
+// LocalFilters returns the in-tree filters that read only the node, its pods, and the pod's fields that FilterShaper covers.
+// When one of them refuses a pod, it refuses every pod of that shape until the node changes.
 func LocalFilters() []string {
 	return []string{names.NodeUnschedulable, names.NodeName, names.TaintToleration, names.NodeAffinity, names.NodePorts, names.NodeResourcesFit}
 }

@@ -15,21 +15,21 @@ import (
 	"k8s.io/kubernetes/pkg/scheduler/framework/plugins/names"
 )
 
-// DefaultPreemption's words, for a pod's reason that is written without running it.
+// DefaultPreemption's messages, for writing a pod's reason without running that plugin.
 const (
 	preemptionPrefix = "preemption: "
 	noVictims        = "No preemption victims found for incoming pod"
 	notHelpful       = "Preemption is not helpful for scheduling"
 )
 
-// SkipsPostFilter reports whether PreFilter has refused a pod for good, before DynamicResources
-// saw it. That plugin's PostFilter would miss its state, and add "not found" to the pod's reason.
+// SkipsPostFilter reports whether a PreFilter plugin other than DynamicResources refused the pod as unresolvable.
+// DynamicResources may then have no state, and its PostFilter would add "not found" to the pod's reason.
 func (p Prefiltered) SkipsPostFilter() bool {
 	return p.Status.Code() == fwk.UnschedulableAndUnresolvable && p.Status.Plugin() != names.DynamicResources
 }
 
-// WithoutLowerPods is preemption's first test of a node: the filters' verdict on it once every pod of lower priority is gone.
-// Devices are left out. With no such pod it returns a refusal that names no plugin.
+// WithoutLowerPods is preemption's first test of a node: it runs the filters, except DynamicResources, with every lower-priority pod removed.
+// If the node has no such pod, it returns a refusal that names no plugin.
 func WithoutLowerPods(ctx context.Context, profile framework.Framework, state fwk.CycleState, pod *v1.Pod, node fwk.NodeInfo) *fwk.Status {
 	isLower := func(other fwk.PodInfo) bool {
 		return corev1helpers.PodPriority(other.GetPod()) < corev1helpers.PodPriority(pod)
@@ -38,7 +38,7 @@ func WithoutLowerPods(ctx context.Context, profile framework.Framework, state fw
 		return fwk.NewStatus(fwk.UnschedulableAndUnresolvable, noVictims)
 	}
 	emptied, state := node.Snapshot(), state.Clone()
-	// Its state is shared with the clone, and a claim that its Filter marks there is deallocated by its PostFilter.
+	// DynamicResources shares its state with the clone, and its PostFilter would deallocate any claim that its Filter marked here.
 	state.SetSkipFilterPlugins(state.GetSkipFilterPlugins().Clone().Insert(names.DynamicResources))
 	for _, other := range node.GetPods() {
 		if !isLower(other) {
@@ -54,8 +54,8 @@ func WithoutLowerPods(ctx context.Context, profile framework.Framework, state fw
 	return profile.RunFilterPlugins(ctx, state, pod, emptied)
 }
 
-// RunPostFilterInVain runs the PostFilter plugins for a pod that no eviction can help. It spares
-// DefaultPreemption its trial of each node, and words the reason from inVain, which holds WithoutLowerPods for those nodes.
+// RunPostFilterInVain runs the PostFilter plugins for a pod that no eviction can help. DefaultPreemption is given no node to try,
+// and its part of the reason is built from inVain, which holds each node's result of WithoutLowerPods.
 func RunPostFilterInVain(ctx context.Context, profile framework.Framework, state fwk.CycleState, pod *v1.Pod,
 	refused fwk.NodeToStatusReader, inVain map[string]*fwk.Status) (*fwk.PostFilterResult, *fwk.Status) {
 	result, status := profile.RunPostFilterPlugins(ctx, state, pod, noneToTry{refused})
@@ -94,7 +94,7 @@ func RunPostFilterFirstOn(ctx context.Context, profile framework.Framework, stat
 	return result, fwk.NewStatus(status.Code(), reasons...).WithPlugin(status.Plugin())
 }
 
-// OnlyOn has DefaultPreemption try no nodes but those that within admits.
+// OnlyOn wraps refused, so that DefaultPreemption tries only the nodes that within accepts.
 func OnlyOn(refused fwk.NodeToStatusReader, within func(*v1.Node) bool) fwk.NodeToStatusReader {
 	return someToTry{refused, within}
 }
@@ -117,7 +117,7 @@ type Preemption struct {
 	WhyNot  string
 }
 
-// DryRunPreemption takes the plugin's own steps up to the eviction. It asks no extender.
+// DryRunPreemption runs DefaultPreemption up to the choice of victims, and evicts nobody. It asks no extender.
 func DryRunPreemption(ctx context.Context, profile framework.Framework, state fwk.CycleState, pod *v1.Pod, refused fwk.NodeToStatusReader) (Preemption, error) {
 	plugin, found := Plugin[*defaultpreemption.DefaultPreemption](profile, names.DefaultPreemption)
 	if !found {

@@ -18,33 +18,33 @@ import (
 	"k8s.io/utils/ptr"
 )
 
-// Backoff is how long a pod rests after a failed attempt. It doubles from Initial up to Max.
+// Backoff is how long a pod waits after a failed attempt. It doubles from Initial up to Max.
 type Backoff struct{ Initial, Max time.Duration }
 
-// DefaultBackoff is that of a scheduler whose config names none.
+// DefaultBackoff is kube-scheduler's default.
 var DefaultBackoff = Backoff{queue.DefaultPodInitialBackoffDuration, queue.DefaultPodMaxBackoffDuration}
 
-// After returns the rest that follows so many failures in a row.
+// After returns the back-off after that many failures in a row.
 func (b Backoff) After(failures int) time.Duration {
-	rest := b.Initial
-	for ; failures > 1 && rest < b.Max; failures-- {
-		rest *= 2
+	delay := b.Initial
+	for ; failures > 1 && delay < b.Max; failures-- {
+		delay *= 2
 	}
-	return min(rest, b.Max)
+	return min(delay, b.Max)
 }
 
 // PatientQueue is a scheduling queue whose Activate waits for the pod's back-off.
-// Upstream's does not, so a failure that causes a wake-up would repeat without pause.
+// kube-scheduler's does not, so a failure that requeues its own pod would repeat without pause.
 type PatientQueue struct {
 	queue.SchedulingQueue
-	backoff  Backoff
-	clock    clock.WithDelayedExecution
-	listener Listener
-	untold   untold
+	backoff       Backoff
+	clock         clock.WithDelayedExecution
+	listener      Listener
+	pendingEvents pendingEvents
 
 	// mu is taken before the queue's own lock.
 	mu sync.Mutex
-	// pods are those in a scheduling cycle, or back in the queue after one.
+	// pods has the latest attempt of each pod that is in a cycle, or back in the queue after one.
 	pods map[types.UID]*attempt
 	// inCycle is the attempt that the scheduling goroutine is busy with.
 	inCycle *attempt
@@ -52,29 +52,28 @@ type PatientQueue struct {
 	recalled *int32
 }
 
-// attempt is a pod's latest.
 type attempt struct {
-	// arrived is when the pod was first queued. began is when this attempt did, and earlier when the one before it did.
+	// arrived is when the pod was first queued. began is the start of this attempt, and earlier the start of the one before.
 	arrived, began, earlier time.Time
-	// restsUntil is zero while the attempt runs.
-	restsUntil time.Time
-	// errored tells a failure such as a refused Binding from finding no node.
+	// backoffUntil is zero while the attempt runs.
+	backoffUntil time.Time
+	// errored is set if the attempt ended in an error, such as a refused Binding, and no plugin rejected the pod.
 	errored bool
-	// woken and summoned note a wake-up that came during the attempt: an ordinary one, and one for a turn.
-	woken, summoned bool
-	// called is set once a wake-up has been delivered after the attempt.
-	called bool
+	// requeued notes any Activate during the attempt, and requeuedForTurn one that came through ForTurns.
+	requeued, requeuedForTurn bool
+	// activated is set once the pod has been moved to the active queue after the attempt.
+	activated bool
 	// aside is set if the attempt was cut short.
 	aside bool
 	wait  wait
-	// timer is the wake-up that is owed after the attempt.
+	// timer activates the pod when its back-off ends.
 	timer clock.Timer
 }
 
-// MakePatient puts a PatientQueue between the scheduler's queue and all who use it. It must be called before the scheduler runs.
+// MakePatient wraps the scheduler's queue in a PatientQueue. It must be called before the scheduler runs.
 func MakePatient(sched *scheduler.Scheduler, backoff Backoff, clock clock.WithDelayedExecution) *PatientQueue {
 	q := &PatientQueue{SchedulingQueue: sched.SchedulingQueue, backoff: backoff, clock: clock, pods: map[types.UID]*attempt{}}
-	q.untold.changes = map[metav1.Object]chan struct{}{}
+	q.pendingEvents.changes = map[metav1.Object]chan struct{}{}
 	sched.SchedulingQueue, sched.Cache = q, notingCache{sched.Cache, q}
 	for _, profile := range sched.Profiles {
 		profile.SetPodActivator(q)
@@ -82,21 +81,21 @@ func MakePatient(sched *scheduler.Scheduler, backoff Backoff, clock clock.WithDe
 	return q
 }
 
-// AttemptBegins must be told of whatever the queue hands out.
+// AttemptBegins must be called with everything that is popped from the queue.
 func (q *PatientQueue) AttemptBegins(entity framework.QueuedEntityInfo) {
 	if info, isPod := entity.(*framework.QueuedPodInfo); isPod && info.Pod != nil {
 		q.replace(info.Pod.UID, &attempt{arrived: ptr.Deref(info.InitialAttemptTimestamp, time.Time{}), began: q.clock.Now()})
 	}
 }
 
-// CycleEnded must be told before the queue is asked for the next pod.
+// CycleEnded must be called before the next pod is popped.
 func (q *PatientQueue) CycleEnded() {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	q.inCycle = nil
 }
 
-// replace also drops any wake-up that is owed. With nil it forgets the pod.
+// replace sets the pod's latest attempt, and cancels any delayed requeue. With nil it forgets the pod.
 func (q *PatientQueue) replace(pod types.UID, next *attempt) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
@@ -134,7 +133,7 @@ func (q *PatientQueue) AddUnschedulablePodIfNotPresent(logger klog.Logger, info 
 	if failed.errored {
 		earlier = info.ConsecutiveErrorsCount
 	}
-	failed.restsUntil = q.clock.Now().Add(q.backoff.After(earlier + 1))
+	failed.backoffUntil = q.clock.Now().Add(q.backoff.After(earlier + 1))
 	pod := info.Pod // Once it is back in the queue, others may write to info.
 	running := q.pods[pod.UID]
 	if q.pods[pod.UID] = failed; running != nil {
@@ -144,21 +143,21 @@ func (q *PatientQueue) AddUnschedulablePodIfNotPresent(logger klog.Logger, info 
 		}
 	}
 	err := q.SchedulingQueue.AddUnschedulablePodIfNotPresent(logger, info, cycle)
-	// What woke the pod during its attempt may have come too late for it.
+	// The attempt may have missed the change behind an Activate that came while it ran, so the pod is tried again.
 	switch {
 	case running == nil:
-	case running.summoned && !failed.errored, running.woken && running.aside:
+	case running.requeuedForTurn && !failed.errored, running.requeued && running.aside:
 		q.SchedulingQueue.Activate(logger, map[string]*v1.Pod{string(pod.UID): pod})
 	case running.aside:
-		failed.restsUntil = running.wait.until
-		q.wakeAfterRest(logger, pod, failed)
-	case running.summoned || running.woken:
-		q.wakeAfterRest(logger, pod, failed)
+		failed.backoffUntil = running.wait.until
+		q.requeueAfterBackoff(logger, pod, failed)
+	case running.requeuedForTurn || running.requeued:
+		q.requeueAfterBackoff(logger, pod, failed)
 	}
 	return err
 }
 
-// Activate implements fwk.PodActivator. However often it is called, a pod is tried once for each back-off. It calls the Listener.
+// Activate implements fwk.PodActivator, and tells the Listener. However often it is called, a pod is tried only once per back-off.
 func (q *PatientQueue) Activate(logger klog.Logger, pods map[string]*v1.Pod) {
 	if q.listener != nil {
 		q.listener.Woken(pods)
@@ -166,11 +165,11 @@ func (q *PatientQueue) Activate(logger klog.Logger, pods map[string]*v1.Pod) {
 	q.activate(logger, pods, false)
 }
 
-// ForTurns returns the activator for pods that take turns within one try, as a gang's members do.
-// They were sent back without having failed, so only those that met an error wait.
+// ForTurns returns the activator for pods that were sent back only to wait their turn, as a gang's members are.
+// It skips their back-off, unless their last attempt ended in an error.
 func (q *PatientQueue) ForTurns() fwk.PodActivator { return activator{q, true} }
 
-// ForRetries returns the activator for pods that only have to be tried again. Nothing has changed for them, so the Listener is not told.
+// ForRetries returns an activator that does not tell the Listener, for pods that need another attempt although nothing has changed for them.
 func (q *PatientQueue) ForRetries() fwk.PodActivator { return activator{q, false} }
 
 type activator struct {
@@ -185,52 +184,52 @@ func (a activator) Activate(logger klog.Logger, pods map[string]*v1.Pod) {
 func (q *PatientQueue) activate(logger klog.Logger, pods map[string]*v1.Pod, forTurn bool) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	now, rested := q.clock.Now(), map[string]*v1.Pod{}
+	now, ready := q.clock.Now(), map[string]*v1.Pod{}
 	for key, pod := range pods {
 		switch last := q.pods[pod.UID]; {
-		case last != nil && last.restsUntil.IsZero():
-			last.woken, last.summoned = true, last.summoned || forTurn
+		case last != nil && last.backoffUntil.IsZero():
+			last.requeued, last.requeuedForTurn = true, last.requeuedForTurn || forTurn
 		case !forTurn && q.isAboutToBeTried(pod, last):
 		case last == nil:
-			rested[key] = pod
+			ready[key] = pod
 		case last.aside:
-			rested[key], last.called = pod, true
+			ready[key], last.activated = pod, true
 			q.noteRecalled(pod)
-		case forTurn && !last.errored || !now.Before(last.restsUntil):
-			rested[key], last.called = pod, true
+		case forTurn && !last.errored || !now.Before(last.backoffUntil):
+			ready[key], last.activated = pod, true
 		case last.timer == nil:
-			q.wakeAfterRest(logger, pod, last)
+			q.requeueAfterBackoff(logger, pod, last)
 		}
 	}
-	q.SchedulingQueue.Activate(logger, rested)
+	q.SchedulingQueue.Activate(logger, ready)
 }
 
-// isAboutToBeTried reports whether the pod's next attempt will see the cause of a wake-up anyway. If upstream had
-// just handed the pod out, it would keep that wake-up, and deliver it after the attempt with no back-off.
+// isAboutToBeTried reports whether the pod's next attempt is about to start, and so needs no Activate. If the pod had
+// just been popped, kube-scheduler's queue would remember an Activate, and apply it after the attempt with no back-off.
 func (q *PatientQueue) isAboutToBeTried(pod *v1.Pod, last *attempt) bool {
-	if LeftToKubernetes(pod) { // Its attempts are its group's, and are not followed here.
+	if LeftToKubernetes(pod) { // Such a pod is tried as part of its PodGroup, and those attempts are not tracked here.
 		return false
 	}
 	if last != nil {
-		return last.called
+		return last.activated
 	}
 	_, queued := q.GetPod(pod.Name, pod.Namespace, nil)
 	return !queued
 }
 
-func (q *PatientQueue) wakeAfterRest(logger klog.Logger, pod *v1.Pod, failed *attempt) {
-	logger.V(4).Info("The pod will be woken when its back-off ends", "pod", klog.KObj(pod), "at", failed.restsUntil)
-	failed.timer = q.clock.AfterFunc(failed.restsUntil.Sub(q.clock.Now()), func() {
+func (q *PatientQueue) requeueAfterBackoff(logger klog.Logger, pod *v1.Pod, failed *attempt) {
+	logger.V(4).Info("The pod will be woken when its back-off ends", "pod", klog.KObj(pod), "at", failed.backoffUntil)
+	failed.timer = q.clock.AfterFunc(failed.backoffUntil.Sub(q.clock.Now()), func() {
 		q.mu.Lock()
 		defer q.mu.Unlock()
-		if q.pods[pod.UID] == failed && !failed.called {
-			failed.called = true
+		if q.pods[pod.UID] == failed && !failed.activated {
+			failed.activated = true
 			q.SchedulingQueue.Activate(logger, map[string]*v1.Pod{string(pod.UID): pod})
 		}
 	})
 }
 
-// LeftToKubernetes reports whether kube-scheduler's own cycle for PodGroups takes the pod, as it does under the gate GenericWorkload.
+// LeftToKubernetes reports whether kube-scheduler's own cycle for PodGroups takes the pod, as it does under the feature gate GenericWorkload.
 func LeftToKubernetes(pod *v1.Pod) bool {
 	return pod.Spec.SchedulingGroup != nil && utilfeature.DefaultFeatureGate.Enabled(features.GenericWorkload)
 }

@@ -34,7 +34,7 @@ func (*countingQueue) AddUnschedulablePodIfNotPresent(klog.Logger, *framework.Qu
 	return nil
 }
 
-func TestWakeUpsWaitForTheBackoff(t *testing.T) {
+func TestRequeuesWaitForTheBackoff(t *testing.T) {
 	const tick = 500 * time.Millisecond
 	for name, c := range map[string]struct {
 		steps []string
@@ -62,7 +62,7 @@ func TestWakeUpsWaitForTheBackoff(t *testing.T) {
 			info := &framework.QueuedPodInfo{PodInfo: &framework.PodInfo{Pod: sample.Pod("p")}}
 			sched := &scheduler.Scheduler{SchedulingQueue: inner}
 			q := MakePatient(sched, DefaultBackoff, clock)
-			wake := func(by fwk.PodActivator) { by.Activate(logger, map[string]*v1.Pod{"p": info.Pod}) }
+			activate := func(by fwk.PodActivator) { by.Activate(logger, map[string]*v1.Pod{"p": info.Pod}) }
 			fail := func(count *int, plugins ...string) (err error) {
 				info.UnschedulablePlugins = sets.New(plugins...)
 				defer func() { *count++ }()
@@ -80,9 +80,9 @@ func TestWakeUpsWaitForTheBackoff(t *testing.T) {
 				case "error":
 					err = fail(&info.ConsecutiveErrorsCount)
 				case "wake":
-					wake(q)
+					activate(q)
 				case "turn":
-					wake(q.ForTurns())
+					activate(q.ForTurns())
 				case "tick":
 					clock.Step(tick)
 				case "delete":

@@ -30,7 +30,7 @@ func (q *PatientQueue) Untried(since time.Time) []*v1.Pod {
 		switch last := q.pods[pod.UID]; {
 		case last == nil:
 			return pod.CreationTimestamp.After(since)
-		case last.restsUntil.IsZero():
+		case last.backoffUntil.IsZero():
 			// An attempt that outlasts its cycle has its node, and waits at Permit.
 			return last.arrived.After(since) || last.earlier.After(since) || last != q.inCycle
 		default:

@@ -12,8 +12,8 @@ import (
 	"k8s.io/client-go/kubernetes/scheme"
 )
 
-// WithReadyCheck fails /readyz while check does. The scheduler's list of checks
-// cannot be added to, but it answers 500 with an authorizer's error.
+// WithReadyCheck makes /readyz fail while check does. kube-scheduler's list of checks
+// cannot be extended, so this wraps the authorizer, whose errors are answered with status 500.
 func WithReadyCheck(next authorizer.Authorizer, check func() error) authorizer.Authorizer {
 	return authorizer.AuthorizerFunc(func(ctx context.Context, request authorizer.Attributes) (authorizer.Decision, string, error) {
 		decision, reason, err := next.Authorize(ctx, request)

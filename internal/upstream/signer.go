@@ -16,15 +16,14 @@ import (
 	"k8s.io/kubernetes/pkg/scheduler/util"
 )
 
-// Signer tells which pods the in-tree plugins of one profile filter and score alike. It asks
-// the plugins' own signers. The framework will not: PodTopologySpread refuses to
-// sign any pod while default constraints are configured.
+// Signer gives equal signatures to pods that the in-tree plugins of one profile filter and score alike. It calls each plugin's
+// SignPod itself, because the framework signs no pod while PodTopologySpread has default constraints.
 type Signer struct {
 	signers []fwk.SignPlugin
 	nodes   fwk.SharedLister
 }
 
-// NewSigner returns nil if the profile has a plugin or extender whose inputs are unknown. The caller answers for the plugins in others.
+// NewSigner returns nil if the profile has an extender, or a plugin that cannot sign. The caller must cover the plugins named in others.
 func NewSigner(profile framework.Framework, others []string) *Signer {
 	if len(profile.Extenders()) > 0 {
 		return nil
@@ -50,7 +49,7 @@ func NewSigner(profile framework.Framework, others []string) *Signer {
 	return s
 }
 
-// Sign returns "" for a pod that is like no other. spreadFrom selects the pods that default spreading counts.
+// Sign returns the pod's signature, or "" if it cannot share results. spreadFrom selects the pods that default spreading counts.
 func (s *Signer) Sign(ctx context.Context, pod *v1.Pod, spreadFrom labels.Selector) string {
 	if len(pod.Spec.TopologySpreadConstraints) > 0 {
 		return ""
@@ -64,7 +63,7 @@ func (s *Signer) Sign(ctx context.Context, pod *v1.Pod, spreadFrom labels.Select
 func sign(ctx context.Context, pod *v1.Pod, signers []fwk.SignPlugin, fragments []fwk.SignFragment) string {
 	fragments = append(fragments,
 		fwk.SignFragment{Key: "priority", Value: pod.Spec.Priority},   // It decides whose nominations count, and who may be evicted.
-		fwk.SignFragment{Key: "ports", Value: util.GetHostPorts(pod)}, // The plugin signs only their numbers.
+		fwk.SignFragment{Key: "ports", Value: util.GetHostPorts(pod)}, // NodePorts signs only the port numbers.
 	)
 	for _, signer := range signers {
 		more, status := signer.SignPod(ctx, pod)
@@ -77,10 +76,10 @@ func sign(ctx context.Context, pod *v1.Pod, signers []fwk.SignPlugin, fragments 
 	return string(signature)
 }
 
-// FilterShaper tells which pods LocalFilters refuse alike.
+// FilterShaper gives the same shape, a string, to pods that LocalFilters treat alike.
 type FilterShaper struct{ resources []fwk.SignPlugin }
 
-// NewFilterShaper serves one profile.
+// NewFilterShaper returns the shaper for one profile.
 func NewFilterShaper(profile framework.Framework) FilterShaper {
 	if fit, enabled := Plugin[fwk.SignPlugin](profile, names.NodeResourcesFit); enabled {
 		return FilterShaper{[]fwk.SignPlugin{fit}}
@@ -88,7 +87,7 @@ func NewFilterShaper(profile framework.Framework) FilterShaper {
 	return FilterShaper{}
 }
 
-// Shape returns "" for a pod whose resources may be served by DRA, which is more than the node can tell.
+// Shape returns the pod's shape. It is "" if DRA may serve the pod's resources, since the node alone then does not decide.
 func (s FilterShaper) Shape(ctx context.Context, pod *v1.Pod) string {
 	var affinity *v1.NodeSelector
 	if pod.Spec.Affinity != nil && pod.Spec.Affinity.NodeAffinity != nil {
@@ -104,8 +103,8 @@ var identityLabels = []string{batchv1.JobCompletionIndexAnnotation, appsv1.PodIn
 
 func isIdentity(key string) bool { return slices.Contains(identityLabels, key) }
 
-// withoutIdentity drops those labels, unless they can matter: a pod's labels
-// affect its scores only through the affinity terms of pods that have a node.
+// withoutIdentity returns the pod without identityLabels, so that replicas get one signature. It keeps them if a placed
+// pod's affinity term selects by one, which is the only way in which they can affect the pod's scores.
 func (s *Signer) withoutIdentity(pod *v1.Pod) *v1.Pod {
 	if !slices.ContainsFunc(identityLabels, labels.Set(pod.Labels).Has) || s.identityMatters() {
 		return pod

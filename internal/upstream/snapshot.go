@@ -8,8 +8,8 @@ import (
 	"k8s.io/kubernetes/pkg/scheduler/backend/cache"
 )
 
-// Nodes returns the nodes of the snapshot. It updates each NodeInfo in place, and gives it a
-// new generation with each change of the node or its pods. All nodes draw theirs from one counter.
+// Nodes returns the snapshot's nodes. The snapshot updates each NodeInfo in place, and gives it a new
+// generation with each change of the node or its pods. All generations come from one counter.
 func Nodes(handle fwk.Handle) []fwk.NodeInfo {
 	nodes, _ := handle.SnapshotSharedLister().NodeInfos().List() // A snapshot has no errors.
 	return nodes
@@ -24,8 +24,8 @@ func SnapshotOf(handle fwk.Handle) (*cache.Snapshot, error) {
 	return snapshot, nil
 }
 
-// CachedNode returns a copy of one node in the scheduler's cache, or nil. kube-scheduler reads
-// one so only in its tests, but the other ways to do that change the snapshot or copy the cluster.
+// CachedNode returns a copy of one node in the scheduler's cache, or nil. kube-scheduler uses GetNode
+// only in its tests, but the alternatives change the snapshot or copy the whole cluster.
 func CachedNode(sched *scheduler.Scheduler, name string) fwk.NodeInfo {
 	node, err := sched.Cache.GetNode(name)
 	if err != nil || node.Node() == nil { // The cache keeps a deleted node until its pods have gone.

@@ -18,9 +18,8 @@ import (
 	"k8s.io/kubernetes/pkg/scheduler/framework/plugins/podtopologyspread"
 )
 
-// DefaultSpreading gives the scores of default spreading, which every placed pod changes
-// on every node. It is upstream's plugin, shown only the nodes that hold a pod of
-// the workload: the others add nothing to its counts, and walking them is its main cost.
+// DefaultSpreading computes the scores of default topology spreading, which change on every node with each placed pod. It runs
+// PodTopologySpread on only the nodes that have a pod of the workload: the others add nothing to its counts, and are its main cost.
 type DefaultSpreading struct {
 	plugin *podtopologyspread.PodTopologySpread
 	shown  *shownNodes
@@ -59,7 +58,7 @@ func NewDefaultSpreading(ctx context.Context, profile framework.Framework, plugi
 	return &DefaultSpreading{plugin: plugin.(*podtopologyspread.PodTopologySpread), shown: shown, weight: weight}, nil
 }
 
-// Scores returns the weighted score of each of candidates, or nil on any failure. workload is nil for a pod from OverHostsOnly.
+// Scores returns each candidate's weighted score, or nil on any failure. workload is nil for a pod from OverHostsOnly.
 func (s *DefaultSpreading) Scores(ctx context.Context, state fwk.CycleState, pod *v1.Pod, workload *Workload, candidates []fwk.NodeInfo) fwk.NodeScoreList {
 	all, err := s.shown.NodeInfoLister.List()
 	if err != nil {
@@ -107,7 +106,7 @@ func OverHostsOnly(pod *v1.Pod, spreadFrom labels.Selector) *v1.Pod {
 	return &other
 }
 
-// Crowding is all that the score of a pod from OverHostsOnly depends on: no node scores above one that has less of it.
+// Crowding counts the node's pods that spreadFrom selects. For a pod from OverHostsOnly, a higher count never gives a higher spreading score.
 func Crowding(node fwk.NodeInfo, namespace string, spreadFrom labels.Selector) (pods int) {
 	if _, named := node.Node().Labels[v1.LabelHostname]; !named {
 		return math.MaxInt
@@ -128,17 +127,17 @@ func WithoutSpreadScore(pod *v1.Pod) *v1.Pod {
 	return &other
 }
 
-// Workload follows the nodes that hold the pods that one pod is spread away from.
+// Workload tracks which nodes have had a pod that default spreading counts.
 type Workload struct {
 	selector labels.Selector
-	holders  sets.Set[fwk.NodeInfo]
-	// seen is the newest generation looked at.
+	withPods sets.Set[fwk.NodeInfo]
+	// seen is the newest node generation that has been checked.
 	seen int64
 }
 
-// NewWorkload is for the pods that selector matches.
+// NewWorkload tracks the pods that selector matches.
 func NewWorkload(selector labels.Selector) *Workload {
-	return &Workload{selector: selector, holders: sets.New[fwk.NodeInfo]()}
+	return &Workload{selector: selector, withPods: sets.New[fwk.NodeInfo]()}
 }
 
 func (w *Workload) nodes(all []fwk.NodeInfo, namespace string) []fwk.NodeInfo {
@@ -150,11 +149,11 @@ func (w *Workload) nodes(all []fwk.NodeInfo, namespace string) []fwk.NodeInfo {
 		if generation := info.GetGeneration(); generation > since {
 			w.seen = max(w.seen, generation)
 			if slices.ContainsFunc(info.GetPods(), belongs) {
-				w.holders.Insert(info)
+				w.withPods.Insert(info)
 			}
 		}
 	}
-	return slices.Collect(maps.Keys(w.holders))
+	return slices.Collect(maps.Keys(w.withPods))
 }
 
 type shownNodes struct {

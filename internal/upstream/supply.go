@@ -14,8 +14,8 @@ import (
 	fwk "k8s.io/kube-scheduler/framework"
 )
 
-// Supply finds the volumes and devices that have come free. They are not in the snapshot: the plugins read them from
-// the informers, and so may see one before the queue hears of it. The zero value is ready for use.
+// Supply finds the volumes and devices that have become free. They are not in the snapshot: the plugins read them from
+// the informers, and so may see one before its event reaches the queue. The zero value is ready for use.
 type Supply struct {
 	mu     sync.Mutex
 	looked bool
@@ -25,12 +25,12 @@ type Supply struct {
 	allocations map[types.UID]*resourcev1.AllocationResult
 }
 
-// Look calls gained for each node that may have a volume or a device free which it lacked at the last call. The first only takes stock.
-// It reads the caches that VolumeBinding and DynamicResources do, which have no errors.
+// Look calls gained for each node that may have gained a free volume or device since the last call. The first call only records what there is.
+// It reads the same caches as VolumeBinding and DynamicResources, which return no errors.
 func (s *Supply) Look(handle fwk.Handle, gained func(node string)) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	core, where := handle.SharedInformerFactory().Core().V1(), places{names: sets.New[string](), labels: map[string]sets.Set[string]{}}
+	core, where := handle.SharedInformerFactory().Core().V1(), nodeSet{names: sets.New[string](), labels: map[string]sets.Set[string]{}}
 	volumes, _ := core.PersistentVolumes().Lister().List(labels.Everything())
 	s.compareVolumes(volumes, &where)
 	if devices := handle.SharedDRAManager(); devices != nil {
@@ -52,7 +52,7 @@ func (s *Supply) Look(handle fwk.Handle, gained func(node string)) {
 	}
 }
 
-func (s *Supply) compareVolumes(volumes []*v1.PersistentVolume, where *places) {
+func (s *Supply) compareVolumes(volumes []*v1.PersistentVolume, where *nodeSet) {
 	available := make(sets.Set[*v1.PersistentVolume], len(s.volumes))
 	for _, volume := range volumes {
 		if volume.Spec.ClaimRef != nil || volume.Status.Phase != v1.VolumeAvailable {
@@ -69,7 +69,7 @@ func (s *Supply) compareVolumes(volumes []*v1.PersistentVolume, where *places) {
 	s.volumes = available
 }
 
-func (s *Supply) compareSlices(published []*resourcev1.ResourceSlice, where *places) {
+func (s *Supply) compareSlices(published []*resourcev1.ResourceSlice, where *nodeSet) {
 	for _, slice := range published {
 		switch {
 		case s.slices.Has(slice):
@@ -82,7 +82,7 @@ func (s *Supply) compareSlices(published []*resourcev1.ResourceSlice, where *pla
 	s.slices = sets.New(published...)
 }
 
-func (s *Supply) compareClaims(claims []*resourcev1.ResourceClaim, where *places) {
+func (s *Supply) compareClaims(claims []*resourcev1.ResourceClaim, where *nodeSet) {
 	allocations := make(map[types.UID]*resourcev1.AllocationResult, len(s.allocations))
 	for _, claim := range claims {
 		if claim.Status.Allocation != nil {
@@ -97,15 +97,15 @@ func (s *Supply) compareClaims(claims []*resourcev1.ResourceClaim, where *places
 	s.allocations = allocations
 }
 
-// places are the nodes that have one of some names, or one of some values of a label.
-type places struct {
+// nodeSet is all nodes, or the nodes that have one of some names, or one of some values of a label.
+type nodeSet struct {
 	all    bool
 	names  sets.Set[string]
 	labels map[string]sets.Set[string]
 }
 
-// add takes nil for all nodes. Of each term it keeps only the narrowest requirement, so that thousands of terms cost one pass over the nodes.
-func (p *places) add(selector *v1.NodeSelector) {
+// add adds at least the nodes that selector matches, or all for nil. It keeps one requirement of each term, so that many terms cost one pass over the nodes.
+func (p *nodeSet) add(selector *v1.NodeSelector) {
 	if selector == nil {
 		p.all = true
 		return
@@ -130,7 +130,7 @@ func (p *places) add(selector *v1.NodeSelector) {
 	}
 }
 
-func (p *places) nameAmong(nodes []*v1.Node) {
+func (p *nodeSet) nameAmong(nodes []*v1.Node) {
 	for _, node := range nodes {
 		among := p.all
 		for key, values := range p.labels {

@@ -1,6 +1,5 @@
-// Package upstream holds whatever leans on kube-scheduler's internals: things that
-// are true of its code but are no promise of its API. Each has a test in this
-// package that fails when a new Kubernetes changes it.
+// Package upstream holds the code that depends on kube-scheduler's internals: behaviour that its API does not promise.
+// Each such dependency has a test here that fails when a new Kubernetes changes it.
 package upstream
 
 // Checked is the Kubernetes whose source this package was last compared with.
