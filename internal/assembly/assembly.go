@@ -20,14 +20,14 @@ import (
 
 // Parts are what a scheduler is made from.
 type Parts struct {
-	// Options must have its Config and Clock.
+	// Options.Config and Options.Clock are required.
 	search.Options
 	Client    kubernetes.Interface
 	Informers informers.SharedInformerFactory
 	// DynamicInformers may be nil.
 	DynamicInformers dynamicinformer.DynamicSharedInformerFactory
 	Recorders        profile.RecorderFactory
-	// RecordNamespace holds the group records.
+	// RecordNamespace is the namespace of the Leases that store each group's zone.
 	RecordNamespace string
 }
 
@@ -40,7 +40,7 @@ type Scheduler struct {
 	informers informers.SharedInformerFactory
 }
 
-// New takes, in more, what the config file does not hold.
+// New builds a scheduler. more are the options that the config file does not hold.
 func New(ctx context.Context, parts Parts, more ...scheduler.Option) (*Scheduler, error) {
 	file, s := parts.Config, &Scheduler{Placement: placement.NewShared(parts.RecordNamespace, parts.Clock), informers: parts.Informers}
 	var err error
@@ -65,7 +65,7 @@ func New(ctx context.Context, parts Parts, more ...scheduler.Option) (*Scheduler
 	return s, err
 }
 
-// Sync starts the informers, and returns when the scheduler has seen what they hold. The binary leaves that to upstream's Run.
+// Sync starts the informers, and returns when the scheduler has seen their first lists. The binary uses kube-scheduler's Run instead.
 func (s *Scheduler) Sync(ctx context.Context) error {
 	s.informers.Start(ctx.Done())
 	if err := s.informers.WaitForCacheSyncWithContext(ctx).AsError(); err != nil {

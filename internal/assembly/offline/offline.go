@@ -20,14 +20,14 @@ import (
 
 // Cluster is a copy of a cluster, read from its API server or from files.
 type Cluster struct {
-	// Objects are nodes, pods, Namespaces, group records and whatever else the plugins read. A kind that is left out counts as having none.
+	// Objects are nodes, pods, Namespaces, groups' Leases and whatever else the plugins read. A kind that is left out counts as empty.
 	Objects []runtime.Object
-	// Config is that of the scheduler, and RecordNamespace is where it keeps its group records.
+	// Config is the scheduler's configuration, and RecordNamespace is where it keeps the groups' Leases.
 	Config          *schedulerconfig.KubeSchedulerConfiguration
 	RecordNamespace string
 }
 
-// New returns the simulator of a scheduler that exists only in memory, until ctx ends. It sends no request, not to extenders either.
+// New returns the simulator of an in-memory scheduler that lives until ctx ends. It sends no request, not even to extenders.
 func New(ctx context.Context, cluster Cluster, now clock.PassiveClock) (*simulate.Simulator, error) {
 	sched, err := Assemble(ctx, cluster)
 	if err != nil {
@@ -36,11 +36,11 @@ func New(ctx context.Context, cluster Cluster, now clock.PassiveClock) (*simulat
 	return simulate.New(sched.Search, now), nil
 }
 
-// Assemble returns the scheduler behind New, for a caller that needs its state and no search.
+// Assemble returns the scheduler that New would use, for a caller that reads its state and simulates nothing.
 func Assemble(ctx context.Context, cluster Cluster) (*assembly.Scheduler, error) {
 	client := fake.NewSimpleClientset()
 	for _, object := range cluster.Objects {
-		// The scheduler's informer leaves these out with a field selector, which this client ignores.
+		// The scheduler's informer leaves finished pods out with a field selector, which the fake client ignores.
 		if pod, ok := object.(*v1.Pod); ok && (pod.Status.Phase == v1.PodSucceeded || pod.Status.Phase == v1.PodFailed) {
 			continue
 		}
@@ -50,7 +50,7 @@ func Assemble(ctx context.Context, cluster Cluster) (*assembly.Scheduler, error)
 	}
 	file := cluster.Config.DeepCopy()
 	for i, extender := range file.Extenders {
-		// What is left tells NodeResourcesFit which resources are not its to count.
+		// Without its verbs an extender is never called. ManagedResources stays, since it tells NodeResourcesFit which resources to ignore.
 		file.Extenders[i] = schedulerconfig.Extender{ManagedResources: extender.ManagedResources}
 	}
 	ctx = klog.NewContext(ctx, klog.Logger{})

@@ -13,10 +13,9 @@ import (
 	"k8s.io/utils/clock"
 )
 
-// memory is how long an answer holds.
-const memory = time.Minute
+const cacheTTL = time.Minute
 
-// Detector asks the API server only when it is asked itself, so it costs an idle scheduler nothing.
+// Detector looks for an autoscaler only on demand, and caches the answer, so it costs an idle scheduler nothing.
 type Detector struct {
 	Client kubernetes.Interface
 	Clock  clock.PassiveClock
@@ -27,7 +26,7 @@ type Detector struct {
 }
 
 // Present reports whether Karpenter's API or the cluster autoscaler's status ConfigMap exists.
-// Without the right to look, there may be one, and so the answer is yes.
+// If the request is forbidden it reports true, since there may be an autoscaler.
 func (d *Detector) Present(ctx context.Context) (bool, error) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
@@ -41,6 +40,6 @@ func (d *Detector) Present(ctx context.Context) (bool, error) {
 	if err != nil && !apierrors.IsNotFound(err) && !apierrors.IsForbidden(err) {
 		return false, fmt.Errorf("looking for an autoscaler: %w", err)
 	}
-	d.present, d.expires = !apierrors.IsNotFound(err), d.Clock.Now().Add(memory)
+	d.present, d.expires = !apierrors.IsNotFound(err), d.Clock.Now().Add(cacheTTL)
 	return d.present, nil
 }

@@ -1,8 +1,8 @@
-// Package handover has a leader whose view of the cluster has stalled give its lease to a standby that is well.
+// Package handover makes a leader whose watches have stalled give its lease to a healthy standby.
 //
-// The two agree in annotations of the leader's Lease, which both read or write all the time anyway:
-// the leader says that it has stalled, a standby offers to follow it, and the leader stops.
-// With no offer, the leader goes on with what it knows.
+// The two agree through annotations on the leader's Lease, which both read or write all the time anyway:
+// the leader says that it has stalled, a standby offers to take over, and the leader stops.
+// With no offer, the leader goes on with its stale cache.
 package handover
 
 import (
@@ -27,43 +27,43 @@ const (
 	successorKey = "zone-scheduler.io/successor"
 )
 
-// Views is what a replica knows of its own watches.
-type Views interface {
-	// Check returns an error while one has stalled.
+// Watches is the health of one replica's watches.
+type Watches interface {
+	// Check returns an error while any watch is stalled.
 	Check() error
-	// CurrentSince reports whether each has been seen to work after that moment.
+	// CurrentSince reports whether every watch has been seen to work after that time.
 	CurrentSince(time.Time) bool
 }
 
-// Install must be called before the election starts. resign must stop the replica, which releases its lease.
-func Install(lock resourcelock.Interface, views Views, clock clock.PassiveClock, resign func()) error {
+// Install adds the handover to an election's lock, before the election starts. resign must stop the replica, which releases its lease.
+func Install(lock resourcelock.Interface, watches Watches, clock clock.PassiveClock, resign func()) error {
 	leaseLock, ok := lock.(*resourcelock.LeaseLock)
 	if !ok {
 		return fmt.Errorf("the leader's lock is a %T, want a Lease", lock)
 	}
 	leaseLock.Client = &replica{
-		LeaseInterface: leaseLock.Client.Leases(leaseLock.LeaseMeta.Namespace), identity: lock.Identity(), views: views, clock: clock, resign: resign,
+		LeaseInterface: leaseLock.Client.Leases(leaseLock.LeaseMeta.Namespace), identity: lock.Identity(), watches: watches, clock: clock, resign: resign,
 	}
 	return nil
 }
 
-// replica is the elector's client. The elector sends one request at a time.
+// replica wraps the leader elector's Lease client. It needs no lock, since the elector sends one request at a time.
 type replica struct {
 	coordinationclient.LeaseInterface
 	identity string
-	views    Views
+	watches  Watches
 	clock    clock.PassiveClock
 	resign   func()
 
-	// noStallSeen is when this replica last knew of no stalled leader, and ownLastStall when it had stalled itself.
+	// noStallSeen is when this replica last saw no stalled leader. ownLastStall is when its own watches were last stalled.
 	noStallSeen, ownLastStall time.Time
 }
 
 func (r *replica) Leases(string) coordinationclient.LeaseInterface { return r }
 
-// Update is how a replica takes, renews or releases the lease. After an offer it meets a conflict, and comes again with that.
+// Update is how a replica takes, renews or releases the lease. After a standby's offer it conflicts, and the elector retries with the new Lease.
 func (r *replica) Update(ctx context.Context, lease *coordinationv1.Lease, options metav1.UpdateOptions) (*coordinationv1.Lease, error) {
-	stall, successor := r.views.Check(), lease.Annotations[successorKey]
+	stall, successor := r.watches.Check(), lease.Annotations[successorKey]
 	switch {
 	case stall == nil || holder(lease) != r.identity:
 		delete(lease.Annotations, stalledKey)
@@ -78,9 +78,9 @@ func (r *replica) Update(ctx context.Context, lease *coordinationv1.Lease, optio
 	return r.LeaseInterface.Update(ctx, lease, options)
 }
 
-// Get is how a standby looks whether the lease is free.
+// Get is how a standby checks whether the lease is free. A healthy standby also makes its offer here.
 func (r *replica) Get(ctx context.Context, name string, options metav1.GetOptions) (*coordinationv1.Lease, error) {
-	if r.views.Check() != nil {
+	if r.watches.Check() != nil {
 		r.ownLastStall = r.clock.Now()
 	}
 	lease, err := r.LeaseInterface.Get(ctx, name, options)
@@ -88,7 +88,7 @@ func (r *replica) Get(ctx context.Context, name string, options metav1.GetOption
 		r.noStallSeen = r.clock.Now()
 		return lease, err
 	}
-	if lease.Annotations[successorKey] != "" || !r.isWell() {
+	if lease.Annotations[successorKey] != "" || !r.isHealthy() {
 		return lease, nil
 	}
 	offer := lease.DeepCopy()
@@ -100,16 +100,16 @@ func (r *replica) Get(ctx context.Context, name string, options metav1.GetOption
 	return offer, nil
 }
 
-// hasStalledLeader is false at the first look, which only sets the moment for isWell.
+// hasStalledLeader is false on the first Get, which only sets noStallSeen for isHealthy.
 func (r *replica) hasStalledLeader(lease *coordinationv1.Lease) bool {
 	leader := holder(lease)
 	return leader != "" && leader != r.identity && lease.Annotations[stalledKey] == leader && !r.noStallSeen.IsZero()
 }
 
-// isWell tells a fault of the leader's from one that all replicas share, where they would hand over in a circle.
-// Not having stalled yet proves nothing, since that takes time to show. And when a shared fault ends, the leader gets time to recover too.
-func (r *replica) isWell() bool {
-	return r.views.CurrentSince(r.noStallSeen) && r.clock.Since(r.ownLastStall) > apiclient.StaleAfter
+// isHealthy keeps replicas that share a fault from handing over in a circle. A stall takes time to show, so the watches must have
+// worked since the leader's stall was seen. After a stall of its own the replica waits, so that the leader has time to recover too.
+func (r *replica) isHealthy() bool {
+	return r.watches.CurrentSince(r.noStallSeen) && r.clock.Since(r.ownLastStall) > apiclient.StaleAfter
 }
 
 func holder(lease *coordinationv1.Lease) string { return ptr.Deref(lease.Spec.HolderIdentity, "") }

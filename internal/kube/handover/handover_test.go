@@ -59,23 +59,23 @@ func (s *server) Update(_ context.Context, lease *coordinationv1.Lease, _ metav1
 // life is a replica's, in seconds of the test. Its watches work except from stuck until mended.
 type life struct{ start, stuck, mended int }
 
-type views struct {
+type watches struct {
 	life
 	zero time.Time
 }
 
-func (v views) at(second int) time.Time { return v.zero.Add(time.Duration(second) * time.Second) }
+func (v watches) at(second int) time.Time { return v.zero.Add(time.Duration(second) * time.Second) }
 
-func (v views) current() time.Time {
+func (v watches) current() time.Time {
 	if now := time.Now(); now.Before(v.at(v.stuck)) || !now.Before(v.at(v.mended)) {
 		return now
 	}
 	return v.at(max(v.start, v.stuck))
 }
 
-func (v views) CurrentSince(moment time.Time) bool { return v.current().After(moment) }
+func (v watches) CurrentSince(moment time.Time) bool { return v.current().After(moment) }
 
-func (v views) Check() error {
+func (v watches) Check() error {
 	if time.Since(v.current()) >= apiclient.StaleAfter {
 		return errors.New("stalled")
 	}
@@ -108,7 +108,7 @@ func TestWhoLeads(t *testing.T) {
 			for i, life := range c.replicas {
 				ctx, resign := context.WithCancel(klog.NewContext(t.Context(), klog.Logger{}))
 				lock := &resourcelock.LeaseLock{Client: s, LockConfig: resourcelock.ResourceLockConfig{Identity: string(rune('a' + i))}}
-				if err := Install(lock, views{life, zero}, clock.RealClock{}, resign); err != nil {
+				if err := Install(lock, watches{life, zero}, clock.RealClock{}, resign); err != nil {
 					t.Fatal(err)
 				}
 				time.AfterFunc(time.Duration(life.start)*time.Second, func() {

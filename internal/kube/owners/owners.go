@@ -1,4 +1,4 @@
-// Package owners finds a pod's controller, and the selector by which that recognises its pods.
+// Package owners finds a pod's controller, and the controller's pod selector.
 package owners
 
 import (
@@ -15,7 +15,7 @@ import (
 	"k8s.io/kubernetes/pkg/scheduler/framework/plugins/helper"
 )
 
-// Cache covers the kinds that kube-scheduler watches anyway.
+// Cache reads only the kinds that kube-scheduler watches anyway, so it adds no watch.
 type Cache struct {
 	services     corelisters.ServiceLister
 	controllers  corelisters.ReplicationControllerLister
@@ -33,7 +33,7 @@ func New(factory informers.SharedInformerFactory) *Cache {
 	}
 }
 
-// Set returns a ReplicaSet or a StatefulSet that would replace its pods. It returns nil for another kind, or one that is being deleted.
+// Set returns the ReplicaSet or StatefulSet with that name and UID. It returns nil if there is none, or it is being deleted and so replaces no pods.
 func (s *Cache) Set(namespace, name string, uid types.UID) runtime.Object {
 	if set, err := s.replicaSets.ReplicaSets(namespace).Get(name); err == nil && set.UID == uid && set.DeletionTimestamp == nil {
 		return set
@@ -73,7 +73,7 @@ func (s *Cache) Controller(pod *v1.Pod) labels.Requirements {
 	return requirements
 }
 
-// SpreadFrom selects the pods that default spreading keeps this one away from. It is empty where that does not apply.
+// SpreadFrom selects the pods that default topology spreading counts for this pod. It is empty if the pod has no such controller or Service.
 func (s *Cache) SpreadFrom(pod *v1.Pod) labels.Selector {
 	return helper.DefaultSelector(pod, s.services, s.controllers, s.replicaSets, s.statefulSets)
 }

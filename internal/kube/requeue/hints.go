@@ -1,4 +1,4 @@
-// Package requeue wakes a rejected pod when the reason for its rejection may have gone.
+// Package requeue retries a rejected pod when the reason for its rejection may have gone.
 package requeue
 
 import (

@@ -22,7 +22,7 @@ type Namespaces struct {
 	client kubernetes.Interface
 }
 
-// WatchNamespaces returns a reader of Namespaces, and wakes a Namespace's waiting pods
+// WatchNamespaces returns a reader of Namespaces, and requeues a Namespace's pending pods
 // when its settings change. The scheduling queue has no event for that.
 func WatchNamespaces(ctx context.Context, handle fwk.Handle) (*Namespaces, error) {
 	factory := handle.SharedInformerFactory()
@@ -53,7 +53,7 @@ func OnSettingsChange(factory informers.SharedInformerFactory, changed func(name
 	return err
 }
 
-// Cached returns a Namespace without a request, as a queueing hint must.
+// Cached returns a Namespace from the informer only. A queueing hint must not send a request.
 func (n *Namespaces) Cached(name string) (*v1.Namespace, bool) {
 	namespace, err := n.lister.Get(name)
 	return namespace, err == nil
@@ -89,7 +89,7 @@ func PodsByNamespace(factory informers.SharedInformerFactory) (func(namespace st
 	}, nil
 }
 
-// Activate retries those of pods that have no node, through a PatientQueue once one is installed.
+// Activate requeues the unbound among pods. Once an upstream.PatientQueue is installed, each waits for its back-off first.
 // It takes the queue's lock, so it must not be called from a queueing hint or from PreEnqueue.
 func Activate(ctx context.Context, activator fwk.PodActivator, pods []*v1.Pod) {
 	waiting := map[string]*v1.Pod{}

@@ -26,8 +26,8 @@ func (h *stubHandle) start(t *testing.T) {
 	synctest.Wait()
 }
 
-// wantWoken moves the fake clock by d, and checks the wake-ups since its last call, in order of name.
-func (h *stubHandle) wantWoken(t *testing.T, d time.Duration, want string) {
+// wantRequeued moves the fake clock by d, and checks the pods requeued since its last call, in order of name.
+func (h *stubHandle) wantRequeued(t *testing.T, d time.Duration, want string) {
 	t.Helper()
 	time.Sleep(d)
 	synctest.Wait()

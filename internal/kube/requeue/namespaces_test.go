@@ -33,12 +33,12 @@ func mustWatchNamespaces(t *testing.T, handle *stubHandle) *Namespaces {
 	return namespaces
 }
 
-func TestANamespacesSettingsWakeItsWaitingPods(t *testing.T) {
+func TestANamespacesSettingsRequeueItsWaitingPods(t *testing.T) {
 	unrelated := namespaceWith("team", "zones=a")
 	unrelated.Annotations["note"], unrelated.Labels = "x", sample.Map("cost=true")
 	for name, c := range map[string]struct {
-		after *v1.Namespace
-		woken string
+		after    *v1.Namespace
+		requeued string
 	}{
 		"one is edited":   {namespaceWith("team", "zones=b"), "first second"},
 		"one is added":    {namespaceWith("team", "zones=a", "group-by=run"), "first second"},
@@ -50,14 +50,14 @@ func TestANamespacesSettingsWakeItsWaitingPods(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				handle := newStubHandle(namespaceWith("team", "zones=a"),
 					podIn("team", "first"), podIn("team", "second"), podIn("team", "bound", sample.OnNode("a1")), podIn("new", "early"))
-				// With the pods cached first, a wake-up for the first list of Namespaces would show.
+				// With the pods cached first, a requeue for the first list of Namespaces would show.
 				if _, err := PodsByNamespace(handle.Factory); err != nil {
 					t.Fatal(err)
 				}
 				handle.start(t)
 				mustWatchNamespaces(t, handle)
 				handle.start(t)
-				handle.wantWoken(t, 0, "")
+				handle.wantRequeued(t, 0, "")
 
 				client := handle.Client.CoreV1().Namespaces()
 				_, err := client.Update(t.Context(), c.after, metav1.UpdateOptions{})
@@ -67,7 +67,7 @@ func TestANamespacesSettingsWakeItsWaitingPods(t *testing.T) {
 				if err != nil {
 					t.Fatal(err)
 				}
-				handle.wantWoken(t, 0, c.woken)
+				handle.wantRequeued(t, 0, c.requeued)
 			})
 		})
 	}

@@ -11,16 +11,16 @@ import (
 	"github.com/zone-scheduler/zone-scheduler/internal/kube/worker"
 )
 
-// An timer cannot be cancelled, so one set far ahead would hold memory long after its pod is gone.
-// It rings after this long at most; a pod that is then rejected again gets a new timer.
+// A timer cannot be cancelled, so one set far ahead would hold memory long after its pod is gone.
+// It fires after longestTimer at most; a pod that is then rejected again gets a new timer.
 const longestTimer = 10 * time.Minute
 
-// Timers wakes pods at a given time, because no cluster event marks a deadline.
+// Timers requeues pods at a given time, because no cluster event marks a deadline.
 type Timers struct {
 	queue *worker.Queue[cache.ObjectName]
 }
 
-// NewTimers runs until ctx ends.
+// NewTimers returns Timers that run until ctx ends.
 func NewTimers(ctx context.Context, handle fwk.Handle) *Timers {
 	pods := handle.SharedInformerFactory().Core().V1().Pods().Lister()
 	queue := worker.NewQueue[cache.ObjectName](ctx, "zone_deadlines")
@@ -34,17 +34,17 @@ func NewTimers(ctx context.Context, handle fwk.Handle) *Timers {
 }
 
 // Set retries pod no later than at.
-func (a *Timers) Set(pod *v1.Pod, at time.Time) {
-	a.queue.AddAfter(cache.MetaObjectToName(pod), min(time.Until(at), longestTimer))
+func (t *Timers) Set(pod *v1.Pod, at time.Time) {
+	t.queue.AddAfter(cache.MetaObjectToName(pod), min(time.Until(at), longestTimer))
 }
 
-// SetOnceCached wakes the unbound among pods shortly after a node changed. The scheduler's
+// SetOnceCached requeues the unbound among pods shortly after a node changed. The scheduler's
 // cache learns of the change through another handler, so a retry at once might see the old node.
-func (a *Timers) SetOnceCached(pods []*v1.Pod) {
+func (t *Timers) SetOnceCached(pods []*v1.Pod) {
 	const handlerLag = time.Second
 	for _, pod := range pods {
 		if pod.Spec.NodeName == "" {
-			a.Set(pod, time.Now().Add(handlerLag))
+			t.Set(pod, time.Now().Add(handlerLag))
 		}
 	}
 }

@@ -10,10 +10,10 @@ import (
 	"github.com/zone-scheduler/zone-scheduler/internal/testing/sample"
 )
 
-func TestWhenAnTimerRings(t *testing.T) {
+func TestWhenATimerFires(t *testing.T) {
 	for name, c := range map[string]struct {
 		set   []time.Duration
-		rings time.Duration
+		fires time.Duration
 	}{
 		"on time":                      {[]time.Duration{time.Minute}, time.Minute},
 		"at once if it is overdue":     {[]time.Duration{-time.Minute}, 0},
@@ -29,24 +29,24 @@ func TestWhenAnTimerRings(t *testing.T) {
 				for _, d := range c.set {
 					timers.Set(pod, time.Now().Add(d))
 				}
-				if c.rings > 0 {
-					handle.wantWoken(t, c.rings-1, "")
+				if c.fires > 0 {
+					handle.wantRequeued(t, c.fires-1, "")
 				}
-				handle.wantWoken(t, 1, "p")
-				handle.wantWoken(t, 48*time.Hour, "")
+				handle.wantRequeued(t, 1, "p")
+				handle.wantRequeued(t, 48*time.Hour, "")
 			})
 		})
 	}
 }
 
-func TestTimersWakeOnlyPodsThatStillWait(t *testing.T) {
+func TestTimersRequeueOnlyPodsThatStillWait(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		handle := newStubHandle(podIn("team", "waiting"), podIn("team", "bound-since", sample.OnNode("a1")))
 		timers := NewTimers(t.Context(), handle)
 		handle.start(t)
 		timers.SetOnceCached([]*v1.Pod{podIn("team", "waiting"), podIn("team", "bound-since"), podIn("team", "deleted-since")})
-		handle.wantWoken(t, time.Second-1, "")
-		handle.wantWoken(t, 1, "waiting")
-		handle.wantWoken(t, time.Hour, "")
+		handle.wantRequeued(t, time.Second-1, "")
+		handle.wantRequeued(t, 1, "waiting")
+		handle.wantRequeued(t, time.Hour, "")
 	})
 }

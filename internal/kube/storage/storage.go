@@ -34,43 +34,43 @@ func NewReader(factory informers.SharedInformerFactory) Reader {
 	return Reader{core.PersistentVolumeClaims().Lister(), core.PersistentVolumes().Lister(), factory.Storage().V1().StorageClasses().Lister()}
 }
 
-// Volumes are one pod's.
+// Volumes describes where one pod's volumes can be used.
 type Volumes struct {
-	// Unmade is set if a volume will be made where the pod lands, and stay there. New is that for a StatefulSet's pod.
+	// Unmade is set if a volume will be made where the pod lands, and no other limits its nodes. New is set if the pod also belongs to a StatefulSet.
 	Unmade, New bool
-	// Undecided is set if a volume may yet turn up anywhere, whatever the pod's home.
+	// Undecided is set if a claim is unknown, or may get its volume in any zone, whatever the pod's home.
 	Undecided bool
 
-	// limits are those of the volumes that not every node can reach.
+	// limits test whether a node can reach the volumes. A volume that every node reaches adds none.
 	limits []func(*v1.Node) bool
-	// bound and selected are what the limits come from: volumes, and the nodes on which some are being made.
+	// bound and selected are the sources of limits: the bound volumes, and the nodes for which volumes are being provisioned.
 	bound    []*v1.PersistentVolume
 	selected []string
-	// offers tell, for each claim whose class has allowed topologies, where it or a sibling's can be used. offersKey names them.
-	offers    []func(*v1.Node) bool
-	offersKey string
-	// zoneKeys are the labels by which those name zones. A CSI driver has one of its own.
+	// classLimits has a test for each claim whose class has allowedTopologies: can a replica's volume be used on this node? classLimitsKey identifies them.
+	classLimits    []func(*v1.Node) bool
+	classLimitsKey string
+	// zoneKeys are the label keys by which the volumes name zones. A CSI driver may have its own.
 	zoneKeys []string
 }
 
 // Misplaceable reports whether a pod that left its home would leave a new volume in the wrong zone for good.
 func (s Volumes) Misplaceable(pinnedByOrdinal bool) bool { return s.New || s.Unmade && pinnedByOrdinal }
 
-// Limited reports whether some node may be unable to reach them.
+// Limited reports whether some node may be unable to reach the volumes.
 func (s Volumes) Limited() bool { return len(s.limits) > 0 }
 
-// Reach reports whether a node can use them all.
+// Reach reports whether a node can use all of the volumes.
 func (s Volumes) Reach(node *v1.Node) bool { return all(s.limits, node) }
 
-// ClassesAllow reports whether the pod's workload can have its volumes where a node is, as far as their StorageClasses tell.
-func (s Volumes) ClassesAllow(node *v1.Node) bool { return all(s.offers, node) }
+// ClassesAllow reports whether the StorageClasses let the pod's workload have volumes that the node can use.
+func (s Volumes) ClassesAllow(node *v1.Node) bool { return all(s.classLimits, node) }
 
-// ClassesKey is equal for two pods' volumes only if ClassesAllow is.
+// ClassesKey is equal for two pods only if ClassesAllow gives the same answers for both.
 func (s Volumes) ClassesKey() string {
-	if len(s.offers) == 0 {
+	if len(s.classLimits) == 0 {
 		return ""
 	}
-	return s.offersKey + s.Key()
+	return s.classLimitsKey + s.Key()
 }
 
 func all(tests []func(*v1.Node) bool, node *v1.Node) bool {
@@ -90,7 +90,7 @@ func (s Volumes) Key() string {
 	return strings.Join(parts, ";")
 }
 
-// Imagine returns a node of a zone that may have none, for Reach to judge.
+// Imagine returns a made-up node in a zone, so that Reach can be asked about a zone that has no nodes.
 func (s Volumes) Imagine(labels scope.Label, zone string) *v1.Node {
 	node := &v1.Node{ObjectMeta: metav1.ObjectMeta{Labels: map[string]string{}}}
 	for _, key := range slices.Concat(s.zoneKeys, labels) {
@@ -99,7 +99,7 @@ func (s Volumes) Imagine(labels scope.Label, zone string) *v1.Node {
 	return node
 }
 
-// Zones returns, sorted, the zones in which they can be used: those of nodes, and of more, which need have no node.
+// Zones returns, sorted, the zones in which the volumes can be used. It checks the zones of nodes, and those in more, which may have no node.
 func (s Volumes) Zones(labels scope.Label, nodes []*v1.Node, more ...string) []string {
 	reached, withNodes := sets.New[string](), sets.New("")
 	for _, node := range nodes {
@@ -134,7 +134,7 @@ func (v Reader) OfSibling(pod *v1.Pod, name string) (s Volumes) {
 			v.read(&s, pod.Namespace, ephemeral.VolumeClaimName(pod, volume))
 		}
 	}
-	// That includes other projects' kinds of this name, whose pods keep their volumes too.
+	// Only the kind's name is compared: other projects' StatefulSets keep their pods' volumes too.
 	owner := metav1.GetControllerOfNoCopy(pod)
 	s.Unmade = follows && !s.Limited()
 	s.New = s.Unmade && owner != nil && owner.Kind == "StatefulSet"
@@ -157,7 +157,7 @@ func (v Reader) FollowsPod(claim *v1.PersistentVolumeClaim) bool {
 	return err == nil && follows
 }
 
-// ProvisionsForFirstPod reports whether a claim has no volume, and is given a new one when a pod that uses it has a node.
+// ProvisionsForFirstPod reports whether a claim has no volume yet, and will get a new one when its first pod has a node.
 func (v Reader) ProvisionsForFirstPod(namespace, name string) bool {
 	claim, err := v.Claims.PersistentVolumeClaims(namespace).Get(name)
 	if err != nil || claim.Spec.VolumeName != "" {
@@ -167,25 +167,25 @@ func (v Reader) ProvisionsForFirstPod(namespace, name string) bool {
 	return err == nil && class.Provisioner != volumehelpers.NotSupportedProvisioner && v.FollowsPod(claim)
 }
 
-// read adds one claim to s, and reports whether it waits for the pod.
+// read adds one claim to s, and reports whether it has neither a known volume nor a selected node yet.
 func (v Reader) read(s *Volumes, namespace, name string) (waits bool) {
 	claim, err := v.Claims.PersistentVolumeClaims(namespace).Get(name)
 	if err != nil {
 		s.Undecided = true
-		return true // It may reach the cache before the filters run.
+		return true // The claim may reach the cache before the filters run.
 	}
 	if volume, err := v.Volumes.Get(claim.Spec.VolumeName); err == nil {
 		earlier := len(s.limits)
 		s.bound = append(s.bound, volume)
 		s.limitTo(volume)
-		// A volume can reach further than its class makes them, as a file share does.
+		// A volume may be usable outside its class's allowedTopologies, as a file share is.
 		if own := s.limits[earlier:]; len(own) > 0 {
-			v.offer(s, claim, func(node *v1.Node) bool { return all(own, node) })
+			v.addClassLimit(s, claim, func(node *v1.Node) bool { return all(own, node) })
 		}
 		return false
 	}
 	if v.FollowsPod(claim) {
-		v.offer(s, claim, func(*v1.Node) bool { return false })
+		v.addClassLimit(s, claim, func(*v1.Node) bool { return false })
 	}
 	if selected := claim.Annotations[volumehelpers.AnnSelectedNode]; selected != "" {
 		s.selected = append(s.selected, selected)
@@ -198,11 +198,11 @@ func (v Reader) read(s *Volumes, namespace, name string) (waits bool) {
 	return true
 }
 
-// offer notes where a claim's class makes volumes, or its own volume reaches.
-func (v Reader) offer(s *Volumes, claim *v1.PersistentVolumeClaim, reaches func(*v1.Node) bool) {
+// addClassLimit admits the nodes within the allowedTopologies of a claim's class, and those that reaches accepts.
+func (v Reader) addClassLimit(s *Volumes, claim *v1.PersistentVolumeClaim, reaches func(*v1.Node) bool) {
 	if class, err := v.Classes.Get(volumehelpers.GetPersistentVolumeClaimClass(claim)); err == nil && len(class.AllowedTopologies) > 0 {
-		s.offersKey += fmt.Sprint(class.AllowedTopologies)
-		s.offers = append(s.offers, func(node *v1.Node) bool {
+		s.classLimitsKey += fmt.Sprint(class.AllowedTopologies)
+		s.classLimits = append(s.classLimits, func(node *v1.Node) bool {
 			return reaches(node) || v1helper.MatchTopologySelectorTerms(class.AllowedTopologies, node.Labels)
 		})
 	}

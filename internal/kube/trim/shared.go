@@ -16,9 +16,8 @@ const (
 
 var seed = maphash.MakeSeed()
 
-// shared lets pods with equal maps hold one copy. Even a map of two resources
-// takes 700 bytes, and a running container has five. Cached objects are never
-// written to, so sharing is safe.
+// shared lets pods with equal maps hold one copy. Even a map of two resources takes 700 bytes,
+// and a running container has five. Cached objects are never written to, so sharing is safe.
 type shared struct {
 	labelMaps    pool[map[string]string]
 	resourceMaps pool[v1.ResourceList]
@@ -27,8 +26,8 @@ type shared struct {
 	strings map[string]string
 }
 
-// text gives equal keys and values one copy. Plugins look up the same labels on
-// thousands of nodes for each pod, and a copy on each node is a cache miss each time.
+// text returns m with its keys and values interned. Plugins look up the same labels on thousands
+// of nodes for each pod, and a separate copy on each node would miss the CPU's cache each time.
 func (s *shared) text(m map[string]string) map[string]string {
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -1,5 +1,5 @@
-// Package trim shrinks cached objects to what scheduling reads. A second
-// scheduler holds every pod of the cluster, and nearly all of each is of no use to it.
+// Package trim shrinks cached objects to what scheduling reads. A second scheduler
+// caches every pod of the cluster, and needs only a small part of each.
 package trim
 
 import (
@@ -15,18 +15,18 @@ import (
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
 )
 
-// Trimmer removes fields by name, so one that a later Kubernetes adds is kept.
+// Trimmer removes only the fields that it names, so a field that a later Kubernetes adds is kept.
 type Trimmer struct {
 	keptAnnotations []string
 	shared          shared
 }
 
-// New returns a Trimmer that leaves the scheduler's own annotations, the deletion cost, the marks against disruption and keptAnnotations on bound pods.
+// New returns a Trimmer. Bound pods keep keptAnnotations, beside the scheduler's own, the deletion cost and those that forbid disruption.
 func New(keptAnnotations []string) *Trimmer {
 	return &Trimmer{keptAnnotations: keptAnnotations}
 }
 
-// ManagedFields is an informer transform that drops nothing else.
+// ManagedFields is an informer transform that drops only metadata.managedFields.
 func ManagedFields(obj any) (any, error) {
 	if object, ok := obj.(metav1.Object); ok && object.GetManagedFields() != nil {
 		object.SetManagedFields(nil)
@@ -61,12 +61,12 @@ func (t *Trimmer) Pod(pod *v1.Pod) {
 	pod.Annotations = t.annotations(pod)
 	pod.Labels = t.shared.labels(pod.Labels)
 
-	// Coming home asks whether the pod has data on its node, and waits for a replacement to be ready.
-	spec, returns := &pod.Spec, pod.Annotations[settings.ReturnAfter.Key()] != ""
+	// Rebalancing checks whether the pod has data on its node, and waits for a replacement to be ready.
+	spec, rebalances := &pod.Spec, pod.Annotations[settings.ReturnAfter.Key()] != ""
 	for _, containers := range [][]v1.Container{spec.InitContainers, spec.Containers} {
 		for i := range containers {
 			t.container(&containers[i])
-			containers[i].VolumeMounts = kept(containers[i].VolumeMounts, func(mount *v1.VolumeMount) bool { return returns && away.WritesToHost(pod, mount) })
+			containers[i].VolumeMounts = kept(containers[i].VolumeMounts, func(mount *v1.VolumeMount) bool { return rebalances && away.WritesToHost(pod, mount) })
 		}
 	}
 	spec.EphemeralContainers, spec.SecurityContext, spec.ImagePullSecrets = nil, nil, nil
@@ -74,14 +74,14 @@ func (t *Trimmer) Pod(pod *v1.Pod) {
 	spec.NodeSelector = t.shared.labels(spec.NodeSelector)
 	spec.Volumes = kept(spec.Volumes, func(volume *v1.Volume) bool {
 		return volume.Projected == nil && volume.ConfigMap == nil && volume.Secret == nil && volume.DownwardAPI == nil &&
-			(volume.EmptyDir == nil || returns && away.OnDisk(volume))
+			(volume.EmptyDir == nil || rebalances && away.OnDisk(volume))
 	})
 
 	status := &pod.Status
 	status.HostIP, status.HostIPs, status.PodIP, status.PodIPs = "", nil, "", nil
 	status.EphemeralContainerStatuses = nil
 	status.Conditions = kept(status.Conditions, func(condition *v1.PodCondition) bool {
-		return !slices.Contains(routineConditions, condition.Type) || condition.Type == v1.PodReady && returns
+		return !slices.Contains(routineConditions, condition.Type) || condition.Type == v1.PodReady && rebalances
 	})
 	for _, statuses := range [][]v1.ContainerStatus{status.InitContainerStatuses, status.ContainerStatuses} {
 		for i := range statuses {
@@ -90,7 +90,7 @@ func (t *Trimmer) Pod(pod *v1.Pod) {
 	}
 }
 
-// Preemption reads DisruptionTarget, and resource accounting reads the resize conditions.
+// routineConditions are dropped. The others stay: preemption reads DisruptionTarget, and resource accounting the resize conditions.
 var routineConditions = []v1.PodConditionType{v1.PodReady, v1.ContainersReady, v1.PodInitialized, v1.PodReadyToStartContainers, v1.PodScheduled}
 
 func (t *Trimmer) annotations(pod *v1.Pod) map[string]string {
@@ -106,7 +106,7 @@ func (t *Trimmer) annotations(pod *v1.Pod) map[string]string {
 	return t.shared.labels(kept)
 }
 
-// mayBeOrdinal reports whether ordinal-from may name an annotation. That setting can be inherited, and can change.
+// mayBeOrdinal reports whether ordinal-from might name this annotation. The pod alone cannot tell: that setting can be inherited, and can change.
 func mayBeOrdinal(pod *v1.Pod, key, value string) bool {
 	if len(value) > validation.DNS1123SubdomainMaxLength || strings.TrimRight(value, "0123456789") == value {
 		return false
@@ -138,7 +138,7 @@ func (t *Trimmer) resources(r *v1.ResourceRequirements) {
 	r.Requests, r.Limits = t.shared.resources(r.Requests), t.shared.resources(r.Limits)
 }
 
-// kept copies, because a shortened slice would keep its whole array alive.
+// kept returns the elements that keep accepts, in a new slice: a shortened one would keep its whole array alive.
 func kept[T any](all []T, keep func(*T) bool) []T {
 	var few []T
 	for i := range all {
