@@ -1,4 +1,5 @@
-// Package fields decides which facts about a node are written on a pod.
+// Package fields decides which facts about a node ZoneAnnotate writes on a pod, as annotations or labels. The operator's
+// config offers keys (Catalog), a pod asks for some of them (Request), and a node supplies their values (Writes).
 package fields
 
 // Limits on configs and pods.

@@ -163,7 +163,7 @@ func (c *Catalog) Sources(pod *v1.Pod, namespace *v1.Namespace) settings.Sources
 	return settings.Sources{Pod: pod.Annotations, Namespace: namespace.Annotations, Defaults: c.defaults}
 }
 
-// ForgetNode drops what was computed for a node that no longer exists.
+// ForgetNode drops the cached expression results of a deleted node.
 func (c *Catalog) ForgetNode(name string) {
 	for _, offer := range c.offers {
 		if offer.expression != nil {

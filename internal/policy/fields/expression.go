@@ -25,8 +25,7 @@ import (
 // server's limit, because one pod can cause an evaluation on every node.
 const CostLimit = 100_000
 
-// celEnvironment is fixed at one version of Kubernetes' libraries, so that a
-// config means the same whichever API server the scheduler talks to.
+// celEnvironment is fixed at one version of Kubernetes' CEL libraries, so that a config means the same with any API server.
 var celEnvironment = sync.OnceValues(func() (*cel.Env, error) {
 	const anySize = int64(apivalidation.TotalAnnotationSizeLimitB)
 	object := func(name string, members map[string]*apiservercel.DeclType) *apiservercel.DeclType {
@@ -79,7 +78,7 @@ func compile(source string) (*expression, error) {
 	if out := ast.OutputType(); !out.IsExactType(cel.StringType) && !out.IsExactType(cel.DynType) && !out.IsExactType(cel.OptionalType(cel.StringType)) {
 		return nil, fmt.Errorf("must give a string, not %s", out)
 	}
-	// The worst case assumes huge nodes and would refuse useful programs; the limit at run time covers it.
+	// Only the minimum cost is checked: the maximum assumes huge nodes and would refuse useful programs. CostLimit still applies at run time.
 	cost, err := env.EstimateCost(ast, &library.CostEstimator{})
 	if err != nil {
 		return nil, fmt.Errorf("estimating its cost: %w", err)
@@ -94,7 +93,7 @@ func compile(source string) (*expression, error) {
 	return &expression{program: program, source: source, results: map[string]result{}}, nil
 }
 
-// result evaluates only if the node's facts have changed since the last call.
+// result returns the expression's value on node. It is evaluated again only if the node has changed by SameFacts.
 func (e *expression) result(node *v1.Node) result {
 	e.mu.RLock()
 	latest := e.results[node.Name]
@@ -129,8 +128,7 @@ func (e *expression) evaluate(node *v1.Node) (value, whyNone string) {
 	return "", "its expression gave no text"
 }
 
-// describeFailure keeps most of CEL's errors from the pod's author, because they
-// can quote node data that was never offered.
+// describeFailure hides most of CEL's errors from the pod's author, because they can quote node data that was never offered.
 func (e *expression) describeFailure(err error) string {
 	if cancelled, ok := errors.AsType[interpreter.EvalCancelledError](err); ok && cancelled.Cause == interpreter.CostLimitExceeded {
 		return fmt.Sprintf("its expression passed the CEL cost limit of %d", CostLimit)

@@ -10,7 +10,7 @@ import (
 	"github.com/zone-scheduler/zone-scheduler/internal/text/message"
 )
 
-// Offer is a key that pods may have.
+// Offer is a key that pods may ask for, and how its value is found on a node.
 type Offer struct {
 	Key string
 	// FromLabels is empty for a field with an expression.
@@ -38,7 +38,7 @@ func (o *Offer) OnNode(node *v1.Node) string {
 	return ""
 }
 
-// value returns what is written for a pod on node, if anything is.
+// value returns the node's value, or else the default. It reports false if there is neither.
 func (o *Offer) value(node *v1.Node) (string, bool) {
 	if value := o.OnNode(node); value != "" {
 		return value, true
@@ -60,8 +60,7 @@ func (o *Offer) lack(node *v1.Node) string {
 	return fmt.Sprintf("label %s for %s", strings.ReplaceAll(message.QuoteAll(o.FromLabels), ", ", " or "), message.Quote(o.Key))
 }
 
-// MetricKey is the key for a field of the config, and "other" for the rest,
-// because pods can make up any number of keys under a wildcard.
+// MetricKey returns the key of a built-in or configured field, and else "other": under a wildcard, pods can make up any number of keys.
 func (o *Offer) MetricKey() string {
 	if o.configured {
 		return o.Key
@@ -69,7 +68,7 @@ func (o *Offer) MetricKey() string {
 	return "other"
 }
 
-// SameFacts reports whether two versions of a node give the same values.
+// SameFacts reports whether two versions of a node agree in all that a field can read: labels, annotations and providerID.
 func SameFacts(a, b *v1.Node) bool {
 	return a == b || a.Spec.ProviderID == b.Spec.ProviderID && maps.Equal(a.Labels, b.Labels) && maps.Equal(a.Annotations, b.Annotations)
 }

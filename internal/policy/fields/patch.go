@@ -18,8 +18,7 @@ type metadataPatch struct {
 	Annotations     map[string]*string `json:"annotations,omitempty"`
 }
 
-// Patch returns a JSON merge patch of the given forms, or nil if it would change
-// nothing. It applies only to this version of the pod.
+// Patch returns a JSON merge patch of the given forms, or nil if it would change nothing. It applies only to this version of the pod.
 func (w *Writes) Patch(pod *v1.Pod, forms ...Form) ([]byte, error) {
 	patch := metadataPatch{UID: pod.UID, ResourceVersion: pod.ResourceVersion, Annotations: map[string]*string{}}
 	if slices.Contains(forms, Label) && len(w.Labels) > 0 {
@@ -42,8 +41,8 @@ func (w *Writes) Patch(pod *v1.Pod, forms ...Form) ([]byte, error) {
 	return json.Marshal(map[string]metadataPatch{"metadata": patch})
 }
 
-// Missing returns the always fields that a bound pod lacks and its node can
-// supply. A value that the pod cannot hold is left out, and none is replaced.
+// Missing returns the `always` fields that a bound pod lacks and its node can supply. It leaves out values that
+// the pod cannot hold, and replaces none that the pod has.
 func (c *Catalog) Missing(pod *v1.Pod, node *v1.Node, controller labels.Requirements) *Writes {
 	r := c.newRequest(pod, controller)
 	r.addAlways()

@@ -18,7 +18,7 @@ import (
 type Want struct {
 	*Offer
 	Form Form
-	// AskedBy completes "…, which": `container "db" reads`. It is empty if the pod can start without the value.
+	// AskedBy says who requires the value, as in `container "db" reads`. It is empty if the pod can start without it.
 	AskedBy string
 }
 
@@ -30,14 +30,13 @@ type Request struct {
 	pod     *v1.Pod
 	// controller is the selector by which the pod's controller finds it.
 	controller labels.Requirements
-	// copied are the pod's labels that an earlier attempt, or an earlier life, took from a node.
+	// copied are the pod's labels that came from a node: in an earlier attempt to bind it, or on the pod that it was copied from.
 	copied          sets.Set[string]
 	asked           sets.Set[string]
 	annotationBytes int
 }
 
-// Request works out what a pod asks for. controller is the selector of the
-// pod's controller, or nil.
+// Request works out what a pod asks for. controller is the selector of the pod's controller, or nil.
 func (c *Catalog) Request(pod *v1.Pod, namespace *v1.Namespace, controller labels.Requirements) (*Request, error) {
 	sources := c.Sources(pod, namespace)
 	if err := sources.CheckNames(); err != nil {
@@ -57,7 +56,7 @@ func (c *Catalog) Request(pod *v1.Pod, namespace *v1.Namespace, controller label
 		return nil, err
 	}
 	r.addAlways()
-	// Labels from an earlier node follow the pod to this one, even if nothing asks for them now.
+	// Labels copied from an earlier node are updated for this one, even if nothing asks for them now.
 	for _, key := range sets.List(r.copied) {
 		if offer := c.Offer(key); offer != nil {
 			r.want(offer, Label, "")
@@ -72,7 +71,7 @@ var ErrTooManyKeys = fmt.Errorf("the pod asks for more than the limit of %d keys
 func (c *Catalog) newRequest(pod *v1.Pod, controller labels.Requirements) *Request {
 	r := &Request{catalog: c, pod: pod, controller: controller, asked: sets.New[string](), copied: sets.New[string]()}
 	for key := range strings.FieldsFuncSeq(pod.Annotations[settings.CopiedLabels], settings.IsSeparator) {
-		// The pod's author can write anything there, but no attempt copies more than this.
+		// The pod's author can list any number of keys in the annotation, but the scheduler never copies more than this.
 		if metaHas(pod.Labels, key) && r.copied.Len() < MaxAskedKeys+MaxFields+2 {
 			r.copied.Insert(key)
 		}
@@ -131,7 +130,7 @@ func notOfferedCause(key string) string {
 func (r *Request) applySetting(value settings.Value, offer *Offer) (withinLimit bool) {
 	askedBy := value.Origin() + " asks for"
 	if value.Level != settings.PodLevel && settings.OfDaemonSet(r.pod) {
-		askedBy = "" // It gets the value where there is one. Requiring it would leave other nodes without their pod.
+		askedBy = "" // An inherited key is optional here: requiring it would leave nodes that lack it without their daemon pod.
 	}
 	switch value.Name {
 	case settings.Copy:
@@ -173,9 +172,8 @@ func (r *Request) want(offer *Offer, form Form, askedBy string) {
 	}
 }
 
-// authorSet reports whether a label is not ours to change. One that the
-// controller's selector requires came from the pod template, whatever
-// copied-labels claims.
+// authorSet reports whether the pod's author set a label, so that it must not be changed. A label that the
+// controller's selector requires came from the pod template, whatever copied-labels says.
 func (r *Request) authorSet(key string) bool {
 	if !metaHas(r.pod.Labels, key) {
 		return false

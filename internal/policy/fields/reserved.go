@@ -6,9 +6,8 @@ import (
 	"strings"
 )
 
-// reservedKeys are pod annotations and labels that some component acts on.
-// Writing one from node data would hand its power to whoever can label a node,
-// and would do so past admission, which sees a Binding and not the pod.
+// reservedKeys are pod annotations and labels that some component acts on. Writing one from node data would give
+// control of it to whoever can label a node, and would bypass admission control, which sees only the Binding.
 var reservedKeys = []string{
 	"zone-scheduler.io/*",
 	// The kubelet, the runtime and security profiles.

@@ -23,15 +23,14 @@ type Writes struct {
 	Annotations map[string]string
 	// Labels are the changes to the pod's labels; nil removes one.
 	Labels map[string]*string
-	// CopiedLabels is the annotation that must be stored together with Labels.
+	// CopiedLabels is the value of the annotation settings.CopiedLabels, which must be stored together with Labels.
 	CopiedLabels string
 	// Written and Missing sort the wants by whether they got a value.
 	Written, Missing []Want
 }
 
-// Writes returns the pod's values on node. The error is the reason why the pod
-// cannot go there. The API server does not validate a Binding, and a pod made
-// invalid by one can never be updated again, so everything is checked here.
+// Writes returns the pod's values on node, or why the pod cannot go there. Everything is validated here, because the
+// API server does not validate a Binding's annotations, and a pod that they make invalid can never be updated again.
 func (r *Request) Writes(node *v1.Node) (*Writes, error) {
 	w := &Writes{Annotations: map[string]string{}, Labels: map[string]*string{}}
 	for _, want := range r.Wants {
@@ -53,8 +52,7 @@ func (r *Request) Writes(node *v1.Node) (*Writes, error) {
 	return w, nil
 }
 
-// Reject returns the reason why the pod cannot go to node, or "". It agrees with
-// Writes, and allocates nothing in the common case.
+// Reject returns why the pod cannot go to node, or "". It agrees with Writes, and allocates nothing in the common case.
 func (r *Request) Reject(node *v1.Node) string {
 	bound := r.annotationBytes + recordBytes
 	for _, want := range r.Wants {
@@ -72,7 +70,7 @@ func (r *Request) Reject(node *v1.Node) string {
 	return ""
 }
 
-// recordBytes is room for the scheduler's own two annotations, less the list of keys.
+// recordBytes is room for the annotations CopiedLabels and FellBackFrom, not counting the keys that CopiedLabels lists.
 const recordBytes = len(settings.CopiedLabels) + len(settings.FellBackFrom) + validation.LabelValueMaxLength
 
 // FitsEveryNode reports whether Reject can be skipped.
@@ -82,8 +80,7 @@ func (r *Request) FitsEveryNode() bool {
 	})
 }
 
-// Fragile reports whether the writes hold only for this very version of the
-// pod: it gets labels, or its annotations are anywhere near the size limit.
+// Fragile reports whether the writes are safe only on this version of the pod: it gets labels, or its annotations are large.
 func (r *Request) Fragile() bool {
 	return r.annotationBytes > apivalidation.TotalAnnotationSizeLimitB/2 ||
 		slices.ContainsFunc(r.Wants, func(w Want) bool { return w.Form == Label })
@@ -141,8 +138,7 @@ func (r *Request) copiedAfter(w *Writes) string {
 	return strings.Join(sets.List(copied), ",")
 }
 
-// annotationBytesAfter returns the largest size on the way: the label patch
-// lands before the Binding, which may shrink other values.
+// annotationBytesAfter returns the peak size of the pod's annotations: after the label patch, or after the Binding that follows it.
 func (r *Request) annotationBytesAfter(w *Writes) int {
 	growth := func(key, value string) int {
 		if current, has := r.pod.Annotations[key]; has {

@@ -19,14 +19,14 @@ func JobOf(pod *v1.Pod) *metav1.OwnerReference {
 	return nil
 }
 
-// SelectSucceeded narrows a list of pods to the succeeded ones that may be members of one kind. Kubernetes' own has no label to go by.
+// SelectSucceeded narrows a list of pods to the succeeded ones that may belong to a PodGroup. A native PodGroup's pods have no label to select.
 func SelectSucceeded(options *metav1.ListOptions, native bool) {
 	if options.FieldSelector = "status.phase=" + string(v1.PodSucceeded); !native {
 		options.LabelSelector = Label
 	}
 }
 
-// FinishedAt is the last time that a pod's status knows of.
+// FinishedAt estimates when a pod ended: it is the latest time in the pod's status, or else its creation.
 func FinishedAt(pod *v1.Pod) time.Time {
 	times := []time.Time{pod.CreationTimestamp.Time}
 	for _, container := range pod.Status.ContainerStatuses {
@@ -40,7 +40,7 @@ func FinishedAt(pod *v1.Pod) time.Time {
 	return slices.MaxFunc(times, time.Time.Compare)
 }
 
-// Job is one that has members which wait.
+// Job is a Job that has pods waiting in the PodGroup.
 type Job struct {
 	UID types.UID
 	// Created is only called for a Job that does not own the finished pod.
@@ -53,7 +53,7 @@ func (s Spec) OfThisRun(succeeded *v1.Pod, jobs []Job) bool {
 	if finished.Before(s.Created) {
 		return false
 	}
-	// Times have whole seconds. Within one, versions tell the order wherever one etcd holds both objects.
+	// Timestamps have whole seconds. Within one second, resource versions tell the order, provided that one etcd holds both objects.
 	if order, err := resourceversion.CompareResourceVersion(succeeded.ResourceVersion, s.ResourceVersion); finished.Equal(s.Created) && err == nil && order < 0 {
 		return false
 	}

@@ -1,4 +1,4 @@
-// Package podgroups reads the two kinds of PodGroup: that of the scheduler-plugins project, and Kubernetes' own.
+// Package podgroups reads the two kinds of PodGroup: that of the scheduler-plugins project, and Kubernetes' own, called native here.
 package podgroups
 
 import (
@@ -26,7 +26,7 @@ const Label = v1alpha1.PodGroupLabel
 
 const (
 	defaultTimeout = time.Minute
-	// LongestTimeout comes before the 15 minutes that the framework lets a pod wait at Permit.
+	// LongestTimeout caps a gang's time-out below the 15 minutes that the framework lets a pod wait at Permit.
 	LongestTimeout = 14 * time.Minute
 )
 
@@ -37,7 +37,7 @@ type Name struct {
 	Native bool
 }
 
-// Of returns the pod's PodGroup. spec.schedulingGroup comes before the label.
+// Of returns the name of the pod's PodGroup. spec.schedulingGroup takes precedence over the label.
 func Of(pod *v1.Pod) (_ Name, found bool) {
 	if group := pod.Spec.SchedulingGroup; group != nil {
 		return Name{pod.Namespace, ptr.Deref(group.PodGroupName, ""), true}, true
@@ -55,7 +55,7 @@ type Refusal struct{ text string }
 
 func (r *Refusal) Error() string { return r.text }
 
-// Refusal completes a sentence that starts with the PodGroup.
+// Refusal returns the error `PodGroup "name" <predicate>`.
 func (n Name) Refusal(predicate string) *Refusal {
 	return &Refusal{"PodGroup " + message.Quote(n.Name) + " " + message.Printable(predicate)}
 }
@@ -73,7 +73,7 @@ func (n Name) TooFew(spec Spec) *Refusal {
 	return n.Refusal(fmt.Sprintf("has fewer schedulable pods than its %s of %d", spec.MinField(), spec.MinMember))
 }
 
-// Resource names one kind, whatever its version.
+// Resource returns the API group and resource of the native kind of PodGroup, or of the other kind.
 func Resource(native bool) schema.GroupResource { return Resources(native)[0].GroupResource() }
 
 // Resources lists the versions of one kind that Parse can read, the newest first.
@@ -88,10 +88,10 @@ func Resources(native bool) []schema.GroupVersionResource {
 	return served
 }
 
-// Spec is what either kind asks for.
+// Spec is what a PodGroup of either kind asks for.
 type Spec struct {
 	Native bool
-	// MinMember is at least 1, which is also that of a PodGroup that is no gang.
+	// MinMember is at least 1. It is 1 for a PodGroup that asks for no gang scheduling.
 	MinMember    int
 	MinResources v1.ResourceList
 	Timeout      time.Duration
@@ -102,7 +102,7 @@ type Spec struct {
 	ResourceVersion string
 }
 
-// MinField is the kind's name for MinMember.
+// MinField returns the name that MinMember has in this kind's API, for messages.
 func (s Spec) MinField() string {
 	if s.Native {
 		return "minCount"
@@ -114,7 +114,7 @@ func (s Spec) MinField() string {
 func Parse(object *unstructured.Unstructured) (Spec, error) {
 	name := Name{object.GetNamespace(), object.GetName(), object.GroupVersionKind().Group == schedulingv1beta1.GroupName}
 	spec := Spec{Native: name.Native, Timeout: defaultTimeout, Created: object.GetCreationTimestamp().Time, ResourceVersion: object.GetResourceVersion()}
-	// Without its status, which others write and which must not make it unreadable.
+	// The status is left out: other controllers write it, and a malformed one must not make the PodGroup unusable.
 	content, read := map[string]any{"spec": object.Object["spec"]}, spec.readCustom
 	if name.Native {
 		read = spec.readNative
@@ -142,7 +142,7 @@ func decode[T any](content map[string]any, into *T) error {
 }
 
 func (s *Spec) readCustom(content map[string]any) error {
-	listed, _, _ := unstructured.NestedFieldNoCopy(content, "spec", "minResources") // decode names a wrong type.
+	listed, _, _ := unstructured.NestedFieldNoCopy(content, "spec", "minResources") // decode reports a wrong type below.
 	quantities, _ := listed.(map[string]any)
 	for _, name := range slices.Sorted(maps.Keys(quantities)) {
 		if text, _ := quantities[name].(string); outOfRange.MatchString(text) {
@@ -158,7 +158,7 @@ func (s *Spec) readCustom(content map[string]any) error {
 	return nil
 }
 
-// readNative reads only fields that are the same in each of Resources.
+// readNative reads only fields that are the same in every API version that Resources lists.
 func (s *Spec) readNative(content map[string]any) error {
 	var group struct {
 		Spec struct {

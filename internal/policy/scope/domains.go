@@ -7,18 +7,18 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 )
 
-// Domains are what a pod's hard topology spread goes by.
+// Domains tells a pod's hard topology spread constraints which nodes to count, where settings or an outage narrow the pod's choice.
 type Domains struct {
-	// Counted are the nodes that it counts.
+	// Counted are the nodes that the constraints count.
 	Counted Scope
-	// Allowed are the nodes that the pod's settings allow. Serving are those that it can expect to use for now.
+	// Allowed are the nodes that the pod's settings allow. Serving are the counted nodes that are not in a zone that is down.
 	Allowed, Serving Scope
-	// Closed are values of Label, which need have no node.
+	// Closed are the closed zones, as values of Label. They are listed because they may have no node left.
 	Label  Label
 	Closed []string
 }
 
-// Lapsed counts the values of a topology key that the pod is allowed, but has to do without for now.
+// Lapsed counts the values of a topology key that the pod's settings allow, but that the pod cannot use for now.
 func (d *Domains) Lapsed(key string, nodes []*v1.Node) int32 {
 	allowed, serving := sets.New[string](), sets.New[string]()
 	for _, node := range nodes {

@@ -8,14 +8,14 @@ import (
 
 // Route is the scopes in which one pod looks for a node, in order.
 type Route struct {
-	// Preferred are values of Label that are searched one at a time, before Open.
+	// Preferred are values of Label, the zone label. They are searched one at a time, before Open.
 	Label     Label
 	Preferred []string
-	// Parts are searched one at a time within each of those, before it is searched as a whole.
+	// Parts, such as the domains of a share, are searched one at a time within each preferred zone, and then within First or Open.
 	Parts []Scope
-	// Open is every node that the pod may use, or preempt on. It preempts within Home if it can.
+	// Open is every node that the pod may use or preempt on. Preemption tries the nodes of Home first.
 	Open, Home Scope
-	// First, unless it is every node, is the part of Open within which Preferred and Parts are searched. It is then searched as a whole.
+	// First, if set, is the part of Open outside the zones that are down. Preferred and Parts are searched within it, and then all of it.
 	First Scope
 	// Domains is nil if a hard topology spread counts every node.
 	Domains *Domains
@@ -23,19 +23,18 @@ type Route struct {
 	Relaxed *Relaxed
 	// HoldsOut is set if Open is only the pod's home.
 	HoldsOut bool
-	// Spreads is set if the route itself keeps the pod's workload even over zones.
-	Spreads bool
-	// Together matters only for a gang's member.
+	// Spreads is set if the route itself spreads the pod's workload over zones, so that the default topology spread need not.
+	Spreads  bool
 	Together Together
 }
 
-// Relaxed is a wider Open, with what a hard topology spread counts there.
+// Relaxed is a wider set of nodes than a route's Open, with the Domains that apply in it.
 type Relaxed struct {
 	Open    Scope
 	Domains *Domains
 }
 
-// Within narrows the nodes that the pod may use. Those that its hard spread counts stay as they are.
+// Within narrows the nodes that the pod may use. The nodes that its hard topology spread counts stay the same.
 func (r Route) Within(matches []Match) Route {
 	if len(matches) > 0 {
 		r.Relaxed = nil
@@ -46,11 +45,10 @@ func (r Route) Within(matches []Match) Route {
 	return r
 }
 
-// Passing is the reason of a scope that is only tried on the way to Open. No user sees it.
+// Passing is the Reason of a scope that is only tried before Open. No user sees it.
 const Passing = "node(s) are not the preferred ones"
 
-// Before yields the scopes that come before Open. It skips a preferred
-// value that existing lacks, so the work for a long list is bounded by the cluster.
+// Before yields the scopes to search before Open. It skips preferred zones that are not in existing, so the cluster bounds the work.
 func (r Route) Before(existing sets.Set[string]) iter.Seq[Scope] {
 	return func(yield func(Scope) bool) {
 		parts := func(whole Scope) bool {

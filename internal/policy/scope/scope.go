@@ -1,4 +1,5 @@
-// Package scope describes sets of nodes by the values of a node label, such as zones or racks.
+// Package scope describes sets of nodes by the values of node labels, such as zones or racks. Such a set is a
+// scope, and a pod's route is the list of scopes in which the scheduler looks for its node.
 package scope
 
 import (
@@ -33,14 +34,14 @@ func (l Label) Existing(nodes []*v1.Node) []string {
 
 func (l Label) String() string { return strings.Join(l, ",") }
 
-// Set is some values, in the order in which they were named. It never changes. The zero value is empty.
+// Set is an immutable set of label values that keeps their order. The zero value is empty.
 type Set struct {
 	values  []string
 	members sets.Set[string]
 	text    string
 }
 
-// NewSet drops repeats.
+// NewSet returns the set of values, without repeats.
 func NewSet(values ...string) Set {
 	if len(values) == 0 {
 		return Set{}
@@ -56,13 +57,13 @@ func NewSet(values ...string) Set {
 	return s
 }
 
-// Has takes the same time however many values there are.
+// Has reports, in constant time, whether value is in the set.
 func (s Set) Has(value string) bool { return s.members.Has(value) }
 
 // Values returns the values. The caller must not change them.
 func (s Set) Values() []string { return s.values }
 
-// Scope is the nodes that have one of some values of a label, and perhaps a value of a second one, less some that are left out. The zero value is every node.
+// Scope is a set of nodes, given by the values that their labels must or must not have. The zero value is every node.
 type Scope struct {
 	// Reason says why a node outside the scope is refused.
 	Reason string
@@ -71,7 +72,7 @@ type Scope struct {
 	also, except  []term
 }
 
-// term admits any value if its set is empty. The zero value admits every node.
+// term requires a node's label to have a value in set, or any value if set is empty. The zero value admits every node.
 type term struct {
 	applies bool
 	label   Label
@@ -97,13 +98,13 @@ func Of(label Label, set Set, reason string) Scope {
 	return Scope{first: term{true, label, set}, Reason: reason}
 }
 
-// With narrows the scope to some values of a second label. lack says what the other nodes do, as in "have no such value".
+// With narrows the scope to some values of a second label. lack describes the refused nodes in Reason, as in "have no such value".
 func (s Scope) With(key string, values Set, lack string) Scope {
 	s.second = term{true, Label{key}, values}
 	return s.alsoRefusing(lack)
 }
 
-// Without leaves out the nodes whose label has a value in set. what says what those do, as in "are in a closed zone".
+// Without leaves out the nodes whose label has a value in set. what describes them in Reason, as in "are in a closed zone".
 func (s Scope) Without(label Label, set Set, what string) Scope {
 	if len(set.values) == 0 {
 		return s
@@ -112,7 +113,7 @@ func (s Scope) Without(label Label, set Set, what string) Scope {
 	return s.alsoRefusing(what)
 }
 
-// Match is the nodes that have one of some values of a label, where "" is to have none.
+// Match selects the nodes whose Label has one of Values. The value "" selects nodes without the label.
 type Match struct {
 	Label  Label
 	Values Set
@@ -140,7 +141,7 @@ func (s Scope) alsoRefusing(what string) Scope {
 	return s
 }
 
-// narrowedTo takes each term that part has, which must lie within that of s.
+// narrowedTo returns s with its first and second terms replaced by those that part has. They must admit no more than the terms of s.
 func (s Scope) narrowedTo(part Scope) Scope {
 	if !part.first.applies {
 		part.first = s.first

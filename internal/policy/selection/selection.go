@@ -1,4 +1,4 @@
-// Package selection decides which nodes a pod's label requirements admit.
+// Package selection matches nodes against a pod's spec.nodeSelector and node-selector setting, for the NodeSelector plugin.
 package selection
 
 import (
@@ -41,7 +41,7 @@ func (p *Policy) Sources(pod *v1.Pod, namespace *v1.Namespace) settings.Sources 
 
 // Rule is everything that a pod requires of node labels, apart from affinity.
 type Rule struct {
-	// FromSetting holds the requirements that the pod's spec does not show.
+	// FromSetting holds the requirements of the node-selector setting, which the pod's spec does not show.
 	FromSetting   []labels.Requirement
 	spec, setting *selector
 }

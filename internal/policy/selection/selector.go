@@ -13,15 +13,15 @@ import (
 	"github.com/zone-scheduler/zone-scheduler/internal/text/message"
 )
 
-// selector matches as labels.Requirements do, but in a time that the node's labels
-// bound. A setting may hold a thousand requirements, and is tried on every node.
+// selector matches as labels.Requirements do, but its time depends on the number of the node's labels, not of
+// requirements. A setting may hold a thousand requirements, and is tried on every node.
 type selector struct {
 	requirements []labels.Requirement
 	text, origin string
 	// needed are the keys that a node must have, and unneeded those that it may lack.
 	needed   []*keyRule
 	unneeded map[string]*keyRule
-	// reasons are worded when first asked for.
+	// reasons caches the message for each requirement, built on first use.
 	reasons []atomic.Pointer[string]
 }
 
@@ -31,12 +31,12 @@ type position int
 // none comes after every position, so that min finds the first failure.
 const none position = math.MaxInt
 
-// keyRule is all requirements on one key. Each position is the requirement to blame.
+// keyRule merges all requirements on one key. Each position names the requirement that fails in that case, or is none.
 type keyRule struct {
 	key                 string
 	ifAbsent, ifPresent position
 	ifValue             map[string]position
-	// listed is the values of the first "in", and allowed those of them that every later one has too.
+	// listed holds the values of the first "in" requirement, and allowed those of them that every later "in" has too.
 	listed, allowed sets.Set[string]
 	ifUnlisted      position
 	// Of several ">" or "<", only the strictest is kept.

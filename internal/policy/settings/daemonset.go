@@ -12,8 +12,8 @@ func OfDaemonSet(pod *v1.Pod) bool {
 	return owner != nil && owner.Kind == "DaemonSet"
 }
 
-// ForPlacement returns where the settings that choose a pod's node are looked up.
-// A DaemonSet's pod inherits none, since they could only keep it off its node.
+// ForPlacement returns the sources of the settings that choose a pod's node. A DaemonSet's pod inherits nothing
+// from its Namespace or profile, since that could only keep it off its node.
 func ForPlacement(pod *v1.Pod, namespace *v1.Namespace, defaults map[string]string) Sources {
 	if OfDaemonSet(pod) {
 		return Sources{Pod: pod.Annotations}

@@ -9,9 +9,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation/field"
 )
 
-// ValidateDefaults checks the defaults in a plugin's args. parse is that
-// plugin's own reading of settings, so a default that passes here cannot fail
-// for a pod later.
+// ValidateDefaults checks the defaults in a plugin's args. parse is the function with which that plugin reads a
+// pod's settings, so a default that passes here cannot fail for a pod later.
 func ValidateDefaults(plugin string, defaults map[string]string, path *field.Path, parse func(Sources) error) field.ErrorList {
 	var errs field.ErrorList
 	for _, name := range slices.Sorted(maps.Keys(defaults)) {

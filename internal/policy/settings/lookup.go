@@ -30,7 +30,7 @@ func (l Level) String() string {
 type Sources struct {
 	// Pod and Namespace are annotations.
 	Pod, Namespace map[string]string
-	// Defaults is keyed by bare name.
+	// Defaults are the profile's, keyed by name without Prefix.
 	Defaults map[string]string
 }
 
@@ -69,7 +69,7 @@ func (v Value) List(validate func(entry string) []string) ([]string, error) {
 	return entries, nil
 }
 
-// CheckCase refuses an entry that differs from keyword only by case. It would pass for a name that no node has.
+// CheckCase refuses an entry that differs from keyword only by case. Otherwise "Even", say, would be taken for a zone that has no nodes.
 func (v Value) CheckCase(entries []string, keyword string) error {
 	for _, entry := range entries {
 		if entry != keyword && strings.EqualFold(entry, keyword) {
@@ -79,8 +79,7 @@ func (v Value) CheckCase(entries []string, keyword string) error {
 	return nil
 }
 
-// CheckNames refuses a pod that carries an unknown setting. One on the
-// Namespace passes, so that rolling back a release stops nobody's pods.
+// CheckNames refuses an unknown setting on the pod, but not on its Namespace, so that rolling back a release stops nobody's pods.
 func (s Sources) CheckNames() error {
 	if unknown := Unknown(s.Pod); len(unknown) > 0 {
 		return Value{Name: unknown[0], Level: PodLevel}.Errorf("%s", UnknownCause(unknown[0]))
@@ -103,7 +102,7 @@ func (v Value) Origin() string {
 	return name + " on the " + v.Level.String()
 }
 
-// Errorf blames this value.
+// Errorf returns an *Error about this value.
 func (v Value) Errorf(format string, args ...any) error {
 	const maxCauseBytes = 800
 	return &Error{Value: v, Cause: message.Clip(message.Printable(fmt.Sprintf(format, args...)), maxCauseBytes)}

@@ -7,14 +7,13 @@ import (
 )
 
 const (
-	// A shorter value is parsed as fast as it is looked up.
+	// A value of fewer bytes is parsed as fast as it is looked up, so it is not cached.
 	shortestRemembered = 128
 	maxRemembered      = 256
 )
 
-// Memo remembers what long values were parsed into. Queueing hints read the settings
-// of every waiting pod for each change of a node, and hold the queue's lock meanwhile.
-// The zero value is ready for use.
+// Memo caches the parsed form of long values, because queueing hints read the settings of every waiting pod on
+// each change of a node, while they hold the queue's lock. The zero value is ready for use.
 type Memo[T any] struct {
 	create sync.Once
 	parsed *lru.Cache

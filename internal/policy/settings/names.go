@@ -1,5 +1,4 @@
-// Package settings looks up zone-scheduler.io/ annotations on a pod, then its
-// Namespace, then the profile's defaults.
+// Package settings names the zone-scheduler.io/ annotations, and looks each up on a pod, then its Namespace, then the profile's defaults.
 package settings
 
 import (
@@ -17,11 +16,11 @@ const Prefix = "zone-scheduler.io/"
 const (
 	// CopiedLabels lists the pod's labels that came from a node.
 	CopiedLabels = Prefix + "copied-labels"
-	// FellBackFrom names the zone of a group that this member was bound outside of.
+	// FellBackFrom is set on a group's member that was bound outside the group's zone, and names that zone.
 	FellBackFrom = Prefix + "fell-back-from"
-	// DeletionCost repeats the pod's deletion cost. A cost that differs from it is someone else's.
+	// DeletionCost repeats the deletion cost that the scheduler gave the pod. If the two differ, someone else has set the cost.
 	DeletionCost = Prefix + "deletion-cost"
-	// Home is the share that the gate gave the pod.
+	// Home holds a shares.Record: the home that the gate gave the pod.
 	Home = Prefix + "home"
 )
 
@@ -124,7 +123,7 @@ func Unknown(annotations map[string]string) []Name {
 	return unknown
 }
 
-// UnknownCause says that name is no setting, and which was probably meant.
+// UnknownCause returns the error text for a name that is no setting. It suggests the nearest one.
 func UnknownCause(name Name) string {
 	if name.Key() == ResolveGate {
 		return "this is a scheduling gate, not a setting: put it in spec.schedulingGates"
