@@ -27,7 +27,7 @@ type Cost struct {
 	By    Writer
 }
 
-// CostOf reads a pod's annotations.
+// CostOf returns a pod's deletion cost, and who set it.
 func CostOf(pod *v1.Pod) Cost {
 	text, found := pod.Annotations[v1.PodDeletionCost]
 	if !found {
@@ -35,7 +35,7 @@ func CostOf(pod *v1.Pod) Cost {
 	}
 	value, err := strconv.ParseInt(text, 10, 32)
 	switch {
-	case err != nil: // A ReplicaSet takes that for 0.
+	case err != nil: // A ReplicaSet treats an invalid cost as 0.
 		return Cost{0, Author}
 	case text != pod.Annotations[settings.DeletionCost]:
 		return Cost{int32(value), Author}
@@ -43,7 +43,7 @@ func CostOf(pod *v1.Pod) Cost {
 	return Cost{int32(value), Scheduler}
 }
 
-// CostAnnotations are those that CostOf reads as the scheduler's. They must be written together.
+// CostAnnotations returns the annotations that give a pod a cost and mark it as the scheduler's. They must be written together.
 func CostAnnotations(cost int32) map[string]string {
 	text := strconv.Itoa(int(cost))
 	return map[string]string{v1.PodDeletionCost: text, settings.DeletionCost: text}
@@ -51,37 +51,37 @@ func CostAnnotations(cost int32) map[string]string {
 
 // Record is the home that the gate gave a pod. It is stored as JSON, in the annotation settings.Home.
 type Record struct {
-	// Pod is the one that it was written on. On a copy of that pod it means nothing.
+	// Pod is the pod that the record was written on. RecordOf ignores a record that was copied to another pod.
 	Pod types.UID `json:"pod"`
 	Domain
-	// Ties are other zones that a required home admits too.
+	// Ties are other zones that the pod's required node affinity admits besides Zone.
 	Ties []string `json:"ties,omitempty"`
-	// Required is set if the home stands in the pod's required node affinity, and Lifted is then when the gate went.
+	// Required is set if the home is in the pod's required node affinity. Lifted is when the gate was removed, if the pod may be replaced.
 	Required bool      `json:"required,omitempty"`
 	Lifted   time.Time `json:"lifted,omitzero"`
-	// SoleZone is set if an even spread had no other zone. The pod may then have required that zone by itself.
+	// SoleZone is set if an even spread had no other zone. The requirement for that zone may then be the pod's own, not the gate's.
 	SoleZone bool `json:"soleZone,omitempty"`
-	// HoldOutSeconds is how long the pod may be unschedulable before it is deleted. It is 0 where time does not end that.
+	// HoldOutSeconds is how long the pod may be unschedulable before it is deleted, to be replaced. 0 means no time limit.
 	HoldOutSeconds int64 `json:"holdOutSeconds,omitempty"`
-	// OnOutage is set if it is also deleted when its home zone goes down.
+	// OnOutage is set if the pod is also deleted when its home zone goes down.
 	OnOutage bool `json:"onOutage,omitempty"`
 	// Excluded are the zones that the gate ruled out for being out of service. A pod with no share has a record only for these.
 	Excluded []string `json:"excluded,omitempty"`
-	// Backoff is set if the pod's workload was let off its shares.
+	// Backoff is set if the home is not required because the pod's workload was in a back-off.
 	Backoff Backoff `json:"respite,omitzero"`
 }
 
 // Zones returns the home's zone and its ties.
 func (r Record) Zones() []string { return append([]string{r.Zone}, r.Ties...) }
 
-// Backoff is the while after a deletion in which a workload's new pods require no share.
+// Backoff is the period after the gate has deleted a pod, in which the workload's new pods only prefer their homes.
 type Backoff struct {
 	Until time.Time `json:"until"`
-	// Round counts the backoffs that have followed each other.
+	// Round counts the back-offs in a row before this one. Each doubles the length, up to a limit.
 	Round int `json:"round"`
 }
 
-// RecordOf reads a pod's annotation.
+// RecordOf returns the pod's record. It reports false if there is none, or it is invalid or another pod's.
 func RecordOf(pod *v1.Pod) (Record, bool) {
 	var record Record
 	text, found := pod.Annotations[settings.Home]

@@ -1,37 +1,36 @@
 package shares
 
-// grid numbers the domains that have pods, so that a walk along thousands of pods looks up no names.
+// grid gives each domain, zone and value an index into a row, so that a loop over thousands of pods needs no map look-ups.
 type grid struct {
 	Shares
-	places   []*place
-	byDomain map[Domain]*place
-	// zoneSlots and valueSlots are positions in a row.
+	gridDomains           []*gridDomain
+	byDomain              map[Domain]*gridDomain
 	zoneSlots, valueSlots map[string]int
 	slots                 int
 }
 
-// place is a domain in a grid.
-type place struct {
+// gridDomain is a domain with its shares, and with the indexes in a row of itself, its zone and its value.
+type gridDomain struct {
 	Domain
 	zone, value               share
 	slot, zoneSlot, valueSlot int
 }
 
-// row counts pods by domain, zone and value. It has a grid's slots.
+// row counts pods by domain, zone and value, at the indexes that a grid gives.
 type row []int32
 
 func newGrid(s Shares) *grid {
-	return &grid{Shares: s, byDomain: map[Domain]*place{}, zoneSlots: map[string]int{}, valueSlots: map[string]int{}}
+	return &grid{Shares: s, byDomain: map[Domain]*gridDomain{}, zoneSlots: map[string]int{}, valueSlots: map[string]int{}}
 }
 
-func (g *grid) place(domain Domain) *place {
+func (g *grid) gridDomain(domain Domain) *gridDomain {
 	if p := g.byDomain[domain]; p != nil {
 		return p
 	}
-	p := &place{Domain: domain, zone: g.Zones.byName[domain.Zone], value: g.Values.byName[domain.Value], slot: g.slots}
+	p := &gridDomain{Domain: domain, zone: g.Zones.byName[domain.Zone], value: g.Values.byName[domain.Value], slot: g.slots}
 	g.slots++
 	p.zoneSlot, p.valueSlot = g.slotIn(g.zoneSlots, domain.Zone), g.slotIn(g.valueSlots, domain.Value)
-	g.places, g.byDomain[domain] = append(g.places, p), p
+	g.gridDomains, g.byDomain[domain] = append(g.gridDomains, p), p
 	return p
 }
 
@@ -43,7 +42,7 @@ func (g *grid) slotIn(slots map[string]int, name string) int {
 	return slots[name]
 }
 
-func (r row) add(p *place, pods int32) {
+func (r row) add(p *gridDomain, pods int32) {
 	r[p.slot] += pods
 	r[p.zoneSlot] += pods
 	r[p.valueSlot] += pods
@@ -56,6 +55,6 @@ func (r row) hash() (sum uint64) {
 	return sum
 }
 
-func (g *grid) needOf(p *place, r row) need {
+func (g *grid) needOf(p *gridDomain, r row) need {
 	return g.need(p.zone, p.value, counts{int64(r[p.slot]), int64(r[p.zoneSlot]), int64(r[p.valueSlot])})
 }

@@ -6,7 +6,7 @@ import (
 	"slices"
 )
 
-// Ties decide between domains that are equally short.
+// Ties holds what breaks a tie between domains that are equally short.
 type Ties struct {
 	// Seed names the workload, so that different ones begin in different zones.
 	Seed string
@@ -20,44 +20,44 @@ type Revision struct {
 	Order *Order
 }
 
-// bid is a domain with all that decides its rank.
-type bid struct {
+// candidate is a domain that could be a pod's home, with all that decides its rank.
+type candidate struct {
 	Domain
 	need
-	// rollout is the zone's claim over all revisions together.
-	rollout claim
-	// outlasted is how many pods another revision removes before its next one in this zone.
+	// rollout is the zone's priority when the pods of all revisions are counted together.
+	rollout priority
+	// outlasted is the fewest pods that another revision removes before one in this zone. A zone that will lose a pod sooner wins.
 	outlasted int
-	lot       uint64
+	tieBreak  uint64
 }
 
-func (s Shares) bid(domain Domain, t *Tally, ties Ties) bid {
+func (s Shares) candidate(domain Domain, t *Tally, ties Ties) candidate {
 	zone := s.Zones.byName[domain.Zone]
-	b := bid{Domain: domain, need: s.need(zone, s.Values.byName[domain.Value], t.counts(domain)), outlasted: lookBack, lot: draw(ties.Seed, domain)}
+	b := candidate{Domain: domain, need: s.need(zone, s.Values.byName[domain.Value], t.counts(domain)), outlasted: lookBack, tieBreak: tieBreakHash(ties.Seed, domain)}
 	together := t.InZone(domain.Zone)
 	for _, revision := range ties.Revisions {
 		together += revision.Tally.InZone(domain.Zone)
 		b.outlasted = min(b.outlasted, revision.Order.removalsBefore(domain.Zone))
 	}
-	b.rollout = zone.claim(together)
+	b.rollout = zone.priority(together)
 	return b
 }
 
-func compareBids(a, b bid) int {
+func compareCandidates(a, b candidate) int {
 	if order := a.compare(b.need); order != 0 {
 		return order
 	}
-	return cmp.Or(a.rollout.compare(b.rollout), cmp.Compare(a.outlasted, b.outlasted), cmp.Compare(a.lot, b.lot))
+	return cmp.Or(a.rollout.compare(b.rollout), cmp.Compare(a.outlasted, b.outlasted), cmp.Compare(a.tieBreak, b.tieBreak))
 }
 
-// draw is the same in every process, so that a new leader and kubectl zone break ties alike.
-func draw(seed string, domain Domain) uint64 {
+// tieBreakHash is the same in every process, so that a new leader and kubectl zone break ties alike.
+func tieBreakHash(seed string, domain Domain) uint64 {
 	hash := fnv.New64a()
 	_, _ = hash.Write([]byte(seed + "/" + domain.Zone + "/" + domain.Value)) // A hash has no errors.
 	return mix(hash.Sum64())
 }
 
-// mix lets every bit decide the high ones, which FNV does not for the last bytes.
+// mix makes the high bits depend on every bit of x. In an FNV hash, they hardly depend on the last bytes.
 func mix(x uint64) uint64 {
 	for range 2 {
 		x = (x ^ x>>32) * 0x9e3779b97f4a7c15
@@ -67,39 +67,39 @@ func mix(x uint64) uint64 {
 
 // Rank sorts domains in place, the shortest first, for a pod that t does not count.
 func (s Shares) Rank(domains []Domain, t *Tally, ties Ties) {
-	bids := make([]bid, len(domains))
+	candidates := make([]candidate, len(domains))
 	for i, domain := range domains {
-		bids[i] = s.bid(domain, t, ties)
+		candidates[i] = s.candidate(domain, t, ties)
 	}
-	slices.SortFunc(bids, compareBids)
-	for i, b := range bids {
+	slices.SortFunc(candidates, compareCandidates)
+	for i, b := range candidates {
 		domains[i] = b.Domain
 	}
 }
 
-// Home returns the domain that is furthest short, for a pod that t does not count. It is one of
-// among, unless that is empty. A pod keeps its current home, which may be nil, until another is shorter.
+// Home returns the shortest domain, for a pod that t does not count. If among is not empty, it chooses from
+// among. The pod keeps its current home, which may be nil, until another domain is shorter.
 func (s Shares) Home(t *Tally, among []Domain, current *Domain, ties Ties) Domain {
 	possible := current != nil && (len(among) == 0 || slices.Contains(among, *current))
 	if len(among) == 0 {
-		among = s.contenders(t)
+		among = s.candidateDomains(t)
 	}
-	best := s.bid(among[0], t, ties)
+	best := s.candidate(among[0], t, ties)
 	for _, domain := range among[1:] {
-		if b := s.bid(domain, t, ties); compareBids(b, best) < 0 {
+		if b := s.candidate(domain, t, ties); compareCandidates(b, best) < 0 {
 			best = b
 		}
 	}
-	if possible && s.bid(*current, t, ties).compareShortfall(best.need) <= 0 {
+	if possible && s.candidate(*current, t, ties).compareShortfall(best.need) <= 0 {
 		return *current
 	}
 	return best.Domain
 }
 
-// Tied returns the domains other than home that are furthest short, for a pod that t does not count. They are of among, unless that is empty.
+// Tied returns the shortest domains other than home, for a pod that t does not count. If among is not empty, it chooses from among.
 func (s Shares) Tied(t *Tally, among []Domain, home Domain) (tied []Domain) {
 	if len(among) == 0 {
-		among = s.contenders(t)
+		among = s.candidateDomains(t)
 	}
 	var shortest need
 	for i, domain := range among {
@@ -114,21 +114,21 @@ func (s Shares) Tied(t *Tally, among []Domain, home Domain) (tied []Domain) {
 	return tied
 }
 
-// maxContenders bounds the work for settings that list hundreds of zones and hundreds of values.
-const maxContenders = 2048
+// maxCandidates bounds the work for settings that list hundreds of zones and hundreds of values.
+const maxCandidates = 2048
 
-// contenders are the shortest values in every zone.
-func (s Shares) contenders(t *Tally) []Domain {
+// candidateDomains pairs every zone with each of the shortest values.
+func (s Shares) candidateDomains(t *Tally) []Domain {
 	zones, values := s.Zones.names, []string{""}
 	if len(zones) == 0 {
 		zones = []string{""}
 	}
-	var shortest claim
+	var shortest priority
 	for i, name := range s.Values.names {
-		c := s.Values.byName[name].claim(t.values[name])
+		c := s.Values.byName[name].priority(t.values[name])
 		if i == 0 || c.compare(shortest) < 0 {
 			shortest, values = c, append(values[:0], name)
-		} else if c.compare(shortest) == 0 && (len(values)+1)*len(zones) <= maxContenders {
+		} else if c.compare(shortest) == 0 && (len(values)+1)*len(zones) <= maxCandidates {
 			values = append(values, name)
 		}
 	}
@@ -141,8 +141,8 @@ func (s Shares) contenders(t *Tally) []Domain {
 	return domains
 }
 
-// Lost returns the domains of the pods that have left the middle of the order, if replacing them all restores the shares and
-// the workload will grow that far. A replacement's home is then one of those: any other could need a patch, or fit no order at all.
+// Lost returns the domains of pods that were deleted from the middle of the order, if replacing them all restores the shares and
+// stays within replicas. A replacement should go to one of them: elsewhere it could need cost patches, or fit no correct order.
 func (s Shares) Lost(t *Tally, order *Order, replicas int) (domains []Domain) {
 	var restored Tally
 	for p, costs := range order.vacancies {
@@ -163,13 +163,13 @@ func (s Shares) Lost(t *Tally, order *Order, replicas int) (domains []Domain) {
 	return domains
 }
 
-// exact reports whether no name has a pod that another has a better claim to.
+// exact reports whether pods are divided as the weights say, so that no pod should move to another name.
 func (w Weights) exact(pods map[string]int64) bool {
-	var weakest claim
+	var weakest priority
 	for name, n := range pods {
-		if last := w.byName[name].claim(n - 1); weakest.weight == 0 || last.compare(weakest) > 0 {
+		if last := w.byName[name].priority(n - 1); weakest.weight == 0 || last.compare(weakest) > 0 {
 			weakest = last
 		}
 	}
-	return !slices.ContainsFunc(w.names, func(name string) bool { return w.byName[name].claim(pods[name]).compare(weakest) < 0 })
+	return !slices.ContainsFunc(w.names, func(name string) bool { return w.byName[name].priority(pods[name]).compare(weakest) < 0 })
 }

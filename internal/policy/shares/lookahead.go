@@ -5,23 +5,23 @@ import (
 	"slices"
 )
 
-// Where both parts divide a workload, taking the shortest domain each time can end with a
-// value whose turn it is, and whose remaining pods are all in the wrong zones. So Mend looks ahead.
+// When both zones and values divide a workload, always taking the shortest domain can reach a dead end: the next
+// pod must be of one value, but that value's remaining pods are all in the wrong zones. So Mend looks ahead.
 
 const (
-	// maxDomains and maxLooks bound that work. Beyond them, the zones may have to yield to the values.
+	// maxDomains and maxLooks bound the look-ahead. Beyond them, the order may keep the values' shares at the expense of the zones'.
 	maxDomains = 128
 	maxLooks   = 1 << 18
 )
 
-// addEmptyDomains enters every pair of a zone and a value, unless they are too many.
+// addEmptyDomains adds every pair of a zone and a value to the grid. It reports false, and adds none, if they are too many.
 func (m *mender) addEmptyDomains() bool {
 	if len(m.zoneSlots)*len(m.valueSlots) > maxDomains {
 		return false
 	}
 	for _, zone := range slices.Sorted(maps.Keys(m.zoneSlots)) {
 		for _, value := range slices.Sorted(maps.Keys(m.valueSlots)) {
-			m.place(Domain{zone, value})
+			m.gridDomain(Domain{zone, value})
 		}
 	}
 	more := make(row, m.slots-len(m.start))
@@ -29,8 +29,8 @@ func (m *mender) addEmptyDomains() bool {
 	return true
 }
 
-// leadsOn reports whether an order can be finished after one more pod in p.
-func (m *mender) leadsOn(before row, p *place) bool {
+// canFinishAfter reports whether a correct order can still be completed if the next pod is in p.
+func (m *mender) canFinishAfter(before row, p *gridDomain) bool {
 	if !m.strict {
 		return true
 	}

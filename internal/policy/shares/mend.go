@@ -5,7 +5,7 @@ import (
 	"slices"
 )
 
-// Pod is what Mend needs to know of one.
+// Pod is what Mend needs to know about a pod.
 type Pod struct {
 	Domain Domain
 	Cost   Cost
@@ -17,17 +17,17 @@ type Patch struct {
 	Cost  int32
 }
 
-// Mend returns the fewest patches that make the order of pods right. Where hundreds are needed,
-// or two parts divide the workload, it may return a few more than the fewest. seed is that of Ties.
+// Mend returns the fewest cost patches that make the pods' Order correct. It may return a few more where
+// hundreds are needed, or where both zones and values divide the workload. seed is Ties.Seed.
 //
-// A cost of the author's is never patched. If it is not negative that pod outlasts ours, and so counts for its domain.
+// A cost that the pod's author set is never patched. If it is not negative, that pod is removed after ours, and so counts in its domain.
 func Mend(s Shares, seed string, pods []Pod) []Patch {
 	m := newMender(s, seed, pods)
-	if m.strict = m.Zones.Divides() && m.Values.Divides() && m.addEmptyDomains(); m.isRight() {
+	if m.strict = m.Zones.Divides() && m.Values.Divides() && m.addEmptyDomains(); m.isCorrect() {
 		return nil
 	}
 	if m.strict && !m.canFinish(slices.Clone(m.start)) {
-		if m.strict = false; m.isRight() {
+		if m.strict = false; m.isCorrect() {
 			return nil
 		}
 	}
@@ -38,9 +38,9 @@ type mender struct {
 	*grid
 	// movable are the pods that may be patched, by falling cost.
 	movable []indexed
-	// start counts the pods that outlast those, and end counts both.
+	// start counts the pods that are removed only after all movable ones. end counts those and the movable ones.
 	start, end row
-	// strict is set while the aim is an order in which neither zones nor values ever yield to the other.
+	// strict is set while the aim is an order that keeps the shares of both zones and values at every size.
 	strict bool
 	// finishes holds the answers of canFinish.
 	finishes map[uint64]bool
@@ -55,36 +55,38 @@ type indexed struct {
 
 func newMender(s Shares, seed string, pods []Pod) *mender {
 	m := &mender{grid: newGrid(s), finishes: map[uint64]bool{}}
-	var lasting []*place
-	// Costs sink as pods are replaced. Once they reach the bottom, all are given afresh.
+	var lasting []*gridDomain
+	// Costs fall as pods are replaced. Once one reaches lowestCost, every pod gets a new cost.
 	exhausted := slices.ContainsFunc(pods, func(pod Pod) bool { return pod.Cost.By == Scheduler && pod.Cost.Value <= lowestCost })
 	for i, pod := range pods {
 		if pod.Cost.By != Author {
 			keepable := pod.Cost.Value < 0 && pod.Cost.Value-int32(len(pods)) > lowestCost && !exhausted
-			m.movable = append(m.movable, indexed{ranked{m.place(pod.Domain), pod.Cost.Value}, i, keepable})
+			m.movable = append(m.movable, indexed{ranked{m.gridDomain(pod.Domain), pod.Cost.Value}, i, keepable})
 		} else if pod.Cost.Value >= 0 {
-			lasting = append(lasting, m.place(pod.Domain))
+			lasting = append(lasting, m.gridDomain(pod.Domain))
 		}
 	}
 	slices.SortStableFunc(m.movable, func(a, b indexed) int { return cmp.Compare(b.cost, a.cost) })
-	slices.SortFunc(m.places, func(a, b *place) int { return cmp.Compare(draw(seed, a.Domain), draw(seed, b.Domain)) })
+	slices.SortFunc(m.gridDomains, func(a, b *gridDomain) int {
+		return cmp.Compare(tieBreakHash(seed, a.Domain), tieBreakHash(seed, b.Domain))
+	})
 	m.start = make(row, m.slots)
 	for _, p := range lasting {
 		m.start.add(p, 1)
 	}
 	m.end = slices.Clone(m.start)
 	for _, pod := range m.movable {
-		m.end.add(pod.place, 1)
+		m.end.add(pod.gridDomain, 1)
 	}
 	return m
 }
 
-// shortest lists the domains whose turn it can be, the best first. It may reuse the array of spare.
-func (m *mender) shortest(before row, spare []*place) []*place {
+// shortest lists the domains that the next pod of the order may be in, the best first. It may reuse the array of spare.
+func (m *mender) shortest(before row, spare []*gridDomain) []*gridDomain {
 	tied := spare[:0]
 	var least, best need
 	found := false
-	for _, p := range m.places {
+	for _, p := range m.gridDomains {
 		left := before[p.slot] < m.end[p.slot]
 		if !left && (!m.strict || before[p.zoneSlot] == m.end[p.zoneSlot] || before[p.valueSlot] == m.end[p.valueSlot]) {
 			continue
@@ -105,66 +107,65 @@ func (m *mender) shortest(before row, spare []*place) []*place {
 	return tied
 }
 
-// next returns a domain whose turn it is, or nil. favourite, which may be nil, wins a tie.
-func (m *mender) next(before row, favourite *place) *place {
-	var spare [8]*place
+// next returns a domain for the next pod of the order, or nil. favourite, which may be nil, wins a tie.
+func (m *mender) next(before row, favourite *gridDomain) *gridDomain {
+	var spare [8]*gridDomain
 	tied := m.shortest(before, spare[:])
-	if slices.Contains(tied, favourite) && m.leadsOn(before, favourite) {
+	if slices.Contains(tied, favourite) && m.canFinishAfter(before, favourite) {
 		return favourite
 	}
 	for _, p := range tied {
-		if m.leadsOn(before, p) {
+		if m.canFinishAfter(before, p) {
 			return p
 		}
 	}
 	return nil
 }
 
-func (m *mender) isRight() bool {
+func (m *mender) isCorrect() bool {
 	before, last := slices.Clone(m.start), ranked{}
-	var tied []*place
+	var tied []*gridDomain
 	for _, pod := range m.movable {
-		if tied = m.shortest(before, tied); !pod.keepable || !slices.Contains(tied, pod.place) || !hasRoom(last, nil, pod.ranked) {
+		if tied = m.shortest(before, tied); !pod.keepable || !slices.Contains(tied, pod.gridDomain) || !hasRoom(last, nil, pod.ranked) {
 			return false
 		}
-		before.add(pod.place, 1)
+		before.add(pod.gridDomain, 1)
 		last = pod.ranked
 	}
 	return true
 }
 
-// hasRoom reports whether the pods between can get costs between those of first and last.
-// Neighbours in one domain may have the same cost.
-func hasRoom(first ranked, between []*place, last ranked) bool {
-	if len(between) == 0 && first.place == last.place {
+// hasRoom reports whether the pods of between can get costs between those of first and last. Neighbours in one domain may share a cost.
+func hasRoom(first ranked, between []*gridDomain, last ranked) bool {
+	if len(between) == 0 && first.gridDomain == last.gridDomain {
 		return true
 	}
 	return countRuns(between) < first.cost-last.cost
 }
 
-func countRuns(places []*place) (runs int32) {
-	for i, p := range places {
-		if i == 0 || p != places[i-1] {
+func countRuns(gridDomains []*gridDomain) (runs int32) {
+	for i, p := range gridDomains {
+		if i == 0 || p != gridDomains[i-1] {
 			runs++
 		}
 	}
 	return runs
 }
 
-// patches fills the openings of a path with the pods that it does not keep.
+// patches gives the pods that best does not keep new costs, which put them in its openings or after its end.
 func (m *mender) patches(best *path) (patches []Patch) {
 	var steps []*step
 	kept := map[int]bool{}
 	for s := best.last; s != nil; s = s.previous {
 		steps, kept[s.kept.index] = append(steps, s), true
 	}
-	free := map[*place][]indexed{}
+	free := map[*gridDomain][]indexed{}
 	for _, pod := range m.movable {
 		if !kept[pod.index] {
-			free[pod.place] = append(free[pod.place], pod)
+			free[pod.gridDomain] = append(free[pod.gridDomain], pod)
 		}
 	}
-	fill := func(openings []*place, cost, gap int32) {
+	fill := func(openings []*gridDomain, cost, gap int32) {
 		for i, p := range openings {
 			if i == 0 || p != openings[i-1] {
 				cost -= gap
@@ -180,7 +181,7 @@ func (m *mender) patches(best *path) (patches []Patch) {
 		fill(s.openings, cost, (cost-s.kept.cost)/(countRuns(s.openings)+1))
 		cost = s.kept.cost
 	}
-	var rest []*place
+	var rest []*gridDomain
 	for p := m.next(best.counts, nil); p != nil; p = m.next(best.counts, nil) {
 		rest = append(rest, p)
 		best.counts.add(p, 1)

@@ -5,10 +5,10 @@ import (
 	"slices"
 )
 
-// path is the beginning of a right order, in which some pods keep their costs and the openings between them are for patched ones.
+// path is the beginning of a correct order. Some pods keep their costs in it, and the openings between them are for patched pods.
 type path struct {
 	counts row
-	// sum identifies counts.
+	// sum is the hash of counts.
 	sum          uint64
 	length, kept int
 	last         *step
@@ -17,7 +17,7 @@ type path struct {
 // step is a pod that keeps its cost, and the openings before it.
 type step struct {
 	previous *step
-	openings []*place
+	openings []*gridDomain
 	kept     indexed
 }
 
@@ -28,19 +28,19 @@ const (
 	openingEffort = 512
 )
 
-// bestPath looks for the right order that keeps the most pods, as a diff looks for common lines. Ties allow many
-// right orders, so there is no one to compare with.
+// bestPath looks for the correct order in which the most pods keep their costs, as a diff looks for common
+// lines. It has to search, because ties allow many correct orders.
 func (m *mender) bestPath() *path {
 	const narrow, widest = 4, 256
 	best := m.search(narrow, len(m.movable)+1)
-	patches, width := len(m.movable)-best.kept, min(searchEffort/(len(m.movable)*len(m.places)), widest)
+	patches, width := len(m.movable)-best.kept, min(searchEffort/(len(m.movable)*len(m.gridDomains)), widest)
 	if patches > 1 && width > narrow {
 		return cmp.Or(m.search(width, patches), best)
 	}
 	return best
 }
 
-// search goes through the pods, and follows so many of the most promising paths. It returns nil unless one needs fewer patches than limit.
+// search is a beam search that follows the width most promising paths. It returns nil unless a path needs fewer patches than limit.
 func (m *mender) search(width, limit int) *path {
 	paths := []*path{{counts: slices.Clone(m.start)}}
 	for i, pod := range m.movable {
@@ -72,19 +72,19 @@ func (m *mender) search(width, limit int) *path {
 	return slices.MaxFunc(paths, func(a, b *path) int { return cmp.Compare(a.kept, b.kept) })
 }
 
-// keep extends a path until it is the turn of pod. It returns nil if that cannot be done.
+// keep extends a path with openings until pod can come next and keep its cost. It returns nil if that cannot be done.
 func (m *mender) keep(p *path, pod indexed) *path {
 	if p.counts[pod.slot] == m.end[pod.slot] {
 		return nil
 	}
 	longer := &path{counts: slices.Clone(p.counts), length: p.length, kept: p.kept + 1, last: &step{previous: p.last, kept: pod}}
 	for {
-		next := m.next(longer.counts, pod.place)
+		next := m.next(longer.counts, pod.gridDomain)
 		longer.counts.add(next, 1)
-		if longer.length++; next == pod.place {
+		if longer.length++; next == pod.gridDomain {
 			break
 		}
-		if longer.last.openings = append(longer.last.openings, next); len(longer.last.openings) > max(openingEffort/len(m.places), 8) {
+		if longer.last.openings = append(longer.last.openings, next); len(longer.last.openings) > max(openingEffort/len(m.gridDomains), 8) {
 			return nil
 		}
 	}

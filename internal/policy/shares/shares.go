@@ -1,16 +1,17 @@
-// Package shares is the arithmetic of dividing a workload among zones and among the values
-// of a node label: which share is furthest short, and in what order pods should be removed.
+// Package shares is the arithmetic of dividing a workload among zones (spread) and among the values of a node
+// label (split): where the next pod belongs, and in what order pods should be removed. A domain is a pair of a
+// zone and a value. The shortest domain is the one furthest below its share. A floor is a value's split-min.
 //
-// It apportions by the Sainte-Laguë method, in which the next pod goes to the highest
-// weight ÷ (2 × pods + 1). A pod never has to move as the workload grows, so one order serves every size.
+// It apportions by the Sainte-Laguë method, in which the next pod goes to the highest weight ÷ (2 × pods + 1). A
+// pod never has to move as the workload grows, so one order serves every size.
 package shares
 
 import "cmp"
 
-// Shares are how one workload is divided. Either part may divide nothing.
+// Shares are how one workload is divided. Either Zones or Values may be unset.
 type Shares struct{ Zones, Values Weights }
 
-// Domain is a zone and a value. A part that the workload is not divided by is "".
+// Domain is a zone and a value. Each is "" if the workload is not divided by it.
 type Domain struct {
 	Zone  string `json:"zone,omitempty"`
 	Value string `json:"value,omitempty"`
@@ -32,7 +33,7 @@ func (s Shares) Equal(other Shares) bool {
 	return s.Zones.text == other.Zones.text && s.Values.text == other.Values.text
 }
 
-// tier is a kind of claim. A lower one is always served first.
+// tier is the class of a priority. A lower tier always gets the next pod first.
 type tier int8
 
 const (
@@ -42,37 +43,37 @@ const (
 	unlisted
 )
 
-// claim is how much a zone or a value wants one more pod.
-type claim struct {
+// priority ranks a zone or a value for the next pod.
+type priority struct {
 	tier         tier
 	pods, weight int64
 }
 
-func (s share) claim(pods int64) claim {
+func (s share) priority(pods int64) priority {
 	switch {
 	case pods < s.floor:
-		return claim{belowFloor, pods, s.floor}
+		return priority{belowFloor, pods, s.floor}
 	case s.weight > 0:
-		return claim{weighted, pods, s.weight}
+		return priority{weighted, pods, s.weight}
 	case s.listed:
-		return claim{onlyFallback, pods, 1}
+		return priority{onlyFallback, pods, 1}
 	}
-	return claim{unlisted, pods, 1}
+	return priority{unlisted, pods, 1}
 }
 
 // compare is negative if c comes first.
-func (c claim) compare(other claim) int {
+func (c priority) compare(other priority) int {
 	if c.tier != other.tier {
 		return int(c.tier - other.tier)
 	}
 	return cmp.Compare((2*c.pods+1)*other.weight, (2*other.pods+1)*c.weight)
 }
 
-// need is how much a domain wants one more pod.
+// need ranks a domain for the next pod.
 type need struct {
-	value, zone claim
-	// inValue is the zone's claim among the value's pods alone.
-	inValue claim
+	value, zone priority
+	// inValue is the zone's priority when only the pods on this value are counted.
+	inValue priority
 	// drift is -1 if the zone must get the value's next pod to stay near its share of them, and 1 if it must not.
 	drift int8
 }
@@ -85,11 +86,11 @@ type counts struct{ domain, zone, value int64 }
 const maxDriftQuarters = 7
 
 func (s Shares) need(zone, value share, n counts) need {
-	result := need{value: value.claim(n.value), zone: zone.claim(n.zone), inValue: zone.claim(n.domain)}
+	result := need{value: value.priority(n.value), zone: zone.priority(n.zone), inValue: zone.priority(n.domain)}
 	if !value.listed || zone.weight == 0 {
 		return result
 	}
-	// Both are in pods, times four times the total weight.
+	// short and limit are numbers of pods, multiplied by 4 × the total weight to keep them whole.
 	short, limit := 4*((n.value+1)*zone.weight-n.domain*s.Zones.total), maxDriftQuarters*s.Zones.total
 	if short > limit {
 		result.drift = -1
@@ -107,7 +108,7 @@ func (n need) compare(other need) int {
 	return n.inValue.compare(other.inValue)
 }
 
-// compareShortfall leaves out what only breaks ties.
+// compareShortfall is compare without the tie-break.
 func (n need) compareShortfall(other need) int {
 	if order := n.value.compare(other.value); order != 0 {
 		return order

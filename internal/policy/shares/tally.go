@@ -5,14 +5,14 @@ import (
 	"slices"
 )
 
-// Tally counts a workload's pods. The zero value has none.
+// Tally counts a workload's pods by domain, zone and value. The zero value is empty.
 type Tally struct {
 	domains       map[Domain]int64
 	zones, values map[string]int64
 	pods          int64
 }
 
-// Add counts so many pods more, or fewer, in a domain.
+// Add adds pods, which may be negative, to a domain's count.
 func (t *Tally) Add(domain Domain, pods int64) {
 	if t.domains == nil {
 		t.domains, t.zones, t.values = map[Domain]int64{}, map[string]int64{}, map[string]int64{}
@@ -36,18 +36,18 @@ func (t *Tally) counts(domain Domain) counts {
 	return counts{t.domains[domain], t.zones[domain.Zone], t.values[domain.Value]}
 }
 
-// Standing sets one zone or value beside its share.
+// Standing is the number of pods in one zone or on one value, beside its share.
 type Standing struct {
 	// Name is "" for the nodes that have no zone, or none of the listed values.
 	Name   string `json:"name"`
 	Weight int64  `json:"weight"`
 	Floor  int64  `json:"floor,omitempty"`
 	Pods   int64  `json:"pods"`
-	// Share is its part of all the pods that are counted.
+	// Share is how many of the counted pods belong here.
 	Share int64 `json:"share"`
 }
 
-// Standings lists the zones and the values that have a share or a pod. A part that divides nothing has none.
+// Standings lists the zones and the values that have a share or a pod. A list is nil if the workload is not divided that way.
 func (s Shares) Standings(t *Tally) (zones, values []Standing) {
 	return s.Zones.standings(t.zones, t.pods), s.Values.standings(t.values, t.pods)
 }
@@ -60,11 +60,11 @@ func (w Weights) standings(have map[string]int64, pods int64) []Standing {
 	for _, name := range w.names {
 		rows = append(rows, Standing{Name: name, Weight: w.byName[name].weight, Floor: w.byName[name].floor, Pods: have[name]})
 	}
-	next := func(row *Standing) claim { return share{true, row.Weight, row.Floor}.claim(row.Share) }
+	next := func(row *Standing) priority { return share{true, row.Weight, row.Floor}.priority(row.Share) }
 	for ; pods > 0 && len(rows) > 0; pods-- {
 		best := &rows[0]
 		for i := range rows {
-			// A tie goes to one that has the pod already.
+			// A tie goes to a name that already runs the extra pod, so that a tie never shows as an imbalance.
 			if order := next(&rows[i]).compare(next(best)); order < 0 || order == 0 && best.Share >= best.Pods && rows[i].Share < rows[i].Pods {
 				best = &rows[i]
 			}
@@ -79,7 +79,7 @@ func (w Weights) standings(have map[string]int64, pods int64) []Standing {
 	return rows
 }
 
-// Beyond counts the pods that are beyond the share of their zone, or, if those are more, of their value.
+// Beyond counts the pods in excess of their zone's share, or of their value's share if that gives more.
 func (s Shares) Beyond(t *Tally) int64 {
 	beyond := func(rows []Standing) (pods int64) {
 		for _, row := range rows {

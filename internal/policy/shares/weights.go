@@ -15,13 +15,12 @@ import (
 // maxNumber bounds weights and floors, so that no product of them overflows.
 const maxNumber = 1_000_000
 
-// Even is the spread that leaves the zones to the cluster.
+// Even is the value of spread that gives the cluster's zones equal weights.
 const Even = "even"
 
-// Weights divide a workload among zones, or among the values of a node label.
-// They never change. The zero value divides nothing.
+// Weights divide a workload among zones, or among the values of a node label. They are immutable. The zero value divides nothing.
 type Weights struct {
-	// Even is set if the cluster decides which zones there are. Over gives them.
+	// Even is set for "spread: even", whose zones depend on the cluster. Over fills them in.
 	Even bool
 
 	names  []string
@@ -30,7 +29,7 @@ type Weights struct {
 	text   string
 }
 
-// share is what one zone or value is due. The zero value is that of one which is not listed.
+// share is the weight and floor of one zone or value. The zero value is for a name that the setting does not list.
 type share struct {
 	listed        bool
 	weight, floor int64
@@ -45,7 +44,7 @@ func (w Weights) Names() []string { return w.names }
 // Lists reports whether name is among Names.
 func (w Weights) Lists(name string) bool { return w.byName[name].listed }
 
-// Fills reports whether so many pods are all that a name is sure of, in a workload of that size.
+// Fills reports whether one more than pods would exceed name's exact share of a workload of that size.
 func (w Weights) Fills(name string, pods, size int64) bool {
 	return (pods+1)*w.total > size*w.byName[name].weight
 }
@@ -53,7 +52,7 @@ func (w Weights) Fills(name string, pods, size int64) bool {
 // Usable reports whether some name has a weight above zero, or may get one.
 func (w Weights) Usable() bool { return w.Even || w.total > 0 }
 
-// String is equal for two Weights only if they are.
+// String is equal for two Weights only if they are equal.
 func (w Weights) String() string { return w.text }
 
 func newWeights(names []string, shareOf func(name string) share) Weights {
@@ -87,7 +86,7 @@ func (w Weights) Only(keep func(name string) bool) Weights {
 	return newWeights(slices.DeleteFunc(slices.Clone(w.names), drop), func(name string) share { return w.byName[name] })
 }
 
-// WithFloors adds what ParseFloors returned. unlisted names a floor that has no entry here.
+// WithFloors adds the floors that ParseFloors returned. If one is for a name that w lacks, it returns that name as unlisted.
 func (w Weights) WithFloors(floors Weights) (_ Weights, unlisted string) {
 	if i := slices.IndexFunc(floors.names, func(name string) bool { return !w.Lists(name) }); i >= 0 {
 		return w, floors.names[i]
@@ -151,7 +150,7 @@ func fromEntries(entries []entry) Weights {
 	return newWeights(names, func(name string) share { return share{listed: true, weight: numbers[name]} })
 }
 
-// White space also separates entries, so that around "=" and before "%" has to go first.
+// paddedSign matches white space around "=" and before "%". It is removed first, since white space also separates entries.
 var paddedSign = regexp.MustCompile(`\s*(=)\s*|\s+(%)`)
 
 func parseEntries(value settings.Value) ([]entry, error) {
