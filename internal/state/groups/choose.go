@@ -12,35 +12,34 @@ import (
 )
 
 const (
-	// A canvass is reused for this many times as long as it took. That bounds its share of the
-	// scheduler's time, however many members fail however often, and keeps a cheap one fresh.
-	canvassReuse = 20
-	// scoutInterval is how often one founder looks again while vetoes hold them back.
-	// Much that ends a veto, such as a change to another member's volume, retries no founder by itself.
-	scoutInterval = 30 * time.Second
+	// A vetoCache is reused for this many times as long as it took to build. That bounds its part of the scheduler's
+	// time, however often members fail, and keeps a cheap one fresh.
+	vetoCacheReuse = 20
+	// retryInterval is how often one founder is requeued while vetoes limit the group. Many changes that end a veto,
+	// such as one to another member's volume, do not requeue any founder.
+	retryInterval = 30 * time.Second
 )
 
-// choosing is what a group's founders have learnt about its waiting members. Store.mu guards it.
-type choosing struct {
-	// canvass belongs to the scheduling cycle, which works on it without the lock. It is reused until staleAt.
-	canvass *canvass
-	staleAt time.Time
-	// newcomers are the members that the canvass has not seen.
+// choiceState is what Choose remembers about a group between scheduling cycles. Store.mu guards it.
+type choiceState struct {
+	// vetoCache is used only by the scheduling cycle, without the lock. It is reused until staleAt.
+	vetoCache *vetoCache
+	staleAt   time.Time
+	// newcomers are the waiting members that vetoCache has not seen yet.
 	newcomers map[types.UID]*v1.Pod
-	// withdrawn is set if a member has stopped waiting since the canvass began.
+	// withdrawn is set if a member has stopped waiting since vetoCache was built.
 	withdrawn bool
-	// heldBack is set if a founder has been kept out of a zone since all were last woken.
+	// heldBack is set if a veto has kept a founder out of a zone, and the members have not been requeued for a lifted veto since.
 	heldBack bool
-	// scout is the founder to wake at scoutAt, if any. Should it find a veto gone, all are woken.
-	scout   types.UID
-	scoutAt time.Time
+	// retryPod is the founder to requeue at retryAt, if any. If its attempt finds a veto gone, all members are requeued.
+	retryPod types.UID
+	retryAt  time.Time
 }
 
-// Choose returns the zones in which founder may found its group, for the sake of the other waiting members.
-// Only a scheduling cycle may call it.
+// Choose returns the zones that founder may pick, so that the other waiting members can follow. Only a scheduling cycle may call it.
 func (s *Store) Choose(group zones.Group, labels zones.Labels, founder *v1.Pod, judge Judge) Choice {
 	started := s.clock.Now()
-	e, state, c, members := s.resumeCanvass(group, labels, founder, started)
+	e, state, c, members := s.loadVetoCache(group, labels, founder, started)
 	if c == nil {
 		return Choice{}
 	}
@@ -50,40 +49,40 @@ func (s *Store) Choose(group zones.Group, labels zones.Labels, founder *v1.Pod, 
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	now, next := s.clock.Now(), state.staleAt
-	if c != state.canvass {
-		if state.heldBack && state.canvass.rulesOutMoreThan(c) {
-			state.heldBack, e.wake = false, true
+	if c != state.vetoCache {
+		if state.heldBack && state.vetoCache.rulesOutMoreThan(c) {
+			state.heldBack, e.needsRequeue = false, true
 			s.queue.Add(e.id)
 		}
-		state.canvass, state.staleAt = c, now.Add(canvassReuse*now.Sub(started))
+		state.vetoCache, state.staleAt = c, now.Add(vetoCacheReuse*now.Sub(started))
 		if next = state.staleAt; !state.withdrawn {
-			next = now.Add(scoutInterval)
+			next = now.Add(retryInterval)
 		}
 	}
-	state.scout = ""
+	state.retryPod = ""
 	if state.heldBack = state.heldBack || len(choice.Zones) > 0; state.heldBack {
-		// After a canvass that was reused, the look comes sooner: this try may be the only answer to some change.
-		state.scout, state.scoutAt = founder.UID, next
+		// If the cache was reused, retry as soon as it is stale: this attempt may have been caused by a change that the cache hides.
+		state.retryPod, state.retryAt = founder.UID, next
 		s.queue.AddAfter(e.id, next.Sub(now))
 	}
 	return choice
 }
 
-// resumeCanvass returns the group's canvass, or a new one, and the members that it lacks. It is nil where there is nobody to ask.
-func (s *Store) resumeCanvass(group zones.Group, labels zones.Labels, founder *v1.Pod, now time.Time) (*entry, *choosing, *canvass, []*v1.Pod) {
+// loadVetoCache returns the group's cache, or a new one, and the members that it lacks. The cache is nil if no other member waits.
+func (s *Store) loadVetoCache(group zones.Group, labels zones.Labels, founder *v1.Pod, now time.Time) (*entry, *choiceState, *vetoCache, []*v1.Pod) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	e := s.ensure(group, labels)
-	if e.choosing == nil {
+	if e.choiceState == nil {
 		if pending := e.pods.pending; len(pending) == 0 || len(pending) == 1 && pending[founder.UID] != nil {
 			return nil, nil, nil, nil
 		}
-		e.choosing = &choosing{}
+		e.choiceState = &choiceState{}
 	}
-	state := e.choosing
-	c, members := state.canvass, state.newcomers
+	state := e.choiceState
+	c, members := state.vetoCache, state.newcomers
 	if !now.Before(state.staleAt) {
-		c, members, state.withdrawn = &canvass{}, e.pods.pending, false
+		c, members, state.withdrawn = &vetoCache{}, e.pods.pending, false
 	}
 	state.newcomers = nil
 	return e, state, c, staying(slices.Collect(maps.Values(members)))
@@ -95,7 +94,7 @@ func staying(pods []*v1.Pod) []*v1.Pod {
 
 // PeekChoice is Choose for a simulation. It changes nothing.
 func (s *Store) PeekChoice(group zones.Group, founder *v1.Pod, judge Judge) Choice {
-	var c canvass
+	var c vetoCache
 	c.add(judge, s.Waiting(group))
 	return c.choice(judge, founder)
 }
@@ -111,40 +110,40 @@ func (s *Store) Waiting(group zones.Group) []*v1.Pod {
 	}))
 }
 
-// noteNewcomer follows a member that has begun to wait.
-func (f *family) noteNewcomer(pod *v1.Pod) {
+// noteNewcomer records a member that has begun to wait, for the next Choose.
+func (f *podSet) noteNewcomer(pod *v1.Pod) {
 	for _, e := range f.entries {
-		if e.choosing != nil {
-			put(&e.choosing.newcomers, pod.UID, pod)
+		if e.choiceState != nil {
+			put(&e.choiceState.newcomers, pod.UID, pod)
 		}
 	}
 }
 
-// noteWithdrawal follows a member that waits no longer, and so may take a veto with it.
+// noteWithdrawal records that a member waits no longer. Its vetoes may end with it, so the retry is brought forward.
 func (e *entry) noteWithdrawal(pod types.UID) {
-	if state := e.choosing; state != nil {
+	if state := e.choiceState; state != nil {
 		take(&state.newcomers, pod)
-		state.withdrawn, state.scoutAt = true, state.staleAt
+		state.withdrawn, state.retryAt = true, state.staleAt
 		if len(e.pods.pending) == 0 {
-			e.choosing = nil
+			e.choiceState = nil
 		}
 	}
 }
 
-// dueScout returns the scout if its time has come, or all are woken anyway. If it waits no longer, it orders a wake-up of all instead.
-func (s *Store) dueScout(e *entry) []*v1.Pod {
-	state := e.choosing
-	if state == nil || state.scout == "" {
+// dueRetry returns retryPod if it is due, or if a requeue is pending anyway. If that pod waits no longer, it has all members requeued.
+func (s *Store) dueRetry(e *entry) []*v1.Pod {
+	state := e.choiceState
+	if state == nil || state.retryPod == "" {
 		return nil
 	}
-	if wait := state.scoutAt.Sub(s.clock.Now()); wait > 0 && !e.wake {
+	if wait := state.retryAt.Sub(s.clock.Now()); wait > 0 && !e.needsRequeue {
 		s.queue.AddAfter(e.id, wait)
 		return nil
 	}
-	scout := e.pods.pending[state.scout]
-	if state.scout = ""; scout == nil || scout.DeletionTimestamp != nil {
-		e.wake = true
+	retryPod := e.pods.pending[state.retryPod]
+	if state.retryPod = ""; retryPod == nil || retryPod.DeletionTimestamp != nil {
+		e.needsRequeue = true
 		return nil
 	}
-	return []*v1.Pod{scout}
+	return []*v1.Pod{retryPod}
 }

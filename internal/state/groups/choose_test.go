@@ -125,7 +125,7 @@ func heldBack(w *world) Judge {
 	return judge
 }
 
-func TestFoundersAreWokenWhenTheMemberThatLimitsThemGoes(t *testing.T) {
+func TestFoundersAreRequeuedWhenTheMemberThatLimitsThemGoes(t *testing.T) {
 	for want, goes := range map[string]func(*world){
 		"f1 f2": func(w *world) { w.remove("limited") },
 		"f1 f2 limited": func(w *world) {
@@ -136,11 +136,11 @@ func TestFoundersAreWokenWhenTheMemberThatLimitsThemGoes(t *testing.T) {
 			judge := heldBack(w)
 			goes(w)
 			w.pass(time.Second)
-			w.wantWoken("f2")
+			w.wantRequeued("f2")
 			w.wantChoice(judge, member("f2"), "")
-			w.wantWoken(want)
+			w.wantRequeued(want)
 			w.pass(time.Hour)
-			w.wantWoken("")
+			w.wantRequeued("")
 		})
 	}
 }
@@ -149,24 +149,24 @@ func TestOneFounderLooksAgainForAllThatAreHeldBack(t *testing.T) {
 	inWorld(t, func(w *world) {
 		judge := heldBack(w)
 		for range 2 {
-			w.pass(scoutInterval - time.Second)
-			w.wantWoken("")
+			w.pass(retryInterval - time.Second)
+			w.wantRequeued("")
 			w.pass(time.Second)
-			w.wantWoken("f2")
+			w.wantRequeued("f2")
 			w.wantChoice(judge, member("f2"), "c")
 		}
 
 		w.edit("limited", can("bc"))
-		w.wantChoice(judge, member("f1"), "c") // The canvass is reused, so f1 is woken again once it is stale.
+		w.wantChoice(judge, member("f1"), "c") // The veto cache is reused, so f1 is requeued again once it is stale.
 		w.pass(time.Second)
-		w.wantWoken("f1")
+		w.wantRequeued("f1")
 		w.wantChoice(judge, member("f1"), "bc")
-		w.wantWoken("f1 f2 limited")
+		w.wantRequeued("f1 f2 limited")
 
 		w.wantChoice(judge, member("f1"), "bc")
 		w.remove("f1")
 		w.pass(time.Second)
-		w.wantWoken("f2 limited")
+		w.wantRequeued("f2 limited")
 		w.remove("f2")
 		w.remove("limited")
 		w.wantNoEntry()

@@ -12,33 +12,33 @@ import (
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/zones"
 )
 
-// standing says whether a member is known to have been bound in the record's zone.
-// A record is written before its founder's Binding, so at first none has.
-type standing int
+// verification says whether a member is known to have been bound in the record's zone. A record is written
+// before its founder's Binding, so at first none has.
+type verification int
 
 const (
 	// unchecked: written by an earlier leader, or its founder is still binding.
-	unchecked standing = iota
-	// doubted: its founder's bind failed here, though perhaps only the reply was lost.
+	unchecked verification = iota
+	// doubted: this process saw the founder's Binding fail, though perhaps only the reply was lost.
 	doubted
 	// proven: a member has been bound in its zone.
 	proven
 )
 
-// entry is what is known about one group. Store.mu guards every field except turn.
+// entry is what is known about one group. Store.mu guards every field except writeLock.
 type entry struct {
 	id     ID
 	labels zones.Labels
-	pods   *family
+	pods   *podSet
 
-	record   *Record
-	standing standing
-	// disproven is the version of the record that the keeper deletes because its founder was not bound.
-	// It tells the log that deletion from an operator's, whichever of reply and event comes first.
+	record       *Record
+	verification verification
+	// disproven is the version of the record that reconcile deletes because its founder was not bound. With it, the
+	// log can tell that deletion from an operator's, whether the reply or the informer's event comes first.
 	disproven *Record
 	// deleted is the last Lease known to be gone. The informer may still deliver old versions of it.
 	deleted types.UID
-	// idleSince is when the keeper first found no member in the recorded zone. The record gets it only later.
+	// idleSince is when reconcile first found no member in the recorded zone. It is written to the record only later.
 	idleSince time.Time
 
 	// reserved are the members that have a node in reservedZone, but that the informer does not show bound yet.
@@ -47,31 +47,31 @@ type entry struct {
 	// replaces is the zone that the record named when reservedZone was chosen. A founder may
 	// overwrite that zone, but no other: that would be another leader's newer choice.
 	replaces string
-	// foundRecorded is the zone that the record named at the last Find, on which a Reserve builds.
+	// foundRecorded is the zone that the record named at the last Find. Reserve copies it to replaces.
 	foundRecorded string
-	// users counts open Reservations and keeper passes. They point to the entry, so it must not be dropped.
+	// users counts the open Reservations and running reconciles that point to the entry. It is not dropped while there are any.
 	users int
-	// turn is the lock for writing the record; a channel, so that a wait can time out.
-	// A founder keeps it until its Binding has an outcome, which makes other members wait.
-	turn chan struct{}
+	// writeLock is the lock for writing the record. It is a channel, so that a wait can time out. A founder keeps it
+	// until its Binding has succeeded or failed, which makes the other members wait.
+	writeLock chan struct{}
 
 	// nominee is the member that preempts in nomineeZone to become the founder. It counts only while it is pending.
 	nominee     types.UID
 	nomineeZone string
-	// refugees are the zones of the members that have a node in a refuge, but that the informer does not show bound yet.
-	refugees map[types.UID]string
-	// anchoredUntil is how long the volume of a member that is gone still holds the group.
+	// fallingBack maps members that have been given a node in a fallback zone to that zone, until the informer shows them bound.
+	fallingBack map[types.UID]string
+	// anchoredUntil is when the volume of a deleted member stops keeping the group in its zone. See successorLag.
 	anchoredUntil time.Time
-	// adoptedBy is set by Adopt while the group has no record. The keeper writes one with this policy once a member is bound.
+	// adoptedBy is set by Adopt while the group has no record. reconcile writes one with this policy once a member is bound.
 	adoptedBy *zones.Policy
 
-	// choosing is nil unless a founder has had other members to ask.
-	choosing *choosing
+	// choiceState is nil unless Choose was called while other members waited.
+	choiceState *choiceState
 
-	// told is the latest answer, kept to notice when the next one differs.
-	told Answer
-	// wake is set while the keeper owes the pending members a wake-up.
-	wake bool
+	// lastAnswer is kept to notice when the group's location changes.
+	lastAnswer Answer
+	// needsRequeue is set until reconcile has requeued the pending members.
+	needsRequeue bool
 }
 
 func (s *Store) find(id ID) *entry {
@@ -91,12 +91,12 @@ func (s *Store) ensure(group zones.Group, labels zones.Labels) *entry {
 		return e
 	}
 	index := s.index(group)
-	e := &entry{id: id, labels: labels, pods: index.family(group.Value), reserved: sets.New[types.UID](), turn: make(chan struct{}, 1)}
+	e := &entry{id: id, labels: labels, pods: index.podSet(group.Value), reserved: sets.New[types.UID](), writeLock: make(chan struct{}, 1)}
 	e.pods.entries = append(e.pods.entries, e)
 	index.entries++
-	e.told = s.answer(e)
-	// No event may ever follow, so a keeper pass must drop the entry if it stays unused.
-	// The delay lets the informer deliver the pod for which the group was looked up.
+	e.lastAnswer = s.answer(e)
+	// No event may ever follow, so queue a reconcile, which drops the entry if it stays unused. The delay lets the
+	// informer deliver the pod for which the group was looked up.
 	s.queue.AddAfter(id, time.Minute)
 	return e
 }
@@ -122,14 +122,14 @@ func (e *entry) recordedZone() string {
 
 func (s *Store) membersZone(e *entry) string { return e.pods.zone(e.record, s.surroundings(e)) }
 
-// answer also notes what bound members imply: the group is not idle, and a record of their zone is proven.
+// answer returns where the group is. If members are bound, it also marks the group as not idle, and a record of their zone as proven.
 func (s *Store) answer(e *entry) Answer {
 	w := s.surroundings(e)
-	return s.inOutage(e, &e.pods.Roster, s.place(e, e.pods.zone(e.record, w)), w)
+	return s.inOutage(e, &e.pods.Roster, s.locate(e, e.pods.zone(e.record, w)), w)
 }
 
-// place takes the zone of the bound members.
-func (s *Store) place(e *entry, members string) Answer {
+// locate is answer without regard to outages. members is the zone of the bound members, or "".
+func (s *Store) locate(e *entry, members string) Answer {
 	if members != "" {
 		e.idleSince = time.Time{}
 		if e.record != nil && e.record.Zone == members {
@@ -142,7 +142,7 @@ func (s *Store) place(e *entry, members string) Answer {
 	case members != "":
 		return Answer{Zone: members, Occupied: true, Settled: true}
 	case e.record != nil && !e.expired(s.clock.Now()):
-		return Answer{Zone: e.record.Zone, Settled: e.standing == proven}
+		return Answer{Zone: e.record.Zone, Settled: e.verification == proven}
 	case e.pods.pending[e.nominee] != nil:
 		return Answer{Zone: e.nomineeZone, Nominee: e.nominee}
 	}
@@ -150,35 +150,35 @@ func (s *Store) place(e *entry, members string) Answer {
 }
 
 func (s *Store) prove(e *entry, cause string) {
-	if e.standing != proven {
-		e.standing = proven
+	if e.verification != proven {
+		e.verification = proven
 		s.log(e, e.record.Zone).V(2).Info("Proved the group's record", "cause", cause)
 	}
 }
 
 func (e *entry) provenIn(zone string) bool {
-	return e.record != nil && e.record.Zone == zone && e.standing == proven
+	return e.record != nil && e.record.Zone == zone && e.verification == proven
 }
 
 func (e *entry) expired(now time.Time) bool {
 	return !e.idleSince.IsZero() && !now.Before(e.idleSince.Add(e.record.TTL))
 }
 
-// tell returns the current answer. It orders a wake-up of the pending members if the zone
-// or the refuge changed, or if the zone emptied, which lets a member that may not use it choose another.
-func (s *Store) tell(e *entry) Answer {
+// refresh returns the current answer. It has the pending members requeued if the zone or the fallback zone changed,
+// or if nothing keeps the group in its zone any more: a member that may not use that zone can then choose another.
+func (s *Store) refresh(e *entry) Answer {
 	answer := s.answer(e)
-	if answer.Zone != e.told.Zone || answer.FallbackZone != e.told.FallbackZone || e.told.Occupied && !answer.Occupied || e.told.Anchored && !answer.Anchored {
-		e.wake = true
+	if answer.Zone != e.lastAnswer.Zone || answer.FallbackZone != e.lastAnswer.FallbackZone || e.lastAnswer.Occupied && !answer.Occupied || e.lastAnswer.Anchored && !answer.Anchored {
+		e.needsRequeue = true
 		s.queue.Add(e.id)
 	}
-	e.told = answer
+	e.lastAnswer = answer
 	return answer
 }
 
-// changed must follow every change to an entry. It queues a keeper pass, or drops an entry that is now unused.
+// changed must follow every change to an entry. It queues a reconcile, or drops an entry that is now unused.
 func (s *Store) changed(e *entry) {
-	s.tell(e)
+	s.refresh(e)
 	if !s.dropIfUnused(e) {
 		s.queue.Add(e.id)
 	}
@@ -192,8 +192,8 @@ func (s *Store) dropIfUnused(e *entry) bool {
 	return unused
 }
 
-// observe keeps a version of the record and reports true, unless it is no newer than what the entry
-// knows. Versions come from both the informer and the replies to writes, so in any order.
+// observe stores a version of the record, and reports true, if it is newer than the entry's. Versions come from
+// both the informer and the replies to writes, so in any order.
 func (e *entry) observe(record *Record) (news bool) {
 	if record.UID == e.deleted {
 		return false
@@ -204,10 +204,10 @@ func (e *entry) observe(record *Record) (news bool) {
 		return false
 	}
 	if e.record == nil || e.record.UID != record.UID || e.record.Zone != record.Zone || e.record.Founder != record.Founder {
-		e.standing = unchecked
+		e.verification = unchecked
 	}
 	if record.Founder == (Founder{}) {
-		e.standing = proven
+		e.verification = proven
 	}
 	e.record, e.idleSince, e.adoptedBy = record, record.IdleSince, nil
 	return true
@@ -217,7 +217,7 @@ func (e *entry) observe(record *Record) (news bool) {
 func (e *entry) forget(lease types.UID) {
 	e.deleted = lease
 	if e.record != nil && e.record.UID == lease {
-		e.record, e.standing, e.idleSince = nil, unchecked, time.Time{}
+		e.record, e.verification, e.idleSince = nil, unchecked, time.Time{}
 		metrics.Groups.WithLabelValues().Dec()
 	}
 }

@@ -15,22 +15,22 @@ import (
 type Answer struct {
 	// Zone is "" for a group that has none yet.
 	Zone string
-	// Occupied is set if members run in Zone, or are on their way there.
+	// Occupied is set if members run in Zone, or have been given a node there.
 	Occupied bool
-	// Settled is set once a failed bind can no longer take Zone away.
+	// Settled is set once the group would keep Zone even if a Binding in flight failed.
 	Settled bool
 	// Nominee is set if the group has Zone, or FallbackZone, only because this member preempts there.
 	// Other members must follow it, but the nominee itself may still go elsewhere.
 	Nominee types.UID
 
-	// Anchored is set if no member runs in Zone but one has a volume there, and FallbackZone is where
-	// the members that have left it are. Both are filled in only while Zone is out of service.
+	// Anchored is set if no member runs in Zone but one has a volume there. FallbackZone is where the members that
+	// have left Zone are. Both are set only while Zone is out of service or has no usable node.
 	Anchored     bool
 	FallbackZone string
 }
 
-// For returns the group's place for a pod with these rules. If they forbid its zone and no
-// member is there, it has none, so that the pod founds the group anew elsewhere.
+// For returns where the group is for a pod with these rules. If they forbid the group's zone and no member is
+// there, it returns no zone, so that the pod founds the group again elsewhere.
 func (a Answer) For(rules *zones.Rules) zones.GroupPlace {
 	if !a.Occupied && !rules.Allows(a.Zone) {
 		return zones.GroupPlace{}
@@ -38,7 +38,7 @@ func (a Answer) For(rules *zones.Rules) zones.GroupPlace {
 	return zones.GroupPlace{Zone: a.Zone, Held: a.Occupied || a.Anchored, FallbackZone: a.FallbackZone}
 }
 
-// SeenBy leaves out what follows only from the pod's own nomination.
+// SeenBy returns the answer without a zone that comes only from this pod's own nomination.
 func (a Answer) SeenBy(pod types.UID) Answer {
 	switch {
 	case a.Nominee != pod || pod == "":
@@ -50,20 +50,20 @@ func (a Answer) SeenBy(pod types.UID) Answer {
 	return a
 }
 
-// Surroundings are what a group's place depends on, beyond its members and its record.
+// Surroundings are what a group's zone depends on, beyond its members and its record.
 type Surroundings struct {
 	Labels  zones.Labels
 	Service zones.Service
-	// Node returns nil for one that is gone.
+	// Node returns nil for a node that does not exist.
 	Node func(name string) *v1.Node
 	// Confines reports whether a pod's volumes keep it in a zone. It may be nil.
 	Confines func(pod *v1.Pod, zone string) bool
 
-	// awaitsSuccessor is set while the volume of a member that has just gone still holds the group.
+	// awaitsSuccessor is set while the volume of a member that was just deleted still keeps the group in its zone.
 	awaitsSuccessor bool
 }
 
-// liveZone is "" for a node whose pods hold no group, since they may not run at all.
+// liveZone returns a node's zone, or "" if the node is gone or unreachable: its pods may not be running, so they do not count.
 func (w Surroundings) liveZone(name string) string {
 	if node := w.Node(name); node != nil && !outages.Unreachable(node) {
 		return w.Labels.Of(node)
@@ -71,7 +71,7 @@ func (w Surroundings) liveZone(name string) string {
 	return ""
 }
 
-// Locate answers as the scheduler does when no bind is under way. record is nil if there is none, or it has expired.
+// Locate returns where a group is, as the scheduler would with no Binding in flight. record is nil if there is none, or it has expired.
 func Locate(members *Roster, record *Record, w Surroundings) Answer {
 	answer := Answer{Zone: members.zone(record, w), Occupied: true, Settled: true}
 	if answer.Zone == "" {
@@ -82,8 +82,8 @@ func Locate(members *Roster, record *Record, w Surroundings) Answer {
 	return members.inOutage(answer, w, nil)
 }
 
-// zone returns where members hold the group, or "". Where they disagree, the record's zone wins while
-// any member is there, and else the fullest. Those that fell back count only in the record's zone.
+// zone returns the zone of the bound members, or "". If they are in several, the record's zone wins while any
+// member is there, and else the zone with the most. Members that fell back count only in the record's zone.
 func (r *Roster) zone(record *Record, w Surroundings) string {
 	members := map[string]int{}
 	for node, here := range r.perNode {
@@ -92,7 +92,7 @@ func (r *Roster) zone(record *Record, w Surroundings) string {
 		case record != nil && zone == record.Zone:
 			return zone
 		default:
-			members[zone] += here.pods - here.strays
+			members[zone] += here.pods - here.fellBack
 		}
 	}
 	zone := fullest(members)
@@ -120,7 +120,7 @@ func (r *Roster) anchoredIn(zone string, w Surroundings) bool {
 	return w.awaitsSuccessor
 }
 
-// inOutage completes the answer for a zone that is out of service or vacant. underWay are the zones of members on their way to a refuge.
+// inOutage sets Anchored and FallbackZone if the zone is unavailable. underWay are the zones of members that fall back but are not bound yet.
 func (r *Roster) inOutage(answer Answer, w Surroundings, underWay map[types.UID]string) Answer {
 	if !w.Service.Unavailable(answer.Zone) {
 		return answer
@@ -137,10 +137,10 @@ func (r *Roster) inOutage(answer Answer, w Surroundings, underWay map[types.UID]
 	return answer
 }
 
-// anyOutside reports whether a member could draw the group out of a zone, now or once its node is back.
+// anyOutside reports whether a member is bound outside zone without having fallen back. Members on unreachable nodes count too.
 func (r *Roster) anyOutside(zone string, w Surroundings) bool {
 	for name, here := range r.perNode {
-		if node := w.Node(name); node != nil && here.pods > here.strays && w.Labels.Of(node) != zone {
+		if node := w.Node(name); node != nil && here.pods > here.fellBack && w.Labels.Of(node) != zone {
 			return true
 		}
 	}

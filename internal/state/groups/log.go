@@ -10,8 +10,8 @@ func (s *Store) log(e *entry, zone string) klog.Logger {
 	return s.logger.WithValues("group", e.id.String(), "namespace", e.id.Namespace, "zone", zone)
 }
 
-// logRecord tells how the entry's record differs from previous. Changes are logged when they
-// are seen, not when they are sent, so a write whose reply was lost shows, and a refused one does not.
+// logRecord logs how the entry's record differs from previous. Changes are logged when they are seen, not when
+// they are sent, so a write whose reply was lost shows, and a refused one does not.
 func (s *Store) logRecord(e *entry, previous *Record, atStartUp bool) {
 	record := e.record
 	logger, cause := s.log(e, record.Zone), "its members are there"
@@ -35,7 +35,7 @@ func (s *Store) logRecord(e *entry, previous *Record, atStartUp bool) {
 	}
 }
 
-// logLoss tells why the entry is about to forget a Lease, unless it has done so already.
+// logLoss logs why a group's record is gone, unless the entry has already forgotten that Lease.
 func (s *Store) logLoss(e *entry, lease types.UID, unreadable bool) {
 	if e.record == nil || e.record.UID != lease {
 		return
@@ -43,7 +43,7 @@ func (s *Store) logLoss(e *entry, lease types.UID, unreadable bool) {
 	switch logger := s.log(e, e.record.Zone).V(2); {
 	case unreadable:
 		logger.Info("Reset the group", "cause", "its record became unreadable")
-	case e.record == e.disproven && e.standing != proven:
+	case e.record == e.disproven && e.verification != proven:
 		logger.Info("Gave up the group's zone", "cause", "its founder was not bound", "pod", e.record.Founder.Name)
 	case e.expired(s.clock.Now()):
 		logger.Info("The group's record expired", "cause", "it was idle for its TTL")
@@ -52,13 +52,13 @@ func (s *Store) logLoss(e *entry, lease types.UID, unreadable bool) {
 	}
 }
 
-// logPass takes Store.mu, unlike the others here, whose callers hold it.
-func (s *Store) logPass(e *entry, woken int) {
+// logPass logs the start of a reconcile. It takes Store.mu, whereas the callers of the other log functions hold it.
+func (s *Store) logPass(e *entry, requeued int) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	logger := s.log(e, e.told.Zone).V(4)
-	logger.Info("Starting a keeper pass", "occupied", e.told.Occupied, "settled", e.told.Settled)
-	if woken > 0 {
-		logger.Info("Waking the group's pending members", "count", woken)
+	logger := s.log(e, e.lastAnswer.Zone).V(4)
+	logger.Info("Starting a keeper pass", "occupied", e.lastAnswer.Occupied, "settled", e.lastAnswer.Settled)
+	if requeued > 0 {
+		logger.Info("Waking the group's pending members", "count", requeued)
 	}
 }

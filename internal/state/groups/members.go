@@ -10,24 +10,22 @@ import (
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/zones"
 )
 
-// labelIndex sorts one namespace's pods by the value of one label. It exists
-// only while some group uses that label, because indexing every label of every
-// pod would cost more memory than the pods.
+// labelIndex indexes one namespace's pods by the value of one label. It exists only while some group uses that
+// label, because indexing every label of every pod would cost more memory than the pods.
 type labelIndex struct {
-	byValue map[string]*family
+	byValue map[string]*podSet
 	entries int
 }
 
-// family is the pods that share one value of the label. They have several entries
-// if profiles disagree on which node label names the zone.
-type family struct {
+// podSet is the pods that share one value of the label. It has several entries if profiles disagree on which node label names the zone.
+type podSet struct {
 	Roster
 	entries []*entry
 }
 
-func (x *labelIndex) family(value string) *family {
+func (x *labelIndex) podSet(value string) *podSet {
 	if x.byValue[value] == nil {
-		x.byValue[value] = &family{}
+		x.byValue[value] = &podSet{}
 	}
 	return x.byValue[value]
 }
@@ -48,17 +46,17 @@ func (s *Store) index(group zones.Group) *labelIndex {
 	if index != nil {
 		return index
 	}
-	index = &labelIndex{byValue: map[string]*family{}}
+	index = &labelIndex{byValue: map[string]*podSet{}}
 	for _, pod := range s.podsIn(group.Namespace) {
 		if value, member := MemberOf(pod, group.Key); member {
-			index.family(value).Add(pod)
+			index.podSet(value).Add(pod)
 		}
 	}
 	s.indexes[group.Namespace][group.Key] = index
 	return index
 }
 
-// podChanged follows the pod informer. before is nil for a new pod, after for a deleted one.
+// podChanged handles a pod event. before is nil for a new pod, after for a deleted one.
 func (s *Store) podChanged(before, after *v1.Pod) {
 	either := after
 	if either == nil {
@@ -73,13 +71,13 @@ func (s *Store) podChanged(before, after *v1.Pod) {
 		oldValue, wasMember := MemberOf(before, key)
 		newValue, isMember := MemberOf(after, key)
 		if isMember {
-			f := index.family(newValue)
+			f := index.podSet(newValue)
 			waited := f.pending[after.UID] != nil
 			f.Add(after)
 			switch {
 			case after.Spec.NodeName != "":
 				s.memberLeftQueue(f, after)
-			case after.DeletionTimestamp != nil: // A finalizer keeps it.
+			case after.DeletionTimestamp != nil: // Deleted, but kept by a finalizer.
 				for _, e := range f.entries {
 					e.noteWithdrawal(after.UID)
 					s.queue.Add(e.id)
@@ -90,7 +88,7 @@ func (s *Store) podChanged(before, after *v1.Pod) {
 			index.prune(newValue)
 		}
 		if wasMember && (!isMember || oldValue != newValue || before.UID != after.UID) {
-			f := index.family(oldValue)
+			f := index.podSet(oldValue)
 			s.noteDeparture(f, before)
 			f.remove(before.UID)
 			s.memberLeftQueue(f, before)
@@ -99,11 +97,11 @@ func (s *Store) podChanged(before, after *v1.Pod) {
 	}
 }
 
-// nodeChanged follows a node that came, went, was relabelled or lost touch: its members may be in another zone now.
+// nodeChanged updates the groups with members on a node that was added, deleted or relabelled, or whose reachability changed.
 func (s *Store) nodeChanged(name string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for f := range s.families {
+	for f := range s.podSets {
 		if f.perNode[name].pods > 0 {
 			// A copy, because changed may drop the entry from the list.
 			for _, e := range slices.Clone(f.entries) {
@@ -113,8 +111,7 @@ func (s *Store) nodeChanged(name string) {
 	}
 }
 
-// families yields every family of every namespace.
-func (s *Store) families(yield func(*family) bool) {
+func (s *Store) podSets(yield func(*podSet) bool) {
 	for _, byKey := range s.indexes {
 		for _, index := range byKey {
 			for _, f := range index.byValue {
@@ -126,27 +123,26 @@ func (s *Store) families(yield func(*family) bool) {
 	}
 }
 
-// memberLeftQueue updates the entries of a pod that is now bound, gone or no member. It no longer counts as reserved.
-func (s *Store) memberLeftQueue(f *family, pod *v1.Pod) {
+// memberLeftQueue updates the groups of a pod that is now bound, gone or no member. The pod no longer counts as reserved.
+func (s *Store) memberLeftQueue(f *podSet, pod *v1.Pod) {
 	// Backwards, because changed may drop the entry from the list.
 	for i := len(f.entries) - 1; i >= 0; i-- {
 		e := f.entries[i]
 		e.reserved.Delete(pod.UID)
-		take(&e.refugees, pod.UID)
+		take(&e.fallingBack, pod.UID)
 		e.noteWithdrawal(pod.UID)
 		s.changed(e)
 	}
 }
 
-// MemberOf returns the pod's value of a group's label. A pod whose own settings
-// choose its zone in another way is no member, though it has the label.
-// Nor is a DaemonSet's pod, unless it asks to be: those run in every zone.
+// MemberOf returns the pod's value of a group's label. Despite the label, a pod is no member if its own settings choose
+// its zone in another way. Nor is a DaemonSet's pod, unless it sets group-by itself, since a DaemonSet runs in every zone.
 func MemberOf(pod *v1.Pod, key string) (value string, member bool) {
 	if pod == nil {
 		return "", false
 	}
 	own := settings.Sources{Pod: pod.Annotations}
-	groupBy, _ := own.Get(settings.GroupBy) // An oversized value names no key, like any other wrong one.
+	groupBy, _ := own.Get(settings.GroupBy) // The error is for an oversized value, which matches no key anyway.
 	sets := func(name settings.Name) bool {
 		value, _ := own.Get(name)
 		return strings.TrimFunc(value.Text, settings.IsSeparator) != ""

@@ -10,7 +10,7 @@ import (
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/zones"
 )
 
-// successorLag is how long a deleted member's volume still holds its group, since its controller is likely to bring it back.
+// successorLag is how long a deleted member's volume still keeps its group in the zone, since the pod is likely to be created again.
 const successorLag = 30 * time.Second
 
 // Outages is what a Store needs to know about zones out of service.
@@ -33,20 +33,20 @@ func (s *Store) surroundings(e *entry) Surroundings {
 	}
 }
 
-// inOutage adds what only this process knows to the answer for a zone that is out of service.
+// inOutage completes the answer for an unavailable zone with what only this process knows: Bindings in flight, and the nominee.
 func (s *Store) inOutage(e *entry, members *Roster, answer Answer, w Surroundings) Answer {
 	if !w.Service.Unavailable(answer.Zone) {
 		return answer
 	}
-	answer = members.inOutage(answer, w, e.refugees)
+	answer = members.inOutage(answer, w, e.fallingBack)
 	if answer.FallbackZone == "" && e.pods.pending[e.nominee] != nil && !w.Service.Out(e.nomineeZone) {
 		answer.FallbackZone, answer.Nominee = e.nomineeZone, e.nominee
 	}
 	return answer
 }
 
-// noteDeparture follows a member that is gone.
-func (s *Store) noteDeparture(f *family, pod *v1.Pod) {
+// noteDeparture starts the successorLag if a member that has gone had a volume in the group's zone, and that zone is unavailable.
+func (s *Store) noteDeparture(f *podSet, pod *v1.Pod) {
 	for _, e := range f.entries {
 		if zone := e.recordedZone(); f.withClaims[pod.UID] != nil && s.outages.Service(e.labels).Unavailable(zone) && s.outages.Confines(pod, e.labels, zone) {
 			e.anchoredUntil = s.clock.Now().Add(successorLag)
@@ -54,7 +54,7 @@ func (s *Store) noteDeparture(f *family, pod *v1.Pod) {
 	}
 }
 
-// movesTo returns the refuge that becomes the group's zone, now that nothing holds it in its own, or "".
+// movesTo returns the fallback zone if it should become the group's zone, now that no member or volume is left in the old one, or "".
 func (s *Store) movesTo(e *entry, answer Answer) string {
 	if wait := e.anchoredUntil.Sub(s.clock.Now()); wait > 0 {
 		s.queue.AddAfter(e.id, wait)
@@ -63,7 +63,7 @@ func (s *Store) movesTo(e *entry, answer Answer) string {
 		return ""
 	}
 	w := s.surroundings(e)
-	for _, pod := range e.pods.strays {
+	for _, pod := range e.pods.fellBack {
 		if w.liveZone(pod.Spec.NodeName) == answer.FallbackZone && s.outages.Leaves(pod, answer.Zone) {
 			return answer.FallbackZone
 		}
@@ -71,21 +71,21 @@ func (s *Store) movesTo(e *entry, answer Answer) string {
 	return ""
 }
 
-// Shelter makes zone the refuge of the pod's group at once, so that the very next member agrees.
-// That lasts until the pod is seen on its node, or failed is called.
+// Shelter counts the pod in zone, as its group's fallback zone, at once, so that the next member goes there too.
+// That lasts until the informer shows the pod bound, or failed is called.
 func (s *Store) Shelter(group zones.Group, labels zones.Labels, pod types.UID, zone string) (failed func()) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	e := s.ensure(group, labels)
-	if e.told.FallbackZone != zone {
+	if e.lastAnswer.FallbackZone != zone {
 		s.log(e, zone).V(2).Info("Chose a refuge for the group", "cause", "its zone is out of service", "podUID", pod)
 	}
-	put(&e.refugees, pod, zone)
-	s.tell(e)
+	put(&e.fallingBack, pod, zone)
+	s.refresh(e)
 	return func() {
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		if _, found := take(&e.refugees, pod); found && s.find(e.id) == e {
+		if _, found := take(&e.fallingBack, pod); found && s.find(e.id) == e {
 			s.changed(e)
 		}
 	}
@@ -95,7 +95,7 @@ func (s *Store) Shelter(group zones.Group, labels zones.Labels, pod types.UID, z
 func (s *Store) ServiceChanged() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for f := range s.families {
+	for f := range s.podSets {
 		// A copy, because changed may drop the entry from the list.
 		for _, e := range slices.Clone(f.entries) {
 			if !f.empty() {

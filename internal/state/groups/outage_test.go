@@ -55,17 +55,17 @@ func (w *world) move(zone string) {
 	w.wantWrites("update")
 }
 
-func refugeeIn(zone string) sample.Option {
+func fellBackTo(zone string) sample.Option {
 	return sample.All(sample.OnNode(zone+"1"), sample.Annotation(settings.FellBackFrom, "c"), sample.Set(settings.FallbackAfter, "outage"))
 }
 
 func terminating(pod *v1.Pod) { pod.DeletionTimestamp = new(metav1.Now()) }
 
-func TestAGroupTakesRefugeFromAVacantZone(t *testing.T) {
+func TestAGroupFallsBackFromAVacantZone(t *testing.T) {
 	inWorld(t, func(w *world) {
 		w.found("c")
 		w.zones.service.Store(new(zones.Service{}.VacantExcept([]string{"a", "b"})))
-		w.add("refugee", refugeeIn("b"))
+		w.add("refugee", fellBackTo("b"))
 		want := occupied("c")
 		want.FallbackZone = "b"
 		w.want(want)
@@ -88,7 +88,7 @@ func TestWhoHoldsNoGroup(t *testing.T) {
 	})
 }
 
-func TestAGroupMovesToItsRefugeOnceNoMemberRunsAtHome(t *testing.T) {
+func TestAGroupMovesToItsFallbackZoneOnceNoMemberRunsAtHome(t *testing.T) {
 	inWorld(t, func(w *world) {
 		w.found("c")
 		w.down("c")
@@ -98,7 +98,7 @@ func TestAGroupMovesToItsRefugeOnceNoMemberRunsAtHome(t *testing.T) {
 		failed()
 		w.want(occupied("c"))
 
-		w.edit("first", refugeeIn("a"))
+		w.edit("first", fellBackTo("a"))
 		w.crash()
 		w.lead()
 		w.want(Answer{Zone: "c", Occupied: true, Settled: true, FallbackZone: "a"})
@@ -114,10 +114,10 @@ func TestAGroupMovesToItsRefugeOnceNoMemberRunsAtHome(t *testing.T) {
 	})
 }
 
-func TestARefugeThatGoesDownIsNone(t *testing.T) {
+func TestAFallbackZoneThatGoesDownIsGivenUp(t *testing.T) {
 	inWorld(t, func(w *world) {
 		w.found("c")
-		w.add("first", refugeeIn("a"))
+		w.add("first", fellBackTo("a"))
 		w.down("a", "c")
 		w.want(occupied("c"))
 	})
@@ -126,7 +126,7 @@ func TestARefugeThatGoesDownIsNone(t *testing.T) {
 func TestAMemberThatMerelyFellBackMovesNoGroup(t *testing.T) {
 	inWorld(t, func(w *world) {
 		w.found("c")
-		w.add("stray", refugeeIn("a"), sample.Set(settings.FallbackAfter, ""))
+		w.add("stray", fellBackTo("a"), sample.Set(settings.FallbackAfter, ""))
 		w.down("c")
 		w.remove("founder")
 		w.wantRecord("c by founder")
@@ -138,7 +138,7 @@ func TestAVolumeHoldsItsGroup(t *testing.T) {
 		anchored := Answer{Zone: "c", Settled: true, Anchored: true, FallbackZone: "a"}
 		w.found("c")
 		w.add("db", sample.Claim("c"), sample.OnNode("c1"), terminating)
-		w.add("first", refugeeIn("a"))
+		w.add("first", fellBackTo("a"))
 		w.add("another scheduler's", sample.OnNode("a1"))
 		w.down("c")
 		w.remove("founder")

@@ -32,11 +32,11 @@ func (s *Store) Peek(group zones.Group, labels zones.Labels, nodes []fwk.NodeInf
 	defer s.mu.Unlock()
 	e := s.find(ID{Group: group, ZoneLabel: labels[0]})
 	if e == nil {
-		e = &entry{labels: labels, pods: &family{}}
+		e = &entry{labels: labels, pods: &podSet{}}
 	}
 	for _, pod := range e.pods.pending {
 		if _, placed := members.bound[pod.UID]; !placed {
-			members.Add(pod) // Its volume may hold the group.
+			members.Add(pod) // A pending member's volume may keep the group in its zone.
 		}
 	}
 	w := s.surroundings(e)

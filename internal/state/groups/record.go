@@ -1,4 +1,6 @@
-// Package groups keeps each group-by group in one zone, in memory and in a Lease.
+// Package groups keeps each group in one zone. A group's pods are its members. The founder is the member that picks
+// the zone, by being the first to get a node, and the record is the Lease that stores that zone. While the zone is
+// unavailable (out of service, or without a usable node), members that may leave it gather in one fallback zone.
 package groups
 
 import (
@@ -18,7 +20,7 @@ import (
 	"github.com/zone-scheduler/zone-scheduler/internal/text/message"
 )
 
-// The stored form of a record. docs/groups.md describes it to operators.
+// The stored form of a record. docs/reference.md describes it to operators.
 const (
 	// NamespaceLabel marks a Lease as a record, and holds the group's namespace.
 	NamespaceLabel = settings.Prefix + "group-namespace"
@@ -33,8 +35,7 @@ const (
 	format = "1"
 )
 
-// ID names a record. Profiles whose first zone label differs mean different
-// things by "zone", so they keep separate records.
+// ID names a record. Profiles whose first zone label differs mean different things by "zone", so they keep separate records.
 type ID struct {
 	zones.Group
 	ZoneLabel string
@@ -46,8 +47,8 @@ func (id ID) LeaseName() string {
 	return fmt.Sprintf("zone-group-%x", sum[:16])
 }
 
-// Founder is the member that chose the group's zone. The record is written before
-// its Binding, so if it is later found without a node, the record is deleted.
+// Founder is the member that chose the group's zone. The record is written before the founder's Binding, and is
+// deleted if the founder is later found without a node.
 type Founder struct {
 	Name string
 	UID  types.UID
@@ -60,10 +61,9 @@ type Record struct {
 	Zone       string
 	TTL        time.Duration
 	Founder    Founder
-	// Moved is set while Zone is an operator's choice that wins over the members which still run elsewhere.
+	// Moved is set while Zone is an operator's choice that overrides the members that still run elsewhere.
 	Moved bool
-	// IdleSince is when the last member ended. It is stored only once the group
-	// has been idle for a while, so that a workflow's steps cost no writes.
+	// IdleSince is when the last member ended. It is stored only after a while, so that the gaps between a workflow's steps cost no writes.
 	IdleSince time.Time
 
 	// UID and ResourceVersion are the Lease's.

@@ -14,42 +14,40 @@ import (
 // claimTimeout bounds a member's wait for its founder's Binding and for the record's write.
 const claimTimeout = 15 * time.Second
 
-// Reservation is one member on its way to the group's zone. It ends with Bound or Failed.
+// Reservation is a member that has a node in the group's zone but is not bound yet. It ends with Bound or Failed.
 type Reservation struct {
-	store   *Store
-	entry   *entry
-	pod     Founder
-	zone    string
-	policy  *zones.Policy
-	hasTurn bool
-	claimed bool
-	ended   bool
+	store        *Store
+	entry        *entry
+	pod          Founder
+	zone         string
+	policy       *zones.Policy
+	hasWriteLock bool
+	claimed      bool
+	ended        bool
 }
 
-// Reserve makes zone the answer for the pod's group at once, before any write,
-// so that the very next pod agrees.
+// Reserve makes zone the group's zone in memory at once, before any write, so that the next member goes there too.
 func (s *Store) Reserve(group zones.Group, policy *zones.Policy, pod *v1.Pod, zone string) *Reservation {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	e := s.ensure(group, policy.Labels)
 	if len(e.reserved) == 0 {
 		e.replaces = e.foundRecorded
-		if !e.told.Settled || e.told.Zone != zone {
+		if !e.lastAnswer.Settled || e.lastAnswer.Zone != zone {
 			s.log(e, zone).V(2).Info("Reserved a zone for the group", "cause", "its founder has a node there", "pod", pod.Name)
 		}
 	}
 	e.reserved.Insert(pod.UID)
 	e.reservedZone = zone
 	e.users++
-	s.tell(e)
+	s.refresh(e)
 	return &Reservation{store: s, entry: e, pod: Founder{Name: pod.Name, UID: pod.UID}, zone: zone, policy: policy}
 }
 
 // Claim stores the zone, if it is not stored yet, and must succeed before the pod is bound.
 //
-// A first record names this pod as its founder, and other members wait until
-// its Binding has an outcome. So whoever finds the record after a crash can tell
-// from that one pod whether any member was bound.
+// A first record names this pod as its founder, and other members wait until its Binding has succeeded or
+// failed. So after a crash, that one pod tells whether any member was bound.
 func (r *Reservation) Claim(ctx context.Context) error {
 	if r.claimed {
 		return nil
@@ -57,8 +55,8 @@ func (r *Reservation) Claim(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, claimTimeout)
 	defer cancel()
 	select {
-	case r.entry.turn <- struct{}{}:
-		r.hasTurn = true
+	case r.entry.writeLock <- struct{}{}:
+		r.hasWriteLock = true
 	case <-ctx.Done():
 		return fmt.Errorf("waiting for the first pod of group %s to be bound: %w", message.Quote(r.entry.id.String()), ctx.Err())
 	}
@@ -71,13 +69,13 @@ func (r *Reservation) Claim(ctx context.Context) error {
 	}
 	r.claimed = true
 	if !founding {
-		r.passTurn()
+		r.releaseWriteLock()
 	}
 	return nil
 }
 
-// wantedRecord returns the record to write over current, or nil if current will do.
-// founding is set if neither a proven record nor a bound member holds the group in this zone.
+// wantedRecord returns the record to write over current, or nil if current will do. founding is set if this zone
+// has neither a proven record nor a bound member.
 func (r *Reservation) wantedRecord() (wanted, current *Record, founding bool, err error) {
 	s, e := r.store, r.entry
 	s.mu.Lock()
@@ -99,10 +97,10 @@ func (r *Reservation) wantedRecord() (wanted, current *Record, founding bool, er
 	return wanted, current, founding, nil
 }
 
-func (r *Reservation) passTurn() {
-	if r.hasTurn {
-		r.hasTurn = false
-		<-r.entry.turn
+func (r *Reservation) releaseWriteLock() {
+	if r.hasWriteLock {
+		r.hasWriteLock = false
+		<-r.entry.writeLock
 	}
 }
 
@@ -124,10 +122,10 @@ func (r *Reservation) Bound() {
 func (r *Reservation) Failed() {
 	r.end(func(e *entry) {
 		e.reserved.Delete(r.pod.UID)
-		if e.standing == unchecked && e.record != nil && e.record.Founder == r.pod {
-			e.standing = doubted
+		if e.verification == unchecked && e.record != nil && e.record.Founder == r.pod {
+			e.verification = doubted
 		}
-		// A zone that was recorded is given up later, by the keeper.
+		// A zone that was recorded is given up later, by reconcile.
 		if len(e.reserved) == 0 && e.recordedZone() != r.zone && r.store.membersZone(e) != r.zone {
 			r.store.log(e, r.zone).V(2).Info("Gave up the group's zone", "cause", "its founder failed before the zone was recorded", "pod", r.pod.Name)
 		}
@@ -142,7 +140,7 @@ func (r *Reservation) end(outcome func(*entry)) {
 	}
 	r.ended = true
 	outcome(r.entry)
-	r.passTurn()
+	r.releaseWriteLock()
 	r.entry.users--
 	r.store.changed(r.entry)
 }

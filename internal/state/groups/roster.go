@@ -11,17 +11,16 @@ import (
 
 // Roster is the pods of one group. The zero value is empty.
 type Roster struct {
-	pending map[types.UID]*v1.Pod
-	bound   map[types.UID]string
-	perNode map[string]presence
-	// strays are the bound members that fell back from the group's zone.
-	strays map[types.UID]*v1.Pod
+	pending  map[types.UID]*v1.Pod
+	bound    map[types.UID]string
+	perNode  map[string]nodeCount
+	fellBack map[types.UID]*v1.Pod
 	// withClaims are the members that may have a volume, terminating ones too.
 	withClaims map[types.UID]*v1.Pod
 }
 
-// presence counts the members on a node, and the strays among them.
-type presence struct{ pods, strays int }
+// nodeCount counts the members on a node, and how many of them fell back from the group's zone.
+type nodeCount struct{ pods, fellBack int }
 
 func put[K comparable, V any](m *map[K]V, key K, value V) {
 	if *m == nil {
@@ -30,7 +29,7 @@ func put[K comparable, V any](m *map[K]V, key K, value V) {
 	(*m)[key] = value
 }
 
-// take frees a map that it empties: a group is remembered long after its pods, and Go's maps never shrink.
+// take removes and returns a map's entry. It frees an empty map, since a group outlives its pods and Go's maps never shrink.
 func take[K comparable, V any](m *map[K]V, key K) (V, bool) {
 	value, found := (*m)[key]
 	if delete(*m, key); len(*m) == 0 {
@@ -39,7 +38,7 @@ func take[K comparable, V any](m *map[K]V, key K) (V, bool) {
 	return value, found
 }
 
-// Add enters a pod, or its newer version. One that has ended or is terminating holds its group nowhere.
+// Add adds a pod, or its newer version. A pod that has ended or is terminating does not count on its node.
 func (r *Roster) Add(pod *v1.Pod) {
 	r.remove(pod.UID)
 	if pod.Status.Phase == v1.PodSucceeded || pod.Status.Phase == v1.PodFailed {
@@ -54,8 +53,8 @@ func (r *Roster) Add(pod *v1.Pod) {
 	case pod.DeletionTimestamp == nil:
 		here := r.perNode[node]
 		if here.pods++; pod.Annotations[settings.FellBackFrom] != "" {
-			here.strays++
-			put(&r.strays, pod.UID, pod)
+			here.fellBack++
+			put(&r.fellBack, pod.UID, pod)
 		}
 		put(&r.bound, pod.UID, node)
 		put(&r.perNode, node, here)
@@ -70,8 +69,8 @@ func (r *Roster) remove(uid types.UID) {
 		return
 	}
 	here := r.perNode[node]
-	if _, stray := take(&r.strays, uid); stray {
-		here.strays--
+	if _, didFallBack := take(&r.fellBack, uid); didFallBack {
+		here.fellBack--
 	}
 	if here.pods--; here.pods == 0 {
 		take(&r.perNode, node)

@@ -27,8 +27,7 @@ import (
 	"github.com/zone-scheduler/zone-scheduler/internal/state/outages"
 )
 
-// Store answers where a group is. In order of precedence that is the zone of
-// members on their way to a node, of bound members, and of the record.
+// Store knows each group's zone. In order of precedence, that is the zone of reserved members, of bound members, or of the record.
 type Store struct {
 	namespace string
 	client    kubernetes.Interface
@@ -109,13 +108,13 @@ func (s *Store) Lead(ctx context.Context) {
 		return
 	}
 	const workers = 4
-	s.queue.Start(ctx, workers, s.queueAll, s.maintain)
+	s.queue.Start(ctx, workers, s.queueAll, s.reconcile)
 }
 
 func (s *Store) queueAll() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for f := range s.families {
+	for f := range s.podSets {
 		for _, e := range f.entries {
 			s.queue.Add(e.id)
 		}
@@ -128,17 +127,16 @@ func (s *Store) Find(group zones.Group, labels zones.Labels) Answer {
 	defer s.mu.Unlock()
 	e := s.ensure(group, labels)
 	e.foundRecorded = e.recordedZone()
-	return s.tell(e)
+	return s.refresh(e)
 }
 
-// Adopt is Find for a pod that another scheduler may bind, and so without a Reservation.
-// The keeper then records the group's zone once a member is bound.
-// checking is set while the zone is recorded but unproven: asking again soon gives a strict answer.
+// Adopt is Find for a pod that another scheduler may bind, and so without a Reservation. The zone is recorded
+// once a member is bound. checking is set while the zone is recorded but not proven: ask again shortly.
 func (s *Store) Adopt(group zones.Group, policy *zones.Policy) (answer Answer, checking bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	e := s.ensure(group, policy.Labels)
-	answer = s.tell(e)
+	answer = s.refresh(e)
 	if e.record == nil {
 		if e.adoptedBy = policy; answer.Occupied {
 			s.queue.Add(e.id)
@@ -147,8 +145,8 @@ func (s *Store) Adopt(group zones.Group, policy *zones.Policy) (answer Answer, c
 	return answer, answer.Zone != "" && !answer.Settled && answer.Nominee == "" && answer.Zone == e.recordedZone()
 }
 
-// Nominate notes that a pod preempts in zone to found its group, or with "" that it no
-// longer does. Without it, each member would evict pods in a zone of its own.
+// Nominate notes that a pod preempts in zone to found its group, or with "" that it no longer does. Without it,
+// each member would evict pods in a zone of its own.
 func (s *Store) Nominate(group zones.Group, labels zones.Labels, pod types.UID, zone string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -158,15 +156,15 @@ func (s *Store) Nominate(group zones.Group, labels zones.Labels, pod types.UID, 
 			s.log(e, zone).V(2).Info("Nominated a zone for the group", "cause", "a member preempts there", "podUID", pod)
 		}
 		e.nominee, e.nomineeZone = pod, zone
-		s.tell(e)
+		s.refresh(e)
 	case e.nominee == pod:
 		s.log(e, e.nomineeZone).V(2).Info("Withdrew the group's nomination", "cause", "the nominee no longer preempts there", "podUID", pod)
 		e.nominee = ""
-		s.tell(e)
+		s.refresh(e)
 	}
 }
 
-// leaseChanged follows the Lease informer. initial is set for the records that were there at start-up.
+// leaseChanged handles a Lease event. initial is set for the records that existed at start-up.
 func (s *Store) leaseChanged(ctx context.Context, before, after *coordinationv1.Lease, initial bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -67,20 +67,20 @@ func TestMembersFollowOneNominee(t *testing.T) {
 		w.add("second")
 		w.nominate("first", "a")
 		w.want(Answer{Zone: "a", Nominee: "first"})
-		w.wantWoken("first second")
+		w.wantRequeued("first second")
 
 		w.nominate("first", "a")
 		w.nominate("second", "b")
 		w.nominate("second", "")
 		w.want(Answer{Zone: "a", Nominee: "first"})
-		w.wantWoken("")
+		w.wantRequeued("")
 
 		w.nominate("first", "c")
 		w.want(Answer{Zone: "c", Nominee: "first"})
-		w.wantWoken("first second")
+		w.wantRequeued("first second")
 
 		w.remove("first")
-		w.wantWoken("second")
+		w.wantRequeued("second")
 		w.nominate("second", "b")
 		w.want(Answer{Zone: "b", Nominee: "second"})
 		w.nominate("second", "")
@@ -138,35 +138,35 @@ func TestAdoptSaysWhenARecordIsUnproven(t *testing.T) {
 	}
 }
 
-func TestWhoIsWokenAndWhen(t *testing.T) {
+func TestWhoIsRequeuedAndWhen(t *testing.T) {
 	inWorld(t, func(w *world) {
 		w.add("waiting")
 		w.add("stranger", sample.Group("2"))
 		w.want(Answer{})
-		w.wantWoken("")
+		w.wantRequeued("")
 
 		failing := w.claim("failing", "b")
-		w.wantWoken("waiting") // The group has a zone. Its founder needs no wake-up.
+		w.wantRequeued("waiting") // The group has a zone. Its founder needs no requeue.
 		w.remove("failing")
-		w.wantWoken("waiting") // The zone emptied.
+		w.wantRequeued("waiting") // The zone emptied.
 		w.fail(failing)
-		w.wantWoken("waiting") // It was given up.
+		w.wantRequeued("waiting") // It was given up.
 
 		founder := w.claim("founder", "a")
-		w.wantWoken("waiting")
+		w.wantRequeued("waiting")
 		w.bind(founder)
 		w.bind(w.claim("second", "a"))
 		w.remove("second")
-		w.wantWoken("") // Still occupied.
+		w.wantRequeued("") // Still occupied.
 
 		w.relabel("a1", "c")
-		w.wantWoken("waiting") // Moved.
+		w.wantRequeued("waiting") // Moved.
 		w.remove("founder")
-		w.wantWoken("waiting") // Emptied.
+		w.wantRequeued("waiting") // Emptied.
 		w.pass(ttl - time.Second)
-		w.wantWoken("")
+		w.wantRequeued("")
 		w.pass(time.Second)
-		w.wantWoken("waiting") // Expired.
+		w.wantRequeued("waiting") // Expired.
 	})
 }
 

@@ -231,8 +231,8 @@ func (w *world) wantWrites(want ...string) {
 	}
 }
 
-// wantWoken checks the wake-ups since its last call, in order of name.
-func (w *world) wantWoken(want string) {
+// wantRequeued checks the pods requeued since its last call, in order of name.
+func (w *world) wantRequeued(want string) {
 	w.t.Helper()
 	w.handle.WantWoken(w.t, want)
 }

@@ -11,8 +11,8 @@ import (
 	"github.com/zone-scheduler/zone-scheduler/internal/metrics"
 )
 
-// write replaces current, which may be nil, with wanted. It fails if the stored
-// record is another, so two leaders that overlap cannot choose two zones.
+// write replaces current, which may be nil, with wanted. It fails if the stored record is no longer current, so
+// two leaders that overlap cannot choose two zones.
 func (s *Store) write(ctx context.Context, e *entry, wanted, current *Record) error {
 	leases := s.client.CoordinationV1().Leases(s.namespace)
 	var stored *coordinationv1.Lease
@@ -29,7 +29,7 @@ func (s *Store) write(ctx context.Context, e *entry, wanted, current *Record) er
 	if err != nil {
 		return errors.Join(err, s.reload(ctx, e, current))
 	}
-	return s.take(e, stored)
+	return s.observeLease(e, stored)
 }
 
 func (s *Store) delete(ctx context.Context, e *entry, current *Record) error {
@@ -49,7 +49,7 @@ func (s *Store) reload(ctx context.Context, e *entry, current *Record) error {
 	stored, err := s.client.CoordinationV1().Leases(s.namespace).Get(ctx, e.id.LeaseName(), metav1.GetOptions{})
 	switch {
 	case err == nil:
-		return s.take(e, stored)
+		return s.observeLease(e, stored)
 	case !apierrors.IsNotFound(err):
 		return err
 	case current != nil:
@@ -58,15 +58,15 @@ func (s *Store) reload(ctx context.Context, e *entry, current *Record) error {
 	return nil
 }
 
-// take enters a Lease that the API server returned, without waiting for the informer.
-func (s *Store) take(e *entry, stored *coordinationv1.Lease) error {
+// observeLease stores a Lease that the API server returned, without waiting for the informer.
+func (s *Store) observeLease(e *entry, stored *coordinationv1.Lease) error {
 	record, err := Decode(stored)
 	if err != nil {
 		return err
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	// After a refused write the record is as before, and queueing the group would repeat that write at once.
+	// After a refused write the record is unchanged. Queueing the group then would repeat the write with no back-off.
 	if previous := e.record; e.observe(record) {
 		s.logRecord(e, previous, false)
 		s.changed(e)

@@ -13,25 +13,25 @@ import (
 type Judge interface {
 	// Zones are those that a group may be founded in, sorted.
 	Zones() []string
-	// Kind is equal for two members only if they can use the same zones. It looks at no node.
+	// Kind is equal for two members only if they can use the same zones. It is cheap: it looks at no node.
 	Kind(member *v1.Pod) string
 	// Objections says, for each zone that the member cannot use, why not.
 	Objections(member *v1.Pod) map[string]string
 }
 
-// Veto is a member's objection to a zone.
+// Veto names a member that cannot use a zone, and the cause.
 type Veto struct{ Member, Cause string }
 
-// Choice is what the other waiting members leave to a founder. The zero value leaves it every zone.
+// Choice limits a founder to the zones that suit the other waiting members. The zero value allows every zone.
 type Choice struct {
-	// Zones are those that they and the founder can all use.
+	// Zones are those that the founder and the other members can all use.
 	Zones []string
-	// Vetoes has one entry for each zone that the founder could use on its own.
+	// Vetoes has one entry for each other zone that the founder alone could use.
 	Vetoes []Veto
 }
 
-// canvass collects the objections of a group's waiting members. It asks one member of each kind, and none while all are alike.
-type canvass struct {
+// vetoCache collects the objections of a group's waiting members. It checks one member of each Kind, and none while all are alike.
+type vetoCache struct {
 	// first holds the oldest member of each kind, and unasked the kinds whose objections are not in vetoes yet.
 	first   map[string]*v1.Pod
 	unasked []string
@@ -41,8 +41,8 @@ type canvass struct {
 	vetoes     map[string]Veto
 }
 
-func (c *canvass) add(judge Judge, members []*v1.Pod) {
-	// The oldest is named, so that a reason does not change as others arrive.
+func (c *vetoCache) add(judge Judge, members []*v1.Pod) {
+	// A veto names the oldest member of its kind, so that the founder's reason does not change as others arrive.
 	slices.SortFunc(members, func(a, b *v1.Pod) int {
 		return cmp.Or(a.CreationTimestamp.Compare(b.CreationTimestamp.Time), strings.Compare(a.Name, b.Name))
 	})
@@ -51,7 +51,7 @@ func (c *canvass) add(judge Judge, members []*v1.Pod) {
 	}
 }
 
-func (c *canvass) enter(judge Judge, member *v1.Pod) (kind string) {
+func (c *vetoCache) enter(judge Judge, member *v1.Pod) (kind string) {
 	if kind = judge.Kind(member); c.first[kind] == nil {
 		put(&c.first, kind, member)
 		c.unasked = append(c.unasked, kind)
@@ -59,8 +59,8 @@ func (c *canvass) enter(judge Judge, member *v1.Pod) (kind string) {
 	return kind
 }
 
-// choice leaves a founder every zone if the members have none in common: a group that is split beats one that waits for ever.
-func (c *canvass) choice(judge Judge, founder *v1.Pod) (choice Choice) {
+// choice returns the zones that suit every member. If none does it allows all, since a split group is better than one that waits for ever.
+func (c *vetoCache) choice(judge Judge, founder *v1.Pod) (choice Choice) {
 	if len(c.first) == 0 {
 		return Choice{}
 	}
@@ -89,8 +89,8 @@ func (c *canvass) choice(judge Judge, founder *v1.Pod) (choice Choice) {
 	return choice
 }
 
-// ask gives no veto to a member that can use no zone, since no choice would help it.
-func (c *canvass) ask(judge Judge, kind string) {
+// ask records the vetoes of one kind of member. A member that can use no zone gets no veto, since no choice would help it.
+func (c *vetoCache) ask(judge Judge, kind string) {
 	objections := judge.Objections(c.first[kind])
 	put(&c.objections, kind, objections)
 	if !slices.ContainsFunc(c.zones, func(zone string) bool { return objections[zone] == "" }) {
@@ -103,8 +103,8 @@ func (c *canvass) ask(judge Judge, kind string) {
 	}
 }
 
-// rulesOutMoreThan reports whether a later canvass may let a founder into a zone that this one did not.
-func (c *canvass) rulesOutMoreThan(later *canvass) bool {
+// rulesOutMoreThan reports whether later may allow a founder a zone that c did not.
+func (c *vetoCache) rulesOutMoreThan(later *vetoCache) bool {
 	if len(later.vetoes) == len(later.zones) || !slices.Equal(c.zones, later.zones) {
 		return true
 	}

@@ -149,7 +149,7 @@ func TestARefusedWriteBacksOff(t *testing.T) {
 				w.leases.takeWrites()
 				w.leases.set(refused)
 				w.pass(time.Minute)
-				// The first try, and ten after 50ms, 100ms and so on. A keeper pass for another reason may add one.
+				// The first try, and ten after 50ms, 100ms and so on. A reconcile for another reason may add one.
 				if got := w.leases.takeWrites(); len(got) < 10 || len(got) > 12 || slices.ContainsFunc(got, func(verb string) bool { return verb != c.verb }) {
 					w.t.Errorf("the writes were %v, want about 11 times %s", got, c.verb)
 				}
@@ -211,7 +211,7 @@ func TestAGroupFollowsItsNodes(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			inWorld(t, func(w *world) {
 				w.found("a")
-				w.pass(time.Hour) // Past the pass that every new entry gets.
+				w.pass(time.Hour) // Past the reconcile that every new entry gets.
 				c.change(w)
 				w.pass(idleMark)
 				w.wantRecord(c.record)

@@ -14,14 +14,14 @@ import (
 	"github.com/zone-scheduler/zone-scheduler/internal/kube/requeue"
 )
 
-// A record is marked idle once its group has been idle for its TTL divided by this, so that
-// short gaps between members cost no write. For an unmarked record, a new leader counts from zero.
+// A record is marked idle once its group has been idle for TTL ÷ idleMarkDivisor, so that short gaps between
+// members cost no write. For an unmarked record, a new leader counts the idle time from zero.
 const idleMarkDivisor = 10
 
-// maintain is one pass of the keeper, the leader's loop over groups. It delivers
-// a wake-up that is owed, and takes one step to bring the record up to date.
-func (s *Store) maintain(ctx context.Context, id ID) error {
-	e, retry := s.hold(id)
+// reconcile is the leader's work on one group, which the log calls a "keeper pass". It requeues the members that
+// are due, and takes one step to bring the record up to date.
+func (s *Store) reconcile(ctx context.Context, id ID) error {
+	e, retry := s.acquire(id)
 	if e == nil {
 		return nil
 	}
@@ -31,10 +31,10 @@ func (s *Store) maintain(ctx context.Context, id ID) error {
 	}
 	requeue.Activate(ctx, s.activator, retry)
 	select {
-	case e.turn <- struct{}{}:
-		defer func() { <-e.turn }()
+	case e.writeLock <- struct{}{}:
+		defer func() { <-e.writeLock }()
 	default:
-		return nil // A Reservation has the turn, and queues another pass when it ends.
+		return nil // A Reservation holds the lock, and queues another reconcile when it ends.
 	}
 	if step := s.nextStep(e); step != nil {
 		return step(ctx)
@@ -42,8 +42,8 @@ func (s *Store) maintain(ctx context.Context, id ID) error {
 	return nil
 }
 
-// hold keeps the entry from being dropped until release, and returns the members to wake.
-func (s *Store) hold(id ID) (*entry, []*v1.Pod) {
+// acquire keeps the entry from being dropped until release, and returns the members to requeue.
+func (s *Store) acquire(id ID) (*entry, []*v1.Pod) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	e := s.find(id)
@@ -51,10 +51,10 @@ func (s *Store) hold(id ID) (*entry, []*v1.Pod) {
 		return nil, nil
 	}
 	e.users++
-	if scout := s.dueScout(e); !e.wake {
-		return e, scout
+	if retryPod := s.dueRetry(e); !e.needsRequeue {
+		return e, retryPod
 	}
-	e.wake = false
+	e.needsRequeue = false
 	return e, slices.DeleteFunc(slices.Collect(maps.Values(e.pods.pending)), func(pod *v1.Pod) bool { return e.reserved.Has(pod.UID) })
 }
 
@@ -65,8 +65,8 @@ func (s *Store) release(e *entry) {
 	s.dropIfUnused(e)
 }
 
-// nextStep returns the request that the record needs now, or nil. A record that
-// an operator deleted is not written again until another member is bound.
+// nextStep returns the API request that the record needs now, or nil. A record that an operator deleted is not
+// written again until another member is bound.
 func (s *Store) nextStep(e *entry) func(context.Context) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -85,13 +85,13 @@ func (s *Store) nextStep(e *entry) func(context.Context) error {
 	wanted.Founder = Founder{}
 	write := func(ctx context.Context) error { return s.write(ctx, e, &wanted, current) }
 
-	answer := s.tell(e)
+	answer := s.refresh(e)
 	wanted.Moved = current.Moved && e.pods.anyOutside(current.Zone, s.surroundings(e))
 	if fallbackZone := s.movesTo(e, answer); fallbackZone != "" {
 		wanted.Zone, wanted.IdleSince, wanted.Moved = fallbackZone, time.Time{}, false
 		return write
 	}
-	// Members that are still to follow it, or that wait elsewhere for its zone, keep a group from being idle.
+	// Nor is a group idle while members have yet to follow an operator's move, or while a member's volume keeps it in its zone.
 	if answer.Occupied || current.Moved || answer.Anchored {
 		e.idleSince, wanted.IdleSince = time.Time{}, time.Time{}
 		if wanted.Zone = cmp.Or(answer.Zone, current.Zone); wanted.Zone == current.Zone && wanted.Moved == current.Moved && current.IdleSince.IsZero() {
@@ -99,8 +99,8 @@ func (s *Store) nextStep(e *entry) func(context.Context) error {
 		}
 		return write
 	}
-	if e.standing != proven {
-		failedHere := e.standing == doubted
+	if e.verification != proven {
+		failedHere := e.verification == doubted
 		return func(ctx context.Context) error { return s.checkFounder(ctx, e, current, failedHere) }
 	}
 
@@ -122,9 +122,8 @@ func (s *Store) nextStep(e *entry) func(context.Context) error {
 	return nil
 }
 
-// checkFounder deletes a record whose founder was never bound, and else takes it as proven.
-// A founder that is gone counts as bound, since it may have run and ended, unless
-// failedHere says that this process saw its bind fail.
+// checkFounder deletes a record whose founder was never bound, and otherwise marks it proven. A founder that is gone
+// counts as bound, since it may have run and ended, unless failedHere says that this process saw its Binding fail.
 func (s *Store) checkFounder(ctx context.Context, e *entry, record *Record, failedHere bool) error {
 	cached, err := s.pods.Pods(record.Namespace).Get(record.Founder.Name)
 	if failedHere || err == nil && cached.UID == record.Founder.UID && cached.Spec.NodeName == "" {
@@ -146,11 +145,11 @@ func (s *Store) checkFounder(ctx context.Context, e *entry, record *Record, fail
 	return nil
 }
 
-// disprove notes that the record's founder was not bound. It reports false if another member has been since.
+// disprove notes that the record's founder was not bound. It reports false if another member has been bound there since.
 func (s *Store) disprove(e *entry, record *Record) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if e.standing == proven {
+	if e.verification == proven {
 		return false
 	}
 	e.disproven = record
