@@ -1,7 +1,7 @@
-// Package workloads counts each workload's pods by zone and value, and gives a pod with
-// a share its home and its deletion cost. The scheduler and the gate use one Cache, so they never overshoot together.
+// Package workloads counts each workload's pods, its members, by domain (see package shares). From those counts it gives a pod
+// with a share its home and its deletion cost. The scheduler and the gate use one Cache, so together they cannot overfill a share.
 //
-// It stores nothing: a new leader has it all from the pods, and finds homes again for those that wait.
+// Nothing is persisted: a new leader rebuilds the counts from the pods, and finds homes again for those that wait.
 package workloads
 
 import (
@@ -43,15 +43,15 @@ func KeyOf(pod *v1.Pod) (Key, bool) {
 	return Key{pod.Namespace, owner.Name, owner.UID}, true
 }
 
-// OfReplicaSet reports whether the pod's controller goes by deletion costs, and replaces a pod that is deleted.
+// OfReplicaSet reports whether a ReplicaSet controls the pod, and so honours deletion costs and replaces the pod if it is deleted.
 func OfReplicaSet(pod *v1.Pod) bool {
 	owner := metav1.GetControllerOfNoCopy(pod)
 	return owner != nil && owner.Kind == "ReplicaSet" && owner.APIVersion == appsv1.SchemeGroupVersion.String()
 }
 
-// familyOf names the Deployment, or the like, that the pod's workload is a revision of.
-// It goes by the name, since the ReplicaSet may reach the cache after its pods.
-func familyOf(pod *v1.Pod, key Key) string {
+// parentOf returns a key for the Deployment or Rollout that the pod's ReplicaSet is a revision of, or "". It
+// uses only the name, since the ReplicaSet may reach the informer after its pods.
+func parentOf(pod *v1.Pod, key Key) string {
 	for _, label := range []string{appsv1.DefaultDeploymentUniqueLabelKey, "rollouts-pod-template-hash"} {
 		if name, found := strings.CutSuffix(key.Name, "-"+pod.Labels[label]); found && OfReplicaSet(pod) {
 			return key.Namespace + "/" + name + "-"
@@ -65,11 +65,11 @@ func DeploymentOf(pod *v1.Pod, replicaSet string) (name string, found bool) {
 	return strings.CutSuffix(replicaSet, "-"+pod.Labels[appsv1.DefaultDeploymentUniqueLabelKey])
 }
 
-func counts(pod *v1.Pod) bool {
+func isActive(pod *v1.Pod) bool {
 	return pod.DeletionTimestamp == nil && pod.Status.Phase != v1.PodSucceeded && pod.Status.Phase != v1.PodFailed
 }
 
-// Cache may be used from any goroutine.
+// Cache holds the counts of every workload. It is safe for concurrent use.
 type Cache struct {
 	clock        clock.PassiveClock
 	pods         corelisters.PodLister
@@ -79,96 +79,97 @@ type Cache struct {
 	claims       storage.Reader
 	layout       *layout
 	synced       []cache.DoneChecker
-	// wake retries waiting pods, once the scheduler has seen a node's change too.
-	wake func([]*v1.Pod)
+	// requeue retries waiting pods after a node's change, once the scheduler's own cache has seen it too.
+	requeue func([]*v1.Pod)
 
 	mu        sync.Mutex
 	workloads map[Key]*workload
-	families  map[string][]*workload
-	// arrivals are closed when the pod's first event has been handled.
+	byParent  map[string][]*workload
+	// arrivals has a channel for each pod that lockAfterEvent waits for. It is closed when the pod's first event has been handled.
 	arrivals map[types.UID]chan struct{}
-	// relabellings counts the changes that can move a bound pod to another domain.
+	// relabellings counts the label changes on nodes with members, since each can move a bound pod to another domain.
 	relabellings uint64
 	// bound counts the members on each node.
 	bound map[string]int
-	// holders hold out for a zone of an even spread, which has no share once its last usable node has gone. Each has its zone labels.
-	holders map[*member]zones.Labels
-	watcher Watcher
+	// holdingOut maps the pods that hold out for a zone of an even spread to their zone labels. They are requeued
+	// when a node in that zone changes, because the zone loses its share with its last usable node.
+	holdingOut map[*member]zones.Labels
+	watcher    Watcher
 }
 
 // NewCache must be called before factory is started.
-func NewCache(factory informers.SharedInformerFactory, clock clock.PassiveClock, wake func([]*v1.Pod)) (*Cache, error) {
+func NewCache(factory informers.SharedInformerFactory, clock clock.PassiveClock, requeue func([]*v1.Pod)) (*Cache, error) {
 	core := factory.Core().V1()
-	l := &Cache{
-		clock: clock, wake: wake, pods: core.Pods().Lister(), nodes: core.Nodes().Lister(),
+	c := &Cache{
+		clock: clock, requeue: requeue, pods: core.Pods().Lister(), nodes: core.Nodes().Lister(),
 		replicaSets: factory.Apps().V1().ReplicaSets().Lister(), statefulSets: factory.Apps().V1().StatefulSets().Lister(),
 		claims:    storage.NewReader(factory),
-		workloads: map[Key]*workload{}, families: map[string][]*workload{}, arrivals: map[types.UID]chan struct{}{}, bound: map[string]int{}, holders: map[*member]zones.Labels{},
+		workloads: map[Key]*workload{}, byParent: map[string][]*workload{}, arrivals: map[types.UID]chan struct{}{}, bound: map[string]int{}, holdingOut: map[*member]zones.Labels{},
 	}
-	l.layout = newLayout(l.listNodes)
+	c.layout = newLayout(c.listNodes)
 	pods, err := core.Pods().TypedInformer().AddTypedEventHandler(coreinformers.PodHandlerFuncs{
-		AddFunc:    func(pod *v1.Pod) { l.podChanged(nil, pod) },
-		UpdateFunc: l.podChanged,
-		DeleteFunc: func(pod coreinformers.DeletedPod) { l.podChanged(pod.OptionalObj, nil) },
+		AddFunc:    func(pod *v1.Pod) { c.podChanged(nil, pod) },
+		UpdateFunc: c.podChanged,
+		DeleteFunc: func(pod coreinformers.DeletedPod) { c.podChanged(pod.OptionalObj, nil) },
 	})
 	if err != nil {
 		return nil, err
 	}
 	nodes, err := core.Nodes().TypedInformer().AddTypedEventHandler(coreinformers.NodeHandlerFuncs{
-		AddFunc:    func(node *v1.Node) { l.nodeChanged(nil, node) },
-		UpdateFunc: l.nodeChanged,
-		DeleteFunc: func(node coreinformers.DeletedNode) { l.nodeChanged(node.OptionalObj, nil) },
+		AddFunc:    func(node *v1.Node) { c.nodeChanged(nil, node) },
+		UpdateFunc: c.nodeChanged,
+		DeleteFunc: func(node coreinformers.DeletedNode) { c.nodeChanged(node.OptionalObj, nil) },
 	})
 	if err != nil {
 		return nil, err
 	}
-	l.synced = []cache.DoneChecker{pods.HasSyncedChecker(), nodes.HasSyncedChecker()}
-	return l, nil
+	c.synced = []cache.DoneChecker{pods.HasSyncedChecker(), nodes.HasSyncedChecker()}
+	return c, nil
 }
 
 // AwaitSync returns when every pod and node of the first lists is counted, or ctx has ended.
-func (l *Cache) AwaitSync(ctx context.Context) { cache.WaitFor(ctx, "", l.synced...) }
+func (c *Cache) AwaitSync(ctx context.Context) { cache.WaitFor(ctx, "", c.synced...) }
 
-// podChanged follows the pod informer. before is nil for a new pod, after for a deleted one.
-func (l *Cache) podChanged(before, after *v1.Pod) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if w, m := l.find(before); m != nil {
-		if _, same := l.find(after); same != m || !counts(after) {
-			l.leave(w, m)
+// podChanged handles a pod event. before is nil for a new pod, after for a deleted one.
+func (c *Cache) podChanged(before, after *v1.Pod) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if w, m := c.find(before); m != nil {
+		if _, same := c.find(after); same != m || !isActive(after) {
+			c.removePod(w, m)
 		}
 	}
 	if after == nil {
 		return
 	}
-	if _, owned := KeyOf(after); owned && counts(after) {
-		l.enter(after)
+	if _, owned := KeyOf(after); owned && isActive(after) {
+		c.addPod(after)
 	}
-	if arrival := l.arrivals[after.UID]; arrival != nil {
+	if arrival := c.arrivals[after.UID]; arrival != nil {
 		close(arrival)
-		delete(l.arrivals, after.UID)
+		delete(c.arrivals, after.UID)
 	}
 }
 
-func (l *Cache) find(pod *v1.Pod) (*workload, *member) {
+func (c *Cache) find(pod *v1.Pod) (*workload, *member) {
 	if pod == nil {
 		return nil, nil
 	}
 	key, _ := KeyOf(pod)
-	if w := l.workloads[key]; w != nil {
+	if w := c.workloads[key]; w != nil {
 		return w, w.members[pod.UID]
 	}
 	return nil, nil
 }
 
-// enter notes a pod, or its new version.
-func (l *Cache) enter(pod *v1.Pod) (*workload, *member) {
-	w, m := l.find(pod)
+// addPod adds a pod, or its new version.
+func (c *Cache) addPod(pod *v1.Pod) (*workload, *member) {
+	w, m := c.find(pod)
 	if w == nil {
 		key, _ := KeyOf(pod)
-		w = &workload{key: key, family: familyOf(pod, key), members: map[types.UID]*member{}}
-		if l.workloads[key] = w; w.family != "" {
-			l.families[w.family] = append(l.families[w.family], w)
+		w = &workload{key: key, parent: parentOf(pod, key), members: map[types.UID]*member{}}
+		if c.workloads[key] = w; w.parent != "" {
+			c.byParent[w.parent] = append(c.byParent[w.parent], w)
 		}
 	}
 	if m == nil {
@@ -176,92 +177,92 @@ func (l *Cache) enter(pod *v1.Pod) (*workload, *member) {
 		w.members[pod.UID] = m
 	}
 	before := m.pod
-	l.countOnNode(pod, 1)
-	l.countOnNode(before, -1)
-	if m.pod = pod; before != nil && !bearsOnShares(before, pod) {
+	c.countOnNode(pod, 1)
+	c.countOnNode(before, -1)
+	if m.pod = pod; before != nil && !affectsShares(before, pod) {
 		return w, m
 	}
 	if pod.Spec.NodeName != "" {
-		m.promise = nil
-		delete(l.holders, m)
+		m.assumption = nil
+		delete(c.holdingOut, m)
 		w.releaseOrdinal(pod)
-	} else if m.promise != nil && m.promise.node == "" && before.Annotations[settings.Home] != pod.Annotations[settings.Home] {
-		m.promise = nil // What the gate has written counts, even if it has tried again since.
+	} else if m.assumption != nil && m.assumption.node == "" && before.Annotations[settings.Home] != pod.Annotations[settings.Home] {
+		m.assumption = nil // The home that the gate wrote wins over one from a later attempt of the gate's.
 	}
-	l.recount(w, m)
-	l.changed(w, pod)
+	c.recount(w, m)
+	c.changed(w, pod)
 	return w, m
 }
 
-func (l *Cache) countOnNode(pod *v1.Pod, change int) {
+func (c *Cache) countOnNode(pod *v1.Pod, change int) {
 	if pod != nil && pod.Spec.NodeName != "" {
-		if l.bound[pod.Spec.NodeName] += change; l.bound[pod.Spec.NodeName] == 0 {
-			delete(l.bound, pod.Spec.NodeName)
+		if c.bound[pod.Spec.NodeName] += change; c.bound[pod.Spec.NodeName] == 0 {
+			delete(c.bound, pod.Spec.NodeName)
 		}
 	}
 }
 
-func (l *Cache) leave(w *workload, m *member) {
-	l.countOnNode(m.pod, -1)
-	w.post(m, entry{})
+func (c *Cache) removePod(w *workload, m *member) {
+	c.countOnNode(m.pod, -1)
+	w.setEntry(m, entry{})
 	delete(w.members, m.pod.UID)
-	delete(l.holders, m)
-	l.changed(w, m.pod)
+	delete(c.holdingOut, m)
+	c.changed(w, m.pod)
 	if len(w.members) > 0 {
 		return
 	}
-	delete(l.workloads, w.key)
-	if l.families[w.family] = without(l.families[w.family], w); len(l.families[w.family]) == 0 {
-		delete(l.families, w.family)
+	delete(c.workloads, w.key)
+	if c.byParent[w.parent] = without(c.byParent[w.parent], w); len(c.byParent[w.parent]) == 0 {
+		delete(c.byParent, w.parent)
 	}
 }
 
-func (l *Cache) changed(w *workload, pod *v1.Pod) {
-	if w.changed = l.clock.Now(); l.watcher != nil {
-		l.watcher.PodChanged(w.key, pod)
+func (c *Cache) changed(w *workload, pod *v1.Pod) {
+	if w.changed = c.clock.Now(); c.watcher != nil {
+		c.watcher.PodChanged(w.key, pod)
 	}
 }
 
 // longestLag is how long a pod waits for the cache to catch up, which takes microseconds unless the process is starved.
 const longestLag = time.Second
 
-// lockAt takes the lock once the pod's arrival has been handled. Events come in order, so the pod
-// that it replaces is then no longer counted. It returns nil for a pod that has ended.
-func (l *Cache) lockAt(ctx context.Context, pod *v1.Pod) (*workload, *member) {
-	l.mu.Lock()
-	if w, m := l.find(pod); m != nil {
+// lockAfterEvent takes the lock once the pod's add event has been handled. Events come in order, so any pod that
+// it replaces is then no longer counted. It returns nil, still with the lock held, for a pod that has ended.
+func (c *Cache) lockAfterEvent(ctx context.Context, pod *v1.Pod) (*workload, *member) {
+	c.mu.Lock()
+	if w, m := c.find(pod); m != nil {
 		return w, m
 	}
-	if l.current(pod) == nil {
+	if c.current(pod) == nil {
 		return nil, nil
 	}
-	if l.arrivals[pod.UID] == nil {
-		l.arrivals[pod.UID] = make(chan struct{})
+	if c.arrivals[pod.UID] == nil {
+		c.arrivals[pod.UID] = make(chan struct{})
 	}
-	arrival := l.arrivals[pod.UID]
-	l.mu.Unlock()
+	arrival := c.arrivals[pod.UID]
+	c.mu.Unlock()
 	ctx, cancel := context.WithTimeout(ctx, longestLag)
 	defer cancel()
 	select {
 	case <-arrival:
 	case <-ctx.Done():
 	}
-	l.mu.Lock()
-	delete(l.arrivals, pod.UID)
-	if w, m := l.find(pod); m != nil {
+	c.mu.Lock()
+	delete(c.arrivals, pod.UID)
+	if w, m := c.find(pod); m != nil {
 		return w, m
 	}
-	// While the cache has the pod, the event of its end is still to come.
-	if current := l.current(pod); current != nil {
-		return l.enter(current)
+	// Adding the pod here is safe: while the informer has it, the event that removes it is still to come.
+	if current := c.current(pod); current != nil {
+		return c.addPod(current)
 	}
 	return nil, nil
 }
 
-// current returns the cached version of a pod, if it still counts for the same workload.
-func (l *Cache) current(pod *v1.Pod) *v1.Pod {
-	cached, err := l.pods.Pods(pod.Namespace).Get(pod.Name)
-	if err != nil || cached.UID != pod.UID || !counts(cached) {
+// current returns the informer's version of a pod, or nil unless it is still active in the same workload.
+func (c *Cache) current(pod *v1.Pod) *v1.Pod {
+	cached, err := c.pods.Pods(pod.Namespace).Get(pod.Name)
+	if err != nil || cached.UID != pod.UID || !isActive(cached) {
 		return nil
 	}
 	was, _ := KeyOf(pod)

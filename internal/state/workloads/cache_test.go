@@ -34,10 +34,10 @@ import (
 // world hands a Cache its events one at a time. It has the nodes a1, b1 and c1.
 type world struct {
 	*Cache
-	t       *testing.T
-	factory informers.SharedInformerFactory
-	woken   []string
-	service zones.Service
+	t        *testing.T
+	factory  informers.SharedInformerFactory
+	requeued []string
+	service  zones.Service
 }
 
 func newWorld(t *testing.T) *world {
@@ -46,7 +46,7 @@ func newWorld(t *testing.T) *world {
 	var err error
 	w.Cache, err = NewCache(w.factory, clocktesting.NewFakePassiveClock(time.Now()), func(pods []*v1.Pod) {
 		for _, pod := range pods {
-			w.woken = append(w.woken, pod.Name)
+			w.requeued = append(w.requeued, pod.Name)
 		}
 	})
 	w.must(err)
@@ -182,7 +182,7 @@ func TestNothingIsKeptOfAPodThatHasGone(t *testing.T) {
 	cancel()
 	w.Home(ended, w.request(pod))
 	w.Reserve(pod, w.node("a1"))
-	if left := len(w.workloads) + len(w.families) + len(w.holders) + len(w.bound) + len(w.arrivals); left > 0 {
+	if left := len(w.workloads) + len(w.byParent) + len(w.holdingOut) + len(w.bound) + len(w.arrivals); left > 0 {
 		t.Errorf("%d entries are left", left)
 	}
 }
@@ -199,12 +199,12 @@ func TestEvenFollowsTheNodes(t *testing.T) {
 	w.setNode(beat)
 	w.setNode(sample.Node("a1", "a", "new=label"))
 	w.setNode(sample.Node("a2", "a"))
-	w.want("woken by a heartbeat, or by another zone", strings.Join(w.woken, ""), "")
+	w.want("woken by a heartbeat, or by another zone", strings.Join(w.requeued, ""), "")
 
 	tainted := beat.DeepCopy()
 	tainted.Spec.Taints = []v1.Taint{{Key: "gpu"}}
 	w.setNode(tainted)
-	w.want("woken by a taint", strings.Join(w.woken, ""), "held")
+	w.want("woken by a taint", strings.Join(w.requeued, ""), "held")
 	w.setNode(sample.Node("a1", "b"))
 	w.setNode(sample.Node("a2", "b"))
 	w.setNode(sample.Node("d1", "d"))
@@ -301,8 +301,8 @@ func TestWhatTheGateWroteOutranksItsSecondTry(t *testing.T) {
 	}
 	written := pod.DeepCopy()
 	written.Annotations = labels.Merge(pod.Annotations, labels.Merge(cost, labels.Set{settings.Home: shares.Record{Pod: pod.UID, Domain: first.Home, Required: true}.String()}))
-	if _, m := w.find(w.set(written)); m.posted != (entry{counted: true, ordered: true, domain: first.Home, cost: shares.CostOf(written).Value}) {
-		t.Errorf("it counts as %+v", m.posted)
+	if _, m := w.find(w.set(written)); m.countedAs != (entry{counted: true, ordered: true, domain: first.Home, cost: shares.CostOf(written).Value}) {
+		t.Errorf("it counts as %+v", m.countedAs)
 	}
 }
 
@@ -406,8 +406,8 @@ func TestPeekAgainAgreesWithPeek(t *testing.T) {
 	}
 }
 
-// Whatever happens, the books are those that a new leader would open.
-func TestTheBooksFollowAnyHistory(t *testing.T) {
+// Whatever happens, the counts are those that a new leader would build.
+func TestTheCountsFollowAnyHistory(t *testing.T) {
 	for seed := range uint64(100) {
 		r, w := rand.New(rand.NewPCG(seed, 0)), newWorld(t)
 		var pods []*v1.Pod
@@ -440,8 +440,8 @@ func TestTheBooksFollowAnyHistory(t *testing.T) {
 		}
 		kept, opened := w.Review(w.request(pods[0])), fresh.Review(fresh.request(pods[0]))
 		key, _ := KeyOf(pods[0])
-		keptZones, _ := kept.Shares.Standings(&w.workloads[key].books.tally)
-		openedZones, _ := opened.Shares.Standings(&fresh.workloads[key].books.tally)
+		keptZones, _ := kept.Shares.Standings(&w.workloads[key].counts.tally)
+		openedZones, _ := opened.Shares.Standings(&fresh.workloads[key].counts.tally)
 		if !slices.Equal(keptZones, openedZones) || len(kept.Order) != len(pods) || slices.Contains(kept.Pods, nil) {
 			t.Fatalf("seed %d: kept %v, but a new leader has %v", seed, keptZones, openedZones)
 		}

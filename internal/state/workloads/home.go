@@ -12,7 +12,7 @@ import (
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/zones"
 )
 
-// Request is a pod with a share.
+// Request asks for the home of a pod that has a share.
 type Request struct {
 	Pod     *v1.Pod
 	Sharing *zones.Sharing
@@ -24,19 +24,19 @@ type Request struct {
 // Requester makes the Request for a pod under a profile that has ZonePlacement.
 type Requester func(ctx context.Context, profile string, pod *v1.Pod, sharing *zones.Sharing) Request
 
-// Answer is the pod's share.
+// Answer is a pod's home, and how long it holds out for it.
 type Answer struct {
 	zones.Share
-	// Undecided is set if one of its volumes may yet turn up outside its home.
+	// Undecided is set if one of the pod's volumes may yet be bound outside its home.
 	Undecided bool
-	// SpareZones are those of its Ties, if the pod is left over once each zone has the pods that it is sure of. No later pod then needs its place.
+	// SpareZones are the tied zones that the pod may take instead of its home without displacing a later pod. See shares.Quota.
 	SpareZones []string
 	// ByZone and ByValue count the workload's pods, this one too. Only Peek fills them in.
 	ByZone, ByValue []shares.Standing
 }
 
-// inquiry is a request with what can be found out before the cache is locked.
-type inquiry struct {
+// query is a Request with all that can be computed before the cache is locked.
+type query struct {
 	*Cache
 	pod     *v1.Pod
 	usable  evenZones
@@ -44,24 +44,24 @@ type inquiry struct {
 	layout  *layout
 	volumes storage.Volumes
 	service zones.Service
-	// due are the shares that the pod's home is taken from.
+	// due are the shares that the home is chosen from: those of sharing, less the zones that the pod should not wait for.
 	due shares.Shares
-	// reach is nil unless the pod's volumes limit its nodes.
+	// reach are the domains that the pod's volumes allow, or nil if they allow all.
 	reach []shares.Domain
 }
 
-func (l *Cache) inquire(request Request, nodes *layout) *inquiry {
-	q := &inquiry{Cache: l, pod: request.Pod, usable: nodes.resolve(request.Sharing, request.Usable), layout: nodes, volumes: l.claims.Of(request.Pod), service: request.Service}
+func (c *Cache) newQuery(request Request, nodes *layout) *query {
+	q := &query{Cache: c, pod: request.Pod, usable: nodes.resolve(request.Sharing, request.Usable), layout: nodes, volumes: c.claims.Of(request.Pod), service: request.Service}
 	q.sharing = q.usable.Sharing
 	q.reach = q.domainsWithin(q.volumes)
 	return q
 }
 
-// about completes the inquiry with the pod's workload.
-func (q *inquiry) about(b *books) *inquiry {
-	q.sharing = q.usable.of(b)
+// withCounts completes the query with what depends on the counts of the pod's workload.
+func (q *query) withCounts(wc *counts) *query {
+	q.sharing = q.usable.of(wc)
 	due := *q.sharing
-	// A hold-out with no end is not begun for a zone that could never take the pod, unless its settings insist.
+	// Unless its settings are strict, a pod must not wait for ever for a zone that has no node that it could use.
 	if q.sharing.HoldOut(q.volumes.New) == zones.Never && !q.sharing.Strict(false) {
 		due.Zones = q.usable.Zones
 	}
@@ -77,8 +77,8 @@ func (q *inquiry) about(b *books) *inquiry {
 // maxImagined bounds the work for settings that list hundreds of zones and values.
 const maxImagined = 2048
 
-// domainsWithin returns nil if the volumes limit nothing. A domain that has no node is judged by an imagined one.
-func (q *inquiry) domainsWithin(s storage.Volumes) []shares.Domain {
+// domainsWithin returns the domains that the volumes allow, or nil if they allow all. Made-up nodes stand in for domains that have none.
+func (q *query) domainsWithin(s storage.Volumes) []shares.Domain {
 	if !s.Limited() {
 		return nil
 	}
@@ -98,59 +98,59 @@ func (q *inquiry) domainsWithin(s storage.Volumes) []shares.Domain {
 		}
 	}
 	if len(nodes) == 0 {
-		return []shares.Domain{{}} // No share: the volume's own filter says what is wrong.
+		return []shares.Domain{{}} // No home: the volume's own filter reports what is wrong.
 	}
 	return domainsOf(q.sharing, nodes)
 }
 
 // Home gives a pod its home, and counts it there until it has a node.
-func (l *Cache) Home(ctx context.Context, request Request) Answer {
-	q := l.inquire(request, l.layout)
-	w, m := l.lockAt(ctx, request.Pod)
-	defer l.mu.Unlock()
+func (c *Cache) Home(ctx context.Context, request Request) Answer {
+	q := c.newQuery(request, c.layout)
+	w, m := c.lockAfterEvent(ctx, request.Pod)
+	defer c.mu.Unlock()
 	return q.answerFor(w, m)
 }
 
-func (q *inquiry) answerFor(w *workload, m *member) Answer {
-	if m == nil || m.pod.Spec.NodeName != "" { // It is gone or bound, so its Binding will fail.
+func (q *query) answerFor(w *workload, m *member) Answer {
+	if m == nil || m.pod.Spec.NodeName != "" { // The pod is gone or bound, so its Binding will fail.
 		return Answer{Share: zones.Share{Sharing: q.sharing}}
 	}
-	q.about(q.openByZone(w, q.sharing))
-	q.open(w, q.sharing)
+	q.withCounts(q.countsByZone(w, q.sharing))
+	q.countsFor(w, q.sharing)
 	var revisions []shares.Revision
-	for _, other := range q.families[w.family] {
+	for _, other := range q.byParent[w.parent] {
 		if other != w {
-			b := q.openByZone(other, q.sharing)
-			revisions = append(revisions, shares.Revision{Tally: &b.tally, Order: b.order})
+			wc := q.countsByZone(other, q.sharing)
+			revisions = append(revisions, shares.Revision{Tally: &wc.tally, Order: wc.order})
 		}
 	}
 	answer := q.decide(w, m, revisions)
 	holds := answer.HoldOut == zones.Never || answer.HoldOut > 0 && q.clock.Since(q.pod.CreationTimestamp.Time) < answer.HoldOut
-	if delete(q.holders, m); holds && q.sharing.Zones.Even {
-		q.holders[m] = q.sharing.Labels
+	if delete(q.holdingOut, m); holds && q.sharing.Zones.Even {
+		q.holdingOut[m] = q.sharing.Labels
 	}
 	return answer
 }
 
-// openByZone leaves books as they are if they count by the same zone labels. Another revision may have other shares, or none.
-func (l *Cache) openByZone(w *workload, like *zones.Sharing) *books {
-	if b := w.books; b != nil && b.sharing.Zones.Divides() == like.Zones.Divides() && slices.Equal(b.sharing.Labels, like.Labels) {
-		return l.open(w, b.sharing)
+// countsByZone is countsFor, but keeps counts that use the same zone labels as like. Another revision may have other shares, or none.
+func (c *Cache) countsByZone(w *workload, like *zones.Sharing) *counts {
+	if wc := w.counts; wc != nil && wc.sharing.Zones.Divides() == like.Zones.Divides() && slices.Equal(wc.sharing.Labels, like.Labels) {
+		return c.countsFor(w, wc.sharing)
 	}
-	return l.open(w, like)
+	return c.countsFor(w, like)
 }
 
-// decide needs the workload's books to be open.
-func (q *inquiry) decide(w *workload, m *member, revisions []shares.Revision) Answer {
-	b, ties := w.books, shares.Ties{Seed: w.seed(), Revisions: revisions}
+// decide chooses the pod's home, and counts the pod there. w.counts must be up to date.
+func (q *query) decide(w *workload, m *member, revisions []shares.Revision) Answer {
+	wc, ties := w.counts, shares.Ties{Seed: w.seed(), Revisions: revisions}
 	var current *shares.Domain
-	if m.posted.counted {
-		current = new(m.posted.domain)
+	if m.countedAs.counted {
+		current = new(m.countedAs.domain)
 	} else {
-		current = q.claimOrdinal(w, ties)
+		current = q.takeOrdinalHome(w, ties)
 	}
-	if m.posted.counted {
-		b.tally.Add(m.posted.domain, -1)
+	if m.countedAs.counted {
+		wc.tally.Add(m.countedAs.domain, -1)
 	}
 	record, gated := shares.RecordOf(q.pod)
 	within, size := q.reach, len(w.members)
@@ -164,42 +164,42 @@ func (q *inquiry) decide(w *workload, m *member, revisions []shares.Revision) An
 	if set, err := q.replicaSets.ReplicaSets(w.key.Namespace).Get(w.key.Name); err == nil {
 		replicas := int(ptr.Deref(set.Spec.Replicas, 1))
 		if size = max(size, replicas); among == nil && current == nil && q.service.Full() {
-			among = q.sharing.Lost(&b.tally, b.order, replicas)
+			among = q.sharing.Lost(&wc.tally, wc.order, replicas)
 		}
 	} else if set, err := q.statefulSets.StatefulSets(w.key.Namespace).Get(w.key.Name); err == nil {
 		size = max(size, int(ptr.Deref(set.Spec.Replicas, 1)))
 	}
-	home := q.due.Home(&b.tally, among, current, ties)
-	// Only a strict pod can have a home that is out of service, and a tie is no reason to wait for that.
+	home := q.due.Home(&wc.tally, among, current, ties)
+	// Only a pod that may not fall back gets a home that is out of service. If a zone in service is tied with it, take that one.
 	if q.service.Out(home.Zone) {
-		if serving := slices.DeleteFunc(q.due.Tied(&b.tally, within, home), func(c shares.Domain) bool { return q.service.Out(c.Zone) }); len(serving) > 0 {
-			home = q.due.Home(&b.tally, serving, nil, ties)
+		if serving := slices.DeleteFunc(q.due.Tied(&wc.tally, within, home), func(c shares.Domain) bool { return q.service.Out(c.Zone) }); len(serving) > 0 {
+			home = q.due.Home(&wc.tally, serving, nil, ties)
 		}
 	}
 	share := q.shareIn(home)
-	if share.Ties = q.due.Tied(&b.tally, within, home); record.Required {
+	if share.Ties = q.due.Tied(&wc.tally, within, home); record.Required {
 		share.Why = zones.Gate
 	}
 	var spareZones []string
-	if len(share.Ties) > 0 && q.due.Zones.Fills(home.Zone, b.tally.InZone(home.Zone), int64(size)) {
+	if len(share.Ties) > 0 && q.due.Zones.Fills(home.Zone, wc.tally.InZone(home.Zone), int64(size)) {
 		spareZones = share.TiedZones()
 	}
 	if gated && !record.Backoff.Until.IsZero() && !share.Strict {
 		share.HoldOut = 0 // The pod that it replaces has held out already.
 	}
-	q.due.Rank(share.Fallbacks, &b.tally, ties)
-	if m.posted.counted {
-		b.tally.Add(m.posted.domain, 1)
+	q.due.Rank(share.Fallbacks, &wc.tally, ties)
+	if m.countedAs.counted {
+		wc.tally.Add(m.countedAs.domain, 1)
 	}
-	if m.promise == nil || m.promise.home != share.Home {
-		m.promise = &promise{home: share.Home}
-		w.post(m, b.entryOf(m, q.node))
+	if m.assumption == nil || m.assumption.home != share.Home {
+		m.assumption = &assumption{home: share.Home}
+		w.setEntry(m, wc.entryOf(m, q.node))
 	}
 	return Answer{Share: share, Undecided: q.volumes.Undecided, SpareZones: spareZones}
 }
 
-// shareIn says how the pod holds out for a home.
-func (q *inquiry) shareIn(home shares.Domain) zones.Share {
+// shareIn returns the pod's share for a given home: why it is there, how long it holds out, and where it may fall back to.
+func (q *query) shareIn(home shares.Domain) zones.Share {
 	share := zones.Share{
 		Sharing: q.sharing, Home: home, Fallbacks: q.layout.existing(q.sharing),
 		HoldOut: q.sharing.HoldOut(q.volumes.New), Strict: q.sharing.Strict(q.volumes.New), Why: zones.FurthestShort,
@@ -212,7 +212,7 @@ func (q *inquiry) shareIn(home shares.Domain) zones.Share {
 	if q.sharing.LetsGo(home.Zone, q.service, q.volumes.New) {
 		share.HoldOut, share.Strict = 0, false
 	} else if q.sharing.OnOutage() && !share.Strict && !slices.Contains(share.Fallbacks, home) {
-		share.HoldOut = min(share.HoldOut, zones.Vacancy) // The zones' state does not tell of a split's value that has no node.
+		share.HoldOut = min(share.HoldOut, zones.Vacancy) // The home has no node. zones.Service notices that for a zone, but not for a split's value.
 	}
 	return share
 }

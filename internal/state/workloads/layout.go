@@ -18,17 +18,17 @@ import (
 
 // Usable tells which nodes a pod could use if they were empty and in service.
 type Usable struct {
-	// Shape is equal for two pods only if Admits is.
+	// Shape is a cache key: it is equal for two pods only if Admits accepts the same nodes.
 	Shape  string
 	Admits func(*v1.Node) bool
-	// HasStorage tells where the volumes that the pod still lacks can be had right now. It is nil if it lacks none.
+	// HasStorage tells on which nodes the pod's missing volumes can be provided right now. It is nil if none is missing.
 	HasStorage func(*v1.Node) bool
 }
 
-// maxRemembered bounds each of a layout's memories, since users choose their keys.
+// maxRemembered bounds each of a layout's maps, since their keys come from users' settings.
 const maxRemembered = 256
 
-// layout remembers which zones and domains have nodes, until a node changes.
+// layout caches which zones and domains have nodes, until a node changes.
 type layout struct {
 	list func() []*v1.Node
 
@@ -101,13 +101,13 @@ func domainsOf(s *zones.Sharing, nodes []*v1.Node) []shares.Domain {
 	return domains.UnsortedList()
 }
 
-// evenZones are what the nodes say about the zones of an even spread.
+// evenZones sorts the cluster's zones for a pod with an even spread.
 type evenZones struct {
 	// Sharing has the zones with a node that the pod could use.
 	*zones.Sharing
 	// unusable are the other zones that have nodes.
 	unusable []string
-	// withStorage are the zones in which the pod's new volumes can be had. It is empty if it needs none, or can have them nowhere.
+	// withStorage are the zones that can provide the pod's new volumes. It is empty if the pod needs none, or no zone can.
 	withStorage []string
 }
 
@@ -139,50 +139,49 @@ func (l *layout) resolve(s *zones.Sharing, usable func() Usable) evenZones {
 	return resolved
 }
 
-// of adds the zones in which a workload runs. Its books must count by zone.
-func (z evenZones) of(b *books) *zones.Sharing {
-	return z.Including(slices.DeleteFunc(slices.Clone(z.unusable), func(zone string) bool { return b.running[zone] == 0 })...)
+// of returns the Sharing with the unusable zones added in which the workload already runs pods. wc must count by zone.
+func (z evenZones) of(wc *counts) *zones.Sharing {
+	return z.Including(slices.DeleteFunc(slices.Clone(z.unusable), func(zone string) bool { return wc.running[zone] == 0 })...)
 }
 
-func (l *Cache) listNodes() []*v1.Node {
-	nodes, _ := l.nodes.List(labels.Everything()) // Listing a cache cannot fail.
+func (c *Cache) listNodes() []*v1.Node {
+	nodes, _ := c.nodes.List(labels.Everything()) // Listing a cache cannot fail.
 	return nodes
 }
 
-// node returns nil for one that is not known.
-func (l *Cache) node(name string) *v1.Node {
-	node, _ := l.nodes.Get(name)
+func (c *Cache) node(name string) *v1.Node {
+	node, _ := c.nodes.Get(name)
 	return node
 }
 
-// nodeChanged follows the node informer. before is nil for a new node, after for a deleted one.
-func (l *Cache) nodeChanged(before, after *v1.Node) {
+// nodeChanged handles a node event. before is nil for a new node, after for a deleted one.
+func (c *Cache) nodeChanged(before, after *v1.Node) {
 	both := before != nil && after != nil
 	sameLabels := both && maps.Equal(before.Labels, after.Labels)
-	sameOffer := sameLabels && outages.IsReady(before) == outages.IsReady(after) &&
+	sameFit := sameLabels && outages.IsReady(before) == outages.IsReady(after) &&
 		maps.EqualFunc(before.Status.Allocatable, after.Status.Allocatable, resource.Quantity.Equal) &&
 		slices.EqualFunc(before.Spec.Taints, after.Spec.Taints, func(a, b v1.Taint) bool { return a.MatchTaint(&b) && a.Value == b.Value })
-	if sameOffer && fields.SameFacts(before, after) {
+	if sameFit && fields.SameFacts(before, after) {
 		return
 	}
-	l.layout.forget()
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if !sameLabels && after != nil && l.bound[after.Name] > 0 {
-		l.relabellings++
+	c.layout.forget()
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if !sameLabels && after != nil && c.bound[after.Name] > 0 {
+		c.relabellings++
 	}
-	if !sameLabels && l.watcher != nil {
-		l.watcher.NodesChanged()
+	if !sameLabels && c.watcher != nil {
+		c.watcher.NodesChanged()
 	}
-	// A node that comes, or that a pod may now use, wakes it through the queue's own hints.
-	if before == nil || sameOffer {
+	// A new node, or one that a pod may now use, requeues the pod through the queueing hints.
+	if before == nil || sameFit {
 		return
 	}
 	var inItsZone []*v1.Pod
-	for m, zoneLabels := range l.holders {
-		if m.posted.domain.Zone == zoneLabels.Of(before) {
+	for m, zoneLabels := range c.holdingOut {
+		if m.countedAs.domain.Zone == zoneLabels.Of(before) {
 			inItsZone = append(inItsZone, m.pod)
 		}
 	}
-	l.wake(inItsZone)
+	c.requeue(inItsZone)
 }

@@ -13,63 +13,63 @@ import (
 // maxOvertaken is how far a pod can be ahead of lower ordinals: a StatefulSet creates at most 500 at once.
 const maxOvertaken = 512
 
-// claimOrdinal returns the home that was held for a StatefulSet's pod, or nil. Otherwise it holds homes for the lower
-// ordinals that have none. A StatefulSet scales down from the highest, so homes must be given in that order, whichever pod comes first.
-func (q *inquiry) claimOrdinal(w *workload, ties shares.Ties) *shares.Domain {
+// takeOrdinalHome returns the home reserved for a StatefulSet's pod. If there is none, it reserves homes for the lower ordinals
+// and returns nil. A StatefulSet scales down from the highest, so homes must be given in ordinal order, whichever pod comes first.
+func (q *query) takeOrdinalHome(w *workload, ties shares.Ties) *shares.Domain {
 	ordinal, numbered := zones.Ordinal(q.pod)
 	set, err := q.statefulSets.StatefulSets(w.key.Namespace).Get(w.key.Name)
 	if !numbered || err != nil || set.UID != w.key.UID {
 		return nil
 	}
-	b := w.books
-	if held, found := b.held[ordinal]; found {
+	wc := w.counts
+	if reserved, found := wc.reserved[ordinal]; found {
 		w.releaseOrdinal(q.pod)
-		return &held
+		return &reserved
 	}
 	var first uint64
 	if set.Spec.Ordinals != nil {
 		first = uint64(set.Spec.Ordinals.Start)
 	}
 	end := first + uint64(ptr.Deref(set.Spec.Replicas, 1))
-	if ordinal < end { // Else the cache is behind on a scale-up.
-		for other := range b.held {
+	if ordinal < end { // Otherwise the informer has not seen a scale-up yet.
+		for other := range wc.reserved {
 			if other < first || other >= end {
-				b.release(other)
+				wc.release(other)
 			}
 		}
 	}
 	for lower := max(first, ordinal-min(ordinal, maxOvertaken)); lower < ordinal; lower++ {
 		name := set.Name + "-" + strconv.FormatUint(lower, 10)
-		if _, held := b.held[lower]; held || q.isCounted(w, name) {
+		if _, reserved := wc.reserved[lower]; reserved || q.isCounted(w, name) {
 			continue
 		}
-		home := q.due.Home(&b.tally, q.domainsWithin(q.claims.OfSibling(q.pod, name)), nil, ties)
-		if b.held == nil {
-			b.held = map[uint64]shares.Domain{}
+		home := q.due.Home(&wc.tally, q.domainsWithin(q.claims.OfSibling(q.pod, name)), nil, ties)
+		if wc.reserved == nil {
+			wc.reserved = map[uint64]shares.Domain{}
 		}
-		b.held[lower] = home
-		b.tally.Add(home, 1)
+		wc.reserved[lower] = home
+		wc.tally.Add(home, 1)
 	}
 	return nil
 }
 
-func (q *inquiry) isCounted(w *workload, name string) bool {
+func (q *query) isCounted(w *workload, name string) bool {
 	pod, err := q.pods.Pods(w.key.Namespace).Get(name)
-	return err == nil && w.members[pod.UID] != nil && w.members[pod.UID].posted.counted
+	return err == nil && w.members[pod.UID] != nil && w.members[pod.UID].countedAs.counted
 }
 
-// releaseOrdinal follows a pod that now counts by itself.
+// releaseOrdinal drops the home reserved for the pod's ordinal, now that the pod itself is counted.
 func (w *workload) releaseOrdinal(pod *v1.Pod) {
-	if w.books != nil && len(w.books.held) > 0 {
+	if w.counts != nil && len(w.counts.reserved) > 0 {
 		if ordinal, numbered := zones.Ordinal(pod); numbered {
-			w.books.release(ordinal)
+			w.counts.release(ordinal)
 		}
 	}
 }
 
-func (b *books) release(ordinal uint64) {
-	if home, held := b.held[ordinal]; held {
-		b.tally.Add(home, -1)
-		delete(b.held, ordinal)
+func (wc *counts) release(ordinal uint64) {
+	if home, reserved := wc.reserved[ordinal]; reserved {
+		wc.tally.Add(home, -1)
+		delete(wc.reserved, ordinal)
 	}
 }

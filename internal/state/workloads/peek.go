@@ -12,49 +12,49 @@ import (
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/zones"
 )
 
-// Peek is Home for a simulation, and changes nothing. The pods that have a node are those of snapshot.
-// Those that wait keep their homes; any that have none get theirs, oldest first.
-func (l *Cache) Peek(request Request, snapshot []fwk.NodeInfo) Answer {
-	return l.copyFor(request, snapshot).answer(request)
+// Peek is Home for a simulation, and changes nothing. It takes the bound pods from snapshot. Waiting pods keep
+// their homes, and those without one get theirs oldest first.
+func (c *Cache) Peek(request Request, snapshot []fwk.NodeInfo) Answer {
+	return c.copyFor(request, snapshot).answer(request)
 }
 
-// Peeks are the copies that earlier calls of PeekAgain have made. They hold for one snapshot, until a pod is taken out of it.
+// Peeks caches the copies that PeekAgain makes. They are valid for one snapshot, until a pod is removed from it.
 type Peeks map[Key]*peek
 
 // PeekAgain is Peek for one of many pods that are placed in turn. It walks all pods only for the first of a workload.
-func (l *Cache) PeekAgain(kept Peeks, request Request, snapshot []fwk.NodeInfo) Answer {
-	// An imagined pod would stay in the copy and count, even if it is never placed.
-	if pod, err := l.pods.Pods(request.Pod.Namespace).Get(request.Pod.Name); err != nil || pod.UID != request.Pod.UID || pod.Spec.NodeName != "" || !counts(pod) || len(pod.Spec.SchedulingGates) > 0 {
-		return l.Peek(request, snapshot)
+func (c *Cache) PeekAgain(kept Peeks, request Request, snapshot []fwk.NodeInfo) Answer {
+	// A pod that is not really waiting would stay in the cached copy and count, even if it is never placed.
+	if pod, err := c.pods.Pods(request.Pod.Namespace).Get(request.Pod.Name); err != nil || pod.UID != request.Pod.UID || pod.Spec.NodeName != "" || !isActive(pod) || len(pod.Spec.SchedulingGates) > 0 {
+		return c.Peek(request, snapshot)
 	}
 	key, _ := KeyOf(request.Pod)
 	if p := kept[key]; p == nil || !p.follow(snapshot) || !p.serves(request) {
-		kept[key] = l.copyFor(request, snapshot)
+		kept[key] = c.copyFor(request, snapshot)
 	}
 	return kept[key].answer(request)
 }
 
 // peek is a copy of a workload and its revisions, as they stand in a simulation.
 type peek struct {
-	counts    *Cache
+	cache     *Cache
 	key       Key
-	family    string
+	parent    string
 	copies    map[Key]*workload
 	revisions []shares.Revision
 	nodes     map[string]*v1.Node
 	layout    *layout
-	// seen is the newest generation of a node whose pods it has.
+	// seen is the highest NodeInfo generation that the copy includes.
 	seen int64
 }
 
-func (l *Cache) copyFor(request Request, snapshot []fwk.NodeInfo) *peek {
+func (c *Cache) copyFor(request Request, snapshot []fwk.NodeInfo) *peek {
 	key, _ := KeyOf(request.Pod)
 	list := make([]*v1.Node, len(snapshot))
 	p := &peek{
-		counts: l, key: key, family: familyOf(request.Pod, key), copies: map[Key]*workload{},
+		cache: c, key: key, parent: parentOf(request.Pod, key), copies: map[Key]*workload{},
 		nodes: make(map[string]*v1.Node, len(snapshot)), layout: newLayout(func() []*v1.Node { return list }),
 	}
-	w, subject := &workload{key: key, family: p.family, members: map[types.UID]*member{}}, &member{pod: request.Pod}
+	w, subject := &workload{key: key, parent: p.parent, members: map[types.UID]*member{}}, &member{pod: request.Pod}
 	p.copies[key], w.members[request.Pod.UID] = w, subject
 	for i, info := range snapshot {
 		list[i], p.nodes[info.Node().Name], p.seen = info.Node(), info.Node(), max(p.seen, info.GetGeneration())
@@ -62,50 +62,50 @@ func (l *Cache) copyFor(request Request, snapshot []fwk.NodeInfo) *peek {
 			p.add(pod.GetPod(), nil)
 		}
 	}
-	subject.promise = l.copyWaiting(key, p.family, request.Pod.UID, p.add)
+	subject.assumption = c.copyWaiting(key, p.parent, request.Pod.UID, p.add)
 
 	resolved := p.layout.resolve(request.Sharing, request.Usable)
-	w.start(resolved.Sharing, p.node)
-	sharing := resolved.of(w.books)
+	w.rebuildCounts(resolved.Sharing, p.node)
+	sharing := resolved.of(w.counts)
 	for _, each := range p.copies {
-		if each.books == nil || !each.books.countBy(sharing) {
-			each.start(sharing, p.node)
+		if each.counts == nil || !each.counts.countBy(sharing) {
+			each.rebuildCounts(sharing, p.node)
 		}
 		if each != w {
-			p.revisions = append(p.revisions, shares.Revision{Tally: &each.books.tally, Order: each.books.order})
+			p.revisions = append(p.revisions, shares.Revision{Tally: &each.counts.tally, Order: each.counts.order})
 		}
 	}
-	for _, m := range w.homeless(subject) {
-		l.inquire(Request{m.pod, request.Sharing, request.Service, request.Usable}, p.layout).about(w.books).decide(w, m, p.revisions)
+	for _, m := range w.withoutHome(subject) {
+		c.newQuery(Request{m.pod, request.Sharing, request.Service, request.Usable}, p.layout).withCounts(w.counts).decide(w, m, p.revisions)
 	}
 	return p
 }
 
 func (p *peek) node(name string) *v1.Node { return p.nodes[name] }
 
-// add returns nil for a pod that does not count for the workload or its revisions.
-func (p *peek) add(pod *v1.Pod, promised *promise) *member {
+// add adds a pod to the copy. It returns nil unless the pod is active in the workload or one of its revisions.
+func (p *peek) add(pod *v1.Pod, assumed *assumption) *member {
 	if pod.Namespace != p.key.Namespace {
 		return nil
 	}
 	of, owned := KeyOf(pod)
-	if !owned || !counts(pod) || of != p.key && (p.family == "" || familyOf(pod, of) != p.family) {
+	if !owned || !isActive(pod) || of != p.key && (p.parent == "" || parentOf(pod, of) != p.parent) {
 		return nil
 	}
 	if p.copies[of] == nil {
-		p.copies[of] = &workload{key: of, family: p.family, members: map[types.UID]*member{}}
+		p.copies[of] = &workload{key: of, parent: p.parent, members: map[types.UID]*member{}}
 	}
 	members := p.copies[of].members
 	if members[pod.UID] == nil {
 		members[pod.UID] = &member{pod: pod}
-		if promised != nil {
-			members[pod.UID].promise = new(*promised)
+		if assumed != nil {
+			members[pod.UID].assumption = new(*assumed)
 		}
 	}
 	return members[pod.UID]
 }
 
-// follow counts the pods that have been placed since. It reports false if one is of a revision that it lacks.
+// follow counts the pods placed in snapshot since the last call. It reports false if one is of a revision that the copy lacks.
 func (p *peek) follow(snapshot []fwk.NodeInfo) bool {
 	since := p.seen
 	for _, info := range snapshot {
@@ -120,54 +120,54 @@ func (p *peek) follow(snapshot []fwk.NodeInfo) bool {
 			}
 			of, _ := KeyOf(m.pod)
 			w := p.copies[of]
-			if w.books == nil {
+			if w.counts == nil {
 				return false
 			}
-			m.pod, m.promise = placed.GetPod(), nil
-			w.post(m, w.books.entryOf(m, p.node))
+			m.pod, m.assumption = placed.GetPod(), nil
+			w.setEntry(m, w.counts.entryOf(m, p.node))
 		}
 	}
 	return true
 }
 
-// serves reports whether the pod waits in the copy, and has the shares that it counts by.
+// serves reports whether the copy can answer request: the pod waits in it, and has the shares that the copy counts by.
 func (p *peek) serves(request Request) bool {
 	w := p.copies[p.key]
-	sharing := p.layout.resolve(request.Sharing, request.Usable).of(w.books)
+	sharing := p.layout.resolve(request.Sharing, request.Usable).of(w.counts)
 	m := w.members[request.Pod.UID]
-	return m != nil && m.pod.Spec.NodeName == "" && w.books.countBy(sharing)
+	return m != nil && m.pod.Spec.NodeName == "" && w.counts.countBy(sharing)
 }
 
 func (p *peek) answer(request Request) Answer {
-	q, w := p.counts.inquire(request, p.layout), p.copies[p.key]
-	answer := q.about(w.books).decide(w, w.members[request.Pod.UID], p.revisions)
-	answer.ByZone, answer.ByValue = q.sharing.Standings(&w.books.tally)
+	q, w := p.cache.newQuery(request, p.layout), p.copies[p.key]
+	answer := q.withCounts(w.counts).decide(w, w.members[request.Pod.UID], p.revisions)
+	answer.ByZone, answer.ByValue = q.sharing.Standings(&w.counts.tally)
 	return answer
 }
 
-// copyWaiting hands add the pods of a workload and its revisions that have no node. It returns a copy of the subject's promise.
-func (l *Cache) copyWaiting(key Key, family string, subject types.UID, add func(*v1.Pod, *promise) *member) (promised *promise) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	for _, w := range append(slices.Clone(l.families[family]), l.workloads[key]) {
+// copyWaiting calls add for each pod of a workload and its revisions that has no node. It returns the home assumed for subject, if any.
+func (c *Cache) copyWaiting(key Key, parent string, subject types.UID, add func(*v1.Pod, *assumption) *member) (assumed *assumption) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, w := range append(slices.Clone(c.byParent[parent]), c.workloads[key]) {
 		if w == nil {
 			continue
 		}
 		for uid, m := range w.members {
-			if uid == subject && m.promise != nil {
-				promised = &promise{home: m.promise.home}
-			} else if m.pod.Spec.NodeName == "" && (m.promise == nil || m.promise.node == "") {
-				add(m.pod, m.promise)
+			if uid == subject && m.assumption != nil {
+				assumed = &assumption{home: m.assumption.home}
+			} else if m.pod.Spec.NodeName == "" && (m.assumption == nil || m.assumption.node == "") {
+				add(m.pod, m.assumption)
 			}
 		}
 	}
-	return promised
+	return assumed
 }
 
-// homeless lists the members that wait and have no home, in the order in which the scheduler meets them.
-func (w *workload) homeless(subject *member) (waiting []*member) {
+// withoutHome lists the waiting members that have no home, in the order in which the scheduler would try them.
+func (w *workload) withoutHome(subject *member) (waiting []*member) {
 	for _, m := range w.members {
-		if !m.posted.counted && (m == subject || len(m.pod.Spec.SchedulingGates) == 0) {
+		if !m.countedAs.counted && (m == subject || len(m.pod.Spec.SchedulingGates) == 0) {
 			waiting = append(waiting, m)
 		}
 	}

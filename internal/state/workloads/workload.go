@@ -16,40 +16,40 @@ import (
 // workload is the pods of one controller that are neither terminating nor finished.
 type workload struct {
 	key Key
-	// family is the same for all revisions of a Deployment, and "" for other workloads.
-	family  string
+	// parent is the same for all revisions of a Deployment, and "" for other workloads.
+	parent  string
 	members map[types.UID]*member
 	changed time.Time
-	// books is nil until a pod with a share needs it.
-	books *books
+	// counts is nil until a pod with a share needs it.
+	counts *counts
 }
 
-// books count a workload's members by one Sharing.
-type books struct {
+// counts are a workload's members by domain and by deletion cost, under one Sharing.
+type counts struct {
 	sharing *zones.Sharing
 	tally   shares.Tally
 	order   *shares.Order
 	// running counts the members that have a node, by zone.
 	running map[string]int
-	// held are the homes of a StatefulSet's ordinals that have none of their own yet.
-	held map[uint64]shares.Domain
-	// relabellings is the cache's, when the members' nodes were last looked up.
+	// reserved are the homes set aside for a StatefulSet's ordinals whose pods are not counted yet.
+	reserved map[uint64]shares.Domain
+	// relabellings is Cache.relabellings as of when the members' nodes were last looked up.
 	relabellings uint64
 }
 
 type member struct {
 	pod *v1.Pod
-	// promise is what this process has given a pod that is not bound yet.
-	promise *promise
-	// posted is how the books count it.
-	posted entry
+	// assumption is what this process has decided for a pod that is not bound yet.
+	assumption *assumption
+	// countedAs is the pod's current entry in the workload's counts.
+	countedAs entry
 }
 
-type promise struct {
+type assumption struct {
 	home shares.Domain
-	// node is set while the pod is on its way there.
+	// node is set from Reserve until the pod is seen bound.
 	node string
-	// cost is 0 unless one is on its way to the pod.
+	// cost is a deletion cost that is being written to the pod, or 0.
 	cost int32
 }
 
@@ -63,55 +63,54 @@ func without(all []*workload, one *workload) []*workload {
 	return slices.DeleteFunc(slices.Clone(all), func(w *workload) bool { return w == one })
 }
 
-// bearsOnShares leaves out a pod's status, which changes far more often.
-func bearsOnShares(before, after *v1.Pod) bool {
+// affectsShares reports whether an update needs a recount. It ignores the pod's status, which changes far more often.
+func affectsShares(before, after *v1.Pod) bool {
 	return before.Spec.NodeName != after.Spec.NodeName || !maps.Equal(before.Annotations, after.Annotations)
 }
 
-// seed is the same for a Deployment's revisions, so that a single replica stays in its zone through rollouts.
-func (w *workload) seed() string { return cmp.Or(w.family, w.key.String()) }
+// seed breaks ties between zones. It is the same for a Deployment's revisions, so a single replica stays in its zone through rollouts.
+func (w *workload) seed() string { return cmp.Or(w.parent, w.key.String()) }
 
-// post replaces how a member is counted.
-func (w *workload) post(m *member, now entry) {
-	b, was := w.books, m.posted
-	if b == nil {
+func (w *workload) setEntry(m *member, now entry) {
+	wc, was := w.counts, m.countedAs
+	if wc == nil {
 		return
 	}
 	if was.bound {
-		b.running[was.domain.Zone]--
+		wc.running[was.domain.Zone]--
 	}
 	if now.bound {
-		b.running[now.domain.Zone]++
+		wc.running[now.domain.Zone]++
 	}
-	// A Binding alone must leave the order as it is.
-	if m.posted, was.bound = now, now.bound; was == now {
+	// If only bound changed, the pod must keep its place in the order.
+	if m.countedAs, was.bound = now, now.bound; was == now {
 		return
 	}
 	if was.counted {
-		b.tally.Add(was.domain, -1)
+		wc.tally.Add(was.domain, -1)
 	}
 	if now.counted {
-		b.tally.Add(now.domain, 1)
+		wc.tally.Add(now.domain, 1)
 	}
 	if was.ordered {
-		b.order.Remove(was.domain, was.cost)
+		wc.order.Remove(was.domain, was.cost)
 	}
 	if now.ordered {
-		b.order.Add(now.domain, now.cost)
+		wc.order.Add(now.domain, now.cost)
 	}
 }
 
-func (l *Cache) recount(w *workload, m *member) {
-	if w.books != nil {
-		w.post(m, w.books.entryOf(m, l.node))
+func (c *Cache) recount(w *workload, m *member) {
+	if w.counts != nil {
+		w.setEntry(m, w.counts.entryOf(m, c.node))
 	}
 }
 
-// entryOf counts a pod where it runs, else where it is going, else at its home.
-func (b *books) entryOf(m *member, nodeNamed func(string) *v1.Node) entry {
-	var promised promise
-	if m.promise != nil {
-		promised = *m.promise
+// entryOf counts a pod on the node that it is bound to, else on its reserved node, else at its home.
+func (wc *counts) entryOf(m *member, nodeNamed func(string) *v1.Node) entry {
+	var assumed assumption
+	if m.assumption != nil {
+		assumed = *m.assumption
 	}
 	bound := m.pod.Spec.NodeName != ""
 	e := entry{counted: true, bound: bound}
@@ -120,63 +119,63 @@ func (b *books) entryOf(m *member, nodeNamed func(string) *v1.Node) entry {
 	if !bound {
 		record, gated = shares.RecordOf(m.pod)
 	}
-	switch name := cmp.Or(m.pod.Spec.NodeName, promised.node); {
+	switch name := cmp.Or(m.pod.Spec.NodeName, assumed.node); {
 	case name != "":
-		// The pods of a deleted node are about to go too, and until then need no patch.
-		e.domain = m.posted.domain
+		// If the node is deleted, keep the old domain: its pods are about to go too, and need no cost patch meanwhile.
+		e.domain = m.countedAs.domain
 		if node := nodeNamed(name); node != nil {
-			e.domain = b.sharing.DomainOf(node)
+			e.domain = wc.sharing.DomainOf(node)
 		}
-	case m.promise != nil:
-		e.domain = b.sharing.Domain(promised.home.Zone, promised.home.Value)
+	case m.assumption != nil:
+		e.domain = wc.sharing.Domain(assumed.home.Zone, assumed.home.Value)
 	case gated:
-		e.domain = b.sharing.Domain(record.Zone, record.Value)
+		e.domain = wc.sharing.Domain(record.Zone, record.Value)
 	default:
 		return entry{}
 	}
 	switch stored := shares.CostOf(m.pod); {
 	case !OfReplicaSet(m.pod):
-	case promised.cost != 0 && stored.By != shares.Author:
-		e.ordered, e.cost = true, promised.cost
-	// The cost on a pod that has no node holds only for the home that the gate gave with it.
+	case assumed.cost != 0 && stored.By != shares.Author:
+		e.ordered, e.cost = true, assumed.cost
+	// A cost on a pod without a node is valid only for the home that the gate wrote with it.
 	case stored.By == shares.Scheduler && (bound || gated && record.Domain == e.domain), bound && stored.Value >= 0:
 		e.ordered, e.cost = true, stored.Value
 	}
 	return e
 }
 
-func (b *books) countBy(sharing *zones.Sharing) bool {
-	return b.sharing.Equal(sharing.Shares) && b.sharing.SplitBy == sharing.SplitBy && slices.Equal(b.sharing.Labels, sharing.Labels)
+func (wc *counts) countBy(sharing *zones.Sharing) bool {
+	return wc.sharing.Equal(sharing.Shares) && wc.sharing.SplitBy == sharing.SplitBy && slices.Equal(wc.sharing.Labels, sharing.Labels)
 }
 
-// open brings a workload's books up to date, or starts new ones if they count by other rules.
-func (l *Cache) open(w *workload, sharing *zones.Sharing) *books {
-	b := w.books
-	if b == nil || !b.countBy(sharing) {
-		w.start(sharing, l.node)
-	} else if b.relabellings != l.relabellings {
+// countsFor brings a workload's counts up to date, or rebuilds them if they were made for another Sharing.
+func (c *Cache) countsFor(w *workload, sharing *zones.Sharing) *counts {
+	wc := w.counts
+	if wc == nil || !wc.countBy(sharing) {
+		w.rebuildCounts(sharing, c.node)
+	} else if wc.relabellings != c.relabellings {
 		for _, m := range w.members {
-			l.recount(w, m)
+			c.recount(w, m)
 		}
 	}
-	w.books.relabellings = l.relabellings
-	return w.books
+	w.counts.relabellings = c.relabellings
+	return w.counts
 }
 
-func (w *workload) start(sharing *zones.Sharing, nodeNamed func(string) *v1.Node) {
-	w.books = &books{sharing: sharing, order: shares.NewOrder(sharing.Shares), running: map[string]int{}}
-	type posting struct {
+func (w *workload) rebuildCounts(sharing *zones.Sharing, nodeNamed func(string) *v1.Node) {
+	w.counts = &counts{sharing: sharing, order: shares.NewOrder(sharing.Shares), running: map[string]int{}}
+	type memberEntry struct {
 		*member
 		entry
 	}
-	all := make([]posting, 0, len(w.members))
+	all := make([]memberEntry, 0, len(w.members))
 	for _, m := range w.members {
-		m.posted = entry{domain: sharing.Domain(m.posted.domain.Zone, m.posted.domain.Value)}
-		all = append(all, posting{m, w.books.entryOf(m, nodeNamed)})
+		m.countedAs = entry{domain: sharing.Domain(m.countedAs.domain.Zone, m.countedAs.domain.Value)}
+		all = append(all, memberEntry{m, w.counts.entryOf(m, nodeNamed)})
 	}
-	// By falling cost, each is added at the order's end.
-	slices.SortFunc(all, func(a, b posting) int { return cmp.Compare(b.cost, a.cost) })
+	// Sorted by falling cost, each pod is appended to the order, which is cheap.
+	slices.SortFunc(all, func(a, b memberEntry) int { return cmp.Compare(b.cost, a.cost) })
 	for _, p := range all {
-		w.post(p.member, p.entry)
+		w.setEntry(p.member, p.entry)
 	}
 }
