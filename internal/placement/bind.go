@@ -20,21 +20,20 @@ import (
 	"github.com/zone-scheduler/zone-scheduler/internal/text/message"
 )
 
-const seatKey cycle.Key[seat] = Name + "/seat"
+const reserveStateKey cycle.Key[reserveState] = Name + "/seat"
 
-// seat is what a pod holds from Reserve until it is bound.
-type seat struct {
-	// zone is its node's.
+// reserveState is what Reserve leaves for the rest of a pod's cycle.
+type reserveState struct {
 	zone string
-	// domain is where it counts, if it has a share.
+	// domain is where the pod is counted, if it has a share.
 	domain shares.Domain
-	// reservation is nil unless the pod is on its way to its group's zone.
+	// reservation is nil unless the pod's node is in its group's zone.
 	reservation *groups.Reservation
-	// unshelter is nil unless it is on its way to the group's refuge.
-	unshelter func()
+	// cancelFallback is nil unless the node is in the group's fallback zone.
+	cancelFallback func()
 }
 
-// Reserve gives the pod's group the node's zone, unless the pod falls back from it, and counts a pod with a share there.
+// Reserve reserves the node's zone for the pod's group, unless the pod falls back from the group's zone. It counts a pod with a share there.
 func (p *plugin) Reserve(_ context.Context, state fwk.CycleState, pod *v1.Pod, nodeName string) *fwk.Status {
 	d, found := decisionKey.Read(state)
 	if !found {
@@ -44,23 +43,23 @@ func (p *plugin) Reserve(_ context.Context, state fwk.CycleState, pod *v1.Pod, n
 	if err != nil {
 		return fwk.AsStatus(err)
 	}
-	taken := seat{zone: p.policy.Labels.Of(node.Node())}
+	reserved := reserveState{zone: p.policy.Labels.Of(node.Node())}
 	_, simulated := cycle.Simulated.Read(state)
 	if d.share != nil && !simulated {
-		taken.domain = d.share.DomainOf(node.Node())
+		reserved.domain = d.share.DomainOf(node.Node())
 		cycle.Cost.Write(state, p.shared.Workloads.Reserve(pod, node.Node()))
 	}
 	switch {
 	case d.rules.Group == nil:
-	case !d.plan.FoundsGroup && taken.zone != d.plan.GroupZone:
+	case !d.plan.FoundsGroup && reserved.zone != d.plan.GroupZone:
 		cycle.FellBackFrom.Write(state, d.plan.GroupZone)
 		if d.plan.FallsBack && !simulated {
-			taken.unshelter = p.shared.groups.Shelter(*d.rules.Group, p.policy.Labels, pod.UID, taken.zone)
+			reserved.cancelFallback = p.shared.groups.Shelter(*d.rules.Group, p.policy.Labels, pod.UID, reserved.zone)
 		}
 	case !simulated:
-		taken.reservation = p.shared.groups.Reserve(*d.rules.Group, p.policy, pod, taken.zone)
+		reserved.reservation = p.shared.groups.Reserve(*d.rules.Group, p.policy, pod, reserved.zone)
 	}
-	seatKey.Write(state, taken)
+	reserveStateKey.Write(state, reserved)
 	return nil
 }
 
@@ -68,10 +67,10 @@ func (p *plugin) Unreserve(_ context.Context, state fwk.CycleState, pod *v1.Pod,
 	if _, counted := cycle.Cost.Read(state); counted {
 		p.shared.Workloads.Unreserve(pod)
 	}
-	if taken, _ := seatKey.Read(state); taken.reservation != nil {
-		taken.reservation.Failed()
-	} else if taken.unshelter != nil {
-		taken.unshelter()
+	if reserved, _ := reserveStateKey.Read(state); reserved.reservation != nil {
+		reserved.reservation.Failed()
+	} else if reserved.cancelFallback != nil {
+		reserved.cancelFallback()
 	}
 	if _, simulated := cycle.Simulated.Read(state); !simulated && p.shared.gangs != nil {
 		p.shared.gangs.Unreserved(pod)
@@ -82,7 +81,7 @@ func (p *plugin) PreBindPreFlight(_ context.Context, _ fwk.CycleState, pod *v1.P
 	return nil, cycle.PreBindOnlyForExtender(p.handle, pod)
 }
 
-// PreBind stands in for Bind where an extender binds.
+// PreBind does Bind's work if an extender binds the pod, since Bind is then not called.
 func (p *plugin) PreBind(ctx context.Context, state fwk.CycleState, pod *v1.Pod, nodeName string) *fwk.Status {
 	if !cycle.BoundByExtender(p.handle, pod) {
 		return nil
@@ -90,8 +89,8 @@ func (p *plugin) PreBind(ctx context.Context, state fwk.CycleState, pod *v1.Pod,
 	return p.record(ctx, state, pod, nodeName)
 }
 
-// Bind stores the group's zone and leaves the binding to the next plugin. This
-// late, a member that waits for its volumes does not hold up the others.
+// Bind stores the group's zone and leaves the binding to the next plugin. The zone is stored this late so that a
+// member that waits for its volumes in PreBind does not hold up the others.
 func (p *plugin) Bind(ctx context.Context, state fwk.CycleState, pod *v1.Pod, nodeName string) *fwk.Status {
 	if status := p.record(ctx, state, pod, nodeName); !status.IsSuccess() {
 		return status
@@ -99,7 +98,7 @@ func (p *plugin) Bind(ctx context.Context, state fwk.CycleState, pod *v1.Pod, no
 	return fwk.NewStatus(fwk.Skip)
 }
 
-// annotate stands in for ZoneAnnotate, in a profile that has another plugin bind.
+// annotate patches in the annotations that ZoneAnnotate would put on the Binding, for a profile in which another plugin binds.
 func (p *plugin) annotate(ctx context.Context, state fwk.CycleState, pod *v1.Pod) error {
 	annotations := map[string]string{}
 	if cost, _ := cycle.Cost.Read(state); len(cost) > 0 && !cycle.AuthorSetCost(p.handle, pod) {
@@ -120,8 +119,8 @@ func (p *plugin) annotate(ctx context.Context, state fwk.CycleState, pod *v1.Pod
 
 // record stores the group's zone, or that the pod falls back from it, and the pod's deletion cost.
 func (p *plugin) record(ctx context.Context, state fwk.CycleState, pod *v1.Pod, nodeName string) *fwk.Status {
-	// A pod can wait minutes for its volumes. A gang that has been let through is bound whole, wherever it is.
-	if d, found := decisionKey.Read(state); found && !d.hasSeat() && p.inClosedZone(pod, nodeName) {
+	// The zone may have been closed while the pod waited for its volumes. A gang that has passed Permit is bound whole all the same.
+	if d, found := decisionKey.Read(state); found && !d.hasAssignment() && p.inClosedZone(pod, nodeName) {
 		return fwk.NewStatus(fwk.Error, justClosed)
 	}
 	if onBinding, _ := cycle.Annotates.Read(state); !onBinding {
@@ -129,32 +128,32 @@ func (p *plugin) record(ctx context.Context, state fwk.CycleState, pod *v1.Pod, 
 			return fwk.AsStatus(fmt.Errorf("noting the pod's deletion cost, or that it falls back from its group's zone: %w", err))
 		}
 	}
-	if taken, _ := seatKey.Read(state); taken.reservation != nil {
-		return fwk.AsStatus(taken.reservation.Claim(ctx))
+	if reserved, _ := reserveStateKey.Read(state); reserved.reservation != nil {
+		return fwk.AsStatus(reserved.reservation.Claim(ctx))
 	}
 	return nil
 }
 
 func (p *plugin) PostBind(ctx context.Context, state fwk.CycleState, pod *v1.Pod, _ string) {
-	taken, _ := seatKey.Read(state)
-	if taken.reservation != nil {
-		taken.reservation.Bound()
+	reserved, _ := reserveStateKey.Read(state)
+	if reserved.reservation != nil {
+		reserved.reservation.Bound()
 	}
 	if p.shared.gangs != nil {
 		p.shared.gangs.Bound(pod)
 	}
 	d, found := decisionKey.Read(state)
 	if found && d.share != nil {
-		p.reportShare(ctx, pod, d.share, taken.domain)
+		p.reportShare(ctx, pod, d.share, reserved.domain)
 	}
-	if !found || d.plan.Home == "" || d.plan.Home == taken.zone {
+	if !found || d.plan.Home == "" || d.plan.Home == reserved.zone {
 		return
 	}
-	where := "zone " + message.Quote(taken.zone)
-	if taken.zone == "" {
+	where := "zone " + message.Quote(reserved.zone)
+	if reserved.zone == "" {
 		where = "a node without a zone"
 	}
-	klog.FromContext(ctx).Info("The pod fell back from its home zone", "pod", klog.KObj(pod), "home", d.plan.Home, "zone", taken.zone, "setting", d.plan.HomeFrom.Name)
+	klog.FromContext(ctx).Info("The pod fell back from its home zone", "pod", klog.KObj(pod), "home", d.plan.Home, "zone", reserved.zone, "setting", d.plan.HomeFrom.Name)
 	metrics.Fallbacks.WithLabelValues(string(d.plan.HomeFrom.Name)).Inc()
 	p.handle.EventRecorder().Eventf(pod, nil, v1.EventTypeNormal, "ZoneFallback", "Binding",
 		"Fell back to %s from its home zone %s (%s)", where, message.Quote(d.plan.Home), d.plan.HomeFrom.Origin())

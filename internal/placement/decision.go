@@ -22,21 +22,21 @@ const decisionKey cycle.Key[*decision] = Name
 
 var errNotInstalled = errors.New("this scheduler did not call zoneplacement's Factory.Install, which an order of zones, shares and PodGroups need")
 
-// decision is where a pod may go. It is made once in a cycle, so that every step sees one time and one group.
+// decision is where a pod may go. It is made once in a cycle, so that every extension point sees the same time and group zone.
 type decision struct {
 	rules     *zones.Rules
 	situation zones.Situation
 	plan      zones.Plan
-	// share is nil for a pod that has none. route is the plan and the share together.
+	// share is nil for a pod that has none. route combines plan and share.
 	share *zones.Share
 	route scope.Route
 	// refusal is set if the pod may go nowhere for now.
 	refusal error
-	// turn is empty for a pod that no gang holds back.
+	// turn is what the gang coordinator says about the pod. It is empty for a pod that no gang holds back.
 	turn gangs.Turn
 }
 
-// Decision is a cycle's decision, for those who report on it.
+// Decision is a copy of a cycle's decision, for the commands and controllers that simulate one.
 type Decision struct {
 	// Rules is nil if the settings are invalid, and Share for a pod that has none.
 	Rules     *zones.Rules
@@ -48,7 +48,7 @@ type Decision struct {
 	Refusal error
 }
 
-// DecisionIn returns nil unless the pod has been given its route.
+// DecisionIn returns the decision in a cycle's state, or nil if none has been made.
 func DecisionIn(state fwk.CycleState) *Decision {
 	d, found := decisionKey.Read(state)
 	if !found {
@@ -124,18 +124,18 @@ func (p *plugin) applyRules(ctx context.Context, state fwk.CycleState, pod *v1.P
 	}
 	d := &decision{rules: rules, situation: p.situation(pod, rules, place, now)}
 	d.plan, d.refusal = rules.Plan(d.situation)
-	p.heedMembers(ctx, state, d, pod)
+	p.narrowForMembers(ctx, state, d, pod)
 	return d
 }
 
-// Unplaced implements search.Router. The group that the pod would found follows it to where it preempts.
+// Unplaced implements search.Router. If a pod that picks its group's zone preempts, the nominated node's zone is nominated for the group.
 func (p *plugin) Unplaced(_ context.Context, state fwk.CycleState, pod *v1.Pod, nominated *v1.Node) {
 	d, found := decisionKey.Read(state)
 	if found && d.refusal == nil && d.route.HoldsOut {
 		p.shared.heldOut.Store(pod)
 	}
 	switch {
-	case !found && p.shared.gangs != nil, found && d.hasSeat():
+	case !found && p.shared.gangs != nil, found && d.hasAssignment():
 		p.shared.gangs.Unfit(pod)
 	case found && !d.goesWithGang() && d.plan.Gathers():
 		zone := ""
@@ -146,7 +146,7 @@ func (p *plugin) Unplaced(_ context.Context, state fwk.CycleState, pod *v1.Pod, 
 	}
 }
 
-// HeldOut reports, once, whether the attempt that has just failed accepted only the pod's home.
+// HeldOut reports whether the attempt that has just failed accepted only the pod's home. It is true once for each such attempt.
 func (s *Shared) HeldOut(pod *v1.Pod) bool {
 	last := s.heldOut.Load()
 	return last != nil && last.UID == pod.UID && s.heldOut.CompareAndSwap(last, nil)

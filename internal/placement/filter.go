@@ -18,7 +18,7 @@ type plugin struct {
 	handle     fwk.Handle
 	policy     *zones.Policy
 	namespaces *requeue.Namespaces
-	// peeked and peekedShares belong to whoever has the snapshot.
+	// peeked and peekedShares are caches for simulations. Only the goroutine that holds the snapshot may use them.
 	peeked       peeked
 	peekedShares peekedShares
 }
@@ -43,7 +43,7 @@ func (p *plugin) PreFilter(ctx context.Context, state fwk.CycleState, pod *v1.Po
 		return nil, fwk.NewStatus(fwk.Skip)
 	}
 	d, decided := decisionKey.Read(state)
-	if !decided { // The search is not installed.
+	if !decided { // Without Install, nothing calls Route.
 		d = p.decide(ctx, state, pod)
 		decisionKey.Write(state, d)
 	}
@@ -58,7 +58,7 @@ func (p *plugin) PreFilter(ctx context.Context, state fwk.CycleState, pod *v1.Po
 
 func (*plugin) PreFilterExtensions() fwk.PreFilterExtensions { return nil }
 
-// Filter keeps the pod on the nodes that are open to it.
+// Filter refuses the nodes outside the route's Open scope, or outside Relaxed while the search tries that.
 func (p *plugin) Filter(_ context.Context, state fwk.CycleState, _ *v1.Pod, node fwk.NodeInfo) *fwk.Status {
 	d, found := decisionKey.Read(state)
 	switch {
@@ -84,12 +84,12 @@ func (p *plugin) EventsToRegister(context.Context) ([]fwk.ClusterEventWithHint, 
 		if sameZone {
 			return known && rules.Sharing != nil && rules.Sharing.DomainOf(before) != rules.Sharing.DomainOf(after)
 		}
-		// A node that changes zone can take a group's zone with it.
+		// A node that changes zone can change the zone of a group with members on it.
 		return known && (rules.Allows(zone) || rules.Group != nil && before != nil)
 	}), nil
 }
 
-// cachedRules is for callers that hold the scheduling queue's lock.
+// cachedRules reads only the informer's cache, for callers that hold the scheduling queue's lock.
 func (p *plugin) cachedRules(pod *v1.Pod) (*zones.Rules, bool) {
 	namespace, found := p.namespaces.Cached(pod.Namespace)
 	if !found {

@@ -23,9 +23,9 @@ import (
 	"github.com/zone-scheduler/zone-scheduler/internal/upstream"
 )
 
-// heedMembers keeps a pod that its group will follow to the zones that the other waiting members can use.
+// narrowForMembers limits a pod that picks its group's zone to the zones that the other waiting members can use.
 // A gang's member needs none of this, since its gang is placed as a whole.
-func (p *plugin) heedMembers(ctx context.Context, state fwk.CycleState, d *decision, pod *v1.Pod) {
+func (p *plugin) narrowForMembers(ctx context.Context, state fwk.CycleState, d *decision, pod *v1.Pod) {
 	if _, inGang := podgroups.Of(pod); d.refusal != nil || !d.plan.Gathers() || inGang {
 		return
 	}
@@ -36,7 +36,7 @@ func (p *plugin) heedMembers(ctx context.Context, state fwk.CycleState, d *decis
 	} else {
 		choice = p.shared.groups.Choose(group, p.policy.Labels, pod, p.newJudge(ctx, group))
 	}
-	// A remembered choice may be older than an outage.
+	// A cached choice may predate an outage, so ignore one whose zones are all out of service.
 	if slices.ContainsFunc(choice.Zones, func(zone string) bool { return !d.situation.Service.Out(zone) }) {
 		d.narrowTo(p.policy.Labels, choice)
 	}
@@ -46,7 +46,7 @@ func (d *decision) narrowTo(labels zones.Labels, choice groups.Choice) {
 	plan, common := &d.plan, scope.NewSet(choice.Zones...)
 	if plan.FoundsGroup && !common.Has(plan.Home) { // The pod's first preference yields to the others' needs.
 		plan.Home, plan.HomeFrom = "", settings.Value{}
-	} else if !plan.Changes.IsZero() { // It holds out for a zone that suits them all.
+	} else if !plan.Changes.IsZero() { // The pod holds out for a zone that suits all members.
 		return
 	}
 	preferred := d.rules.Preferred()
@@ -75,7 +75,7 @@ func describeVetoes(group zones.Group, vetoes []groups.Veto) string {
 type judge struct {
 	ctx     context.Context
 	founder *plugin
-	// nodes are those of the zones in service.
+	// nodes returns the nodes of each zone that is in service.
 	nodes   func() map[string][]fwk.NodeInfo
 	waiting func() []*v1.Pod
 }
@@ -135,7 +135,7 @@ func (j *judge) Objections(member *v1.Pod) map[string]string {
 		{"its volume", func(node fwk.NodeInfo) bool { return volumes.Reach(node.Node()) }},
 		{"the nodes that it selects, tolerates and fits on", func(node fwk.NodeInfo) bool { return usable.Admits(node.Node()) }},
 	}
-	// Where its affinity cannot be met yet, its other needs still count.
+	// If the member's pod affinity cannot be met in any zone yet, only its other needs count.
 	if admits := j.podAffinity(p, member); admits != nil {
 		if objections := j.unmet(append(needs, need{"its affinity to other pods", admits})...); len(objections) < len(j.nodes()) {
 			return objections
@@ -183,7 +183,7 @@ func (j *judge) podAffinity(p *plugin, member *v1.Pod) func(fwk.NodeInfo) bool {
 	return func(node fwk.NodeInfo) bool { return plugin.Filter(j.ctx, state, &bare, node).IsSuccess() }
 }
 
-// mayJoinSibling reports whether another waiting member would meet a member's affinity, in whatever zone they go to.
+// mayJoinSibling reports whether another waiting member would satisfy a member's pod affinity, in whichever zone both go to.
 func (j *judge) mayJoinSibling(member *v1.Pod) bool {
 	namespace, _ := j.founder.namespaces.Cached(member.Namespace)
 	terms, err := fwk.GetAffinityTerms(member, fwk.GetPodAffinityTerms(member.Spec.Affinity))
@@ -192,7 +192,7 @@ func (j *judge) mayJoinSibling(member *v1.Pod) bool {
 	})
 }
 
-// requiredPodAffinity returns only the terms about other pods that can refuse a node, or nil.
+// requiredPodAffinity returns only the required terms of a pod's affinity and anti-affinity to other pods, or nil.
 func requiredPodAffinity(pod *v1.Pod) *v1.Affinity {
 	joins, shuns := fwk.GetPodAffinityTerms(pod.Spec.Affinity), fwk.GetPodAntiAffinityTerms(pod.Spec.Affinity)
 	if len(joins)+len(shuns) == 0 {

@@ -80,7 +80,7 @@ func TestAFounderHeedsTheOtherMembers(t *testing.T) {
 }
 
 // BenchmarkFoundersThatFail is one failed search by one of 2,000 members, on 5,000 nodes. Its clock
-// stands still, so nothing is reused: this is the cost of a whole canvass, which a scheduler pays now and then.
+// stands still, so nothing is reused: this is the cost of checking every member, which a scheduler pays now and then.
 func BenchmarkFoundersThatFail(b *testing.B) {
 	objects := claimBoundIn("in-c", "c")
 	for i := range 5000 {

@@ -36,7 +36,7 @@ func (p *plugin) Prepare(ctx context.Context, pod *v1.Pod) {
 	}
 }
 
-// PreEnqueue keeps a gang's member out of the queue until it has a seat to take or a reason to hear.
+// PreEnqueue keeps a gang's member out of the queue until it has an assigned node, or a reason for waiting to report.
 func (p *plugin) PreEnqueue(_ context.Context, pod *v1.Pod) *fwk.Status {
 	if p.shared.gangs == nil || cycle.Resizing(pod) || p.shared.gangs.MayQueue(pod) {
 		return nil
@@ -44,7 +44,7 @@ func (p *plugin) PreEnqueue(_ context.Context, pod *v1.Pod) *fwk.Status {
 	return fwk.NewStatus(fwk.UnschedulableAndUnresolvable, "the pod waits for its PodGroup")
 }
 
-// takeTurn confines a member to its seat, or refuses it. A reason of the pod's own comes before its gang's.
+// takeTurn confines a gang's member to its assigned node, or refuses it. The pod's own refusal takes precedence over its gang's.
 func (p *plugin) takeTurn(ctx context.Context, state fwk.CycleState, d *decision, pod *v1.Pod) {
 	if upstream.LeftToKubernetes(pod) && d.refusal == nil && len(d.rules.Packing.Keys) > 0 {
 		d.refusal = errPackingLeftToKubernetes
@@ -52,18 +52,18 @@ func (p *plugin) takeTurn(ctx context.Context, state fwk.CycleState, d *decision
 	switch d.turn = p.shared.gangs.Turn(pod); {
 	case d.turn.Refusal != nil && d.refusal == nil:
 		d.refusal = d.turn.Refusal
-	case d.hasSeat():
+	case d.hasAssignment():
 		klog.FromContext(ctx).V(4).Info("The member takes its seat", "node", d.turn.Node)
 		cycle.Confined.Write(state, cycle.Limits{InOrder: []string{d.turn.Node}, Siblings: d.turn.Siblings})
 	}
 }
 
-func (d *decision) hasSeat() bool { return d.turn.Node != "" && d.turn.Refusal == nil }
+func (d *decision) hasAssignment() bool { return d.turn.Node != "" && d.turn.Refusal == nil }
 
 // goesWithGang reports whether the pod's gang decides for it, on preemption too.
 func (d *decision) goesWithGang() bool { return d.turn.Node != "" || d.turn.Refusal != nil }
 
-// Permit holds a gang's member until the last of its plan has a node.
+// Permit makes a gang's member wait until every member in the gang's plan has a node.
 func (p *plugin) Permit(_ context.Context, state fwk.CycleState, pod *v1.Pod, node string) (*fwk.Status, time.Duration) {
 	d, found := decisionKey.Read(state)
 	if !found || p.shared.gangs == nil {
@@ -78,7 +78,7 @@ func (p *plugin) Permit(_ context.Context, state fwk.CycleState, pod *v1.Pod, no
 	return nil, 0
 }
 
-// Drain returns when the Bindings of the gangs that were let through have ended, or ctx has. No further gang is let through.
+// Drain stops letting gangs pass Permit. It returns when the Bindings of those that have passed are finished, or ctx has ended.
 func (s *Shared) Drain(ctx context.Context) {
 	if s.gangs != nil {
 		s.gangs.Drain(ctx)

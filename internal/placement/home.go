@@ -2,7 +2,7 @@ package placement
 
 import "github.com/zone-scheduler/zone-scheduler/internal/policy/zones"
 
-// GroupHome returns the zone that a group has for certain, or "". The profile must have the plugin.
+// GroupHome returns a group's zone if that is certain, and else "". The profile must have the plugin.
 func (s *Shared) GroupHome(profile string, group zones.Group) string {
 	return s.groups.Home(group, s.profiles[profile].policy.Labels)
 }

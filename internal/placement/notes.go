@@ -17,8 +17,8 @@ import (
 	"github.com/zone-scheduler/zone-scheduler/internal/upstream"
 )
 
-// PostFilter adds to the pod's reason what a count of nodes cannot show. It also
-// keeps a gang's member from preempting by itself, and nominates it while its gang's victims end.
+// PostFilter adds notes on volumes and zones to an unschedulable pod's reason. It also keeps a gang's member
+// from preempting by itself, and nominates its assigned node while the gang's victims terminate.
 func (p *plugin) PostFilter(_ context.Context, state fwk.CycleState, pod *v1.Pod, _ fwk.NodeToStatusReader) (*fwk.PostFilterResult, *fwk.Status) {
 	d, found := decisionKey.Read(state)
 	if !found {
@@ -93,7 +93,7 @@ func (p *plugin) boundVolume(pod *v1.Pod, source *v1.Volume) (claimName string, 
 	return claimName, volume
 }
 
-// zonesOf goes by the nodes that a volume can reach, since CSI drivers have topology keys of their own.
+// zonesOf returns the zones of the nodes that can use a volume. It checks nodes because CSI drivers have topology keys of their own.
 func (p *plugin) zonesOf(volume *v1.PersistentVolume, nodes []*v1.Node) []string {
 	if volume.Spec.NodeAffinity == nil {
 		return p.policy.Labels.Existing([]*v1.Node{{ObjectMeta: volume.ObjectMeta}})

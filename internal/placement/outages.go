@@ -17,7 +17,7 @@ import (
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/zones"
 )
 
-// service is the zones' state as a pod sees it. A DaemonSet's pod has its node already, whatever has become of the zone.
+// service returns which zones are out of service for a pod. For a DaemonSet's pod none is, since its node is fixed.
 func (p *plugin) service(pod *v1.Pod) zones.Service {
 	if settings.OfDaemonSet(pod) {
 		return zones.Service{}
@@ -25,7 +25,7 @@ func (p *plugin) service(pod *v1.Pod) zones.Service {
 	return p.shared.Outages.Service(p.policy.Labels)
 }
 
-// situation looks at volumes only where they can change the plan, since that walks the nodes.
+// situation collects what the pod's plan depends on. It looks at volumes only where they can matter, since that walks the nodes.
 func (p *plugin) situation(pod *v1.Pod, rules *zones.Rules, group zones.GroupPlace, now time.Time) zones.Situation {
 	s := zones.Situation{Now: now, Service: p.service(pod), Group: group}
 	if len(pod.Spec.Volumes) == 0 || s.Service.Full() && rules.Group == nil && !rules.OnOutage {
@@ -43,7 +43,6 @@ func (s *Shared) allNodes() []*v1.Node {
 	return nodes
 }
 
-// inClosedZone reports whether a pod's node is in one.
 func (p *plugin) inClosedZone(pod *v1.Pod, nodeName string) bool {
 	service := p.service(pod)
 	if len(service.Closings()) == 0 {
@@ -55,26 +54,26 @@ func (p *plugin) inClosedZone(pod *v1.Pod, nodeName string) bool {
 
 const justClosed = "the zone of the node that it had been given has just been closed"
 
-// serviceChanged follows a zone that goes out of service or returns.
+// serviceChanged is called when a zone goes out of service or returns. It rejects the pods that wait at Permit in a closed zone.
 func (s *Shared) serviceChanged(ctx context.Context, handle fwk.Handle) {
-	var overtaken []fwk.WaitingPod
+	var rejected []fwk.WaitingPod
 	handle.IterateOverWaitingPods(func(waiting fwk.WaitingPod) {
 		pod := waiting.GetPod()
 		if p := s.profiles[pod.Spec.SchedulerName]; p != nil && p.inClosedZone(pod, pod.Spec.NodeName) {
-			overtaken = append(overtaken, waiting)
+			rejected = append(rejected, waiting)
 		}
 	})
-	for _, waiting := range overtaken {
+	for _, waiting := range rejected {
 		waiting.Reject(Name, justClosed) // Its gang is planned again.
 	}
 	if s.groups.ServiceChanged(); s.gangs != nil {
 		s.gangs.ZonesChanged()
 	}
-	s.wakeAll(ctx, handle)
+	s.requeueAll(ctx, handle)
 }
 
-// wakeAll retries every waiting pod, after its back-off. Which of them a zone's state concerns, only their next try can tell.
-func (s *Shared) wakeAll(ctx context.Context, handle fwk.Handle) {
+// requeueAll retries every waiting pod after its back-off, since only an attempt can tell whether a zone's state affects the pod.
+func (s *Shared) requeueAll(ctx context.Context, handle fwk.Handle) {
 	pods, _ := handle.SharedInformerFactory().Core().V1().Pods().Lister().List(labels.Everything())
 	requeue.Activate(ctx, handle, slices.DeleteFunc(pods, func(pod *v1.Pod) bool { return s.profiles[pod.Spec.SchedulerName] == nil }))
 }
@@ -87,15 +86,14 @@ type groupOutages struct {
 
 func (o groupOutages) Service(labels zones.Labels) zones.Service { return o.Outages.Service(labels) }
 
-// placing is a pod in a zone.
-type placing struct {
+type podInZone struct {
 	pod  types.UID
 	zone string
 }
 
-// Confines remembers its answers for a while: each walks the nodes, and a group asks about every member at each of their events.
+// Confines caches its answers briefly: each walks the nodes, and a group asks about every member whenever one of them changes.
 func (o groupOutages) Confines(pod *v1.Pod, labels zones.Labels, zone string) bool {
-	key := placing{pod.UID, zone}
+	key := podInZone{pod.UID, zone}
 	if confined, known := o.confined.Get(key); known {
 		return confined.(bool)
 	}
@@ -111,7 +109,7 @@ func (o groupOutages) Confines(pod *v1.Pod, labels zones.Labels, zone string) bo
 func (o groupOutages) Leaves(pod *v1.Pod, zone string) bool {
 	p := o.profiles[pod.Spec.SchedulerName]
 	if p == nil {
-		p = o.first // As the gate does for another scheduler's pod.
+		p = o.first // Another scheduler's pod is read under the first profile, as the gate does.
 	}
 	rules, known := p.cachedRules(pod)
 	return known && rules.Leaves(zone, p.service(pod))

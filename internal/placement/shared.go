@@ -1,5 +1,6 @@
-// Package placement is the ZonePlacement plugin, which chooses a pod's zone: by list,
-// preference, ordinal, group, share or PodGroup. pkg/plugins/zoneplacement is its public face.
+// Package placement is the ZonePlacement plugin, which chooses a pod's zone: by list, preference, ordinal,
+// group, share or PodGroup. In each cycle it gives the pod a route (see package scope), and reserves its place
+// in its group and workload until it is bound. pkg/plugins/zoneplacement is its public API.
 package placement
 
 import (
@@ -50,7 +51,7 @@ type Shared struct {
 	// gangs is nil until Install.
 	gangs  *gangs.Coordinator
 	timers *requeue.Timers
-	// heldOut carries a pod from its failed cycle to the failure handler, which has no cycle state and runs before the next cycle.
+	// heldOut passes a pod from its failed cycle to the failure handler, which has no cycle state and runs before the next cycle.
 	heldOut atomic.Pointer[v1.Pod]
 	// lead starts the work that only the leader may do.
 	lead func()
@@ -119,8 +120,8 @@ func (s *Shared) Install(ctx context.Context, sched *scheduler.Scheduler, opts s
 		return nil, err
 	}
 	for _, p := range s.profiles {
-		// Any profile's handle will do: they share their queue, informers and waiting pods.
-		// One without a kubeconfig belongs to a scheduler that only simulates.
+		// Any profile's handle will do: they share their queue, informers and waiting pods. A handle without a
+		// kubeconfig belongs to a scheduler that only simulates.
 		if p.handle.KubeConfig() != nil {
 			s.gangs, err = gangs.NewCoordinator(ctx, gangs.Parts{Handle: p.handle, Search: installed, Clock: s.clock, Profile: s.gangProfile})
 		}
@@ -151,8 +152,8 @@ func (s *Shared) GroupZone(profile string, pod *v1.Pod, namespace *v1.Namespace)
 	return situation.Group.Zone, known
 }
 
-// Situation is for the gate, whose word is final. So it has a group's zone only once that is certain,
-// and known is false while a stored one is being checked. Only the leader may call it.
+// Situation returns what the gate needs to plan for a pod. What the gate writes cannot be undone, so a group's zone is
+// included only once it is certain, and known is false while a stored zone is being checked. Only the leader may call it.
 func (s *Shared) Situation(profile string, pod *v1.Pod, namespace *v1.Namespace) (_ zones.Situation, known bool) {
 	p := s.profiles[profile]
 	if p == nil {

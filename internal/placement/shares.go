@@ -21,7 +21,7 @@ import (
 	"github.com/zone-scheduler/zone-scheduler/internal/upstream"
 )
 
-// ShareKey is written when a simulated pod that has a share gets its route.
+// ShareKey holds the share of a simulated pod in its cycle's state, once the pod has its route.
 const ShareKey cycle.Key[*workloads.Answer] = Name + "/share"
 
 // ShareRequest is a workloads.Requester.
@@ -46,14 +46,14 @@ func (p *plugin) shareRequest(ctx context.Context, pod *v1.Pod, sharing *zones.S
 	}}
 }
 
-// beforePlacing returns a pod without its node, and without what the gate has required that would leave an even spread fewer zones:
-// its home, and to stay out of the zones that were out of service then.
+// beforePlacing returns the pod as it was before it was placed, so that an even spread sees all its zones. It removes the
+// node, and what the gate added to the required affinity: the home, and the exclusion of zones that were out of service then.
 func beforePlacing(pod *v1.Pod, sharing *zones.Sharing) *v1.Pod {
 	bare := *pod
 	bare.Spec.NodeName = ""
 	record, _ := shares.RecordOf(pod)
 	var excluded []string
-	if pod.Spec.NodeName != "" { // A pod that still waits must not get a home that it cannot use.
+	if pod.Spec.NodeName != "" { // A waiting pod keeps the exclusions, so that it gets no home that it cannot use.
 		excluded = record.Excluded
 	}
 	hasHome := record.Required && !record.SoleZone
@@ -78,7 +78,7 @@ func beforePlacing(pod *v1.Pod, sharing *zones.Sharing) *v1.Pod {
 	return &bare
 }
 
-// readmit takes zones out of the requirements that exclude them. It changes its argument.
+// readmit removes zoneNames from the NotIn requirements on zone labels. It changes its argument.
 func readmit(requirements []v1.NodeSelectorRequirement, zoneLabels zones.Labels, zoneNames []string) (kept []v1.NodeSelectorRequirement) {
 	for _, r := range requirements {
 		if r.Operator == v1.NodeSelectorOpNotIn && slices.Contains(zoneLabels, r.Key) {
@@ -91,7 +91,7 @@ func readmit(requirements []v1.NodeSelectorRequirement, zoneLabels zones.Labels,
 	return kept
 }
 
-// emptyNodeFilters are those that can refuse a node which has no pods and is in service.
+// emptyNodeFilters are the Filter plugins that can refuse a node that has no pods and is in service.
 var emptyNodeFilters = []string{settings.NodeSelectorPlugin, settings.ZoneAnnotatePlugin, names.TaintToleration, names.NodeResourcesFit, names.NodeAffinity}
 
 func (p *plugin) usable(ctx context.Context, pod *v1.Pod) workloads.Usable {
@@ -118,7 +118,7 @@ func (p *plugin) usable(ctx context.Context, pod *v1.Pod) workloads.Usable {
 	}}
 }
 
-// findShare gives the pod its home, if it has a share, and wakes it when it stops holding out.
+// findShare gives a pod with a share its home, and sets a timer to requeue it when its hold-out ends.
 func (p *plugin) findShare(ctx context.Context, d *decision, pod *v1.Pod, now time.Time) {
 	if !d.hasShares() {
 		return
@@ -136,7 +136,7 @@ func (p *plugin) findShare(ctx context.Context, d *decision, pod *v1.Pod, now ti
 	}
 }
 
-// reportShare tells of a pod that was bound in another domain than its home.
+// reportShare emits a log line, a metric and an Event if the pod was bound outside its home and the domains tied with it.
 func (p *plugin) reportShare(ctx context.Context, pod *v1.Pod, share *zones.Share, domain shares.Domain) {
 	if slices.Contains(share.Ties, domain) {
 		return

@@ -30,14 +30,14 @@ func ShareOf(ctx context.Context, sim *simulate.Simulation, profile string, pod 
 	return answer
 }
 
-// peeked is where a simulation last found a group.
+// peeked caches the last answer of peekGroup.
 type peeked struct {
 	group  zones.Group
 	at     cycle.Changes
 	answer groups.Answer
 }
 
-// peekGroup walks all pods, and so remembers its answer for the rest of a gang. More members do not move a group that has some.
+// peekGroup walks all pods, so it caches its answer for the rest of a gang. Adding members does not move a group that has some.
 func (p *plugin) peekGroup(state fwk.CycleState, group zones.Group, now time.Time) groups.Answer {
 	at, _ := cycle.Revision.Read(state)
 	last := p.peeked
@@ -48,13 +48,13 @@ func (p *plugin) peekGroup(state fwk.CycleState, group zones.Group, now time.Tim
 	return p.peeked.answer
 }
 
-// peekedShares are the workloads that a simulation has copied since it last took a pod away.
+// peekedShares caches the workloads that a simulation has copied since it last removed a pod.
 type peekedShares struct {
 	base *byte
 	kept workloads.Peeks
 }
 
-// peekShare walks all pods too, but only for the first member of a gang.
+// peekShare returns a simulated pod's share. It walks all pods, but for a gang only at the first member.
 func (p *plugin) peekShare(state fwk.CycleState, request workloads.Request) workloads.Answer {
 	at, _ := cycle.Revision.Read(state)
 	if _, member := podgroups.Of(request.Pod); !member || at.Base == nil {

@@ -1,5 +1,4 @@
-// Package nodeselector is the scheduler plugin that filters nodes by a pod's
-// spec.nodeSelector and its zone-scheduler.io/node-selector setting.
+// Package nodeselector is the scheduler plugin that filters nodes by a pod's spec.nodeSelector and zone-scheduler.io/node-selector setting.
 package nodeselector
 
 import (
@@ -34,8 +33,7 @@ var (
 	_ fwk.EnqueueExtensions = (*plugin)(nil)
 )
 
-// New is the plugin's factory. Enable it before NodeAffinity, whose reason for
-// a spec.nodeSelector names no label.
+// New is the plugin's factory. Enable it before NodeAffinity, whose message for a failed spec.nodeSelector does not name the label.
 func New(ctx context.Context, args runtime.Object, handle fwk.Handle) (fwk.Plugin, error) {
 	policy, err := pluginargs.Compile(args, field.NewPath("args"), selection.NewPolicy)
 	if err != nil {
@@ -93,7 +91,7 @@ func (p *plugin) rule(ctx context.Context, pod *v1.Pod) (*selection.Rule, error)
 	return p.policy.Rule(pod, namespace)
 }
 
-// cachedRule is for callers that hold the scheduling queue's lock.
+// cachedRule reads only the informer's cache, for callers that hold the scheduling queue's lock.
 func (p *plugin) cachedRule(pod *v1.Pod) (*selection.Rule, bool) {
 	namespace, found := p.namespaces.Cached(pod.Namespace)
 	if !found {

@@ -35,7 +35,7 @@ func TestFilter(t *testing.T) {
 	}
 }
 
-func TestNodeChangesThatWakeAPod(t *testing.T) {
+func TestNodeChangesThatRequeueAPod(t *testing.T) {
 	s := plugintest.New(t, "")
 	pod, fits, unfit := sample.Pod("p", sample.Set(settings.NodeSelector, "gpu")), sample.Node("n", "", "gpu="), sample.Node("n", "")
 	for name, tc := range map[string]struct {

@@ -24,7 +24,7 @@ import (
 
 const deliveryKey cycle.Key[*delivery] = Name + "/delivery"
 
-// delivery is one pod's values on their way to the API server.
+// delivery is the labels and annotations to write for one pod, kept from Reserve to Bind.
 type delivery struct {
 	requestState
 	pod    *v1.Pod
@@ -35,7 +35,7 @@ type delivery struct {
 	cost         map[string]string
 }
 
-// Reserve takes the node, because the snapshot belongs to the next pod once binding starts.
+// Reserve keeps the Node object, because the next cycle may change the snapshot once binding starts.
 func (p *plugin) Reserve(ctx context.Context, state fwk.CycleState, pod *v1.Pod, nodeName string) *fwk.Status {
 	request, err := p.request(ctx, state, pod)
 	if err != nil {
@@ -53,11 +53,10 @@ func (p *plugin) Reserve(ctx context.Context, state fwk.CycleState, pod *v1.Pod,
 	return nil
 }
 
-// Unreserve has nothing to undo: the next attempt corrects any labels of this one.
+// Unreserve has nothing to undo: the next attempt corrects any labels that this one wrote.
 func (*plugin) Unreserve(context.Context, fwk.CycleState, *v1.Pod, string) {}
 
-// PreBindPreFlight prepares the values, as PreBind does where the framework
-// skips this step. It then lets PreBind be skipped, unless an extender binds.
+// PreBindPreFlight prepares the values, so that the framework can skip PreBind unless an extender binds the pod.
 func (p *plugin) PreBindPreFlight(_ context.Context, state fwk.CycleState, pod *v1.Pod, _ string) (*fwk.PreBindPreFlightResult, *fwk.Status) {
 	if _, err := prepared(state); err != nil {
 		return nil, fwk.AsStatus(err)
@@ -65,8 +64,7 @@ func (p *plugin) PreBindPreFlight(_ context.Context, state fwk.CycleState, pod *
 	return nil, cycle.PreBindOnlyForExtender(p.handle, pod)
 }
 
-// PreBind prepares the values. An extender sends a Binding of its own, so for
-// its pods they are patched in beforehand.
+// PreBind prepares the values, if PreBindPreFlight has not. An extender sends its own Binding, so for its pods the values are patched in.
 func (p *plugin) PreBind(ctx context.Context, state fwk.CycleState, pod *v1.Pod, _ string) *fwk.Status {
 	d, err := prepared(state)
 	if err != nil || !cycle.BoundByExtender(p.handle, pod) {
@@ -118,7 +116,7 @@ func (d *delivery) prepare() (err error) {
 	return nil
 }
 
-// deliver calls send, and again with fresh values whenever the pod changed underneath it.
+// deliver calls send. On a conflict it reads the pod again, recomputes the values and retries.
 func (p *plugin) deliver(ctx context.Context, d *delivery, send func() error) error {
 	if len(d.cost) > 0 && cycle.AuthorSetCost(p.handle, d.pod) {
 		d.cost = nil
@@ -167,8 +165,7 @@ func (p *plugin) refresh(ctx context.Context, d *delivery) (delivered bool, err 
 	return false, d.prepare()
 }
 
-// patch names the pod's version, so it can never relabel a pod that an earlier
-// attempt has bound to another node without our knowing.
+// patch includes the pod's resourceVersion, so it cannot relabel a pod that an earlier attempt has bound to another node unnoticed.
 func (p *plugin) patch(ctx context.Context, d *delivery, forms ...fields.Form) error {
 	patch, err := d.writes.Patch(d.pod, forms...)
 	if patch == nil || err != nil {
@@ -191,7 +188,7 @@ func (p *plugin) bind(ctx context.Context, d *delivery) error {
 		Target:     v1.ObjectReference{Kind: "Node", Name: d.node.Name},
 	}
 	if d.Fragile() {
-		// A Binding delayed on its way must not land on the labels of a later attempt.
+		// A delayed Binding must fail if a later attempt has since written another node's labels.
 		binding.ResourceVersion = d.pod.ResourceVersion
 	}
 	cacher := p.handle.APICacher()

@@ -1,6 +1,5 @@
-// Package zoneannotate is the scheduler plugin that tells a pod about its node.
-// It keeps the pod off nodes that lack a value that it needs, and sends the
-// values as annotations on the Binding, so they are stored with spec.nodeName.
+// Package zoneannotate is the scheduler plugin that tells a pod about its node. It keeps the pod off nodes that lack a
+// value that it needs, and sends the values as annotations on the Binding, so they are stored together with spec.nodeName.
 package zoneannotate
 
 import (
@@ -136,7 +135,7 @@ func (p *plugin) request(ctx context.Context, state fwk.CycleState, pod *v1.Pod)
 	return requestState{request, namespace}, err
 }
 
-// cachedRequest is for callers that hold the scheduling queue's lock.
+// cachedRequest reads only the informers' caches, for callers that hold the scheduling queue's lock.
 func (p *plugin) cachedRequest(pod *v1.Pod) (*fields.Request, bool) {
 	namespace, found := p.namespaces.Cached(pod.Namespace)
 	if !found {

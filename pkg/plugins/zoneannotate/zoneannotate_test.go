@@ -44,7 +44,7 @@ func TestFilter(t *testing.T) {
 	}
 }
 
-func TestNodeChangesThatWakeAPod(t *testing.T) {
+func TestNodeChangesThatRequeueAPod(t *testing.T) {
 	s := plugintest.New(t, withRack)
 	bare, full := sample.Node("n", ""), racked("n", "a", "7")
 	for name, tc := range map[string]struct {

@@ -41,7 +41,7 @@ func TestFilter(t *testing.T) {
 	}
 }
 
-func TestNodeChangesThatWakeAPod(t *testing.T) {
+func TestNodeChangesThatRequeueAPod(t *testing.T) {
 	s := plugintest.New(t, "")
 	pod, inA, inB := sample.Pod("p", sample.Set(settings.Zones, "a")), sample.Node("n", "a"), sample.Node("n", "b")
 	for name, tc := range map[string]struct {
