@@ -1,5 +1,4 @@
-// Package backfill gives pods that are bound already, by any scheduler, the
-// `always` fields that they lack.
+// Package backfill is the controller that adds ZoneAnnotate's `always` fields to pods that any scheduler has bound without them.
 package backfill
 
 import (
@@ -135,7 +134,7 @@ func (c *Controller) fill(ctx context.Context, name cache.ObjectName) error {
 	if err := c.limiter.Wait(ctx); err != nil {
 		return err
 	}
-	// The cache drops some annotations, and the patch must keep all of them together within the API's size limit.
+	// Read the live pod: the informer drops some annotations, and the API's size limit applies to all of them together.
 	pods := c.client.CoreV1().Pods(name.Namespace)
 	live, err := pods.Get(ctx, name.Name, metav1.GetOptions{})
 	if err != nil {

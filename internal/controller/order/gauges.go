@@ -7,14 +7,14 @@ import (
 	"github.com/zone-scheduler/zone-scheduler/internal/state/workloads"
 )
 
-// gauges sum up what was last seen of each workload with shares.
+// gauges publish how many workloads have shares, and how many of their pods are beyond their share.
 type gauges struct {
 	mu     sync.Mutex
 	beyond map[workloads.Key]int64
 	sum    int64
 }
 
-// start gives queries a series to read before anything has happened.
+// start creates the series, so that queries find them before anything has happened.
 func (g *gauges) start() {
 	for _, result := range []string{"success", "error"} {
 		metrics.CostPatches.WithLabelValues(result).Add(0)

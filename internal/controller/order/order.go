@@ -1,5 +1,5 @@
-// Package order mends the order in which a ReplicaSet removes its pods, where deletions,
-// fallbacks or changed weights have spoilt the deletion costs that they were bound with.
+// Package order is the controller that corrects pods' deletion costs, so that a ReplicaSet's scale-down keeps the
+// workload's shares. Deletions, fallbacks and changed weights can spoil the costs that the pods were bound with.
 package order
 
 import (
@@ -35,16 +35,16 @@ import (
 )
 
 const (
-	// Steady is how long a workload must not have changed. One that keeps changing is mended after Overdue.
+	// Steady is how long a workload must be unchanged before its costs are corrected. After Overdue they are corrected anyway.
 	Steady  = 3 * time.Second
 	Overdue = time.Minute
 
 	// Patches are paced because each is sent on to every watcher of pods in the cluster.
 	patchesPerSecond = 20
 	burst            = 50
-	// maxBatch lets other workloads have their turn, and has a long plan made again on fresh counts.
+	// maxBatch bounds the patches of one reconcile, so that other workloads get their turn and the rest is planned on fresh counts.
 	maxBatch = 100
-	// maxRefusals ends a batch, since the next patches are likely to be refused too.
+	// maxRefusals refused patches end a batch, since the next ones are likely to be refused too.
 	maxRefusals = 3
 )
 
@@ -58,7 +58,7 @@ type Parts struct {
 	Request   workloads.Requester
 }
 
-// Controller looks at each workload with shares once it has changed.
+// Controller reconciles each workload with shares after it has changed.
 type Controller struct {
 	Parts
 	namespaces  corelisters.NamespaceLister
@@ -68,11 +68,11 @@ type Controller struct {
 	gauges      gauges
 
 	mu sync.Mutex
-	// putOff holds since when a workload has been waited for.
+	// putOff holds when each workload's reconcile was first postponed because it was still changing.
 	putOff map[workloads.Key]time.Time
 }
 
-// everyWorkload stands in the queue for all that have shares, so that a burst of node changes costs one pass.
+// everyWorkload is the queue key for all workloads with shares, so that a burst of node changes costs one pass.
 var everyWorkload workloads.Key
 
 // NewController must be called before factory is started.
@@ -119,7 +119,7 @@ func (c *Controller) PodChanged(key workloads.Key, pod *v1.Pod) {
 // NodesChanged implements workloads.Watcher.
 func (c *Controller) NodesChanged() { c.queue.AddAfter(everyWorkload, Steady) }
 
-// ours reports whether the pod came through this scheduler or its gate. The settings mean nothing to any other.
+// ours reports whether the pod came through this scheduler or its gate. Settings have no effect on other pods.
 func (c *Controller) ours(pod *v1.Pod) bool {
 	_, gated := pod.Annotations[settings.Home]
 	return gated || c.Config.ProfileFor(pod.Spec.SchedulerName).Name == pod.Spec.SchedulerName
@@ -158,7 +158,7 @@ func (c *Controller) untilSteady(key workloads.Key) time.Duration {
 	return steadyAt.Sub(now)
 }
 
-// Reconcile mends one workload. again is above zero if it needs another look after that long.
+// Reconcile corrects one workload's costs. If again is above zero, call it again after that long.
 func (c *Controller) Reconcile(ctx context.Context, key workloads.Key) (again time.Duration, _ error) {
 	if key == everyWorkload {
 		c.enqueue(func(_ workloads.Key, shared bool) bool { return shared }, 0)
@@ -180,14 +180,14 @@ func (c *Controller) Reconcile(ctx context.Context, key workloads.Key) (again ti
 	}
 	for i, pod := range review.Pods {
 		if pod != nil && settings.Changed(pod.Annotations, newest.Annotations) && c.sharingOf(pod) == nil {
-			review.Order[i].Cost.By = shares.Author // Its own settings take it out.
+			review.Order[i].Cost.By = shares.Author // The pod's own settings give it no share, so its cost is left alone.
 		}
 	}
 	patches := shares.Mend(review.Shares, review.Seed, review.Order)
 	if len(patches) == 0 {
 		return 0, nil
 	}
-	// The gaps that a scale-down leaves while it is under way close by themselves.
+	// A scale-down in progress leaves gaps in the order, which close by themselves.
 	if set, err := c.replicaSets.ReplicaSets(key.Namespace).Get(key.Name); err == nil && (set.DeletionTimestamp != nil || int(ptr.Deref(set.Spec.Replicas, 1)) < review.Size) {
 		return Overdue, nil
 	}
@@ -201,7 +201,7 @@ func (c *Controller) send(ctx context.Context, pods []*v1.Pod, patches []shares.
 	if len(patches) > maxBatch {
 		patches, again = patches[:maxBatch], Steady
 	}
-	// A few pods that a policy protects must not hold up the others for good.
+	// Shuffled, so that a few pods whose patches an admission policy refuses do not block the others for good.
 	rand.Shuffle(len(patches), func(i, j int) { patches[i], patches[j] = patches[j], patches[i] })
 	var refusals []error
 	for _, patch := range patches {
@@ -221,7 +221,7 @@ func (c *Controller) send(ctx context.Context, pods []*v1.Pod, patches []shares.
 }
 
 func (c *Controller) patch(ctx context.Context, pod *v1.Pod, cost int32) error {
-	// It names the version, so that it cannot replace a cost that the pod's author has just set.
+	// The patch includes the resourceVersion, so that it cannot replace a cost that the pod's author has just set.
 	body, err := json.Marshal(metav1.PartialObjectMetadata{ObjectMeta: metav1.ObjectMeta{UID: pod.UID, ResourceVersion: pod.ResourceVersion, Annotations: shares.CostAnnotations(cost)}})
 	if err == nil {
 		err = c.limiter.Wait(ctx)
