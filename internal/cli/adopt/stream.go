@@ -102,7 +102,7 @@ func (w *rewriter) rewrite(file parsedFile) error {
 	}
 	text, err := yamledit.Rewrite(file.Text, after)
 	if err != nil {
-		return fmt.Errorf("%w; write its pod template without tags, anchors and merges", err)
+		return err
 	}
 	if len(w.Text) > 0 {
 		w.Text = append(bytes.TrimSuffix(w.Text, []byte("\n")), "\n---\n"...)

@@ -58,7 +58,7 @@ func (c *cutter) flush(linesBefore int) error {
 }
 
 func (c *cutter) tooLarge(line int) error {
-	return fmt.Errorf("line %d: one object is larger than the limit of %d MiB; a List may be, but only as kubectl get -o json or -o yaml prints it", line, c.maxBytes>>20)
+	return fmt.Errorf("line %d: one object is larger than the limit of %d MiB; a List may be, but only as kubectl get prints it", line, c.maxBytes>>20)
 }
 
 var (
@@ -71,12 +71,13 @@ func (c *cutter) cutYAML(input io.Reader) (err error) {
 	lines := bufio.NewScanner(input)
 	lines.Buffer(nil, c.maxBytes)
 	// dashes is how far the items are indented, or -1 before the first.
-	inItems, dashes, listEnded := false, -1, false
+	inItems, inKYAML, dashes, listEnded := false, false, -1, false
 	number := c.next.LinesBefore + 1
 	for ; err == nil && lines.Scan(); number++ {
 		line := lines.Bytes()
 		content := bytes.TrimLeft(line, " ")
 		indent := len(line) - len(content)
+		full := len(c.next.Text)-c.next.gapAt >= c.batchBytes
 		switch {
 		case len(content) == 0 || content[0] == '#' || inItems && dashes >= 0 && indent > dashes:
 		case bytes.HasPrefix(line, []byte("---")):
@@ -84,21 +85,30 @@ func (c *cutter) cutYAML(input io.Reader) (err error) {
 				return fmt.Errorf(`line %d: give "---" a line of its own`, number)
 			}
 			begun := len(c.next.Text) > 0
-			if err, inItems, listEnded = c.flush(number), false, false; begun {
+			if err, inItems, inKYAML, listEnded = c.flush(number), false, false, false; begun {
 				c.next.number++
 			}
 			continue
 		case inItems && (dashes < 0 || indent == dashes) && (string(content) == "-" || bytes.HasPrefix(content, []byte("- "))):
-			if dashes >= 0 && len(c.next.Text)-c.next.gapAt >= c.batchBytes {
+			if dashes >= 0 && full {
 				// A later item may use an anchor, so those stay together.
 				if inItems = !hasAnchor(c.next.Text); inItems {
-					err = c.emitItems()
+					err = c.emitItems("items:\n", "kind: List\n")
 				}
 			}
 			dashes = indent
 		case c.next.gapAt == 0 && itemsKey.Match(line):
 			inItems, dashes, c.next.gapAt = true, -1, len(c.next.Text)+len(line)+1
-		case listEnded && bytes.HasPrefix(line, []byte("apiVersion:")) && bytes.HasPrefix(c.next.Text, []byte("apiVersion:")):
+		case c.next.gapAt == 0 && string(line) == "  items: [{":
+			// This is how kubectl get -o kyaml prints a List.
+			inKYAML, c.next.gapAt = true, len(c.next.Text)+len(line)+1
+		case inKYAML && full && string(line) == "  }, {":
+			err = c.emitItems("{items: [{\n", "}], kind: List}\n")
+			c.next.gapLines++
+			continue
+		case inKYAML && indent <= 2:
+			inKYAML = string(line) == "  }, {"
+		case listEnded && bytes.HasPrefix(line, []byte("apiVersion: ")) && bytes.HasPrefix(c.next.Text, []byte("apiVersion: ")):
 			// kubectl starts no document with "---", so appending to a file with ">>" leaves none between two Lists.
 			err, listEnded = c.flush(number-1), false
 		default:
@@ -117,10 +127,10 @@ func (c *cutter) cutYAML(input io.Reader) (err error) {
 }
 
 // emitItems moves the YAML items that have been read into a List of their own.
-func (c *cutter) emitItems() error {
+func (c *cutter) emitItems(opening, closing string) error {
 	head, items := c.next.Text[:c.next.gapAt], c.next.Text[c.next.gapAt:]
 	batch := Document{
-		Text:        slices.Concat([]byte("items:\n"), items, []byte("kind: List\n")),
+		Text:        slices.Concat([]byte(opening), items, []byte(closing)),
 		LinesBefore: c.next.LinesBefore + bytes.Count(head, newline) - 1 + c.next.gapLines, number: c.next.number,
 	}
 	c.next.Text, c.next.part = head, restOfList

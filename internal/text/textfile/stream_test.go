@@ -12,6 +12,7 @@ import (
 
 	"golang.org/x/text/encoding/unicode"
 	utiljson "k8s.io/apimachinery/pkg/util/json"
+	"sigs.k8s.io/yaml/kyaml"
 )
 
 // canonical returns JSON with its keys in order, and no white space.
@@ -48,11 +49,16 @@ func listForms(t testing.TB) map[string]string {
 	if err := errors.Join(err, json.Indent(&indented, []byte(list), "", "    ")); err != nil {
 		t.Fatal(err)
 	}
+	var printed bytes.Buffer
+	if err := new(kyaml.Encoder).FromYAML(strings.NewReader(list), &printed); err != nil {
+		t.Fatal(err)
+	}
 	first, others, _ := strings.Cut(threeItems, "# A comment.")
 	return map[string]string{
 		"kubectl's YAML":         kubectlList,
 		"kubectl's JSON":         indented.String(),
-		"kubectl's KYAML":        "---\n" + strings.NewReplacer(`"items":`, "items:", `"kind":`, "kind:", "}\n", "},\n").Replace(indented.String()),
+		"kubectl's KYAML":        printed.String(),
+		"YAML in brackets":       "---\n" + strings.NewReplacer(`"items":`, "items:", `"kind":`, "kind:", "}\n", "},\n").Replace(indented.String()),
 		"JSON on one line":       list,
 		"JSON after a comment":   "# Saved today.\n" + list + " # That is all.\n",
 		"a JSON array":           array,
@@ -87,6 +93,7 @@ func TestStreamErrorsCountTheLinesOfTheFile(t *testing.T) {
 		"Latin-1":              {items + "- zon\xe9\n- kind: C\nkind: List\n", "line 104 is not text"},
 		"YAML, cut short":      {items, "cut short"},
 		"JSON, cut short":      {entries + `    {"kind"`, "line 103"},
+		"in KYAML":             {"{\n  items: [{\n" + strings.Repeat("    kind: B,\n  }, {\n", 50) + "    a: @,\n  }, {\n  }],\n  kind: List,\n}", "line 103"},
 		"long JSON":            {entries + strings.Repeat(" ", bufferBytes) + "{\"a\": @},\n{}], \"kind\": \"List\"}", "line 103 on: invalid character '@'"},
 		"JSON with no kind":    {entries + "{}]}", "cut short"},
 		"YAML after long JSON": {entries + strings.Repeat(" ", bufferBytes) + "{}], \"kind\": \"List\"}\n---\na: b: c\n", "line 105"},
@@ -114,6 +121,7 @@ func TestAListMayBeLongerThanTheLimitOfAnObject(t *testing.T) {
 	item := `{"kind":"A","text":"` + long(1000) + `"}`
 	for name, raw := range map[string]string{
 		"YAML":                     "items:\n" + strings.Repeat("- "+item+"\n", count) + "kind: List\n",
+		"KYAML":                    "---\n{\n  items: [{\n" + strings.Repeat("    "+item[1:len(item)-1]+",\n  }, {\n", count-1) + "    " + item[1:len(item)-1] + "\n  }],\n  kind: \"List\",\n}\n",
 		"what looks like anchors":  "items:\n" + strings.Repeat("- "+item+" # this &that\n", count) + "kind: List\n",
 		"JSON on one line":         `{"items":[` + strings.Repeat(item+",", count-1) + item + `],"kind":"List"}`,
 		"one document after other": strings.Repeat("---\n"+item+"\n", count),
@@ -130,11 +138,18 @@ func FuzzStream(f *testing.F) {
 		f.Add(raw, uint8(0))
 	}
 	f.Add(`{"kind":"List","items":[1,{"items":null}]} [[2]] # End.`, uint8(0))
+	f.Add("apiVersion: v1\nkind: List\napiVersion:: a", uint8(0))
 	f.Add("a: |\n  no line end", uint8(0))
 	f.Fuzz(func(t *testing.T, raw string, batch uint8) {
 		got, err := streamed(strings.NewReader(raw), int(batch)+1)
-		if want, wholeErr := parse(raw); err == nil && wholeErr == nil && got != want {
-			t.Fatalf("got %s, want %s", got, want)
+		var want string
+		// Of the keys 1 and "1", Kubernetes' converter keeps one at random.
+		for range 200 {
+			var wholeErr error
+			if want, wholeErr = parse(raw); err != nil || wholeErr != nil || got == want {
+				return
+			}
 		}
+		t.Fatalf("got %s, want %s", got, want)
 	})
 }

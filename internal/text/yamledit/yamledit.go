@@ -20,7 +20,7 @@ import (
 type Object = map[string]any
 
 // ErrUnusual is the error about text that cannot be edited safely.
-var ErrUnusual = errors.New("its YAML is written in a way that cannot be edited")
+var ErrUnusual = errors.New("its YAML is written in a way that cannot be edited: write it without tags, and with each << first in its map")
 
 // Rewrite returns text in which each object, as textfile.Documents finds them, has become the one in after.
 // It removes no key. A document that does not change stays as it is, but for its line ends, which are Unix's.
@@ -46,10 +46,14 @@ func Rewrite(text []byte, after []Object) ([]byte, error) {
 
 // rewrite returns nil if the document does not change.
 func rewrite(document textfile.Document, left *objects) ([]byte, error) {
-	before, err := read(document)
+	var budget textfile.Budget
+	before, err := read(document, &budget)
 	after := left.replace(before).([]any)
 	if err != nil || reflect.DeepEqual(before, after) {
 		return nil, err
+	}
+	if err := budget.Spend(indentation(after, 0)); err != nil {
+		return nil, fmt.Errorf("it is nested too deeply: once indented, %w", err)
 	}
 	write := editJSON
 	if _, err := textfile.JSONValues(document.Text); err != nil {
@@ -57,17 +61,30 @@ func rewrite(document textfile.Document, left *objects) ([]byte, error) {
 	}
 	text, err := write(document.Text, before, after)
 	if err != nil {
-		return nil, fmt.Errorf("%w: %.200s", ErrUnusual, err.Error())
+		return nil, fmt.Errorf("%w (%.200s)", ErrUnusual, err.Error())
 	}
 	// kyaml follows YAML 1.2 and Kubernetes 1.1, so only Kubernetes' reader can tell that the result is right.
-	if got, err := read(textfile.Document{Text: text}); err != nil || !reflect.DeepEqual(got, after) {
+	if got, err := read(textfile.Document{Text: text}, new(textfile.Budget)); err != nil || !reflect.DeepEqual(got, after) {
 		return nil, ErrUnusual
 	}
 	return text, nil
 }
 
-func read(document textfile.Document) ([]any, error) {
-	values, err := document.Values(new(textfile.Budget))
+// indentation estimates the spaces before a value's lines, in which a deep one outgrows its text.
+func indentation(value any, depth int) int {
+	total := 2 * depth
+	items, _ := value.([]any)
+	if fields, isMap := value.(Object); isMap {
+		items = slices.Collect(maps.Values(fields))
+	}
+	for _, item := range items {
+		total += indentation(item, depth+1)
+	}
+	return total
+}
+
+func read(document textfile.Document, budget *textfile.Budget) ([]any, error) {
+	values, err := document.Values(budget)
 	trees := make([]any, len(values))
 	for i := 0; i < len(values) && err == nil; i++ {
 		err = utiljson.Unmarshal(values[i], &trees[i])
