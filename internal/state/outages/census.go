@@ -79,7 +79,7 @@ func (c *census) observe(nodes iter.Seq2[*v1.Node, health], now time.Time) {
 		}
 	}
 	// What fails everywhere, such as a cluster that is stopped for the night, says nothing about a zone.
-	if !slices.ContainsFunc(slices.Collect(maps.Values(c.zones)), (*zoneState).up) {
+	if c.failsEverywhere() {
 		for _, z := range c.zones {
 			z.failedAt = time.Time{}
 		}
@@ -87,6 +87,10 @@ func (c *census) observe(nodes iter.Seq2[*v1.Node, health], now time.Time) {
 	if c.began.IsZero() {
 		c.began = now
 	}
+}
+
+func (c *census) failsEverywhere() bool {
+	return !slices.ContainsFunc(slices.Collect(maps.Values(c.zones)), (*zoneState).spared)
 }
 
 // assess calls no zone vacant unless knowsVacancies is set: a process that has just started cannot tell how long one has had no node.
@@ -105,7 +109,7 @@ func (c *census) assess(closings []zones.Closings, now time.Time, knowsVacancies
 		}
 	}
 	// Then the fault is more likely the control plane's, and there is nowhere better to go.
-	if len(up) == 0 {
+	if c.failsEverywhere() {
 		up, down = down, nil
 	}
 	service := zones.NewService(c.labels, up, down, closings)

@@ -248,10 +248,31 @@ func TestAClusterThatIsStoppedLeavesNoZoneDown(t *testing.T) {
 	inWorld(t, "a1 b1", func(w *world) {
 		w.set(sample.Silent, "a1", "b1")
 		w.after(time.Minute, "[] []")
-		w.remove("a1", "b1")
+		w.remove("a1")
+		w.after(time.Minute, "[] []")
+		w.remove("b1")
 		w.after(time.Hour, "[] []")
 		w.must(w.client.Tracker().Add(node("a2", sample.Ready)))
 		w.after(time.Minute, "[] []")
+		w.wantFailures(0)
+	})
+}
+
+func TestAFailedZoneStaysDownWhileAnAutoscalerReplacesAllOtherNodes(t *testing.T) {
+	inWorld(t, "a1 b1 c1", func(w *world) {
+		w.set(sample.Silent, "c1")
+		w.after(time.Minute, "[c] []")
+		w.taint(sample.Ready, "karpenter.sh/disrupted", "a1", "b1")
+		w.after(time.Minute, "[c] []")
+		w.remove("a1", "b1", "c1")
+		w.after(time.Minute, "[c] []")
+		w.must(w.client.Tracker().Add(node("a2", sample.Ready)))
+		w.after(time.Hour, "[c] []")
+		w.wantFailures(1)
+
+		// Where no node follows, the cluster has been stopped.
+		w.remove("a2")
+		w.after(zones.Vacancy+moment, "[] []")
 		w.wantFailures(0)
 	})
 }

@@ -79,6 +79,8 @@ type zoneState struct {
 	failedAt time.Time
 	// emptySince is when it lost its last usable node. It is zero while it has one.
 	emptySince time.Time
+	// wasWell is whether it was well when it last had a node that counts.
+	wasWell bool
 }
 
 // observe takes the zone's nodes as they are now. Only a first sight goes by their own times, since a kubelet's clock may differ from ours.
@@ -118,6 +120,9 @@ func (z *zoneState) observe(t *tally, now time.Time, firstSight bool) {
 	default:
 		z.phase, z.since, z.back = well, due, due
 	}
+	if z.count.Nodes > 0 {
+		z.wasWell = z.phase == well
+	}
 }
 
 // phaseEnds returns zero for a phase that time does not end.
@@ -140,6 +145,9 @@ func (z *zoneState) deadlines() []time.Time {
 func (z *zoneState) down() bool { return z.phase == out || z.phase == recovering }
 
 func (z *zoneState) up() bool { return !z.down() && z.count.Nodes > 0 }
+
+// spared is also true of a zone whose nodes went while they were well, as when an autoscaler replaces them all at once.
+func (z *zoneState) spared() bool { return z.up() || z.wasWell }
 
 func (z *zoneState) vacant(now time.Time) bool {
 	return z.count.Out == z.count.Nodes && !now.Before(z.emptySince.Add(zones.Vacancy))
