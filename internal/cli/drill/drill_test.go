@@ -179,6 +179,15 @@ func TestBudgets(t *testing.T) {
 	wantText(t, report, `budget "broken" is broken until the zone returns: it needs 3, and has 2`)
 }
 
+func TestAGroupInAnotherZoneDoesNotWaitForTheLostOne(t *testing.T) {
+	b := threeZones()
+	b.deployment("high", "c1", sample.CPU("4"), sample.Priority(10), sample.RequireZones("a", "c"))
+	b.add(sample.Node("a2", "a", "pool=small"))
+	b.deployment("other", "a2", sample.CPU("1"), sample.Priority(20))
+	b.deployment("group", "a1", sample.CPU("1"), sample.Group("1"), sample.Set(settings.FallbackAfter, "10m"))
+	b.wantWithoutC(t, "Deployment/group 1-1+1 Interrupted preempted", "Deployment/high 1-1+1 Interrupted oneZone")
+}
+
 func TestPreemption(t *testing.T) {
 	b := threeZones()
 	b.deployment("high", "c1", sample.CPU("4"), sample.Priority(10), sample.RequireZones("a", "c"))

@@ -197,7 +197,11 @@ func (o *outage) readSettings(a *pendingPod) {
 	a.countsWaiting = rules.Group != nil || a.HasShare && (rules.FallbackAfter == zones.Never || a.controller.statefulSet != nil)
 	// A pod with a share has no hold-out here, because the other zones take over a lost zone's share at once.
 	if !rules.OnOutage && !a.HasShare && rules.FallbackAfter != zones.Never {
-		if home, _ := rules.Belongs(o.zone, o.now); home == o.zone {
+		groupZone := ""
+		if a.replaces != nil {
+			groupZone = o.zoneOf(a.replaces)
+		}
+		if home, _ := rules.Belongs(groupZone, o.now); home == o.zone {
 			a.holdOut = rules.FallbackAfter
 		}
 	}

@@ -5,7 +5,6 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/component-helpers/storage/ephemeral"
-	volumehelpers "k8s.io/component-helpers/storage/volume"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/kube/storage"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/zones"
@@ -38,17 +37,6 @@ func (s *Survey) VolumeZones(pod *v1.Pod, labels zones.Labels, more ...string) [
 		return nil
 	}
 	// Cache the answer, because finding it walks the nodes, and all volumes of one zone give the same one.
-	key := append([]string{labels.String()}, more...)
-	for _, name := range claimsOf(pod) {
-		claim, err := s.storage.Claims.PersistentVolumeClaims(pod.Namespace).Get(name)
-		if err != nil {
-			continue
-		}
-		if volume, err := s.storage.Volumes.Get(claim.Spec.VolumeName); err == nil {
-			key = append(key, volume.Spec.NodeAffinity.String(), volume.Labels[v1.LabelTopologyZone], volume.Labels[v1.LabelFailureDomainBetaZone])
-		} else {
-			key = append(key, "on node "+claim.Annotations[volumehelpers.AnnSelectedNode])
-		}
-	}
+	key := append([]string{labels.String(), volumes.Key()}, more...)
 	return memoize(s.volumeZones, strings.Join(key, "\n"), func() []string { return volumes.Zones(labels, s.Nodes, more...) })
 }

@@ -49,6 +49,7 @@ type Shortfall struct {
 	Pending     int `json:"pending"`
 
 	priority int32
+	hasPods  bool
 }
 
 // SurveyDamage lists the workloads that have too few ready pods. It selects workloads as Survey does.
@@ -134,7 +135,9 @@ func (s *surveyor) addUp(w *Shortfall, r *revision) {
 		w.Wanted += len(r.terminating)
 	}
 	for _, pod := range r.all() {
-		w.priority = max(w.priority, corev1helpers.PodPriority(pod))
+		if priority := corev1helpers.PodPriority(pod); !w.hasPods || priority > w.priority {
+			w.priority, w.hasPods = priority, true
+		}
 		switch node := s.Node(pod.Spec.NodeName); {
 		case pod.Spec.NodeName == "":
 			w.Pending++

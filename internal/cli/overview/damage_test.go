@@ -61,18 +61,19 @@ func TestTheWorstDamageComesFirst(t *testing.T) {
 	}
 	got := damage(t,
 		pods("ReplicaSet", "fine", "ab", ready), pods("ReplicaSet", "api", "abc", ready), pods("ReplicaSet", "single", "c", ready),
-		pods("ReplicaSet", "vital", "c", ready, sample.Priority(9)), pods("ReplicaSet", "crashing", "ab"), pods("Job", "queued", "???"),
+		pods("ReplicaSet", "vital", "c", ready, sample.Priority(9)), pods("ReplicaSet", "crashing", "ab"), pods("ReplicaSet", "balloon", "c", ready, sample.Priority(-1)), pods("Job", "queued", "???"),
 		pods("StatefulSet", "db", "?a", ready), []runtime.Object{&appsv1.StatefulSet{ObjectMeta: meta("db", nil), Spec: appsv1.StatefulSetSpec{Replicas: new(int32(3))}}},
 		deployment("refused", 4, 4), deployment("off", 0, 0), deployment("surging", 2, 3), pods("ReplicaSet", "surging-1", "ab?", ready))
 	want := []string{
 		"Zone c is down, with 1 node not ready.",
-		"Of 9 workloads: 5 with no ready pod, 2 with too few.",
+		"Of 10 workloads: 6 with no ready pod, 2 with too few.",
 		"",
 		"NAMESPACE WORKLOAD READY ON LOST NODES PENDING",
 		"shop ReplicaSet/vital 0/1 1 0",
 		"shop Deployment/refused 0/4 0 0",
 		"shop ReplicaSet/crashing 0/2 0 0",
 		"shop ReplicaSet/single 0/1 1 0",
+		"shop ReplicaSet/balloon 0/1 1 0",
 		"shop StatefulSet/db 1/3 0 1",
 		"shop ReplicaSet/api 2/3 1 0",
 		"shop Job/queued 0/3 0 3",

@@ -48,6 +48,7 @@ func newSurveyor(ctx context.Context, c *cluster.Cluster, config *setup.Setup, n
 	if err != nil {
 		return nil, nil, err
 	}
+	survey.Notes = append(survey.Notes, closings.Problems...)
 	s := &surveyor{Survey: survey, parents: map[types.UID]*metav1.OwnerReference{}}
 	revisions := slices.DeleteFunc(s.revisions(), func(r *revision) bool {
 		return !slices.ContainsFunc(r.all(), func(pod *v1.Pod) bool { return selector.Matches(labels.Set(pod.Labels)) })

@@ -153,3 +153,20 @@ func TestBars(t *testing.T) {
 		}
 	}
 }
+
+func TestAVolumeCannotFollowFromAZoneWithoutNodes(t *testing.T) {
+	objects := append(pods("StatefulSet", "db", "ba", sample.Set(settings.PreferZones, "a"), sample.Set(settings.ReturnAfter, "10m"), sample.Claim("data")),
+		&v1.PersistentVolumeClaim{ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: "data"}, Spec: v1.PersistentVolumeClaimSpec{VolumeName: "disk"}},
+		&v1.PersistentVolume{ObjectMeta: metav1.ObjectMeta{Name: "disk", Labels: sample.Map(sample.Zone + "=d")}})
+	if got := show(t, false, labels.Everything(), objects...); !strings.Contains(got, "stays: its volume cannot follow") {
+		t.Error(got)
+	}
+}
+
+func TestAClosingThatCannotBeReadIsNoted(t *testing.T) {
+	closing := (&outages.Closing{Zone: "c", ZoneLabels: zones.Labels{sample.Zone}}).Lease("records")
+	closing.Annotations = nil
+	if got := show(t, false, labels.Everything(), append(pods("ReplicaSet", "web", "abc"), closing)...); !strings.Contains(got, "Ignored: ") {
+		t.Error(got)
+	}
+}

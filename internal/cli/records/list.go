@@ -86,10 +86,9 @@ func List(ctx context.Context, c *cluster.Cluster, s *setup.Setup, namespace str
 	case err != nil:
 		return nil, err
 	default:
-		if _, err := c.Nodes(); err != nil {
-			listing.Notes = append(listing.Notes, "Zones that are down, and refuges, are not shown: "+err.Error()+".")
-		}
+		listing.Notes = survey.Notes
 	}
+	listing.Notes = append(listing.Notes, closings.Problems...)
 	for _, lease := range leases {
 		listing.Groups = append(listing.Groups, describe(lease, survey, closings, now))
 	}

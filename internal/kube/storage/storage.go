@@ -51,6 +51,8 @@ type Volumes struct {
 	classLimitsKey string
 	// zoneKeys are the label keys by which the volumes name zones. A CSI driver may have its own.
 	zoneKeys []string
+	// zoneNames are the zones that the volumes name, which need have no node.
+	zoneNames []string
 }
 
 // Misplaceable reports whether a pod that left its home would leave a new volume in the wrong zone for good.
@@ -108,10 +110,16 @@ func (s Volumes) Zones(labels scope.Label, nodes []*v1.Node, more ...string) []s
 			reached.Insert(zone)
 		}
 	}
-	for _, zone := range more {
-		if !withNodes.Has(zone) && s.Reach(s.Imagine(labels, zone)) {
-			reached.Insert(zone)
+	addWithoutNodes := func(zones []string) {
+		for _, zone := range zones {
+			if !withNodes.Has(zone) && s.Reach(s.Imagine(labels, zone)) {
+				reached.Insert(zone)
+			}
 		}
+	}
+	// Callers read an empty answer as "any zone", so volumes that reach no node give the zones that they name.
+	if addWithoutNodes(more); len(reached) == 0 {
+		addWithoutNodes(s.zoneNames)
 	}
 	return sets.List(reached)
 }
@@ -216,7 +224,7 @@ func (s *Volumes) limitTo(volume *v1.PersistentVolume) {
 		for _, term := range affinity.Required.NodeSelectorTerms {
 			for _, requirement := range term.MatchExpressions {
 				if strings.HasSuffix(requirement.Key, "/zone") {
-					s.zoneKeys = append(s.zoneKeys, requirement.Key)
+					s.zoneKeys, s.zoneNames = append(s.zoneKeys, requirement.Key), append(s.zoneNames, requirement.Values...)
 				}
 			}
 		}
@@ -224,6 +232,7 @@ func (s *Volumes) limitTo(volume *v1.PersistentVolume) {
 	// Older volumes name their zones in a label.
 	for _, key := range []string{v1.LabelTopologyZone, v1.LabelFailureDomainBetaZone} {
 		if names, err := cloudvolume.LabelZonesToSet(volume.Labels[key]); err == nil {
+			s.zoneNames = append(s.zoneNames, names.UnsortedList()...)
 			s.limits = append(s.limits, func(node *v1.Node) bool {
 				return names.Has(node.Labels[v1.LabelTopologyZone]) || names.Has(node.Labels[v1.LabelFailureDomainBetaZone])
 			})
