@@ -229,11 +229,7 @@ func (b *Bulk) preemptWithin(ctx context.Context, r Request, part *excerpt) (fou
 		if err != nil || result.Refusal == nil || result.Refusal.Outright || result.Refusal.InVain(ctx, state, r.Pod) {
 			return err
 		}
-		refused, home := result.Refusal.Diagnosis.NodeToStatus, result.Refusal.Home
-		found, err = upstream.DryRunPreemption(ctx, searcher.Profile, state, r.Pod, upstream.OnlyOn(refused, home.Contains))
-		if err == nil && found.Node == "" && !home.Everywhere() {
-			found, err = upstream.DryRunPreemption(ctx, searcher.Profile, state, r.Pod, refused)
-		}
+		found, err = dryRunPreemption(ctx, searcher, state, r.Pod, result.Refusal)
 		return err
 	})
 	return found, err

@@ -68,26 +68,3 @@ func dryRunPreemption(ctx context.Context, searcher *search.Search, state fwk.Cy
 	}
 	return preemption, err
 }
-
-// PlaceOrPreempt puts a pod on a node, and removes victims if it must. The error says why no node fits.
-// It reserves no volumes or devices, so it is safe for a real pod that another scheduler is about to bind.
-func (s *Simulation) PlaceOrPreempt(ctx context.Context, profile string, pod *v1.Pod) error {
-	searcher, state, result, err := s.search(ctx, profile, pod)
-	if err != nil {
-		return err
-	}
-	placed := *pod
-	if placed.Spec.NodeName = result.SuggestedHost; result.Refusal == nil {
-		return s.AddPod(&placed)
-	}
-	preemption, err := dryRunPreemption(ctx, searcher, state, pod, result.Refusal)
-	if placed.Spec.NodeName = preemption.Node; preemption.Node == "" {
-		return errors.Join(result.Refusal.FitError, err)
-	}
-	for _, victim := range preemption.Victims {
-		if err := s.RemovePod(ctx, victim); err != nil {
-			return err
-		}
-	}
-	return s.AddPod(&placed)
-}

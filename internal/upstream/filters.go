@@ -6,9 +6,13 @@ import (
 	"strings"
 
 	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 	cloudapi "k8s.io/cloud-provider/api"
+	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
 	fwk "k8s.io/kube-scheduler/framework"
 	"k8s.io/kubernetes/pkg/scheduler/framework"
+	"k8s.io/kubernetes/pkg/scheduler/framework/plugins/names"
+	affinityplugin "k8s.io/kubernetes/pkg/scheduler/framework/plugins/nodeaffinity"
 )
 
 // Passes returns a function that runs the named filters on a node. It may be used while a cycle runs,
@@ -30,6 +34,37 @@ func Passes(ctx context.Context, profile framework.Framework, filters []string, 
 	return func(node fwk.NodeInfo) bool {
 		return !slices.ContainsFunc(chosen, func(filter fwk.FilterPlugin) bool { return !filter.Filter(ctx, state, pod, node).IsSuccess() })
 	}
+}
+
+// FirstFit returns the first node of the snapshot that passes the profile's filters, without those of the skipped plugins.
+// It also leaves out the profile's addedAffinity, which holds only for the profile's own pods.
+func FirstFit(ctx context.Context, profile framework.Framework, skipped []string, state fwk.CycleState, pod *v1.Pod) (string, *framework.FitError) {
+	nodes, skip := Nodes(profile), sets.New(skipped...).Insert(names.NodeAffinity)
+	refusal := &framework.FitError{Pod: pod, NumAllNodes: len(nodes), Diagnosis: framework.Diagnosis{NodeToStatus: framework.NewDefaultNodeToStatus()}}
+	for _, plugin := range Plugins[fwk.PreFilterPlugin](profile) {
+		if skip.Has(plugin.Name()) {
+			continue
+		}
+		if _, status := plugin.PreFilter(ctx, state, pod, nodes); status.IsSkip() {
+			skip.Insert(plugin.Name())
+		} else if !status.IsSuccess() {
+			refusal.Diagnosis.PreFilterMsg = status.Message()
+			return "", refusal
+		}
+	}
+	state.SetSkipFilterPlugins(skip)
+	affinity, mismatch := nodeaffinity.GetRequiredNodeAffinity(pod), fwk.NewStatus(fwk.UnschedulableAndUnresolvable, affinityplugin.ErrReasonPod)
+	for _, node := range nodes {
+		status := mismatch
+		if matches, _ := affinity.Match(node.Node()); matches {
+			status = profile.RunFilterPluginsWithNominatedPods(ctx, state, pod, node)
+		}
+		if status.IsSuccess() {
+			return node.Node().Name, nil
+		}
+		refusal.Diagnosis.NodeToStatus.Set(node.Node().Name, status)
+	}
+	return "", refusal
 }
 
 // EmptyAndInService returns a node as it would be with no pods, uncordoned and healthy.

@@ -4,12 +4,12 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"maps"
 	"slices"
 	"sync"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/tools/cache"
 	corev1helpers "k8s.io/component-helpers/scheduling/corev1"
@@ -21,14 +21,12 @@ import (
 	"github.com/zone-scheduler/zone-scheduler/internal/text/message"
 )
 
-// A pod that is kept out of a zone by its affinity stays out when the zone returns. If nothing would
-// replace it, and no other zone has room, it would wait for good. So it keeps its gate until it has a place.
-
-// waitlist holds those pods, until they have a node.
+// waitlist holds the pods that keep their gate until they have a place. A pod whose affinity rules out a zone stays out
+// when that zone returns. If nothing would replace the pod, and no other zone has room, it would then wait needlessly.
 type waitlist struct {
 	mu   sync.Mutex
 	pods map[types.UID]*waiter
-	// notBefore leaves the scheduler most of its time, since it stands still during a simulation.
+	// notBefore spaces the rounds out, since no pod is scheduled during one. Only findRoom uses it.
 	notBefore time.Time
 }
 
@@ -37,12 +35,24 @@ type waiter struct {
 	pod      *v1.Pod
 	profile  string
 	excluded []string
-	// admitted is set once it has a place, which it then takes from the pods after it.
-	admitted, told bool
+	// admitted is when it was found a place, or zero. Until it is bound, later rounds keep that place for it.
+	admitted time.Time
+	// refused is when it, or another pod of its controller, last found no place. tries counts its own attempts.
+	refused time.Time
+	tries   int
 }
 
-// roomPoll is how often the waitlist is compared with the nodes.
-const roomPoll = 2 * time.Second
+const (
+	// roomPoll is how often the waitlist is compared with the nodes.
+	roomPoll = 2 * time.Second
+	// autoscalerPoll is how often a waiter is resolved anew, in case an autoscaler has been installed.
+	autoscalerPoll = 5 * time.Minute
+	// longestRound ends a round after the pod that passes it. The scheduler then has schedulersShare times as long.
+	longestRound    = 50 * time.Millisecond
+	schedulersShare = 9
+	// longestReservation is how long a place is kept for a pod that its scheduler does not bind. It outlasts a victim's default grace period.
+	longestReservation = time.Minute
+)
 
 // mayExclude reports whether the gate can be lifted with an affinity that rules out zones. A pod that must wait comes back by itself.
 func (c *Controller) mayExclude(ctx context.Context, in Input, affinity *v1.NodeAffinity, excluded []string) (bool, error) {
@@ -53,8 +63,11 @@ func (c *Controller) mayExclude(ctx context.Context, in Input, affinity *v1.Node
 	if present, err := c.hasAutoscaler(ctx, in.Profile.Zones); present || err != nil {
 		return present, err
 	}
+	c.queue.AddAfter(cache.MetaObjectToName(in.Pod), autoscalerPoll)
 	if len(in.Pod.Spec.SchedulingGates) > 1 {
-		return false, nil // A place would be long gone when the other gate is lifted.
+		// A place would be long gone when the other gate is lifted.
+		c.warn(in.Pod, "ZoneClosed", fmt.Errorf("zone %s is out of service, so it is lifted after the pod's other gates", message.QuoteAll(excluded)))
+		return false, nil
 	}
 	lifted := in.Pod.DeepCopy()
 	own := ptr.Deref(lifted.Spec.Affinity, v1.Affinity{})
@@ -67,10 +80,10 @@ func (c *Controller) mayExclude(ctx context.Context, in Input, affinity *v1.Node
 	if w == nil || !slices.Equal(w.excluded, excluded) {
 		w = &waiter{profile: in.Profile.Name, excluded: excluded}
 		c.waitlist.pods[lifted.UID] = w
-		c.rounds.AddAfter(struct{}{}, c.waitlist.notBefore.Sub(c.Clock.Now()))
+		c.rounds.Add(struct{}{})
 	}
 	w.pod = lifted
-	return w.admitted, nil
+	return !w.admitted.IsZero(), nil
 }
 
 func (c *Controller) hasAutoscaler(ctx context.Context, policy *zones.Policy) (bool, error) {
@@ -80,73 +93,91 @@ func (c *Controller) hasAutoscaler(ctx context.Context, policy *zones.Policy) (b
 	return policy.Autoscaler == zones.AutoscalerPresent, nil
 }
 
-// waiters drops the pods that need no place any more, and returns copies of the rest: the admitted ones, then the others in a scheduler's order.
-func (c *Controller) waiters() (waiters []waiter) {
+// waiters drops the pods that need no place any more, and returns copies of the rest. Those that wait come in the
+// order in which to try them: whichever was refused longest ago, so that a round which is cut short starves none.
+func (c *Controller) waiters() (admitted, waiting []waiter) {
 	c.waitlist.mu.Lock()
 	defer c.waitlist.mu.Unlock()
-	maps.DeleteFunc(c.waitlist.pods, func(_ types.UID, w *waiter) bool {
-		pod := c.unbound(w.pod)
-		return pod == nil || !Gated(pod) && !w.admitted
-	})
-	for _, w := range c.waitlist.pods {
-		waiters = append(waiters, *w)
-	}
-	slices.SortFunc(waiters, func(a, b waiter) int {
-		switch {
-		case a.admitted == b.admitted:
-			return cmp.Or(cmp.Compare(corev1helpers.PodPriority(b.pod), corev1helpers.PodPriority(a.pod)),
-				a.pod.CreationTimestamp.Compare(b.pod.CreationTimestamp.Time), cmp.Compare(a.pod.Name, b.pod.Name))
-		case a.admitted:
-			return -1
+	for uid, w := range c.waitlist.pods {
+		switch pod := c.unbound(w.pod); {
+		case pod != nil && !w.admitted.IsZero() && c.Clock.Since(w.admitted) < longestReservation:
+			admitted = append(admitted, *w)
+		case pod != nil && w.admitted.IsZero() && Gated(pod):
+			waiting = append(waiting, *w)
+		default:
+			delete(c.waitlist.pods, uid)
 		}
-		return 1
+	}
+	slices.SortFunc(waiting, func(a, b waiter) int {
+		return cmp.Or(a.refused.Compare(b.refused), cmp.Compare(corev1helpers.PodPriority(b.pod), corev1helpers.PodPriority(a.pod)),
+			cmp.Compare(a.tries, b.tries), a.pod.CreationTimestamp.Compare(b.pod.CreationTimestamp.Time), cmp.Compare(a.pod.Name, b.pod.Name))
 	})
-	return waiters
+	return admitted, waiting
 }
 
-// findRoom admits the waiters that have a place. It tries them in one simulation, so that no two are given the same.
+// findRoom is one round: it admits the waiters that have a place. They are tried in one simulation, so that no two get the same place.
 func (c *Controller) findRoom(ctx context.Context, _ struct{}) error {
-	waiters, start := c.waiters(), c.Clock.Now()
-	if len(waiters) == 0 {
+	if early := c.waitlist.notBefore.Sub(c.Clock.Now()); early > 0 {
+		c.rounds.AddAfter(struct{}{}, early)
 		return nil
 	}
-	var err error
-	if !waiters[len(waiters)-1].admitted {
-		err = c.Simulator.RunLazily(ctx, func(sim *simulate.Simulation) error { return c.placeAll(ctx, sim, waiters) })
+	admitted, waiting := c.waiters()
+	if len(admitted)+len(waiting) > 0 {
+		c.rounds.AddAfter(struct{}{}, roomPoll)
 	}
-	const schedulersShare = 4
-	pause := schedulersShare * c.Clock.Since(start)
-	c.rounds.AddAfter(struct{}{}, max(pause, roomPoll))
-	c.waitlist.mu.Lock()
-	defer c.waitlist.mu.Unlock()
-	c.waitlist.notBefore = c.Clock.Now().Add(pause)
-	return err
+	if len(waiting) == 0 {
+		return nil
+	}
+	return c.Simulator.RunLazily(ctx, func(sim *simulate.Simulation) error {
+		start := c.Clock.Now()
+		place := func(w waiter) error { return sim.PlaceForeign(ctx, w.profile, w.pod) }
+		for _, w := range admitted {
+			_ = place(w) // If it has lost its place, there is none to keep.
+		}
+		if !c.tryInTurn(waiting, place) {
+			c.rounds.Add(struct{}{})
+		}
+		c.waitlist.notBefore = c.Clock.Now().Add(schedulersShare * c.Clock.Since(start))
+		return nil
+	})
 }
 
-func (c *Controller) placeAll(ctx context.Context, sim *simulate.Simulation, waiters []waiter) error {
-	for _, w := range waiters {
-		if err := sim.GiveWay(ctx); err != nil {
-			return err
+// tryInTurn reports whether it got through all of the waiters. After one pod of a controller is refused, the others wait for the next round.
+func (c *Controller) tryInTurn(waiting []waiter, place func(waiter) error) bool {
+	start, refusals, complete := c.Clock.Now(), map[types.UID]error{}, true
+	for _, w := range waiting {
+		controller := w.pod.UID
+		if owner := metav1.GetControllerOfNoCopy(w.pod); owner != nil {
+			controller = owner.UID
 		}
-		if refusal := sim.PlaceOrPreempt(ctx, w.profile, w.pod); !w.admitted {
-			c.decide(w, refusal)
+		if refusals[controller] == nil {
+			if !complete {
+				continue
+			}
+			w.tries++
+			refusals[controller] = place(w)
+			complete = c.Clock.Since(start) < longestRound
 		}
+		c.decide(w, refusals[controller], start)
 	}
-	return nil
+	return complete
 }
 
 // decide admits a waiter if refusal is nil, and otherwise tells it once why it waits.
-func (c *Controller) decide(tried waiter, refusal error) {
+func (c *Controller) decide(tried waiter, refusal error, now time.Time) {
 	c.waitlist.mu.Lock()
 	defer c.waitlist.mu.Unlock()
-	switch w := c.waitlist.pods[tried.pod.UID]; {
+	w := c.waitlist.pods[tried.pod.UID]
+	switch {
 	case w == nil || w.pod != tried.pod: // It has changed meanwhile.
+		return
 	case refusal == nil:
-		w.admitted = true
+		w.admitted = now
 		c.queue.Add(cache.MetaObjectToName(w.pod))
-	case !w.told:
-		w.told = true
+		return
+	case w.refused.IsZero():
 		metrics.GateResolutions.WithLabelValues("closed").Inc()
 		c.warn(w.pod, "ZoneClosed", fmt.Errorf("zone %s is out of service, and no other has a place for the pod: %w", message.QuoteAll(w.excluded), refusal))
 	}
+	w.refused, w.tries = now, tried.tries
 }

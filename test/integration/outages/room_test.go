@@ -9,6 +9,7 @@ import (
 
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
 	"github.com/zone-scheduler/zone-scheduler/internal/testing/sample"
+	"github.com/zone-scheduler/zone-scheduler/test/fixture"
 )
 
 // These are about another scheduler's gated pods that cannot be replaced, and so cannot be rid of an affinity.
@@ -44,6 +45,7 @@ func TestAPodThatNothingReplacesKeepsItsGateUntilTheZoneIsOpen(t *testing.T) {
 		"a gang's member":      waits(bare(sample.Gang("web"))),
 		"with another gate": func(c *cluster) []func() {
 			bare(sample.Gate("example.com/quota"))(c)
+			c.AwaitEvent("web", "ZoneClosed", "after the pod's other gates")
 			return []func(){func() {}, func() {
 				c.Resolved("web")
 				c.EditPod("web", func(pod *v1.Pod) { pod.Spec.SchedulingGates = nil })
@@ -71,6 +73,32 @@ func TestOnlyAsManyPodsPassTheGateAsHaveAPlace(t *testing.T) {
 	c.awaitWhere("urgent", "?aabb")
 	c.Scheduler.OpenZone("c")
 	c.awaitWhere("urgent", "aabbc")
+}
+
+func TestTheGateJudgesAPlaceAsThePodsOwnSchedulerWill(t *testing.T) {
+	c := newCluster(t)
+	c.Restart(c.Config(`profiles: [{pluginConfig: [{name: NodeAffinity, args: {addedAffinity: {requiredDuringSchedulingIgnoredDuringExecution:
+  {nodeSelectorTerms: [{matchExpressions: [{key: pool, operator: Exists}]}]}}}}]}]`))
+	c.Scheduler.CloseZone("c", 0)
+	ignoresAffinity := func(pod *v1.Pod) {
+		pod.Spec.TopologySpreadConstraints[0].NodeAffinityPolicy = new(v1.NodeInclusionPolicyIgnore)
+	}
+	c.AddJob("web", 3, 3, gatedStock, hardSpread, ignoresAffinity)
+	c.AddJob("plain", 1, 1, gatedStock)
+	c.AddStorageClass(fixture.NoProvisioner)
+	c.AddVolume("in-a", "a")
+	c.AddVolume("in-c", "c")
+	for _, name := range []string{"one", "two"} {
+		c.AddPod(name, gatedStock, sample.Label("app", "db"), c.AddClaim(name))
+	}
+	c.Scheduler.AwaitMetric(2, "zone_scheduler_gate_resolutions_total", "result=closed")
+	c.StartStockScheduler("--leader-elect=false")
+	c.awaitWhere("plain", "a", "b")
+	c.awaitWhere("web", "?ab")
+	c.awaitWhere("db", "?a")
+	c.Scheduler.OpenZone("c")
+	c.awaitWhere("web", "abc")
+	c.awaitWhere("db", "ac")
 }
 
 func TestAnAutoscalerGetsToSeeAPodThatHasNoPlace(t *testing.T) {
