@@ -23,7 +23,6 @@ import (
 
 	"github.com/zone-scheduler/zone-scheduler/internal/kube/storage"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
-	"github.com/zone-scheduler/zone-scheduler/internal/policy/zones"
 )
 
 // Key names a workload: the pods of one controller.
@@ -91,9 +90,9 @@ type Cache struct {
 	relabellings uint64
 	// bound counts the members on each node.
 	bound map[string]int
-	// holdingOut maps the pods that hold out for a zone of an even spread to their zone labels. They are requeued
-	// when a node in that zone changes, because the zone loses its share with its last usable node.
-	holdingOut map[*member]zones.Labels
+	// holdingOut maps the pods that hold out for a zone of an even spread to the zones that they chose among. They are requeued when
+	// a node changes in their home, which loses its share with its last usable node, or in a zone that may so gain a share.
+	holdingOut map[*member]choice
 	watcher    Watcher
 }
 
@@ -104,7 +103,7 @@ func NewCache(factory informers.SharedInformerFactory, clock clock.PassiveClock,
 		clock: clock, requeue: requeue, pods: core.Pods().Lister(), nodes: core.Nodes().Lister(),
 		replicaSets: factory.Apps().V1().ReplicaSets().Lister(), statefulSets: factory.Apps().V1().StatefulSets().Lister(),
 		claims:    storage.NewReader(factory),
-		workloads: map[Key]*workload{}, byParent: map[string][]*workload{}, arrivals: map[types.UID]chan struct{}{}, bound: map[string]int{}, holdingOut: map[*member]zones.Labels{},
+		workloads: map[Key]*workload{}, byParent: map[string][]*workload{}, arrivals: map[types.UID]chan struct{}{}, bound: map[string]int{}, holdingOut: map[*member]choice{},
 	}
 	c.layout = newLayout(c.listNodes)
 	pods, err := core.Pods().TypedInformer().AddTypedEventHandler(coreinformers.PodHandlerFuncs{

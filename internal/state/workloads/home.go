@@ -127,7 +127,7 @@ func (q *query) answerFor(w *workload, m *member) Answer {
 	answer := q.decide(w, m, revisions)
 	holds := answer.HoldOut == zones.Never || answer.HoldOut > 0 && q.clock.Since(q.pod.CreationTimestamp.Time) < answer.HoldOut
 	if delete(q.holdingOut, m); holds && q.sharing.Zones.Even {
-		q.holdingOut[m] = q.sharing.Labels
+		q.holdingOut[m] = choice{q.sharing.Labels, q.due.Zones}
 	}
 	return answer
 }

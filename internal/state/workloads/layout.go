@@ -173,15 +173,22 @@ func (c *Cache) nodeChanged(before, after *v1.Node) {
 	if !sameLabels && c.watcher != nil {
 		c.watcher.NodesChanged()
 	}
-	// A new node, or one that a pod may now use, requeues the pod through the queueing hints.
+	// A new node requeues the pod through the queueing hints.
 	if before == nil || sameFit {
 		return
 	}
-	var inItsZone []*v1.Pod
-	for m, zoneLabels := range c.holdingOut {
-		if m.countedAs.domain.Zone == zoneLabels.Of(before) {
-			inItsZone = append(inItsZone, m.pod)
+	// A home may have lost its share, or another zone gained one. No filter has seen that zone's nodes, so no hint tells.
+	var concerned []*v1.Pod
+	for m, among := range c.holdingOut {
+		if zone := among.labels.Of(before); zone == m.countedAs.domain.Zone || after != nil && !among.zones.Lists(zone) {
+			concerned = append(concerned, m.pod)
 		}
 	}
-	c.requeue(inItsZone)
+	c.requeue(concerned)
+}
+
+// choice is the zones that had a share when a pod got its home.
+type choice struct {
+	labels zones.Labels
+	zones  shares.Weights
 }
