@@ -74,6 +74,7 @@ func (c *Controller) attempt(ctx context.Context, w *workload, cached *owner) er
 	t := trip{
 		Pod: m.victim.Name, UID: m.victim.UID, Node: m.placed.Spec.NodeName, Story: s.tell(m),
 		Away: len(s.away), Home: m.to.String(), AtHome: s.atHome()[m.to.String()], GraceSeconds: ptr.Deref(m.victim.Spec.TerminationGracePeriodSeconds, 0),
+		replicas: o.replicas,
 	}
 	if s.profile.Zones.ComingHome == zones.ReportOnly {
 		w.retryAt, w.blocked = proven.Add(reportEvery), false

@@ -24,7 +24,7 @@ func (c *Controller) follow(ctx context.Context, w *workload, o *owner) {
 		w.journey = journey{}
 	} else {
 		s := sight{
-			whole: len(w.survey.members) == o.replicas, ready: w.ready, away: len(w.survey.away), atHome: w.atHome,
+			whole: len(w.survey.members) == o.replicas, ready: w.ready, replicas: o.replicas, away: len(w.survey.away), atHome: w.atHome,
 			movable: len(w.movable) > 0, returnAfter: w.returnAfter,
 		}
 		s.victimStays = w.Trip != nil && w.survey.has(w.Trip.UID)
@@ -63,7 +63,7 @@ func (c *Controller) conclude(ctx context.Context, w *workload, o *owner, result
 	}
 	w.unsaved = true
 	w.noteAway(c.Clock.Now())
-	if result == stayed {
+	if result == stayed || result == overtaken {
 		return
 	}
 	metrics.EvictionOutcomes.WithLabelValues(string(result)).Inc()

@@ -68,6 +68,9 @@ type trip struct {
 	confirmed bool
 	// inherited is set for an earlier leader's trip, which that one has reported.
 	inherited bool
+	// replicas is the workload's size when the pod was evicted, or 0 if that is not known. resized is set once it has had another.
+	replicas int
+	resized  bool
 }
 
 // sight is what a workload looks like at one moment.
@@ -75,8 +78,8 @@ type sight struct {
 	// victimStays is set if the pod of the trip is there, and not terminating.
 	victimStays bool
 	// whole is set if there are as many pods as replicas, all with a node, and ready if they are also ready.
-	whole, ready bool
-	away         int
+	whole, ready   bool
+	replicas, away int
 	// atHome counts the others, by place.
 	atHome map[string]int
 	// movable is set if a pod that is away could be evicted, given room and time.
@@ -92,6 +95,8 @@ const (
 	// went and stayed end a doubt.
 	went   outcome = "went"
 	stayed outcome = "stayed"
+	// overtaken ends a trip whose effect cannot be told from that of a scaling or a rollout.
+	overtaken outcome = "overtaken"
 
 	arrived   outcome = "home"
 	strayed   outcome = "elsewhere"
@@ -132,8 +137,13 @@ func (j *journey) observe(now time.Time, s sight) outcome {
 		replaced := !s.victimStays && s.whole
 		// Another zone's return may have made more pods away meanwhile, which is no fault of this trip.
 		landed := s.atHome[j.Trip.Home] > j.Trip.AtHome
+		inVain := replaced && s.away >= j.Trip.Away && (!landed || j.isUndone(now, s))
+		j.Trip.resized = j.Trip.resized || j.Trip.replicas > 0 && j.Trip.replicas != s.replicas
 		switch {
-		case replaced && s.away >= j.Trip.Away && (!landed || j.isUndone(now, s)):
+		case inVain && j.Trip.resized:
+			j.Trip = nil
+			return overtaken
+		case inVain:
 			return j.rest(now, s, strayed)
 		case replaced && s.ready:
 			j.arrive(now, s, landed)

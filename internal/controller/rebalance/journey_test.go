@@ -93,6 +93,19 @@ func TestATripThatUndoesAnEarlierOneIsNoProgress(t *testing.T) {
 	}
 }
 
+func TestAScaleDownThatTakesTheReplacementCausesNoPause(t *testing.T) {
+	for replicas, want := range map[int]outcome{7: strayed, 6: overtaken} {
+		var j journey
+		j.begin(epoch, trip{Home: "c", Away: 3, replicas: 7})
+		j.evicted()
+		s := noBetter
+		s.replicas = replicas
+		if got := settle(&j, epoch, s); !slices.Equal(got, []outcome{want}) || j.mayEvict(epoch, "next") != (want == overtaken) {
+			t.Errorf("at %d replicas: got %v and %s, want %s", replicas, got, j.phase(epoch), want)
+		}
+	}
+}
+
 func TestRestsDoubleAndAreForgotten(t *testing.T) {
 	var j journey
 	now := epoch

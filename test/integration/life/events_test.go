@@ -198,8 +198,8 @@ func (l *life) endPauses() {
 		return
 	}
 	// Only coming away again is expected. Any other pause follows an eviction that did not help.
-	for _, outcome := range []string{"elsewhere", "not_ready"} {
-		if count := l.leader.Metric("zone_scheduler_homecomings_total", "outcome="+outcome); count > 0 {
+	for outcome, excused := range map[string]int{"elsewhere": l.contestedEvictions(), "not_ready": 0} {
+		if count := l.leader.Metric("zone_scheduler_homecomings_total", "outcome="+outcome); count > float64(excused) {
 			l.T.Errorf("%v evictions had the outcome %s", count, outcome)
 		}
 	}

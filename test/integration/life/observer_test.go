@@ -58,6 +58,10 @@ type observer struct {
 	full               string
 	// behind counts the looks in a row at which a workload of ours has had more replicas waiting than the better of the others.
 	behind map[string]int
+	// evicted is when a pod was last evicted while a zone was full. contested counts those evictions during which
+	// other pods were being created, and so may have taken the room that the replacement was meant for.
+	evicted   time.Time
+	contested int
 }
 
 func observe(f *fixture.Fixture, contenders []*contender, results *totals) *observer {
@@ -86,12 +90,23 @@ func (o *observer) change(edit func()) {
 
 func (o *observer) during(event string) { o.change(func() { o.event = event }) }
 func (o *observer) setReplicas(app string, replicas int) {
-	o.change(func() { o.replicas[app] = replicas })
+	o.change(func() { o.replicas[app] = replicas; o.contestEviction() })
 }
 func (o *observer) setRevision(app string, revision int) {
-	o.change(func() { o.revision[app] = revision })
+	o.change(func() { o.revision[app] = revision; o.contestEviction() })
 }
 func (o *observer) setFull(zone string) { o.change(func() { o.full = zone }) }
+
+func (o *observer) contestEviction() {
+	if time.Since(o.evicted) < longestBehind {
+		o.evicted, o.contested = time.Time{}, o.contested+1
+	}
+}
+
+func (o *observer) contestedEvictions() (count int) {
+	o.change(func() { count = o.contested })
+	return count
+}
 
 func (o *observer) setAlive(alive bool, nodes []string) {
 	o.change(func() {
@@ -221,10 +236,17 @@ func (o *observer) judgeEviction(r localcluster.Request) localcluster.Fault {
 		return localcluster.Pass // Someone else was first.
 	}
 	app := pod.Labels["app"]
-	s := o.look()[ours][app]
+	all := o.look()[ours]
+	s := all[app]
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	o.results.noteEviction(o.event)
+	if o.full != "" {
+		o.evicted = time.Now()
+		if slices.ContainsFunc(slices.Collect(maps.Values(all)), func(other standing) bool { return other.waiting+other.outdated > 0 }) {
+			o.contestEviction()
+		}
+	}
 	if s.missing > 0 || s.outdated > 0 {
 		return localcluster.Pass // The event has overtaken the request, so the counts are not those that it was made for.
 	}
