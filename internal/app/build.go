@@ -38,16 +38,16 @@ func build(ctx context.Context, opts *commandOptions, cfg *config.Config, resign
 	if err := shapeClients(ctx, base, traffic); err != nil {
 		return nil, nil, err
 	}
-	base.Authorization.Authorizer = upstream.WithReadyCheck(base.Authorization.Authorizer, traffic.Views.Check)
+	base.Authorization.Authorizer = upstream.WithReadyCheck(base.Authorization.Authorizer, traffic.Watches.Check)
 	if base.LeaderElection != nil {
-		if err := handover.Install(base.LeaderElection.Lock, traffic.Views, clock.RealClock{}, resign); err != nil {
+		if err := handover.Install(base.LeaderElection.Lock, traffic.Watches, clock.RealClock{}, resign); err != nil {
 			return nil, nil, err
 		}
 	}
 	base.InformerFactory = newInformerFactory(base.Client, cfg, opts.trimCache)
 	cc, file := base.Complete(), &base.ComponentConfig
 	metrics.Register()
-	go traffic.Views.Report(ctx)
+	go traffic.Watches.Report(ctx)
 
 	var sched *assembly.Scheduler
 	waiting, err := countWaitingPods(cc.InformerFactory, func(pod *v1.Pod) bool { return sched.Placement.HeldOut(pod) })
@@ -75,7 +75,7 @@ func build(ctx context.Context, opts *commandOptions, cfg *config.Config, resign
 	if err := options.LogOrWriteConfig(klog.FromContext(ctx), "", file, file.Profiles); err != nil {
 		return nil, nil, err
 	}
-	if controllers, err = newControllers(ctx, cfg, &cc, sched, traffic.Views); err != nil {
+	if controllers, err = newControllers(ctx, cfg, &cc, sched, traffic.Watches); err != nil {
 		return nil, nil, err
 	}
 	reportStuckWatches(ctx, file.LeaderElection.ResourceNamespace)
@@ -86,7 +86,7 @@ type controller interface {
 	Lead(ctx context.Context)
 }
 
-func newControllers(ctx context.Context, cfg *config.Config, cc *appconfig.CompletedConfig, sched *assembly.Scheduler, views *apiclient.Views) ([]controller, error) {
+func newControllers(ctx context.Context, cfg *config.Config, cc *appconfig.CompletedConfig, sched *assembly.Scheduler, views *apiclient.Watches) ([]controller, error) {
 	shared, recorder := sched.Placement, recorders(cc)(cfg.Profiles[0].Name)
 	simulator, autoscalers := simulate.New(sched.Search, clock.RealClock{}), &autoscaler.Detector{Client: cc.Client, Clock: clock.RealClock{}}
 	resolver, err := gate.NewController(ctx, gate.Parts{
@@ -107,7 +107,7 @@ func newControllers(ctx context.Context, cfg *config.Config, cc *appconfig.Compl
 		}
 		controllers = append(controllers, mender, rebalance.NewController(rebalance.Parts{
 			Config: cfg, Client: cc.Client, Evict: rebalance.EvictOnce(cc.Client), Recorder: recorder, Clock: clock.RealClock{},
-			Placement: shared, Simulator: simulator, CheckViews: views.Check,
+			Placement: shared, Simulator: simulator, CheckWatches: views.Check,
 			RecordNamespace: cc.ComponentConfig.LeaderElection.ResourceNamespace,
 		}, cc.InformerFactory))
 	}

@@ -154,7 +154,7 @@ func (c *cluster) seatsFit(r room, seats []planner.Seat) bool {
 func (c *cluster) plan(request planner.Request, members []*modelPod, deferring sets.Set[types.UID]) (outcome planner.Outcome) {
 	defer func() {
 		if outcome.Plan != nil {
-			outcome.Plan.UsesSupply = members[0].opaque
+			outcome.Plan.UsesClaims = members[0].opaque
 		}
 	}()
 	lacking, kept := request.Lacking(), request.Kept

@@ -93,7 +93,7 @@ type desk struct {
 func newDesk(t *testing.T) desk {
 	d := desk{t: t, client: fake.NewSimpleClientset(), queue: &fakeQueue{}, store: cache.NewIndexer(cache.MetaNamespaceKeyFunc, nil)}
 	sched := &scheduler.Scheduler{SchedulingQueue: d.queue, Cache: fakeCache{}}
-	patient := upstream.MakePatient(sched, upstream.DefaultBackoff, clock.RealClock{})
+	patient := upstream.WrapQueue(sched, upstream.DefaultBackoff, clock.RealClock{})
 	d.cache = sched.Cache
 	d.Coordinator = &Coordinator{
 		Parts: Parts{Handle: fakeHandle{client: d.client, informers: informers.NewSharedInformerFactory(d.client, 0)}, Search: &search.Installed{Queue: patient}, Clock: clock.RealClock{}, Profile: func(name string) Profile {

@@ -66,7 +66,7 @@ func (m *machine) aheadOf(own rank, plan *planner.Plan) []*gang {
 	ahead := slices.DeleteFunc(m.offeredBefore(own), func(g *gang) bool {
 		return !slices.ContainsFunc(plan.Seats, func(seat planner.Seat) bool { return m.isNewTo(g, seat.Node) })
 	})
-	if plan.UsesSupply {
+	if plan.UsesClaims {
 		ahead = append(ahead, m.takingSupplyBefore(own)...)
 	}
 	return ahead

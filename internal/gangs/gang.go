@@ -234,7 +234,7 @@ func (g *gang) rank() rank {
 			if own.before(all) {
 				all.created, all.arrived = own.created, own.arrived
 			}
-			all.sociable, all.claims = all.sociable || planner.Sociable(m.pod), all.claims || simulate.HasClaims(m.pod)
+			all.sociable, all.claims = all.sociable || planner.DependsOnOtherPods(m.pod), all.claims || simulate.HasClaims(m.pod)
 			g.ranked = &all
 		}
 	}

@@ -147,7 +147,7 @@ func (c *Coordinator) planSafely(ctx context.Context, sim *simulate.Simulation, 
 	}()
 	for _, pod := range j.unprepared {
 		c.Profile(pod.Spec.SchedulerName).Prepare(ctx, pod)
-		if err := sim.GiveWay(ctx); err != nil {
+		if err := sim.Yield(ctx); err != nil {
 			return planner.Outcome{}, err
 		}
 	}

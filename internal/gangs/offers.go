@@ -128,7 +128,7 @@ func (m *machine) offeredBefore(own rank) (gangs []*gang) {
 }
 
 // takesSupply is true while members are on their way to volumes or devices. Only their own cycles reserve those.
-func (g *gang) takesSupply() bool { return g.phase == seating && g.plan.UsesSupply }
+func (g *gang) takesSupply() bool { return g.phase == seating && g.plan.UsesClaims }
 
 // takingSupplyBefore returns the gangs that a later user of volumes or devices has to let finish, whatever its node.
 func (m *machine) takingSupplyBefore(own rank) (gangs []*gang) {

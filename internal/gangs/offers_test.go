@@ -113,7 +113,7 @@ func TestALaterGangDefersToOneThatHasUsedUpItsShare(t *testing.T) {
 }
 
 func TestVolumesAndDevicesAreLeftToAGangThatIsBeingSeated(t *testing.T) {
-	usesSupply := func(plan *planner.Plan) { plan.UsesSupply = true }
+	usesSupply := func(plan *planner.Plan) { plan.UsesClaims = true }
 	r := newRig(t, isWaiting, after(time.Millisecond), seenElsewhere("x y"), plans("a@n1 b@n1", usesSupply))
 	other := r.gangs[named("other")]
 	if len(r.takingSupplyBefore(other.rank())) != 1 || len(r.takingSupplyBefore(rank{priority: 1})) > 0 {

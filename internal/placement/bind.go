@@ -54,7 +54,7 @@ func (p *plugin) Reserve(_ context.Context, state fwk.CycleState, pod *v1.Pod, n
 	case !d.plan.FoundsGroup && reserved.zone != d.plan.GroupZone:
 		cycle.FellBackFrom.Write(state, d.plan.GroupZone)
 		if d.plan.FallsBack && !simulated {
-			reserved.cancelFallback = p.shared.groups.Shelter(*d.rules.Group, p.policy.Labels, pod.UID, reserved.zone)
+			reserved.cancelFallback = p.shared.groups.ReserveFallback(*d.rules.Group, p.policy.Labels, pod.UID, reserved.zone)
 		}
 	case !simulated:
 		reserved.reservation = p.shared.groups.Reserve(*d.rules.Group, p.policy, pod, reserved.zone)

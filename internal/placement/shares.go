@@ -38,7 +38,7 @@ func (p *plugin) shareRequest(ctx context.Context, pod *v1.Pod, sharing *zones.S
 		volumes, admits := p.shared.storage.Of(pod), usable.Admits
 		usable.Shape += "\n" + volumes.ClassesKey()
 		usable.Admits = func(node *v1.Node) bool { return volumes.ClassesAllow(node) && admits(node) }
-		if volumes.Unmade && pod.Spec.NodeName == "" {
+		if volumes.Unprovisioned && pod.Spec.NodeName == "" {
 			binds := upstream.Passes(ctx, p.handle.(framework.Framework), []string{names.VolumeBinding}, framework.NewCycleState(), pod)
 			usable.HasStorage = func(node *v1.Node) bool { return binds(upstream.EmptyAndInService(node)) }
 		}

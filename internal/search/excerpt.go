@@ -9,15 +9,15 @@ import (
 	"github.com/zone-scheduler/zone-scheduler/internal/search/nodeindex"
 )
 
-// Forgetful returns a copy of the search that caches no rankings or failures, for snapshots that serve one pod each.
-func (s *Search) Forgetful() *Search {
+// Uncached returns a copy of the search that caches no rankings or failures, for snapshots that serve one pod each.
+func (s *Search) Uncached() *Search {
 	forgetful := *s
 	forgetful.index, forgetful.rankings, forgetful.failures = &nodeindex.Index{}, nil, nil
 	return &forgetful
 }
 
-// InVain reports whether preemption is known to be useless on every node. state is the cycle state of the search that refused the pod.
-func (r *Refusal) InVain(ctx context.Context, state fwk.CycleState, pod *v1.Pod) bool {
-	_, inVain := r.known.InVain(ctx, state, pod, r.Diagnosis.NodeToStatus)
+// PreemptionUseless reports whether preemption is known to be useless on every node. state is the cycle state of the search that refused the pod.
+func (r *Refusal) PreemptionUseless(ctx context.Context, state fwk.CycleState, pod *v1.Pod) bool {
+	_, inVain := r.known.PreemptionUseless(ctx, state, pod, r.Diagnosis.NodeToStatus)
 	return inVain
 }

@@ -54,7 +54,7 @@ type Pacer interface {
 // Installed is the search of every profile, hooked into one scheduler.
 type Installed struct {
 	// Queue is the scheduler's queue.
-	Queue *upstream.PatientQueue
+	Queue *upstream.BackoffQueue
 
 	opts       Options
 	sched      *scheduler.Scheduler
@@ -75,7 +75,7 @@ func Install(ctx context.Context, sched *scheduler.Scheduler, opts Options) (*In
 		backoff = upstream.Backoff{Initial: time.Duration(file.PodInitialBackoffSeconds) * time.Second, Max: time.Duration(file.PodMaxBackoffSeconds) * time.Second}
 		percentage = new(ptr.Deref(file.PercentageOfNodesToScore, 0))
 	}
-	in := &Installed{Queue: upstream.MakePatient(sched, backoff, opts.Clock), opts: opts, sched: sched, searches: map[string]*Search{}}
+	in := &Installed{Queue: upstream.WrapQueue(sched, backoff, opts.Clock), opts: opts, sched: sched, searches: map[string]*Search{}}
 	in.snapshot.token, in.snapshot.lent = make(chan struct{}, 1), make(chan struct{}, 1)
 	for name, profile := range sched.Profiles {
 		s := &Search{Profile: profile, algorithm: upstream.AlgorithmOf(sched, percentage), index: &nodeindex.Index{}, lentIndex: &nodeindex.Index{}}

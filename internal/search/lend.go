@@ -83,7 +83,7 @@ type Lent struct {
 	use *snapshotLock
 }
 
-// Lend calls use with the current snapshot, and undoes its changes afterwards. No pod is scheduled meanwhile, unless use calls GiveWay.
+// Lend calls use with the current snapshot, and undoes its changes afterwards. No pod is scheduled meanwhile, unless use calls Yield.
 // Lend waits for the running cycle to end, so a plugin or a hook must not call it.
 func (in *Installed) Lend(ctx context.Context, use func(Lent) error) error {
 	for _, turn := range []chan struct{}{in.snapshot.lent, in.snapshot.token} {
@@ -124,9 +124,9 @@ func (in *Installed) updateSnapshot(ctx context.Context, handle fwk.Handle) (*ca
 // LetCyclesRun returns when no pod waits for a cycle, or after limit. Call it between two calls of Lend.
 func (in *Installed) LetCyclesRun(limit time.Duration) { in.snapshot.letCyclesRun(limit) }
 
-// GiveWay lets waiting pods have their cycles for up to limit, and reports whether any did. The simulation then goes on with
+// Yield lets waiting pods have their cycles for up to limit, and reports whether any did. The simulation then goes on with
 // its own copy of the snapshot, which lacks those pods. holding reports whether the simulation has reserved volumes or devices.
-func (l Lent) GiveWay(limit time.Duration, holding func() bool) (bool, error) {
+func (l Lent) Yield(limit time.Duration, holding func() bool) (bool, error) {
 	if !l.use.wanted.Load() {
 		return false, nil
 	}

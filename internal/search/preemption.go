@@ -99,7 +99,7 @@ func (p *preemption) try(ctx context.Context, s *Search, state fwk.CycleState, p
 		status.AppendReason(pause.Reason)
 		return result, status
 	}
-	if outcomes, inVain := refusal.known.InVain(ctx, state, pod, refused); inVain {
+	if outcomes, inVain := refusal.known.PreemptionUseless(ctx, state, pod, refused); inVain {
 		result, status = upstream.RunPostFilterInVain(ctx, s.Profile, state, pod, refused, outcomes)
 	} else if !refusal.Home.Everywhere() {
 		result, status = upstream.RunPostFilterFirstOn(ctx, s.Profile, state, pod, refused, refusal.Home.Contains)

@@ -51,7 +51,7 @@ type Search struct {
 	nominations *nominations.Foreign
 	// precedence and queue are nil there too, and where no gangs are planned.
 	precedence Precedence
-	queue      *upstream.PatientQueue
+	queue      *upstream.BackoffQueue
 	// The shortcuts save work without changing the answer. rankings and failures may be nil.
 	index    *nodeindex.Index
 	rankings *batching.Batcher

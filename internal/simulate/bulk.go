@@ -71,7 +71,7 @@ func NewBulk(sim *Simulation) *Bulk {
 		b.uncached, b.related, b.classes = map[string]*search.Search{}, newRelatedIndex(), newNodeClasses(nodes)
 		b.failures = map[string]*knownFailure{}
 		for name, searcher := range sim.searches {
-			b.uncached[name] = searcher.Forgetful()
+			b.uncached[name] = searcher.Uncached()
 		}
 	}
 	for _, node := range sim.Nodes() {
@@ -226,7 +226,7 @@ func (b *Bulk) withVictims(pod *v1.Pod, refusal *search.Refusal, within scope.Sc
 func (b *Bulk) preemptWithin(ctx context.Context, r Request, part *excerpt) (found upstream.Preemption, _ error) {
 	err := b.within(part, func() error {
 		searcher, state, result, err := b.sim.search(ctx, r.Profile, r.Pod)
-		if err != nil || result.Refusal == nil || result.Refusal.Outright || result.Refusal.InVain(ctx, state, r.Pod) {
+		if err != nil || result.Refusal == nil || result.Refusal.Outright || result.Refusal.PreemptionUseless(ctx, state, r.Pod) {
 			return err
 		}
 		found, err = dryRunPreemption(ctx, searcher, state, r.Pod, result.Refusal)

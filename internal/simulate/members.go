@@ -14,7 +14,7 @@ import (
 	"github.com/zone-scheduler/zone-scheduler/internal/search/cycle"
 )
 
-// Slice is how long a simulation that calls GiveWay keeps real pods waiting, and how long they may then run.
+// Slice is how long a simulation that calls Yield keeps real pods waiting, and how long they may then run.
 const Slice = 25 * time.Millisecond
 
 // Profile returns the plugins that serve a scheduler name, or nil.
@@ -59,12 +59,12 @@ func (s *Simulation) Prefilter(ctx context.Context, pod *v1.Pod, limits cycle.Li
 	return state, nil
 }
 
-// GiveWay lets real pods have their cycles, if any waits and the simulation has run for a Slice. Nodes that were read before go stale.
-func (s *Simulation) GiveWay(ctx context.Context) error {
+// Yield lets real pods have their cycles, if any waits and the simulation has run for a Slice. Nodes that were read before go stale.
+func (s *Simulation) Yield(ctx context.Context) error {
 	if err := ctx.Err(); err != nil || time.Since(s.sliceBegan) < Slice {
 		return err
 	}
-	gave, err := s.lent.GiveWay(Slice, func() bool {
+	gave, err := s.lent.Yield(Slice, func() bool {
 		return slices.ContainsFunc(s.reserved, func(r reservation) bool { return HasClaims(r.pod) })
 	})
 	if gave {

@@ -140,7 +140,7 @@ func (s *Simulation) Place(ctx context.Context, profile string, pod *v1.Pod) (pl
 
 // checkReserve fails if the simulation's Unreserve for this pod would release a real pod's volume or device.
 func (s *Simulation) checkReserve(profile framework.Framework, pod *v1.Pod) error {
-	if holds, err := upstream.HoldsClaims(profile, pod); holds || err != nil {
+	if holds, err := upstream.HasReservedClaims(profile, pod); holds || err != nil {
 		return cmp.Or(err, fmt.Errorf("pod %s holds a ResourceClaim, which placing it again would release", klog.KObj(pod)))
 	}
 	if claim := s.snapshot.BindingClaim(profile, pod); claim != "" {

@@ -34,7 +34,7 @@ type Wait struct {
 }
 
 // WaitOf returns that of a pod.
-func (q *PatientQueue) WaitOf(pod types.UID) Wait {
+func (q *BackoffQueue) WaitOf(pod types.UID) Wait {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	if last := q.pods[pod]; last != nil && !last.wait.since.IsZero() {
@@ -44,7 +44,7 @@ func (q *PatientQueue) WaitOf(pod types.UID) Wait {
 }
 
 // SetAside marks the attempt that a pod is in, and has the next come after atMost. With "" or the same node as before, its wait goes on.
-func (q *PatientQueue) SetAside(pod types.UID, node string, atMost time.Duration) {
+func (q *BackoffQueue) SetAside(pod types.UID, node string, atMost time.Duration) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	if running := q.pods[pod]; running != nil {
@@ -56,7 +56,7 @@ func (q *PatientQueue) SetAside(pod types.UID, node string, atMost time.Duration
 }
 
 // Overtakes reports whether a higher pod has been called back from aside since the last call. The queue may have handed this one out before that.
-func (q *PatientQueue) Overtakes(pod *v1.Pod) bool {
+func (q *BackoffQueue) Overtakes(pod *v1.Pod) bool {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	recalled := q.recalled
@@ -64,14 +64,14 @@ func (q *PatientQueue) Overtakes(pod *v1.Pod) bool {
 	return recalled != nil && corev1helpers.PodPriority(pod) < *recalled
 }
 
-func (q *PatientQueue) noteRecalled(pod *v1.Pod) {
+func (q *BackoffQueue) noteRecalled(pod *v1.Pod) {
 	if priority := corev1helpers.PodPriority(pod); q.recalled == nil || priority > *q.recalled {
 		q.recalled = &priority
 	}
 }
 
 // PutBack takes the place of kube-scheduler's FailureHandler for a pod that was set aside. It reports whether this one was.
-func (q *PatientQueue) PutBack(logger klog.Logger, pods corelisters.PodLister, info *framework.QueuedPodInfo) bool {
+func (q *BackoffQueue) PutBack(logger klog.Logger, pods corelisters.PodLister, info *framework.QueuedPodInfo) bool {
 	q.mu.Lock()
 	running := q.pods[info.Pod.UID]
 	aside := running != nil && running.aside

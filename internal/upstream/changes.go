@@ -26,10 +26,10 @@ type Listener interface {
 }
 
 // Tell sets the Listener. It must be called before the scheduler runs.
-func (q *PatientQueue) Tell(listener Listener) { q.listener = listener }
+func (q *BackoffQueue) Tell(listener Listener) { q.listener = listener }
 
 // MoveAllToActiveOrBackoffQueue implements queue.SchedulingQueue.
-func (q *PatientQueue) MoveAllToActiveOrBackoffQueue(logger klog.Logger, event fwk.ClusterEvent, before, after any, check queue.PreEnqueueCheck) {
+func (q *BackoffQueue) MoveAllToActiveOrBackoffQueue(logger klog.Logger, event fwk.ClusterEvent, before, after any, check queue.PreEnqueueCheck) {
 	object, found := after.(metav1.Object)
 	if !found {
 		object, _ = before.(metav1.Object)
@@ -53,7 +53,7 @@ func nodeNameOf(object metav1.Object) string {
 
 // AwaitTold returns once the Listener has been told of every change to nodes and pods that an earlier snapshot may show.
 // kube-scheduler updates its cache before it tells its queue, so a snapshot can show room that the Listener does not know of.
-func (q *PatientQueue) AwaitTold() {
+func (q *BackoffQueue) AwaitTold() {
 	// The wait is for microseconds. The limit only keeps an event handler that hangs from stopping the scheduler.
 	const limit = time.Second
 	q.pendingEvents.mu.Lock()
@@ -94,7 +94,7 @@ func (u *pendingEvents) remove(object metav1.Object) {
 // notingCache records as pending each change that may make room, and that kube-scheduler's event handlers will pass on to the queue.
 type notingCache struct {
 	cache.Cache
-	queue *PatientQueue
+	queue *BackoffQueue
 }
 
 func (c notingCache) AddNode(logger klog.Logger, node *v1.Node) {

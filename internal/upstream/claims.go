@@ -11,9 +11,9 @@ import (
 	"k8s.io/kubernetes/pkg/scheduler/framework"
 )
 
-// HoldsClaims reports whether a ResourceClaim is reserved for the pod, or was made for its extended resources.
+// HasReservedClaims reports whether a ResourceClaim is reserved for the pod, or was made for its extended resources.
 // For such a pod, DynamicResources' Unreserve writes to the API server: to that claim, or to the pod's status.
-func HoldsClaims(handle fwk.Handle, pod *v1.Pod) (bool, error) {
+func HasReservedClaims(handle fwk.Handle, pod *v1.Pod) (bool, error) {
 	if len(pod.Status.NodeAllocatableResourceClaimStatuses) > 0 {
 		return true, nil
 	}

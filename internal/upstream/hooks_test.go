@@ -125,7 +125,7 @@ func TestAPassIsSteeredAndScoresAsManyNodesAsAFullOne(t *testing.T) {
 	}
 }
 
-// PatientQueue works out the back-off by itself, from the counts in the queue's record of the pod.
+// BackoffQueue works out the back-off by itself, from the counts in the queue's record of the pod.
 func TestTheQueueCountsFailuresAsWeDo(t *testing.T) {
 	pod := plugintest.Admitted(sample.Pod("p", sample.CPU("5"), sample.Scheduler(v1.DefaultSchedulerName)))
 	ctx, sched := stock(t, 1, pod)

@@ -33,9 +33,9 @@ func (b Backoff) After(failures int) time.Duration {
 	return min(delay, b.Max)
 }
 
-// PatientQueue is a scheduling queue whose Activate waits for the pod's back-off.
+// BackoffQueue is a scheduling queue whose Activate waits for the pod's back-off.
 // kube-scheduler's does not, so a failure that requeues its own pod would repeat without pause.
-type PatientQueue struct {
+type BackoffQueue struct {
 	queue.SchedulingQueue
 	backoff       Backoff
 	clock         clock.WithDelayedExecution
@@ -70,9 +70,9 @@ type attempt struct {
 	timer clock.Timer
 }
 
-// MakePatient wraps the scheduler's queue in a PatientQueue. It must be called before the scheduler runs.
-func MakePatient(sched *scheduler.Scheduler, backoff Backoff, clock clock.WithDelayedExecution) *PatientQueue {
-	q := &PatientQueue{SchedulingQueue: sched.SchedulingQueue, backoff: backoff, clock: clock, pods: map[types.UID]*attempt{}}
+// WrapQueue wraps the scheduler's queue in a BackoffQueue. It must be called before the scheduler runs.
+func WrapQueue(sched *scheduler.Scheduler, backoff Backoff, clock clock.WithDelayedExecution) *BackoffQueue {
+	q := &BackoffQueue{SchedulingQueue: sched.SchedulingQueue, backoff: backoff, clock: clock, pods: map[types.UID]*attempt{}}
 	q.pendingEvents.changes = map[metav1.Object]chan struct{}{}
 	sched.SchedulingQueue, sched.Cache = q, notingCache{sched.Cache, q}
 	for _, profile := range sched.Profiles {
@@ -82,21 +82,21 @@ func MakePatient(sched *scheduler.Scheduler, backoff Backoff, clock clock.WithDe
 }
 
 // AttemptBegins must be called with everything that is popped from the queue.
-func (q *PatientQueue) AttemptBegins(entity framework.QueuedEntityInfo) {
+func (q *BackoffQueue) AttemptBegins(entity framework.QueuedEntityInfo) {
 	if info, isPod := entity.(*framework.QueuedPodInfo); isPod && info.Pod != nil {
 		q.replace(info.Pod.UID, &attempt{arrived: ptr.Deref(info.InitialAttemptTimestamp, time.Time{}), began: q.clock.Now()})
 	}
 }
 
 // CycleEnded must be called before the next pod is popped.
-func (q *PatientQueue) CycleEnded() {
+func (q *BackoffQueue) CycleEnded() {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	q.inCycle = nil
 }
 
 // replace sets the pod's latest attempt, and cancels any delayed requeue. With nil it forgets the pod.
-func (q *PatientQueue) replace(pod types.UID, next *attempt) {
+func (q *BackoffQueue) replace(pod types.UID, next *attempt) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	last := q.pods[pod]
@@ -114,19 +114,19 @@ func (q *PatientQueue) replace(pod types.UID, next *attempt) {
 }
 
 // Done implements queue.SchedulingQueue. The scheduler calls it for a pod that goes on to bind, or is gone.
-func (q *PatientQueue) Done(pod types.UID) {
+func (q *BackoffQueue) Done(pod types.UID) {
 	q.replace(pod, nil)
 	q.SchedulingQueue.Done(pod)
 }
 
 // Delete implements queue.SchedulingQueue.
-func (q *PatientQueue) Delete(logger klog.Logger, pod *v1.Pod) {
+func (q *BackoffQueue) Delete(logger klog.Logger, pod *v1.Pod) {
 	q.replace(pod.UID, nil)
 	q.SchedulingQueue.Delete(logger, pod)
 }
 
 // AddUnschedulablePodIfNotPresent implements queue.SchedulingQueue, and counts failures as the queue does.
-func (q *PatientQueue) AddUnschedulablePodIfNotPresent(logger klog.Logger, info *framework.QueuedPodInfo, cycle int64) error {
+func (q *BackoffQueue) AddUnschedulablePodIfNotPresent(logger klog.Logger, info *framework.QueuedPodInfo, cycle int64) error {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	failed, earlier := &attempt{errored: len(info.UnschedulablePlugins)+len(info.PendingPlugins) == 0}, info.UnschedulableCount
@@ -158,7 +158,7 @@ func (q *PatientQueue) AddUnschedulablePodIfNotPresent(logger klog.Logger, info 
 }
 
 // Activate implements fwk.PodActivator, and tells the Listener. However often it is called, a pod is tried only once per back-off.
-func (q *PatientQueue) Activate(logger klog.Logger, pods map[string]*v1.Pod) {
+func (q *BackoffQueue) Activate(logger klog.Logger, pods map[string]*v1.Pod) {
 	if q.listener != nil {
 		q.listener.Woken(pods)
 	}
@@ -167,13 +167,13 @@ func (q *PatientQueue) Activate(logger klog.Logger, pods map[string]*v1.Pod) {
 
 // ForTurns returns the activator for pods that were sent back only to wait their turn, as a gang's members are.
 // It skips their back-off, unless their last attempt ended in an error.
-func (q *PatientQueue) ForTurns() fwk.PodActivator { return activator{q, true} }
+func (q *BackoffQueue) ForTurns() fwk.PodActivator { return activator{q, true} }
 
 // ForRetries returns an activator that does not tell the Listener, for pods that need another attempt although nothing has changed for them.
-func (q *PatientQueue) ForRetries() fwk.PodActivator { return activator{q, false} }
+func (q *BackoffQueue) ForRetries() fwk.PodActivator { return activator{q, false} }
 
 type activator struct {
-	queue   *PatientQueue
+	queue   *BackoffQueue
 	forTurn bool
 }
 
@@ -181,7 +181,7 @@ func (a activator) Activate(logger klog.Logger, pods map[string]*v1.Pod) {
 	a.queue.activate(logger, pods, a.forTurn)
 }
 
-func (q *PatientQueue) activate(logger klog.Logger, pods map[string]*v1.Pod, forTurn bool) {
+func (q *BackoffQueue) activate(logger klog.Logger, pods map[string]*v1.Pod, forTurn bool) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	now, ready := q.clock.Now(), map[string]*v1.Pod{}
@@ -206,7 +206,7 @@ func (q *PatientQueue) activate(logger klog.Logger, pods map[string]*v1.Pod, for
 
 // isAboutToBeTried reports whether the pod's next attempt is about to start, and so needs no Activate. If the pod had
 // just been popped, kube-scheduler's queue would remember an Activate, and apply it after the attempt with no back-off.
-func (q *PatientQueue) isAboutToBeTried(pod *v1.Pod, last *attempt) bool {
+func (q *BackoffQueue) isAboutToBeTried(pod *v1.Pod, last *attempt) bool {
 	if LeftToKubernetes(pod) { // Such a pod is tried as part of its PodGroup, and those attempts are not tracked here.
 		return false
 	}
@@ -217,7 +217,7 @@ func (q *PatientQueue) isAboutToBeTried(pod *v1.Pod, last *attempt) bool {
 	return !queued
 }
 
-func (q *PatientQueue) requeueAfterBackoff(logger klog.Logger, pod *v1.Pod, failed *attempt) {
+func (q *BackoffQueue) requeueAfterBackoff(logger klog.Logger, pod *v1.Pod, failed *attempt) {
 	logger.V(4).Info("The pod will be woken when its back-off ends", "pod", klog.KObj(pod), "at", failed.backoffUntil)
 	failed.timer = q.clock.AfterFunc(failed.backoffUntil.Sub(q.clock.Now()), func() {
 		q.mu.Lock()

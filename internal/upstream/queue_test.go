@@ -61,7 +61,7 @@ func TestRequeuesWaitForTheBackoff(t *testing.T) {
 			logger, clock, inner := klog.Logger{}, clocktesting.NewFakeClock(time.Now()), &countingQueue{}
 			info := &framework.QueuedPodInfo{PodInfo: &framework.PodInfo{Pod: sample.Pod("p")}}
 			sched := &scheduler.Scheduler{SchedulingQueue: inner}
-			q := MakePatient(sched, DefaultBackoff, clock)
+			q := WrapQueue(sched, DefaultBackoff, clock)
 			activate := func(by fwk.PodActivator) { by.Activate(logger, map[string]*v1.Pod{"p": info.Pod}) }
 			fail := func(count *int, plugins ...string) (err error) {
 				info.UnschedulablePlugins = sets.New(plugins...)

@@ -9,7 +9,7 @@ import (
 )
 
 // Arrived returns when a pod was first queued, which is finer than its creation time. It is zero until its first attempt.
-func (q *PatientQueue) Arrived(pod types.UID) time.Time {
+func (q *BackoffQueue) Arrived(pod types.UID) time.Time {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	if last := q.pods[pod]; last != nil {
@@ -20,7 +20,7 @@ func (q *PatientQueue) Arrived(pod types.UID) time.Time {
 
 // Untried returns the pods that were there at a given time, are on their way to an attempt, and have ended none that began since.
 // A pod that backs off after an error is left out: room is not what it waits for.
-func (q *PatientQueue) Untried(since time.Time) []*v1.Pod {
+func (q *BackoffQueue) Untried(since time.Time) []*v1.Pod {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	// In the order in which a pod passes them, so that none is missed.
@@ -40,7 +40,7 @@ func (q *PatientQueue) Untried(since time.Time) []*v1.Pod {
 }
 
 // Asleep returns the pods that wait for a change, and whose last attempt began before a given time. One that is set aside has its call coming.
-func (q *PatientQueue) Asleep(since time.Time) []*v1.Pod {
+func (q *BackoffQueue) Asleep(since time.Time) []*v1.Pod {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	return slices.DeleteFunc(q.UnschedulablePods(), func(pod *v1.Pod) bool {

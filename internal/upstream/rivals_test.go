@@ -26,7 +26,7 @@ import (
 
 // patient is upstream's real queue behind ours, both on one fake clock. Its informers have not started.
 type patient struct {
-	*upstream.PatientQueue
+	*upstream.BackoffQueue
 	ctx       context.Context
 	sched     *scheduler.Scheduler
 	client    *fake.Clientset
@@ -47,7 +47,7 @@ func newPatientOn(t *testing.T, own clock.WithDelayedExecution) *patient {
 	if own == nil {
 		own = p.clock
 	}
-	p.PatientQueue = upstream.MakePatient(p.sched, upstream.DefaultBackoff, own)
+	p.BackoffQueue = upstream.WrapQueue(p.sched, upstream.DefaultBackoff, own)
 	return p
 }
 

@@ -106,8 +106,8 @@ func OverHostsOnly(pod *v1.Pod, spreadFrom labels.Selector) *v1.Pod {
 	return &other
 }
 
-// Crowding counts the node's pods that spreadFrom selects. For a pod from OverHostsOnly, a higher count never gives a higher spreading score.
-func Crowding(node fwk.NodeInfo, namespace string, spreadFrom labels.Selector) (pods int) {
+// MatchingPods counts the node's pods that spreadFrom selects. For a pod from OverHostsOnly, a higher count never gives a higher spreading score.
+func MatchingPods(node fwk.NodeInfo, namespace string, spreadFrom labels.Selector) (pods int) {
 	if _, named := node.Node().Labels[v1.LabelHostname]; !named {
 		return math.MaxInt
 	}

@@ -63,7 +63,7 @@ func Close(ctx context.Context, c *cluster.Cluster, s *setup.Setup, request Requ
 		return nil, err
 	}
 	if request.Force {
-		w.out.Notes = append(w.out.Notes, c.DoubtsAboutRecords(ctx, s)...)
+		w.out.Notes = append(w.out.Notes, c.RecordWarnings(ctx, s)...)
 	}
 	return w.out, nil
 }

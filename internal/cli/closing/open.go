@@ -54,7 +54,7 @@ func Open(ctx context.Context, c *cluster.Cluster, s *setup.Setup, name string, 
 		out.Zone, out.WasClosed, out.Deleted = zone, out.WasClosed || holds, append(out.Deleted, lease.Name)
 	}
 	if len(out.Deleted) == 0 {
-		out.Notes = c.DoubtsAboutRecords(ctx, s)
+		out.Notes = c.RecordWarnings(ctx, s)
 	}
 	// The nodes are needed only to catch a mistyped name and to warn, so a failure to list them is ignored.
 	nodes, err := c.Nodes()

@@ -32,7 +32,7 @@ func (r *Report) listPods(ctx context.Context, c *cluster.Cluster, s *setup.Setu
 	if err != nil {
 		return err
 	}
-	drained := &drill.Drained{Blind: true}
+	drained := &drill.Drained{Incomplete: true}
 	survey, err := homes.ReadInto(ctx, snapshot.Copy, c, s, metav1.NamespaceAll, r.closings, r.now)
 	switch {
 	case cluster.Hidden(err):
@@ -48,7 +48,7 @@ func (r *Report) listPods(ctx context.Context, c *cluster.Cluster, s *setup.Setu
 	}
 	r.Notes = slices.Concat(r.Notes, survey.Notes, drained.Notes)
 	if r.Pods, err = r.sort(ctx, survey, drained.Waits); err == nil {
-		r.Pods.Complete = !drained.Blind && !s.Hidden && len(survey.Notes) == 0
+		r.Pods.Complete = !drained.Incomplete && !s.Hidden && len(survey.Notes) == 0
 	}
 	return err
 }
@@ -58,7 +58,7 @@ func (r *Report) drain(ctx context.Context, snapshot *cluster.Snapshot, s *setup
 	cluster.Leases.Put(snapshot.Copy, r.written.Lease(r.RecordNamespace))
 	drained, err := drill.Drain(ctx, snapshot, s, drill.DrainRequest{Zone: r.Zone, Labels: r.labels, RecordNamespace: r.RecordNamespace}, r.now)
 	if err != nil {
-		return &drill.Drained{Blind: true, Notes: []string{"Pods are listed only for their zone settings, since a drain could not be simulated: " + err.Error() + "."}}
+		return &drill.Drained{Incomplete: true, Notes: []string{"Pods are listed only for their zone settings, since a drain could not be simulated: " + err.Error() + "."}}
 	}
 	return drained
 }

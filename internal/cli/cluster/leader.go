@@ -34,8 +34,8 @@ func (c *Cluster) NoLeaderLease(s *setup.Setup) string {
 	return fmt.Sprintf("namespace %s has no leader Lease %s", c.RecordNamespace, s.Scheduler.LeaderElection.ResourceName)
 }
 
-// DoubtsAboutRecords warns if the scheduler's leader Lease is not beside the records, since it may then never see them.
-func (c *Cluster) DoubtsAboutRecords(ctx context.Context, s *setup.Setup) []string {
+// RecordWarnings warns if the scheduler's leader Lease is not beside the records, since it may then never see them.
+func (c *Cluster) RecordWarnings(ctx context.Context, s *setup.Setup) []string {
 	if lease, err := c.LeaderLease(ctx, s); lease != nil || err != nil {
 		return nil
 	}

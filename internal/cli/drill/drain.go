@@ -28,9 +28,9 @@ type DrainRequest struct {
 type Drained struct {
 	// Waits has the pods that would wait. For a pod that has a node, it is the replacement that waits.
 	Waits map[*v1.Pod]Wait
-	// Blind is set if more pods may wait, because something could not be read or simulated. Notes say what.
-	Blind bool
-	Notes []string
+	// Incomplete is set if more pods may wait, because something could not be read or simulated. Notes say what.
+	Incomplete bool
+	Notes      []string
 }
 
 // Wait is why a pod finds no node outside the zone.
@@ -66,7 +66,7 @@ func Drain(ctx context.Context, snapshot *cluster.Snapshot, config *setup.Setup,
 	})
 	w.noteExtenders()
 	forbidden := slices.DeleteFunc(slices.Clone(snapshot.Gaps), func(gap cluster.Gap) bool { return gap.Cause != cluster.Forbidden })
-	return &Drained{Waits: waits, Blind: w.incomplete || len(forbidden) > 0, Notes: append(sets.List(w.caveats), unread(forbidden)...)}, err
+	return &Drained{Waits: waits, Incomplete: w.incomplete || len(forbidden) > 0, Notes: append(sets.List(w.caveats), unread(forbidden)...)}, err
 }
 
 // drains reports whether the drain has a pod replaced: its node is in the drained zone, or no longer exists.

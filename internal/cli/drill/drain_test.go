@@ -104,7 +104,7 @@ func TestWhoWaitsAfterADrain(t *testing.T) {
 						t.Errorf("%s: the reason is %q", name, wait.Reason)
 					}
 				}
-				if slices.Sort(got); strings.Join(got, " ") != c.want || drained.Blind {
+				if slices.Sort(got); strings.Join(got, " ") != c.want || drained.Incomplete {
 					t.Errorf("%s, %d more nodes, state %d: got %q, want %q: %v %q", name, more, state, got, c.want, slices.Collect(maps.Values(drained.Waits)), drained.Notes)
 				}
 			}
@@ -115,7 +115,7 @@ func TestWhoWaitsAfterADrain(t *testing.T) {
 func TestADrainSaysWhatItCannotJudge(t *testing.T) {
 	b := threeZones()
 	b.deployment("web", "c1", sample.Scheduler("other"))
-	if drained := b.drainC(t); !drained.Blind || len(drained.Notes) != 1 {
+	if drained := b.drainC(t); !drained.Incomplete || len(drained.Notes) != 1 {
 		t.Errorf("with an unknown scheduler: %+v", drained)
 	}
 	b = threeZones()
@@ -123,7 +123,7 @@ func TestADrainSaysWhatItCannotJudge(t *testing.T) {
 	b.volume(pods[0], "c")
 	b.edit = withGap("persistentvolumes")
 	drained := b.drainC(t)
-	if waits := slices.Collect(maps.Values(drained.Waits)); !drained.Blind || len(waits) != 1 || !waits[0].Unsure {
+	if waits := slices.Collect(maps.Values(drained.Waits)); !drained.Incomplete || len(waits) != 1 || !waits[0].Unsure {
 		t.Errorf("with hidden volumes: %+v", drained)
 	}
 }

@@ -127,7 +127,7 @@ func (e *Explanation) printHoldOut(p *output.Printer, h HoldOut, other string) {
 	case h.Fallback == open:
 		p.Linef("%sThe pod tries it first, and may fall back now.", indent)
 	case h.Fallback == never && h.OnOutage:
-		p.Linef("%sThe pod falls back to another %s only in an outage, or once its home has had no usable node for %s.", indent, other, zones.Vacancy)
+		p.Linef("%sThe pod falls back to another %s only in an outage, or once its home has had no usable node for %s.", indent, other, zones.UnusableTimeout)
 	case h.Fallback == never:
 		p.Linef("%sThe pod never falls back to another %s.", indent, other)
 	case h.OnOutage:

@@ -98,11 +98,11 @@ func (s *Survey) Members(group zones.Group) []*v1.Pod {
 func (s *Survey) Locate(group zones.Group, labels zones.Labels) groups.Answer {
 	id := groups.ID{Group: group, ZoneLabel: labels[0]}
 	return memoize(s.places, id, func() groups.Answer {
-		var members groups.Roster
+		var members groups.MemberSet
 		for _, pod := range s.Members(group) {
 			members.Add(pod)
 		}
-		return groups.Locate(&members, s.records[id], groups.Surroundings{
+		return groups.Locate(&members, s.records[id], groups.ClusterState{
 			Labels: labels, Service: s.Service(labels), Node: s.Node,
 			Confines: func(pod *v1.Pod, zone string) bool {
 				return slices.Equal(s.VolumeZones(pod, labels, zone), []string{zone})

@@ -90,7 +90,7 @@ func MoveGroup(ctx context.Context, c *cluster.Cluster, s *setup.Setup, request 
 	case stored == nil && members == 0:
 		return nil, unknownGroup(fmt.Errorf("group %s of namespace %s has no member, and no record among the Leases in %s", message.Quote(request.Group), request.Namespace, c.RecordNamespace), request.Group, known)
 	case stored == nil:
-		m.Notes = append(m.Notes, c.DoubtsAboutRecords(ctx, s)...)
+		m.Notes = append(m.Notes, c.RecordWarnings(ctx, s)...)
 	default:
 		wanted.UID, wanted.ResourceVersion, wanted.TTL = stored.UID, stored.ResourceVersion, stored.TTL
 		if m.From == "" {

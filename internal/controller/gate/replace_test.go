@@ -163,7 +163,7 @@ func TestWhenAnOutageEndsAHoldOut(t *testing.T) {
 func TestOutageEndsTheHoldOutForAHomeWithNoNode(t *testing.T) {
 	h := newHolding(t)
 	h.becomes(refused, sample.Set(settings.FallbackAfter, "outage"))
-	h.after(zones.Vacancy-time.Second, 0)
+	h.after(zones.UnusableTimeout-time.Second, 0)
 	h.after(time.Second, 1)
 }
 

@@ -50,8 +50,8 @@ type Parts struct {
 	Clock     clock.Clock
 	Placement *placement.Shared
 	Simulator *simulate.Simulator
-	// CheckViews returns an error while some view of the cluster has stalled.
-	CheckViews      func() error
+	// CheckWatches returns an error while some view of the cluster has stalled.
+	CheckWatches    func() error
 	RecordNamespace string
 }
 
@@ -178,7 +178,7 @@ func (c *Controller) pass(ctx context.Context) time.Time {
 		c.look(ctx, key)
 	}
 	// 2. What has become of earlier evictions?
-	current, now, next := c.loaded && c.CheckViews() == nil, c.Clock.Now(), news.next
+	current, now, next := c.loaded && c.CheckWatches() == nil, c.Clock.Now(), news.next
 	var waiting []*workload
 	for _, w := range c.workloads {
 		if c.groupMoved(w.survey) {

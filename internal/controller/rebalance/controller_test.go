@@ -38,7 +38,7 @@ type rig struct {
 	scheduler *plugintest.Scheduler
 	clock     *clocktesting.FakeClock
 	start     time.Time
-	// sent has each eviction, as "namespace/workload at time". answer is what it gets, and views what CheckViews says.
+	// sent has each eviction, as "namespace/workload at time". answer is what it gets, and views what CheckWatches says.
 	sent          []string
 	answer, views error
 }
@@ -78,7 +78,7 @@ func (r *rig) lead(t testing.TB) {
 	s := r.scheduler
 	r.Controller = NewController(Parts{
 		Config: s.Config, Client: s.Client, Recorder: &events.FakeRecorder{}, Clock: r.clock, Placement: s.Placement,
-		Simulator: simulate.New(s.Search, r.clock), CheckViews: func() error { return r.views }, RecordNamespace: plugintest.Namespace,
+		Simulator: simulate.New(s.Search, r.clock), CheckWatches: func() error { return r.views }, RecordNamespace: plugintest.Namespace,
 		Evict: func(_ context.Context, eviction *policyv1.Eviction) error {
 			workload, _, _ := strings.Cut(eviction.Name, ".")
 			r.sent = append(r.sent, fmt.Sprintf("%s/%s at %s", eviction.Namespace, workload, r.clock.Since(r.start)))

@@ -16,8 +16,8 @@ import (
 
 // Traffic is what all clients of one scheduler share.
 type Traffic struct {
-	// Views tells how current the informers are.
-	Views *Views
+	// Watches tells how current the informers are.
+	Watches *Watches
 
 	clock   clock.WithDelayedExecution
 	lanes   lanes
@@ -26,7 +26,7 @@ type Traffic struct {
 
 // New returns a Traffic with nothing in flight.
 func New(clock clock.WithDelayedExecution) *Traffic {
-	return &Traffic{Views: newViews(clock), clock: clock, lanes: newLanes(), outages: outages{clock: clock}}
+	return &Traffic{Watches: newViews(clock), clock: clock, lanes: newLanes(), outages: outages{clock: clock}}
 }
 
 // Shape returns a copy of config whose clients take part.

@@ -204,8 +204,8 @@ func TestAnIdleWatchThatExpiresOnceIsNoStall(t *testing.T) {
 		expired := watchOf(time.Millisecond, func(time.Duration) time.Duration { return 5 * time.Millisecond })
 		through := behindGateway(nil)
 		for _, through.next = range []http.RoundTripper{idle, expired, idle, idle} {
-			if _, err := send(t.Context(), through, http.MethodGet, "/api/v1/nodes?watch=true&timeoutSeconds=300"); err != nil || through.Views.Check() != nil {
-				t.Fatal(err, through.Views.Check())
+			if _, err := send(t.Context(), through, http.MethodGet, "/api/v1/nodes?watch=true&timeoutSeconds=300"); err != nil || through.Watches.Check() != nil {
+				t.Fatal(err, through.Watches.Check())
 			}
 			<-time.After(time.Second)
 		}
@@ -251,7 +251,7 @@ func TestWhichWatchesStall(t *testing.T) {
 			}()
 			for started := time.Now(); time.Since(started) < 10*time.Minute; <-time.After(time.Second) {
 				synctest.Wait()
-				err, due := through.Views.Check(), c.stalls != "" && time.Since(started) >= StaleAfter
+				err, due := through.Watches.Check(), c.stalls != "" && time.Since(started) >= StaleAfter
 				if (err != nil) != due || due && !strings.Contains(err.Error(), "of "+c.stalls+" has") {
 					t.Fatalf("%s, after %s: got %v", name, time.Since(started), err)
 				}
@@ -288,7 +288,7 @@ func TestNoViewHidesAnothersStall(t *testing.T) {
 			time.Sleep(time.Second)
 			go keepWatching(t.Context(), through, "/api/v1/pods?"+selector+"=succeeded")
 			for time.Sleep(StaleAfter); time.Since(started) < 5*time.Minute; time.Sleep(time.Second) {
-				if through.Views.Check() == nil || through.Views.CurrentSince(started) {
+				if through.Watches.Check() == nil || through.Watches.CurrentSince(started) {
 					t.Fatalf("after %s, a watch with another %s hides the stall", time.Since(started), selector)
 				}
 			}
@@ -299,17 +299,17 @@ func TestNoViewHidesAnothersStall(t *testing.T) {
 func TestATemporaryViewEndsWithItsInformer(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		through, started := behindGateway(stuckFor("succeeded")), time.Now()
-		if time.Sleep(time.Second); through.Views.CurrentSince(started) {
+		if time.Sleep(time.Second); through.Watches.CurrentSince(started) {
 			t.Error("no views at all pass for current ones")
 		}
 		ctx, stop := context.WithCancel(t.Context())
 		go keepWatching(t.Context(), through, "/api/v1/pods?fieldSelector=running")
 		go keepWatching(Temporary(ctx), through, "/api/v1/pods?fieldSelector=succeeded")
-		if time.Sleep(time.Minute); through.Views.Check() == nil {
+		if time.Sleep(time.Minute); through.Watches.Check() == nil {
 			t.Error("it does not stall while its informer runs")
 		}
-		if stop(); through.Views.Check() != nil || !through.Views.CurrentSince(time.Now().Add(-5*time.Second)) {
-			t.Errorf("it outlasts its informer: %v", through.Views.Ages())
+		if stop(); through.Watches.Check() != nil || !through.Watches.CurrentSince(time.Now().Add(-5*time.Second)) {
+			t.Errorf("it outlasts its informer: %v", through.Watches.Ages())
 		}
 	})
 }

@@ -22,8 +22,8 @@ const (
 	settleTime = 2 * time.Second
 )
 
-// Views follows every informer's watch, to tell how old its view of the cluster may be.
-type Views struct {
+// Watches follows every informer's watch, to tell how old its view of the cluster may be.
+type Watches struct {
 	clock clock.Clock
 
 	mu  sync.Mutex
@@ -69,7 +69,7 @@ const (
 	cutForSilence
 )
 
-func newViews(clock clock.Clock) *Views { return &Views{clock: clock, all: map[viewKey]*view{}} }
+func newViews(clock clock.Clock) *Watches { return &Watches{clock: clock, all: map[viewKey]*view{}} }
 
 // currentAt goes by what has arrived, since an open watch may be stuck.
 func (v *view) currentAt(now time.Time) time.Time {
@@ -80,7 +80,7 @@ func (v *view) currentAt(now time.Time) time.Time {
 }
 
 // asked notes a request for a watch, and reports whether the one before it was quiet.
-func (s *Views) asked(key viewKey) (quiet bool) {
+func (s *Watches) asked(key viewKey) (quiet bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.all[key] == nil {
@@ -89,7 +89,7 @@ func (s *Views) asked(key viewKey) (quiet bool) {
 	return s.all[key].quiet
 }
 
-func (s *Views) opened(key viewKey) *stream {
+func (s *Watches) opened(key viewKey) *stream {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	watch := &stream{opened: s.clock.Now()}
@@ -99,14 +99,14 @@ func (s *Views) opened(key viewKey) *stream {
 	return watch
 }
 
-func (s *Views) heard(watch *stream) {
+func (s *Watches) heard(watch *stream) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	watch.heard = s.clock.Now()
 	watch.busy = watch.busy || watch.heard.Sub(watch.opened) < shortWatch/2
 }
 
-func (s *Views) ended(key viewKey, watch *stream, how ending) {
+func (s *Watches) ended(key viewKey, watch *stream, how ending) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	v, now := s.all[key], s.clock.Now()
@@ -121,7 +121,7 @@ func (s *Views) ended(key viewKey, watch *stream, how ending) {
 }
 
 // Ages returns, for each watched resource, how long ago its view was last known to be current.
-func (s *Views) Ages() map[string]time.Duration {
+func (s *Watches) Ages() map[string]time.Duration {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	now, ages := s.clock.Now(), map[string]time.Duration{}
@@ -137,14 +137,14 @@ func (s *Views) Ages() map[string]time.Duration {
 }
 
 // CurrentSince reports whether there are views, and each has been seen to work after that moment.
-func (s *Views) CurrentSince(moment time.Time) bool {
+func (s *Watches) CurrentSince(moment time.Time) bool {
 	limit := s.clock.Since(moment)
 	ages := slices.Collect(maps.Values(s.Ages()))
 	return len(ages) > 0 && slices.Max(ages) < limit
 }
 
 // Check names the resources whose view has stalled.
-func (s *Views) Check() error {
+func (s *Watches) Check() error {
 	ages := s.Ages()
 	maps.DeleteFunc(ages, func(_ string, age time.Duration) bool { return age < StaleAfter })
 	if len(ages) == 0 {
@@ -154,7 +154,7 @@ func (s *Views) Check() error {
 }
 
 // Report keeps the metric, and logs when a view stalls or recovers, until ctx ends.
-func (s *Views) Report(ctx context.Context) {
+func (s *Watches) Report(ctx context.Context) {
 	logger := klog.FromContext(ctx)
 	var reported map[string]time.Duration
 	for wasStalled := false; ; {

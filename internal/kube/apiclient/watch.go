@@ -24,7 +24,7 @@ func (t *transport) watch(req *http.Request, info *request.RequestInfo) (*http.R
 	query := req.URL.Query()
 	stopped, _ := req.Context().Value(temporaryKey{}).(<-chan struct{})
 	key := viewKey{schema.GroupResource{Group: info.APIGroup, Resource: info.Resource}.String(), info.Namespace, query.Get("labelSelector"), query.Get("fieldSelector"), stopped}
-	if quiet := t.Views.asked(key); quiet && !query.Has("sendInitialEvents") {
+	if quiet := t.Watches.asked(key); quiet && !query.Has("sendInitialEvents") {
 		query.Set("timeoutSeconds", strconv.Itoa(int(shortWatch.Seconds())))
 		req = withQuery(req, query)
 	}
@@ -34,15 +34,15 @@ func (t *transport) watch(req *http.Request, info *request.RequestInfo) (*http.R
 func (t *transport) openWatch(req *http.Request, key viewKey) (*http.Response, error) {
 	response, err := t.send(req, longestSilence)
 	if err == nil && response.StatusCode == http.StatusOK {
-		response.Body = &watchBody{ReadCloser: response.Body, views: t.Views, key: key, stream: t.Views.opened(key)}
+		response.Body = &watchBody{ReadCloser: response.Body, views: t.Watches, key: key, stream: t.Watches.opened(key)}
 	}
 	return response, err
 }
 
-// watchBody tells Views what happens on one watch.
+// watchBody tells Watches what happens on one watch.
 type watchBody struct {
 	io.ReadCloser
-	views  *Views
+	views  *Watches
 	key    viewKey
 	stream *stream
 }

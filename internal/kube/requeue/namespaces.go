@@ -89,7 +89,7 @@ func PodsByNamespace(factory informers.SharedInformerFactory) (func(namespace st
 	}, nil
 }
 
-// Activate requeues the unbound among pods. Once an upstream.PatientQueue is installed, each waits for its back-off first.
+// Activate requeues the unbound among pods. Once an upstream.BackoffQueue is installed, each waits for its back-off first.
 // It takes the queue's lock, so it must not be called from a queueing hint or from PreEnqueue.
 func Activate(ctx context.Context, activator fwk.PodActivator, pods []*v1.Pod) {
 	waiting := map[string]*v1.Pod{}

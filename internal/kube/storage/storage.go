@@ -36,8 +36,8 @@ func NewReader(factory informers.SharedInformerFactory) Reader {
 
 // Volumes describes where one pod's volumes can be used.
 type Volumes struct {
-	// Unmade is set if a volume will be made where the pod lands, and no other limits its nodes. New is set if the pod also belongs to a StatefulSet.
-	Unmade, New bool
+	// Unprovisioned is set if a volume will be made where the pod lands, and no other limits its nodes. New is set if the pod also belongs to a StatefulSet.
+	Unprovisioned, New bool
 	// Undecided is set if a claim is unknown, or may get its volume in any zone, whatever the pod's home.
 	Undecided bool
 
@@ -56,7 +56,9 @@ type Volumes struct {
 }
 
 // Misplaceable reports whether a pod that left its home would leave a new volume in the wrong zone for good.
-func (s Volumes) Misplaceable(pinnedByOrdinal bool) bool { return s.New || s.Unmade && pinnedByOrdinal }
+func (s Volumes) Misplaceable(pinnedByOrdinal bool) bool {
+	return s.New || s.Unprovisioned && pinnedByOrdinal
+}
 
 // Limited reports whether some node may be unable to reach the volumes.
 func (s Volumes) Limited() bool { return len(s.limits) > 0 }
@@ -92,8 +94,8 @@ func (s Volumes) Key() string {
 	return strings.Join(parts, ";")
 }
 
-// Imagine returns a made-up node in a zone, so that Reach can be asked about a zone that has no nodes.
-func (s Volumes) Imagine(labels scope.Label, zone string) *v1.Node {
+// NodeIn returns a made-up node in a zone, so that Reach can be asked about a zone that has no nodes.
+func (s Volumes) NodeIn(labels scope.Label, zone string) *v1.Node {
 	node := &v1.Node{ObjectMeta: metav1.ObjectMeta{Labels: map[string]string{}}}
 	for _, key := range slices.Concat(s.zoneKeys, labels) {
 		node.Labels[key] = zone
@@ -112,7 +114,7 @@ func (s Volumes) Zones(labels scope.Label, nodes []*v1.Node, more ...string) []s
 	}
 	addWithoutNodes := func(zones []string) {
 		for _, zone := range zones {
-			if !withNodes.Has(zone) && s.Reach(s.Imagine(labels, zone)) {
+			if !withNodes.Has(zone) && s.Reach(s.NodeIn(labels, zone)) {
 				reached.Insert(zone)
 			}
 		}
@@ -144,8 +146,8 @@ func (v Reader) OfSibling(pod *v1.Pod, name string) (s Volumes) {
 	}
 	// Only the kind's name is compared: other projects' StatefulSets keep their pods' volumes too.
 	owner := metav1.GetControllerOfNoCopy(pod)
-	s.Unmade = follows && !s.Limited()
-	s.New = s.Unmade && owner != nil && owner.Kind == "StatefulSet"
+	s.Unprovisioned = follows && !s.Limited()
+	s.New = s.Unprovisioned && owner != nil && owner.Kind == "StatefulSet"
 	return s
 }
 

@@ -59,7 +59,7 @@ func (f fallback) freesNewVolume() bool {
 
 // leaves reports whether the state of a zone ends the hold-out for it.
 func (f fallback) leaves(zone string, service Service) bool {
-	return service.Closed(zone) && !f.spellsNever() || f.onOutage && (service.Down(zone) || service.Vacant(zone))
+	return service.Closed(zone) && !f.spellsNever() || f.onOutage && (service.Down(zone) || service.Unusable(zone))
 }
 
 // letsGo reports whether the state of the zones ends the hold-out of a pod that is not pinned. While one is out

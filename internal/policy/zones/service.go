@@ -8,8 +8,8 @@ import (
 	"github.com/zone-scheduler/zone-scheduler/internal/text/message"
 )
 
-// Vacancy is how long a home may have no usable node before a hold-out with "outage" gives it up. An autoscaler needs minutes to add one.
-const Vacancy = 5 * time.Minute
+// UnusableTimeout is how long a home may have no usable node before a hold-out with "outage" gives it up. An autoscaler needs minutes to add one.
+const UnusableTimeout = 5 * time.Minute
 
 // Service says which zones are out of service at one moment. It never changes. In the zero value, none is.
 type Service struct {
@@ -37,22 +37,22 @@ func NewService(labels Labels, up, down []string, closings []Closings) Service {
 	return Service{up: scope.NewSet(up...), down: scope.NewSet(down...), closed: scope.NewSet(closed...), closings: closings}
 }
 
-// VacantExcept marks every other zone as vacant: it has had no usable node for as long as Vacancy.
-func (s Service) VacantExcept(occupied []string) Service {
+// UnusableExcept marks every other zone as vacant: it has had no usable node for as long as UnusableTimeout.
+func (s Service) UnusableExcept(occupied []string) Service {
 	s.occupied = new(scope.NewSet(occupied...))
 	return s
 }
 
-// Vacant is false for "". A vacant zone need not be out of service: an autoscaler may have emptied it, and may grow it again.
-func (s Service) Vacant(zone string) bool {
+// Unusable is false for "". A vacant zone need not be out of service: an autoscaler may have emptied it, and may grow it again.
+func (s Service) Unusable(zone string) bool {
 	return zone != "" && s.occupied != nil && !s.occupied.Has(zone)
 }
 
 // Unavailable reports whether a zone is out of service or vacant, so that some pods give it up.
-func (s Service) Unavailable(zone string) bool { return s.Out(zone) || s.Vacant(zone) }
+func (s Service) Unavailable(zone string) bool { return s.Out(zone) || s.Unusable(zone) }
 
-// SameVacancies reports whether the same zones are vacant.
-func (s Service) SameVacancies(other Service) bool {
+// SameUnusable reports whether the same zones are vacant.
+func (s Service) SameUnusable(other Service) bool {
 	if s.occupied == nil || other.occupied == nil {
 		return s.occupied == other.occupied
 	}

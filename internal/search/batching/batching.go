@@ -164,5 +164,5 @@ func (s *Slot) crowding(node fwk.NodeInfo) int {
 	if !s.hostsOnly {
 		return 0
 	}
-	return upstream.Crowding(node, s.pod.Namespace, s.spreadFrom)
+	return upstream.MatchingPods(node, s.pod.Namespace, s.spreadFrom)
 }

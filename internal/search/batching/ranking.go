@@ -32,7 +32,7 @@ type scoredNode struct {
 	total int64
 	raw   []fwk.PluginScore
 	picks int
-	// crowding is the node's upstream.Crowding. It is 0 unless the pods are spread over hosts only.
+	// crowding is the node's upstream.MatchingPods. It is 0 unless the pods are spread over hosts only.
 	crowding int
 }
 

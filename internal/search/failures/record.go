@@ -102,8 +102,8 @@ func (k *Known) Untried() sets.Set[string] {
 	return untried
 }
 
-// InVain reports whether preemption is known to be useless on every node. If so, it returns the status of each node that preemption would try.
-func (k *Known) InVain(ctx context.Context, state fwk.CycleState, pod *v1.Pod, refused fwk.NodeToStatusReader) (map[string]*fwk.Status, bool) {
+// PreemptionUseless reports whether preemption is known to be useless on every node. If so, it returns the status of each node that preemption would try.
+func (k *Known) PreemptionUseless(ctx context.Context, state fwk.CycleState, pod *v1.Pod, refused fwk.NodeToStatusReader) (map[string]*fwk.Status, bool) {
 	if k == nil {
 		return nil, false
 	}

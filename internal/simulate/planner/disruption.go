@@ -196,7 +196,7 @@ func (e *evictor) ask(ctx context.Context, m *member, names []string) (options [
 	preempter, _ := upstream.PreempterOf(e.sim.Profile(m.pod.Spec.SchedulerName))
 	const nodesAtOnce = 128
 	for chunk := range slices.Chunk(names, nodesAtOnce) {
-		if err := e.sim.GiveWay(ctx); err != nil {
+		if err := e.sim.Yield(ctx); err != nil {
 			return nil, err
 		}
 		var nodes []fwk.NodeInfo

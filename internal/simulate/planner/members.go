@@ -59,8 +59,8 @@ func requestsOf(pod *v1.Pod) v1.ResourceList {
 	return resourcehelper.PodRequests(pod, resourcehelper.PodResourcesOptions{})
 }
 
-// Sociable reports whether placing other pods can make this one fit, through its pod affinity or its hard topology spread.
-func Sociable(pod *v1.Pod) bool {
+// DependsOnOtherPods reports whether placing other pods can make this one fit, through its pod affinity or its hard topology spread.
+func DependsOnOtherPods(pod *v1.Pod) bool {
 	return zones.HasHardSpread(pod) || len(fwk.GetPodAffinityTerms(pod.Spec.Affinity)) > 0
 }
 
@@ -94,7 +94,7 @@ func (k *kind) usesSupply() bool {
 
 func newKind(profile framework.Framework, m *Member, route scope.Route) *kind {
 	devices := slices.DeleteFunc(resourcesOf(m.requests), func(name v1.ResourceName) bool { return !servedByDRA(profile, name) })
-	return &kind{Member: m, route: route, dependent: Sociable(m.pod), devices: devices}
+	return &kind{Member: m, route: route, dependent: DependsOnOtherPods(m.pod), devices: devices}
 }
 
 func servedByDRA(profile framework.Framework, name v1.ResourceName) bool {
@@ -171,7 +171,7 @@ func (r *run) setUp(ctx context.Context) (*Gap, error) {
 				return r.plainGap(fmt.Sprintf("has members whose %s differs: %s and %s", settings.PackBy.Key(), message.Quote(packer.pod.Name), message.Quote(m.pod.Name))), nil
 			}
 		}
-		if err := r.sim.GiveWay(ctx); err != nil {
+		if err := r.sim.Yield(ctx); err != nil {
 			return nil, err
 		}
 	}

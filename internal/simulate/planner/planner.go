@@ -65,8 +65,8 @@ type Plan struct {
 	Same bool
 	// Stale is set if real pods were scheduled during planning. The plan must be made again before anyone is evicted for it.
 	Stale bool
-	// UsesSupply is set if members use volumes or devices, which a reservation of room does not cover.
-	UsesSupply bool
+	// UsesClaims is set if members use volumes or devices, which a reservation of room does not cover.
+	UsesClaims bool
 	// within are the labels that the plan's nodes must keep to stay in its domain.
 	within []scope.Match
 }
@@ -107,7 +107,7 @@ func (p *Planner) Plan(ctx context.Context, sim *simulate.Simulation, request Re
 		return Outcome{}, err
 	}
 	if plan != nil {
-		plan.UsesSupply = slices.ContainsFunc(r.kinds, (*kind).usesSupply)
+		plan.UsesClaims = slices.ContainsFunc(r.kinds, (*kind).usesSupply)
 		if plan.Stale = sim.Stale(); len(plan.Victims) > 0 && plan.Residents == nil {
 			plan.Residents = r.residents(plan)
 		}

@@ -32,7 +32,7 @@ const (
 	rememberedShapes = 32
 	// mostOnANode stops the count under a profile that does not limit a node's pods.
 	mostOnANode = 4096
-	// nodesBetweenChecks is how often a pass over the nodes calls GiveWay.
+	// nodesBetweenChecks is how often a pass over the nodes calls Yield.
 	nodesBetweenChecks = 64
 )
 
@@ -166,7 +166,7 @@ func (c *counter) count(ctx context.Context, node fwk.NodeInfo, without, with []
 // roomIn is roomOn for a domain. It stops counting at enough.
 func (r *run) roomIn(ctx context.Context, k *kind, d *domain, on basis, enough int) (pods int) {
 	for i, index := range d.indexes {
-		if pods >= enough || i%nodesBetweenChecks == 0 && r.sim.GiveWay(ctx) != nil { // The next trial reports that error.
+		if pods >= enough || i%nodesBetweenChecks == 0 && r.sim.Yield(ctx) != nil { // The next trial reports that error.
 			break
 		}
 		pods += r.roomOn(ctx, k, index, on)
@@ -211,7 +211,7 @@ func (r *run) crowdsOut(ctx context.Context, one, others *kind, d *domain, on ba
 		if room < 0 { // roomIn stops at needed, so a smaller result is the whole domain's room.
 			room = r.roomIn(ctx, others, d, on, needed)
 		}
-		if room >= needed || r.sim.GiveWay(ctx) != nil { // The next trial reports that error.
+		if room >= needed || r.sim.Yield(ctx) != nil { // The next trial reports that error.
 			return false
 		}
 	}

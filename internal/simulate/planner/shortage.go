@@ -83,7 +83,7 @@ func (r *run) shortage(ctx context.Context) *Shortage {
 		for i := range s.kinds {
 			has[i] = r.roomIgnoringNominees(ctx, r.kinds[i], index, s.on)
 		}
-		if s.goal <= 0 || s.mayFit(s.note(node.Node(), has)) || s.spare < 0 || index%nodesBetweenChecks == 0 && r.sim.GiveWay(ctx) != nil {
+		if s.goal <= 0 || s.mayFit(s.note(node.Node(), has)) || s.spare < 0 || index%nodesBetweenChecks == 0 && r.sim.Yield(ctx) != nil {
 			return nil
 		}
 	}

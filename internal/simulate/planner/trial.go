@@ -137,7 +137,7 @@ func (t *trial) assignAll(ctx context.Context, order []*member, assign assigner)
 				return nil
 			}
 			if refusals[m.kind] < refusalsPerKind || m.ownClaims && len(t.placed) < t.goal {
-				if err := t.sim.GiveWay(ctx); err != nil {
+				if err := t.sim.Yield(ctx); err != nil {
 					return err
 				}
 				if assigned, err := assign(ctx, m); err != nil {
@@ -277,7 +277,7 @@ func (t *trial) undo(ctx context.Context) error {
 
 func (t *trial) unassign(ctx context.Context) error {
 	for _, p := range slices.Backward(t.placed) {
-		if err := cmp.Or(t.sim.GiveWay(ctx), t.sim.RemovePod(ctx, p.copy)); err != nil {
+		if err := cmp.Or(t.sim.Yield(ctx), t.sim.RemovePod(ctx, p.copy)); err != nil {
 			return err
 		}
 	}
@@ -287,7 +287,7 @@ func (t *trial) unassign(ctx context.Context) error {
 
 func (r *run) addAll(ctx context.Context, pods []*v1.Pod) error {
 	for _, pod := range pods {
-		if err := cmp.Or(r.sim.GiveWay(ctx), r.sim.AddPod(pod)); err != nil {
+		if err := cmp.Or(r.sim.Yield(ctx), r.sim.AddPod(pod)); err != nil {
 			return err
 		}
 	}
@@ -296,7 +296,7 @@ func (r *run) addAll(ctx context.Context, pods []*v1.Pod) error {
 
 func (r *run) removeAll(ctx context.Context, pods []*v1.Pod) error {
 	for _, pod := range pods {
-		if err := cmp.Or(r.sim.GiveWay(ctx), r.sim.RemovePod(ctx, pod)); err != nil {
+		if err := cmp.Or(r.sim.Yield(ctx), r.sim.RemovePod(ctx, pod)); err != nil {
 			return err
 		}
 	}

@@ -125,7 +125,7 @@ func (s *Store) membersZone(e *entry) string { return e.pods.zone(e.record, s.su
 // answer returns where the group is. If members are bound, it also marks the group as not idle, and a record of their zone as proven.
 func (s *Store) answer(e *entry) Answer {
 	w := s.surroundings(e)
-	return s.inOutage(e, &e.pods.Roster, s.locate(e, e.pods.zone(e.record, w)), w)
+	return s.inOutage(e, &e.pods.MemberSet, s.locate(e, e.pods.zone(e.record, w)), w)
 }
 
 // locate is answer without regard to outages. members is the zone of the bound members, or "".

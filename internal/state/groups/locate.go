@@ -50,8 +50,8 @@ func (a Answer) SeenBy(pod types.UID) Answer {
 	return a
 }
 
-// Surroundings are what a group's zone depends on, beyond its members and its record.
-type Surroundings struct {
+// ClusterState are what a group's zone depends on, beyond its members and its record.
+type ClusterState struct {
 	Labels  zones.Labels
 	Service zones.Service
 	// Node returns nil for a node that does not exist.
@@ -64,7 +64,7 @@ type Surroundings struct {
 }
 
 // liveZone returns a node's zone, or "" if the node is gone or unreachable: its pods may not be running, so they do not count.
-func (w Surroundings) liveZone(name string) string {
+func (w ClusterState) liveZone(name string) string {
 	if node := w.Node(name); node != nil && !outages.Unreachable(node) {
 		return w.Labels.Of(node)
 	}
@@ -72,7 +72,7 @@ func (w Surroundings) liveZone(name string) string {
 }
 
 // Locate returns where a group is, as the scheduler would with no Binding in flight. record is nil if there is none, or it has expired.
-func Locate(members *Roster, record *Record, w Surroundings) Answer {
+func Locate(members *MemberSet, record *Record, w ClusterState) Answer {
 	answer := Answer{Zone: members.zone(record, w), Occupied: true, Settled: true}
 	if answer.Zone == "" {
 		if answer = (Answer{}); record != nil {
@@ -84,7 +84,7 @@ func Locate(members *Roster, record *Record, w Surroundings) Answer {
 
 // zone returns the zone of the bound members, or "". If they are in several, the record's zone wins while any
 // member is there, and else the zone with the most. Members that fell back count only in the record's zone.
-func (r *Roster) zone(record *Record, w Surroundings) string {
+func (r *MemberSet) zone(record *Record, w ClusterState) string {
 	members := map[string]int{}
 	for node, here := range r.perNode {
 		switch zone := w.liveZone(node); {
@@ -111,7 +111,7 @@ func fullest(members map[string]int) (zone string) {
 	return zone
 }
 
-func (r *Roster) anchoredIn(zone string, w Surroundings) bool {
+func (r *MemberSet) anchoredIn(zone string, w ClusterState) bool {
 	for _, pod := range r.withClaims {
 		if w.Confines != nil && w.Confines(pod, zone) {
 			return true
@@ -121,7 +121,7 @@ func (r *Roster) anchoredIn(zone string, w Surroundings) bool {
 }
 
 // inOutage sets Anchored and FallbackZone if the zone is unavailable. underWay are the zones of members that fall back but are not bound yet.
-func (r *Roster) inOutage(answer Answer, w Surroundings, underWay map[types.UID]string) Answer {
+func (r *MemberSet) inOutage(answer Answer, w ClusterState, underWay map[types.UID]string) Answer {
 	if !w.Service.Unavailable(answer.Zone) {
 		return answer
 	}
@@ -138,7 +138,7 @@ func (r *Roster) inOutage(answer Answer, w Surroundings, underWay map[types.UID]
 }
 
 // anyOutside reports whether a member is bound outside zone without having fallen back. Members on unreachable nodes count too.
-func (r *Roster) anyOutside(zone string, w Surroundings) bool {
+func (r *MemberSet) anyOutside(zone string, w ClusterState) bool {
 	for name, here := range r.perNode {
 		if node := w.Node(name); node != nil && here.pods > here.fellBack && w.Labels.Of(node) != zone {
 			return true

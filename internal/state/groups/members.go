@@ -19,7 +19,7 @@ type labelIndex struct {
 
 // podSet is the pods that share one value of the label. It has several entries if profiles disagree on which node label names the zone.
 type podSet struct {
-	Roster
+	MemberSet
 	entries []*entry
 }
 

@@ -22,8 +22,8 @@ type Outages interface {
 	Leaves(pod *v1.Pod, zone string) bool
 }
 
-func (s *Store) surroundings(e *entry) Surroundings {
-	return Surroundings{
+func (s *Store) surroundings(e *entry) ClusterState {
+	return ClusterState{
 		Labels: e.labels, Service: s.outages.Service(e.labels), awaitsSuccessor: s.clock.Now().Before(e.anchoredUntil),
 		Node: func(name string) *v1.Node {
 			node, _ := s.nodes.Get(name)
@@ -34,7 +34,7 @@ func (s *Store) surroundings(e *entry) Surroundings {
 }
 
 // inOutage completes the answer for an unavailable zone with what only this process knows: Bindings in flight, and the nominee.
-func (s *Store) inOutage(e *entry, members *Roster, answer Answer, w Surroundings) Answer {
+func (s *Store) inOutage(e *entry, members *MemberSet, answer Answer, w ClusterState) Answer {
 	if !w.Service.Unavailable(answer.Zone) {
 		return answer
 	}
@@ -71,9 +71,9 @@ func (s *Store) movesTo(e *entry, answer Answer) string {
 	return ""
 }
 
-// Shelter counts the pod in zone, as its group's fallback zone, at once, so that the next member goes there too.
+// ReserveFallback counts the pod in zone, as its group's fallback zone, at once, so that the next member goes there too.
 // That lasts until the informer shows the pod bound, or failed is called.
-func (s *Store) Shelter(group zones.Group, labels zones.Labels, pod types.UID, zone string) (failed func()) {
+func (s *Store) ReserveFallback(group zones.Group, labels zones.Labels, pod types.UID, zone string) (failed func()) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	e := s.ensure(group, labels)

@@ -64,7 +64,7 @@ func terminating(pod *v1.Pod) { pod.DeletionTimestamp = new(metav1.Now()) }
 func TestAGroupFallsBackFromAVacantZone(t *testing.T) {
 	inWorld(t, func(w *world) {
 		w.found("c")
-		w.zones.service.Store(new(zones.Service{}.VacantExcept([]string{"a", "b"})))
+		w.zones.service.Store(new(zones.Service{}.UnusableExcept([]string{"a", "b"})))
 		w.add("refugee", fellBackTo("b"))
 		want := occupied("c")
 		want.FallbackZone = "b"
@@ -93,7 +93,7 @@ func TestAGroupMovesToItsFallbackZoneOnceNoMemberRunsAtHome(t *testing.T) {
 		w.found("c")
 		w.down("c")
 		w.add("first")
-		failed := w.store.Shelter(group, policy.Labels, "first", "b")
+		failed := w.store.ReserveFallback(group, policy.Labels, "first", "b")
 		w.want(Answer{Zone: "c", Occupied: true, Settled: true, FallbackZone: "b"})
 		failed()
 		w.want(occupied("c"))

@@ -16,7 +16,7 @@ func (s *Store) AwaitSync(ctx context.Context) { cache.WaitForCacheSync(ctx.Done
 
 // Peek is Find for a simulation. It takes the members from nodes, which may differ from the cluster's, and changes nothing.
 func (s *Store) Peek(group zones.Group, labels zones.Labels, nodes []fwk.NodeInfo, now time.Time) Answer {
-	var members Roster
+	var members MemberSet
 	hosts := map[string]*v1.Node{}
 	for _, node := range nodes {
 		for _, info := range node.GetPods() {

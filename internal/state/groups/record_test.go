@@ -67,13 +67,13 @@ func TestRosterZone(t *testing.T) {
 		pod.UID = types.UID(node)
 		return pod
 	}
-	var roster Roster
+	var roster MemberSet
 	for _, pod := range []*v1.Pod{
 		on("a1"), on("b1"), on("b2"), on("c1", sample.Annotation(settings.FellBackFrom, "a")), on("d1", func(pod *v1.Pod) { pod.Status.Phase = v1.PodSucceeded }),
 	} {
 		roster.Add(pod)
 	}
-	w := Surroundings{Labels: zones.Labels{sample.Zone}, Node: func(name string) *v1.Node { return sample.Node(name, name[:1]) }}
+	w := ClusterState{Labels: zones.Labels{sample.Zone}, Node: func(name string) *v1.Node { return sample.Node(name, name[:1]) }}
 	for recorded, want := range map[string]string{"": "b", "a": "a", "c": "c", "d": "b"} {
 		if got := roster.zone(&Record{Zone: recorded}, w); got != want {
 			t.Errorf("with %q recorded: got %s, want %s", recorded, got, want)

@@ -114,7 +114,7 @@ func (c *census) assess(closings []zones.Closings, now time.Time, knowsVacancies
 	}
 	service := zones.NewService(c.labels, up, down, closings)
 	if knowsVacancies {
-		service = service.VacantExcept(occupied)
+		service = service.UnusableExcept(occupied)
 	}
 	return Assessment{service, counts}
 }

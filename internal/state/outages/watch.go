@@ -226,7 +226,7 @@ func (w *Watch) pass(ctx context.Context) {
 	before, after, changed := *w.services.Load(), map[string]zones.Service{}, false
 	for _, a := range all {
 		key := a.labels.String()
-		after[key], changed = a.Service, changed || !a.Equal(before[key]) || !a.SameVacancies(before[key])
+		after[key], changed = a.Service, changed || !a.Equal(before[key]) || !a.SameUnusable(before[key])
 		if !a.Equal(before[key]) {
 			klog.FromContext(ctx).Info("The zones out of service have changed", "down", a.DownZones(), "closed", a.ClosedZones(), "zoneLabel", a.labels[0])
 		}
@@ -263,8 +263,8 @@ func (w *Watch) assessAll() (all []labelled, listeners []func()) {
 	closings := holding(slices.Collect(maps.Values(w.closings)), now)
 	for _, c := range w.censuses {
 		c.observe(w.healths, now)
-		all = append(all, labelled{c.assess(closings, now, now.Sub(c.began) >= zones.Vacancy), c.labels})
-		deadlines = append(deadlines, c.began.Add(zones.Vacancy))
+		all = append(all, labelled{c.assess(closings, now, now.Sub(c.began) >= zones.UnusableTimeout), c.labels})
+		deadlines = append(deadlines, c.began.Add(zones.UnusableTimeout))
 		for _, z := range c.zones {
 			deadlines = append(deadlines, z.deadlines()...)
 		}

@@ -220,15 +220,15 @@ func TestAZoneIsVacantAfterMinutesWithNoUsableNode(t *testing.T) {
 		wantVacant := func(passed time.Duration, want string, changes int32) {
 			t.Helper()
 			w.after(passed, "[] []")
-			vacant := slices.DeleteFunc([]string{"a", "c", "d"}, func(zone string) bool { return !w.Service(labels).Vacant(zone) })
+			vacant := slices.DeleteFunc([]string{"a", "c", "d"}, func(zone string) bool { return !w.Service(labels).Unusable(zone) })
 			if fmt.Sprint(vacant) != want || w.vacancies.Load() != changes {
 				t.Fatalf("vacant are %v after %d changes, want %s after %d", vacant, w.vacancies.Load(), want, changes)
 			}
 		}
-		wantVacant(zones.Vacancy-moment, "[]", 0)
+		wantVacant(zones.UnusableTimeout-moment, "[]", 0)
 		wantVacant(2*moment, "[d]", 1)
 		w.remove("c1")
-		wantVacant(zones.Vacancy-moment, "[d]", 1)
+		wantVacant(zones.UnusableTimeout-moment, "[d]", 1)
 		wantVacant(2*moment, "[c d]", 2)
 		w.must(w.client.Tracker().Add(node("d1", sample.Ready)))
 		wantVacant(moment, "[c]", 3)
@@ -272,7 +272,7 @@ func TestAFailedZoneStaysDownWhileAnAutoscalerReplacesAllOtherNodes(t *testing.T
 
 		// Where no node follows, the cluster has been stopped.
 		w.remove("a2")
-		w.after(zones.Vacancy+moment, "[] []")
+		w.after(zones.UnusableTimeout+moment, "[] []")
 		w.wantFailures(0)
 	})
 }

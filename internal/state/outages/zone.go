@@ -139,7 +139,7 @@ func (z *zoneState) phaseEnds() time.Time {
 
 // deadlines are the times at which observe may give another result for the same nodes.
 func (z *zoneState) deadlines() []time.Time {
-	return []time.Time{z.phaseEnds(), z.failedAt.Add(failureMemory), z.emptySince.Add(zones.Vacancy)}
+	return []time.Time{z.phaseEnds(), z.failedAt.Add(failureMemory), z.emptySince.Add(zones.UnusableTimeout)}
 }
 
 func (z *zoneState) down() bool { return z.phase == out || z.phase == recovering }
@@ -150,5 +150,5 @@ func (z *zoneState) up() bool { return !z.down() && z.count.Nodes > 0 }
 func (z *zoneState) spared() bool { return z.up() || z.wasWell }
 
 func (z *zoneState) vacant(now time.Time) bool {
-	return z.count.Out == z.count.Nodes && !now.Before(z.emptySince.Add(zones.Vacancy))
+	return z.count.Out == z.count.Nodes && !now.Before(z.emptySince.Add(zones.UnusableTimeout))
 }

@@ -89,7 +89,7 @@ func (q *query) domainsWithin(s storage.Volumes) []shares.Domain {
 	}
 	zones := append(q.sharing.Labels.Existing(nodes), q.sharing.Zones.Names()...)
 	for i := range min(len(zones)*len(values), maxImagined) {
-		imagined := s.Imagine(q.sharing.Labels, zones[i/len(values)])
+		imagined := s.NodeIn(q.sharing.Labels, zones[i/len(values)])
 		if _, isZone := imagined.Labels[q.sharing.SplitBy]; !isZone {
 			imagined.Labels[q.sharing.SplitBy] = values[i%len(values)]
 		}
@@ -212,7 +212,7 @@ func (q *query) shareIn(home shares.Domain) zones.Share {
 	if q.sharing.LetsGo(home.Zone, q.service, q.volumes.New) {
 		share.HoldOut, share.Strict = 0, false
 	} else if q.sharing.OnOutage() && !share.Strict && !slices.Contains(share.Fallbacks, home) {
-		share.HoldOut = min(share.HoldOut, zones.Vacancy) // The home has no node. zones.Service notices that for a zone, but not for a split's value.
+		share.HoldOut = min(share.HoldOut, zones.UnusableTimeout) // The home has no node. zones.Service notices that for a zone, but not for a split's value.
 	}
 	return share
 }

@@ -32,7 +32,7 @@ func TestTheShareOfAZoneOutOfService(t *testing.T) {
 		"no other zone is listed":     {closed, "c", "1h", "map[c:6]", 0},
 		"a zone that it does not use": {down, "a,b", "outage", "map[a:3 b:3]", 0},
 		"its only zone is down":       {down, "c", "1h", "map[c:6]", time.Hour},
-		"a zone with no node":         {zones.Service{}, "d", "outage", "map[d:6]", zones.Vacancy},
+		"a zone with no node":         {zones.Service{}, "d", "outage", "map[d:6]", zones.UnusableTimeout},
 	} {
 		w := newWorld(t)
 		w.service = tc.service

@@ -9,8 +9,8 @@ import (
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
 )
 
-// Roster is the pods of one group. The zero value is empty.
-type Roster struct {
+// MemberSet is the pods of one group. The zero value is empty.
+type MemberSet struct {
 	pending  map[types.UID]*v1.Pod
 	bound    map[types.UID]string
 	perNode  map[string]nodeCount
@@ -39,7 +39,7 @@ func take[K comparable, V any](m *map[K]V, key K) (V, bool) {
 }
 
 // Add adds a pod, or its newer version. A pod that has ended or is terminating does not count on its node.
-func (r *Roster) Add(pod *v1.Pod) {
+func (r *MemberSet) Add(pod *v1.Pod) {
 	r.remove(pod.UID)
 	if pod.Status.Phase == v1.PodSucceeded || pod.Status.Phase == v1.PodFailed {
 		return
@@ -61,7 +61,7 @@ func (r *Roster) Add(pod *v1.Pod) {
 	}
 }
 
-func (r *Roster) remove(uid types.UID) {
+func (r *MemberSet) remove(uid types.UID) {
 	take(&r.pending, uid)
 	take(&r.withClaims, uid)
 	node, bound := take(&r.bound, uid)
@@ -79,4 +79,4 @@ func (r *Roster) remove(uid types.UID) {
 	}
 }
 
-func (r *Roster) empty() bool { return len(r.pending)+len(r.bound)+len(r.withClaims) == 0 }
+func (r *MemberSet) empty() bool { return len(r.pending)+len(r.bound)+len(r.withClaims) == 0 }

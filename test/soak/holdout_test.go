@@ -28,10 +28,10 @@ func TestAHoldOutEndsOnceItsHomeIsVacant(t *testing.T) {
 
 	// The time must count from the loss of the node, not from the scheduler's start.
 	time.Sleep(20 * time.Second)
-	vacant := time.Now().Add(zones.Vacancy).Truncate(time.Second)
+	unusable := time.Now().Add(zones.UnusableTimeout).Truncate(time.Second)
 	f.DeleteNodes("c1")
 	// Nor from a pod's creation. These come so late that no periodic retry can stand in for the wake-up.
-	time.Sleep(time.Until(vacant) - fixture.Patience/2)
+	time.Sleep(time.Until(unusable) - fixture.Patience/2)
 	workloads := map[string]sample.Option{
 		"ours":  sample.All(),
 		"gated": sample.All(sample.Gate(settings.ResolveGate), sample.Scheduler(v1.DefaultSchedulerName)),
@@ -40,7 +40,7 @@ func TestAHoldOutEndsOnceItsHomeIsVacant(t *testing.T) {
 		f.AddWorkload(fixture.Deployment, name, 3, sample.Set(settings.Spread, "a,b,c"), sample.Set(settings.FallbackAfter, "outage"), option)
 	}
 
-	time.Sleep(time.Until(vacant))
+	time.Sleep(time.Until(unusable))
 	for name := range workloads {
 		var bound []time.Time
 		for _, pod := range f.AllBound("app="+name, 3) {
@@ -48,10 +48,10 @@ func TestAHoldOutEndsOnceItsHomeIsVacant(t *testing.T) {
 			bound = append(bound, scheduled.LastTransitionTime.Time)
 		}
 		slices.SortFunc(bound, time.Time.Compare)
-		if !bound[1].Before(vacant) || bound[2].Before(vacant) {
-			t.Errorf("%s: bound at %v, want only the last at or after %v", name, bound, vacant)
+		if !bound[1].Before(unusable) || bound[2].Before(unusable) {
+			t.Errorf("%s: bound at %v, want only the last at or after %v", name, bound, unusable)
 		}
-		t.Logf("%s: the hold-out ended %v after the home was vacant", name, bound[2].Sub(vacant))
+		t.Logf("%s: the hold-out ended %v after the home was unusable", name, bound[2].Sub(unusable))
 	}
 	if strings.Contains(s.Log(), `down=["c"]`) {
 		t.Error("zone c was called down")
