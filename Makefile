@@ -66,7 +66,7 @@ test-outages: programs ## Run only the tests of outages and coming home, for ins
 bench: ## Measure beside kube-scheduler, for about an hour. ARGS=-help lists the options.
 	go run ./hack/bench $(ARGS)
 
-soak: ## Churn groups, then outages, for 24 minutes each, and check that memory and load stay flat. TEST_FLAGS="-short -run Outages" takes 3.
+soak: ## Churn groups, then outages, for 24 minutes each, and check that memory and load stay flat. Then wait out a 5-minute hold-out. TEST_FLAGS="-short -run Outages" takes 3.
 	go test -tags soak -count=1 -parallel 1 -timeout 90m -v $(TEST_FLAGS) ./test/soak
 
 reference: ## Regenerate docs/reference.md.

@@ -19,7 +19,7 @@ import (
 )
 
 // An autoscaler removes zone c's last node while it is well, so c is never down, and only time ends the hold-outs.
-func TestAHoldOutEndsOnceItsHomeIsVacant(t *testing.T) {
+func TestAHoldOutEndsOnceItsHomeHasNoUsableNode(t *testing.T) {
 	f := fixture.NewCluster(t, localcluster.Options{})
 	f.AddZones("a", "b", "c")
 	f.StartKubelets(localcluster.FollowNodes)
