@@ -19,7 +19,7 @@ const (
 // fallback is fallback-after as written. The zero value is a pod that falls back at once.
 type fallback struct {
 	settings.Value
-	// after is Never for "outage" alone.
+	// after is Never for "never", and for "outage" without a duration.
 	after    time.Duration
 	onOutage bool
 }
@@ -49,39 +49,39 @@ func parseFallback(sources settings.Sources) (f fallback, err error) {
 	return f, nil
 }
 
-// spellsNever tells a "never" that was written from a pin's default. Only that outlasts a closing.
-func (f fallback) spellsNever() bool { return f.Text == never }
+// explicitNever tells a written "never" from a pinned pod's default. Only a written one keeps a pod waiting for a closed zone.
+func (f fallback) explicitNever() bool { return f.Text == never }
 
-// freesNewVolume reports whether a StatefulSet's pod may have its volume made outside its home.
+// freesNewVolume reports whether a new volume may be created outside the pod's home. Only a duration on the pod itself allows that.
 func (f fallback) freesNewVolume() bool {
 	return f.Level == settings.PodLevel && f.Text != "" && f.after != Never
 }
 
 // leaves reports whether the state of a zone ends the hold-out for it.
 func (f fallback) leaves(zone string, service Service) bool {
-	return service.Closed(zone) && !f.spellsNever() || f.onOutage && (service.Down(zone) || service.Unusable(zone))
+	return service.Closed(zone) && !f.explicitNever() || f.onOutage && (service.Down(zone) || service.Unusable(zone))
 }
 
-// letsGo reports whether the state of the zones ends the hold-out of a pod that is not pinned. While one is out
-// of service the others have to take its pods too, so nobody waits for room in one of those. home may be "".
-func (f fallback) letsGo(home string, service Service, newVolume bool) bool {
+// endsHoldOut reports whether the zones' states end the hold-out of a pod that is not pinned. While another zone is out of service,
+// the remaining zones must take its pods too, so only a pod with a written "never" waits for room in its home. home may be "".
+func (f fallback) endsHoldOut(home string, service Service, newVolume bool) bool {
 	if !service.Full() && !service.Out(home) {
-		return !f.spellsNever()
+		return !f.explicitNever()
 	}
 	return f.leaves(home, service) && (!newVolume || f.freesNewVolume())
 }
 
 const newVolumeRemark = ", where its new volume belongs; a duration in " + settings.Prefix + string(settings.FallbackAfter) + " on the pod lets it go elsewhere"
 
-// waitsFor is for a pod whose hold-out outlasts the closing of its home. tie says why that is its home.
+// waitsFor returns the error for a pod that keeps waiting for its closed home. tie says why that zone is its home.
 func (f fallback) waitsFor(zone, tie string) error {
-	if f.spellsNever() {
+	if f.explicitNever() {
 		return &ClosedError{Zones: []string{zone}, Cause: tie + ", with " + f.Origin() + " set to never", Remedy: "for that to be changed"}
 	}
 	return &ClosedError{Zones: []string{zone}, Cause: tie + ", so its new volume belongs there", Remedy: "for a duration in " + settings.FallbackAfter.Key() + " on the pod"}
 }
 
-// parseReturn reads only the pod: nobody else may have it evicted.
+// parseReturn reads only the pod's annotations, so that no Namespace or default can get a pod evicted.
 func parseReturn(pod map[string]string) (time.Duration, error) {
 	value, err := settings.Sources{Pod: pod}.Get(settings.ReturnAfter)
 	if err != nil || value.Text == "" || value.Text == never {

@@ -14,7 +14,7 @@ import (
 	"github.com/zone-scheduler/zone-scheduler/internal/text/message"
 )
 
-// FromName is the ordinal-from that reads the pod's name. Any other is a label's or an annotation's key.
+// FromName is the value of ordinal-from that reads the pod's name. Any other value is a label's or an annotation's key.
 const FromName = "name"
 
 // Ordinal returns a pod's place in its StatefulSet or Indexed Job.
@@ -53,7 +53,7 @@ func (p *parsed) ordinalOf(pod *v1.Pod) (uint64, bool) {
 	}
 }
 
-// Ordinal returns the N that zone-by-ordinal goes by.
+// Ordinal returns the pod's ordinal as ordinal-from defines it, and whether the pod has one.
 func (r *Rules) Ordinal() (uint64, bool) { return r.ordinal, r.numbered }
 
 // ByOrdinal reports whether zone-by-ordinal gives the pod its home.
@@ -83,7 +83,7 @@ func (r *Rules) ordinalRemedy() string {
 	}
 }
 
-// checkOrdinalZone refuses a pod that could go nowhere, whatever happens.
+// checkOrdinalZone refuses a pod whose ordinal gives it a zone that the zones setting forbids, if it may never fall back.
 func (r *Rules) checkOrdinalZone() error {
 	if r.ordinalZone == "" || r.allows(r.ordinalZone) || r.FallbackAfter != Never || r.OnOutage {
 		return nil

@@ -12,9 +12,9 @@ import (
 )
 
 const (
-	// Anywhere ends a pack-by that lets a gang leave the domains of its last label.
+	// Anywhere, as the last entry of pack-by, lets a gang span several topology domains of the last label.
 	Anywhere = "any"
-	// maxPackLabels bounds the planner's work, which grows with each.
+	// maxPackLabels bounds the gang planner's work, which grows with each label.
 	maxPackLabels = 8
 )
 
@@ -23,7 +23,7 @@ type packList struct {
 	scope.Packing
 }
 
-// parsePacking needs the shares to have been parsed.
+// parsePacking must run after spread and split are parsed, since it checks pack-by against them.
 func parsePacking(sources settings.Sources, written *parsed) (err error) {
 	pack := &written.packBy
 	if pack.Value, err = sources.Get(settings.PackBy); err != nil {
@@ -59,7 +59,7 @@ func parsePacking(sources settings.Sources, written *parsed) (err error) {
 	return nil
 }
 
-// applyPacking settles pack-by against the shares: the more specific one wins.
+// applyPacking settles a conflict between pack-by and spread or split: the setting from the more specific level wins.
 func (r *Rules) applyPacking() error {
 	if len(r.packBy.Keys) == 0 {
 		return nil

@@ -17,9 +17,9 @@ type Situation struct {
 	Now     time.Time
 	Service Service
 	Group   GroupPlace
-	// NewVolume is set for a StatefulSet's pod, or one pinned by ordinal, whose volume will be made where it lands, and stay there.
+	// NewVolume is set if the pod belongs to a StatefulSet or is pinned by ordinal, and its volume will be created where it lands.
 	NewVolume bool
-	// VolumeZones are those that the pod's volumes reach. It is empty if they do not limit it.
+	// VolumeZones are the zones from which the pod's volumes can be used. It is empty if they do not limit the pod.
 	VolumeZones []string
 }
 
@@ -32,13 +32,13 @@ func (s Situation) Reaches(zone string) bool {
 type GroupPlace struct {
 	// Zone is "" for a group that has none yet.
 	Zone string
-	// Held is set if a member runs there, or has a volume there. It and FallbackZone matter only while Zone is out of service.
+	// Held is set if a member runs in Zone, or has a volume there. Held and FallbackZone matter only while Zone is out of service.
 	Held bool
 	// FallbackZone is where the members that have left Zone are, or "".
 	FallbackZone string
 }
 
-// Plan is where a pod may go at one moment. It leaves it to Route to take out the zones that are closed.
+// Plan is where a pod may go at one moment. It may include closed zones, which Route removes.
 type Plan struct {
 	// Home is the zone that the pod belongs in, or "", and HomeFrom the setting that says so.
 	Home     string
@@ -47,15 +47,15 @@ type Plan struct {
 	Order []string
 	// Open is every zone that the pod may use, or preempt in.
 	Open scope.Scope
-	// Changes is when the plan widens by itself; zero if it does not. Strict is set if it holds out with no such end.
+	// Changes is when the hold-out ends by time, or zero. Strict is set if the pod holds out with no deadline.
 	Changes time.Time
 	Strict  bool
-	// GroupZone is that of the pod's group, or the one that the group moves to with this pod.
+	// GroupZone is the zone of the pod's group, or the zone that the group moves to with this pod.
 	GroupZone string
 	// FoundsGroup is set if wherever the pod lands becomes its group's zone.
 	FoundsGroup bool
-	// FallsBack is set if the pod leaves GroupZone, which is out of service, while the group stays there.
-	// It joins the others in FallbackZone. If that is "", they join it.
+	// FallsBack is set if the pod leaves GroupZone, which is out of service, while the group keeps that zone.
+	// The pod joins the members in FallbackZone. If that is "", later members follow this pod.
 	FallsBack    bool
 	FallbackZone string
 }
@@ -66,17 +66,17 @@ func (p Plan) Gathers() bool { return p.FoundsGroup || p.FallsBack && p.Fallback
 // Plan applies the rules. Its error is a *ClosedError for a pod that waits for a zone to be opened.
 func (r *Rules) Plan(s Situation) (Plan, error) { return r.plan(s, r.MayFallBack(s.Now), false) }
 
-// Belongs returns the zone that the pod is at home in while all are in service, or "", and the setting that names it.
+// Belongs returns the pod's home when every zone is in service, or "", and the setting that names it.
 func (r *Rules) Belongs(groupZone string, now time.Time) (string, settings.Value) {
 	plan, err := r.Plan(Situation{Now: now, Group: GroupPlace{Zone: groupZone}})
-	// A group's first preference is nobody's home: its members have to stay together.
+	// While a group has no zone, its first preferred zone is not a home: the members must stay together wherever they land.
 	if err != nil || plan.FoundsGroup || !r.allows(plan.Home) {
 		return "", settings.Value{}
 	}
 	return plan.Home, plan.HomeFrom
 }
 
-// FinalPlan is the plan as it stands once every hold-out that can end by time or by an outage has.
+// FinalPlan returns the plan that applies after the hold-out, if time or an outage can end that.
 func (r *Rules) FinalPlan(s Situation) (Plan, error) {
 	return r.plan(s, r.FallbackAfter != Never, r.OnOutage && !r.keepsNewVolume(s))
 }
@@ -100,7 +100,7 @@ func (r *Rules) plan(s Situation, pastDeadline, pastOutage bool) (Plan, error) {
 	switch {
 	case target == "":
 		return plan, nil
-	case pastDeadline, pastOutage, r.isLetOff(plan, target, s):
+	case pastDeadline, pastOutage, r.holdOutWaived(plan, target, s):
 		if r.allows(target) {
 			plan.Order = append([]string{target}, slices.DeleteFunc(plan.Order, func(zone string) bool { return zone == target })...)
 		}
@@ -118,7 +118,7 @@ func (r *Rules) plan(s Situation, pastDeadline, pastOutage bool) (Plan, error) {
 	return plan, nil
 }
 
-// placeGroup decides whether a group whose zone is out of service moves with this pod, or stays while the pod takes refuge.
+// placeGroup decides whether a group whose zone is out of service moves with this pod, or keeps its zone while the pod falls back.
 func (r *Rules) placeGroup(plan *Plan, s Situation) {
 	if r.Group == nil {
 		return
@@ -137,11 +137,11 @@ func (r *Rules) placeGroup(plan *Plan, s Situation) {
 	plan.FoundsGroup = plan.GroupZone == ""
 }
 
-// keepsNewVolume reports whether the pod waits out an outage, since its volume would be misplaced for good.
+// keepsNewVolume reports whether the pod waits out an outage, since its new volume would stay in the wrong zone for good.
 func (r *Rules) keepsNewVolume(s Situation) bool { return s.NewVolume && !r.fallback.freesNewVolume() }
 
-// isLetOff reports whether something other than time ends the hold-out for a zone.
-func (r *Rules) isLetOff(plan Plan, zone string, s Situation) bool {
+// holdOutWaived reports whether something other than time ends the hold-out for a zone.
+func (r *Rules) holdOutWaived(plan Plan, zone string, s Situation) bool {
 	switch {
 	case plan.HomeFrom.Name == settings.GroupBy && !s.Reaches(zone):
 		return true
@@ -151,10 +151,10 @@ func (r *Rules) isLetOff(plan Plan, zone string, s Situation) bool {
 	if _, pinned := r.pin(); pinned {
 		return r.Leaves(zone, s.Service) && !r.keepsNewVolume(s)
 	}
-	return r.fallback.letsGo(zone, s.Service, s.NewVolume)
+	return r.fallback.endsHoldOut(zone, s.Service, s.NewVolume)
 }
 
-// checkClosed finds the pods that only an open zone helps, whatever their home.
+// checkClosed returns a *ClosedError if every zone that the pod's volumes, or its zones setting, allow is closed.
 func (r *Rules) checkClosed(s Situation) error {
 	switch {
 	case s.Service.allClosed(s.VolumeZones):
@@ -171,7 +171,7 @@ type homeSource struct {
 	zone    string
 }
 
-// homeSources lists them in order of precedence.
+// homeSources is in order of precedence.
 func (r *Rules) homeSources(plan Plan) []homeSource {
 	group, preference := homeSource{r.groupBy, plan.GroupZone}, homeSource{setting: r.preferred.Value}
 	// "never" ties members to their group. It does not tie a new group to the first preference.
@@ -192,7 +192,7 @@ func (r *Rules) widest() scope.Scope {
 	return scope.Scope{}
 }
 
-// Only returns the scope of some zones, which origin asked for.
+// Only returns the scope of the nodes in these zones. origin names the setting, for the reason that other nodes get.
 func Only(labels Labels, zones scope.Set, origin string) scope.Scope {
 	noun := "zones"
 	if len(zones.Values()) == 1 {
@@ -217,13 +217,12 @@ func (r *Rules) homeOrigin(plan Plan, s Situation) string {
 	return origin
 }
 
-// until gives a time of day, not the time left: a reason that keeps changing costs a write on every attempt.
+// until words a deadline as a time of day, not as the time left: a changing reason would cost a status patch on every attempt.
 func until(deadline time.Time) string {
 	return ", until " + settings.FallbackAfter.Key() + " ends at " + deadline.UTC().Format(time.RFC3339)
 }
 
-// AbsentZonesNote names the zones of the plan that have no nodes, and those
-// that do. It returns "" if all exist.
+// AbsentZonesNote names the plan's zones that have no nodes, and the zones that exist. It returns "" if none is absent.
 func (p Plan) AbsentZonesNote(existing []string) string {
 	var absent []string
 	seen := sets.New(existing...)

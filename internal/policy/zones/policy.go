@@ -1,4 +1,7 @@
-// Package zones decides which zones a pod may use, and in what order.
+// Package zones decides which zones a pod may use, and in what order. Rules are a pod's settings with their conflicts
+// settled. A Plan applies them to one moment, and a route adds the pod's share and leaves out the zones that are out of
+// service. A domain is a zone, a value of split-by, or a pair of both. A zone is unusable if it has had no usable node
+// for UnusableTimeout. A new volume is one that will be created where the pod lands, and then ties the pod to that zone.
 package zones
 
 import (
@@ -54,7 +57,7 @@ const (
 	Disabled   = "disabled"
 )
 
-// DefaultEvictionsPerMinute holds unless a profile names another bound.
+// DefaultEvictionsPerMinute applies unless a profile sets Args.EvictionsPerMinute.
 const DefaultEvictionsPerMinute = 30
 
 // Labels are the node labels that name a zone, in order of precedence.
@@ -62,9 +65,8 @@ type Labels = scope.Label
 
 // Policy is validated Args.
 type Policy struct {
-	Labels   Labels
-	GroupTTL time.Duration
-	// ReplacesGatedPods is Args.ReplaceGatedPods.
+	Labels            Labels
+	GroupTTL          time.Duration
 	ReplacesGatedPods bool
 	ComingHome        string
 	Autoscaler        string
@@ -92,7 +94,7 @@ func NewPolicy(args Args, path *field.Path) (*Policy, field.ErrorList) {
 	}
 	if args.GroupTTL != "" {
 		ttl, err := time.ParseDuration(args.GroupTTL)
-		// A record holds its TTL as 32-bit seconds.
+		// The group's Lease stores the TTL as 32-bit seconds.
 		if err != nil || ttl < time.Second || ttl >= math.MaxInt32*time.Second {
 			errs = append(errs, field.Invalid(path.Child("groupTTL"), args.GroupTTL, `must be a duration from 1s to 68 years, such as "24h"`))
 		}

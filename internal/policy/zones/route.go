@@ -6,14 +6,14 @@ import (
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/scope"
 )
 
-// Route puts together the plan of a pod's zones, its share, which may be nil, and the zones out of service.
+// Route combines a pod's plan, its share, which may be nil, and the zones' states into the sets of nodes to search.
 func (r *Rules) Route(plan Plan, share *Share, s Situation) (scope.Route, error) {
 	route := scope.Route{Label: r.labels, Preferred: plan.Order, Open: plan.Open, Together: r.together(plan, s), HoldsOut: plan.Strict || !plan.Changes.IsZero()}
 	allowed := r.widest()
 	counted := allowed
 	if plan.Strict {
 		counted = plan.Open
-		// Only ordinals take a workload to the other zones too, whose domains then count towards its minDomains.
+		// A workload pinned by ordinal has pods in other zones too, so those zones count towards its minDomains. A group's do not.
 		if r.ordinalZone == "" {
 			allowed = plan.Open
 		}
@@ -52,8 +52,8 @@ func (r *Rules) domains(counted, allowed scope.Scope, service Service) *scope.Do
 	return &scope.Domains{Counted: counted, Allowed: allowed, Serving: service.withoutDown(r.labels, counted), Label: r.labels, Closed: service.ClosedZones()}
 }
 
-// ShunsDown reports whether the pod's hard spread leaves the zones that are down uncounted, as it does with "outage".
-// Nothing would bound its pods there, so it uses them only as a last resort, with those zones counted after all.
+// ShunsDown reports whether the pod's hard topology spread ignores the zones that are down, as it does with "outage". No skew would
+// then limit the pods in those zones, so only the relaxed search, which comes last and counts them again, may use them.
 func (r *Rules) ShunsDown(open scope.Scope, s Situation) bool {
 	volumeIsThere := len(s.VolumeZones) > 0 && !slices.ContainsFunc(s.VolumeZones, func(zone string) bool { return !s.Service.Out(zone) })
 	return r.OnOutage && r.hardSpread && len(s.Service.DownZones()) > 0 && s.Service.serves(open) && !volumeIsThere

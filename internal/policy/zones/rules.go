@@ -102,7 +102,7 @@ func (r *Rules) pin() (settings.Value, bool) {
 // Allows reports whether the zones setting admits zone.
 func (r *Rules) Allows(zone string) bool { return r.allows(zone) }
 
-// Allowed returns the zones setting's entries; none means any zone.
+// Allowed returns the entries of the zones setting. An empty list allows any zone.
 func (r *Rules) Allowed() []string { return r.allowed.zones }
 
 // Preferred returns the entries of prefer-zones that zones allows, once each.
@@ -118,7 +118,7 @@ func (r *Rules) Deadline() (time.Time, bool) {
 	return r.created.Add(r.FallbackAfter), true
 }
 
-// Leaves reports whether the pod stops holding out for a zone because that is out of service.
+// Leaves reports whether the pod stops holding out for a zone because that zone is out of service or unusable.
 func (r *Rules) Leaves(zone string, service Service) bool { return r.fallback.leaves(zone, service) }
 
 // MayFallBack reports whether the pod's deadline has passed.

@@ -11,13 +11,13 @@ import (
 // UnusableTimeout is how long a home may have no usable node before a hold-out with "outage" gives it up. An autoscaler needs minutes to add one.
 const UnusableTimeout = 5 * time.Minute
 
-// Service says which zones are out of service at one moment. It never changes. In the zero value, none is.
+// Service says which zones are out of service at one moment. It is immutable. In the zero value, every zone is in service.
 type Service struct {
 	up, down, closed scope.Set
-	// closings include those that name a zone by other labels than the profile's.
+	// closings also has the zones that were closed under other zone labels than the profile's.
 	closings []Closings
-	// occupied are the zones that are not vacant. It is nil while that is not known.
-	occupied *scope.Set
+	// usable are the zones that have had a usable node within UnusableTimeout. It is nil while that is not known.
+	usable *scope.Set
 }
 
 // Closings are the closed zones that one list of labels names.
@@ -26,7 +26,7 @@ type Closings struct {
 	Zones  scope.Set
 }
 
-// NewService is for a profile with these labels. up are the zones that have nodes and are not down.
+// NewService returns the Service of a profile with these zone labels. up are the zones that have nodes and are not down.
 func NewService(labels Labels, up, down []string, closings []Closings) Service {
 	var closed []string
 	for _, c := range closings {
@@ -37,26 +37,26 @@ func NewService(labels Labels, up, down []string, closings []Closings) Service {
 	return Service{up: scope.NewSet(up...), down: scope.NewSet(down...), closed: scope.NewSet(closed...), closings: closings}
 }
 
-// UnusableExcept marks every other zone as vacant: it has had no usable node for as long as UnusableTimeout.
-func (s Service) UnusableExcept(occupied []string) Service {
-	s.occupied = new(scope.NewSet(occupied...))
+// UnusableExcept returns a copy in which every zone but these is unusable.
+func (s Service) UnusableExcept(usable []string) Service {
+	s.usable = new(scope.NewSet(usable...))
 	return s
 }
 
-// Unusable is false for "". A vacant zone need not be out of service: an autoscaler may have emptied it, and may grow it again.
+// Unusable reports whether a zone, other than "", is unusable. It may still be in service: an autoscaler may have emptied it, and may grow it again.
 func (s Service) Unusable(zone string) bool {
-	return zone != "" && s.occupied != nil && !s.occupied.Has(zone)
+	return zone != "" && s.usable != nil && !s.usable.Has(zone)
 }
 
-// Unavailable reports whether a zone is out of service or vacant, so that some pods give it up.
+// Unavailable reports whether a zone is out of service or unusable. Either can end a hold-out.
 func (s Service) Unavailable(zone string) bool { return s.Out(zone) || s.Unusable(zone) }
 
-// SameUnusable reports whether the same zones are vacant.
+// SameUnusable reports whether the same zones are unusable.
 func (s Service) SameUnusable(other Service) bool {
-	if s.occupied == nil || other.occupied == nil {
-		return s.occupied == other.occupied
+	if s.usable == nil || other.usable == nil {
+		return s.usable == other.usable
 	}
-	return slices.Equal(s.occupied.Values(), other.occupied.Values())
+	return slices.Equal(s.usable.Values(), other.usable.Values())
 }
 
 // Down reports whether the zone has no usable node left, or most of its nodes have failed.
@@ -77,7 +77,7 @@ func (s Service) DownZones() []string { return s.down.Values() }
 // ClosedZones lists the zones that are closed. The caller must not change it.
 func (s Service) ClosedZones() []string { return s.closed.Values() }
 
-// Closings lists all that keep pods off nodes, by whatever labels. The caller must not change it.
+// Closings lists the closed zones under every list of zone labels. The caller must not change it.
 func (s Service) Closings() []Closings { return s.closings }
 
 // Equal reports whether the same zones are down and closed.
@@ -104,7 +104,7 @@ func (s Service) serves(within scope.Scope) bool {
 	return slices.ContainsFunc(s.up.Values(), func(zone string) bool { return !s.Closed(zone) && within.Admits(zone) })
 }
 
-// allClosed is false for no zones.
+// allClosed is false for an empty list.
 func (s Service) allClosed(zones []string) bool {
 	return len(zones) > 0 && !slices.ContainsFunc(zones, func(zone string) bool { return !s.Closed(zone) })
 }
@@ -128,7 +128,7 @@ func (s Service) Note(allows func(zone string) bool) string {
 // ClosedError is why a pod waits for a closed zone, and goes to no other.
 type ClosedError struct {
 	Zones []string
-	// Cause says what ties the pod to them, and Remedy what would let it go. Remedy is "" if only opening does.
+	// Cause says what ties the pod to Zones, and Remedy what would free it. Remedy is "" if only opening a zone helps.
 	Cause, Remedy string
 }
 

@@ -14,15 +14,15 @@ import (
 // Share is one pod's place in its workload's shares.
 type Share struct {
 	*Sharing
-	// Home may lack a part that the workload is divided by: no zone is usable, or the pod's volume is elsewhere.
+	// Home may lack its zone or value, if no zone is usable or the pod's volume is outside the shares.
 	Home shares.Domain
 	// Ties are the other domains that keep the shares as exact as Home does. The pod is at home in any of them.
 	Ties []shares.Domain
-	// Fallbacks are the domains that have nodes, the shortest first.
+	// Fallbacks are the domains that have nodes, starting with the one furthest below its share.
 	Fallbacks []shares.Domain
 	// HoldOut is how long after its creation the pod accepts only Home and Ties.
 	HoldOut time.Duration
-	// Strict is set if it waits for Home even while that is out of service.
+	// Strict is set if the pod waits for Home even while that is out of service.
 	Strict bool
 	// Why is what decided the home, if it was not the counts alone.
 	Why Why
@@ -38,7 +38,7 @@ const (
 	BoundVolume Why = "boundVolume"
 	// NewVolume is FurthestShort for a pod that holds out because its volume is yet to be made.
 	NewVolume Why = "newVolume"
-	// Gate is for a home that stands in the pod's required node affinity.
+	// Gate is for a home that the gate has written into the pod's required node affinity.
 	Gate Why = "gate"
 )
 
@@ -75,7 +75,7 @@ func (r *Rules) addShare(route *scope.Route, share *Share, now time.Time) {
 		remark = newVolumeRemark
 	}
 	zones, values := share.homes()
-	// A volume can lie outside the zones setting, which still holds.
+	// A volume can put the home in a zone that the zones setting forbids. The setting wins.
 	if share.Home.Zone != "" && r.allows(share.Home.Zone) {
 		route.Open = Only(r.labels, zones, "the pod's share by "+share.Spread.Origin()+remark)
 	}
@@ -89,7 +89,7 @@ func (r *Rules) addShare(route *scope.Route, share *Share, now time.Time) {
 	route.HoldsOut = route.HoldsOut || share.Why != BoundVolume && share.Home != shares.Domain{}
 }
 
-// homes returns zones and values of which every pair is Home or one of Ties. They are sorted, so that the pod's reason does not change with its home.
+// homes returns zones and values such that every pair is Home or one of Ties. They are sorted, so that the pod's unschedulable message is stable.
 func (s *Share) homes() (zones, values scope.Set) {
 	inZones, withValues := append(s.TiedZones(), s.Home.Zone), []string{s.Home.Value}
 	for _, tie := range s.Ties {
@@ -113,10 +113,10 @@ func (s *Share) TiedZones() (zones []string) {
 	return zones
 }
 
-// maxParts bounds the searches of one cycle, whatever the settings list.
+// maxParts bounds the searches in one scheduling cycle, however many domains the settings list.
 const maxParts = 32
 
-// parts are the home and the other domains. If two parts divide the workload, the nodes that match only one come next.
+// parts returns the scopes to search in order: the home, the other domains with a share, then nodes that match only a zone or only a value.
 func (s *Share) parts() []scope.Scope {
 	var parts []scope.Scope
 	seen := map[shares.Domain]bool{{}: true}

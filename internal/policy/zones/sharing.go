@@ -33,9 +33,9 @@ func (p *Policy) parseSpread(sources settings.Sources, written *parsed) (err err
 	if written.spread, err = p.weights.Get(sources, settings.Spread, parseWeights); err != nil || !written.spread.Divides() {
 		return err
 	}
-	for _, rival := range []settings.Value{written.preferred.Value, written.byOrdinal.Value, written.groupBy} {
-		if rival.Level == written.spread.Level && len(settings.SplitList(rival.Text)) > 0 {
-			return written.spread.Errorf("contradicts %s: both choose the home zone, so remove one", rival.Origin())
+	for _, other := range []settings.Value{written.preferred.Value, written.byOrdinal.Value, written.groupBy} {
+		if other.Level == written.spread.Level && len(settings.SplitList(other.Text)) > 0 {
+			return written.spread.Errorf("contradicts %s: both choose the home zone, so remove one", other.Origin())
 		}
 	}
 	return nil
@@ -52,7 +52,7 @@ func (p *Policy) parseSplit(sources settings.Sources, written *parsed) (err erro
 	switch split := &written.split; {
 	case err != nil:
 		return err
-	// Switching off one of the three switches off the others that are inherited.
+	// Switching off split or split-by also switches off a split or split-min that is inherited from a less specific level.
 	case !split.Divides() && split.Level < floors.Level, written.splitBy.Text == "" && written.splitBy.Level < split.Level:
 		split.Weights = shares.Weights{}
 		return nil
@@ -68,7 +68,7 @@ func (p *Policy) parseSplit(sources settings.Sources, written *parsed) (err erro
 
 // Sharing is how a pod's workload is divided.
 type Sharing struct {
-	// Shares have no zones yet if they are even.
+	// Shares of an even spread have no zones until Including adds them.
 	shares.Shares
 	Labels Labels
 	// SplitBy is the node label that has the values, or "".
@@ -81,7 +81,7 @@ type Sharing struct {
 	fallback fallback
 }
 
-// applyShares also drops the zone settings that a spread wins over.
+// applyShares sets r.Sharing, and drops the zone settings that a spread overrides.
 func (r *Rules) applyShares(pod *v1.Pod) error {
 	if metav1.GetControllerOfNoCopy(pod) == nil {
 		for _, list := range []weightList{r.spread, r.split} {
@@ -125,8 +125,7 @@ func (s *Sharing) DomainOf(node *v1.Node) shares.Domain {
 	return s.Domain(s.Labels.Of(node), node.Labels[s.SplitBy])
 }
 
-// HoldOut returns how long a pod accepts only its share. newVolume is set
-// for a StatefulSet's pod whose volume will be made where it lands, and stay there.
+// HoldOut returns how long a pod accepts only its share. newVolume is as in Situation.
 func (s *Sharing) HoldOut(newVolume bool) time.Duration {
 	if s.Strict(newVolume) {
 		return Never
@@ -136,13 +135,13 @@ func (s *Sharing) HoldOut(newVolume bool) time.Duration {
 
 // Strict reports whether a pod waits for its share even while that is out of service.
 func (s *Sharing) Strict(newVolume bool) bool {
-	return s.fallback.spellsNever() || newVolume && !s.fallback.freesNewVolume()
+	return s.fallback.explicitNever() || newVolume && !s.fallback.freesNewVolume()
 }
 
 // OnOutage reports whether a pod stops holding out while its home zone is down.
 func (s *Sharing) OnOutage() bool { return s.fallback.onOutage }
 
-// Serving returns the shares with those of the zones out of service given to the others, if there are any.
+// Serving returns the shares divided among only the zones in service. If none of those has a share, it changes nothing.
 func (s *Sharing) Serving(service Service) shares.Shares {
 	serving := s.Shares
 	if !service.Full() {
@@ -155,11 +154,11 @@ func (s *Sharing) Serving(service Service) shares.Shares {
 
 // LetsGo reports whether the state of the zones ends a pod's hold-out for its share in that zone, which may be "".
 func (s *Sharing) LetsGo(zone string, service Service, newVolume bool) bool {
-	return s.fallback.letsGo(zone, service, newVolume)
+	return s.fallback.endsHoldOut(zone, service, newVolume)
 }
 
-// Including adds zones to an even spread, as far as the zones setting allows them. Other shares are returned as they are.
-// A zone where the workload runs counts whatever has become of its nodes, or a passing taint would send its pods away.
+// Including adds zones to an even spread, as far as the zones setting allows them. Other shares are returned as they are. Callers add
+// the zones where the workload runs, whatever the state of their nodes, or a brief taint would make the pods there count as away.
 func (s *Sharing) Including(zones ...string) *Sharing {
 	if !s.Zones.Even {
 		return s
