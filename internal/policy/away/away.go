@@ -1,5 +1,5 @@
 // Package away says which of a workload's pods are away from home, and so which to move.
-// The scheduler and kubectl zone both ask it, so they agree.
+// The scheduler and kubectl zone both use it, so they agree. A domain is a zone, a value of split-by, or a pair of both.
 package away
 
 import (
@@ -13,21 +13,21 @@ import (
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/zones"
 )
 
-// Pod is what counts of a pod that is neither terminating nor finished.
+// Pod is what this package needs to know of a pod that is neither terminating nor finished.
 type Pod struct {
 	Name string
-	// Zone is that of its node. Home is that of its ordinal, group or first preference, or "".
+	// Zone is its node's zone. Home is the zone of its ordinal, group or first preference, or "".
 	Zone, Home string
 	// Domain is where it counts under shares.
 	Domain shares.Domain
-	// Fixed is set if it cannot be moved. It is beyond its share only if no other pod can be in its stead.
+	// Fixed is set if the pod cannot be moved. In a domain with too many pods, movable ones count as away first.
 	Fixed bool
-	// Of pods that could stand in for each other, the one with the lowest Cost is away, and then the youngest.
+	// Among interchangeable pods, the one with the lowest deletion cost counts as away first, and then the youngest.
 	Cost    int32
 	Created time.Time
 }
 
-// Of fills in what the pod itself tells. That leaves Zone, Home, Domain and Fixed.
+// Of fills in what the pod object tells. The caller sets Zone, Home, Domain and Fixed.
 func Of(pod *v1.Pod) Pod {
 	return Pod{Name: pod.Name, Cost: shares.CostOf(pod).Value, Created: pod.CreationTimestamp.Time}
 }
@@ -37,13 +37,13 @@ func (p Pod) OutsideHome() bool { return p.Home != "" && p.Home != p.Zone }
 
 // Workload is the pods of one controller.
 type Workload struct {
-	// Shares divide nothing if it has none. An even spread must have been given its zones.
+	// Shares is empty for a workload without shares. An even spread must have been given its zones.
 	Shares shares.Shares
 	Pods   []Pod
 }
 
-// Away returns the positions in Pods of those that are away, the next to move first. They are the ones outside
-// their home zone, and the fewest others without which no zone and no value is beyond its share.
+// Away returns the indexes in Pods of the pods that are away, the next to move first. These are the pods outside
+// their home zone, and the fewest others that must leave for no zone and no value to exceed its share.
 func (w Workload) Away() []int {
 	var outside, others []int
 	for i, pod := range w.Pods {
@@ -59,7 +59,7 @@ func (w Workload) Away() []int {
 	return append(outside, w.beyond(others)...)
 }
 
-// compareStaying is negative if pod i has the better right to stay.
+// compareStaying is negative if pod i should stay rather than pod j.
 func (w Workload) compareStaying(i, j int) int {
 	a, b := w.Pods[i], w.Pods[j]
 	switch {
@@ -71,17 +71,17 @@ func (w Workload) compareStaying(i, j int) int {
 	return cmp.Or(cmp.Compare(b.Cost, a.Cost), a.Created.Compare(b.Created), zones.CompareNames(a.Name, b.Name))
 }
 
-// beyond takes pods by their right to stay, and returns those for which the shares have no seat.
+// beyond takes pods sorted by compareStaying, and returns those that exceed the shares.
 func (w Workload) beyond(pods []int) (beyond []int) {
-	seats := newSeating(w.Shares, int64(len(w.Pods)))
+	flow := newAssignment(w.Shares, int64(len(w.Pods)))
 	for _, i := range pods {
-		seats.offer(w.Pods[i].Domain, 1)
+		flow.add(w.Pods[i].Domain, 1)
 	}
-	// The domain with the most pods to lose goes first, so that a way home that is cut short leaves the best balance.
+	// The domain with the largest excess goes first, so that rebalancing which stops early leaves the best balance.
 	passed, excess := map[shares.Domain]int64{}, map[int]int64{}
 	for _, i := range slices.Backward(pods) {
 		domain := w.Pods[i].Domain
-		if left := seats.unseated(domain) - passed[domain]; left > 0 {
+		if left := flow.unassigned(domain) - passed[domain]; left > 0 {
 			beyond, excess[i] = append(beyond, i), left
 			passed[domain]++
 		}
@@ -98,11 +98,11 @@ func (w Workload) Count() int {
 			domains[pod.Domain]++
 		}
 	}
-	seats := newSeating(w.Shares, int64(len(w.Pods)))
+	flow := newAssignment(w.Shares, int64(len(w.Pods)))
 	for domain, pods := range domains {
-		seats.offer(domain, pods)
+		flow.add(domain, pods)
 	}
-	return len(w.Pods) - int(seats.seated)
+	return len(w.Pods) - int(flow.assigned)
 }
 
 // Moved returns the workload as it would be with pod i replaced by one in that zone and domain.
@@ -112,8 +112,8 @@ func (w Workload) Moved(i int, zone string, domain shares.Domain) Workload {
 	return w
 }
 
-// Helps reports whether replacing pod i by one in that zone and domain is one of the fewest evictions.
-// Where zones and values both divide a workload, a pod that is away may have to let another go first.
+// Helps reports whether replacing pod i by one in that zone and domain lowers Count.
+// Where both zones and values divide a workload, moving an away pod may help only after another has moved.
 func (w Workload) Helps(i int, zone string, domain shares.Domain) bool {
 	moved := w.Moved(i, zone, domain)
 	return !moved.Pods[i].OutsideHome() && moved.Count() < w.Count()

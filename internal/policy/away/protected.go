@@ -21,12 +21,12 @@ func Protects(key string) bool { return key == doNotDisrupt || key == doNotEvict
 
 // Stays says why a pod is never moved, whatever its return-after, or returns "". replicas is the size of its workload.
 func Stays(pod *v1.Pod, replicas int) string {
-	// Karpenter also takes a duration, after which it disrupts the pod all the same. Here that mark holds for good.
+	// Karpenter also accepts a duration as the value, after which it disrupts the pod. Here the annotation never expires.
 	marked := func(key string) bool { return pod.Annotations[key] != "" && pod.Annotations[key] != "false" }
 	safe, judged := pod.Annotations[safeToEvict]
 	_, inGang := podgroups.Of(pod)
 	owner := metav1.GetControllerOfNoCopy(pod)
-	// Other replicas stand in for a Deployment's pod. A StatefulSet's has an identity, and what is on its disk goes with that.
+	// Other replicas can cover for a Deployment's pod. A StatefulSet's pod has an identity, so its local data may be the only copy.
 	soleCopy := replicas == 1 || owner != nil && owner.Kind == "StatefulSet"
 	switch {
 	case marked(doNotDisrupt) || marked(doNotEvict) || judged && safe != "true":
@@ -43,7 +43,7 @@ func Stays(pod *v1.Pod, replicas int) string {
 	return ""
 }
 
-// managedByKueue goes by the label that Kueue's webhook adds with its gate, or the one that asks for that.
+// managedByKueue checks the label that Kueue's webhook adds with its gate, and the label that puts a pod in a Kueue queue.
 func managedByKueue(pod *v1.Pod) bool {
 	return pod.Labels["kueue.x-k8s.io/managed"] == "true" || pod.Labels["kueue.x-k8s.io/queue-name"] != ""
 }
@@ -67,7 +67,7 @@ func hasLocalData(pod *v1.Pod, soleCopy bool) bool {
 	return soleCopy && slices.ContainsFunc(pod.Spec.Volumes, func(v v1.Volume) bool { return OnDisk(&v) })
 }
 
-// GetsNewClaims reports whether a pod's claims are made with it. Its successor's do not exist yet, so no search can place that.
+// GetsNewClaims reports whether a pod's claims are created with it. Its replacement's claims do not exist yet, so no simulation can place that pod.
 func GetsNewClaims(pod *v1.Pod) bool {
 	return slices.ContainsFunc(pod.Spec.Volumes, func(v v1.Volume) bool { return v.Ephemeral != nil }) ||
 		slices.ContainsFunc(pod.Spec.ResourceClaims, func(c v1.PodResourceClaim) bool { return c.ResourceClaimTemplateName != nil })
