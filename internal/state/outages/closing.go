@@ -20,9 +20,9 @@ import (
 	"github.com/zone-scheduler/zone-scheduler/internal/text/message"
 )
 
-// The stored form of a closing. docs/outages.md describes it to operators.
+// The stored format of a closing. See "Stored formats" in docs/reference.md.
 const (
-	// ClosedLabel marks a Lease as a closing, and holds the zone. A release that knows no closings does not see it.
+	// ClosedLabel marks a Lease as a closing, and holds the zone. Releases from before closings do not select such Leases.
 	ClosedLabel = settings.Prefix + "closed-zone"
 
 	formatAnnotation     = settings.Prefix + "format"
@@ -31,14 +31,14 @@ const (
 	format = "1"
 )
 
-// LongestClosing is the most that a record can hold, short of closing for good.
+// LongestClosing is the longest duration that a Lease can store. A closing may also have no end.
 const LongestClosing = math.MaxInt32 * time.Second
 
-// Closing is an operator's word that no new pod goes to a zone.
+// Closing is an operator's order that no new pod goes to a zone.
 type Closing struct {
 	Zone       string
 	ZoneLabels zones.Labels
-	// Until is zero for one that lasts until it is deleted. It is stored in whole seconds after Since.
+	// Until is zero for a closing that lasts until it is deleted. It is stored in whole seconds after Since.
 	Since, Until time.Time
 
 	// UID and ResourceVersion are the Lease's.
@@ -99,8 +99,8 @@ func Decode(lease *coordinationv1.Lease) (*Closing, error) {
 	return nil, fmt.Errorf("the closing %s/%s is unreadable, and closes nothing: %w; delete that Lease, and close the zone again", lease.Namespace, lease.Name, err)
 }
 
-// holding sorts the closings that hold at now by their labels.
-func holding(all []*Closing, now time.Time) []zones.Closings {
+// activeClosings groups the closings that are in force at now by their zone labels.
+func activeClosings(all []*Closing, now time.Time) []zones.Closings {
 	byLabels := map[string][]string{}
 	for _, c := range all {
 		if c.Holds(now) {

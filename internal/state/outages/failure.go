@@ -15,10 +15,10 @@ import (
 	"github.com/zone-scheduler/zone-scheduler/internal/text/message"
 )
 
-// FailedLabel marks a Lease as a Failure, and holds the zone. docs/outages.md describes the stored form.
+// FailedLabel marks a Lease as a Failure, and holds the zone. See "Stored formats" in docs/reference.md.
 const FailedLabel = settings.Prefix + "failed-zone"
 
-// Failure records that a zone's nodes have failed. Once the cloud has deleted them, nothing else tells a new leader or kubectl zone.
+// Failure records that a zone's nodes have failed. Once the cloud has deleted the nodes, only this tells a new leader or kubectl zone.
 type Failure struct {
 	// ZoneLabel is the first of the labels that name the zone.
 	Zone, ZoneLabel string
@@ -74,7 +74,7 @@ func (w *Watch) compareFailures() (missing []*Failure, outdated []string) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	current := map[string]bool{}
-	for _, c := range w.censuses {
+	for _, c := range w.trackers {
 		for zone, z := range c.zones {
 			if z.failedAt.IsZero() {
 				continue

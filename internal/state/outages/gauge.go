@@ -4,7 +4,7 @@ import "github.com/zone-scheduler/zone-scheduler/internal/metrics"
 
 type series struct{ zone, state string }
 
-// gauge keeps metrics.ZoneOutOfService. The first profile's zones always have a series, and any other zone while it is out.
+// gauge publishes metrics.ZoneOutOfService. The first profile's zones always have a series; other zones only while out of service.
 type gauge struct{ published map[series]float64 }
 
 func (g *gauge) publish(all []labelled) {

@@ -24,7 +24,7 @@ const (
 	failed
 )
 
-// healthOf is told whether the node has ever been ready, which a Watch knows better than the node does.
+// healthOf takes beenReady from the caller, since a Watch remembers what the node's status no longer shows.
 func healthOf(node *v1.Node, beenReady bool) health {
 	switch {
 	case !beenReady || node.DeletionTimestamp != nil || hasTaint(node, removalTaints...):
@@ -50,7 +50,7 @@ func readyCondition(node *v1.Node) v1.NodeCondition {
 	return v1.NodeCondition{}
 }
 
-// IsReady takes a node with no condition for ready unless it has the taint, as the scheduler's filters do.
+// IsReady reports whether a node is ready. Like the scheduler's filters, it accepts one that has neither a Ready condition nor the not-ready taint.
 func IsReady(node *v1.Node) bool {
 	status := readyCondition(node).Status
 	return status == v1.ConditionTrue || status == "" && !hasTaint(node, v1.TaintNodeNotReady)
@@ -61,7 +61,7 @@ func Unreachable(node *v1.Node) bool {
 	return readyCondition(node).Status == v1.ConditionUnknown || hasTaint(node, v1.TaintNodeUnreachable)
 }
 
-// hasBeenReady goes by the node alone. A kubelet registers its node as not ready, and that condition keeps its time until it changes.
+// hasBeenReady judges by the node object alone. A kubelet registers its node as not ready, so a later transition time means that it was ready once.
 func hasBeenReady(node *v1.Node) bool {
 	const clockSkew = 2 * time.Second
 	switch ready := readyCondition(node); ready.Status {
@@ -73,7 +73,7 @@ func hasBeenReady(node *v1.Node) bool {
 	return IsReady(node)
 }
 
-// unusableSince reads the node's own times. Where it has none the result is long ago, so that a restart forgets no outage.
+// unusableSince reads the time from the node's condition or taint. Without one it returns the zero time, so that a restart forgets no outage.
 func unusableSince(node *v1.Node) time.Time {
 	if !IsReady(node) {
 		return readyCondition(node).LastTransitionTime.Time

@@ -25,21 +25,21 @@ import (
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/zones"
 )
 
-// batchDelay lets the nodes that fail together be counted in one pass.
+// batchDelay lets nodes that fail together be counted in one pass over the zones.
 const batchDelay = 200 * time.Millisecond
 
-// Watch follows nodes, closings and failures. It runs on every replica, so that a new leader knows how long a zone has been unwell.
+// Watch follows nodes, closings and failures. It runs on every replica, so that a new leader knows how long a zone has been unhealthy.
 // It may be used from any goroutine.
 type Watch struct {
 	clock     clock.PassiveClock
 	namespace string
-	// queue orders passes, and records the leader's writes.
+	// queue triggers a pass. records triggers the leader's writes of failure Leases.
 	queue, records *worker.Queue[struct{}]
 	synced         []cache.DoneChecker
 	// services is keyed by labels. It is replaced whole, so that a scheduling cycle takes no lock.
 	services atomic.Pointer[map[string]zones.Service]
 
-	// passMu keeps passes, and so what listeners hear, in order. It is taken before mu.
+	// passMu serializes passes, so that listeners hear of changes in order. It is taken before mu.
 	passMu sync.Mutex
 	gauge  gauge
 
@@ -48,26 +48,26 @@ type Watch struct {
 	// closings and failures are keyed by the name of their Lease.
 	closings  map[string]*Closing
 	failures  map[string]*Failure
-	censuses  []*census
+	trackers  []*zoneTracker
 	listeners []func()
 }
 
 type seenNode struct {
 	node      *v1.Node
 	beenReady bool
-	// deleted is set until the next pass, which must see a node that failed and went in one moment.
+	// deleted keeps the node for one more pass, so that a node which fails and is deleted at once still counts as failed.
 	deleted bool
 }
 
 func (n *seenNode) health() health { return healthOf(n.node, n.beenReady) }
 
-// These tell the informers apart, and from that of the group records, since a factory keeps one for each type.
+// A factory keeps one informer for each Go type, so each kind of Lease needs a type of its own.
 type (
 	closingLease struct{ coordinationv1.Lease }
 	failureLease struct{ coordinationv1.Lease }
 )
 
-// NewWatch reads records in namespace. It must be called before factory is started.
+// NewWatch returns a Watch of the nodes, and of the Leases in namespace. It must be called before factory is started.
 func NewWatch(ctx context.Context, factory informers.SharedInformerFactory, namespace string, clock clock.PassiveClock) (*Watch, error) {
 	w := &Watch{
 		clock: clock, namespace: namespace, queue: worker.NewQueue[struct{}](ctx, "zone_outages"), records: worker.NewQueue[struct{}](ctx, "zone_failures"),
@@ -121,20 +121,20 @@ func (w *Watch) followLeases(ctx context.Context, factory informers.SharedInform
 func (w *Watch) Follow(labels zones.Labels) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if !slices.ContainsFunc(w.censuses, func(known *census) bool { return slices.Equal(known.labels, labels) }) {
-		w.censuses = append(w.censuses, &census{labels: labels, zones: map[string]*zoneState{}})
+	if !slices.ContainsFunc(w.trackers, func(known *zoneTracker) bool { return slices.Equal(known.labels, labels) }) {
+		w.trackers = append(w.trackers, &zoneTracker{labels: labels, zones: map[string]*zoneState{}})
 	}
 }
 
-// OnChange has changed called whenever a zone goes out of service, returns, or becomes vacant. It must not call AwaitSync.
+// OnChange registers a function to call when a zone's state changes: down, closed or unusable. It must not call AwaitSync.
 func (w *Watch) OnChange(changed func()) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.listeners = append(w.listeners, changed)
 }
 
-// Service returns the state of the zones that labels name. A group's record may be from
-// before the later labels were changed, so a list that is not followed goes by its first.
+// Service returns the state of the zones that labels name. A list that is not followed is looked up by its first label,
+// since a group's record may date from before the other labels were reconfigured.
 func (w *Watch) Service(labels zones.Labels) zones.Service {
 	services := *w.services.Load()
 	service, followed := services[labels.String()]
@@ -144,7 +144,7 @@ func (w *Watch) Service(labels zones.Labels) zones.Service {
 	return service
 }
 
-// HasBeenReady also knows of a node that fell silent without ever getting ready, which the node itself no longer shows.
+// HasBeenReady reports whether a node was ever ready. The node object no longer shows that once its kubelet has stopped reporting.
 func (w *Watch) HasBeenReady(node *v1.Node) bool {
 	if IsReady(node) {
 		return true
@@ -164,7 +164,7 @@ func (w *Watch) AwaitSync(ctx context.Context) {
 	}
 }
 
-// nodeSeen costs a heartbeat no pass.
+// nodeSeen queues a pass only for a new node, or a change of health or labels, so heartbeats are cheap.
 func (w *Watch) nodeSeen(node *v1.Node) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -198,7 +198,7 @@ func (w *Watch) closingChanged(name string, lease *coordinationv1.Lease) error {
 	return err
 }
 
-// failureChanged forgets a failure whose record has gone, so that an operator can give a zone up. Nodes that are still failed bring it back.
+// failureChanged forgets a failure whose Lease is deleted, so that an operator can end it early. Nodes that are still failed record it again.
 func (w *Watch) failureChanged(name string, lease *coordinationv1.Lease) (err error) {
 	f := w.failures[name]
 	if delete(w.failures, name); f != nil {
@@ -211,8 +211,8 @@ func (w *Watch) failureChanged(name string, lease *coordinationv1.Lease) (err er
 		w.failures[name] = f
 	}
 	if f != nil {
-		for _, c := range w.censuses {
-			c.recall(f)
+		for _, c := range w.trackers {
+			c.restore(f)
 		}
 	}
 	return nil
@@ -251,7 +251,7 @@ type labelled struct {
 	labels zones.Labels
 }
 
-// assessAll also orders the pass that the next deadline needs.
+// assessAll assesses the zones of each tracker, and queues a pass for the next deadline.
 func (w *Watch) assessAll() (all []labelled, listeners []func()) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -260,8 +260,8 @@ func (w *Watch) assessAll() (all []labelled, listeners []func()) {
 	for _, c := range w.closings {
 		deadlines = append(deadlines, c.Until)
 	}
-	closings := holding(slices.Collect(maps.Values(w.closings)), now)
-	for _, c := range w.censuses {
+	closings := activeClosings(slices.Collect(maps.Values(w.closings)), now)
+	for _, c := range w.trackers {
 		c.observe(w.healths, now)
 		all = append(all, labelled{c.assess(closings, now, now.Sub(c.began) >= zones.UnusableTimeout), c.labels})
 		deadlines = append(deadlines, c.began.Add(zones.UnusableTimeout))

@@ -30,8 +30,8 @@ type world struct {
 	t      *testing.T
 	client *fake.Clientset
 	stop   func()
-	// changes counts what listeners heard of zones out of service, and vacancies the rest.
-	changes, vacancies atomic.Int32
+	// changes counts the notifications about zones out of service, and unusableChanges the others.
+	changes, unusableChanges atomic.Int32
 }
 
 func node(name string, state sample.NodeState) *v1.Node {
@@ -68,7 +68,7 @@ func (w *world) start() {
 	watch := w.Watch
 	w.OnChange(func() {
 		if now := watch.Service(labels); now.Equal(told) {
-			w.vacancies.Add(1)
+			w.unusableChanges.Add(1)
 		} else {
 			told = now
 			w.changes.Add(1)
@@ -129,14 +129,14 @@ func (w *world) after(passed time.Duration, want string) {
 
 const moment = time.Second
 
-func TestAZoneIsDownOnceMostOfItsNodesHaveBeenUnwell(t *testing.T) {
+func TestAZoneIsDownOnceMostOfItsNodesHaveBeenUnhealthy(t *testing.T) {
 	inWorld(t, "a1 c1 c2 c3 c4", func(w *world) {
 		w.set(sample.Silent, "c1")
 		w.set(sample.Silent, "c2")
 		w.after(time.Hour, "[] []")
 		w.set(sample.NotReady, "c3")
 		w.after(Grace/2, "[] []")
-		w.set(sample.Silent, "c3") // Another way of being unwell starts no new clock.
+		w.set(sample.Silent, "c3") // Another way of being unhealthy starts no new clock.
 		w.after(Grace/2-moment, "[] []")
 		w.after(2*moment, "[c] []")
 
@@ -215,23 +215,23 @@ func TestAFailedZoneStaysDownWithoutItsNodes(t *testing.T) {
 	}
 }
 
-func TestAZoneIsVacantAfterMinutesWithNoUsableNode(t *testing.T) {
+func TestAZoneIsUnusableAfterMinutesWithNoUsableNode(t *testing.T) {
 	inWorld(t, "a1 c1", func(w *world) {
-		wantVacant := func(passed time.Duration, want string, changes int32) {
+		wantUnusable := func(passed time.Duration, want string, changes int32) {
 			t.Helper()
 			w.after(passed, "[] []")
-			vacant := slices.DeleteFunc([]string{"a", "c", "d"}, func(zone string) bool { return !w.Service(labels).Unusable(zone) })
-			if fmt.Sprint(vacant) != want || w.vacancies.Load() != changes {
-				t.Fatalf("vacant are %v after %d changes, want %s after %d", vacant, w.vacancies.Load(), want, changes)
+			unusable := slices.DeleteFunc([]string{"a", "c", "d"}, func(zone string) bool { return !w.Service(labels).Unusable(zone) })
+			if fmt.Sprint(unusable) != want || w.unusableChanges.Load() != changes {
+				t.Fatalf("vacant are %v after %d changes, want %s after %d", unusable, w.unusableChanges.Load(), want, changes)
 			}
 		}
-		wantVacant(zones.UnusableTimeout-moment, "[]", 0)
-		wantVacant(2*moment, "[d]", 1)
+		wantUnusable(zones.UnusableTimeout-moment, "[]", 0)
+		wantUnusable(2*moment, "[d]", 1)
 		w.remove("c1")
-		wantVacant(zones.UnusableTimeout-moment, "[d]", 1)
-		wantVacant(2*moment, "[c d]", 2)
+		wantUnusable(zones.UnusableTimeout-moment, "[d]", 1)
+		wantUnusable(2*moment, "[c d]", 2)
 		w.must(w.client.Tracker().Add(node("d1", sample.Ready)))
-		wantVacant(moment, "[c]", 3)
+		wantUnusable(moment, "[c]", 3)
 	})
 }
 
@@ -296,23 +296,23 @@ func TestNodesThatHaveNeverBeenReadyAreLeftOut(t *testing.T) {
 
 func TestAFlappingNodeDoesNotMakeItsZoneFlap(t *testing.T) {
 	for _, tc := range []struct {
-		unwell, well time.Duration
-		most         int32
+		unhealthy, healthy time.Duration
+		most               int32
 	}{{9 * time.Second, time.Second, 0}, {15 * time.Second, 5 * time.Second, 1}, {15 * time.Second, 15 * time.Second, 3}, {40 * time.Second, time.Minute, 7}} {
 		inWorld(t, "a1 c1", func(w *world) {
 			for range 100 {
 				w.set(sample.NotReady, "c1")
-				time.Sleep(tc.unwell)
+				time.Sleep(tc.unhealthy)
 				w.set(sample.Ready, "c1")
-				time.Sleep(tc.well)
+				time.Sleep(tc.healthy)
 			}
 			if got := w.changes.Load(); got > tc.most {
-				t.Errorf("unwell for %s and well for %s, 100 times: the zone changed %d times", tc.unwell, tc.well, got)
+				t.Errorf("unwell for %s and well for %s, 100 times: the zone changed %d times", tc.unhealthy, tc.healthy, got)
 			}
 			w.after(longestRecovery, "[] []")
 
 			// Its past is forgotten once it has stayed well.
-			w.after(relapse, "[] []")
+			w.after(flapWindow, "[] []")
 			w.set(sample.NotReady, "c1")
 			w.after(Grace+moment, "[c] []")
 			w.set(sample.Ready, "c1")

@@ -10,22 +10,22 @@ import (
 )
 
 const (
-	// Grace is how long a zone must have been unwell to count as down, and at least how long well to count as back.
+	// Grace is how long a zone must be unhealthy to count as down, and the least that it must be healthy to count as up again.
 	Grace = 10 * time.Second
-	// A zone that is unwell again within relapse of counting as back needs twice as long the next time, up to longestRecovery.
-	relapse         = time.Minute
+	// A zone that is unhealthy again within flapWindow of recovering must stay healthy twice as long next time, up to longestRecovery.
+	flapWindow      = time.Minute
 	longestRecovery = 5 * time.Minute
 	// failureMemory is how long a zone whose nodes have failed and been deleted stays down.
 	failureMemory = 24 * time.Hour
 )
 
-// tally is one zone's nodes at one moment. For those that are not usable it has the time since when.
-type tally struct {
+// zoneNodes is one zone's nodes at one moment. For each node that is not usable, it has the time when that began.
+type zoneNodes struct {
 	usable                    int
 	cordoned, stopped, failed []time.Time
 }
 
-func (t *tally) add(node *v1.Node, h health) {
+func (t *zoneNodes) add(node *v1.Node, h health) {
 	switch h {
 	case usable:
 		t.usable++
@@ -39,11 +39,11 @@ func (t *tally) add(node *v1.Node, h health) {
 	}
 }
 
-// unwellSince applies the two tests: no node is usable, or more than half have failed.
-func (t *tally) unwellSince() (since time.Time, unwell bool) {
-	if voters := t.usable + len(t.failed); 2*len(t.failed) > voters {
+// unhealthySince reports whether, and since when, no node is usable, or failed nodes outnumber usable ones.
+func (t *zoneNodes) unhealthySince() (since time.Time, unhealthy bool) {
+	if counted := t.usable + len(t.failed); 2*len(t.failed) > counted {
 		slices.SortFunc(t.failed, time.Time.Compare)
-		return t.failed[voters/2], true
+		return t.failed[counted/2], true
 	}
 	if out := slices.Concat(t.cordoned, t.stopped); t.usable == 0 && len(out) > 0 {
 		return slices.MaxFunc(out, time.Time.Compare), true
@@ -51,48 +51,47 @@ func (t *tally) unwellSince() (since time.Time, unwell bool) {
 	return since, false
 }
 
-func (t *tally) count() Count {
+func (t *zoneNodes) count() Count {
 	out := len(t.cordoned) + len(t.stopped) + len(t.failed)
 	return Count{Nodes: t.usable + out, Out: out}
 }
 
-// phase is where a zone stands. It is down while it is out or recovering.
+// phase is a zone's state. The zone is down in the phases out and recovering.
 type phase int
 
 const (
-	well phase = iota
+	healthy phase = iota
 	failing
 	out
 	recovering
 )
 
-// zoneState follows one zone.
 type zoneState struct {
 	count Count
 	phase phase
 	// since is when the phase began.
 	since time.Time
-	// recovery is how long it must be well before it counts as back, and back is when it last did.
+	// recovery is how long the zone must be healthy to count as up again, and back is when it last recovered.
 	recovery time.Duration
 	back     time.Time
-	// failedAt is when its nodes failed, or zero. It outlasts them, until the zone has a usable node again.
+	// failedAt is when the zone's nodes failed, or zero. It outlasts their deletion, until the zone has a usable node or failureMemory has passed.
 	failedAt time.Time
 	// emptySince is when it lost its last usable node. It is zero while it has one.
 	emptySince time.Time
-	// wasWell is whether it was well when it last had a node that counts.
-	wasWell bool
+	// wasHealthy is whether the zone was healthy when it last had a node that is not ignored.
+	wasHealthy bool
 }
 
-// observe takes the zone's nodes as they are now. Only a first sight goes by their own times, since a kubelet's clock may differ from ours.
-func (z *zoneState) observe(t *tally, now time.Time, firstSight bool) {
-	since, unwell := t.unwellSince()
-	if !unwell && t.usable > 0 || !now.Before(z.failedAt.Add(failureMemory)) {
+// observe updates the state from the zone's nodes. Only the first observation trusts their timestamps, since a kubelet's clock may differ from ours.
+func (z *zoneState) observe(t *zoneNodes, now time.Time, firstObservation bool) {
+	since, unhealthy := t.unhealthySince()
+	if !unhealthy && t.usable > 0 || !now.Before(z.failedAt.Add(failureMemory)) {
 		z.failedAt = time.Time{}
 	}
-	if !firstSight || since.After(now) {
+	if !firstObservation || since.After(now) {
 		since = now
 	}
-	if unwell && len(t.failed)+len(t.stopped) > 0 && z.failedAt.IsZero() {
+	if unhealthy && len(t.failed)+len(t.stopped) > 0 && z.failedAt.IsZero() {
 		z.failedAt = now
 	}
 	if t.usable > 0 {
@@ -100,28 +99,28 @@ func (z *zoneState) observe(t *tally, now time.Time, firstSight bool) {
 	} else if z.emptySince.IsZero() {
 		z.emptySince = since
 	}
-	z.count, unwell = t.count(), unwell || !z.failedAt.IsZero()
+	z.count, unhealthy = t.count(), unhealthy || !z.failedAt.IsZero()
 	switch {
-	case unwell && z.phase == well:
-		if z.phase, z.since = failing, since; now.Sub(z.back) >= relapse {
+	case unhealthy && z.phase == healthy:
+		if z.phase, z.since = failing, since; now.Sub(z.back) >= flapWindow {
 			z.recovery = 0
 		}
-	case unwell && z.phase == recovering:
+	case unhealthy && z.phase == recovering:
 		z.phase, z.since = out, now
-	case !unwell && z.phase == out && z.count.Nodes > 0:
+	case !unhealthy && z.phase == out && z.count.Nodes > 0:
 		z.phase, z.since = recovering, now
-	case !unwell && (z.phase == failing || z.count.Nodes == 0):
-		z.phase = well
+	case !unhealthy && (z.phase == failing || z.count.Nodes == 0):
+		z.phase = healthy
 	}
 	switch due := z.phaseEnds(); {
 	case due.IsZero() || now.Before(due):
 	case z.phase == failing:
 		z.phase, z.since, z.recovery = out, due, min(max(2*z.recovery, Grace), longestRecovery)
 	default:
-		z.phase, z.since, z.back = well, due, due
+		z.phase, z.since, z.back = healthy, due, due
 	}
 	if z.count.Nodes > 0 {
-		z.wasWell = z.phase == well
+		z.wasHealthy = z.phase == healthy
 	}
 }
 
@@ -146,9 +145,9 @@ func (z *zoneState) down() bool { return z.phase == out || z.phase == recovering
 
 func (z *zoneState) up() bool { return !z.down() && z.count.Nodes > 0 }
 
-// spared is also true of a zone whose nodes went while they were well, as when an autoscaler replaces them all at once.
-func (z *zoneState) spared() bool { return z.up() || z.wasWell }
+// survives reports whether the zone is up, or lost its nodes while healthy, as when an autoscaler replaces them all at once.
+func (z *zoneState) survives() bool { return z.up() || z.wasHealthy }
 
-func (z *zoneState) vacant(now time.Time) bool {
+func (z *zoneState) unusable(now time.Time) bool {
 	return z.count.Out == z.count.Nodes && !now.Before(z.emptySince.Add(zones.UnusableTimeout))
 }
