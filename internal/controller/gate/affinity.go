@@ -1,5 +1,6 @@
-// Package gate writes a gated pod's settings into its node affinity, where
-// autoscalers and topology spread can see them.
+// Package gate writes a gated pod's settings into its node affinity, where autoscalers and topology spread can see them,
+// and then lifts (removes) the gate. Node affinity cannot be loosened afterwards, so a pod that stays unschedulable with an outdated
+// requirement is replaced: deleted, for its controller to create another. A pod's record is its settings.Home annotation.
 package gate
 
 import (
@@ -27,7 +28,7 @@ type Input struct {
 // scheduledHere reports whether the plugins will see the pod, and so enforce what is not written.
 func (in Input) scheduledHere() bool { return in.Pod.Spec.SchedulerName == in.Profile.Name }
 
-// replaceable reports whether the gate may delete the pod, should what it has required cease to be right.
+// replaceable reports whether the gate may delete the pod if the affinity that it wrote becomes outdated.
 func (in Input) replaceable() bool { return in.Profile.Zones.ReplacesGatedPods && replaceable(in.Pod) }
 
 // NodeAffinity returns the pod's node affinity with its rules added, or nil if there is nothing to add.
@@ -37,7 +38,7 @@ func NodeAffinity(in Input) (*v1.NodeAffinity, error) {
 	return affinity, err
 }
 
-// affinityFor also returns the zones that it rules out for being out of service.
+// affinityFor is NodeAffinity, and also returns the zones that the affinity excludes because they are out of service.
 func affinityFor(in Input) (_ *v1.NodeAffinity, excluded []string, _ error) {
 	var required []v1.NodeSelectorRequirement
 	var preferred []v1.PreferredSchedulingTerm
@@ -49,7 +50,7 @@ func affinityFor(in Input) (_ *v1.NodeAffinity, excluded []string, _ error) {
 		for _, requirement := range rule.FromSetting {
 			required = append(required, fromSelector(requirement))
 		}
-		// Another scheduler and hard spread learn of the selector only from the affinity.
+		// Another scheduler, and a hard topology spread, see the selector only through the affinity, so they need all of it.
 		if in.scheduledHere() && !zones.HasHardSpread(in.Pod) {
 			required = slices.DeleteFunc(required, hindersAutoscalers)
 		}
@@ -60,7 +61,7 @@ func affinityFor(in Input) (_ *v1.NodeAffinity, excluded []string, _ error) {
 			return nil, nil, err
 		}
 		hard, soft := fromPlan(in, plan)
-		shunsDown := rules.ShunsDown(plan.Open, in.Situation) && (in.Share == nil || !in.Share.Strict)
+		excludesDown := rules.ShunsDown(plan.Open, in.Situation) && (in.Share == nil || !in.Share.Strict)
 		if in.Share != nil {
 			if err := in.Share.WaitsFor(in.Situation.Service); err != nil {
 				return nil, nil, err
@@ -69,7 +70,7 @@ func affinityFor(in Input) (_ *v1.NodeAffinity, excluded []string, _ error) {
 			hard, soft = append(hard, hardShare...), append(soft, softShare...)
 		}
 		required = append(required, hard...)
-		out, err := exclude(in, required, shunsDown)
+		out, err := exclude(in, required, excludesDown)
 		if err != nil {
 			return nil, nil, err
 		}
@@ -103,7 +104,7 @@ func fromSelector(r labels.Requirement) v1.NodeSelectorRequirement {
 	return v1.NodeSelectorRequirement{Key: r.Key(), Operator: nodeOperators[r.Operator()], Values: r.ValuesUnsorted()}
 }
 
-// finalPlan is the plan as it will stand in the end, since what is written is final.
+// finalPlan returns the plan that applies after the hold-out, since written affinity cannot be loosened when that ends.
 func finalPlan(in Input) (*zones.Rules, zones.Plan, error) {
 	rules, err := in.Profile.Zones.Rules(in.Pod, in.Namespace)
 	if err != nil {
@@ -131,11 +132,11 @@ func oneOf(key string, names ...string) []v1.NodeSelectorRequirement {
 	return []v1.NodeSelectorRequirement{{Key: key, Operator: v1.NodeSelectorOpIn, Values: names}}
 }
 
-// maxPreferredTerms bounds the work of others: a scheduler matches every term
-// against each node, and Karpenter simulates once more for each that it gives up.
+// maxPreferredTerms bounds the cost to other components: a scheduler matches every term
+// against each node, and Karpenter simulates again for each term that it drops.
 const maxPreferredTerms = 16
 
-// inOrder gives each zone a lighter term than the one before; the last term takes all that remain.
+// inOrder gives each zone a preferred term of lower weight than the one before; the last term takes all remaining zones.
 // A zone without nodes keeps its place, because an autoscaler may grow it from zero.
 func inOrder(key string, order []string) []v1.PreferredSchedulingTerm {
 	const maxWeight = 100
@@ -160,7 +161,7 @@ func firstInUse(keys zones.Labels, nodes []*v1.Node) string {
 	return keys[0]
 }
 
-// hasOneOf requires the label, among keys, that nodes take a value from.
+// hasOneOf requires the one label among keys that every node with any of them has, or returns nil.
 // Requirements can only be ANDed into a pod's terms, so "this label or that" cannot be written.
 func hasOneOf(keys []string, nodes []*v1.Node) []v1.NodeSelectorRequirement {
 	hasValue := func(node *v1.Node) bool {

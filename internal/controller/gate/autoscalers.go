@@ -13,8 +13,8 @@ func hindersAutoscalers(r v1.NodeSelectorRequirement) bool {
 	case v1.NodeSelectorOpExists:
 		return isSetOnStart(r.Key) || isLegacy(r.Key)
 	case v1.NodeSelectorOpNotIn:
-		// Karpenter ignores a pod that requires anything of the hostname. And it takes
-		// "is not empty" as leave to launch any node, and to make up a value for the label.
+		// Karpenter ignores a pod that has any requirement on the hostname. And it reads
+		// "is not empty" as permission to launch any node, and to make up a value for the label.
 		return r.Key == v1.LabelHostname || slices.Equal(r.Values, []string{""})
 	default:
 		return false
@@ -32,7 +32,7 @@ func isSetOnStart(key string) bool {
 	return strings.HasPrefix(key, "topology.k8s.aws/") || strings.HasPrefix(key, "topology.kubernetes.azure.com/")
 }
 
-// isLegacy reports whether the label has a successor, which is all that the templates for AWS and GCE have.
+// isLegacy reports whether the label is deprecated. The cluster autoscaler's node templates for AWS and GCE have only its successor.
 func isLegacy(key string) bool {
 	return strings.HasPrefix(key, "failure-domain.beta.kubernetes.io/") || strings.HasPrefix(key, "beta.kubernetes.io/")
 }

@@ -11,15 +11,15 @@ import (
 
 const (
 	shortestBackoff = time.Minute
-	// longestBackoff is also how long after its end a backoff still makes the next one longer.
+	// longestBackoff is also how long after its end a back-off still makes the next one longer.
 	longestBackoff = time.Hour
 )
 
-// backoffs are the whiles in which a workload's new pods require no share, because one has held out in vain.
+// backoffs are the periods in which a workload's new pods only prefer their share, because a pod that required it found no room.
 type backoffs struct {
 	mu     sync.Mutex
 	latest map[workloads.Key]shares.Backoff
-	// deleting holds the backoff that a deletion under way will begin. The replacement can arrive before the reply does.
+	// deleting holds the back-off that an in-flight deletion will start, since the replacement pod can arrive before the response.
 	deleting map[workloads.Key]pending
 }
 
@@ -32,7 +32,6 @@ func newBackoffs() *backoffs {
 	return &backoffs{latest: map[workloads.Key]shares.Backoff{}, deleting: map[workloads.Key]pending{}}
 }
 
-// at returns the backoff that a workload is in.
 func (r *backoffs) at(key workloads.Key, now time.Time) (_ shares.Backoff, inBackoff bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -42,7 +41,7 @@ func (r *backoffs) at(key workloads.Key, now time.Time) (_ shares.Backoff, inBac
 	return r.latest[key], now.Before(r.latest[key].Until)
 }
 
-// begin comes before a deletion. end must follow it, and be told whether the pod may have been deleted.
+// begin must be called before a pod is deleted, and end afterwards, with whether the deletion may have happened.
 func (r *backoffs) begin(key workloads.Key, holdOut time.Duration, now time.Time) (next shares.Backoff, end func(deleted bool)) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -70,7 +69,7 @@ func (r *backoffs) begin(key workloads.Key, holdOut time.Duration, now time.Time
 	}
 }
 
-// note also takes what a pod's record says, so that a new leader goes on where the last one stopped.
+// note remembers a back-off. It also gets those in pods' records, so that a new leader continues them.
 func (r *backoffs) note(key workloads.Key, backoff shares.Backoff, now time.Time) {
 	r.mu.Lock()
 	defer r.mu.Unlock()

@@ -51,22 +51,22 @@ type Parts struct {
 	DetectAutoscaler func(context.Context) (bool, error)
 }
 
-// Controller resolves the gate on pods of any scheduler, and replaces those that have held out in vain.
+// Controller resolves the gate on pods of any scheduler, and replaces pods whose required affinity has become outdated.
 type Controller struct {
 	Parts
 	pods       corelisters.PodLister
 	nodes      corelisters.NodeLister
 	namespaces corelisters.NamespaceLister
 	owners     *owners.Cache
-	// queue holds gated pods, and deadlines those that hold out.
+	// queue holds gated pods. deadlines holds ungated pods that may have to be replaced.
 	queue, deadlines *worker.Queue[cache.ObjectName]
-	// rounds has one key, for the whole waitlist.
-	rounds   *worker.Queue[struct{}]
-	waitlist waitlist
-	backoffs *backoffs
-	refusals refusals
-	scouts   scouts
-	writes   *unseenWrites
+	// rounds triggers findRoom. It has one key, for the whole waitlist.
+	rounds       *worker.Queue[struct{}]
+	waitlist     waitlist
+	backoffs     *backoffs
+	refusals     refusals
+	firstMembers firstMembers
+	writes       *unseenWrites
 }
 
 // NewController must be called before factory is started.
@@ -76,10 +76,10 @@ func NewController(ctx context.Context, parts Parts, factory informers.SharedInf
 		Parts: parts, pods: core.Pods().Lister(), nodes: core.Nodes().Lister(), namespaces: core.Namespaces().Lister(),
 		owners: owners.New(factory), rounds: worker.NewQueue[struct{}](ctx, "zone_gate_waitlist"), waitlist: waitlist{pods: map[types.UID]*waiter{}},
 		queue: worker.NewQueue[cache.ObjectName](ctx, "zone_gate"), deadlines: worker.NewQueue[cache.ObjectName](ctx, "zone_hold_outs"),
-		backoffs: newBackoffs(), refusals: refusals{since: map[types.UID]time.Time{}}, scouts: scouts{sent: map[zones.Group]scout{}},
+		backoffs: newBackoffs(), refusals: refusals{since: map[types.UID]time.Time{}}, firstMembers: firstMembers{sent: map[zones.Group]firstMember{}},
 		writes: newUnseenWrites(),
 	}
-	c.scouts.waits = func(pod *v1.Pod) bool { return c.unbound(pod) != nil }
+	c.firstMembers.waits = func(pod *v1.Pod) bool { return c.unbound(pod) != nil }
 	podsIn, err := requeue.PodsByNamespace(factory)
 	if err != nil {
 		return nil, err
@@ -157,7 +157,7 @@ func (c *Controller) resolve(ctx context.Context, name cache.ObjectName) error {
 	}
 	in := Input{Profile: c.Config.ProfileFor(pod.Spec.SchedulerName), Pod: pod}
 	if in.Namespace, err = c.namespaces.Get(pod.Namespace); apierrors.IsNotFound(err) {
-		return nil // Its arrival queues the pod again.
+		return nil // The Namespace's arrival in the cache queues the pod again.
 	}
 	if in.Nodes, err = c.nodes.List(labels.Everything()); err != nil {
 		return err
@@ -174,7 +174,7 @@ func (c *Controller) resolve(ctx context.Context, name cache.ObjectName) error {
 		affinity, excluded, err = affinityFor(in)
 	}
 	if err != nil {
-		c.keep(in, err)
+		c.reportKept(in, err)
 	}
 	if err != nil || !ready {
 		return nil
@@ -193,7 +193,7 @@ func (c *Controller) resolve(ctx context.Context, name cache.ObjectName) error {
 	return err
 }
 
-// withExcluded adds zones to the pod's record, so that they are told from those that its author ruled out.
+// withExcluded adds the excluded zones to the pod's record, to tell them from zones that the pod's author ruled out.
 func withExcluded(pod *v1.Pod, annotations map[string]string, excluded []string) map[string]string {
 	if len(excluded) == 0 {
 		return annotations
@@ -206,7 +206,7 @@ func withExcluded(pod *v1.Pod, annotations map[string]string, excluded []string)
 // shortly is when to look again at a pod that waits for something which raises no event here.
 const shortly = 200 * time.Millisecond
 
-// prepare finds the pod's share, and the annotations that go with its affinity. A pod that is not ready comes back by itself.
+// prepare sets in.Share, and returns the annotations to write with the affinity. If ready is false, a timer or a pod update queues the pod again.
 func (c *Controller) prepare(ctx context.Context, in *Input) (annotations map[string]string, ready bool, _ error) {
 	if in.Profile.Zones == nil {
 		return nil, true, nil
@@ -217,13 +217,13 @@ func (c *Controller) prepare(ctx context.Context, in *Input) (annotations map[st
 	}
 	name, leaves := cache.MetaObjectToName(in.Pod), rules.Group != nil && rules.Leaves(in.Situation.Group.Zone, in.Situation.Service)
 	if leaves && plan.Gathers() && !in.scheduledHere() {
-		if wait := c.scouts.holdBack(*rules.Group, in.Pod, c.Clock.Now()); wait > 0 {
+		if wait := c.firstMembers.delay(*rules.Group, in.Pod, c.Clock.Now()); wait > 0 {
 			c.queue.AddAfter(name, wait)
 			return nil, false, nil
 		}
 	}
 	if rules.Sharing != nil {
-		// A pod counts for its share from now on, so it must not be held back by another gate for hours, nor by its other settings.
+		// A pod counts towards its share once it has a home, so it gets none while another gate or an invalid setting could block it for hours.
 		if err := checkOtherSettings(*in); err != nil || len(in.Pod.Spec.SchedulingGates) > 1 {
 			return nil, false, err
 		}
@@ -232,7 +232,7 @@ func (c *Controller) prepare(ctx context.Context, in *Input) (annotations map[st
 			return nil, false, nil
 		}
 	}
-	// Our own Binding marks such a member, so that it draws no group after it.
+	// Mark a member that lands outside its group's zone, so that the group does not follow it. For our own pods, the Binding does this.
 	if (plan.FallsBack || plan.GroupZone != "" && !in.Situation.Reaches(plan.GroupZone)) && !in.scheduledHere() {
 		annotations = labels.Merge(annotations, labels.Set{settings.FellBackFrom: plan.GroupZone})
 	}
@@ -249,15 +249,15 @@ func checkOtherSettings(in Input) (err error) {
 	return err
 }
 
-// keep tells why a pod keeps its gate.
-func (c *Controller) keep(in Input, cause error) {
+// reportKept records why a pod keeps its gate, in an Event and the metric.
+func (c *Controller) reportKept(in Input, cause error) {
 	result, reason := "invalid", "InvalidSetting"
 	if _, closed := errors.AsType[*zones.ClosedError](cause); closed {
 		result, reason = "closed", "ZoneClosed"
 	}
 	metrics.GateResolutions.WithLabelValues(result).Inc()
 	c.warn(in.Pod, reason, cause)
-	// The cause may be members in a forbidden zone, or a claim, and nothing tells us when those go.
+	// The cause may be group members in a forbidden zone, or a claim. No event tells us when those go, so poll.
 	switch name := cache.MetaObjectToName(in.Pod); {
 	case in.Situation.Group.Zone != "":
 		c.queue.AddAfter(name, 5*time.Second)

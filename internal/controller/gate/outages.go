@@ -11,29 +11,29 @@ import (
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/zones"
 )
 
-// exclusion is what the gate makes of the zones that are out of service.
+// exclusion is the affinity that keeps a pod out of the zones that are out of service.
 type exclusion struct {
 	required  []v1.NodeSelectorRequirement
 	preferred []v1.PreferredSchedulingTerm
-	// zones are the profile's among those that required rules out, unless the pod does so itself.
+	// zones are the profile's zones that required rules out, less those that the pod's own affinity rules out.
 	zones []string
 }
 
-// exclude keeps the pod out of closed zones, and has it try those that are down last, or not at all. given is what it requires so far.
-// That cannot be undone when a zone returns, so a pod that it would leave with nowhere to go gets a *zones.ClosedError instead.
-func exclude(in Input, given []v1.NodeSelectorRequirement, shunsDown bool) (e exclusion, _ error) {
+// exclude keeps the pod out of closed zones, and has it try down zones last, or not at all. given are its requirements so far.
+// Affinity cannot be undone when a zone returns, so a pod that would be left with no zone gets a *zones.ClosedError instead.
+func exclude(in Input, given []v1.NodeSelectorRequirement, excludesDown bool) (e exclusion, _ error) {
 	service, labels := in.Situation.Service, in.Profile.Zones.Labels
 	if service.Full() {
 		return e, nil
 	}
 	for _, closings := range service.Closings() {
-		if cause := strands(in, given, closings.Labels, closings.Zones.Values()); cause != "" {
+		if cause := whyStuck(in, given, closings.Labels, closings.Zones.Values()); cause != "" {
 			return e, &zones.ClosedError{Zones: closings.Zones.Values(), Cause: cause}
 		}
 	}
 	down, closed := service.DownZones(), service.ClosedZones()
 	outOfService := sets.List(sets.New(down...).Insert(closed...))
-	// The plugins keep our own pods out, so one that we could not replace when the zone returns only prefers the others.
+	// The plugins keep this scheduler's pods out anyway, so a preference is enough for a pod that could not be replaced when the zone returns.
 	if in.scheduledHere() && !in.replaceable() {
 		return exclusion{preferred: avoid(in, outOfService)}, nil
 	}
@@ -41,7 +41,7 @@ func exclude(in Input, given []v1.NodeSelectorRequirement, shunsDown bool) (e ex
 		e.required = append(e.required, noneOf(in, closings.Labels, closings.Zones.Values()))
 	}
 	// Only affinity keeps another scheduler's hard spread from counting a zone that is down.
-	if shunsDown && !in.scheduledHere() && strands(in, given, labels, outOfService) == "" {
+	if excludesDown && !in.scheduledHere() && whyStuck(in, given, labels, outOfService) == "" {
 		e.required, e.zones = append(e.required, noneOf(in, labels, down)), allowedByAuthor(in, outOfService)
 	} else {
 		e.preferred, e.zones = avoid(in, down), allowedByAuthor(in, closed)
@@ -80,15 +80,15 @@ func ownTerms(pod *v1.Pod) []v1.NodeSelectorTerm {
 	return ptr.Deref(ownAffinity(pod).RequiredDuringSchedulingIgnoredDuringExecution, v1.NodeSelector{}).NodeSelectorTerms
 }
 
-// strands says why the pod could be stuck for good without those zones, or returns "".
-func strands(in Input, given []v1.NodeSelectorRequirement, labels zones.Labels, without []string) string {
+// whyStuck says why the pod could stay unschedulable for good if the zones in without were excluded, or returns "".
+func whyStuck(in Input, given []v1.NodeSelectorRequirement, labels zones.Labels, without []string) string {
 	terms := ownTerms(in.Pod)
 	if len(terms) == 0 {
 		terms = []v1.NodeSelectorTerm{{}}
 	}
 	hasAnother := func(term v1.NodeSelectorTerm) bool {
 		named, names := namedZones(labels, slices.Concat(given, nodeSelectorOf(in.Pod), term.MatchExpressions))
-		// One that contradicts itself is no worse off.
+		// A term that contradicts itself matches no node anyway, so the exclusion does it no harm.
 		return !names || named.Len() == 0 || named.Delete(without...).Len() > 0
 	}
 	if !slices.ContainsFunc(terms, hasAnother) {

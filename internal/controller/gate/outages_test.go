@@ -56,20 +56,20 @@ func TestWhichZonesTheGateRulesOut(t *testing.T) {
 
 func TestOneMemberGoesAhead(t *testing.T) {
 	var gone types.UID
-	s := scouts{sent: map[zones.Group]scout{}, waits: func(pod *v1.Pod) bool { return pod.UID != gone }}
+	s := firstMembers{sent: map[zones.Group]firstMember{}, waits: func(pod *v1.Pod) bool { return pod.UID != gone }}
 	for _, step := range []struct {
 		pod, gone types.UID
 		at        time.Duration
 		goes      bool
 	}{
 		{"first", "", 0, true}, {"second", "", 0, false}, {"first", "", time.Second, true}, {"second", "", time.Minute, false},
-		{"second", "first", time.Minute, false}, {"second", "first", time.Minute + time.Second, true}, {"third", "first", scoutWait, false},
-		{"third", "", 2 * scoutWait, true}, {"fourth", "", 2 * scoutWait, true},
-		{"later", "", 2 * scoutMemory, true}, {"last", "", 2 * scoutMemory, false},
+		{"second", "first", time.Minute, false}, {"second", "first", time.Minute + time.Second, true}, {"third", "first", firstMemberWait, false},
+		{"third", "", 2 * firstMemberWait, true}, {"fourth", "", 2 * firstMemberWait, true},
+		{"later", "", 2 * firstMemberMemory, true}, {"last", "", 2 * firstMemberMemory, false},
 	} {
 		pod := sample.Pod("p")
 		pod.UID, gone = step.pod, step.gone
-		if wait := s.holdBack(zones.Group{}, pod, lifted.Add(step.at)); (wait == 0) != step.goes {
+		if wait := s.delay(zones.Group{}, pod, lifted.Add(step.at)); (wait == 0) != step.goes {
 			t.Errorf("%s after %s: it waits %s", step.pod, step.at, wait)
 		}
 	}

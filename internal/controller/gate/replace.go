@@ -27,7 +27,7 @@ import (
 )
 
 // refusals remembers when this process first saw a pod unschedulable, so a restart can only lengthen a hold-out.
-// The pod's condition cannot tell: it was false already while the pod was gated.
+// The PodScheduled condition's transition time cannot tell: the condition was already false while the pod was gated.
 type refusals struct {
 	mu    sync.Mutex
 	since map[types.UID]time.Time
@@ -44,8 +44,8 @@ func replaceable(pod *v1.Pod) bool {
 	return workloads.OfReplicaSet(pod) || owner != nil && owner.Kind == "StatefulSet" && owner.APIVersion == appsv1.SchemeGroupVersion.String()
 }
 
-// provisional reports whether the pod waits with affinity that the gate has required, and that may cease to be right:
-// its share, or to stay out of zones that are out of service.
+// provisional reports whether a replaceable pod is pending with required affinity from the gate that may become outdated:
+// its share, or the exclusion of zones that are out of service.
 func provisional(pod *v1.Pod) (shares.Record, bool) {
 	if pod.Spec.NodeName != "" || pod.DeletionTimestamp != nil || !replaceable(pod) {
 		return shares.Record{}, false
@@ -54,7 +54,7 @@ func provisional(pod *v1.Pod) (shares.Record, bool) {
 	return record, record.Required || len(record.Excluded) > 0
 }
 
-// followHoldOut follows the pod informer. before is nil for a new pod.
+// followHoldOut handles a pod event: it restores back-offs from the record, and starts or ends the hold-out. before is nil for a new pod.
 func (c *Controller) followHoldOut(before, after *v1.Pod) {
 	if before == nil || before.Spec.NodeName == "" {
 		if record, found := shares.RecordOf(after); found && !record.Backoff.Until.IsZero() {
@@ -89,13 +89,13 @@ func (c *Controller) forgetHoldOut(pod *v1.Pod) {
 type deadline struct {
 	at      time.Time
 	holdOut time.Duration
-	// cause is set if something other than time has decided it, and follows "because".
+	// cause is set if something other than time makes the pod due. It follows "because" in the Event.
 	cause string
-	// keepsShare is set if the replacement may hold out like any other pod.
+	// keepsShare is set if the deletion starts no back-off, so the replacement may require its share.
 	keepsShare bool
 }
 
-// due returns a pod's deadline as things stand. lookAgain is set where that may change without an event here.
+// due returns a pod's current deadline; ends is false if it has none. lookAgain is set if that may change without an event here.
 func (c *Controller) due(ctx context.Context, pod *v1.Pod) (_ deadline, ends, lookAgain bool) {
 	record, waits := provisional(pod)
 	profile := c.Config.ProfileFor(pod.Spec.SchedulerName)
@@ -107,7 +107,7 @@ func (c *Controller) due(ctx context.Context, pod *v1.Pod) (_ deadline, ends, lo
 		holdOut = time.Duration(min(record.HoldOutSeconds, int64(zones.Never/time.Second))) * time.Second
 	}
 	if rules, situation, known := c.rulesOf(profile, pod); known {
-		// Its replacement would gain nothing if that, too, had to wait.
+		// If the plan fails, a replacement would have to wait too, so deleting the pod gains nothing.
 		_, refusal := rules.Plan(situation)
 		back := slices.DeleteFunc(record.Excluded, situation.Service.Out)
 		if len(back) > 0 && refusal == nil {
@@ -144,13 +144,13 @@ func (c *Controller) rulesOf(profile *config.Profile, pod *v1.Pod) (_ *zones.Rul
 	return rules, situation, known
 }
 
-// nodesPoll is how often a pod that waits for a required share is compared with the nodes.
+// nodesPoll is how often the deadline of a pod with a required share is recomputed, since nodes may have changed.
 const nodesPoll = 10 * time.Second
 
 // longestWait bounds how long the queue keeps the name of a pod that may be gone.
 const longestWait = 10 * time.Minute
 
-// replace deletes an unschedulable pod whose required affinity has become wrong, since that cannot be loosened.
+// replace deletes an unschedulable pod whose required affinity is outdated, since affinity cannot be loosened.
 func (c *Controller) replace(ctx context.Context, name cache.ObjectName) error {
 	pod, err := c.pods.Pods(name.Namespace).Get(name.Name)
 	if err != nil || c.writes.has(pod) {

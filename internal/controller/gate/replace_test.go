@@ -229,7 +229,7 @@ func TestANewLeaderReadsABackoffOffThePods(t *testing.T) {
 	}
 }
 
-func TestHowFirmlyAShareIsWritten(t *testing.T) {
+func TestWhetherAShareIsRequiredOrPreferred(t *testing.T) {
 	for name, tc := range map[string]struct {
 		option                     sample.Option
 		holdOut                    time.Duration

@@ -21,12 +21,12 @@ import (
 	"github.com/zone-scheduler/zone-scheduler/internal/text/message"
 )
 
-// waitlist holds the pods that keep their gate until they have a place. A pod whose affinity rules out a zone stays out
-// when that zone returns. If nothing would replace the pod, and no other zone has room, it would then wait needlessly.
+// waitlist holds pods that keep their gate until a simulation finds them a node outside the zones that are out of service.
+// Nothing would replace these pods, so if they were ungated with no room elsewhere, their affinity would keep them pending after the zone returns.
 type waitlist struct {
 	mu   sync.Mutex
 	pods map[types.UID]*waiter
-	// notBefore spaces the rounds out, since no pod is scheduled during one. Only findRoom uses it.
+	// notBefore delays the next round, since no pod is scheduled during a simulation. Only findRoom uses it.
 	notBefore time.Time
 }
 
@@ -35,9 +35,9 @@ type waiter struct {
 	pod      *v1.Pod
 	profile  string
 	excluded []string
-	// admitted is when it was found a place, or zero. Until it is bound, later rounds keep that place for it.
+	// admitted is when a round found room for the pod, or zero. Until the pod is bound, later rounds reserve room for it.
 	admitted time.Time
-	// refused is when it, or another pod of its controller, last found no place. tries counts its own attempts.
+	// refused is when this pod, or another of its controller, last found no room. tries counts this pod's own attempts.
 	refused time.Time
 	tries   int
 }
@@ -47,25 +47,25 @@ const (
 	roomPoll = 2 * time.Second
 	// autoscalerPoll is how often a waiter is resolved anew, in case an autoscaler has been installed.
 	autoscalerPoll = 5 * time.Minute
-	// longestRound ends a round after the pod that passes it. The scheduler then has schedulersShare times as long.
+	// A round takes no further pod after longestRound. The next round waits schedulersShare times as long as this one took.
 	longestRound    = 50 * time.Millisecond
 	schedulersShare = 9
-	// longestReservation is how long a place is kept for a pod that its scheduler does not bind. It outlasts a victim's default grace period.
+	// longestReservation is how long room is reserved for a pod that its scheduler does not bind. It outlasts a preemption victim's default grace period.
 	longestReservation = time.Minute
 )
 
-// mayExclude reports whether the gate can be lifted with an affinity that rules out zones. A pod that must wait comes back by itself.
+// mayExclude reports whether the gate can be lifted with an affinity that excludes zones. A pod that must wait is queued again later.
 func (c *Controller) mayExclude(ctx context.Context, in Input, affinity *v1.NodeAffinity, excluded []string) (bool, error) {
 	if len(excluded) == 0 || in.replaceable() {
 		return true, nil
 	}
-	// An autoscaler does not see a gated pod, and makes room for any other.
+	// An autoscaler adds nodes only for ungated pods, so with one the gate is lifted at once.
 	if present, err := c.hasAutoscaler(ctx, in.Profile.Zones); present || err != nil {
 		return present, err
 	}
 	c.queue.AddAfter(cache.MetaObjectToName(in.Pod), autoscalerPoll)
 	if len(in.Pod.Spec.SchedulingGates) > 1 {
-		// A place would be long gone when the other gate is lifted.
+		// Room that is found now may be long gone when the other gate is lifted.
 		c.warn(in.Pod, "ZoneClosed", fmt.Errorf("zone %s is out of service, so it is lifted after the pod's other gates", message.QuoteAll(excluded)))
 		return false, nil
 	}
@@ -93,8 +93,8 @@ func (c *Controller) hasAutoscaler(ctx context.Context, policy *zones.Policy) (b
 	return policy.Autoscaler == zones.AutoscalerPresent, nil
 }
 
-// waiters drops the pods that need no place any more, and returns copies of the rest. Those that wait come in the
-// order in which to try them: whichever was refused longest ago, so that a round which is cut short starves none.
+// waiters drops the pods that no longer need room, and returns copies of the rest. waiting starts with the pod
+// that was refused longest ago, so that rounds which are cut short starve no pod.
 func (c *Controller) waiters() (admitted, waiting []waiter) {
 	c.waitlist.mu.Lock()
 	defer c.waitlist.mu.Unlock()
@@ -115,7 +115,7 @@ func (c *Controller) waiters() (admitted, waiting []waiter) {
 	return admitted, waiting
 }
 
-// findRoom is one round: it admits the waiters that have a place. They are tried in one simulation, so that no two get the same place.
+// findRoom is one round: it admits the waiters that fit on a node. They share one simulation, so that no two count on the same room.
 func (c *Controller) findRoom(ctx context.Context, _ struct{}) error {
 	if early := c.waitlist.notBefore.Sub(c.Clock.Now()); early > 0 {
 		c.rounds.AddAfter(struct{}{}, early)
@@ -132,7 +132,7 @@ func (c *Controller) findRoom(ctx context.Context, _ struct{}) error {
 		start := c.Clock.Now()
 		place := func(w waiter) error { return sim.PlaceForeign(ctx, w.profile, w.pod) }
 		for _, w := range admitted {
-			_ = place(w) // If it has lost its place, there is none to keep.
+			_ = place(w) // If the pod no longer fits, there is nothing to reserve.
 		}
 		if !c.tryInTurn(waiting, place) {
 			c.rounds.Add(struct{}{})
@@ -142,7 +142,7 @@ func (c *Controller) findRoom(ctx context.Context, _ struct{}) error {
 	})
 }
 
-// tryInTurn reports whether it got through all of the waiters. After one pod of a controller is refused, the others wait for the next round.
+// tryInTurn tries to place each waiter, and reports whether it finished in time. Once a pod is refused, its controller's other pods wait for the next round.
 func (c *Controller) tryInTurn(waiting []waiter, place func(waiter) error) bool {
 	start, refusals, complete := c.Clock.Now(), map[types.UID]error{}, true
 	for _, w := range waiting {

@@ -11,7 +11,7 @@ import (
 	"github.com/zone-scheduler/zone-scheduler/internal/state/workloads"
 )
 
-// Share is what the gate makes of a pod's share.
+// Share is a pod's share, and how the gate writes it into node affinity.
 type Share struct {
 	zones.Share
 	// Required is set if the home goes into the required node affinity. Otherwise it is preferred.
@@ -20,22 +20,22 @@ type Share struct {
 	Replaces bool
 	// spareZones are required together with the home, so that the pod does not wait while one of them has room.
 	spareZones []string
-	// letOff is set if that would be so, were its workload not in a backoff.
-	letOff bool
+	// backedOff is set if Required and Replaces are false only because the workload is in a back-off.
+	backedOff bool
 }
 
-// ShareOf decides how firmly a home is written. Affinity cannot be loosened later, so a
-// home is required only for good, or where deleting the pod brings a new one that can do without.
+// ShareOf decides whether a home is required or preferred. Affinity cannot be loosened later, so a home is required
+// only if the pod never falls back, or if deleting the pod brings a replacement that need not require it.
 func ShareOf(pod *v1.Pod, answer workloads.Answer, policy *zones.Policy, inBackoff bool) *Share {
 	s := &Share{Share: answer.Share, spareZones: answer.SpareZones}
 	switch {
-	// A hard spread counts only the zones that a pod requires, and a volume that turns up elsewhere would strand it.
+	// Only prefer: a hard spread counts only the zones that a pod requires, and a volume bound elsewhere would leave the pod unschedulable.
 	case hasHardSpreadOver(pod, s.Labels, s.SplitBy), answer.Undecided, s.Home == shares.Domain{}:
 	case s.Strict:
 		s.Required = true
-	case s.HoldOut == zones.Never && s.Home.Zone == "": // Only an outage ends it, and the record would not say of which zone.
+	case s.HoldOut == zones.Never && s.Home.Zone == "": // Only an outage ends this hold-out, but the record would name no zone to watch.
 	case s.HoldOut > 0 && workloads.OfReplicaSet(pod) && policy.ReplacesGatedPods:
-		s.Required, s.Replaces, s.letOff = !inBackoff, !inBackoff, inBackoff
+		s.Required, s.Replaces, s.backedOff = !inBackoff, !inBackoff, inBackoff
 	}
 	return s
 }
@@ -46,7 +46,7 @@ func hasHardSpreadOver(pod *v1.Pod, zoneLabels zones.Labels, splitBy string) boo
 	})
 }
 
-// Record is stored on the pod, so that the next leader counts it and ends its hold-out.
+// Record returns what is stored on the pod, so that the next leader can count the pod and end its hold-out.
 func (s *Share) Record(pod *v1.Pod, now time.Time, backoff shares.Backoff) shares.Record {
 	record := shares.Record{Pod: pod.UID, Domain: s.Home, Required: s.Required, SoleZone: s.Required && s.Zones.Even && len(s.Zones.Names()) == 1}
 	if s.Required {
@@ -57,13 +57,13 @@ func (s *Share) Record(pod *v1.Pod, now time.Time, backoff shares.Backoff) share
 			record.HoldOutSeconds = int64((s.HoldOut-1)/time.Second) + 1
 		}
 	}
-	if s.letOff {
+	if s.backedOff {
 		record.Backoff = backoff
 	}
 	return record
 }
 
-// affinity says the home in terms of node labels. afterZones is set if the pod prefers zones for another reason, which come first.
+// affinity expresses the home in node labels. afterZones is set if the pod has other zone preferences, which must outweigh these.
 func (s *Share) affinity(zoneKey string, afterZones bool) (required []v1.NodeSelectorRequirement, preferred []v1.PreferredSchedulingTerm) {
 	var zone, value []v1.NodeSelectorRequirement
 	if s.Home.Zone != "" && s.Allows(s.Home.Zone) {
@@ -84,7 +84,7 @@ func (s *Share) affinity(zoneKey string, afterZones bool) (required []v1.NodeSel
 		}
 		return slices.Concat(zone, value), preferred
 	}
-	// Scores are scaled to the best node that fits. So the home stands far out, and when it is full, the next choice does.
+	// Scores are normalized to the best feasible node. So the weights fall steeply: the home wins clearly, and if it is full, the next choice does.
 	if afterZones {
 		prefer(5, value)
 	} else {

@@ -11,13 +11,13 @@ import (
 // again in that time would otherwise get the same write twice, for the API server to refuse.
 type unseenWrites struct {
 	mu sync.Mutex
-	// versions are those written to. Any other is looked at anew: a webhook may have kept the gate.
+	// versions has the resource version that each write applied to. Any other version is processed again: a webhook may have kept the gate.
 	versions map[types.UID]string
 }
 
 func newUnseenWrites() *unseenWrites { return &unseenWrites{versions: map[types.UID]string{}} }
 
-// send notes the pod first, because the informer may report the write before it returns.
+// send notes the pod before it calls write, because the informer may report the change before write returns.
 func (u *unseenWrites) send(pod *v1.Pod, write func() error) error {
 	u.mu.Lock()
 	u.versions[pod.UID] = pod.ResourceVersion
@@ -36,7 +36,7 @@ func (u *unseenWrites) has(pod *v1.Pod) bool {
 	return written && version == pod.ResourceVersion
 }
 
-// forget keeps a write to a later version: the cache is ahead of the event handlers.
+// forget drops the entry only if it is for this version. The cache is ahead of the event handlers, so a later version may have been written to already.
 func (u *unseenWrites) forget(pod *v1.Pod) {
 	u.mu.Lock()
 	defer u.mu.Unlock()
