@@ -1,4 +1,6 @@
 // Package rebalance evicts pods that are away from home and have return-after, so that their replacements land there.
+// A move is an eviction whose replacement a simulation has placed at home. A probe is a simulation that only looks for room.
+// A workload backs off after an eviction that did not help; an eviction that is refused is retried.
 //
 // One goroutine does all of it, in passes. It sleeps while no pod that could be moved is away.
 package rebalance
@@ -35,7 +37,7 @@ import (
 )
 
 const (
-	// tick is the time between passes while a pod may be moved, and the least at any time.
+	// tick is the shortest time between passes, and their interval while a pod may be moved.
 	tick = 250 * time.Millisecond
 	// passTimeout bounds the requests of one pass.
 	passTimeout = 30 * time.Second
@@ -50,12 +52,12 @@ type Parts struct {
 	Clock     clock.Clock
 	Placement *placement.Shared
 	Simulator *simulate.Simulator
-	// CheckWatches returns an error while some view of the cluster has stalled.
+	// CheckWatches returns an error while some informer's watch has stalled.
 	CheckWatches    func() error
 	RecordNamespace string
 }
 
-// Controller belongs to its goroutine. Only the roster is shared.
+// Controller runs the rebalancing loop. Only the tracker is shared with other goroutines.
 type Controller struct {
 	Parts
 	factory     informers.SharedInformerFactory
@@ -66,12 +68,12 @@ type Controller struct {
 	budgets     policyinformers.PodDisruptionBudgetIndexInformer
 	volumes     storage.Reader
 
-	roster    *roster
+	tracker   *tracker
 	workloads map[workloads.Key]*workload
 	records   records
 	// loaded is set once the records have been read.
 	loaded bool
-	// recordsAfter puts off requests for records after one has failed, and simulateAfter the next simulation.
+	// recordsAfter delays requests for the Leases after one has failed. simulateAfter delays the next simulation.
 	recordsAfter, simulateAfter time.Time
 	pace                        pace
 	gauges                      gauges
@@ -84,14 +86,13 @@ func NewController(parts Parts, factory informers.SharedInformerFactory) *Contro
 		Parts: parts, factory: factory, nodes: core.Nodes().Lister(), namespaces: core.Namespaces().Lister(),
 		replicaSets: apps.ReplicaSets().Lister(), owners: owners.New(factory),
 		budgets: factory.Policy().V1().PodDisruptionBudgets().TypedInformer(), volumes: storage.NewReader(factory),
-		roster:    newRoster(parts.Clock, func(name string) bool { return parts.Config.ProfileFor(name).Name == name }),
+		tracker:   newTracker(parts.Clock, func(name string) bool { return parts.Config.ProfileFor(name).Name == name }),
 		workloads: map[workloads.Key]*workload{},
 		records:   records{leases: parts.Client.CoordinationV1().Leases(parts.RecordNamespace), stored: map[workloads.Key]string{}},
 		pace:      pace{interval: time.Minute / time.Duration(evictionsPerMinute(parts.Config)), lastTurn: map[string]uint64{}},
 	}
 }
 
-// evictionsPerMinute is the lowest that a profile names.
 func evictionsPerMinute(cfg *config.Config) int32 {
 	var named []int32
 	for _, profile := range cfg.Profiles {
@@ -119,38 +120,38 @@ func (c *Controller) Lead(ctx context.Context) {
 	}()
 }
 
-// watch returns when the roster has every pod. A standby has no handlers, and so no roster to keep.
+// watch adds the event handlers, and returns when the tracker has every pod. Only the leader calls it, so a standby spends nothing on tracking.
 func (c *Controller) watch(ctx context.Context) error {
 	c.gauges.start()
 	c.pace.last = c.Clock.Now()
 	core := c.factory.Core().V1()
 	pods, podsErr := core.Pods().TypedInformer().AddTypedEventHandler(coreinformers.PodHandlerFuncs{
-		AddFunc:    func(pod *v1.Pod) { c.roster.podChanged(nil, pod) },
-		UpdateFunc: c.roster.podChanged,
-		DeleteFunc: func(pod coreinformers.DeletedPod) { c.roster.podChanged(pod.OptionalObj, nil) },
+		AddFunc:    func(pod *v1.Pod) { c.tracker.podChanged(nil, pod) },
+		UpdateFunc: c.tracker.podChanged,
+		DeleteFunc: func(pod coreinformers.DeletedPod) { c.tracker.podChanged(pod.OptionalObj, nil) },
 	})
 	nodes, nodesErr := core.Nodes().TypedInformer().AddTypedEventHandler(coreinformers.NodeHandlerFuncs{
-		AddFunc:    func(node *v1.Node) { c.roster.nodeChanged(nil, node) },
-		UpdateFunc: c.roster.nodeChanged,
-		DeleteFunc: func(node coreinformers.DeletedNode) { c.roster.nodeChanged(node.OptionalObj, nil) },
+		AddFunc:    func(node *v1.Node) { c.tracker.nodeChanged(nil, node) },
+		UpdateFunc: c.tracker.nodeChanged,
+		DeleteFunc: func(node coreinformers.DeletedNode) { c.tracker.nodeChanged(node.OptionalObj, nil) },
 	})
 	_, budgetsErr := c.budgets.AddTypedEventHandler(policyinformers.PodDisruptionBudgetHandlerFuncs{
 		UpdateFunc: func(before, after *policyv1.PodDisruptionBudget) {
 			if before.Status.DisruptionsAllowed <= 0 && after.Status.DisruptionsAllowed > 0 {
-				c.roster.budgetAllows(after.Namespace)
+				c.tracker.budgetAllows(after.Namespace)
 			}
 		},
-		DeleteFunc: func(budget policyinformers.DeletedPodDisruptionBudget) { c.roster.budgetAllows(budget.GetNamespace()) },
+		DeleteFunc: func(budget policyinformers.DeletedPodDisruptionBudget) { c.tracker.budgetAllows(budget.GetNamespace()) },
 	})
-	c.Placement.Outages.OnChange(c.roster.serviceChanged)
-	if err := errors.Join(podsErr, nodesErr, budgetsErr, requeue.OnSettingsChange(c.factory, c.roster.namespaceChanged)); err != nil {
+	c.Placement.Outages.OnChange(c.tracker.serviceChanged)
+	if err := errors.Join(podsErr, nodesErr, budgetsErr, requeue.OnSettingsChange(c.factory, c.tracker.namespaceChanged)); err != nil {
 		return err
 	}
 	cache.WaitFor(ctx, "", pods.HasSyncedChecker(), nodes.HasSyncedChecker())
 	return ctx.Err()
 }
 
-// sleep waits for a tick, and then for news or until next, which may be zero. It returns false once ctx has ended.
+// sleep waits for a tick, and then for the tracker's signal or until next, if that is not zero. It returns false once ctx has ended.
 func (c *Controller) sleep(ctx context.Context, next time.Time) bool {
 	c.Clock.Sleep(tick)
 	var due <-chan time.Time
@@ -162,29 +163,29 @@ func (c *Controller) sleep(ctx context.Context, next time.Time) bool {
 	select {
 	case <-ctx.Done():
 	case <-due:
-	case <-c.roster.woken:
+	case <-c.tracker.notify:
 	}
 	return ctx.Err() == nil
 }
 
-// pass does what is due, and returns when the next is needed without any news. That may be zero.
+// pass does what is due. It returns when the next pass is needed if nothing changes, or zero for never.
 func (c *Controller) pass(ctx context.Context) time.Time {
 	ctx, cancel := context.WithTimeout(ctx, passTimeout)
 	defer cancel()
 	// 1. Who is away?
 	c.load(ctx)
-	news := c.roster.take(c.Clock.Now())
-	for _, key := range news.due {
-		c.look(ctx, key)
+	updates := c.tracker.take(c.Clock.Now())
+	for _, key := range updates.due {
+		c.refresh(ctx, key)
 	}
 	// 2. What has become of earlier evictions?
-	current, now, next := c.loaded && c.CheckWatches() == nil, c.Clock.Now(), news.next
+	current, now, next := c.loaded && c.CheckWatches() == nil, c.Clock.Now(), updates.next
 	var waiting []*workload
 	for _, w := range c.workloads {
-		if c.groupMoved(w.survey) {
-			c.look(ctx, w.key)
+		if c.groupMoved(w.status) {
+			c.refresh(ctx, w.key)
 		}
-		if w.blocked && news.budgets.Has(w.key.Namespace) {
+		if w.blocked && updates.budgets.Has(w.key.Namespace) {
 			w.retryAt = time.Time{}
 		}
 		o := c.cachedOwner(w.key)
@@ -196,7 +197,7 @@ func (c *Controller) pass(ctx context.Context) time.Time {
 		switch phase := w.phase(now); {
 		case phase == moving:
 			next = now
-		case phase != resting && len(w.movable) > 0 && o != nil && o.replicas > 1 && w.survey.profile.Zones.ComingHome != zones.Disabled:
+		case phase != backingOff && len(w.movable) > 0 && o != nil && o.replicas > 1 && w.status.profile.Zones.ComingHome != zones.Disabled:
 			waiting, next = append(waiting, w), now
 		default:
 			w.stopClocks()
@@ -207,7 +208,7 @@ func (c *Controller) pass(ctx context.Context) time.Time {
 	if !c.loaded {
 		return earliest(next, c.recordsAfter)
 	}
-	// 3. Has a home room, and for how long has it had? Evictions go first, or thousands that have none would leave them no time.
+	// 3. Evict, then look for room at home. Evictions go first, or probes of thousands of workloads without room would use up the simulation time.
 	if current && len(waiting) > 0 && !c.Clock.Now().Before(c.simulateAfter) {
 		for _, w := range waiting {
 			if len(w.awaySince) == 0 {
@@ -215,41 +216,41 @@ func (c *Controller) pass(ctx context.Context) time.Time {
 			}
 		}
 		c.evictNext(ctx, waiting)
-		c.probe(ctx, waiting, news.changes)
+		c.probe(ctx, waiting, updates.changes)
 	}
 	return next
 }
 
-// evictNext gives one workload its turn.
+// evictNext attempts one eviction, for the eligible workload whose turn it is, if the rate limit allows.
 func (c *Controller) evictNext(ctx context.Context, waiting []*workload) {
 	now := c.Clock.Now()
 	if !c.pace.allows(now) {
 		return
 	}
-	ripe := slices.DeleteFunc(slices.Clone(waiting), func(w *workload) bool {
+	eligible := slices.DeleteFunc(slices.Clone(waiting), func(w *workload) bool {
 		o := c.cachedOwner(w.key)
-		return o == nil || !o.available || !w.isRipe(now)
+		return o == nil || !o.available || !w.isEligible(now)
 	})
-	if len(ripe) == 0 {
+	if len(eligible) == 0 {
 		return
 	}
-	w := slices.MinFunc(ripe, c.pace.compare)
+	w := slices.MinFunc(eligible, c.pace.compare)
 	c.pace.take(w)
 	if o := c.cachedOwner(w.key); o != nil {
 		if err := c.attempt(ctx, w, o); err != nil {
 			if errors.Is(err, errTerminating) || errors.Is(err, errRollingOut) {
 				w.refusals = 0
 			}
-			w.backOff(c.Clock.Now())
+			w.retryLater(c.Clock.Now())
 			klog.FromContext(ctx).V(2).Info("No pod comes home for now", "workload", w.key, "cause", err, "nextAttempt", w.retryAt)
 		}
 	}
 }
 
-// look surveys a workload, and keeps it only if there is something to do or to remember.
-func (c *Controller) look(ctx context.Context, key workloads.Key) {
-	s, w := c.survey(ctx, key), c.workloads[key]
-	c.roster.setEven(key, s.sharing != nil && s.sharing.Zones.Even)
+// refresh recomputes a workload's status, and starts to follow the workload if it has a movable pod or a group.
+func (c *Controller) refresh(ctx context.Context, key workloads.Key) {
+	s, w := c.status(ctx, key), c.workloads[key]
+	c.tracker.setEven(key, s.sharing != nil && s.sharing.Zones.Even)
 	c.gauges.set(key, s)
 	if w == nil {
 		if len(s.movable())+len(s.groups) == 0 {
@@ -258,30 +259,30 @@ func (c *Controller) look(ctx context.Context, key workloads.Key) {
 		w = newWorkload(key)
 		c.workloads[key] = w
 	}
-	w.adopt(s)
+	w.setStatus(s)
 	w.noteAway(c.Clock.Now())
 }
 
-// load takes over the journeys of earlier leaders. Nothing is evicted until it has.
+// load restores the eviction states that earlier leaders stored. Nothing is evicted until it has succeeded.
 func (c *Controller) load(ctx context.Context) {
 	now := c.Clock.Now()
 	if c.loaded || now.Before(c.recordsAfter) {
 		return
 	}
-	journeys, err := c.records.load(ctx)
+	states, err := c.records.load(ctx)
 	if c.loaded = err == nil; err != nil {
 		c.recordsFailed(ctx, err)
 	}
-	for key, j := range journeys {
+	for key, state := range states {
 		w := newWorkload(key)
-		w.journey, c.workloads[key] = j, w
-		if c.look(ctx, key); j.Trip == nil {
+		w.evictionState, c.workloads[key] = state, w
+		if c.refresh(ctx, key); state.InFlight == nil {
 			continue
 		}
-		j.Trip.since, j.Trip.inherited = now, true
-		if len(w.survey.members) > 0 {
-			w.promise = w.survey.members[0].pod.DeepCopy()
-			w.promise.UID, w.promise.Spec.NodeName = uuid.NewUUID(), j.Trip.Node
+		state.InFlight.since, state.InFlight.inherited = now, true
+		if len(w.status.members) > 0 {
+			w.reservation = w.status.members[0].pod.DeepCopy()
+			w.reservation.UID, w.reservation.Spec.NodeName = uuid.NewUUID(), state.InFlight.Node
 		}
 	}
 }

@@ -38,9 +38,9 @@ type rig struct {
 	scheduler *plugintest.Scheduler
 	clock     *clocktesting.FakeClock
 	start     time.Time
-	// sent has each eviction, as "namespace/workload at time". answer is what it gets, and views what CheckWatches says.
-	sent          []string
-	answer, views error
+	// sent has each eviction, as "namespace/workload at time". answer is what it gets, and watches what CheckWatches says.
+	sent            []string
+	answer, watches error
 }
 
 // replicaSet returns one with its ready pods, all on one node. Their home is zone c.
@@ -78,7 +78,7 @@ func (r *rig) lead(t testing.TB) {
 	s := r.scheduler
 	r.Controller = NewController(Parts{
 		Config: s.Config, Client: s.Client, Recorder: &events.FakeRecorder{}, Clock: r.clock, Placement: s.Placement,
-		Simulator: simulate.New(s.Search, r.clock), CheckWatches: func() error { return r.views }, RecordNamespace: plugintest.Namespace,
+		Simulator: simulate.New(s.Search, r.clock), CheckWatches: func() error { return r.watches }, RecordNamespace: plugintest.Namespace,
 		Evict: func(_ context.Context, eviction *policyv1.Eviction) error {
 			workload, _, _ := strings.Cut(eviction.Name, ".")
 			r.sent = append(r.sent, fmt.Sprintf("%s/%s at %s", eviction.Namespace, workload, r.clock.Since(r.start)))
@@ -102,10 +102,10 @@ func (r *rig) run(length time.Duration) {
 func (r *rig) fill() (free func()) {
 	filler := plugintest.Admitted(sample.Pod("filler", sample.OnNode("c1"), sample.CPU("4"), sample.Scheduler("other")))
 	r.scheduler.AddPod(filler)
-	r.roster.podChanged(nil, filler)
+	r.tracker.podChanged(nil, filler)
 	return func() {
 		r.scheduler.RemovePod(filler)
-		r.roster.podChanged(filler, nil)
+		r.tracker.podChanged(filler, nil)
 	}
 }
 
@@ -137,7 +137,7 @@ func TestWhenEvictionsAreSent(t *testing.T) {
 				filler := plugintest.Admitted(sample.Pod("filler", sample.OnNode("c1"), sample.CPU("4")))
 				r.scheduler.AddPod(filler)
 				r.run(20 * time.Second)
-				r.roster.podChanged(filler, nil)
+				r.tracker.podChanged(filler, nil)
 				r.run(time.Second)
 				r.scheduler.RemovePod(filler)
 				r.run(2 * time.Minute)
@@ -147,9 +147,9 @@ func TestWhenEvictionsAreSent(t *testing.T) {
 		"a stalled view starts the clock again": {
 			steps: func(_ *testing.T, r *rig) {
 				r.run(50 * time.Second)
-				r.views = errors.New("stalled")
+				r.watches = errors.New("stalled")
 				r.run(70 * time.Second)
-				r.views = nil
+				r.watches = nil
 				r.run(2 * time.Minute)
 			},
 			want: []string{"test/web at 3m1s"},
@@ -173,7 +173,7 @@ func TestWhenEvictionsAreSent(t *testing.T) {
 				r.answer = apierrors.NewTooManyRequests("budget", 0)
 				r.run(150 * time.Second)
 				r.answer = nil
-				r.roster.budgetAllows("test")
+				r.tracker.budgetAllows("test")
 				r.run(time.Minute)
 			},
 			want: []string{"test/web at 1m1s", "test/web at 1m6s", "test/web at 1m16s", "test/web at 1m36s", "test/web at 2m16s", "test/web at 2m31s"},

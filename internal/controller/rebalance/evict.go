@@ -22,9 +22,9 @@ import (
 )
 
 const (
-	// shelfLife is how old a proof may be when its eviction is sent.
-	shelfLife = 5 * time.Second
-	// reportEvery is as long as an Event is kept by default.
+	// maxSimulationAge is how old a simulation may be when its eviction is sent.
+	maxSimulationAge = 5 * time.Second
+	// reportEvery is how often report mode repeats its Event, which the API server keeps for an hour by default.
 	reportEvery = time.Hour
 )
 
@@ -39,7 +39,7 @@ const (
 // Evicter sends one eviction.
 type Evicter func(context.Context, *policyv1.Eviction) error
 
-// EvictOnce does without client-go's retries, which would send a request again when its proof is minutes old.
+// EvictOnce returns an Evicter without client-go's retries, which could resend an eviction minutes after its simulation.
 func EvictOnce(client kubernetes.Interface) Evicter {
 	return func(ctx context.Context, eviction *policyv1.Eviction) error {
 		return client.PolicyV1().RESTClient().Post().AbsPath("/api/v1").Namespace(eviction.Namespace).Resource("pods").Name(eviction.Name).
@@ -49,8 +49,8 @@ func EvictOnce(client kubernetes.Interface) Evicter {
 
 // attempt evicts one pod of a workload, or says why not.
 func (c *Controller) attempt(ctx context.Context, w *workload, cached *owner) error {
-	// 1. The workload is well, by the API server's word.
-	s := c.survey(ctx, w.key)
+	// 1. Check with the API server that the workload is fully available, and in no rollout.
+	s := c.status(ctx, w.key)
 	if err := c.checkRollout(s, cached); err != nil {
 		return err
 	}
@@ -62,40 +62,40 @@ func (c *Controller) attempt(ctx context.Context, w *workload, cached *owner) er
 		return err
 	}
 
-	// 2. The scheduler's own search puts the replacement at home, on a node that is as the search saw it.
-	proven := c.Clock.Now()
-	m, seen, err := c.prove(ctx, w, s, o, proven)
+	// 2. Simulate that the replacement lands at home, and check with the API server that its node is as the simulation saw it.
+	simulatedAt := c.Clock.Now()
+	m, seen, err := c.findMove(ctx, w, s, o, simulatedAt)
 	if err != nil {
 		return err
 	}
 	if err := c.checkNode(ctx, seen); err != nil {
 		return err
 	}
-	t := trip{
-		Pod: m.victim.Name, UID: m.victim.UID, Node: m.placed.Spec.NodeName, Story: s.tell(m),
+	t := eviction{
+		Pod: m.victim.Name, UID: m.victim.UID, Node: m.placed.Spec.NodeName, Description: s.describeMove(m),
 		Away: len(s.away), Home: m.to.String(), AtHome: s.atHome()[m.to.String()], GraceSeconds: ptr.Deref(m.victim.Spec.TerminationGracePeriodSeconds, 0),
 		replicas: o.replicas,
 	}
 	if s.profile.Zones.ComingHome == zones.ReportOnly {
-		w.retryAt, w.blocked = proven.Add(reportEvery), false
+		w.retryAt, w.blocked = simulatedAt.Add(reportEvery), false
 		metrics.Evictions.WithLabelValues(resultReported).Inc()
-		c.Recorder.Eventf(m.victim, o.object, v1.EventTypeNormal, "WouldComeHome", "Reporting", "Would be evicted %s. Pods of its workload that are away: %d", t.Story, t.Away)
+		c.Recorder.Eventf(m.victim, o.object, v1.EventTypeNormal, "WouldComeHome", "Reporting", "Would be evicted %s. Pods of its workload that are away: %d", t.Description, t.Away)
 		return nil
 	}
 
-	// 3. The next leader will know of it, whatever becomes of this one.
-	before := w.journey
-	w.begin(proven, t)
-	if err = c.records.save(ctx, w.key, w.journey); err != nil {
+	// 3. Store the eviction before sending it, so that the next leader knows of it after a crash.
+	before := w.evictionState
+	w.begin(simulatedAt, t)
+	if err = c.records.save(ctx, w.key, w.evictionState); err != nil {
 		metrics.Evictions.WithLabelValues(resultError).Inc()
 		c.Recorder.Eventf(m.victim, o.object, v1.EventTypeWarning, "FailedComeHome", "Evicting", "It is not evicted, since that cannot be recorded in a Lease: %v", err)
-	} else if age := c.Clock.Since(proven); age > shelfLife {
+	} else if age := c.Clock.Since(simulatedAt); age > maxSimulationAge {
 		err = fmt.Errorf("the proof is %s old", age)
 	} else if service := c.Placement.Outages.Service(s.profile.Zones.Labels); service.Out(m.zone) || service.Out(s.Pods[m.index].Zone) {
 		err = errors.New("a zone has just gone out of service")
 	}
 	if err != nil {
-		w.journey = before
+		w.evictionState = before
 		return err
 	}
 
@@ -105,9 +105,9 @@ func (c *Controller) attempt(ctx context.Context, w *workload, cached *owner) er
 		DeleteOptions: &metav1.DeleteOptions{Preconditions: &metav1.Preconditions{UID: &m.victim.UID, ResourceVersion: &m.victim.ResourceVersion}},
 	})
 	if refusal, answered := errors.AsType[*apierrors.StatusError](err); answered && refusal.Status().Code < http.StatusInternalServerError {
-		w.journey = before
+		w.evictionState = before
 	} else {
-		w.promise, c.pace.last = m.placed, c.Clock.Now()
+		w.reservation, c.pace.last = m.placed, c.Clock.Now()
 	}
 	c.report(ctx, w, m.victim, o, err)
 	return err
@@ -128,16 +128,15 @@ func (c *Controller) report(ctx context.Context, w *workload, victim *v1.Pod, o 
 	}
 }
 
-// announce tells of a pod that has been evicted.
 func (c *Controller) announce(ctx context.Context, w *workload, o *owner) {
 	metrics.Evictions.WithLabelValues(resultEvicted).Inc()
-	klog.FromContext(ctx).Info("Evicted a pod, so that its replacement lands at home", "pod", klog.KRef(w.key.Namespace, w.Trip.Pod), "move", w.Trip.Story)
-	pod := &v1.ObjectReference{APIVersion: "v1", Kind: "Pod", Namespace: w.key.Namespace, Name: w.Trip.Pod, UID: w.Trip.UID}
-	c.Recorder.Eventf(pod, o.object, v1.EventTypeNormal, "ComingHome", "Evicting", "Evicted %s", w.Trip.Story)
+	klog.FromContext(ctx).Info("Evicted a pod, so that its replacement lands at home", "pod", klog.KRef(w.key.Namespace, w.InFlight.Pod), "move", w.InFlight.Description)
+	pod := &v1.ObjectReference{APIVersion: "v1", Kind: "Pod", Namespace: w.key.Namespace, Name: w.InFlight.Pod, UID: w.InFlight.UID}
+	c.Recorder.Eventf(pod, o.object, v1.EventTypeNormal, "ComingHome", "Evicting", "Evicted %s", w.InFlight.Description)
 }
 
-// tell says from where, to where and why.
-func (s *survey) tell(m *move) string {
+// describeMove words a move for its Event: from where, to where and why.
+func (s *status) describeMove(m *move) string {
 	pod, member := s.Pods[m.index], s.members[m.index]
 	from, to, why := "zone "+message.Quote(pod.Zone), "zone "+message.Quote(m.zone), "that is its home by "+member.homeFrom.Origin()
 	if pod.Zone == "" {

@@ -11,28 +11,28 @@ import (
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
 )
 
-var causesOfRest = map[outcome]string{
-	strayed:   "The replacement of an evicted pod did not land at home",
-	notReady:  "The replacement of an evicted pod was not ready in time",
-	awayAgain: "A pod is away again within an hour of one coming home",
+var backoffCauses = map[outcome]string{
+	landedElsewhere: "The replacement of an evicted pod did not land at home",
+	notReady:        "The replacement of an evicted pod was not ready in time",
+	awayAgain:       "A pod is away again within an hour of one coming home",
 }
 
-// follow shows a workload to its journey, and acts on the outcome. o is nil if nothing replaces its pods.
+// follow feeds a workload's status to its state machine, acts on the outcome, and updates its Lease. o is nil if nothing replaces its pods.
 func (c *Controller) follow(ctx context.Context, w *workload, o *owner) {
 	now := c.Clock.Now()
 	if o == nil {
-		w.journey = journey{}
+		w.evictionState = evictionState{}
 	} else {
-		s := sight{
-			whole: len(w.survey.members) == o.replicas, ready: w.ready, replicas: o.replicas, away: len(w.survey.away), atHome: w.atHome,
+		s := observation{
+			allBound: len(w.status.members) == o.replicas, ready: w.ready, replicas: o.replicas, away: len(w.status.away), atHome: w.atHome,
 			movable: len(w.movable) > 0, returnAfter: w.returnAfter,
 		}
-		s.victimStays = w.Trip != nil && w.survey.has(w.Trip.UID)
+		s.victimStays = w.InFlight != nil && w.status.has(w.InFlight.UID)
 		for result := w.observe(now, s); result != nothing; result = w.observe(now, s) {
 			c.conclude(ctx, w, o, result)
 		}
-		if w.Trip == nil || s.whole && !s.victimStays {
-			w.promise = nil
+		if w.InFlight == nil || s.allBound && !s.victimStays {
+			w.reservation = nil
 		}
 	}
 	if now.Before(c.recordsAfter) {
@@ -40,14 +40,14 @@ func (c *Controller) follow(ctx context.Context, w *workload, o *owner) {
 	}
 	var err error
 	switch {
-	// A refused eviction leaves its record, which the next attempt needs again.
-	case w.isPast(now) && (len(w.movable) == 0 || o == nil):
-		w.promise = nil
-		if err = c.records.remove(ctx, w.key); err == nil && len(w.movable)+len(w.survey.groups) == 0 {
+	// While a pod is movable, keep the Lease of a refused eviction: the next attempt would only create it again.
+	case w.isExpired(now) && (len(w.movable) == 0 || o == nil):
+		w.reservation = nil
+		if err = c.records.remove(ctx, w.key); err == nil && len(w.movable)+len(w.status.groups) == 0 {
 			c.forget(w)
 		}
 	case w.unsaved:
-		err = c.records.save(ctx, w.key, w.journey)
+		err = c.records.save(ctx, w.key, w.evictionState)
 	}
 	if w.unsaved = w.unsaved && err != nil; err != nil {
 		c.recordsFailed(ctx, err)
@@ -56,7 +56,7 @@ func (c *Controller) follow(ctx context.Context, w *workload, o *owner) {
 
 func (c *Controller) conclude(ctx context.Context, w *workload, o *owner, result outcome) {
 	if result == went {
-		if !w.Trip.inherited {
+		if !w.InFlight.inherited {
 			c.announce(ctx, w, o)
 		}
 		return
@@ -67,10 +67,10 @@ func (c *Controller) conclude(ctx context.Context, w *workload, o *owner, result
 		return
 	}
 	metrics.EvictionOutcomes.WithLabelValues(string(result)).Inc()
-	klog.FromContext(ctx).V(2).Info("An eviction has had its outcome", "workload", w.key, "outcome", result, "away", len(w.survey.away), "restsUntil", w.RestsUntil)
-	if cause, rests := causesOfRest[result]; rests {
+	klog.FromContext(ctx).V(2).Info("An eviction has had its outcome", "workload", w.key, "outcome", result, "away", len(w.status.away), "restsUntil", w.BackoffUntil)
+	if cause, backsOff := backoffCauses[result]; backsOff {
 		c.Recorder.Eventf(o.object, nil, v1.EventTypeWarning, "ComingHomePaused", "Evicting", "%s, so %s evicts none until %s",
-			cause, settings.ReturnAfter.Key(), w.RestsUntil.UTC().Format(time.RFC3339))
+			cause, settings.ReturnAfter.Key(), w.BackoffUntil.UTC().Format(time.RFC3339))
 	}
 }
 

@@ -10,24 +10,24 @@ import (
 // awayPods counts pods with return-after, and those without.
 type awayPods struct{ returning, staying int }
 
-// gauges sum up the last survey of each workload.
+// gauges sum up the latest status of each workload.
 type gauges struct {
 	away map[workloads.Key]awayPods
 	sum  awayPods
 }
 
-// start gives queries a series to read before anything has happened.
+// start creates every series at zero, so that queries have one to read before the first eviction.
 func (g *gauges) start() {
 	g.away = map[workloads.Key]awayPods{}
 	for _, result := range []string{resultEvicted, resultBlocked, resultError, resultReported} {
 		metrics.Evictions.WithLabelValues(result).Add(0)
 	}
-	for _, result := range []outcome{arrived, strayed, notReady, awayAgain} {
+	for _, result := range []outcome{arrived, landedElsewhere, notReady, awayAgain} {
 		metrics.EvictionOutcomes.WithLabelValues(string(result)).Add(0)
 	}
 }
 
-func (g *gauges) set(key workloads.Key, s *survey) {
+func (g *gauges) set(key workloads.Key, s *status) {
 	var is awayPods
 	for _, i := range s.away {
 		if s.members[i].returns() {
@@ -45,13 +45,13 @@ func (g *gauges) set(key workloads.Key, s *survey) {
 }
 
 func (g *gauges) publish(all map[workloads.Key]*workload, now time.Time) {
-	rest := 0
+	count := 0
 	for _, w := range all {
-		if w.phase(now) == resting {
-			rest++
+		if w.phase(now) == backingOff {
+			count++
 		}
 	}
-	metrics.WorkloadsResting.WithLabelValues().Set(float64(rest))
+	metrics.WorkloadsResting.WithLabelValues().Set(float64(count))
 	metrics.PodsAway.WithLabelValues("true").Set(float64(g.sum.returning))
 	metrics.PodsAway.WithLabelValues("false").Set(float64(g.sum.staying))
 }

@@ -23,18 +23,18 @@ import (
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
 )
 
-// overdue is how long past its grace period a terminating pod still counts. One on a lost node may never go.
+// overdue is how long past its grace period a terminating pod still blocks evictions. A pod on a lost node may never go.
 const overdue = 30 * time.Second
 
-// errTerminating ends by itself, with no event that the roster passes on.
+// errTerminating clears by itself, with no event from the tracker, so its retry delay does not grow.
 var errTerminating = errors.New("is still terminating")
 
-// errRollingOut costs no request to find, so it is looked for again soon, however long a rollout takes.
+// errRollingOut is found without a request, so its retry delay does not grow, however long a rollout takes.
 var errRollingOut = errors.New("it is in the middle of a rollout")
 
-// checkRollout asks the caches whether another revision has pods, or is about to.
-// Below a StatefulSet's partition, a successor would not even be made from the template.
-func (c *Controller) checkRollout(s *survey, o *owner) error {
+// checkRollout asks the caches whether another revision has pods, or is about to. That includes
+// a StatefulSet with a partition, below which a replacement would not be made from the current template.
+func (c *Controller) checkRollout(s *status, o *owner) error {
 	for _, other := range c.otherRevisions(o) {
 		if ptr.Deref(other.Spec.Replicas, 1) > 0 {
 			return fmt.Errorf("%w: revision %s has replicas too", errRollingOut, other.Name)
@@ -49,8 +49,8 @@ func (c *Controller) checkRollout(s *survey, o *owner) error {
 }
 
 // checkWorkload reads a workload's pods from the API server, and returns an error unless they are all ready, of one revision,
-// and as the survey saw them. The survey then has these pods, which are whole, in place of the cached ones.
-func (c *Controller) checkWorkload(ctx context.Context, s *survey, o *owner) error {
+// and as s has them. It then replaces the trimmed, cached pods in s with these complete ones.
+func (c *Controller) checkWorkload(ctx context.Context, s *status, o *owner) error {
 	revisions := sets.New[types.UID]()
 	for _, other := range c.otherRevisions(o) {
 		revisions.Insert(other.UID)
@@ -75,7 +75,7 @@ func (c *Controller) checkWorkload(ctx context.Context, s *survey, o *owner) err
 		case pod.DeletionTimestamp != nil && (controller.UID == o.UID || revisions.Has(controller.UID)):
 			return fmt.Errorf("pod %s %w", pod.Name, errTerminating)
 		case controller.UID != o.UID:
-			// One that the cache does not know may be the newest.
+			// A ReplicaSet that the cache does not know yet may be the newest revision.
 			if _, err := c.replicaSets.ReplicaSets(o.Namespace).Get(controller.Name); revisions.Has(controller.UID) || controller.Kind == "ReplicaSet" && err != nil {
 				return fmt.Errorf("pod %s is of another revision", pod.Name)
 			}
@@ -98,27 +98,27 @@ func (c *Controller) checkWorkload(ctx context.Context, s *survey, o *owner) err
 	return nil
 }
 
-// nodeView is what a proof took for granted about the node that it found.
-type nodeView struct {
+// cachedNode is the node that a simulation chose, with its pods, as the scheduler's cache had them.
+type cachedNode struct {
 	node *v1.Node
 	pods sets.Set[types.UID]
 }
 
-func viewOf(info fwk.NodeInfo) nodeView {
-	view := nodeView{info.Node(), sets.New[types.UID]()}
+func cachedNodeOf(info fwk.NodeInfo) cachedNode {
+	cached := cachedNode{info.Node(), sets.New[types.UID]()}
 	for _, pod := range info.GetPods() {
-		view.pods.Insert(pod.GetPod().UID)
+		cached.pods.Insert(pod.GetPod().UID)
 	}
-	return view
+	return cached
 }
 
-// checkNode compares that with the API server's word. A watch can be stuck for half a minute before its view counts as stalled.
-func (c *Controller) checkNode(ctx context.Context, seen nodeView) error {
+// checkNode compares the cached node with the API server's, since a watch can be stuck for half a minute before it counts as stalled.
+func (c *Controller) checkNode(ctx context.Context, seen cachedNode) error {
 	node, err := c.Client.CoreV1().Nodes().Get(ctx, seen.node.Name, metav1.GetOptions{})
 	if err != nil {
 		return err
 	}
-	// Its taint follows only seconds later.
+	// Check the condition itself: the not-ready taint follows only seconds later.
 	if _, ready := nodeutil.GetNodeCondition(&node.Status, v1.NodeReady); ready != nil && ready.Status != v1.ConditionTrue || node.DeletionTimestamp != nil {
 		return fmt.Errorf("node %q is not ready, or is being deleted", node.Name)
 	}
@@ -129,7 +129,7 @@ func (c *Controller) checkNode(ctx context.Context, seen nodeView) error {
 	unseen := func(pod v1.Pod) bool {
 		return pod.Spec.NodeName == node.Name && !podutil.IsPodTerminal(&pod) && !seen.pods.Has(pod.UID)
 	}
-	if !sameOffer(node, seen.node) || slices.ContainsFunc(pods.Items, unseen) {
+	if !sameForScheduling(node, seen.node) || slices.ContainsFunc(pods.Items, unseen) {
 		return fmt.Errorf("the cache is behind on node %q", node.Name)
 	}
 	return nil

@@ -17,7 +17,7 @@ import (
 	"github.com/zone-scheduler/zone-scheduler/internal/state/workloads"
 )
 
-// gateLabel has the chart's admission policy gate a Namespace's pods.
+// gateLabel, on a Namespace, makes the chart's admission policy add the gate to the pods there.
 const gateLabel = settings.Prefix + "gate"
 
 // owner is a ReplicaSet or a StatefulSet. One from the cache has no template.
@@ -49,7 +49,7 @@ func ofStatefulSet(set *appsv1.StatefulSet) *owner {
 	}
 }
 
-// cachedOwner returns nil for a workload of another kind, or one that is going.
+// cachedOwner returns nil for a workload of another kind, or one that is being deleted.
 func (c *Controller) cachedOwner(key workloads.Key) *owner {
 	switch set := c.owners.Set(key.Namespace, key.Name, key.UID).(type) {
 	case *appsv1.ReplicaSet:
@@ -60,7 +60,7 @@ func (c *Controller) cachedOwner(key workloads.Key) *owner {
 	return nil
 }
 
-// liveOwner reads the whole of a cached one.
+// liveOwner reads the owner from the API server, with the template that the cache drops.
 func (c *Controller) liveOwner(ctx context.Context, cached *owner) (live *owner, _ error) {
 	if _, is := cached.object.(*appsv1.ReplicaSet); is {
 		set, err := c.Client.AppsV1().ReplicaSets(cached.Namespace).Get(ctx, cached.Name, metav1.GetOptions{})
@@ -78,7 +78,7 @@ func (c *Controller) liveOwner(ctx context.Context, cached *owner) (live *owner,
 	if live.UID != cached.UID || live.DeletionTimestamp != nil {
 		return nil, errors.New("it is being deleted")
 	}
-	live.ManagedFields, live.Annotations = nil, nil // It is kept for as long as a pod is away.
+	live.ManagedFields, live.Annotations = nil, nil // Save memory: the owner is kept for as long as a pod is away.
 	return live, nil
 }
 
@@ -107,7 +107,7 @@ func (o *owner) acrossRevisions() (labels.Selector, error) {
 
 func isOurGate(gate v1.PodSchedulingGate) bool { return gate.Name == settings.ResolveGate }
 
-// gates reports whether the pod's replacement will come through the gate. Where admission adds that, the pod shows what it wrote.
+// gates reports whether the pod's replacement will have the gate. If admission adds the gate, the template lacks it, so look for what the gate wrote on the pod.
 func (o *owner) gates(pod *v1.Pod, namespace *v1.Namespace) bool {
 	_, hasRecord := pod.Annotations[settings.Home]
 	nodeAffinity := func(spec *v1.PodSpec) *v1.NodeAffinity { return ptr.Deref(spec.Affinity, v1.Affinity{}).NodeAffinity }
@@ -115,7 +115,7 @@ func (o *owner) gates(pod *v1.Pod, namespace *v1.Namespace) bool {
 		namespace.Labels[gateLabel] == "true" && !equality.Semantic.DeepEqual(nodeAffinity(&o.template.Spec), nodeAffinity(&pod.Spec))
 }
 
-// hasOtherGate reports whether a replacement would wait for someone else, for who knows how long.
+// hasOtherGate reports whether a replacement would have another controller's scheduling gate, and so wait for an unknown time.
 func (o *owner) hasOtherGate() bool {
 	return slices.ContainsFunc(o.template.Spec.SchedulingGates, func(gate v1.PodSchedulingGate) bool { return !isOurGate(gate) })
 }

@@ -8,7 +8,7 @@ import (
 // pace spaces evictions evenly, and gives each namespace its turn.
 type pace struct {
 	interval time.Duration
-	// last is when the last eviction was answered. A new leader takes its start for that: the old one may just have evicted.
+	// last is when the last eviction was answered. A new leader sets it to its own start, since the old leader may just have evicted.
 	last time.Time
 	// turns numbers the attempts, and lastTurn has each namespace's latest.
 	turns    uint64

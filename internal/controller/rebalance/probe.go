@@ -12,9 +12,9 @@ import (
 
 // No pod is scheduled during a simulation, so these bound what thousands of pods with no room at home can cost.
 const (
-	// longestProbe ends a simulation after the workload that passes it.
+	// A probe takes no further workload after longestProbe.
 	longestProbe = 50 * time.Millisecond
-	// The scheduler has this many times as long as a simulation took, before the next.
+	// The next simulation waits schedulersShare times as long as the last one took.
 	schedulersShare = 9
 	// maxReads bounds the templates that are read in one pass.
 	maxReads = 20
@@ -27,12 +27,12 @@ func (c *Controller) simulate(ctx context.Context, steps func(*simulate.Simulati
 	if c.simulateAfter.Before(end) {
 		c.simulateAfter = end
 	}
-	// Much of a long one was spent waiting for a cycle to end.
+	// Cap the time at a second: much of a long simulation was spent waiting for a scheduling cycle to end.
 	c.simulateAfter = c.simulateAfter.Add(schedulersShare * min(end.Sub(start), time.Second))
 	return err
 }
 
-// probe looks for room for as many workloads as one simulation allows, those that have waited longest for that first.
+// probe looks for room at home for as many workloads as one simulation allows, the least recently probed first.
 func (c *Controller) probe(ctx context.Context, waiting []*workload, changes uint64) {
 	now, reads := c.Clock.Now(), 0
 	due := slices.DeleteFunc(waiting, func(w *workload) bool { return w.phase(now) == moving || !w.needsProbe(now, changes) })

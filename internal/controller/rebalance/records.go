@@ -16,7 +16,7 @@ import (
 	"github.com/zone-scheduler/zone-scheduler/internal/state/workloads"
 )
 
-// RecordLabel marks the Leases that hold a workload's journey. The annotation of the same name has it as JSON.
+// RecordLabel marks the Leases that store a workload's evictionState, as JSON in the annotation of the same name. See docs/reference.md.
 const RecordLabel = settings.Prefix + "homecoming"
 
 // recordFormat is the label's value. A release ignores records of any other.
@@ -26,10 +26,10 @@ type record struct {
 	Namespace string    `json:"namespace"`
 	Name      string    `json:"name"`
 	UID       types.UID `json:"uid"`
-	journey
+	evictionState
 }
 
-// records stores journeys, or a leader that keeps restarting would evict a resting workload's pod each time.
+// records stores each evictionState in a Lease. Otherwise a leader that keeps restarting would forget back-offs, and evict each time.
 type records struct {
 	leases coordinationclient.LeaseInterface
 	// stored is what each workload's Lease is known to hold. It is "" after a write that failed.
@@ -38,33 +38,33 @@ type records struct {
 
 func recordName(key workloads.Key) string { return "homecoming-" + string(key.UID) }
 
-func decodeRecord(text string) (workloads.Key, journey, error) {
+func decodeRecord(text string) (workloads.Key, evictionState, error) {
 	var r record
 	err := json.Unmarshal([]byte(text), &r)
-	return workloads.Key{Namespace: r.Namespace, Name: r.Name, UID: r.UID}, r.journey, err
+	return workloads.Key{Namespace: r.Namespace, Name: r.Name, UID: r.UID}, r.evictionState, err
 }
 
-func (r *records) load(ctx context.Context) (map[workloads.Key]journey, error) {
+func (r *records) load(ctx context.Context) (map[workloads.Key]evictionState, error) {
 	list, err := r.leases.List(ctx, metav1.ListOptions{LabelSelector: RecordLabel + "=" + recordFormat})
 	if err != nil {
 		return nil, fmt.Errorf("listing the records of earlier evictions: %w", err)
 	}
-	journeys := map[workloads.Key]journey{}
+	states := map[workloads.Key]evictionState{}
 	for _, lease := range list.Items {
 		text := lease.Annotations[RecordLabel]
-		key, j, err := decodeRecord(text)
+		key, state, err := decodeRecord(text)
 		if err != nil || recordName(key) != lease.Name {
 			klog.FromContext(ctx).Error(err, "Ignoring a damaged record of evictions", "lease", klog.KObj(&lease))
 			continue
 		}
-		journeys[key], r.stored[key] = j, text
+		states[key], r.stored[key] = state, text
 	}
-	return journeys, nil
+	return states, nil
 }
 
 // save writes only what has changed.
-func (r *records) save(ctx context.Context, key workloads.Key, j journey) error {
-	encoded, err := json.Marshal(record{key.Namespace, key.Name, key.UID, j})
+func (r *records) save(ctx context.Context, key workloads.Key, state evictionState) error {
+	encoded, err := json.Marshal(record{key.Namespace, key.Name, key.UID, state})
 	if err != nil || r.stored[key] == string(encoded) {
 		return err
 	}

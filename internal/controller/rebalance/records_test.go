@@ -22,12 +22,12 @@ func TestTheRecordsFormat(t *testing.T) {
 		Labels: map[string]string{"zone-scheduler.io/homecoming": "v1"}, Annotations: map[string]string{"zone-scheduler.io/homecoming": storedRecord},
 	}})
 	r, key := records{leases: client.CoordinationV1().Leases("records"), stored: map[workloads.Key]string{}}, workloads.Key{Namespace: "shop", Name: "web", UID: "u1"}
-	journeys, err := r.load(t.Context())
-	if j := journeys[key]; err != nil || j.Trip == nil || j.Trip.Node != "c1" || !j.RestsUntil.Equal(epoch.Add(5*time.Minute)) {
-		t.Fatalf("read %+v: %v", journeys, err)
+	states, err := r.load(t.Context())
+	if state := states[key]; err != nil || state.InFlight == nil || state.InFlight.Node != "c1" || !state.BackoffUntil.Equal(epoch.Add(5*time.Minute)) {
+		t.Fatalf("read %+v: %v", states, err)
 	}
 	// A save that sends nothing shows that no field was lost.
-	if err := r.save(t.Context(), key, journeys[key]); err != nil || len(client.Actions()) != 1 {
+	if err := r.save(t.Context(), key, states[key]); err != nil || len(client.Actions()) != 1 {
 		t.Errorf("it would be written as %s: %v", r.stored[key], err)
 	}
 }

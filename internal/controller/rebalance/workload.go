@@ -12,22 +12,22 @@ import (
 	"github.com/zone-scheduler/zone-scheduler/internal/state/workloads"
 )
 
-// A home's room is looked at ten times within return-after, but within these bounds, and only if the cluster has changed.
-// Volumes and devices come and go without that, so even then it is looked at now and then.
+// A workload is probed ten times within return-after, within these bounds, if pods or nodes have changed.
+// Volumes and devices change without the tracker noticing, so it is also probed every idleProbeGap.
 const (
 	shortestProbeGap, longestProbeGap = time.Second, 30 * time.Second
 	idleProbeGap                      = time.Minute
 )
 
-// workload is one that has a pod away, a journey, or a group whose home may move.
+// workload is the loop's state for a workload that has a pod away, an eviction to remember, or a group whose home may move.
 type workload struct {
 	key workloads.Key
-	journey
-	// unsaved is set while the journey's record is behind.
+	evictionState
+	// unsaved is set while the Lease is behind the evictionState.
 	unsaved bool
 
-	survey *survey
-	// movable, atHome, ready and returnAfter are the survey's.
+	status *status
+	// movable, atHome, ready and returnAfter are derived from status.
 	movable     []int
 	atHome      map[string]int
 	ready       bool
@@ -35,32 +35,32 @@ type workload struct {
 	// owner has the template. It is read once a pod may be moved.
 	owner *owner
 
-	// The clocks. They are not stored: a new leader has seen nothing.
+	// The clocks of return-after: since when each pod has been away, and each home has had room. A new leader restarts them.
 	awaySince map[types.UID]time.Time
 	roomSince map[place]time.Time
-	// probed is when room was last looked for, and changes the roster's count at that time.
+	// probed is when the workload was last probed, and changes the tracker's count at that time.
 	probed  time.Time
 	changes uint64
-	// settled is set if the look before it had the same count. The scheduler's cache can hear of a change after the roster.
+	// settled is set if the last two probes saw the same count. One is not enough: the scheduler's cache can lag behind the tracker.
 	settled bool
 
-	// promise stands in for the trip's replacement in other workloads' proofs, until that has a node.
-	promise *v1.Pod
-	// blocked is set if the last attempt met a budget.
+	// reservation takes the replacement's room in other workloads' simulations, until the replacement is bound.
+	reservation *v1.Pod
+	// blocked is set if a PodDisruptionBudget refused the last attempt.
 	blocked  bool
 	lastTurn uint64
 }
 
 func newWorkload(key workloads.Key) *workload {
-	return &workload{key: key, survey: &survey{}, awaySince: map[types.UID]time.Time{}, roomSince: map[place]time.Time{}}
+	return &workload{key: key, status: &status{}, awaySince: map[types.UID]time.Time{}, roomSince: map[place]time.Time{}}
 }
 
-func (w *workload) adopt(s *survey) {
-	w.survey, w.movable, w.atHome, w.returnAfter, w.changes = s, s.movable(), s.atHome(), s.returnAfter(), 0
+func (w *workload) setStatus(s *status) {
+	w.status, w.movable, w.atHome, w.returnAfter, w.changes = s, s.movable(), s.atHome(), s.returnAfter(), 0
 	w.ready = !slices.ContainsFunc(s.members, func(m member) bool { return !isReady(m.pod) })
 }
 
-// noteAway starts and stops the pods' clocks. With a pod missing, the others' shares are not what they will be, so it waits for a trip to end.
+// noteAway starts and stops the pods' clocks. It waits while a replacement is on its way, since the missing pod distorts the shares.
 func (w *workload) noteAway(now time.Time) {
 	if w.phase(now) == moving {
 		return
@@ -70,9 +70,9 @@ func (w *workload) noteAway(now time.Time) {
 		w.owner, w.refusals, w.retryAt = nil, 0, time.Time{}
 		return
 	}
-	suspects := w.survey.suspects()
-	maps.DeleteFunc(w.awaySince, func(pod types.UID, _ time.Time) bool { return !suspects.Has(pod) })
-	for pod := range suspects {
+	candidates := w.status.candidates()
+	maps.DeleteFunc(w.awaySince, func(pod types.UID, _ time.Time) bool { return !candidates.Has(pod) })
+	for pod := range candidates {
 		if _, known := w.awaySince[pod]; !known {
 			w.awaySince[pod] = now
 		}
@@ -114,6 +114,6 @@ func (w *workload) hasWaited(m member, now time.Time) bool {
 	return false
 }
 
-func (w *workload) isRipe(now time.Time) bool {
-	return w.ready && len(w.roomSince) > 0 && slices.ContainsFunc(w.movable, func(i int) bool { return w.hasWaited(w.survey.members[i], now) })
+func (w *workload) isEligible(now time.Time) bool {
+	return w.ready && len(w.roomSince) > 0 && slices.ContainsFunc(w.movable, func(i int) bool { return w.hasWaited(w.status.members[i], now) })
 }

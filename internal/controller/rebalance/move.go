@@ -24,20 +24,20 @@ const maxTries = 6
 
 // move is an eviction that a simulation has shown to bring a pod home.
 type move struct {
-	// index is the victim's in the survey.
+	// index is the victim's index in the status.
 	index          int
 	victim, placed *v1.Pod
 	zone           string
 	to             place
 }
 
-// try takes a pod off its node and has the scheduler's search place its successor. Unless that
+// try simulates a move: it removes pod i and has the scheduler's search place its successor, the replacement. Unless that
 // lands at home, it puts the pod back and says why. w is the workload as earlier moves have left it.
-func (c *Controller) try(ctx context.Context, sim *simulate.Simulation, s *survey, o *owner, w away.Workload, i int) (_ *move, whyNot error) {
+func (c *Controller) try(ctx context.Context, sim *simulate.Simulation, s *status, o *owner, w away.Workload, i int) (_ *move, whyNot error) {
 	victim := s.members[i].pod
 	gated := o.gates(victim, s.namespace)
 	next := successor.Of(victim, o.template, gated, c.Clock.Now())
-	if err := c.checkHeir(s, o, i, next, gated); err != nil {
+	if err := c.checkSuccessor(s, o, i, next, gated); err != nil {
 		return nil, err
 	}
 	if err := sim.RemovePod(ctx, victim); err != nil {
@@ -49,7 +49,7 @@ func (c *Controller) try(ctx context.Context, sim *simulate.Simulation, s *surve
 			m.undo(ctx, sim)
 		}
 	}()
-	// The gate names one share, and another scheduler knows of no next best.
+	// The gate writes only one home into the affinity, so a gated replacement must fit in exactly that home.
 	var required *workloads.Answer
 	if gated {
 		required = placement.ShareOf(ctx, sim, s.profile.Name, next)
@@ -73,8 +73,8 @@ func (c *Controller) try(ctx context.Context, sim *simulate.Simulation, s *surve
 	return m, nil
 }
 
-// checkHeir makes sure that this scheduler would decide where the successor goes, and by the same rules.
-func (c *Controller) checkHeir(s *survey, o *owner, i int, next *v1.Pod, gated bool) error {
+// checkSuccessor makes sure that this scheduler would decide where the successor goes, and by the same rules.
+func (c *Controller) checkSuccessor(s *status, o *owner, i int, next *v1.Pod, gated bool) error {
 	switch name := next.Spec.SchedulerName; {
 	case c.Config.ProfileFor(name) != s.profile || name != s.profile.Name && !gated:
 		return fmt.Errorf("its replacement would be left to scheduler %q", name)
@@ -105,7 +105,7 @@ func (m *move) undo(ctx context.Context, sim *simulate.Simulation) {
 	}
 }
 
-// origin is the same for pods whose successors would fare alike.
+// origin is a pod's place and home. Pods with the same origin give the same result, so only one is tried.
 type origin struct {
 	from place
 	home string
@@ -115,7 +115,7 @@ func originOf(pod away.Pod) origin { return origin{place{pod.Zone, pod.Domain}, 
 
 // findRoom returns the homes that have room for a workload's next few moves, and leaves the simulation as it was.
 func (c *Controller) findRoom(ctx context.Context, sim *simulate.Simulation, w *workload) sets.Set[place] {
-	s, room, tries := w.survey, sets.New[place](), 0
+	s, room, tries := w.status, sets.New[place](), 0
 	state, settled := s.Workload, sets.New[origin]()
 	for _, i := range w.movable {
 		if tries == maxTries {
@@ -140,13 +140,13 @@ func (c *Controller) findRoom(ctx context.Context, sim *simulate.Simulation, w *
 	return room
 }
 
-// prove returns the first move of a pod that has waited long enough, beside the room that other workloads have been promised.
-func (c *Controller) prove(ctx context.Context, w *workload, s *survey, o *owner, now time.Time) (found *move, seen nodeView, whyNot error) {
+// findMove returns the first move of a pod that has waited long enough. It leaves room for other workloads' pending replacements.
+func (c *Controller) findMove(ctx context.Context, w *workload, s *status, o *owner, now time.Time) (found *move, seen cachedNode, whyNot error) {
 	whyNot = errors.New("no pod has waited long enough")
 	err := c.simulate(ctx, func(sim *simulate.Simulation) error {
 		for _, other := range c.workloads {
-			if other != w && other.promise != nil {
-				_ = sim.AddPod(other.promise) // It fails if that node has gone, and the room with it.
+			if other != w && other.reservation != nil {
+				_ = sim.AddPod(other.reservation) // It fails if that node has gone, and the room with it.
 			}
 		}
 		tried := sets.New[origin]()
@@ -168,7 +168,7 @@ func (c *Controller) prove(ctx context.Context, w *workload, s *survey, o *owner
 			}
 			info, err := sim.Node(m.placed.Spec.NodeName)
 			if err == nil {
-				found, seen = m, viewOf(info)
+				found, seen = m, cachedNodeOf(info)
 			}
 			return err
 		}

@@ -17,19 +17,19 @@ import (
 	"github.com/zone-scheduler/zone-scheduler/internal/state/workloads"
 )
 
-// A workload that has changed is surveyed after one of these, so that a burst costs one survey.
+// A changed workload is refreshed after one of these delays, so that a burst of events costs one refresh.
 const (
 	soon = 500 * time.Millisecond
-	// later is for workloads that only count towards a gauge, and for causes that touch many.
+	// later is for workloads that only count towards a gauge, and for events that affect many workloads.
 	later = 5 * time.Second
 )
 
-// roster is what the informers' handlers leave for the loop: each workload's pods, and what has changed.
-type roster struct {
+// tracker collects informer events for the loop: each workload's pods, and what has changed.
+type tracker struct {
 	clock  clock.PassiveClock
 	serves func(schedulerName string) bool
-	// woken has an entry if something is due sooner than the loop knows.
-	woken chan struct{}
+	// notify signals the loop that something is due sooner than it knows.
+	notify chan struct{}
 
 	mu   sync.Mutex
 	pods map[workloads.Key]map[types.UID]*v1.Pod
@@ -38,17 +38,17 @@ type roster struct {
 	even sets.Set[workloads.Key]
 	// relabelled are the nodes whose pods may count somewhere else now.
 	relabelled sets.Set[string]
-	// allDue and nodesDue stand for entries in due. They are zero if nothing has happened.
+	// allDue is when to refresh every workload, and nodesDue those that node changes affect. Zero means not due.
 	allDue, nodesDue time.Time
 	// changes counts the events that can make or take room.
 	changes uint64
-	// budgets are the namespaces in which one has begun to allow an eviction.
+	// budgets are the namespaces in which a PodDisruptionBudget has begun to allow an eviction.
 	budgets sets.Set[string]
 }
 
-func newRoster(clock clock.PassiveClock, serves func(string) bool) *roster {
-	return &roster{
-		clock: clock, serves: serves, woken: make(chan struct{}, 1),
+func newTracker(clock clock.PassiveClock, serves func(string) bool) *tracker {
+	return &tracker{
+		clock: clock, serves: serves, notify: make(chan struct{}, 1),
 		pods: map[workloads.Key]map[types.UID]*v1.Pod{}, due: map[workloads.Key]time.Time{}, even: sets.New[workloads.Key](),
 		relabelled: sets.New[string](), budgets: sets.New[string](),
 	}
@@ -56,12 +56,12 @@ func newRoster(clock clock.PassiveClock, serves func(string) bool) *roster {
 
 func asksToReturn(pod *v1.Pod) bool { return pod.Annotations[settings.ReturnAfter.Key()] != "" }
 
-// keyOf makes a pod with no controller a workload of its own. It returns false for one that is of no concern.
-func (r *roster) keyOf(pod *v1.Pod) (workloads.Key, bool) {
+// keyOf returns a pod's workload, or false for a pod that rebalancing ignores. A pod with no controller is a workload of its own.
+func (r *tracker) keyOf(pod *v1.Pod) (workloads.Key, bool) {
 	if pod == nil || pod.Spec.NodeName == "" || pod.DeletionTimestamp != nil || podutil.IsPodTerminal(pod) || settings.OfDaemonSet(pod) {
 		return workloads.Key{}, false
 	}
-	// Only its template tells whether another scheduler's pod without a share came through the gate.
+	// Another scheduler's pod may have come through the gate without a record, so it is also tracked if it has return-after.
 	if _, gated := pod.Annotations[settings.Home]; !gated && !r.serves(pod.Spec.SchedulerName) && !asksToReturn(pod) {
 		return workloads.Key{}, false
 	}
@@ -72,7 +72,7 @@ func (r *roster) keyOf(pod *v1.Pod) (workloads.Key, bool) {
 }
 
 // podChanged follows the pod informer. before is nil for a new pod, after for a deleted one.
-func (r *roster) podChanged(before, after *v1.Pod) {
+func (r *tracker) podChanged(before, after *v1.Pod) {
 	was, left := r.keyOf(before)
 	is, counts := r.keyOf(after)
 	stays := left && counts && was == is && before.UID == after.UID
@@ -106,38 +106,38 @@ func delayFor(pod *v1.Pod) time.Duration {
 	return later
 }
 
-// isReady has the benefit of the doubt for a pod without return-after, whose condition the cache drops.
+// isReady assumes that a pod without return-after is ready, since the cache drops such a pod's Ready condition.
 func isReady(pod *v1.Pod) bool { return !asksToReturn(pod) || podutil.IsPodReady(pod) }
 
-func (r *roster) mark(key workloads.Key, delay time.Duration) {
+func (r *tracker) mark(key workloads.Key, delay time.Duration) {
 	due := r.due[key]
 	if r.advance(&due, delay) {
 		r.due[key] = due
 	}
 }
 
-func (r *roster) advance(due *time.Time, delay time.Duration) bool {
+func (r *tracker) advance(due *time.Time, delay time.Duration) bool {
 	at := r.clock.Now().Add(delay)
 	if !due.IsZero() && !at.Before(*due) {
 		return false
 	}
 	*due = at
 	select {
-	case r.woken <- struct{}{}:
+	case r.notify <- struct{}{}:
 	default:
 	}
 	return true
 }
 
-func sameOffer(a, b *v1.Node) bool {
+func sameForScheduling(a, b *v1.Node) bool {
 	return a.Spec.Unschedulable == b.Spec.Unschedulable && maps.Equal(a.Labels, b.Labels) &&
 		slices.EqualFunc(a.Spec.Taints, b.Spec.Taints, func(a, b v1.Taint) bool { return a.MatchTaint(&b) && a.Value == b.Value }) &&
 		maps.EqualFunc(a.Status.Allocatable, b.Status.Allocatable, resource.Quantity.Equal)
 }
 
 // nodeChanged follows the node informer. before is nil for a new node, after for a deleted one.
-func (r *roster) nodeChanged(before, after *v1.Node) {
-	if before != nil && after != nil && sameOffer(before, after) {
+func (r *tracker) nodeChanged(before, after *v1.Node) {
+	if before != nil && after != nil && sameForScheduling(before, after) {
 		return
 	}
 	r.mu.Lock()
@@ -148,14 +148,14 @@ func (r *roster) nodeChanged(before, after *v1.Node) {
 	r.advance(&r.nodesDue, later)
 }
 
-func (r *roster) serviceChanged() {
+func (r *tracker) serviceChanged() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.changes++
 	r.advance(&r.allDue, 0)
 }
 
-func (r *roster) namespaceChanged(namespace string) {
+func (r *tracker) namespaceChanged(namespace string) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for key := range r.pods {
@@ -165,13 +165,13 @@ func (r *roster) namespaceChanged(namespace string) {
 	}
 }
 
-func (r *roster) budgetAllows(namespace string) {
+func (r *tracker) budgetAllows(namespace string) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.budgets.Insert(namespace)
 }
 
-func (r *roster) setEven(key workloads.Key, even bool) {
+func (r *tracker) setEven(key workloads.Key, even bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.even.Delete(key); even {
@@ -179,8 +179,7 @@ func (r *roster) setEven(key workloads.Key, even bool) {
 	}
 }
 
-// news is what has happened since the loop last asked.
-type news struct {
+type updates struct {
 	due     []workloads.Key
 	budgets sets.Set[string]
 	changes uint64
@@ -188,10 +187,10 @@ type news struct {
 	next time.Time
 }
 
-func (r *roster) take(now time.Time) news {
+func (r *tracker) take(now time.Time) updates {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	n := news{budgets: r.budgets, changes: r.changes}
+	n := updates{budgets: r.budgets, changes: r.changes}
 	r.budgets = sets.New[string]()
 	isDue := func(at time.Time) bool {
 		if at.After(now) {
@@ -222,7 +221,7 @@ func (r *roster) take(now time.Time) news {
 	return n
 }
 
-func (r *roster) anyOnRelabelled(pods map[types.UID]*v1.Pod) bool {
+func (r *tracker) anyOnRelabelled(pods map[types.UID]*v1.Pod) bool {
 	for _, pod := range pods {
 		if r.relabelled.Has(pod.Spec.NodeName) {
 			return true
@@ -231,7 +230,7 @@ func (r *roster) anyOnRelabelled(pods map[types.UID]*v1.Pod) bool {
 	return false
 }
 
-// earliest takes the zero time for never.
+// earliest returns the earlier time, where the zero time means never.
 func earliest(a, b time.Time) time.Time {
 	if a.IsZero() || !b.IsZero() && b.Before(a) {
 		return b
@@ -239,7 +238,7 @@ func earliest(a, b time.Time) time.Time {
 	return a
 }
 
-func (r *roster) podsOf(key workloads.Key) []*v1.Pod {
+func (r *tracker) podsOf(key workloads.Key) []*v1.Pod {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	return slices.Collect(maps.Values(r.pods[key]))

@@ -19,12 +19,12 @@ import (
 	"github.com/zone-scheduler/zone-scheduler/internal/state/workloads"
 )
 
-// survey is where a workload's pods are, beside where they belong. It is made from the caches alone.
-type survey struct {
+// status is where a workload's pods are, and where they belong. It is computed from the caches alone.
+type status struct {
 	// Workload's Pods[i] is members[i].
 	away.Workload
 	members []member
-	// away are positions in those, the next to move first.
+	// away has the indexes of the members that are away, the next to move first.
 	away []int
 
 	profile   *config.Profile
@@ -32,7 +32,7 @@ type survey struct {
 	service   zones.Service
 	// sharing is nil for a workload that has no shares.
 	sharing *zones.Sharing
-	// groups has one member of each group that has a pod with return-after.
+	// groups has the index of one member of each group that has a pod with return-after.
 	groups map[zones.Group]int
 }
 
@@ -46,13 +46,13 @@ type member struct {
 
 func (m member) returns() bool { return m.rules != nil && m.rules.ReturnAfter != zones.Never }
 
-// survey leaves out a pod whose node is not known, so that its workload is not whole.
-func (c *Controller) survey(ctx context.Context, key workloads.Key) *survey {
-	s, pods := &survey{}, c.roster.podsOf(key)
+// status computes a workload's status. It omits a pod whose node is not cached, so the workload then seems to lack a replica.
+func (c *Controller) status(ctx context.Context, key workloads.Key) *status {
+	s, pods := &status{}, c.tracker.podsOf(key)
 	if len(pods) == 0 {
 		return s
 	}
-	// As for the scale-down order, the youngest pod's settings speak for the workload.
+	// The youngest pod's settings apply to the whole workload, as they do for deletion costs.
 	newest := slices.MaxFunc(pods, func(a, b *v1.Pod) int {
 		return cmp.Or(a.CreationTimestamp.Compare(b.CreationTimestamp.Time), cmp.Compare(a.Name, b.Name))
 	})
@@ -106,7 +106,7 @@ func (c *Controller) zonesOf(pods []*v1.Pod, labels zones.Labels) (names []strin
 }
 
 // locate returns where a pod on node counts.
-func (s *survey) locate(node *v1.Node) (zone string, domain shares.Domain) {
+func (s *status) locate(node *v1.Node) (zone string, domain shares.Domain) {
 	if s.sharing != nil {
 		domain = s.sharing.DomainOf(node)
 	}
@@ -114,7 +114,7 @@ func (s *survey) locate(node *v1.Node) (zone string, domain shares.Domain) {
 }
 
 // homeOf returns "" for a pod that has no home zone.
-func (c *Controller) homeOf(s *survey, rules *zones.Rules) (string, settings.Value) {
+func (c *Controller) homeOf(s *status, rules *zones.Rules) (string, settings.Value) {
 	groupZone := ""
 	if rules.Group != nil {
 		groupZone = c.Placement.GroupHome(s.profile.Name, *rules.Group)
@@ -122,8 +122,8 @@ func (c *Controller) homeOf(s *survey, rules *zones.Rules) (string, settings.Val
 	return rules.Belongs(groupZone, c.Clock.Now())
 }
 
-// groupMoved reports whether a group has a new home, which no event of a pod tells.
-func (c *Controller) groupMoved(s *survey) bool {
+// groupMoved reports whether a group's home has changed. No pod event signals that, so each pass asks.
+func (c *Controller) groupMoved(s *status) bool {
 	for _, i := range s.groups {
 		if home, _ := c.homeOf(s, s.members[i].rules); home != s.Pods[i].Home {
 			return true
@@ -132,9 +132,9 @@ func (c *Controller) groupMoved(s *survey) bool {
 	return false
 }
 
-// fixByVolumes marks the pods whose volumes cannot follow them, so that others are chosen. One node stands for
-// its whole zone and domain, since this only chooses: a pod is evicted on the word of the volume filters.
-func (c *Controller) fixByVolumes(s *survey) {
+// fixByVolumes marks as Fixed the pods whose volumes cannot follow them, so that others are chosen. It samples one node
+// for each place. That estimate only picks the pod: the volume filters still run in the simulation before any eviction.
+func (c *Controller) fixByVolumes(s *status) {
 	var samples map[place]*v1.Node
 	for i, m := range s.members {
 		pod := &s.Pods[i]
@@ -165,11 +165,11 @@ type place struct {
 	domain shares.Domain
 }
 
-// String is its name in a record.
+// String returns the place's key in a stored record, so its format must not change.
 func (p place) String() string { return p.zone + "/" + p.domain.Zone + "/" + p.domain.Value }
 
 // atHome counts the pods that are not away, by place.
-func (s *survey) atHome() map[string]int {
+func (s *status) atHome() map[string]int {
 	counts, away := map[string]int{}, sets.New(s.away...)
 	for i, pod := range s.Pods {
 		if !away.Has(i) {
@@ -180,14 +180,14 @@ func (s *survey) atHome() map[string]int {
 }
 
 // movable lists the pods that are away and may be evicted.
-func (s *survey) movable() []int {
+func (s *status) movable() []int {
 	return slices.DeleteFunc(slices.Clone(s.away), func(i int) bool { return s.Pods[i].Fixed })
 }
 
-// suspects are the pods that are away, and those that could stand in for one. Which of
-// those is picked changes with their deletion costs, and that must not start a clock anew.
-func (s *survey) suspects() sets.Set[types.UID] {
-	domains, suspects := sets.New[shares.Domain](), sets.New[types.UID]()
+// candidates returns the movable pods that are away, or share a domain with a surplus pod. Which pod of a domain
+// counts as away changes with deletion costs, and that must not restart the wait for return-after.
+func (s *status) candidates() sets.Set[types.UID] {
+	domains, candidates := sets.New[shares.Domain](), sets.New[types.UID]()
 	for _, i := range s.away {
 		if !s.Pods[i].OutsideHome() {
 			domains.Insert(s.Pods[i].Domain)
@@ -195,18 +195,18 @@ func (s *survey) suspects() sets.Set[types.UID] {
 	}
 	for i, pod := range s.Pods {
 		if !pod.Fixed && (pod.OutsideHome() || domains.Has(pod.Domain)) {
-			suspects.Insert(s.members[i].pod.UID)
+			candidates.Insert(s.members[i].pod.UID)
 		}
 	}
-	return suspects
+	return candidates
 }
 
-func (s *survey) has(pod types.UID) bool {
+func (s *status) has(pod types.UID) bool {
 	return slices.ContainsFunc(s.members, func(m member) bool { return m.pod.UID == pod })
 }
 
 // returnAfter is the shortest of the pods' settings, or 0 if none has one.
-func (s *survey) returnAfter() time.Duration {
+func (s *status) returnAfter() time.Duration {
 	shortest := zones.Never
 	for _, m := range s.members {
 		if m.returns() {
