@@ -1,6 +1,6 @@
-// Package apiclient shapes every request that the scheduler sends to the API
-// server, apart from those for its lease. It works on the HTTP transport because
-// most of them come from kube-scheduler's own code, which has no other hook.
+// Package apiclient adds in-flight limits, time-outs, retries and a check for stalled watches to every request that the
+// scheduler sends to the API server, except for leader election. It works on the HTTP transport because most requests
+// come from kube-scheduler's own code, which has no other hook.
 package apiclient
 
 import (
@@ -19,17 +19,17 @@ type Traffic struct {
 	// Watches tells how current the informers are.
 	Watches *Watches
 
-	clock   clock.WithDelayedExecution
-	lanes   lanes
-	outages outages
+	clock    clock.WithDelayedExecution
+	limiters limiters
+	retrier  retrier
 }
 
 // New returns a Traffic with nothing in flight.
 func New(clock clock.WithDelayedExecution) *Traffic {
-	return &Traffic{Watches: newViews(clock), clock: clock, lanes: newLanes(), outages: outages{clock: clock}}
+	return &Traffic{Watches: newWatches(clock), clock: clock, limiters: newLimiters(), retrier: retrier{clock: clock}}
 }
 
-// Shape returns a copy of config whose clients take part.
+// Shape returns a copy of config whose clients send their requests through t.
 func (t *Traffic) Shape(config *rest.Config) (*rest.Config, error) {
 	server, _, err := rest.DefaultServerUrlFor(config)
 	if err != nil {
@@ -62,9 +62,9 @@ func (t *transport) RoundTrip(req *http.Request) (*http.Response, error) {
 	case "watch":
 		return t.watch(req, info)
 	case "list":
-		return t.outages.ride(withoutExactVersion(req), t.sendWithTimeout)
+		return t.retrier.do(withoutExactVersion(req), t.sendWithTimeout)
 	}
-	return t.inLane(req, t.lanes.of(req.Context(), info))
+	return t.sendLimited(req, t.limiters.of(req.Context(), info))
 }
 
 // WrappedRoundTripper lets client-go reach the connections underneath.

@@ -82,7 +82,7 @@ func TestEachKindHasItsBound(t *testing.T) {
 			{http.MethodPost, "/api/v1/namespaces/n/pods/p/binding", MaxBindings},
 			{http.MethodPatch, "/api/v1/namespaces/n/pods/p", 0},
 			{http.MethodPost, "/apis/events.k8s.io/v1/namespaces/n/events", maxEvents},
-			{http.MethodPut, "/apis/coordination.k8s.io/v1/namespaces/n/leases/l", maxRecords},
+			{http.MethodPut, "/apis/coordination.k8s.io/v1/namespaces/n/leases/l", maxLeases},
 			{http.MethodPatch, "/api/v1/namespaces/n/pods/p/status", maxOthers},
 			{http.MethodGet, "/api/v1/namespaces/n/pods/p", 0},
 		} {
@@ -125,7 +125,7 @@ func TestOtherPodsDoNotQueueBehindAWholeGang(t *testing.T) {
 	})
 }
 
-func TestAnOutageIsRiddenOut(t *testing.T) {
+func TestAnUnreachableServerIsRetried(t *testing.T) {
 	refused := &net.OpError{Op: "dial", Err: errors.New("connection refused")}
 	for name, c := range map[string]struct {
 		// answer is the server's during its first minute.
@@ -280,7 +280,7 @@ func stuckFor(part string) server {
 	}
 }
 
-func TestNoViewHidesAnothersStall(t *testing.T) {
+func TestNoWatchHidesAnothersStall(t *testing.T) {
 	for _, selector := range []string{"fieldSelector", "labelSelector"} {
 		synctest.Test(t, func(t *testing.T) {
 			through, started := behindGateway(stuckFor("running")), time.Now()
@@ -296,7 +296,7 @@ func TestNoViewHidesAnothersStall(t *testing.T) {
 	}
 }
 
-func TestATemporaryViewEndsWithItsInformer(t *testing.T) {
+func TestATemporaryInformerIsForgottenWhenItEnds(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		through, started := behindGateway(stuckFor("succeeded")), time.Now()
 		if time.Sleep(time.Second); through.Watches.CurrentSince(started) {

@@ -19,8 +19,8 @@ func (t *transport) sendWithTimeout(req *http.Request) (*http.Response, error) {
 	return t.send(req, requestTimeout)
 }
 
-// send fails with errSilent if the answer does not begin within longestPause,
-// or then pauses for longer. A long answer is no silence.
+// send fails with errSilent if the response does not begin within longestPause,
+// or later pauses for longer than that. Its total time is not limited.
 func (t *transport) send(req *http.Request, longestPause time.Duration) (*http.Response, error) {
 	ctx, cancel := context.WithCancelCause(req.Context())
 	silence := t.clock.AfterFunc(longestPause, func() { cancel(errSilent) })
@@ -43,7 +43,7 @@ type timedBody struct {
 }
 
 func (b *timedBody) Read(buffer []byte) (int, error) {
-	// The timer runs only while we wait for the server, so a slow reader is no silence either.
+	// The timer runs only while we wait for the server, so a slow reader does not cause a time-out.
 	b.silence.Reset(b.longestPause)
 	defer b.silence.Stop()
 	n, err := b.ReadCloser.Read(buffer)

@@ -16,22 +16,22 @@ import (
 )
 
 const (
-	// StaleAfter is how old a view may get before it counts as stalled.
+	// StaleAfter is how long an informer may go without a sign that its watch works before it counts as stalled.
 	StaleAfter = 30 * time.Second
-	// A watch from an expired version opens like any other, and ends at once. One that lasts this long works.
+	// A watch from an expired resource version opens normally and ends at once, so only a watch that lasts for settleTime counts as working.
 	settleTime = 2 * time.Second
 )
 
-// Watches follows every informer's watch, to tell how old its view of the cluster may be.
+// Watches follows every informer's watch, to tell how out of date its cache may be.
 type Watches struct {
 	clock clock.Clock
 
 	mu  sync.Mutex
-	all map[viewKey]*view
+	all map[informerKey]*informerState
 }
 
-// viewKey tells informers apart. Several watch pods, and several Leases.
-type viewKey struct {
+// informerKey identifies an informer. The resource is not enough: several informers watch pods, and several Leases.
+type informerKey struct {
 	resource, namespace, labelSelector, fieldSelector string
 	// stopped is closed when a Temporary informer ends. It is nil for the others.
 	stopped <-chan struct{}
@@ -39,13 +39,13 @@ type viewKey struct {
 
 type temporaryKey struct{}
 
-// Temporary is for informers that end with ctx, before the scheduler does. Their views end with them, and do not stall.
+// Temporary marks informers that end with ctx, before the scheduler does. They are then forgotten, and do not count as stalled.
 func Temporary(ctx context.Context) context.Context {
 	return context.WithValue(ctx, temporaryKey{}, ctx.Done())
 }
 
-type view struct {
-	// current is the last moment at which the view was known to be so, leaving out the open watch.
+type informerState struct {
+	// current is when the informer's cache was last known to be up to date, not counting the open watch.
 	current time.Time
 	// open is nil between two watches.
 	open *stream
@@ -56,11 +56,10 @@ type view struct {
 // stream is one watch.
 type stream struct {
 	opened, heard time.Time
-	// busy is set if something arrived early. The server sends a bookmark just before it ends even an idle watch.
+	// busy is set if data arrived early in the watch. Late data proves no activity: the server sends a bookmark before it ends even an idle watch.
 	busy bool
 }
 
-// ending is how a watch ended.
 type ending int
 
 const (
@@ -69,10 +68,12 @@ const (
 	cutForSilence
 )
 
-func newViews(clock clock.Clock) *Watches { return &Watches{clock: clock, all: map[viewKey]*view{}} }
+func newWatches(clock clock.Clock) *Watches {
+	return &Watches{clock: clock, all: map[informerKey]*informerState{}}
+}
 
-// currentAt goes by what has arrived, since an open watch may be stuck.
-func (v *view) currentAt(now time.Time) time.Time {
+// currentAt returns when the cache was last known to be up to date. An open watch may be stuck, so only data that arrived counts.
+func (v *informerState) currentAt(now time.Time) time.Time {
 	if v.open == nil || now.Sub(v.open.opened) < settleTime || v.open.heard.IsZero() {
 		return v.current
 	}
@@ -80,16 +81,16 @@ func (v *view) currentAt(now time.Time) time.Time {
 }
 
 // asked notes a request for a watch, and reports whether the one before it was quiet.
-func (s *Watches) asked(key viewKey) (quiet bool) {
+func (s *Watches) asked(key informerKey) (quiet bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.all[key] == nil {
-		s.all[key] = &view{current: s.clock.Now()}
+		s.all[key] = &informerState{current: s.clock.Now()}
 	}
 	return s.all[key].quiet
 }
 
-func (s *Watches) opened(key viewKey) *stream {
+func (s *Watches) opened(key informerKey) *stream {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	watch := &stream{opened: s.clock.Now()}
@@ -106,7 +107,7 @@ func (s *Watches) heard(watch *stream) {
 	watch.busy = watch.busy || watch.heard.Sub(watch.opened) < shortWatch/2
 }
 
-func (s *Watches) ended(key viewKey, watch *stream, how ending) {
+func (s *Watches) ended(key informerKey, watch *stream, how ending) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	v, now := s.all[key], s.clock.Now()
@@ -120,7 +121,7 @@ func (s *Watches) ended(key viewKey, watch *stream, how ending) {
 	v.open, v.quiet = nil, how == cutForSilence || now.Sub(watch.opened) < settleTime || v.quiet && !watch.busy
 }
 
-// Ages returns, for each watched resource, how long ago its view was last known to be current.
+// Ages returns, for each watched resource, how long ago its cache was last known to be up to date.
 func (s *Watches) Ages() map[string]time.Duration {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -136,14 +137,14 @@ func (s *Watches) Ages() map[string]time.Duration {
 	return ages
 }
 
-// CurrentSince reports whether there are views, and each has been seen to work after that moment.
+// CurrentSince reports whether there are watches, and each has been seen to work after that moment.
 func (s *Watches) CurrentSince(moment time.Time) bool {
 	limit := s.clock.Since(moment)
 	ages := slices.Collect(maps.Values(s.Ages()))
 	return len(ages) > 0 && slices.Max(ages) < limit
 }
 
-// Check names the resources whose view has stalled.
+// Check returns an error that names the resources whose watch has stalled, or nil.
 func (s *Watches) Check() error {
 	ages := s.Ages()
 	maps.DeleteFunc(ages, func(_ string, age time.Duration) bool { return age < StaleAfter })
@@ -153,7 +154,7 @@ func (s *Watches) Check() error {
 	return fmt.Errorf("the view of %s has stalled: no watch has worked for %s or more", strings.Join(slices.Sorted(maps.Keys(ages)), ", "), StaleAfter)
 }
 
-// Report keeps the metric, and logs when a view stalls or recovers, until ctx ends.
+// Report updates metrics.ViewAge, and logs when a watch stalls or recovers, until ctx ends.
 func (s *Watches) Report(ctx context.Context) {
 	logger := klog.FromContext(ctx)
 	var reported map[string]time.Duration

@@ -18,21 +18,21 @@ const (
 	// A request that fails later than this may have cost the server work, and is not repeated here.
 	quickFailure = time.Second
 	// A server that has just started refuses everyone until it has loaded its RBAC rules.
-	warmUp         = 15 * time.Second
-	outageLogEvery = 30 * time.Second
+	warmUp              = 15 * time.Second
+	unreachableLogEvery = 30 * time.Second
 )
 
-// outages keeps informers from noticing that the API server is away. With each
-// failure they would wait longer, up to a minute, and sleep through its return.
-type outages struct {
+// retrier hides an unreachable API server from informers. Their own back-off
+// grows to a minute, so they would notice its return late.
+type retrier struct {
 	clock clock.Clock
 
 	mu               sync.Mutex
 	lastSeen, logged time.Time
 }
 
-// ride sends a list or a watch until a server answers it.
-func (o *outages) ride(req *http.Request, send func(*http.Request) (*http.Response, error)) (*http.Response, error) {
+// do sends a list or a watch until a server answers it.
+func (o *retrier) do(req *http.Request, send func(*http.Request) (*http.Response, error)) (*http.Response, error) {
 	ctx := req.Context()
 	for {
 		sent := o.clock.Now()
@@ -64,7 +64,7 @@ func unreachable(response *http.Response, err error, took time.Duration) error {
 		}
 		return nil
 	}
-	// What a load balancer says when it has no server. The API server's own 503 says when to retry.
+	// A load balancer with no backend answers 502 or 503. The API server's own 503 has a Retry-After header.
 	fromGateway := response.StatusCode == http.StatusBadGateway || response.StatusCode == http.StatusServiceUnavailable && response.Header.Get("Retry-After") == ""
 	if fromGateway && took < quickFailure {
 		return fmt.Errorf("the answer is %s", response.Status)
@@ -72,16 +72,16 @@ func unreachable(response *http.Response, err error, took time.Duration) error {
 	return nil
 }
 
-func (o *outages) note(logger klog.Logger, cause error) {
+func (o *retrier) note(logger klog.Logger, cause error) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	if o.lastSeen = o.clock.Now(); o.lastSeen.Sub(o.logged) >= outageLogEvery {
+	if o.lastSeen = o.clock.Now(); o.lastSeen.Sub(o.logged) >= unreachableLogEvery {
 		o.logged = o.lastSeen
 		logger.Error(cause, "Cannot reach the API server; trying again every second")
 	}
 }
 
-func (o *outages) warmingUp(response *http.Response) bool {
+func (o *retrier) warmingUp(response *http.Response) bool {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	refused := response.StatusCode == http.StatusUnauthorized || response.StatusCode == http.StatusForbidden
