@@ -25,8 +25,8 @@ import (
 	"github.com/zone-scheduler/zone-scheduler/internal/upstream"
 )
 
-// build stands in for upstream's Setup, which discards any config that it did not load itself.
-// resign must stop the scheduler as a signal does.
+// build replaces kube-scheduler's Setup, which discards any config that it did not load itself.
+// resign gives up leadership, and must stop the scheduler as a signal does.
 func build(ctx context.Context, opts *commandOptions, cfg *config.Config, resign func()) (*appconfig.CompletedConfig, *assembly.Scheduler, error) {
 	loaded := *opts.Options
 	loaded.ConfigFile = ""
@@ -54,7 +54,7 @@ func build(ctx context.Context, opts *commandOptions, cfg *config.Config, resign
 	if err != nil {
 		return nil, nil, err
 	}
-	var controllers []controller // They need the scheduler, which starts them.
+	var controllers []controller // Set below: they need the scheduler, which needs lead.
 	lead := func() {
 		for _, c := range controllers {
 			c.Lead(apiclient.ForControllers(ctx))
@@ -86,7 +86,7 @@ type controller interface {
 	Lead(ctx context.Context)
 }
 
-func newControllers(ctx context.Context, cfg *config.Config, cc *appconfig.CompletedConfig, sched *assembly.Scheduler, views *apiclient.Watches) ([]controller, error) {
+func newControllers(ctx context.Context, cfg *config.Config, cc *appconfig.CompletedConfig, sched *assembly.Scheduler, watches *apiclient.Watches) ([]controller, error) {
 	shared, recorder := sched.Placement, recorders(cc)(cfg.Profiles[0].Name)
 	simulator, autoscalers := simulate.New(sched.Search, clock.RealClock{}), &autoscaler.Detector{Client: cc.Client, Clock: clock.RealClock{}}
 	resolver, err := gate.NewController(ctx, gate.Parts{
@@ -99,15 +99,15 @@ func newControllers(ctx context.Context, cfg *config.Config, cc *appconfig.Compl
 	controllers := []controller{resolver, &namespaceWarner{namespaces: cc.InformerFactory.Core().V1().Namespaces().TypedInformer(), recorder: recorder}}
 	if shared.Workloads != nil {
 		shared.Outages.OnChange(resolver.ServiceChanged)
-		mender, err := order.NewController(ctx, order.Parts{
+		deletionCosts, err := order.NewController(ctx, order.Parts{
 			Config: cfg, Client: cc.Client, Recorder: recorder, Clock: clock.RealClock{}, Workloads: shared.Workloads, Request: shared.ShareRequest,
 		}, cc.InformerFactory)
 		if err != nil {
 			return nil, err
 		}
-		controllers = append(controllers, mender, rebalance.NewController(rebalance.Parts{
+		controllers = append(controllers, deletionCosts, rebalance.NewController(rebalance.Parts{
 			Config: cfg, Client: cc.Client, Evict: rebalance.EvictOnce(cc.Client), Recorder: recorder, Clock: clock.RealClock{},
-			Placement: shared, Simulator: simulator, CheckWatches: views.Check,
+			Placement: shared, Simulator: simulator, CheckWatches: watches.Check,
 			RecordNamespace: cc.ComponentConfig.LeaderElection.ResourceNamespace,
 		}, cc.InformerFactory))
 	}
@@ -115,11 +115,11 @@ func newControllers(ctx context.Context, cfg *config.Config, cc *appconfig.Compl
 		if profile.Fields == nil || profile.Fields.Backfill == nil {
 			continue
 		}
-		filler, err := backfill.NewController(ctx, profile.Fields, cc.Client, cc.InformerFactory)
+		backfiller, err := backfill.NewController(ctx, profile.Fields, cc.Client, cc.InformerFactory)
 		if err != nil {
 			return nil, err
 		}
-		controllers = append(controllers, filler)
+		controllers = append(controllers, backfiller)
 	}
 	return controllers, nil
 }

@@ -13,8 +13,8 @@ import (
 	"github.com/zone-scheduler/zone-scheduler/internal/kube/apiclient"
 )
 
-// shapeClients replaces upstream's clients with ones that go through traffic.
-// Leader election keeps its own, so that a renewal never waits in a lane.
+// shapeClients replaces kube-scheduler's clients with ones that go through traffic.
+// Leader election keeps its own client, so that a renewal never waits for an in-flight limit.
 func shapeClients(ctx context.Context, base *appconfig.Config, traffic *apiclient.Traffic) (err error) {
 	if base.KubeConfig, err = traffic.Shape(base.KubeConfig); err != nil {
 		return err
@@ -32,7 +32,7 @@ func shapeClients(ctx context.Context, base *appconfig.Config, traffic *apiclien
 	if err != nil {
 		return err
 	}
-	base.EventBroadcaster.StartRecordingToSink(ctx.Done()) // It still carries the Events of leader election.
+	base.EventBroadcaster.StartRecordingToSink(ctx.Done()) // The old broadcaster still carries the Events of leader election.
 	base.EventBroadcaster = events.NewEventBroadcasterAdapterWithContext(ctx, eventClient)
 	return nil
 }

@@ -1,4 +1,4 @@
-// Package app starts the scheduler.
+// Package app is the scheduler's command: it reads flags and config, and wires the clients, the scheduler and the controllers together.
 package app
 
 import (
@@ -25,7 +25,7 @@ import (
 	"github.com/zone-scheduler/zone-scheduler/internal/version"
 )
 
-// drainTimeout is how long a scheduler that is told to stop goes on binding the gangs that it has let through. A pod is killed after 30 seconds by default.
+// drainTimeout is how long a stopping scheduler goes on binding gangs that have passed Permit. The kubelet kills it after 30 seconds by default.
 const drainTimeout = 20 * time.Second
 
 type commandOptions struct {
@@ -80,7 +80,7 @@ so the downward API has them when the containers first start.`,
 }
 
 func run(ctx context.Context, opts *commandOptions, resign func()) error {
-	// Before any request, so that a bad config is reported with no API server at hand.
+	// Load the config first, so that a bad one is reported even with no API server.
 	cfg, err := loadConfig(opts)
 	if err != nil {
 		return err

@@ -25,7 +25,7 @@ func recorders(cc *appconfig.CompletedConfig) profile.RecorderFactory {
 	}
 }
 
-// textRecorder keeps users' text intact. Upstream passes a pod's reason as a
+// textRecorder keeps users' text intact in Events. kube-scheduler passes a pod's unschedulable message as a
 // format string and cuts it mid-character, and the API refuses a note that is too long.
 type textRecorder struct{ events.EventRecorderLogger }
 
@@ -46,7 +46,7 @@ type namespaceWarner struct {
 	recorder   events.EventRecorder
 }
 
-// Lead relies on a new handler being told of every existing Namespace.
+// Lead starts the warnings. A new handler is told of every existing Namespace, so those are checked too.
 func (w *namespaceWarner) Lead(ctx context.Context) {
 	_, err := w.namespaces.AddTypedEventHandler(coreinformers.NamespaceHandlerFuncs{
 		AddFunc: w.check,
@@ -69,7 +69,7 @@ func (w *namespaceWarner) check(namespace *v1.Namespace) {
 	if len(notes) == 0 {
 		return
 	}
-	// Stored inside the Namespace, where its users can read it.
+	// The Event is stored inside the Namespace, where its users can read it.
 	regarding := &v1.ObjectReference{APIVersion: "v1", Kind: "Namespace", Name: namespace.Name, Namespace: namespace.Name, UID: namespace.UID, ResourceVersion: namespace.ResourceVersion}
 	w.recorder.Eventf(regarding, nil, v1.EventTypeWarning, "UnknownSetting", "Validating", "%s", strings.Join(notes, " "))
 }

@@ -26,13 +26,13 @@ func loadConfig(opts *commandOptions) (*config.Config, error) {
 		return nil, fmt.Errorf("%s: %w", cmp.Or(opts.ConfigFile, "flags"), err)
 	}
 	opts.ApplyLeaderElectionTo(cfg.Scheduler)
-	// Upstream applies these flags once more, now with nothing left to change.
+	// kube-scheduler applies these flags to the config again later. Give them the final values, so that this changes nothing.
 	opts.Deprecated.ClientConnectionConfiguration = cfg.Scheduler.ClientConnection
 	opts.Deprecated.DebuggingConfiguration = cfg.Scheduler.DebuggingConfiguration
 	return cfg, utilerrors.NewAggregate(opts.Validate())
 }
 
-// fillFromFlags applies the flags that upstream ignores beside --config, where the file is silent.
+// fillFromFlags fills fields that the config file leaves unset from the flags that kube-scheduler ignores when --config is given.
 func fillFromFlags(written *configv1.KubeSchedulerConfiguration, opts *commandOptions) {
 	given, flags, client := opts.Flags.FlagSet("deprecated").Changed, opts.Deprecated, &written.ClientConnection
 	client.Kubeconfig = cmp.Or(client.Kubeconfig, flags.Kubeconfig)

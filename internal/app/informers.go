@@ -22,7 +22,7 @@ import (
 
 func newInformerFactory(client kubernetes.Interface, cfg *config.Config, trimCache bool) informers.SharedInformerFactory {
 	transform := trim.ManagedFields
-	// Extenders are sent cached pods, and that feature gate puts bound pods back in the queue.
+	// Bound pods must stay whole if extenders are sent them, or if this feature gate can put them back in the queue.
 	if trimCache && len(cfg.Scheduler.Extenders) == 0 && !utilfeature.DefaultFeatureGate.Enabled(features.InPlacePodVerticalScalingSchedulerPreemption) {
 		transform = trim.New(backfilledKeys(cfg)).Transform
 	}
@@ -37,8 +37,8 @@ func backfilledKeys(cfg *config.Config) []string {
 	var keys []string
 	for _, profile := range cfg.Profiles {
 		if profile.Fields != nil && profile.Fields.Backfill != nil {
-			for _, offer := range profile.Fields.Fields() {
-				keys = append(keys, offer.Key)
+			for _, field := range profile.Fields.Fields() {
+				keys = append(keys, field.Key)
 			}
 		}
 	}
@@ -59,7 +59,7 @@ func unfinishedPods(client kubernetes.Interface, trimInPlace cache.TransformFunc
 		return page, err
 	})
 	return cache.ToListWatcherWithWatchListSemantics(&cache.ListWatch{
-		// The newest version will do for any that the informer asks for, and it always comes in pages.
+		// Ignore the informer's resource version: the newest satisfies any request, and a list of the newest is always paginated.
 		ListWithContextFunc: func(ctx context.Context, _ metav1.ListOptions) (runtime.Object, error) {
 			list, _, err := pages.ListWithAlloc(ctx, metav1.ListOptions{FieldSelector: unfinished})
 			return list, err

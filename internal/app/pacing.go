@@ -9,15 +9,15 @@ import (
 )
 
 const (
-	// With their Events and the watches, these fit the 100 streams of one connection to the API server.
+	// This many Bindings, with their Events and the watches, fit the 100 HTTP/2 streams of one connection to the API server.
 	maxQuickBindings = 32
 	// A Binding that takes longer counts only towards apiclient.MaxBindings, so that a few stuck pods hold up no others.
 	slowBinding = 250 * time.Millisecond
 )
 
-// pacer takes the next pod only while the API server keeps up. Running
+// pacer lets the scheduler take the next pod only while the API server keeps up with the Bindings. Running
 // ahead binds nothing sooner: it opens a TLS connection for each extra request,
-// and leaves longer for another scheduler to take the chosen room.
+// and gives another scheduler more time to fill the chosen node.
 type pacer struct {
 	// quick holds a token for each Binding that is not slow yet.
 	quick           chan struct{}

@@ -50,7 +50,6 @@ func matchServer(ctx context.Context, opts *commandOptions, kubeconfig string) (
 	return true, opts.ComponentGlobalsRegistry.Set()
 }
 
-// awaitServer asks until it gets an answer, and says so while it gets none.
 func awaitServer(ctx context.Context, master, kubeconfig string) (*utilversion.Version, error) {
 	restConfig, err := clientcmd.BuildConfigFromFlags(master, kubeconfig)
 	if err != nil {

@@ -21,7 +21,7 @@ func countWaitingPods(factory informers.SharedInformerFactory, heldOut func(*v1.
 	lister := pods.Lister()
 	failed = func(pod *v1.Pod, status *fwk.Status) {
 		waiting.Set(pod.UID, causeOf(pod, status, heldOut(pod)))
-		// The event that would clear the entry may have come and gone already.
+		// The pod may have been bound or deleted during the attempt, and then no later event would clear the entry.
 		if current, err := lister.Pods(pod.Namespace).Get(pod.Name); err != nil || current.UID != pod.UID || current.Spec.NodeName != "" {
 			waiting.Set(pod.UID, "")
 		}
@@ -41,7 +41,7 @@ func countWaitingPods(factory informers.SharedInformerFactory, heldOut func(*v1.
 	return failed, err
 }
 
-// causeOf names the last filter that any node reached, since that is the one to mend. A hold-out comes first: there may be room outside the home.
+// causeOf blames the last filter that any node reached, since that is the one to fix. A hold-out takes precedence: there may be room outside the home.
 func causeOf(pod *v1.Pod, status *fwk.Status, heldOut bool) metrics.Cause {
 	if !status.IsRejected() {
 		return metrics.Error

@@ -13,8 +13,8 @@ import (
 	"github.com/zone-scheduler/zone-scheduler/internal/upstream"
 )
 
-// reportStuckWatches explains a watch that cannot succeed. The scheduler waits
-// for each before it starts, and client-go's own line names no remedy.
+// reportStuckWatches logs a remedy for a watch that cannot succeed. The scheduler does not start
+// until every informer has synced, and client-go's own log line names no remedy.
 func reportStuckWatches(ctx context.Context, leaseNamespace string) {
 	var mu sync.Mutex
 	reported := map[string]time.Time{}
