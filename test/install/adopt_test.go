@@ -125,7 +125,7 @@ func TestAdoptAsPostRenderer(t *testing.T) {
 			added[strings.TrimSpace(line)]++
 		}
 	}
-	want := map[string]int{"schedulerName: zone-scheduler": 5, "metadata:": 1, "annotations:": 2, `zone-scheduler.io/spread: "a=3,b=2"`: 4}
+	want := map[string]int{"schedulerName: zone-scheduler": 5, "metadata:": 1, "annotations:": 2, "zone-scheduler.io/spread: a=3,b=2": 4}
 	if diff := cmp.Diff(want, added); diff != "" || rest != "" {
 		t.Errorf("these lines were added:\n%s\nand these are lost:\n%s", diff, rest)
 	}
