@@ -20,6 +20,8 @@ type Gap struct {
 	// Domain is the closest to fitting, with room for Room of the Needed members. It is "" for the cluster.
 	Domain       string
 	Room, Needed int
+	// TimedOut is set if the deadline ended the search, so the gang may fit after all.
+	TimedOut bool
 	// Spared is set if the gang would fit with evictions, which Request.Spares forbids.
 	Spared bool
 	// Shared, if set, is a claim that may keep the gang waiting however much room there is.

@@ -84,7 +84,17 @@ type Planner struct {
 }
 
 // Plan returns a plan for the gang, or why it has none. It leaves its changes in sim, which must not be used for anything else afterwards.
+// If the context's deadline passes first, the Gap has TimedOut set.
 func (p *Planner) Plan(ctx context.Context, sim *simulate.Simulation, request Request) (Outcome, error) {
+	outcome, err := p.plan(ctx, sim, request)
+	if err != nil && errors.Is(ctx.Err(), context.DeadlineExceeded) {
+		const predicate = "has no plan yet: the time limit ended the search"
+		return Outcome{Gap: &Gap{Brief: predicate, Reason: request.Name.Refusal(predicate), TimedOut: true}}, nil
+	}
+	return outcome, err
+}
+
+func (p *Planner) plan(ctx context.Context, sim *simulate.Simulation, request Request) (Outcome, error) {
 	if len(request.Pending) == 0 {
 		return Outcome{}, errors.New("the gang has no member that waits")
 	}
