@@ -13,6 +13,7 @@ import (
 
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/cluster"
 	"github.com/zone-scheduler/zone-scheduler/internal/kube/storage"
+	"github.com/zone-scheduler/zone-scheduler/internal/text/message"
 )
 
 func isEphemeral(volume v1.Volume) bool { return volume.Ephemeral != nil }
@@ -25,17 +26,21 @@ func (o *outage) strands(pod *v1.Pod) bool {
 		return false
 	}
 	key := volumes.Key()
-	stranded, known := o.strandedCache[key]
+	stranded, known := o.stranded[key]
 	if !known {
 		stranded = !slices.ContainsFunc(o.otherNodes, volumes.Reach) && slices.Contains(volumes.Zones(o.labels, o.nodes, o.zone), o.zone)
-		o.strandedCache[key] = stranded
+		o.stranded[key] = stranded
 	}
 	return stranded
 }
 
+// strandedReason names no claim, so that the report of a drain can list many pods under one reason.
+func (o *outage) strandedReason() string {
+	return "its volume can be reached only from zone " + message.Quote(o.zone)
+}
+
 // renewClaims gives the replacement next its own device claims and ephemeral volume claims, modelled on old's.
-// It reports whether next has any device claim or ephemeral volume.
-func (o *outage) renewClaims(next, old *v1.Pod) bool {
+func (o *outage) renewClaims(next, old *v1.Pod) {
 	owned := func(name string) metav1.ObjectMeta {
 		owner := metav1.NewControllerRef(next, v1.SchemeGroupVersion.WithKind("Pod"))
 		return metav1.ObjectMeta{Namespace: next.Namespace, Name: name, UID: uuid.NewUUID(), ResourceVersion: "1", OwnerReferences: []metav1.OwnerReference{*owner}}
@@ -43,25 +48,23 @@ func (o *outage) renewClaims(next, old *v1.Pod) bool {
 	for _, status := range old.Status.ResourceClaimStatuses {
 		if was := o.claims[cache.NewObjectName(old.Namespace, ptr.Deref(status.ResourceClaimName, ""))]; was != nil {
 			claim := &resourcev1.ResourceClaim{ObjectMeta: owned(was.Name + "-next"), Spec: was.Spec}
-			o.deviceClaims, status.ResourceClaimName = append(o.deviceClaims, claim), &claim.Name
+			o.madeUp[keyOf(claim)], status.ResourceClaimName = claim, &claim.Name
 		}
 		next.Status.ResourceClaimStatuses = append(next.Status.ResourceClaimStatuses, status)
 	}
-	hasEphemeral := slices.ContainsFunc(next.Spec.Volumes, isEphemeral)
 	next.Spec.Volumes = slices.DeleteFunc(next.Spec.Volumes, func(volume v1.Volume) bool {
 		if !isEphemeral(volume) {
 			return false
 		}
 		was, err := o.storage.Claims.PersistentVolumeClaims(old.Namespace).Get(ephemeral.VolumeClaimName(old, &volume))
 		if err != nil || !o.gone.Has(old.UID) || !o.storage.FollowsPod(was) {
-			o.caveats.Insert("Some ephemeral volumes are taken to be made wherever their pod lands.")
+			o.notes.Insert("Some ephemeral volumes are taken to be made wherever their pod lands.")
 			return true
 		}
 		claim := &v1.PersistentVolumeClaim{ObjectMeta: owned(ephemeral.VolumeClaimName(next, &volume)), Spec: was.Spec, Status: v1.PersistentVolumeClaimStatus{Phase: v1.ClaimPending}}
-		claim.Spec.VolumeName, o.volumeClaims[cache.MetaObjectToName(claim)] = "", claim
+		claim.Spec.VolumeName, o.madeUp[keyOf(claim)] = "", claim
 		return false
 	})
-	return hasEphemeral || len(next.Spec.ResourceClaims) > 0
 }
 
 // released returns a device claim without the reservations of pods that are gone. If none is left, its devices are freed too.
@@ -78,7 +81,7 @@ func (o *outage) released(claim *resourcev1.ResourceClaim) *resourcev1.ResourceC
 }
 
 // unreadClaims returns a finding if the pod's claims need a kind that was not read. The plugins would treat those objects as missing.
-func (o *outage) unreadClaims(pod *v1.Pod) *Finding {
+func (o *outage) unreadClaims(pod *v1.Pod) findings {
 	var needed []string
 	for _, name := range storage.ClaimNames(pod) {
 		switch claim, err := o.storage.Claims.PersistentVolumeClaims(pod.Namespace).Get(name); {
@@ -99,7 +102,7 @@ func (o *outage) unreadClaims(pod *v1.Pod) *Finding {
 	for _, resource := range needed {
 		if gap := o.snapshot.Gap(resource); gap != nil {
 			o.noteMissing(resource, "a pod that needs them is counted as not replaced")
-			return finding(Unknown, "it is unknown where its volumes or devices let it go, since "+gap.Reason+"; it is counted as not replaced")
+			return found(Unknown, "it is unknown where its volumes or devices let it go, since "+gap.Reason+"; it is counted as not replaced")
 		}
 	}
 	return nil

@@ -3,6 +3,7 @@
 package drill
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -11,13 +12,11 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
-	"k8s.io/klog/v2"
-	"k8s.io/utils/clock"
+	"k8s.io/apimachinery/pkg/util/sets"
 
-	"github.com/zone-scheduler/zone-scheduler/internal/assembly/offline"
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/cluster"
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/setup"
-	"github.com/zone-scheduler/zone-scheduler/internal/simulate"
+	"github.com/zone-scheduler/zone-scheduler/internal/config"
 	"github.com/zone-scheduler/zone-scheduler/internal/text/message"
 )
 
@@ -34,129 +33,98 @@ type Request struct {
 	Progress func(zone string, tried, toTry int)
 }
 
-func (r Request) shows(w *workload) bool {
-	return len(w.pods) > 0 && (r.admits(w.Namespace, w.pods) || r.admits(w.Namespace, w.unready))
-}
-
-func (r Request) admits(namespace string, pods []*v1.Pod) bool {
-	matches := func(pod *v1.Pod) bool { return r.Selector == nil || r.Selector.Matches(labels.Set(pod.Labels)) }
-	return (r.Namespace == "" || r.Namespace == namespace) && slices.ContainsFunc(pods, matches)
-}
-
-// checkMatches keeps a mistyped namespace or label from passing as a drill that everything survives.
-func (r Request) checkMatches(checked int, idle []string) error {
-	where := "in " + cluster.Scope(r.Namespace)
-	if r.Selector != nil && !r.Selector.Empty() {
-		where += " with the labels " + message.Quote(r.Selector.String())
-	} else if r.Namespace == "" && len(idle) == 0 {
-		return nil
-	}
-	switch {
-	case checked > 0:
-		return nil
-	case len(idle) > 0:
-		return fmt.Errorf("no workload %s has a ready pod, so there is none to lose: %s", where, message.QuoteAll(idle))
-	}
-	return fmt.Errorf("no workload runs %s: check -n and -l", where)
+var assumptions = []string{
+	"The lost nodes stay, unreachable and tainted. Someone marks them out-of-service, so that StatefulSets replace their pods.",
+	"No autoscaler adds nodes or replicas: what one would add, and how soon, cannot be known here.",
+	"The control plane and its schedulers keep running, and the replacement of a ready pod gets ready once it has a node. Quotas and webhooks let every replacement in.",
+	"The default scheduler runs with kube-scheduler's default profile.",
 }
 
 // Run simulates the loss of each zone in turn, on a snapshot of the cluster.
 func Run(ctx context.Context, snapshot *cluster.Snapshot, config *setup.Setup, request Request) (*Report, error) {
-	w := &world{snapshot: snapshot, setup: config, recordNamespace: request.RecordNamespace, now: time.Now(), labels: zoneLabels(config)}
+	withZones := max(slices.IndexFunc(config.Profiles, hasZones), 0)
+	w := &world{Request: request, snapshot: snapshot, setup: config, now: time.Now(), labels: setup.ZoneLabels(&config.Profiles[withZones])}
 	if err := w.read(); err != nil {
 		return nil, err
 	}
-	w.findBudgets()
-	zones, err := w.choose(request.Zones)
+	lose, err := w.chooseZones()
 	if err != nil {
 		return nil, err
 	}
-	report := &Report{Config: config.Source, Missing: snapshot.Gaps, Assumptions: assumptions()}
-	var idle []string
-	for _, each := range w.workloads {
-		if request.shows(each) {
-			report.Checked++
-		} else if request.admits(each.Namespace, each.unready) {
-			idle = append(idle, each.String())
-		}
-	}
-	if err := request.checkMatches(report.Checked, idle); err != nil {
+	reported, err := w.chooseWorkloads()
+	if err != nil {
 		return nil, err
 	}
-	if len(idle) > 0 {
-		w.caveats.Insert("These have no ready pod even now, and are not judged: " + message.QuoteAll(idle) + ".")
-	}
-	for _, zone := range zones {
-		forecast, err := w.forecast(ctx, zone, request)
-		if err != nil {
+	w.findBudgets()
+	report := &Report{Config: config.Source, Checked: len(reported), Missing: snapshot.Gaps, Assumptions: assumptions}
+	for _, zone := range lose {
+		o := newOutage(w, zone)
+		if err := o.simulate(ctx, o.tryOrders); err != nil {
 			return nil, fmt.Errorf("cannot simulate the loss of zone %s: %w", message.Quote(zone), err)
 		}
-		report.Zones = append(report.Zones, forecast)
+		report.Zones = append(report.Zones, o.judge(reported))
 	}
-	report.Notes = w.notes()
+	if !w.knowsReadiness && len(w.bound) > 0 {
+		w.notes.Insert("No pod has a Ready condition, so each that has a node is taken to be ready.")
+	}
+	if snapshot.Gap(cluster.Leases.Resource()) != nil && !config.Guessed {
+		w.noteMissing(cluster.Leases.Resource(), "no zone is known to be closed")
+	}
+	if slices.ContainsFunc(w.nodes, func(node *v1.Node) bool { return w.labels.Of(node) == "" }) {
+		w.notes.Insert("Some nodes have no label " + w.labels[0] + ". They are taken to outlast every zone.")
+	}
+	report.Notes = sets.List(w.notes)
 	return report, nil
 }
 
-func (w *world) choose(named []string) (zones []string, _ error) {
+func hasZones(profile config.Profile) bool { return profile.Zones != nil }
+
+func (w *world) chooseZones() (chosen []string, _ error) {
 	existing := w.labels.Existing(w.nodes)
-	for _, zone := range named {
+	for _, zone := range w.Zones {
 		if err := cluster.CheckZone(zone, existing, w.labels); err != nil {
 			return nil, err
 		}
-		if !slices.Contains(zones, zone) {
-			zones = append(zones, zone)
+		if !slices.Contains(chosen, zone) {
+			chosen = append(chosen, zone)
 		}
 	}
 	switch {
-	case len(zones) > 0:
-		return zones, nil
+	case len(chosen) > 0:
+		return chosen, nil
 	case len(existing) == 0:
 		return nil, errors.New("there is no zone to lose: no node has the label " + w.labels[0])
 	}
 	return existing, nil
 }
 
-func (w *world) forecast(ctx context.Context, zone string, request Request) (forecast *Zone, _ error) {
-	o := newOutage(w, zone)
-	err := o.simulate(ctx, func(ctx context.Context, simulator *simulate.Simulator) error {
-		results, err := o.play(ctx, simulator, request.Progress)
-		if err == nil {
-			forecast = o.judge(results, request)
-		}
-		return err
-	})
-	return forecast, err
-}
-
-// simulate runs steps with an in-memory scheduler that sees the cluster as the outage leaves it.
-func (o *outage) simulate(ctx context.Context, steps func(context.Context, *simulate.Simulator) error) error {
-	ctx, stop := context.WithCancel(klog.NewContext(ctx, klog.Logger{}))
-	defer stop()
-	simulator, err := offline.New(ctx, offline.Cluster{Objects: o.objects(), Config: o.profiles, RecordNamespace: o.recordNamespace}, clock.RealClock{})
-	if err != nil {
-		return err
+// chooseWorkloads returns those to report. It keeps a mistyped namespace or label from passing as a drill that everything survives.
+func (w *world) chooseWorkloads() (chosen []*workload, _ error) {
+	selector := cmp.Or(w.Selector, labels.Everything())
+	matches := func(pod *v1.Pod) bool {
+		return (w.Namespace == "" || w.Namespace == pod.Namespace) && selector.Matches(labels.Set(pod.Labels))
 	}
-	return steps(ctx, simulator)
-}
-
-// play runs one trial for each order, and returns the results. report may be nil.
-func (o *outage) play(ctx context.Context, simulator *simulate.Simulator, report func(zone string, tried, toTry int)) (results []*result, _ error) {
-	orders, tried := o.orders(), 0
-	progress := func() {
-		if tried++; report != nil {
-			// Preempted pods and retries can take the count past the estimated total.
-			report(o.zone, tried, max(tried, len(orders)*len(o.pendingPods)))
+	var idle []string
+	for _, each := range w.workloads {
+		switch {
+		case !slices.ContainsFunc(each.ready, matches) && !slices.ContainsFunc(each.unready, matches):
+		case len(each.ready) > 0:
+			chosen = append(chosen, each)
+		default:
+			idle = append(idle, each.String())
 		}
 	}
-	for _, order := range orders {
-		err := simulator.Run(ctx, func(sim *simulate.Simulation) error {
-			t := newTrial(o, simulate.NewBulk(sim), order, progress)
-			results = append(results, t.result)
-			return t.run(ctx)
-		})
-		if err != nil {
-			return nil, err
-		}
+	where := "in " + cluster.Scope(w.Namespace)
+	if !selector.Empty() {
+		where += " with the labels " + message.Quote(selector.String())
 	}
-	return results, nil
+	switch {
+	case len(idle) > 0 && len(chosen) == 0:
+		return nil, fmt.Errorf("no workload %s has a ready pod, so there is none to lose: %s", where, message.QuoteAll(idle))
+	case len(idle) > 0:
+		w.notes.Insert("These have no ready pod even now, and are not judged: " + message.QuoteAll(idle) + ".")
+	case len(chosen) == 0 && (w.Namespace != "" || !selector.Empty()):
+		return nil, fmt.Errorf("no workload runs %s: check -n and -l", where)
+	}
+	return chosen, nil
 }

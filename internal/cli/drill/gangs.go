@@ -1,211 +1,81 @@
 package drill
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"slices"
 
 	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	"github.com/zone-scheduler/zone-scheduler/internal/cli/cluster"
+	"github.com/zone-scheduler/zone-scheduler/internal/policy/podgroups"
 	"github.com/zone-scheduler/zone-scheduler/internal/simulate"
 	"github.com/zone-scheduler/zone-scheduler/internal/simulate/planner"
 	"github.com/zone-scheduler/zone-scheduler/internal/text/message"
 )
 
-// attempt is a try at placing a pod that has not been committed to the trial's result, and can still be undone.
-type attempt struct {
-	*pendingPod
-	simulate.Outcome
-	refusal *refusal
+// gang is a PodGroup that was read, or that a pod refers to.
+type gang struct {
+	podgroups.Name
+	// spec is the zero value if the PodGroup was not read, or cannot be used.
+	spec podgroups.Spec
+	// unusable is set if the PodGroup is missing or invalid. This scheduler then keeps all of its members waiting.
+	unusable error
+	// bound counts the members that have a node before the outage.
+	bound int
 }
 
-// placeGang places all waiting members of first's gang.
-func (t *trial) placeGang(ctx context.Context, first *pendingPod) error {
-	members := append([]*pendingPod{first}, t.withdraw(func(a *pendingPod) bool { return a.gang == first.gang })...)
-	switch {
-	case !t.plansGangs(first.Pod):
-		return t.placeForeignGang(ctx, members)
-	case first.gang.unusable != nil:
-		for _, member := range members {
-			t.commit(member, simulate.Outcome{}, &refusal{findings: []*Finding{finding(Unknown, first.gang.unusable.Error())}})
+func (w *world) findGangs() {
+	w.gangs = map[podgroups.Name]*gang{}
+	read := func(object cluster.Object, native bool) {
+		g := &gang{Name: podgroups.Name{Namespace: object.GetNamespace(), Name: object.GetName(), Native: native}}
+		var written unstructured.Unstructured
+		if written.Object, g.unusable = runtime.DefaultUnstructuredConverter.ToUnstructured(object); g.unusable == nil {
+			written.SetAPIVersion(podgroups.Resources(native)[0].GroupVersion().String()) // The items of a list have none.
+			g.spec, g.unusable = podgroups.Parse(&written)
 		}
+		w.gangs[g.Name] = g
+	}
+	for _, group := range w.snapshot.PodGroups {
+		read(group, false)
+	}
+	for _, group := range cluster.NativePodGroups.In(w.snapshot.Copy) {
+		read(group, true)
+	}
+	for _, pod := range w.bound {
+		if g := w.gangOf(pod); g != nil {
+			g.bound++
+		}
+	}
+}
+
+// gangOf returns nil for a pod that has no PodGroup, or one that its scheduler ignores.
+func (w *world) gangOf(pod *v1.Pod) *gang {
+	name, member := podgroups.Of(pod)
+	if !member || !name.Native && schedulerOf(pod) == v1.DefaultSchedulerName && !w.setup.PlansGangs(v1.DefaultSchedulerName) {
 		return nil
 	}
-	// The planner looks at every node, so try the cheap way first: the members may all fit without preemption.
-	if !first.gang.confines() && !slices.ContainsFunc(members, func(a *pendingPod) bool { return a.packs }) && len(members) >= t.lacking(first.gang) {
-		tries := t.tryEach(ctx, members)
-		if !slices.ContainsFunc(tries, func(a attempt) bool { return a.Placed == nil || len(a.Victims) > 0 }) {
-			t.commitAll(tries)
-			return nil
-		}
-		if err := t.takeBack(ctx, tries); err != nil {
-			return err
+	if w.gangs[name] == nil {
+		w.gangs[name] = &gang{Name: name}
+		// The PodGroup is missing only if its kind was read, or its CRD is absent. The native kind may be served in a version unknown here.
+		if gap := w.snapshot.Gap(podgroups.Resource(name.Native).String()); gap == nil || gap.Cause == cluster.NotServed && !name.Native {
+			w.gangs[name].unusable = name.Missing()
 		}
 	}
-	return t.planGang(ctx, members)
+	return w.gangs[name]
 }
 
-// lacking returns how many more members a gang needs for its minimum.
-func (t *trial) lacking(g *gang) int {
-	spec, finished := t.specOf(g)
-	return spec.MinMember - finished - len(t.running[g])
-}
+// trivial reports whether the members can be placed like any pod. g may be nil.
+func (g *gang) trivial() bool { return g == nil || g.spec.MinMember == 1 && !g.confines() }
 
-func (t *trial) placeForeignGang(ctx context.Context, members []*pendingPod) error {
-	t.cannotJudge("Another scheduler's gang is placed one member at a time, so one that fits only in a certain packing, or must share a topology, may be misjudged.")
-	tries, g, placed := t.tryEach(ctx, members), members[0].gang, 0
-	for _, try := range tries {
-		if try.Placed != nil {
-			placed++
-		}
-	}
-	if lacking := t.lacking(g); placed < lacking {
-		return t.refuseAll(ctx, tries, finding(Gang, fmt.Sprintf("PodGroup %s needs places for %d pods at once, and there are %d", message.Quote(g.Name.Name), lacking, placed)))
-	}
-	t.commitAll(tries)
-	return nil
-}
-
-// planGang places members with the scheduler's own planner, and plans again for any that a plan leaves out.
-func (t *trial) planGang(ctx context.Context, members []*pendingPod) error {
-	for len(members) > 0 {
-		assigned, why, err := t.plan(ctx, members)
-		if err != nil {
-			why = failure(err).findings[0]
-			if err := t.takeBack(ctx, assigned); err != nil {
-				return err
-			}
-		}
-		if why != nil {
-			// Try each member alone, to report which of them lack room, and how much.
-			return t.refuseAll(ctx, t.tryEach(ctx, members), why)
-		}
-		t.commitAll(assigned)
-		done := sets.New[*pendingPod]()
-		for _, try := range assigned {
-			done.Insert(try.pendingPod)
-		}
-		members = slices.DeleteFunc(members, done.Has)
-	}
-	return nil
-}
-
-// plan makes one plan and applies it to the simulation, or says why there is none.
-func (t *trial) plan(ctx context.Context, members []*pendingPod) (assigned []attempt, why *Finding, _ error) {
-	g, byUID := members[0].gang, map[types.UID]*pendingPod{}
-	request := planner.Request{Name: g.Name}
-	request.Spec, request.Finished = t.specOf(g)
-	for _, pod := range t.running[g] {
-		request.Bound = append(request.Bound, pod)
-	}
-	for _, member := range members {
-		if t.prepare(ctx, member) != nil {
-			continue
-		}
-		if written, refused := t.throughGate(ctx, member); refused == nil {
-			request.Pending, byUID[member.Pod.UID] = append(request.Pending, planner.NewMember(written.Pod)), member
-		}
-	}
-	if len(request.Pending) == 0 || len(request.Bound) == 0 && len(request.Pending) < request.Lacking() {
-		return nil, finding(Gang, g.TooFew(request.Spec).Error()), nil
-	}
-	var outcome planner.Outcome
-	err := t.bulk.Sketch(ctx, func(sim *simulate.Simulation) (err error) {
-		outcome, err = t.planner.Plan(ctx, sim, request)
-		return err
-	})
-	if err != nil {
-		return nil, nil, err
-	} else if outcome.Plan == nil {
-		return nil, finding(Gang, outcome.Gap.Reason.Error()), nil
-	}
-	for _, assignment := range outcome.Plan.Seats {
-		assigned = append(assigned, attempt{pendingPod: byUID[assignment.Pod.UID]})
-	}
-	return assigned, nil, t.carryOut(ctx, outcome.Plan, assigned)
-}
-
-// carryOut applies a plan to the simulation, and fills in each member's attempt. All victims are charged to the first attempt.
-func (t *trial) carryOut(ctx context.Context, plan *planner.Plan, assigned []attempt) (err error) {
-	for _, victim := range plan.Victims {
-		if err := t.bulk.Remove(ctx, victim); err != nil {
-			return err
-		}
-		assigned[0].Victims = append(assigned[0].Victims, victim)
-	}
-	for i, assignment := range plan.Seats {
-		if assigned[i].Placed, err = t.bulk.Seat(ctx, assignment.Pod, assignment.Node); err != nil {
-			return err
-		} else if assigned[i].Placed == nil {
-			return errors.New("its gang's plan does not hold")
-		}
-		t.changes++
-	}
-	return nil
-}
-
-func (t *trial) tryEach(ctx context.Context, members []*pendingPod) []attempt {
-	tries := make([]attempt, len(members))
-	for i, member := range members {
-		outcome, refused := t.try(ctx, member)
-		if tries[i] = (attempt{member, outcome, refused}); outcome.Placed != nil {
-			t.changes++
-		}
-	}
-	return tries
-}
-
-func (t *trial) commitAll(tries []attempt) {
-	for _, try := range tries {
-		t.commit(try.pendingPod, try.Outcome, try.refusal)
-	}
-}
-
-// refuseAll undoes the attempts, and records every member as refused. Members that did fit get the finding why.
-func (t *trial) refuseAll(ctx context.Context, tries []attempt, why *Finding) error {
-	if err := t.takeBack(ctx, tries); err != nil {
-		return err
-	}
-	for _, try := range tries {
-		if try.refusal == nil {
-			try.refusal = &refusal{findings: []*Finding{why}}
-		}
-		t.commit(try.pendingPod, simulate.Outcome{}, try.refusal)
-	}
-	return nil
-}
-
-func (t *trial) takeBack(ctx context.Context, tries []attempt) error {
-	for _, try := range slices.Backward(tries) {
-		if try.Placed != nil {
-			if err := t.bulk.Remove(ctx, try.Placed); err != nil {
-				return err
-			}
-			t.changes--
-		}
-		for _, victim := range try.Victims {
-			if err := t.bulk.Add(victim); err != nil {
-				return err
-			}
-		}
-	}
-	// The cached refusal may have been caused by the pods that were just removed.
-	t.last = nil
-	return nil
-}
-
-// noteRunning counts a pod as a running member of its gang, if it has one.
-func (t *trial) noteRunning(pod *v1.Pod) {
-	if g := t.gangOf(pod); g != nil {
-		if t.running[g] == nil {
-			t.running[g] = map[types.UID]*v1.Pod{}
-		}
-		t.running[g][pod.UID] = pod
-	}
-}
+// confines reports whether the PodGroup has a topology key or minResources, and so needs more than a node for each member.
+func (g *gang) confines() bool { return g.spec.TopologyKey != "" || len(g.spec.MinResources) > 0 }
 
 // putStartedGangsFirst marks the pods of gangs that the outage leaves running but below their minimum. These are placed first.
 func (o *outage) putStartedGangsFirst() {
@@ -213,7 +83,148 @@ func (o *outage) putStartedGangsFirst() {
 	for _, pod := range o.remaining {
 		left[o.gangOf(pod)]++
 	}
-	for _, a := range o.pendingPods {
-		a.completes = a.gang != nil && o.plansGangs(a.Pod) && left[a.gang] > 0 && left[a.gang] < min(a.gang.spec.MinMember, a.gang.bound)
+	for _, p := range o.pending {
+		p.completes = p.planned && left[p.gang] > 0 && left[p.gang] < min(p.gang.spec.MinMember, p.gang.bound)
 	}
+}
+
+func (t *trial) noteRunning(pod *v1.Pod) {
+	if g := t.gangOf(pod); g != nil {
+		t.running[g] = append(t.running[g], pod)
+	}
+}
+
+func (t *trial) noteStopped(pod *v1.Pod) {
+	g := t.gangOf(pod)
+	t.running[g] = slices.DeleteFunc(t.running[g], func(other *v1.Pod) bool { return other.UID == pod.UID })
+}
+
+// requestFor describes a gang as it stands, without its waiting members. What was not read is assumed.
+func (t *trial) requestFor(g *gang) planner.Request {
+	request := planner.Request{Name: g.Name, Spec: g.spec, Bound: slices.Clone(t.running[g]), Finished: max(g.spec.MinMember-g.bound, 0)}
+	if g.spec.MinMember == 0 {
+		t.noteMissing(podgroups.Resource(g.Native).String(), "a gang is taken to need all of its pods")
+		request.Spec = podgroups.Spec{Native: g.Native, MinMember: g.bound}
+	} else if request.Finished > 0 {
+		t.notes.Insert("Where a gang runs fewer pods than its minimum, the others are taken to have succeeded, and to count.")
+	}
+	return request
+}
+
+// placeGang places all waiting members of first's gang.
+func (t *trial) placeGang(ctx context.Context, first *pendingPod) {
+	g, members := first.gang, t.withdrawGang(first)
+	if first.planned && g.unusable != nil {
+		for _, member := range members {
+			t.commit(attempt{pendingPod: member, refusal: found(Unknown, g.unusable.Error())})
+		}
+		return
+	}
+	lacking := new(t.requestFor(g)).Lacking()
+	switch {
+	case !first.planned:
+		t.cannotJudge("Another scheduler's gang is placed one member at a time, so one that fits only in a certain packing, or must share a topology, may be misjudged.")
+		if attempts, fit := t.tryEach(ctx, members); fit < lacking {
+			t.refuseAll(ctx, attempts, found(Gang, fmt.Sprintf("PodGroup %s needs places for %d pods at once, and there are %d", message.Quote(g.Name.Name), lacking, fit)))
+		} else {
+			t.commit(attempts...)
+		}
+		return
+	case len(members) >= lacking && !slices.ContainsFunc(members, (*pendingPod).confined):
+		// The planner looks at every node, so try the cheap way first: the members may all fit without preemption.
+		attempts, fit := t.tryEach(ctx, members)
+		if fit == len(members) && !slices.ContainsFunc(attempts, func(a attempt) bool { return len(a.victims) > 0 }) {
+			t.commit(attempts...)
+			return
+		}
+		t.undo(ctx, attempts...)
+	}
+	for len(members) > 0 { // As in the scheduler, the members that a plan leaves out are planned next.
+		attempts, why := t.plan(ctx, members)
+		if why != nil {
+			attempts, _ = t.tryEach(ctx, members) // This tells which members lack room, and how much.
+			t.refuseAll(ctx, attempts, why)
+			return
+		}
+		assigned := sets.New[*pendingPod]()
+		for _, a := range attempts {
+			assigned.Insert(a.pendingPod)
+		}
+		t.commit(attempts...)
+		members = slices.DeleteFunc(members, assigned.Has)
+	}
+}
+
+// withdrawGang takes the other members of first's gang out of the queue and the unschedulable pods, and returns all in order.
+func (t *trial) withdrawGang(first *pendingPod) []*pendingPod {
+	members := []*pendingPod{first}
+	take := func(p *pendingPod) bool {
+		if p.gang == first.gang {
+			members = append(members, p)
+		}
+		return p.gang == first.gang
+	}
+	t.queue = slices.DeleteFunc(t.queue, take)
+	t.unschedulable = slices.DeleteFunc(t.unschedulable, func(a attempt) bool { return take(a.pendingPod) })
+	slices.SortFunc(members[1:], t.earlier)
+	return members
+}
+
+func (t *trial) tryEach(ctx context.Context, members []*pendingPod) (attempts []attempt, fit int) {
+	for i, member := range members {
+		if attempts = append(attempts, t.try(ctx, member)); attempts[i].placed != nil {
+			fit++
+		}
+	}
+	return attempts, fit
+}
+
+// refuseAll undoes the attempts, and records every member as refused. Members that did fit get the finding why.
+func (t *trial) refuseAll(ctx context.Context, attempts []attempt, why findings) {
+	t.undo(ctx, attempts...)
+	for _, a := range attempts {
+		if a.placed != nil {
+			a = attempt{pendingPod: a.pendingPod, refusal: why}
+		}
+		t.commit(a)
+	}
+}
+
+// plan makes one plan with the scheduler's planner and applies it to the simulation, or says why there is none.
+func (t *trial) plan(ctx context.Context, members []*pendingPod) (attempts []attempt, why findings) {
+	request, byUID := t.requestFor(members[0].gang), map[types.UID]*pendingPod{}
+	for _, member := range members {
+		if t.prepare(ctx, member) != nil {
+			continue
+		}
+		if resolved, refusal := t.throughGate(ctx, member); refusal == nil {
+			request.Pending, byUID[member.Pod.UID] = append(request.Pending, planner.NewMember(resolved.Pod)), member
+		}
+	}
+	if len(request.Pending) == 0 || len(request.Bound) == 0 && len(request.Pending) < request.Lacking() {
+		return nil, found(Gang, request.Name.TooFew(request.Spec).Error())
+	}
+	var outcome planner.Outcome
+	if err := t.bulk.Sketch(ctx, func(sim *simulate.Simulation) (err error) {
+		outcome, err = t.planner.Plan(ctx, sim, request)
+		return err
+	}); err != nil {
+		return nil, failure(err)
+	} else if outcome.Plan == nil {
+		return nil, found(Gang, outcome.Gap.Reason.Error())
+	}
+	victims := outcome.Plan.Victims // All are charged to the first member.
+	for _, victim := range victims {
+		t.err = cmp.Or(t.err, t.bulk.Remove(ctx, victim))
+	}
+	for _, assignment := range outcome.Plan.Seats {
+		placed, err := t.bulk.Seat(ctx, assignment.Pod, assignment.Node)
+		attempts, victims = append(attempts, attempt{pendingPod: byUID[assignment.Pod.UID], placed: placed, victims: victims}), nil
+		if placed == nil {
+			t.undo(ctx, attempts...)
+			return nil, failure(cmp.Or(err, errors.New("its gang's plan does not hold")))
+		}
+	}
+	t.last = attempt{}
+	return attempts, nil
 }

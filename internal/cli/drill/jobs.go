@@ -27,33 +27,33 @@ func onDisruption(job *batchv1.Job) batchv1.PodFailurePolicyAction {
 }
 
 // failsAfter returns a finding if losing that many pods fails the Job. A failed Job terminates its other pods too.
-func (c *controller) failsAfter(lost int) *Finding {
-	if c.job == nil || lost == 0 {
+func (c *controller) failsAfter(lost int) findings {
+	if c == nil || c.job == nil || lost == 0 {
 		return nil
 	}
 	spec := c.job.Spec
 	limit := int(ptr.Deref(spec.BackoffLimit, defaultBackoffLimit))
 	switch action := onDisruption(c.job); {
 	case action == batchv1.PodFailurePolicyActionFailJob:
-		return finding(JobFails, "its podFailurePolicy fails the Job when a pod is disrupted, which ends its other pods too")
+		return found(JobFails, "its podFailurePolicy fails the Job when a pod is disrupted, which ends its other pods too")
 	case action == batchv1.PodFailurePolicyActionIgnore, spec.BackoffLimit == nil && spec.BackoffLimitPerIndex != nil:
 	case int(c.job.Status.Failed)+lost > limit:
-		return finding(JobFails, fmt.Sprintf("the Job counts %s as failed, which is past its backoffLimit of %d and ends its other pods too", output.Count(lost, "lost pod"), limit))
+		return found(JobFails, fmt.Sprintf("the Job counts %s as failed, which is past its backoffLimit of %d and ends its other pods too", output.Count(lost, "lost pod"), limit))
 	}
 	return nil
 }
 
 // givesUp returns a finding if the Job keeps running, but does not replace this pod.
-func (c *controller) givesUp(pod *v1.Pod) *Finding {
+func (c *controller) givesUp(pod *v1.Pod) findings {
 	if c.job == nil {
 		return nil
 	}
 	failures, _ := strconv.Atoi(pod.Annotations[batchv1.JobIndexFailureCountAnnotation])
 	switch action, limit := onDisruption(c.job), c.job.Spec.BackoffLimitPerIndex; {
 	case c.job.Spec.Completions == nil && c.job.Status.Succeeded > 0:
-		return finding(NoController, "the Job makes no more pods, since one has succeeded")
+		return found(NoController, "the Job makes no more pods, since one has succeeded")
 	case action == batchv1.PodFailurePolicyActionFailIndex, action == batchv1.PodFailurePolicyActionCount && limit != nil && failures >= int(*limit):
-		return finding(JobFails, "the Job gives up the index of a lost pod, by its backoffLimitPerIndex or podFailurePolicy")
+		return found(JobFails, "the Job gives up the index of a lost pod, by its backoffLimitPerIndex or podFailurePolicy")
 	}
 	return nil
 }

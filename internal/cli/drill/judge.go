@@ -3,105 +3,133 @@ package drill
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
 	v1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/selection"
+	"k8s.io/apimachinery/pkg/util/intstr"
+	"k8s.io/apimachinery/pkg/util/sets"
+	quota "k8s.io/apiserver/pkg/quota/v1"
 	resourcehelper "k8s.io/component-helpers/resource"
 
+	"github.com/zone-scheduler/zone-scheduler/internal/cli/cluster"
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/output"
 	"github.com/zone-scheduler/zone-scheduler/internal/text/message"
 )
 
 // judge builds a zone's report from the first result. The other results show which outcomes depend on the order.
-func (o *outage) judge(results []*result, request Request) *Zone {
-	zone := &Zone{Zone: o.zone, Verdict: Survives, Nodes: len(o.nodes) - len(o.otherNodes), Workloads: []*Workload{}, OrdersTried: len(results), Lacks: o.shortage(results[0])}
-	varying, competitors := map[*workload]bool{}, 0
+func (o *outage) judge(reported []*workload) *Zone {
+	zone := &Zone{Zone: o.zone, Verdict: Survives, Nodes: len(o.nodes) - len(o.otherNodes), Workloads: []*Workload{}, OrdersTried: len(o.results), Lacks: o.shortage()}
+	varying, competitors := sets.New[*workload](), 0
 	for _, each := range o.workloads {
-		lost, replaced := results[0].count(each.pods)
-		if lost > 0 {
-			competitors++
-		}
-		if slices.ContainsFunc(results[1:], func(other *result) bool {
-			otherLost, otherReplaced := other.count(each.pods)
-			return otherLost != lost || otherReplaced != replaced
-		}) {
-			varying[each] = true
+		lost, replaced := o.results[0].count(each.ready)
+		competitors += min(lost, 1)
+		for _, other := range o.results[1:] {
+			if otherLost, otherReplaced := other.count(each.ready); otherLost != lost || otherReplaced != replaced {
+				varying.Insert(each)
+			}
 		}
 	}
 	// With only a few orders tried, a workload that always lacked room might still get it in another order.
-	racing := len(varying) > 0 || len(results) < maxOrders && competitors > 1
-	for _, each := range o.workloads {
-		if !request.shows(each) {
-			continue
-		}
-		switch entry := o.judgeWorkload(each, results[0]); {
+	racing := len(varying) > 0 || len(o.results) < maxOrders && competitors > 1
+	for _, each := range reported {
+		switch entry := o.judgeWorkload(each); {
 		case entry != nil:
-			entry.DependsOnOrder = varying[each] || racing && entry.competes()
+			entry.DependsOnOrder = varying.Has(each) || racing && findings(entry.Findings).has(Room, Preempted)
 			entry.Reason = entry.reason()
 			zone.Workloads, zone.DependsOnOrder = append(zone.Workloads, entry), zone.DependsOnOrder || entry.DependsOnOrder
-			zone.Verdict = worse(zone.Verdict, entry.Verdict)
-		case varying[each]:
+		case varying.Has(each):
 			zone.AtRisk, zone.DependsOnOrder = append(zone.AtRisk, each.Ref), true
 		}
 	}
 	slices.SortStableFunc(zone.Workloads, func(a, b *Workload) int { return cmp.Compare(b.Verdict.severity(), a.Verdict.severity()) })
+	if len(zone.Workloads) > 0 {
+		zone.Verdict = zone.Workloads[0].Verdict
+	}
 	return zone
 }
 
-// judgeWorkload returns nil if the workload loses no pod.
-func (o *outage) judgeWorkload(each *workload, r *result) *Workload {
-	entry := &Workload{Ref: each.Ref, Replicas: len(each.pods), Unready: len(each.unready)}
-	if entry.Lost, entry.Replaced = r.count(each.pods); entry.Lost == 0 {
-		return nil
-	}
-	entry.Verdict = verdictOf(entry.Replicas-entry.Lost, entry.Lost, entry.Replaced)
-	add := func(findings ...*Finding) {
-		for _, f := range findings {
-			// Keep only the first pod's finding for each cause.
-			if !slices.ContainsFunc(entry.Findings, func(known *Finding) bool { return known.Cause == f.Cause }) {
-				entry.Findings = append(entry.Findings, f)
+// count returns how many of pods are lost, and how many of the lost ones are replaced.
+func (r *result) count(pods []*v1.Pod) (lost, replaced int) {
+	for _, pod := range pods {
+		if f, stops := r.fates[pod]; stops {
+			if lost++; f.refusal == nil {
+				replaced++
 			}
 		}
 	}
-	var remarks []*Finding
-	inZone := 0
-	for _, pod := range each.pods {
-		f := r.fates[pod]
-		if f == nil {
-			continue
-		}
-		if o.zoneOf(pod) == o.zone {
-			inZone++
-		}
-		if f.preemptedBy != nil {
-			entry.Preempted++
-			remarks = append(remarks, finding(Preempted, "it is preempted to make room for "+f.preemptedBy.String()))
-		}
-		if f.refusal != nil {
-			add(f.refusal.findings...)
-		} else if wait := o.replacements[pod].holdOut; wait > 0 {
-			remarks = append(remarks, finding(HoldOut, fmt.Sprintf("its replacements first wait %s for the lost zone, by fallback-after", wait)))
-		}
-	}
-	switch {
-	case inZone < entry.Replicas || each.Kind == "Pod":
-	case entry.Unready > 0:
-		add(finding(OneZone, "every replica that is ready is in zone "+message.Quote(o.zone)))
-	case inZone == 1:
-		add(finding(OneZone, "its only replica is in zone "+message.Quote(o.zone)))
+	return lost, replaced
+}
+
+// judgeWorkload returns nil if the workload loses no pod.
+func (o *outage) judgeWorkload(each *workload) *Workload {
+	entry := &Workload{Ref: each.Ref, Replicas: len(each.ready), Unready: len(each.unready)}
+	switch entry.Lost, entry.Replaced = o.results[0].count(each.ready); {
+	case entry.Lost == 0:
+		return nil
+	case entry.Lost < entry.Replicas && entry.Replaced == entry.Lost:
+		entry.Verdict = Survives
+	case entry.Lost < entry.Replicas:
+		entry.Verdict = Degraded
+	case entry.Replaced > 0:
+		entry.Verdict = Interrupted
 	default:
-		add(finding(OneZone, "every replica is in zone "+message.Quote(o.zone)))
+		entry.Verdict = Down
 	}
-	add(remarks...)
-	entry.Findings = append(entry.Findings, o.risks(each, r)...)
+	var refusals, remarks findings
+	for _, pod := range each.ready {
+		f, stops := o.results[0].fates[pod]
+		if refusals = append(refusals, f.refusal...); f.preemptedBy != nil {
+			entry.Preempted++
+			remarks = append(remarks, found(Preempted, "it is preempted to make room for "+f.preemptedBy.String())...)
+		}
+		if stops && f.refusal == nil && o.replacements[pod].holdOut > 0 {
+			remarks = append(remarks, found(HoldOut, fmt.Sprintf("its replacements first wait %s for the lost zone, by fallback-after", o.replacements[pod].holdOut))...)
+		}
+	}
+	for _, f := range slices.Concat(refusals, o.oneZone(each), remarks) {
+		if !findings(entry.Findings).has(f.Cause) { // Keep only the first pod's finding for each cause.
+			entry.Findings = append(entry.Findings, f)
+		}
+	}
+	for _, b := range each.budgets {
+		entry.Findings = append(entry.Findings, o.fewerThan(b.wants, b.pods, Budget, "its disruption budget "+message.Quote(b.name)+" is broken")...)
+	}
+	if members := entry.Replicas + entry.Unready; each.Kind == "StatefulSet" && members > 1 {
+		entry.Findings = append(entry.Findings, o.fewerThan(members/2+1, each.ready, Majority, "its majority is lost")...)
+	}
 	return entry
 }
 
-// competes reports whether the workload's outcome comes from competing with others for room.
-func (w *Workload) competes() bool {
-	return slices.ContainsFunc(w.Findings, func(f *Finding) bool { return f.Cause == Room || f.Cause == Preempted })
+func (o *outage) oneZone(each *workload) findings {
+	which := "every replica"
+	switch {
+	case each.Kind == "Pod" || slices.ContainsFunc(each.ready, func(pod *v1.Pod) bool { return o.zoneOf(pod) != o.zone }):
+		return nil
+	case len(each.unready) > 0:
+		which = "every replica that is ready"
+	case len(each.ready) == 1:
+		which = "its only replica"
+	}
+	return found(OneZone, which+" is in zone "+message.Quote(o.zone))
+}
+
+// fewerThan returns a finding if fewer than wants of pods stay ready, for a while or until the zone returns.
+func (o *outage) fewerThan(wants int, pods []*v1.Pod, cause Cause, what string) findings {
+	lost, replaced := o.results[0].count(pods)
+	switch left := len(pods) - lost; {
+	case left+replaced < wants:
+		return found(cause, fmt.Sprintf("%s until the zone returns: it needs %d, and has %d", what, wants, left+replaced))
+	case left < wants:
+		return found(cause, fmt.Sprintf("%s until the replacements run: it needs %d, and has %d", what, wants, left))
+	}
+	return nil
 }
 
 func (w *Workload) reason() string {
@@ -116,19 +144,83 @@ func (w *Workload) reason() string {
 }
 
 // shortage adds up the requests of the replacements that find no room, for each resource that the nodes lack.
-func (o *outage) shortage(r *result) v1.ResourceList {
+func (o *outage) shortage() v1.ResourceList {
 	lacks := v1.ResourceList{}
-	for pod, f := range r.fates {
-		if f.refusal == nil || len(f.refusal.short) == 0 {
+	for pod, f := range o.results[0].fates {
+		i := slices.IndexFunc(f.refusal, func(f *Finding) bool { return f.Cause == Room })
+		if i < 0 {
 			continue
 		}
 		requests := resourcehelper.PodRequests(o.replacements[pod].Pod, resourcehelper.PodResourcesOptions{})
-		requests[v1.ResourcePods] = *resource.NewQuantity(1, resource.DecimalSI)
-		for name := range f.refusal.short {
-			sum := lacks[name]
-			sum.Add(requests[name])
-			lacks[name] = sum
+		maps.DeleteFunc(requests, func(name v1.ResourceName, _ resource.Quantity) bool {
+			return !f.refusal[i].reasons.Has("Insufficient " + string(name))
+		})
+		if f.refusal[i].reasons.Has("Too many pods") {
+			requests[v1.ResourcePods] = *resource.NewQuantity(1, resource.DecimalSI)
 		}
+		lacks = quota.Add(lacks, requests)
 	}
 	return lacks
+}
+
+// budget is a PodDisruptionBudget, with the ready pods that it selects and how many of them must stay ready.
+type budget struct {
+	name  string
+	pods  []*v1.Pod
+	wants int
+}
+
+func (w *world) findBudgets() {
+	if w.snapshot.Gap(cluster.DisruptionBudgets.Resource()) != nil {
+		w.noteMissing(cluster.DisruptionBudgets.Resource(), "any that the cluster has are not checked")
+		return
+	}
+	// Index the pods by label, so that a budget need not scan its namespace. The empty key has all pods of a namespace.
+	type label struct{ namespace, key, value string }
+	having := map[label][]*v1.Pod{}
+	for _, each := range w.workloads {
+		for _, pod := range each.ready {
+			all := label{namespace: pod.Namespace}
+			having[all] = append(having[all], pod)
+			for key, value := range pod.Labels {
+				one := label{pod.Namespace, key, value}
+				having[one] = append(having[one], pod)
+			}
+		}
+	}
+	for _, object := range cluster.DisruptionBudgets.In(w.snapshot.Copy) {
+		selector, err := metav1.LabelSelectorAsSelector(object.Spec.Selector)
+		if err != nil {
+			continue // The disruption controller selects no pod for an invalid selector either.
+		}
+		candidates := having[label{namespace: object.Namespace}]
+		requirements, _ := selector.Requirements()
+		for _, r := range requirements {
+			if r.Operator() == selection.Equals {
+				if fewer := having[label{object.Namespace, r.Key(), r.ValuesUnsorted()[0]}]; len(fewer) < len(candidates) {
+					candidates = fewer
+				}
+			}
+		}
+		b, covered := &budget{name: object.Name}, sets.New[*workload]()
+		for _, pod := range candidates {
+			if selector.Matches(labels.Set(pod.Labels)) {
+				b.pods = append(b.pods, pod)
+				covered.Insert(w.controllerOf[pod].workload)
+			}
+		}
+		b.wants = wanted(object, len(b.pods))
+		for each := range covered {
+			each.budgets = append(each.budgets, b)
+		}
+	}
+}
+
+func wanted(b *policyv1.PodDisruptionBudget, running int) int {
+	expected := max(running, int(b.Status.ExpectedPods))
+	if spare, err := intstr.GetScaledValueFromIntOrPercent(b.Spec.MaxUnavailable, expected, true); err == nil {
+		return expected - spare
+	}
+	least, _ := intstr.GetScaledValueFromIntOrPercent(b.Spec.MinAvailable, expected, true) // 0 if neither field is set.
+	return least
 }

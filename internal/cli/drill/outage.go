@@ -1,28 +1,33 @@
 package drill
 
 import (
+	"context"
+	"fmt"
+	"maps"
+	"reflect"
 	"slices"
 	"time"
 	"weak"
 
 	appsv1 "k8s.io/api/apps/v1"
 	batchv1 "k8s.io/api/batch/v1"
+	coordinationv1 "k8s.io/api/coordination/v1"
 	v1 "k8s.io/api/core/v1"
 	resourcev1 "k8s.io/api/resource/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
-	"k8s.io/apimachinery/pkg/util/uuid"
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/klog/v2"
 	v1helper "k8s.io/kubernetes/pkg/apis/core/v1/helper"
+	"k8s.io/kubernetes/pkg/scheduler/apis/config/latest"
+	"k8s.io/utils/clock"
 
+	"github.com/zone-scheduler/zone-scheduler/internal/assembly/offline"
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/cluster"
-	"github.com/zone-scheduler/zone-scheduler/internal/policy/zones"
 	"github.com/zone-scheduler/zone-scheduler/internal/search"
 	"github.com/zone-scheduler/zone-scheduler/internal/simulate"
-	"github.com/zone-scheduler/zone-scheduler/internal/state/groups"
 )
 
 // outage is the cluster once a zone is lost and its pods are gone, before any replacement is placed.
@@ -36,111 +41,133 @@ type outage struct {
 	gone      sets.Set[types.UID]
 	// lost are the workloads' pods that stop running. A pod that tolerates the outage's taints is both lost and remaining.
 	lost []*v1.Pod
-	// pendingPods need a node when a trial starts: the lost pods' replacements, and the pods that were already waiting.
-	pendingPods []*pendingPod
+	// pending need a node when a trial starts: the lost pods' replacements, and the pods that were already waiting.
+	pending []*pendingPod
 	// replacements is keyed by the replaced pod. A preempted pod's replacement is made when it is first needed.
 	replacements map[*v1.Pod]*pendingPod
 	// siblings has one replacement for each ReplicaSet. Further replacements are cheap copies of it.
 	siblings map[*controller]*pendingPod
-	// strandedCache has the answers of strands, by storage.Volumes.Key.
-	strandedCache map[string]bool
-	// refusalCache has the answers of explain, as many pods share one search.Refusal. The keys are weak because a Refusal is large.
-	refusalCache map[weak.Pointer[search.Refusal]]*refusal
+	// madeUp are the replacements' claims, and the records of their groups.
+	madeUp map[objectKey]runtime.Object
+	// stranded caches the answers of strands, by storage.Volumes.Key.
+	stranded map[string]bool
+	// diagnosed caches the answers of diagnose, as many pods share one search.Refusal. The keys are weak because a Refusal is large.
+	diagnosed map[weak.Pointer[search.Refusal]]findings
 
-	// These are made up for the simulation: the replacements' claims, and the records of their groups.
-	volumeClaims map[cache.ObjectName]*v1.PersistentVolumeClaim
-	deviceClaims []*resourcev1.ResourceClaim
-	records      map[string]*groups.Record
+	simulator *simulate.Simulator
+	// results has one entry for each order that was tried. The first is the one that is reported.
+	results []*result
+	// tried and toTry count placements in all trials, for Request.Progress.
+	tried, toTry int
 }
 
 func newOutage(w *world, zone string) *outage {
 	o := &outage{
 		world: w, zone: zone, gone: sets.New[types.UID](), replacements: map[*v1.Pod]*pendingPod{}, siblings: map[*controller]*pendingPod{},
-		volumeClaims: map[cache.ObjectName]*v1.PersistentVolumeClaim{}, records: map[string]*groups.Record{},
-		strandedCache: map[string]bool{}, refusalCache: map[weak.Pointer[search.Refusal]]*refusal{},
+		madeUp: map[objectKey]runtime.Object{}, stranded: map[string]bool{}, diagnosed: map[weak.Pointer[search.Refusal]]findings{},
 	}
 	for _, node := range w.nodes {
-		switch {
-		case w.labels.Of(node) != zone:
+		if w.labels.Of(node) == zone {
+			node = o.takeOut(*node)
+		} else {
 			o.otherNodes = append(o.otherNodes, node)
-		case w.draining != "":
-			node = cordoned(node)
-		default:
-			node = unreachable(node, w.now)
 		}
 		o.nodesAfter = append(o.nodesAfter, node)
 	}
-	inZone := map[*controller]int{}
-	for _, pod := range w.bound {
-		if c := w.controllerOf[pod]; c != nil && w.zoneOf(pod) == zone && w.runs(pod) && !w.drains(pod) {
-			inZone[c]++
-		}
-	}
-	for _, pod := range w.bound {
-		c := w.controllerOf[pod]
-		var failure *Finding
-		if c != nil {
-			failure = c.failsAfter(inZone[c])
-		}
-		stops := w.zoneOf(pod) == zone || w.drains(pod) || failure != nil
-		if !stops || failure == nil && w.toleratesLoss(pod) {
-			o.remaining = append(o.remaining, pod)
-		} else {
-			o.gone.Insert(pod.UID)
-		}
-		switch {
-		case c == nil || !w.runs(pod):
-		case stops && failure != nil:
-			o.lost, o.replacements[pod] = append(o.lost, pod), &pendingPod{controller: c, replaces: pod, obstacle: failure}
-		case stops:
-			o.lost, o.pendingPods = append(o.lost, pod), append(o.pendingPods, o.replacementOf(pod))
-		case len(pod.Spec.ResourceClaims) > 0:
-			o.replacementOf(pod) // The pod may be preempted, and its replacement's claims must exist before the simulator starts.
-		}
-	}
+	o.stopPods()
 	for _, pod := range w.waiting {
-		if w.competes(pod) {
-			o.pendingPods = append(o.pendingPods, o.stillWaiting(pod))
+		// A pod that waits for a gate or for its gang would not take room as soon as there is some.
+		if w.controllerOf[pod] != nil && w.knowsScheduler(pod) && len(pod.Spec.SchedulingGates) == 0 && w.gangOf(pod).trivial() {
+			o.pending = append(o.pending, o.stillWaiting(pod))
 		}
 	}
 	o.putStartedGangsFirst()
 	return o
 }
 
-func lossTaints() []v1.Taint {
-	return []v1.Taint{
-		{Key: v1.TaintNodeUnreachable, Effect: v1.TaintEffectNoSchedule},
-		{Key: v1.TaintNodeUnreachable, Effect: v1.TaintEffectNoExecute},
-		{Key: v1.TaintNodeOutOfService, Value: "nodeshutdown", Effect: v1.TaintEffectNoExecute},
-	}
+// evictingTaints are those of the node controller, and of the operator who marks a lost node as shut down.
+var evictingTaints = []v1.Taint{
+	{Key: v1.TaintNodeUnreachable, Effect: v1.TaintEffectNoExecute},
+	{Key: v1.TaintNodeOutOfService, Value: "nodeshutdown", Effect: v1.TaintEffectNoExecute},
 }
 
-// unreachable returns a copy of node as the node controller marks it in an outage, with an operator's out-of-service taint too.
-func unreachable(node *v1.Node, now time.Time) *v1.Node {
-	lost := *node
-	lost.Spec.Taints = slices.Concat(node.Spec.Taints, lossTaints())
-	lost.Status.Conditions = []v1.NodeCondition{
-		{Type: v1.NodeReady, Status: v1.ConditionUnknown, Reason: "NodeStatusUnknown", LastTransitionTime: metav1.NewTime(now.Add(-time.Hour))},
+// takeOut returns a node of the zone as it would be: cordoned in a drain, and unreachable in an outage.
+func (o *outage) takeOut(node v1.Node) *v1.Node {
+	if o.draining != "" {
+		node.Spec.Unschedulable = true
+		node.Spec.Taints = slices.Concat(node.Spec.Taints, []v1.Taint{{Key: v1.TaintNodeUnschedulable, Effect: v1.TaintEffectNoSchedule}})
+		return &node
 	}
-	return &lost
+	node.Spec.Taints = slices.Concat(node.Spec.Taints, []v1.Taint{{Key: v1.TaintNodeUnreachable, Effect: v1.TaintEffectNoSchedule}}, evictingTaints)
+	node.Status.Conditions = []v1.NodeCondition{
+		{Type: v1.NodeReady, Status: v1.ConditionUnknown, Reason: "NodeStatusUnknown", LastTransitionTime: metav1.NewTime(o.now.Add(-time.Hour))},
+	}
+	return &node
 }
 
 // toleratesLoss reports whether a pod's tolerations keep it on a lost node for ever. A drain ignores tolerations.
-func (w *world) toleratesLoss(pod *v1.Pod) bool {
-	if w.drains(pod) {
-		return false
-	}
-	evicting := slices.DeleteFunc(lossTaints(), func(taint v1.Taint) bool { return taint.Effect != v1.TaintEffectNoExecute })
-	all, used := v1helper.GetMatchingTolerations(klog.Logger{}, evicting, pod.Spec.Tolerations)
-	return all && !slices.ContainsFunc(used, func(t v1.Toleration) bool { return t.TolerationSeconds != nil })
+func (o *outage) toleratesLoss(pod *v1.Pod) bool {
+	all, used := v1helper.GetMatchingTolerations(klog.Logger{}, evictingTaints, pod.Spec.Tolerations)
+	return !o.drains(pod) && all && !slices.ContainsFunc(used, func(t v1.Toleration) bool { return t.TolerationSeconds != nil })
 }
 
-// noteGroup makes up a record that puts the group in member's zone. It is used only if the real record was not read.
-func (o *outage) noteGroup(group zones.Group, policy *zones.Policy, member *v1.Pod) {
-	if node := o.nodeNamed[member.Spec.NodeName]; node != nil && policy.Labels.Of(node) != "" {
-		record := &groups.Record{Group: group, ZoneLabels: policy.Labels, Zone: policy.Labels.Of(node), TTL: policy.GroupTTL, UID: uuid.NewUUID(), ResourceVersion: "1"}
-		o.records[record.ID().LeaseName()] = record
+// stopPods works out what becomes of each bound pod. A Job that fails over its pods in the zone stops its other pods too.
+func (o *outage) stopPods() {
+	inZone := map[*controller]int{}
+	for _, pod := range o.bound {
+		if o.zoneOf(pod) == o.zone && o.runs(pod) && !o.drains(pod) {
+			inZone[o.controllerOf[pod]]++
+		}
 	}
+	for _, pod := range o.bound {
+		c := o.controllerOf[pod]
+		jobFails := c.failsAfter(inZone[c])
+		stops := o.zoneOf(pod) == o.zone || o.drains(pod)
+		if jobFails != nil || stops && !o.toleratesLoss(pod) {
+			o.gone.Insert(pod.UID)
+		} else {
+			o.remaining = append(o.remaining, pod)
+		}
+		switch {
+		case c == nil || !o.runs(pod):
+		case jobFails != nil:
+			o.lost, o.replacements[pod] = append(o.lost, pod), &pendingPod{controller: c, replaces: pod, obstacle: jobFails}
+		case stops:
+			o.lost, o.pending = append(o.lost, pod), append(o.pending, o.replacementOf(pod))
+		case len(pod.Spec.ResourceClaims) > 0:
+			o.replacementOf(pod) // The pod may be preempted, and its replacement's claims must exist before the simulator starts.
+		}
+	}
+}
+
+// simulate runs steps with an in-memory scheduler that sees the cluster as the outage leaves it.
+// The pods of all other schedulers are simulated with kube-scheduler's default profile.
+func (o *outage) simulate(ctx context.Context, steps func(context.Context) error) (err error) {
+	ctx, stop := context.WithCancel(klog.NewContext(ctx, klog.Logger{}))
+	defer stop()
+	profiles := *o.setup.Scheduler
+	if !o.setup.Serves(v1.DefaultSchedulerName) {
+		stock, err := latest.Default()
+		if err != nil {
+			return fmt.Errorf("making the default profile: %w", err)
+		}
+		profiles.Profiles = slices.Concat(profiles.Profiles, stock.Profiles)
+	}
+	o.simulator, err = offline.New(ctx, offline.Cluster{Objects: o.objects(), Config: &profiles, RecordNamespace: o.RecordNamespace}, clock.RealClock{})
+	if err != nil {
+		return err
+	}
+	return steps(ctx)
+}
+
+// objectKey identifies an object of any kind.
+type objectKey struct {
+	kind reflect.Type
+	name cache.ObjectName
+}
+
+func keyOf(object cluster.Object) objectKey {
+	return objectKey{reflect.TypeOf(object), cache.MetaObjectToName(object)}
 }
 
 // objects returns what the plugins read. Each trial adds the bound pods itself, which saves two copies of every pod.
@@ -154,8 +181,10 @@ func (o *outage) objects() (objects []runtime.Object) {
 			set.Spec.Template, object = v1.PodTemplateSpec{}, &set
 		case *resourcev1.ResourceClaim:
 			object = o.released(typed)
+		case *coordinationv1.Lease:
+			delete(o.madeUp, keyOf(typed)) // A group's real record is better than a guess.
 		case *v1.PersistentVolumeClaim:
-			if o.volumeClaims[cache.MetaObjectToName(typed)] != nil {
+			if o.madeUp[keyOf(typed)] != nil {
 				continue
 			}
 		}
@@ -171,28 +200,16 @@ func (o *outage) objects() (objects []runtime.Object) {
 	for _, namespace := range o.namespaces {
 		objects = append(objects, namespace)
 	}
-	for _, claim := range o.volumeClaims {
-		objects = append(objects, claim)
-	}
-	for _, claim := range o.deviceClaims {
-		objects = append(objects, claim)
-	}
-	leases := byName(cluster.Leases.In(o.snapshot.Copy))
-	for name, record := range o.records {
-		if leases[cache.NewObjectName(o.recordNamespace, name)] == nil {
-			objects = append(objects, record.Lease(o.recordNamespace))
-		}
-	}
 	for _, pod := range o.remaining {
 		// The workload cache looks up a StatefulSet's lower ordinals by name. A stand-in on a node that does not exist takes no room.
 		if c := o.controllerOf[pod]; c != nil && c.statefulSet != nil {
 			objects = append(objects, &v1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: pod.Namespace, Name: pod.Name, UID: pod.UID}, Spec: v1.PodSpec{NodeName: "-"}})
 		}
 	}
-	for _, a := range o.pendingPods {
-		if a.obstacle == nil && a.countsWaiting {
-			objects = append(objects, a.Pod)
+	for _, p := range o.pending {
+		if p.obstacle == nil && p.countsWaiting {
+			objects = append(objects, p.Pod)
 		}
 	}
-	return objects
+	return slices.AppendSeq(objects, maps.Values(o.madeUp))
 }

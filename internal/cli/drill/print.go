@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strings"
 
+	"k8s.io/apimachinery/pkg/util/sets"
+
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/cluster"
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/output"
 )
@@ -19,40 +21,27 @@ func (r *Report) Print(p *output.Printer) {
 	r.printGrid(p)
 	p.Linef("")
 	for _, zone := range r.Zones {
-		p.Styledf(zone.Verdict.style(), "Zone %s: %s", zone.Zone, zone.summary())
+		p.Styledf(styles[zone.Verdict], "Zone %s: %s", zone.Zone, zone.summary())
 	}
-	remedies := map[Cause]string{}
+	advice := sets.New[string]()
 	for _, zone := range r.Zones {
-		zone.printFindings(p, remedies)
+		zone.printFindings(p, advice)
 	}
-	var lines []string
-	for _, cause := range slices.Sorted(maps.Keys(remedies)) {
-		lines = append(lines, string(cause)+": "+remedies[cause])
-	}
-	p.List("Remedies", lines)
+	p.List("Remedies", sets.List(advice))
 	p.List("Notes", slices.Concat(r.Notes, unread(r.Missing)))
 	p.List("Assumed", r.Assumptions)
 	p.Linef("")
 	p.Linef("Config: %s", r.Config)
 }
 
-func (v Verdict) style() output.Style {
-	switch v {
-	case Survives:
-		return output.Green
-	case Degraded:
-		return output.Yellow
-	}
-	return output.Red
-}
+var styles = map[Verdict]output.Style{Survives: output.Green, Degraded: output.Yellow, Interrupted: output.Red, Down: output.Red}
 
 type gridRow struct {
 	Ref
 	replicas int
 	cells    []string
-	worst    Verdict
-	// harm is the sum of the verdicts' severities over all zones.
-	harm int
+	// worst and harm are the highest and the sum of the verdicts' severities over all zones.
+	worst, harm int
 }
 
 func (r *Report) printGrid(p *output.Printer) {
@@ -65,7 +54,7 @@ func (r *Report) printGrid(p *output.Printer) {
 			if w.DependsOnOrder {
 				row.cells[i] += "*"
 			}
-			byRef[w.Ref], row.worst, row.harm = row, worse(row.worst, w.Verdict), row.harm+w.Verdict.severity()
+			byRef[w.Ref], row.worst, row.harm = row, max(row.worst, w.Verdict.severity()), row.harm+w.Verdict.severity()
 		}
 	}
 	if len(byRef) == 0 {
@@ -74,7 +63,7 @@ func (r *Report) printGrid(p *output.Printer) {
 	}
 	table := [][]string{header}
 	for _, row := range slices.SortedFunc(maps.Values(byRef), func(a, b *gridRow) int {
-		return cmp.Or(cmp.Compare(b.worst.severity(), a.worst.severity()), cmp.Compare(b.harm, a.harm), a.compare(b.Ref))
+		return cmp.Or(cmp.Compare(b.worst, a.worst), cmp.Compare(b.harm, a.harm), a.compare(b.Ref))
 	}) {
 		table = append(table, append([]string{row.Namespace, row.Kind + "/" + row.Name, fmt.Sprint(row.replicas)}, row.cells...))
 	}
@@ -104,8 +93,8 @@ func (z *Zone) summary() string {
 	return fmt.Sprintf("%s (%s; %s)", text, output.Count(z.Nodes, "node"), cmp.Or(strings.Join(parts, ", "), "no workload loses a pod"))
 }
 
-// printFindings prints the zone's findings, and adds the remedy for each printed cause to remedies.
-func (z *Zone) printFindings(p *output.Printer, remedies map[Cause]string) {
+// printFindings prints the zone's findings, and adds the remedy for each printed cause to advice.
+func (z *Zone) printFindings(p *output.Printer, advice sets.Set[string]) {
 	affected := slices.DeleteFunc(slices.Clone(z.Workloads), func(w *Workload) bool { return len(w.Findings) == 0 && !w.DependsOnOrder })
 	if len(affected)+len(z.AtRisk) == 0 {
 		return
@@ -119,9 +108,9 @@ func (z *Zone) printFindings(p *output.Printer, remedies map[Cause]string) {
 		p.Linef("  The other zones lack %s.", strings.Join(amounts, ", "))
 	}
 	for _, w := range affected[:min(len(affected), maxExplained)] {
-		p.Styledf(w.Verdict.style(), "  %s: %s, %d of %d lost, %d replaced", w.Ref, w.Verdict, w.Lost, w.Replicas, w.Replaced)
+		p.Styledf(styles[w.Verdict], "  %s: %s, %d of %d lost, %d replaced", w.Ref, w.Verdict, w.Lost, w.Replicas, w.Replaced)
 		for _, f := range w.Findings {
-			remedies[f.Cause] = f.Remedy
+			advice.Insert(string(f.Cause) + ": " + f.Remedy)
 			p.Linef("    %s: %s", f.Cause, f.Detail)
 		}
 		if w.DependsOnOrder {

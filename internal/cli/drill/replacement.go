@@ -18,6 +18,7 @@ import (
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/zones"
 	"github.com/zone-scheduler/zone-scheduler/internal/simulate"
 	"github.com/zone-scheduler/zone-scheduler/internal/simulate/successor"
+	"github.com/zone-scheduler/zone-scheduler/internal/state/groups"
 	"github.com/zone-scheduler/zone-scheduler/internal/text/message"
 )
 
@@ -28,83 +29,91 @@ type pendingPod struct {
 	// Exactly one is set: replaces is the lost pod, and waits is the pod that was already waiting.
 	replaces, waits *v1.Pod
 	// obstacle is set if the pod is never created, never reaches a scheduler, or cannot be simulated. Request may then be empty.
-	obstacle *Finding
+	obstacle findings
 	// stranded is set if the pod's volumes can be used only in the lost zone.
-	stranded *Finding
+	stranded findings
 	gated    bool
 	// countsWaiting is set if the pod affects others before it has a node: it may wait for its share, or its volume may keep its group in a zone.
 	countsWaiting bool
-	// gang may be nil. packs is set if the pod has a pack-by, and completes if its gang is running and below its minimum.
-	gang             *gang
-	packs, completes bool
+	// gang may be nil. planned is set if this scheduler plans it, packs if the pod has a pack-by, and completes if the gang runs below its minimum.
+	gang                      *gang
+	planned, packs, completes bool
 	// holdOut is how long the pod waits for the lost zone before it falls back.
 	holdOut time.Duration
-	// alike is set if the pod is interchangeable with its ReplicaSet's other pods, so that one refusal holds for all of them.
-	alike bool
+	// ownClaims is set if the pod has devices or ephemeral volumes, and so differs from its controller's other pods.
+	ownClaims bool
 }
 
 // longAgo is the creation time of every pendingPod. The forecast is of the final state, when every timed hold-out has ended.
-func longAgo() time.Time { return time.Unix(0, 0) }
+var longAgo = time.Unix(0, 0)
+
+// isLike reports whether two pods of a ReplicaSet are interchangeable, so that one refusal holds for both.
+func (p *pendingPod) isLike(other *pendingPod) bool {
+	return p.controller == other.controller && p.controller.kind == replicaSetKind() && (p.replaces == nil) == (other.replaces == nil) &&
+		!p.HasShare && !other.HasShare && !p.ownClaims && !other.ownClaims
+}
+
+// confined reports whether only a plan can place the pod, for its pack-by, or its gang's topology key or minResources.
+func (p *pendingPod) confined() bool {
+	return p.planned && p.gang.unusable == nil && (p.packs || p.gang.confines())
+}
 
 // replacementOf returns the pod that the controller would create in place of a lost pod.
 func (o *outage) replacementOf(pod *v1.Pod) *pendingPod {
-	a := o.replacements[pod]
-	if a == nil {
-		a = o.replace(pod)
-		o.replacements[pod] = a
+	if o.replacements[pod] == nil {
+		o.replacements[pod] = o.replace(pod)
 	}
-	return a
+	return o.replacements[pod]
 }
 
 func (o *outage) replace(pod *v1.Pod) *pendingPod {
 	c := o.controllerOf[pod]
-	a := &pendingPod{controller: c, replaces: pod}
-	if a.obstacle = o.unreplaced(pod); a.obstacle != nil {
-		return a
+	p := &pendingPod{controller: c, replaces: pod}
+	if p.obstacle = o.unreplaced(pod); p.obstacle != nil {
+		return p
 	}
 	if sibling := o.siblings[c]; sibling != nil {
-		*a = *sibling
-		a.replaces, a.Pod = pod, new(*sibling.Pod)
-		a.Pod.Name, a.Pod.UID = pod.Name+"-next", uuid.NewUUID()
-		return a
+		*p = *sibling
+		p.replaces, p.Pod = pod, new(*sibling.Pod)
+		p.Pod.Name, p.Pod.UID = pod.Name+"-next", uuid.NewUUID()
+		return p
 	}
 	template := o.templateOf(pod)
 	_, resolved := pod.Annotations[settings.Home]
 	gated := resolved || gate.Gated(&v1.Pod{Spec: template.Spec}) || o.namespaces[pod.Namespace].Labels[manifest.GateLabel] == "true"
 	for _, other := range template.Spec.SchedulingGates {
 		if other.Name != settings.ResolveGate {
-			o.caveats.Insert("The scheduling gate " + message.Quote(other.Name) + " is taken to be lifted from each replacement.")
+			o.notes.Insert("The scheduling gate " + message.Quote(other.Name) + " is taken to be lifted from each replacement.")
 		}
 	}
-	next := successor.Of(pod, template, gated, longAgo())
+	next := successor.Of(pod, template, gated, longAgo)
 	if c.kind == replicaSetKind() {
 		next.Name = pod.Name + "-next"
 	}
 	if next.Spec.NodeName != "" {
-		a.obstacle = finding(Pin, "its template names node "+message.Quote(next.Spec.NodeName))
-		return a
+		p.obstacle = found(Pin, "its template names node "+message.Quote(next.Spec.NodeName))
+		return p
 	}
-	ownClaims := o.renewClaims(next, pod)
-	a.Pod, a.gated = next, gated
-	o.describe(a)
-	if a.obstacle = o.unreadClaims(next); c.kind == replicaSetKind() && !ownClaims && a.obstacle == nil {
-		o.siblings[c] = a
+	o.renewClaims(next, pod)
+	p.Pod, p.gated = next, gated
+	o.describe(p)
+	if p.obstacle = o.unreadClaims(next); c.kind == replicaSetKind() && !p.ownClaims && p.obstacle == nil {
+		o.siblings[c] = p
 	}
-	a.alike = a.alike && !ownClaims
-	return a
+	return p
 }
 
 // unreplaced returns a finding if nothing would create a replacement for the pod.
-func (o *outage) unreplaced(pod *v1.Pod) *Finding {
+func (o *outage) unreplaced(pod *v1.Pod) findings {
 	switch c := o.controllerOf[pod]; {
 	case c.kind.Empty() && o.drains(pod):
 		return nil // Assume that whoever created a drained bare pod creates it again.
 	case c.kind.Empty():
-		return finding(NoController, "it is a bare pod, with no controller to make another")
+		return found(NoController, "it is a bare pod, with no controller to make another")
 	case c.deleted:
-		return finding(NoController, "its "+c.kind.Kind+" is being deleted")
+		return found(NoController, "its "+c.kind.Kind+" is being deleted")
 	case o.zoneOf(pod) == o.zone && o.toleratesLoss(pod):
-		return finding(Toleration, "its pods tolerate the unreachable and out-of-service taints for ever, so they are never evicted from the lost nodes")
+		return found(Toleration, "its pods tolerate the unreachable and out-of-service taints for ever, so they are never evicted from the lost nodes")
 	default:
 		return c.givesUp(pod)
 	}
@@ -118,7 +127,7 @@ func (o *outage) templateOf(pod *v1.Pod) *v1.PodTemplateSpec {
 		return c.template
 	case c.template != nil, c.kind.Empty():
 	case c.resource == "":
-		o.caveats.Insert(fmt.Sprintf("Each %s is taken to replace a lost pod with one like it.", message.Quote(c.kind.String())))
+		o.notes.Insert(fmt.Sprintf("Each %s is taken to replace a lost pod with one like it.", message.Quote(c.kind.String())))
 	default:
 		o.noteMissing(c.resource, "a replacement is taken to be like the lost pod")
 	}
@@ -128,81 +137,81 @@ func (o *outage) templateOf(pod *v1.Pod) *v1.PodTemplateSpec {
 		return !strings.HasPrefix(key, settings.Prefix) || !settings.Changed(nil, map[string]string{key: ""})
 	})
 	if _, resolved := pod.Annotations[settings.Home]; resolved && pod.Spec.Affinity != nil {
-		o.caveats.Insert("Where the gate has resolved a pod whose template is unknown, all of its node affinity is taken to be the gate's.")
+		o.notes.Insert("Where the gate has resolved a pod whose template is unknown, all of its node affinity is taken to be the gate's.")
 		template.Spec.Affinity = &v1.Affinity{PodAffinity: pod.Spec.Affinity.PodAffinity, PodAntiAffinity: pod.Spec.Affinity.PodAntiAffinity}
 	}
 	return template
 }
 
-// competes reports whether a waiting pod would take room as soon as there is some. A pod that waits for a gate or its gang would not.
-func (w *world) competes(pod *v1.Pod) bool {
-	return w.controllerOf[pod] != nil && w.knowsScheduler(pod) && len(pod.Spec.SchedulingGates) == 0 && w.gangOf(pod).trivial()
-}
-
 func (o *outage) stillWaiting(pod *v1.Pod) *pendingPod {
-	a := &pendingPod{controller: o.controllerOf[pod], waits: pod}
-	a.Pod = new(*pod)
-	a.Pod.CreationTimestamp, a.Pod.Status.NominatedNodeName = metav1.NewTime(longAgo()), ""
-	o.describe(a)
-	a.alike = a.alike && len(pod.Spec.ResourceClaims) == 0 && !slices.ContainsFunc(pod.Spec.Volumes, isEphemeral)
-	return a
+	p := &pendingPod{controller: o.controllerOf[pod], waits: pod}
+	p.Pod = new(*pod)
+	p.Pod.CreationTimestamp, p.Pod.Status.NominatedNodeName = metav1.NewTime(longAgo), ""
+	o.describe(p)
+	return p
 }
 
-// describe fills in a's profile and gang, and what else its placement depends on.
-func (o *outage) describe(a *pendingPod) {
-	pod, name := a.Pod, schedulerOf(a.Pod)
-	if a.Profile = name; !o.knowsScheduler(pod) {
-		a.Profile = v1.DefaultSchedulerName
+// describe fills in p's profile and gang, and what else its placement depends on.
+func (o *outage) describe(p *pendingPod) {
+	pod, name := p.Pod, schedulerOf(p.Pod)
+	if p.Profile = name; !o.knowsScheduler(pod) {
+		p.Profile = v1.DefaultSchedulerName
 		o.cannotJudge("Scheduler " + message.Quote(name) + " is taken to work like kube-scheduler's default profile.")
 	} else if o.setup.Guessed && o.setup.Serves(name) {
-		o.caveats.Insert("The config of " + name + " was not found, so its defaults are used. Pass --config if they differ.")
+		o.notes.Insert("The config of " + name + " was not found, so its defaults are used. Pass --config if they differ.")
 	}
-	a.gang, a.Opaque, a.NodeLabels = o.gangOf(pod), o.spreadsHard(a.Profile), slices.Clone(o.labels)
+	p.gang, p.Opaque, p.NodeLabels = o.gangOf(pod), o.setup.SpreadsHard(p.Profile), slices.Clone(o.labels)
+	p.planned = p.gang != nil && o.setup.PlansGangs(name)
+	p.ownClaims = len(pod.Spec.ResourceClaims) > 0 || slices.ContainsFunc(pod.Spec.Volumes, isEphemeral)
 	if o.strands(pod) {
-		a.Hopeless, a.stranded = true, finding(Volume, o.strandedReason()+" (claim "+message.QuoteAll(storage.ClaimNames(pod))+")")
+		p.stranded = found(Volume, o.strandedReason()+" (claim "+message.QuoteAll(storage.ClaimNames(pod))+")")
 	}
-	if a.gated || o.setup.Serves(name) {
-		o.readSettings(a)
+	if p.gated || o.setup.Serves(name) {
+		o.readSettings(p)
 	}
-	a.alike = a.controller.kind == replicaSetKind() && !a.HasShare
 }
 
 // readSettings fills in what follows from the pod's settings. Invalid settings are skipped here: the plugins report them.
-func (o *outage) readSettings(a *pendingPod) {
-	profile, namespace := o.setup.ProfileFor(schedulerOf(a.Pod)), o.namespaces[a.Pod.Namespace]
+func (o *outage) readSettings(p *pendingPod) {
+	profile, namespace := o.setup.ProfileFor(schedulerOf(p.Pod)), o.namespaces[p.Pod.Namespace]
 	if profile.Selection != nil {
-		if rule, err := profile.Selection.Rule(a.Pod, namespace); err == nil {
+		if rule, err := profile.Selection.Rule(p.Pod, namespace); err == nil {
 			for _, requirement := range rule.FromSetting {
-				a.NodeLabels = append(a.NodeLabels, requirement.Key())
+				p.NodeLabels = append(p.NodeLabels, requirement.Key())
 			}
 		}
 	}
 	if profile.Zones == nil {
 		return
 	}
-	rules, err := profile.Zones.Rules(a.Pod, namespace)
+	rules, err := profile.Zones.Rules(p.Pod, namespace)
 	if err != nil {
 		return
 	}
-	a.NodeLabels = append(a.NodeLabels, profile.Zones.Labels...)
-	a.packs = len(rules.Packing.Keys) > 0 && o.plansGangs(a.Pod)
-	if a.HasShare = rules.Sharing != nil; a.HasShare {
-		a.NodeLabels = append(a.NodeLabels, rules.Sharing.SplitBy)
+	p.NodeLabels = append(p.NodeLabels, profile.Zones.Labels...)
+	p.packs = len(rules.Packing.Keys) > 0 && p.planned
+	if p.HasShare = rules.Sharing != nil; p.HasShare {
+		p.NodeLabels = append(p.NodeLabels, rules.Sharing.SplitBy)
 	}
+	var groupZone string
 	if rules.Group != nil {
-		if a.GroupKey = rules.Group.Key; a.replaces != nil {
-			o.noteGroup(*rules.Group, profile.Zones, a.replaces)
+		if p.GroupKey = rules.Group.Key; p.replaces != nil {
+			groupZone = o.guessRecord(*rules.Group, profile.Zones, p.replaces)
 		}
 	}
-	a.countsWaiting = rules.Group != nil || a.HasShare && (rules.FallbackAfter == zones.Never || a.controller.statefulSet != nil)
+	p.countsWaiting = rules.Group != nil || p.HasShare && (rules.FallbackAfter == zones.Never || p.controller.statefulSet != nil)
 	// A pod with a share has no hold-out here, because the other zones take over a lost zone's share at once.
-	if !rules.OnOutage && !a.HasShare && rules.FallbackAfter != zones.Never {
-		groupZone := ""
-		if a.replaces != nil {
-			groupZone = o.zoneOf(a.replaces)
-		}
-		if home, _ := rules.Belongs(groupZone, o.now); home == o.zone {
-			a.holdOut = rules.FallbackAfter
-		}
+	if home, _ := rules.Belongs(groupZone, o.now); home == o.zone && !rules.OnOutage && !p.HasShare && rules.FallbackAfter != zones.Never {
+		p.holdOut = rules.FallbackAfter
 	}
+}
+
+// guessRecord makes up a record that puts the group in member's zone, in case the real one was not read. It returns that zone.
+func (o *outage) guessRecord(group zones.Group, policy *zones.Policy, member *v1.Pod) (zone string) {
+	if node := o.nodeNamed[member.Spec.NodeName]; node != nil && policy.Labels.Of(node) != "" {
+		record := &groups.Record{Group: group, ZoneLabels: policy.Labels, Zone: policy.Labels.Of(node), TTL: policy.GroupTTL, UID: uuid.NewUUID(), ResourceVersion: "1"}
+		lease := record.Lease(o.RecordNamespace)
+		o.madeUp[keyOf(lease)] = lease
+	}
+	return o.zoneOf(member)
 }

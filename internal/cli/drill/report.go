@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/cluster"
 )
@@ -82,27 +83,8 @@ const (
 	Down        Verdict = "Down"
 )
 
-func verdictOf(running, lost, replaced int) Verdict {
-	switch {
-	case running > 0 && replaced == lost:
-		return Survives
-	case running > 0:
-		return Degraded
-	case replaced > 0:
-		return Interrupted
-	}
-	return Down
-}
-
 func (v Verdict) severity() int {
 	return slices.Index([]Verdict{Survives, Degraded, Interrupted, Down}, v)
-}
-
-func worse(a, b Verdict) Verdict {
-	if b.severity() > a.severity() {
-		return b
-	}
-	return a
 }
 
 // Finding is one thing that goes wrong for a workload.
@@ -110,6 +92,8 @@ type Finding struct {
 	Cause  Cause  `json:"cause"`
 	Detail string `json:"detail"`
 	Remedy string `json:"remedy"`
+	// reasons are the filters' own, which Detail quotes.
+	reasons sets.Set[string]
 }
 
 // Cause is the kind of a finding.

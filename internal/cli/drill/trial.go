@@ -1,154 +1,203 @@
 package drill
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"math/rand/v2"
 	"slices"
 
 	v1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/types"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
+	corev1helpers "k8s.io/component-helpers/scheduling/corev1"
+	"k8s.io/utils/ptr"
 
+	"github.com/zone-scheduler/zone-scheduler/internal/controller/gate"
+	"github.com/zone-scheduler/zone-scheduler/internal/placement"
+	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
+	"github.com/zone-scheduler/zone-scheduler/internal/policy/shares"
+	"github.com/zone-scheduler/zone-scheduler/internal/policy/zones"
 	"github.com/zone-scheduler/zone-scheduler/internal/simulate"
 	"github.com/zone-scheduler/zone-scheduler/internal/simulate/planner"
+	"github.com/zone-scheduler/zone-scheduler/internal/state/workloads"
 	"github.com/zone-scheduler/zone-scheduler/internal/text/message"
 )
 
-// fate is what becomes of a pod that stops running.
+const (
+	maxOrders = 12
+	// orderBudget limits the placements in all of a zone's trials, and so the number of orders. At least one order is always tried.
+	orderBudget = 3000
+	// podsPerPlacement is how many running pods take as long to load into a trial as one pod takes to place.
+	podsPerPlacement = 20
+)
+
+// result is how a trial ends.
+type result struct {
+	// fates has an entry for each pod that stops running.
+	fates map[*v1.Pod]fate
+	// unschedulable are the pods that were refused, and have not been requeued since.
+	unschedulable []attempt
+}
+
 type fate struct {
 	// preemptedBy is nil if the outage itself stops the pod.
 	preemptedBy *workload
 	// refusal is nil if the pod's replacement gets a node.
-	refusal *refusal
+	refusal findings
 }
 
-type result struct {
-	fates map[*v1.Pod]*fate
-	// unschedulable are the pods that were refused, and have not been requeued since.
-	unschedulable []unschedulable
+// attempt is one try at placing a pod. Until it is committed, it can be undone.
+type attempt struct {
+	*pendingPod
+	// Either placed or refusal is set.
+	placed  *v1.Pod
+	victims []*v1.Pod
+	refusal findings
+	// changes and evictions are the trial's counters at the commit of a refusal. They tell whether a retry could help.
+	changes, evictions int
 }
 
-// trial simulates an outage in one order, until no more pods can be placed.
+// trial simulates an outage in one order, until no more pods can be placed. In a real outage the order is a matter of chance.
 type trial struct {
 	*outage
 	*result
-	bulk     *simulate.Bulk
-	order    order
-	progress func()
+	bulk    *simulate.Bulk
+	planner planner.Planner
+	// err is the first failure to change the simulation. It ends the trial.
+	err error
 
+	// ranks gives each workload's position in the order, by workload.index.
+	ranks []int
+	// byArrival is set if the lost pods are evicted one by one, and each is replaced at once. notEvicted are those still on their nodes.
+	// Topology spread counts them, and a pod of low priority may be placed first and preempted later.
+	byArrival  bool
+	notEvicted sets.Set[*v1.Pod]
 	// queue is sorted so that the next pod to place is last.
 	queue []*pendingPod
-	// notEvicted are the lost pods that are still on their nodes, in an order with byArrival.
-	notEvicted sets.Set[*v1.Pod]
+
 	placedPods map[*v1.Pod]*pendingPod
 	// unreadyOrdinals has an entry for each StatefulSet with the OrderedReady policy.
-	unreadyOrdinals map[*controller]sets.Set[int]
-	running         map[*gang]map[types.UID]*v1.Pod
-	planner         planner.Planner
+	unreadyOrdinals map[*controller][]int
+	running         map[*gang][]*v1.Pod
 	// changes counts the pods placed or removed so far, and evictions the pods preempted.
 	changes, evictions int
-	// last is the latest refusal by a scheduler. try reuses it for an identical pod, if nothing has changed since.
-	last *unschedulable
+	// last is the latest attempt, if nothing has changed since. Its refusal also holds for an identical pod.
+	last attempt
 }
 
-// unschedulable is a refused pod, with the trial's counters at that time, which tell whether a retry could help.
-type unschedulable struct {
-	*pendingPod
-	refusal            *refusal
-	changes, evictions int
-}
-
-func newTrial(o *outage, bulk *simulate.Bulk, order order, progress func()) *trial {
-	return &trial{
-		outage: o, result: &result{fates: map[*v1.Pod]*fate{}}, bulk: bulk, order: order, progress: progress,
-		notEvicted: sets.New[*v1.Pod](), placedPods: map[*v1.Pod]*pendingPod{}, unreadyOrdinals: map[*controller]sets.Set[int]{}, running: map[*gang]map[types.UID]*v1.Pod{},
+// tryOrders runs one trial for each order. The first goes by priority and then by name.
+func (o *outage) tryOrders(ctx context.Context) error {
+	count := min(max(orderBudget/(1+len(o.pending)+len(o.remaining)/podsPerPlacement), 1), maxOrders)
+	if o.toTry = count * len(o.pending); o.toTry == 0 {
+		count = 1
 	}
-}
-
-func (t *trial) run(ctx context.Context) error {
-	if err := t.start(); err != nil {
-		return err
-	}
-	for ; len(t.queue) > 0; t.requeue() {
-		for len(t.queue) > 0 {
-			next := t.queue[len(t.queue)-1]
-			if t.queue = t.queue[:len(t.queue)-1]; next.gang.trivial() && !next.packs {
-				outcome, refused := t.try(ctx, next)
-				t.commit(next, outcome, refused)
-			} else if err := t.placeGang(ctx, next); err != nil {
-				return err
-			}
-			if err := ctx.Err(); err != nil {
-				return err
+	random, ranks := rand.New(rand.NewPCG(1, 1)), make([]int, len(o.workloads))
+	for i := range count {
+		for j, shuffled := range random.Perm(len(ranks)) {
+			switch {
+			case i == 0:
+				ranks[j] = j
+			case i%2 == 1: // Reverse the previous order, so that of any two workloads each comes first once.
+				ranks[j] = -ranks[j]
+			default:
+				ranks[j] = shuffled
 			}
 		}
+		if err := o.inTrial(ctx, func(t *trial) {
+			t.ranks, t.byArrival, o.results = ranks, i >= maxOrders/2, append(o.results, t.result)
+			t.run(ctx)
+		}); err != nil {
+			return err
+		}
 	}
-	t.failJobs()
 	return nil
 }
 
-func (t *trial) start() error {
-	for _, pod := range t.remaining {
-		if err := t.bulk.Add(pod); err != nil {
-			return fmt.Errorf("pod %s: %w", message.Quote(pod.Namespace+"/"+pod.Name), err)
+// inTrial calls steps with a new trial, which has the pods that keep their nodes.
+func (o *outage) inTrial(ctx context.Context, steps func(*trial)) error {
+	return o.simulator.Run(ctx, func(sim *simulate.Simulation) error {
+		t := &trial{
+			outage: o, result: &result{fates: map[*v1.Pod]fate{}}, bulk: simulate.NewBulk(sim), notEvicted: sets.New[*v1.Pod](),
+			placedPods: map[*v1.Pod]*pendingPod{}, unreadyOrdinals: map[*controller][]int{}, running: map[*gang][]*v1.Pod{},
 		}
-		if t.zoneOf(pod) != t.zone && t.runs(pod) {
-			t.noteRunning(pod)
+		for _, pod := range o.remaining {
+			if t.add(pod); o.zoneOf(pod) != o.zone && o.runs(pod) {
+				t.noteRunning(pod)
+			}
 		}
-		if !t.isReady(pod) {
-			t.noteUnreadyOrdinal(t.controllerOf[pod], pod)
-		}
+		steps(t)
+		return t.err
+	})
+}
+
+func (t *trial) add(pod *v1.Pod) {
+	if err := t.bulk.Add(pod); err != nil && t.err == nil {
+		t.err = fmt.Errorf("pod %s: %w", message.Quote(pod.Namespace+"/"+pod.Name), err)
 	}
-	for _, pod := range t.waiting {
-		t.noteUnreadyOrdinal(t.controllerOf[pod], pod)
+}
+
+func (t *trial) run(ctx context.Context) {
+	for _, pod := range slices.Concat(t.remaining, t.waiting) {
+		if !t.isReady(pod) {
+			t.noteUnready(t.controllerOf[pod], pod)
+		}
 	}
 	for _, pod := range t.lost {
 		t.lose(pod, nil)
 	}
-	t.queue = slices.DeleteFunc(slices.Clone(t.pendingPods), func(a *pendingPod) bool { return a.obstacle != nil })
+	t.queue = slices.DeleteFunc(slices.Clone(t.pending), func(p *pendingPod) bool { return p.obstacle != nil })
 	slices.SortFunc(t.queue, t.later)
-	for _, a := range t.queue {
+	for _, p := range t.queue {
 		// A pod with a share is evicted at once, or the workload cache would count both it and its waiting replacement.
-		if t.order.byArrival && a.replaces != nil && !a.HasShare && t.nodeNamed[a.replaces.Spec.NodeName] != nil {
-			t.notEvicted.Insert(a.replaces)
-			if err := t.bulk.Add(a.replaces); err != nil {
-				return err
-			}
+		if t.byArrival && p.replaces != nil && !p.HasShare && t.nodeNamed[p.replaces.Spec.NodeName] != nil {
+			t.notEvicted.Insert(p.replaces)
+			t.add(p.replaces)
 		}
 	}
-	return nil
-}
-
-func (t *trial) later(a, b *pendingPod) int { return t.order.compare(b, a) }
-
-func (t *trial) enqueue(a *pendingPod) {
-	if a.obstacle == nil {
-		at, _ := slices.BinarySearchFunc(t.queue, a, t.later)
-		t.queue = slices.Insert(t.queue, at, a)
-	}
-}
-
-// withdraw removes the matching pods from the queue and from the unschedulable pods, and returns them.
-func (t *trial) withdraw(which func(*pendingPod) bool) (taken []*pendingPod) {
-	take := func(a *pendingPod) bool {
-		if !which(a) {
-			return false
+	for len(t.queue) > 0 && t.err == nil {
+		next := t.queue[len(t.queue)-1]
+		if t.queue = t.queue[:len(t.queue)-1]; next.gang.trivial() && !next.packs {
+			t.commit(t.try(ctx, next))
+		} else {
+			t.placeGang(ctx, next)
 		}
-		taken = append(taken, a)
-		return true
+		if t.err = cmp.Or(t.err, ctx.Err()); len(t.queue) == 0 {
+			t.requeue()
+		}
 	}
-	t.queue = slices.DeleteFunc(t.queue, take)
-	t.unschedulable = slices.DeleteFunc(t.unschedulable, func(p unschedulable) bool { return take(p.pendingPod) })
-	slices.SortFunc(taken, t.order.compare)
-	return taken
+	t.failJobs()
 }
+
+// earlier compares pods by the order in which they are placed.
+func (t *trial) earlier(a, b *pendingPod) int {
+	var priority int
+	if !t.byArrival {
+		priority = cmp.Compare(corev1helpers.PodPriority(b.Pod), corev1helpers.PodPriority(a.Pod))
+	}
+	age := func(p *pendingPod) int {
+		switch {
+		case p.completes && !t.byArrival:
+			return 0
+		case p.replaces == nil:
+			return 1
+		}
+		return 2
+	}
+	if first := cmp.Or(priority, cmp.Compare(age(a), age(b)), cmp.Compare(t.ranks[a.controller.workload.index], t.ranks[b.controller.workload.index])); first != 0 {
+		return first
+	}
+	return zones.CompareNames(a.Pod.Name, b.Pod.Name)
+}
+
+func (t *trial) later(a, b *pendingPod) int { return t.earlier(b, a) }
 
 // requeue moves unschedulable pods back to the queue, if a pod that was placed or evicted since their refusal may help them.
 func (t *trial) requeue() {
-	t.unschedulable = slices.DeleteFunc(t.unschedulable, func(p unschedulable) bool {
-		helped := !p.Hopeless && (p.evictions != t.evictions || p.changes != t.changes && p.refusal.dependsOnOthers())
+	t.unschedulable = slices.DeleteFunc(t.unschedulable, func(a attempt) bool {
+		helped := a.stranded == nil && (a.evictions != t.evictions || a.changes != t.changes && a.refusal.has(Spread, PodAffinity, Ordered, Gang))
 		if helped {
-			t.queue = append(t.queue, p.pendingPod)
+			t.queue = append(t.queue, a.pendingPod)
 		}
 		return helped
 	})
@@ -156,125 +205,177 @@ func (t *trial) requeue() {
 }
 
 func (t *trial) lose(pod *v1.Pod, preemptedBy *workload) {
-	t.fates[pod] = &fate{preemptedBy: preemptedBy}
-	if obstacle := t.replacementOf(pod).obstacle; obstacle != nil {
-		t.fates[pod].refusal = &refusal{findings: []*Finding{obstacle}}
-	}
-	t.noteUnreadyOrdinal(t.controllerOf[pod], pod)
+	t.fates[pod] = fate{preemptedBy, t.replacementOf(pod).obstacle}
+	t.noteUnready(t.controllerOf[pod], pod)
 }
 
-func (t *trial) noteUnreadyOrdinal(c *controller, pod *v1.Pod) {
-	if c != nil && c.ordered() {
-		if t.unreadyOrdinals[c] == nil {
-			t.unreadyOrdinals[c] = sets.New[int]()
-		}
-		t.unreadyOrdinals[c].Insert(ordinalOf(pod))
+func (t *trial) noteUnready(c *controller, pod *v1.Pod) {
+	if c.ordered() {
+		t.unreadyOrdinals[c] = append(t.unreadyOrdinals[c], ordinalOf(pod))
 	}
 }
 
-// try places a pod in the simulation, or says why it cannot. The caller commits the outcome or undoes it.
-func (t *trial) try(ctx context.Context, a *pendingPod) (simulate.Outcome, *refusal) {
-	if blocked := t.prepare(ctx, a); blocked != nil {
-		return simulate.Outcome{}, blocked
+// try places a pod in the simulation, or says why it cannot. The caller commits the attempt or undoes it.
+func (t *trial) try(ctx context.Context, p *pendingPod) attempt {
+	a := attempt{pendingPod: p}
+	switch a.refusal = t.prepare(ctx, p); {
+	case a.refusal != nil:
+	case p.stranded != nil:
+		a.refusal = p.stranded
+	case t.last.refusal != nil && p.isLike(t.last.pendingPod):
+		a.refusal = t.last.refusal
+	default:
+		t.last = t.schedule(ctx, p)
+		return t.last
 	}
-	if last := t.last; last != nil && a.alike && last.alike && last.controller == a.controller && last.changes == t.changes && (last.replaces == nil) == (a.replaces == nil) {
-		return simulate.Outcome{}, last.refusal
-	}
-	outcome, refused := t.schedule(ctx, a)
-	if refused != nil {
-		t.last = &unschedulable{a, refused, t.changes, t.evictions}
-	}
-	return outcome, refused
+	return a
 }
 
-// prepare evicts the pod that a replaces, if it is still there. It returns a refusal if a's StatefulSet waits for a lower ordinal.
-func (t *trial) prepare(ctx context.Context, a *pendingPod) *refusal {
-	if t.progress(); t.notEvicted.Has(a.replaces) {
-		t.notEvicted.Delete(a.replaces)
-		t.changes++
-		if err := t.bulk.Remove(ctx, a.replaces); err != nil {
+// prepare evicts the pod that p replaces, if it is still there. It returns a refusal if p's StatefulSet waits for a lower ordinal.
+func (t *trial) prepare(ctx context.Context, p *pendingPod) findings {
+	if t.tried++; t.Progress != nil {
+		t.Progress(t.zone, t.tried, max(t.tried, t.toTry)) // Preempted pods and retries can take the count past the estimate.
+	}
+	if t.notEvicted.Has(p.replaces) {
+		t.notEvicted.Delete(p.replaces)
+		t.changes, t.last = t.changes+1, attempt{}
+		if err := t.bulk.Remove(ctx, p.replaces); err != nil {
 			return failure(err)
 		}
 	}
-	unreadyOrdinals := t.unreadyOrdinals[a.controller]
-	if len(unreadyOrdinals) == 0 || a.replaces == nil || a.stranded != nil || slices.Min(unreadyOrdinals.UnsortedList()) >= ordinalOf(a.Pod) {
-		return nil
+	if unready := t.unreadyOrdinals[p.controller]; len(unready) > 0 && p.replaces != nil && p.stranded == nil && slices.Min(unready) < ordinalOf(p.Pod) {
+		return found(Ordered, "its later pods are not made while an earlier one is not ready")
 	}
-	return &refusal{findings: []*Finding{finding(Ordered, "its later pods are not made while an earlier one is not ready")}}
+	return nil
 }
 
-func (t *trial) schedule(ctx context.Context, a *pendingPod) (outcome simulate.Outcome, _ *refusal) {
-	// In a drain the zone is closed, so the plugins would walk every node only to refuse the pod for the same reason.
-	if a.stranded != nil && t.draining != "" {
-		return outcome, t.explain(a, nil)
+func (t *trial) schedule(ctx context.Context, p *pendingPod) attempt {
+	request, refusal := t.throughGate(ctx, p)
+	if refusal != nil {
+		return attempt{pendingPod: p, refusal: refusal}
 	}
-	request, refused := t.throughGate(ctx, a)
-	if refused != nil {
-		return outcome, refused
-	}
-	outcome, err := t.bulk.Place(ctx, request)
-	switch {
+	switch outcome, err := t.bulk.Place(ctx, request); {
 	case err != nil:
-		return simulate.Outcome{}, failure(err)
+		return attempt{pendingPod: p, refusal: failure(err)}
 	case outcome.Placed == nil:
-		return outcome, t.explain(a, outcome.Refusal)
+		return attempt{pendingPod: p, refusal: t.diagnose(p.Pod, outcome.Refusal)}
+	default:
+		return attempt{pendingPod: p, placed: outcome.Placed, victims: outcome.Victims}
 	}
-	return outcome, nil
 }
 
-// commit records the outcome of try in the trial's result, and queues the replacements of any preempted pods.
-func (t *trial) commit(a *pendingPod, outcome simulate.Outcome, refused *refusal) {
-	if placed := outcome.Placed; placed != nil {
-		t.changes++
-		t.placedPods[placed] = a
-		if t.zoneOf(placed) != t.zone {
-			t.noteRunning(placed)
-			if a.replaces == nil || t.isReady(a.replaces) {
-				delete(t.unreadyOrdinals[a.controller], ordinalOf(a.Pod))
-			}
-		} else {
-			refused = &refusal{findings: []*Finding{finding(Toleration, "its replacements tolerate the lost nodes' taints, and are put there")}}
+// throughGate returns the pod's request with the node affinity that the gate would write, or why the pod would stay gated.
+func (t *trial) throughGate(ctx context.Context, p *pendingPod) (simulate.Request, findings) {
+	if !p.gated {
+		return p.Request, nil
+	}
+	profile, request := t.setup.ProfileFor(schedulerOf(p.Pod)), p.Request
+	in := gate.Input{Profile: profile, Pod: p.Pod, Namespace: t.namespaces[p.Pod.Namespace], Nodes: t.nodesAfter}
+	var share *workloads.Answer
+	err := t.bulk.Inspect(request, func(sim *simulate.Simulation) {
+		_, state := sim.Route(ctx, profile.Name, p.Pod)
+		if decision := placement.DecisionIn(state); decision != nil {
+			in.Situation = decision.Situation
 		}
-		for _, victim := range outcome.Victims {
+		share, _ = placement.ShareKey.Read(state)
+	})
+	if err != nil {
+		return request, failure(err)
+	}
+	if share != nil {
+		// After a limited hold-out the gate deletes the pod, and only prefers the share for the next one. Simulate that next pod.
+		in.Share = gate.ShareOf(p.Pod, *share, profile.Zones, share.HoldOut != zones.Never)
+	}
+	written, err := gate.NodeAffinity(in)
+	if err != nil {
+		return request, found(Pin, "it keeps its gate: "+err.Error())
+	}
+	request.Pod = p.Pod.DeepCopy()
+	if written != nil {
+		affinity := ptr.Deref(request.Pod.Spec.Affinity, v1.Affinity{})
+		affinity.NodeAffinity, request.Pod.Spec.Affinity = written, &affinity
+	}
+	if in.Share != nil {
+		metav1.SetMetaDataAnnotation(&request.Pod.ObjectMeta, settings.Home, in.Share.Record(request.Pod, t.now, shares.Backoff{}).String())
+	}
+	return request, nil
+}
+
+// undo takes attempts back out of the simulation, and puts their victims back.
+func (t *trial) undo(ctx context.Context, attempts ...attempt) {
+	for _, a := range slices.Backward(attempts) {
+		if a.placed != nil {
+			t.err = cmp.Or(t.err, t.bulk.Remove(ctx, a.placed))
+		}
+		for _, victim := range a.victims {
+			t.add(victim)
+		}
+	}
+	t.last = attempt{}
+}
+
+// commit records attempts in the trial's result, and queues the replacements of their victims.
+func (t *trial) commit(attempts ...attempt) {
+	for _, a := range attempts {
+		if a.placed == nil {
+			a.changes, a.evictions = t.changes, t.evictions
+			t.unschedulable = append(t.unschedulable, a)
+		} else {
+			t.changes++
+			a.refusal = t.start(a)
+		}
+		for _, victim := range a.victims {
 			t.evict(victim, a.controller.workload)
 		}
-	} else {
-		t.unschedulable = append(t.unschedulable, unschedulable{a, refused, t.changes, t.evictions})
+		if a.replaces != nil {
+			t.fates[a.replaces] = fate{t.fates[a.replaces].preemptedBy, a.refusal}
+		}
 	}
-	if a.replaces != nil {
-		t.fates[a.replaces].refusal = refused
+}
+
+// start counts a placed pod as running, or says why it never runs.
+func (t *trial) start(a attempt) findings {
+	if t.placedPods[a.placed] = a.pendingPod; t.zoneOf(a.placed) == t.zone {
+		return found(Toleration, "its replacements tolerate the lost nodes' taints, and are put there")
 	}
+	if t.noteRunning(a.placed); a.controller.ordered() && (a.replaces == nil || t.isReady(a.replaces)) {
+		ready := ordinalOf(a.Pod)
+		t.unreadyOrdinals[a.controller] = slices.DeleteFunc(t.unreadyOrdinals[a.controller], func(ordinal int) bool { return ordinal == ready })
+	}
+	return nil
 }
 
 func (t *trial) evict(victim *v1.Pod, by *workload) {
 	t.evictions++
 	t.notEvicted.Delete(victim)
-	delete(t.running[t.gangOf(victim)], victim.UID)
-	if a := t.placedPods[victim]; a != nil {
-		t.noteUnreadyOrdinal(a.controller, victim)
-		t.enqueue(a)
-	} else if t.controllerOf[victim] != nil && t.fates[victim] == nil && t.runs(victim) {
+	t.noteStopped(victim)
+	next := t.placedPods[victim]
+	if _, lost := t.fates[victim]; next != nil {
+		t.noteUnready(next.controller, victim)
+	} else if t.controllerOf[victim] != nil && !lost && t.runs(victim) {
 		t.lose(victim, by)
-		t.enqueue(t.replacementOf(victim))
+		next = t.replacementOf(victim)
+	}
+	if next != nil && next.obstacle == nil {
+		at, _ := slices.BinarySearchFunc(t.queue, next, t.later)
+		t.queue = slices.Insert(t.queue, at, next)
 	}
 }
 
 // failJobs marks all pods of a Job as lost, if preemption has made the Job fail.
 func (t *trial) failJobs() {
-	lost := map[*controller]int{}
-	for pod := range t.fates {
-		lost[t.controllerOf[pod]]++
-	}
-	for c, count := range lost {
-		failed := c.failsAfter(count)
-		if failed == nil || !slices.ContainsFunc(c.pods, func(pod *v1.Pod) bool { return t.fates[pod] != nil && t.fates[pod].preemptedBy != nil }) {
-			continue
+	preempted := sets.New[*controller]()
+	for pod, f := range t.fates {
+		if f.preemptedBy != nil {
+			preempted.Insert(t.controllerOf[pod])
 		}
-		for _, pod := range c.pods {
-			if t.fates[pod] == nil {
-				t.fates[pod] = &fate{}
+	}
+	for c := range preempted {
+		lost, _ := t.count(c.running)
+		if jobFails := c.failsAfter(lost); jobFails != nil {
+			for _, pod := range c.running {
+				t.fates[pod] = fate{t.fates[pod].preemptedBy, jobFails}
 			}
-			t.fates[pod].refusal = &refusal{findings: []*Finding{failed}}
 		}
 	}
 }

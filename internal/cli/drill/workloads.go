@@ -24,8 +24,9 @@ type workload struct {
 	Ref
 	// index is the position in world.workloads.
 	index int
-	// pods are the ready pods. unready are the others, with or without a node.
-	pods, unready []*v1.Pod
+	// unready includes the pods without a node.
+	ready, unready []*v1.Pod
+	budgets        []*budget
 }
 
 // controller is the direct owner of some of a workload's pods, such as one ReplicaSet. It creates their replacements.
@@ -33,8 +34,8 @@ type controller struct {
 	workload *workload
 	// kind is empty for a pod that has no controller.
 	kind schema.GroupKind
-	// pods are the controller's running pods, ready or not.
-	pods []*v1.Pod
+	// running are the controller's running pods, ready or not.
+	running []*v1.Pod
 	// template is nil unless the controller was read. resource is the controller's API resource, or "" for an unknown kind.
 	template *v1.PodTemplateSpec
 	resource string
@@ -79,11 +80,11 @@ func (w *world) findWorkloads() {
 			}
 			controllers[direct], c.workload = c, workloads[top]
 		}
-		if w.controllerOf[pod] = c; pod.Spec.NodeName != "" && w.runs(pod) {
-			c.pods = append(c.pods, pod)
+		if w.controllerOf[pod] = c; w.runs(pod) {
+			c.running = append(c.running, pod)
 		}
-		if pod.Spec.NodeName != "" && w.isReady(pod) {
-			c.workload.pods = append(c.workload.pods, pod)
+		if w.isReady(pod) {
+			c.workload.ready = append(c.workload.ready, pod)
 		} else {
 			c.workload.unready = append(c.workload.unready, pod)
 		}
@@ -146,7 +147,7 @@ func (o owners) controllerOf(pod *v1.Pod, direct Ref) (_ *controller, top Ref) {
 
 // ordered reports whether the controller is a StatefulSet that creates a pod only when all lower ordinals are ready.
 func (c *controller) ordered() bool {
-	return c.statefulSet != nil && cmp.Or(c.statefulSet.Spec.PodManagementPolicy, appsv1.OrderedReadyPodManagement) == appsv1.OrderedReadyPodManagement
+	return c != nil && c.statefulSet != nil && cmp.Or(c.statefulSet.Spec.PodManagementPolicy, appsv1.OrderedReadyPodManagement) == appsv1.OrderedReadyPodManagement
 }
 
 // keepsOldRevision reports whether a StatefulSet's partition keeps a pod at a revision other than its template's.
