@@ -8,19 +8,15 @@ import (
 	"slices"
 
 	v1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 	corev1helpers "k8s.io/component-helpers/scheduling/corev1"
-	"k8s.io/utils/ptr"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/controller/gate"
 	"github.com/zone-scheduler/zone-scheduler/internal/placement"
-	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/shares"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/zones"
 	"github.com/zone-scheduler/zone-scheduler/internal/simulate"
 	"github.com/zone-scheduler/zone-scheduler/internal/simulate/planner"
-	"github.com/zone-scheduler/zone-scheduler/internal/state/workloads"
 	"github.com/zone-scheduler/zone-scheduler/internal/text/message"
 )
 
@@ -271,33 +267,25 @@ func (t *trial) throughGate(ctx context.Context, p *pendingPod) (simulate.Reques
 	}
 	profile, request := t.setup.ProfileFor(schedulerOf(p.Pod)), p.Request
 	in := gate.Input{Profile: profile, Pod: p.Pod, Namespace: t.namespaces[p.Pod.Namespace], Nodes: t.nodesAfter}
-	var share *workloads.Answer
 	err := t.bulk.Inspect(request, func(sim *simulate.Simulation) {
 		_, state := sim.Route(ctx, profile.Name, p.Pod)
 		if decision := placement.DecisionIn(state); decision != nil {
 			in.Situation = decision.Situation
 		}
-		share, _ = placement.ShareKey.Read(state)
+		in.Share, _ = placement.ShareKey.Read(state)
 	})
 	if err != nil {
 		return request, failure(err)
 	}
-	if share != nil {
+	if in.Share != nil && in.Share.HoldOut != zones.Never {
 		// After a limited hold-out the gate deletes the pod, and only prefers the share for the next one. Simulate that next pod.
-		in.Share = gate.ShareOf(p.Pod, *share, profile.Zones, share.HoldOut != zones.Never)
+		in.Backoff = &shares.Backoff{}
 	}
-	written, err := gate.NodeAffinity(in)
+	lifted, err := gate.Preview(in)
 	if err != nil {
 		return request, found(Pin, "it keeps its gate: "+err.Error())
 	}
-	request.Pod = p.Pod.DeepCopy()
-	if written != nil {
-		affinity := ptr.Deref(request.Pod.Spec.Affinity, v1.Affinity{})
-		affinity.NodeAffinity, request.Pod.Spec.Affinity = written, &affinity
-	}
-	if in.Share != nil {
-		metav1.SetMetaDataAnnotation(&request.Pod.ObjectMeta, settings.Home, in.Share.Record(request.Pod, t.now, shares.Backoff{}).String())
-	}
+	request.Pod = lifted
 	return request, nil
 }
 

@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/utils/clock"
 
@@ -20,6 +21,7 @@ import (
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/zones"
 	"github.com/zone-scheduler/zone-scheduler/internal/simulate"
+	"github.com/zone-scheduler/zone-scheduler/internal/state/workloads"
 	"github.com/zone-scheduler/zone-scheduler/internal/text/message"
 )
 
@@ -37,7 +39,7 @@ type explainer struct {
 	share *zones.Share
 	// closed is set if the pod waits for a closed zone to be opened.
 	closed    *zones.ClosedError
-	gateShare *gate.Share
+	gateShare *workloads.Answer
 	request   *fields.Request
 	refusals  []string
 	advised   sets.Set[string]
@@ -171,9 +173,13 @@ func (e *explainer) previewGate() {
 	if !gate.Gated(e.Pod) {
 		return
 	}
-	in := gate.Input{Profile: e.profile, Pod: e.Pod, Namespace: e.Namespace, Nodes: e.Nodes, Situation: e.situation, Share: e.gateShare}
-	// The error can be ignored: decide has just accepted the same settings.
-	e.out.GateWrites, _ = gate.NodeAffinity(in)
+	in := gate.Input{Profile: e.profile, Pod: e.simulated, Namespace: e.Namespace, Nodes: e.Nodes, Situation: e.situation, Share: e.gateShare}
+	if lifted, err := gate.Preview(in); err == nil {
+		if !equality.Semantic.DeepEqual(lifted.Spec.Affinity, e.Pod.Spec.Affinity) {
+			e.out.GateWrites = lifted.Spec.Affinity.NodeAffinity
+		}
+		e.simulated.Annotations, e.simulated.Spec.Affinity = lifted.Annotations, lifted.Spec.Affinity
+	}
 }
 
 func (e *explainer) verdict() (Verdict, string) {

@@ -70,8 +70,12 @@ func (e *explainer) findShare(ctx context.Context) error {
 	}
 	record, resolved := shares.RecordOf(e.Pod)
 	if gate.Gated(e.Pod) {
-		e.gateShare, resolved = gate.ShareOf(e.Pod, *answer, e.profile.Zones, false), true
-		if record = e.gateShare.Record(e.simulated, e.Now, shares.Backoff{}); e.gateShare.Replaces {
+		e.gateShare = answer
+		in := gate.Input{Profile: e.profile, Pod: e.Pod, Namespace: e.Namespace, Nodes: e.Nodes, Situation: e.situation, Share: answer}
+		if lifted, err := gate.Preview(in); err == nil {
+			record, resolved = shares.RecordOf(lifted)
+		}
+		if !record.Lifted.IsZero() {
 			e.Unchecked = append(e.Unchecked, "whether a pod of this workload has just been replaced: the gate would then only prefer the share")
 		}
 	}

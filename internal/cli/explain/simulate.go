@@ -9,7 +9,6 @@ import (
 	"time"
 
 	v1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	corehelpers "k8s.io/component-helpers/scheduling/corev1"
 	fwk "k8s.io/kube-scheduler/framework"
 
@@ -17,7 +16,6 @@ import (
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/cluster"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/podgroups"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
-	"github.com/zone-scheduler/zone-scheduler/internal/policy/shares"
 	"github.com/zone-scheduler/zone-scheduler/internal/simulate"
 	"github.com/zone-scheduler/zone-scheduler/internal/upstream"
 )
@@ -58,13 +56,6 @@ func (e *explainer) inSimulation(ctx context.Context, steps func(*simulate.Simul
 
 func (e *explainer) simulate(ctx context.Context) error {
 	pod := e.simulated
-	if e.out.GateWrites != nil {
-		pod.Spec.Affinity = cmp.Or(pod.Spec.Affinity, &v1.Affinity{})
-		pod.Spec.Affinity.NodeAffinity = e.out.GateWrites
-	}
-	if e.gateShare != nil {
-		metav1.SetMetaDataAnnotation(&pod.ObjectMeta, settings.Home, e.gateShare.Record(pod, e.Now, shares.Backoff{}).String())
-	}
 	var found *simulate.Examination
 	err := e.inSimulation(ctx, func(sim *simulate.Simulation) (err error) {
 		found, err = sim.Examine(ctx, e.profile.Name, pod)

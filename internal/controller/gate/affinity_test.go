@@ -8,6 +8,7 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
 	configv1 "k8s.io/kube-scheduler/config/v1"
@@ -94,18 +95,18 @@ func TestTheWrittenAffinityAdmitsWhatThePluginsDo(t *testing.T) {
 	for seed := range 2000 {
 		pod := plugintest.Admitted(randomPod(sample.NewRandom(seed)))
 		in := Input{Profile: profile, Pod: pod, Namespace: sample.Namespace(), Nodes: nodes, Situation: zones.Situation{Group: zones.GroupPlace{Zone: groupZone}}}
-		affinity, err := NodeAffinity(in)
+		lifted, err := Preview(in)
 		later := pod.DeepCopy()
 		later.Spec.SchedulerName = profile.Name
 		if later.Annotations[settings.FallbackAfter.Key()] == "1h" {
 			sample.Set(settings.FallbackAfter, "0s")(later)
 		}
 		reasons, _ := plugins.Reasons(later)
-		if affinity != nil {
-			pod.Spec.Affinity = &v1.Affinity{NodeAffinity: affinity}
-		}
-		if again, _ := NodeAffinity(in); again != nil {
-			t.Fatalf("seed %d: a gated copy of the resolved pod gets more: %v", seed, again)
+		if err == nil {
+			pod.Spec.Affinity = lifted.Spec.Affinity
+			if again, _ := Preview(in); !equality.Semantic.DeepEqual(again.Spec.Affinity, pod.Spec.Affinity) {
+				t.Fatalf("seed %d: a gated copy of the resolved pod gets more: %v", seed, again.Spec.Affinity)
+			}
 		}
 		for _, node := range nodes {
 			matches, matchErr := nodeaffinity.GetRequiredNodeAffinity(pod).Match(node)

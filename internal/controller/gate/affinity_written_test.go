@@ -9,6 +9,7 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/validation/field"
+	"k8s.io/utils/ptr"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/config"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/fields"
@@ -57,11 +58,11 @@ func rackProfile(t *testing.T) *config.Profile {
 
 func written(t *testing.T, profile *config.Profile, nodes []*v1.Node, options ...sample.Option) *v1.NodeAffinity {
 	t.Helper()
-	affinity, err := NodeAffinity(Input{Profile: profile, Pod: sample.Pod("p", options...), Namespace: sample.Namespace(), Nodes: nodes})
+	pod, err := Preview(Input{Profile: profile, Pod: sample.Pod("p", options...), Namespace: sample.Namespace(), Nodes: nodes})
 	if err != nil {
 		t.Fatal(err)
 	}
-	return affinity
+	return ptr.Deref(pod.Spec.Affinity, v1.Affinity{}).NodeAffinity
 }
 
 // requiredText joins a term's requirements with commas, and terms with "or".

@@ -40,7 +40,27 @@ func isLegacy(key string) bool {
 // preferencesHinderKarpenter reports whether the pod has alternative required terms.
 // Karpenter gives up all but the last of those before it gives up a preference, so a
 // preferred zone that is full could cost the pod the only term that a new node can meet.
-func preferencesHinderKarpenter(pod *v1.Pod) bool {
-	selector := ownAffinity(pod).RequiredDuringSchedulingIgnoredDuringExecution
-	return selector != nil && len(selector.NodeSelectorTerms) > 1
+func preferencesHinderKarpenter(pod *v1.Pod) bool { return len(ownTerms(pod)) > 1 }
+
+// hasOneOf requires the one label among keys that every node with any of them has, or returns nil.
+// Requirements can only be ANDed into a pod's terms, so "this label or that" cannot be written.
+func hasOneOf(keys []string, nodes []*v1.Node) []v1.NodeSelectorRequirement {
+	hasValue := func(node *v1.Node) bool {
+		return slices.ContainsFunc(keys, func(key string) bool { return node.Labels[key] != "" })
+	}
+	current := slices.DeleteFunc(slices.Clone(keys), isLegacy)
+	if len(current) > 1 && !slices.ContainsFunc(nodes, hasValue) {
+		return nil // Nothing shows which of them a new node will have.
+	}
+	for _, key := range current {
+		if slices.ContainsFunc(nodes, func(node *v1.Node) bool { return node.Labels[key] == "" && hasValue(node) }) {
+			continue
+		}
+		exists := v1.NodeSelectorRequirement{Key: key, Operator: v1.NodeSelectorOpExists}
+		if hindersAutoscalers(exists) {
+			return nil
+		}
+		return []v1.NodeSelectorRequirement{exists}
+	}
+	return nil
 }

@@ -4,10 +4,11 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"slices"
+	"maps"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
@@ -18,7 +19,6 @@ import (
 	corelisters "k8s.io/client-go/listers/core/v1"
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/client-go/tools/events"
-	"k8s.io/klog/v2"
 	"k8s.io/utils/clock"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/config"
@@ -27,7 +27,6 @@ import (
 	"github.com/zone-scheduler/zone-scheduler/internal/kube/worker"
 	"github.com/zone-scheduler/zone-scheduler/internal/metrics"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
-	"github.com/zone-scheduler/zone-scheduler/internal/policy/shares"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/zones"
 	"github.com/zone-scheduler/zone-scheduler/internal/simulate"
 	"github.com/zone-scheduler/zone-scheduler/internal/state/workloads"
@@ -128,13 +127,6 @@ func (c *Controller) unbound(pod *v1.Pod) *v1.Pod {
 	return cached
 }
 
-func isOurs(gate v1.PodSchedulingGate) bool { return gate.Name == settings.ResolveGate }
-
-// Gated reports whether the pod waits for this controller.
-func Gated(pod *v1.Pod) bool {
-	return pod.DeletionTimestamp == nil && slices.ContainsFunc(pod.Spec.SchedulingGates, isOurs)
-}
-
 func (c *Controller) enqueue(pod *v1.Pod) {
 	if Gated(pod) {
 		c.queue.Add(cache.MetaObjectToName(pod))
@@ -167,11 +159,10 @@ func (c *Controller) resolve(ctx context.Context, name cache.ObjectName) error {
 		c.queue.AddAfter(name, shortly)
 		return nil
 	}
-	annotations, ready, err := c.prepare(ctx, &in)
-	var affinity *v1.NodeAffinity
-	var excluded []string
+	cost, ready, err := c.prepare(ctx, &in)
+	var lifted *v1.Pod
 	if ready {
-		affinity, excluded, err = affinityFor(in)
+		lifted, err = Preview(in)
 	}
 	if err != nil {
 		c.reportKept(in, err)
@@ -179,10 +170,10 @@ func (c *Controller) resolve(ctx context.Context, name cache.ObjectName) error {
 	if err != nil || !ready {
 		return nil
 	}
-	if may, err := c.mayExclude(ctx, in, affinity, excluded); !may {
+	if may, err := c.mayLift(ctx, in, lifted); !may {
 		return err
 	}
-	err = c.writes.send(pod, func() error { return c.lift(ctx, pod, affinity, withExcluded(pod, annotations, excluded)) })
+	err = c.writes.send(pod, func() error { return c.lift(ctx, pod, lifted, cost) })
 	if apierrors.IsNotFound(err) || apierrors.IsConflict(err) {
 		return nil // The change that we missed queues the pod again.
 	}
@@ -193,25 +184,19 @@ func (c *Controller) resolve(ctx context.Context, name cache.ObjectName) error {
 	return err
 }
 
-// withExcluded adds the excluded zones to the pod's record, to tell them from zones that the pod's author ruled out.
-func withExcluded(pod *v1.Pod, annotations map[string]string, excluded []string) map[string]string {
-	if len(excluded) == 0 {
-		return annotations
-	}
-	record, _ := shares.RecordOf(&v1.Pod{ObjectMeta: metav1.ObjectMeta{UID: pod.UID, Annotations: annotations}})
-	record.Pod, record.Excluded = pod.UID, excluded
-	return labels.Merge(annotations, labels.Set{settings.Home: record.String()})
-}
-
 // shortly is when to look again at a pod that waits for something which raises no event here.
 const shortly = 200 * time.Millisecond
 
-// prepare sets in.Share, and returns the annotations to write with the affinity. If ready is false, a timer or a pod update queues the pod again.
-func (c *Controller) prepare(ctx context.Context, in *Input) (annotations map[string]string, ready bool, _ error) {
+// prepare sets in.Share, and returns the annotations for its deletion cost. If ready is false, a timer or a pod update queues the pod again.
+func (c *Controller) prepare(ctx context.Context, in *Input) (cost map[string]string, ready bool, _ error) {
 	if in.Profile.Zones == nil {
 		return nil, true, nil
 	}
-	rules, plan, err := finalPlan(*in)
+	rules, err := in.Profile.Zones.Rules(in.Pod, in.Namespace)
+	if err != nil {
+		return nil, false, err
+	}
+	plan, err := rules.FinalPlan(in.Situation)
 	if err != nil {
 		return nil, false, err
 	}
@@ -222,31 +207,24 @@ func (c *Controller) prepare(ctx context.Context, in *Input) (annotations map[st
 			return nil, false, nil
 		}
 	}
-	if rules.Sharing != nil {
-		// A pod counts towards its share once it has a home, so it gets none while another gate or an invalid setting could block it for hours.
-		if err := checkOtherSettings(*in); err != nil || len(in.Pod.Spec.SchedulingGates) > 1 {
-			return nil, false, err
-		}
-		if in.Share, annotations = c.findShare(ctx, *in, rules.Sharing); in.Share == nil {
-			c.queue.AddAfter(name, shortly)
-			return nil, false, nil
-		}
+	if rules.Sharing == nil {
+		return nil, true, nil
 	}
-	// Mark a member that lands outside its group's zone, so that the group does not follow it. For our own pods, the Binding does this.
-	if (plan.FallsBack || plan.GroupZone != "" && !in.Situation.Reaches(plan.GroupZone)) && !in.scheduledHere() {
-		annotations = labels.Merge(annotations, labels.Set{settings.FellBackFrom: plan.GroupZone})
+	// A pod counts towards its share once it has a home, so it gets none while another gate or an invalid setting could block it for hours.
+	if _, _, err := in.nodeLabels(); err != nil || len(in.Pod.Spec.SchedulingGates) > 1 {
+		return nil, false, err
 	}
-	return annotations, true, nil
-}
-
-func checkOtherSettings(in Input) (err error) {
-	if in.Profile.Selection != nil {
-		_, err = in.Profile.Selection.Rule(in.Pod, in.Namespace)
+	answer, cost := c.Workloads.HomeWithCost(ctx, c.Request(ctx, in.Profile.Name, in.Pod, rules.Sharing))
+	if answer.Undecided && c.Clock.Since(in.Pod.CreationTimestamp.Time).Abs() < claimLag {
+		c.queue.AddAfter(name, shortly)
+		return nil, false, nil
 	}
-	if in.Profile.Fields != nil && err == nil {
-		_, err = in.Profile.Fields.Request(in.Pod, in.Namespace, nil)
+	key, _ := workloads.KeyOf(in.Pod)
+	if backoff, inBackoff := c.backoffs.at(key, c.Clock.Now()); inBackoff {
+		in.Backoff = &backoff
 	}
-	return err
+	in.Share = &answer
+	return cost, true, nil
 }
 
 // reportKept records why a pod keeps its gate, in an Event and the metric.
@@ -269,20 +247,6 @@ func (c *Controller) reportKept(in Input, cause error) {
 // claimLag is how long a new pod's claims are given to reach the cache or to be bound, since its home depends on them.
 const claimLag = 3 * time.Second
 
-// findShare returns the pod's share and the annotations that go with it, or nil if it is too early to tell.
-func (c *Controller) findShare(ctx context.Context, in Input, sharing *zones.Sharing) (*Share, map[string]string) {
-	answer, cost := c.Workloads.HomeWithCost(ctx, c.Request(ctx, in.Profile.Name, in.Pod, sharing))
-	now := c.Clock.Now()
-	if answer.Undecided && now.Sub(in.Pod.CreationTimestamp.Time).Abs() < claimLag {
-		return nil, nil
-	}
-	key, _ := workloads.KeyOf(in.Pod)
-	backoff, inBackoff := c.backoffs.at(key, now)
-	share := ShareOf(in.Pod, answer, in.Profile.Zones, inBackoff)
-	klog.FromContext(ctx).V(2).Info("The gate gives the pod its share", "pod", klog.KObj(in.Pod), "home", share.Home, "required", share.Required, "replaces", share.Replaces)
-	return share, labels.Merge(cost, labels.Set{settings.Home: share.Record(in.Pod, now, backoff).String()})
-}
-
 func (c *Controller) warn(pod *v1.Pod, reason string, cause error) {
 	c.Recorder.Eventf(pod, nil, v1.EventTypeWarning, reason, "Resolving", "Keeping the gate %s: %v", settings.ResolveGate, cause)
 }
@@ -299,14 +263,15 @@ type podPatch struct {
 	} `json:"spec"`
 }
 
-func (c *Controller) lift(ctx context.Context, pod *v1.Pod, affinity *v1.NodeAffinity, annotations map[string]string) error {
+func (c *Controller) lift(ctx context.Context, pod, lifted *v1.Pod, cost map[string]string) error {
 	var patch podPatch
-	patch.Metadata.Annotations = annotations
+	patch.Metadata.Annotations = labels.Merge(lifted.Annotations, cost)
+	maps.DeleteFunc(patch.Metadata.Annotations, func(key, value string) bool { return pod.Annotations[key] == value })
 	// A merge patch replaces lists whole, so it must not apply to any other version.
 	patch.Metadata.UID, patch.Metadata.ResourceVersion = pod.UID, pod.ResourceVersion
-	patch.Spec.SchedulingGates = slices.DeleteFunc(slices.Clone(pod.Spec.SchedulingGates), isOurs)
-	if affinity != nil {
-		patch.Spec.Affinity = &v1.Affinity{NodeAffinity: affinity}
+	patch.Spec.SchedulingGates = lifted.Spec.SchedulingGates
+	if !equality.Semantic.DeepEqual(lifted.Spec.Affinity, pod.Spec.Affinity) {
+		patch.Spec.Affinity = &v1.Affinity{NodeAffinity: lifted.Spec.Affinity.NodeAffinity}
 	}
 	body, err := json.Marshal(patch)
 	if err != nil {

@@ -11,56 +11,42 @@ import (
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/zones"
 )
 
-// exclusion is the affinity that keeps a pod out of the zones that are out of service.
-type exclusion struct {
-	required  []v1.NodeSelectorRequirement
-	preferred []v1.PreferredSchedulingTerm
-	// zones are the profile's zones that required rules out, less those that the pod's own affinity rules out.
-	zones []string
-}
-
-// exclude keeps the pod out of closed zones, and has it try down zones last, or not at all. given are its requirements so far.
+// exclude keeps the pod out of closed zones, and has it try down zones last, or not at all. It returns the zones that it has ruled out.
 // Affinity cannot be undone when a zone returns, so a pod that would be left with no zone gets a *zones.ClosedError instead.
-func exclude(in Input, given []v1.NodeSelectorRequirement, excludesDown bool) (e exclusion, _ error) {
+func (in Input) exclude(terms *affinity, excludesDown bool) ([]string, error) {
 	service, labels := in.Situation.Service, in.Profile.Zones.Labels
 	if service.Full() {
-		return e, nil
+		return nil, nil
 	}
-	for _, closings := range service.Closings() {
-		if cause := whyStuck(in, given, closings.Labels, closings.Zones.Values()); cause != "" {
-			return e, &zones.ClosedError{Zones: closings.Zones.Values(), Cause: cause}
+	noneOf := func(labels zones.Labels, names []string) v1.NodeSelectorRequirement {
+		return v1.NodeSelectorRequirement{Key: firstInUse(labels, in.Nodes), Operator: v1.NodeSelectorOpNotIn, Values: names}
+	}
+	avoid := func(names []string) {
+		if len(names) > 0 {
+			terms.prefer(50, noneOf(labels, names))
 		}
 	}
-	down, closed := service.DownZones(), service.ClosedZones()
-	outOfService := sets.List(sets.New(down...).Insert(closed...))
-	// The plugins keep this scheduler's pods out anyway, so a preference is enough for a pod that could not be replaced when the zone returns.
-	if in.scheduledHere() && !in.replaceable() {
-		return exclusion{preferred: avoid(in, outOfService)}, nil
-	}
+	var outsideClosed []v1.NodeSelectorRequirement
 	for _, closings := range service.Closings() {
-		e.required = append(e.required, noneOf(in, closings.Labels, closings.Zones.Values()))
+		if cause := whyStuck(in, terms.required, closings.Labels, closings.Zones.Values()); cause != "" {
+			return nil, &zones.ClosedError{Zones: closings.Zones.Values(), Cause: cause}
+		}
+		outsideClosed = append(outsideClosed, noneOf(closings.Labels, closings.Zones.Values()))
 	}
+	down, closed := service.DownZones(), service.ClosedZones()
+	switch outOfService := sets.List(sets.New(down...).Insert(closed...)); {
+	// The plugins keep this scheduler's pods out anyway, so a preference is enough for a pod that could not be replaced when the zone returns.
+	case in.scheduledHere() && !in.replaceable():
+		avoid(outOfService)
+		return nil, nil
 	// Only affinity keeps another scheduler's hard spread from counting a zone that is down.
-	if excludesDown && !in.scheduledHere() && whyStuck(in, given, labels, outOfService) == "" {
-		e.required, e.zones = append(e.required, noneOf(in, labels, down)), allowedByAuthor(in, outOfService)
-	} else {
-		e.preferred, e.zones = avoid(in, down), allowedByAuthor(in, closed)
+	case excludesDown && !in.scheduledHere() && whyStuck(in, terms.required, labels, outOfService) == "":
+		terms.require(append(outsideClosed, noneOf(labels, down))...)
+		return allowedByAuthor(in, outOfService), nil
 	}
-	return e, nil
-}
-
-func noneOf(in Input, labels zones.Labels, names []string) v1.NodeSelectorRequirement {
-	return v1.NodeSelectorRequirement{Key: firstInUse(labels, in.Nodes), Operator: v1.NodeSelectorOpNotIn, Values: names}
-}
-
-// avoid prefers every zone but these.
-func avoid(in Input, names []string) []v1.PreferredSchedulingTerm {
-	if len(names) == 0 {
-		return nil
-	}
-	const weight = 50
-	others := []v1.NodeSelectorRequirement{noneOf(in, in.Profile.Zones.Labels, names)}
-	return []v1.PreferredSchedulingTerm{{Weight: weight, Preference: v1.NodeSelectorTerm{MatchExpressions: others}}}
+	terms.require(outsideClosed...)
+	avoid(down)
+	return allowedByAuthor(in, closed), nil
 }
 
 // allowedByAuthor returns those of the zones that the pod's own affinity does not rule out by name.
@@ -76,10 +62,6 @@ func allowedByAuthor(in Input, names []string) []string {
 	return sets.List(allowed)
 }
 
-func ownTerms(pod *v1.Pod) []v1.NodeSelectorTerm {
-	return ptr.Deref(ownAffinity(pod).RequiredDuringSchedulingIgnoredDuringExecution, v1.NodeSelector{}).NodeSelectorTerms
-}
-
 // whyStuck says why the pod could stay unschedulable for good if the zones in without were excluded, or returns "".
 func whyStuck(in Input, given []v1.NodeSelectorRequirement, labels zones.Labels, without []string) string {
 	terms := ownTerms(in.Pod)
@@ -87,9 +69,18 @@ func whyStuck(in Input, given []v1.NodeSelectorRequirement, labels zones.Labels,
 		terms = []v1.NodeSelectorTerm{{}}
 	}
 	hasAnother := func(term v1.NodeSelectorTerm) bool {
-		named, names := namedZones(labels, slices.Concat(given, nodeSelectorOf(in.Pod), term.MatchExpressions))
+		var named sets.Set[string] // It stays nil if no requirement names zones.
+		for _, r := range slices.Concat(given, nodeSelectorOf(in.Pod), term.MatchExpressions) {
+			switch {
+			case r.Operator != v1.NodeSelectorOpIn || !slices.Contains(labels, r.Key):
+			case named == nil:
+				named = sets.New(r.Values...)
+			default:
+				named = named.Intersection(sets.New(r.Values...))
+			}
+		}
 		// A term that contradicts itself matches no node anyway, so the exclusion does it no harm.
-		return !names || named.Len() == 0 || named.Delete(without...).Len() > 0
+		return named.Len() == 0 || named.Delete(without...).Len() > 0
 	}
 	if !slices.ContainsFunc(terms, hasAnother) {
 		return "the pod's selectors and affinity allow no other"
@@ -104,18 +95,4 @@ func whyStuck(in Input, given []v1.NodeSelectorRequirement, labels zones.Labels,
 		}
 	}
 	return ""
-}
-
-// namedZones returns the only zones that requirements admit, if they name any.
-func namedZones(labels zones.Labels, requirements []v1.NodeSelectorRequirement) (named sets.Set[string], names bool) {
-	for _, r := range requirements {
-		switch {
-		case r.Operator != v1.NodeSelectorOpIn || !slices.Contains(labels, r.Key):
-		case names:
-			named = named.Intersection(sets.New(r.Values...))
-		default:
-			named, names = sets.New(r.Values...), true
-		}
-	}
-	return named, names
 }

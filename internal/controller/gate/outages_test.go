@@ -11,6 +11,7 @@ import (
 
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/scope"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
+	"github.com/zone-scheduler/zone-scheduler/internal/policy/shares"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/zones"
 	"github.com/zone-scheduler/zone-scheduler/internal/testing/sample"
 )
@@ -40,11 +41,12 @@ func TestWhichZonesTheGateRulesOut(t *testing.T) {
 		"another scheduler's that has":   {sample.All(stock, needsThree), waits, "[]"},
 	} {
 		for want, service := range map[*string]zones.Service{&tc.closed: closed, &tc.isDown: down} {
-			_, excluded, err := affinityFor(Input{Profile: profile, Pod: sample.Pod("p", sample.OwnedBy("apps/v1", "ReplicaSet"), tc.option), Namespace: sample.Namespace(), Nodes: nodes, Situation: zones.Situation{Service: service}})
-			got := fmt.Sprint(excluded)
-			if _, isClosed := errors.AsType[*zones.ClosedError](err); isClosed {
-				got = waits
-			} else if err != nil {
+			pod, err := Preview(Input{Profile: profile, Pod: sample.Pod("p", sample.OwnedBy("apps/v1", "ReplicaSet"), tc.option), Namespace: sample.Namespace(), Nodes: nodes, Situation: zones.Situation{Service: service}})
+			got := waits
+			if err == nil {
+				record, _ := shares.RecordOf(pod)
+				got = fmt.Sprint(record.Excluded)
+			} else if _, isClosed := errors.AsType[*zones.ClosedError](err); !isClosed {
 				t.Fatal(name, err)
 			}
 			if got != *want {

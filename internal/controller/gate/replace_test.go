@@ -254,10 +254,14 @@ func TestWhetherAShareIsRequiredOrPreferred(t *testing.T) {
 		answer := workloads.Answer{Undecided: tc.undecided, Share: zones.Share{
 			Sharing: &zones.Sharing{SplitBy: "pool", Allows: func(string) bool { return true }}, Home: shares.Domain{Zone: "a", Value: "spot"}, HoldOut: tc.holdOut, Strict: tc.holdOut == zones.Never,
 		}}
-		got := ShareOf(pod, answer, &zones.Policy{ReplacesGatedPods: !tc.off}, tc.inBackoff)
-		required, preferred := got.affinity(sample.Zone, false)
-		if got.Required != tc.wantRequired || got.Replaces != tc.wantReplaces || (len(required) == 2) != got.Required || (len(preferred) == 0) != got.Required {
-			t.Errorf("%s: got %+v, %v and %v", name, got, required, preferred)
+		in := Input{Profile: &config.Profile{Zones: &zones.Policy{ReplacesGatedPods: !tc.off}}, Pod: pod, Share: &answer}
+		if tc.inBackoff {
+			in.Backoff = &shares.Backoff{}
+		}
+		got, terms := in.shareRecord(), affinity{}
+		terms.addShare(sample.Zone, answer.Share, got)
+		if got.Required != tc.wantRequired || (got.HoldOutSeconds > 0) != tc.wantReplaces || (len(terms.required) == 2) != got.Required || (len(terms.preferred) == 0) != got.Required {
+			t.Errorf("%s: got %+v and %v", name, got, terms)
 		}
 	}
 }

@@ -13,9 +13,9 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/tools/cache"
 	corev1helpers "k8s.io/component-helpers/scheduling/corev1"
-	"k8s.io/utils/ptr"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/metrics"
+	"github.com/zone-scheduler/zone-scheduler/internal/policy/shares"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/zones"
 	"github.com/zone-scheduler/zone-scheduler/internal/simulate"
 	"github.com/zone-scheduler/zone-scheduler/internal/text/message"
@@ -54,8 +54,10 @@ const (
 	longestReservation = time.Minute
 )
 
-// mayExclude reports whether the gate can be lifted with an affinity that excludes zones. A pod that must wait is queued again later.
-func (c *Controller) mayExclude(ctx context.Context, in Input, affinity *v1.NodeAffinity, excluded []string) (bool, error) {
+// mayLift reports whether the gate can be lifted, if that excludes zones. A pod that must wait is queued again later.
+func (c *Controller) mayLift(ctx context.Context, in Input, lifted *v1.Pod) (bool, error) {
+	record, _ := shares.RecordOf(lifted)
+	excluded := record.Excluded
 	if len(excluded) == 0 || in.replaceable() {
 		return true, nil
 	}
@@ -69,11 +71,6 @@ func (c *Controller) mayExclude(ctx context.Context, in Input, affinity *v1.Node
 		c.warn(in.Pod, "ZoneClosed", fmt.Errorf("zone %s is out of service, so it is lifted after the pod's other gates", message.QuoteAll(excluded)))
 		return false, nil
 	}
-	lifted := in.Pod.DeepCopy()
-	own := ptr.Deref(lifted.Spec.Affinity, v1.Affinity{})
-	own.NodeAffinity = cmp.Or(affinity, own.NodeAffinity)
-	lifted.Spec.Affinity, lifted.Spec.SchedulingGates = &own, nil
-
 	c.waitlist.mu.Lock()
 	defer c.waitlist.mu.Unlock()
 	w := c.waitlist.pods[lifted.UID]
