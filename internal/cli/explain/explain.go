@@ -1,229 +1,223 @@
 package explain
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"slices"
+	"sync"
+	"time"
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/util/sets"
+	podutil "k8s.io/kubernetes/pkg/api/v1/pod"
 	"k8s.io/utils/clock"
 
+	"github.com/zone-scheduler/zone-scheduler/internal/assembly/offline"
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/cluster"
-	"github.com/zone-scheduler/zone-scheduler/internal/cli/output"
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/setup"
 	"github.com/zone-scheduler/zone-scheduler/internal/config"
 	"github.com/zone-scheduler/zone-scheduler/internal/controller/gate"
 	"github.com/zone-scheduler/zone-scheduler/internal/placement"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/fields"
-	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/zones"
 	"github.com/zone-scheduler/zone-scheduler/internal/simulate"
 	"github.com/zone-scheduler/zone-scheduler/internal/state/workloads"
-	"github.com/zone-scheduler/zone-scheduler/internal/text/message"
 )
+
+// world holds what all subjects of one command share.
+type world struct {
+	setup   *setup.Setup
+	now     time.Time
+	cluster *cluster.Cluster
+	copy    *cluster.Copy
+
+	nodes       []*v1.Node
+	nodesHidden error
+	closings    func() (cluster.Closings, error)
+	leader      func() (leader, error)
+	// simulator and pods are built after all reads, and only if a subject needs them.
+	simulator *simulate.Simulator
+	pods      []*v1.Pod
+	// replicasMade and replicaBytes count the gang members made from templates, against maxReplicas and maxReplicaBytes.
+	replicasMade, replicaBytes int64
+	// failure is the first error that is not about hidden objects. It stops all reads and simulations, and fails the command.
+	failure error
+}
 
 // explainer builds the Explanation of one pod. The fields that come from a plugin which the profile disables stay zero.
 type explainer struct {
-	*facts
-	out     *Explanation
-	profile *config.Profile
-	labels  zones.Labels
+	*world
+	Subject
+	out       *Explanation
+	profile   *config.Profile
+	labels    zones.Labels
+	namespace *v1.Namespace
+	// simulated is the pod without the fields that cannot be checked. With them, the plugins would wrongly refuse it.
+	simulated *v1.Pod
+	// volumes are the pod's bound volumes, by claim.
+	volumes       map[string]*v1.PersistentVolume
+	missingClaims []string
+	// These are the errors of reads that matter only to some outcomes, and are reported only with those.
+	podsHidden, workloadHidden, priorityHidden, budgetsHidden, controllerHidden error
+	// namesake has the pod, if any, that must be gone before one from a file can be created with its name.
+	namesake []*v1.Pod
+	// gang is nil unless the pod belongs to a PodGroup and has no node.
+	gang *gang
 
-	rules     *zones.Rules
-	situation zones.Situation
-	// plan.Open is replaced by the nodes that the pod's whole route allows, which also takes its share into account.
-	plan  zones.Plan
-	share *zones.Share
-	// closed is set if the pod waits for a closed zone to be opened.
-	closed    *zones.ClosedError
-	gateShare *workloads.Answer
-	request   *fields.Request
-	refusals  []string
-	advised   sets.Set[string]
-	// inTheWay are the nominated pods, of no lower priority, on nodes that have no room for this pod.
-	inTheWay []*v1.Pod
-	// fitsAlone is set if the pod is in a gang, and would fit on some node without the other members.
-	fitsAlone bool
-	leader    leader
+	// Decision is the scheduler's. Its Rules are known from the start.
+	placement.Decision
+	Share  *workloads.Answer
+	values *fields.Request
+	// invalid says what is wrong with the settings. closed is set if the pod waits for a closed zone to be opened.
+	invalid []string
+	closed  *zones.ClosedError
+	// examined is the search for the pod alone. It is nil if the pod would not get that far, or the nodes are hidden.
+	examined *simulate.Examination
+	advised  sets.Set[string]
 }
 
 // Explain reads what the subjects need from the cluster, once, and explains each as if it were the only new pod.
-func Explain(ctx context.Context, c *cluster.Cluster, s *setup.Setup, subjects []Subject, clock clock.PassiveClock) ([]*Explanation, error) {
+func Explain(ctx context.Context, c *cluster.Cluster, s *setup.Setup, subjects []Subject, clock clock.PassiveClock) (explanations []*Explanation, _ error) {
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
-	w := newWorld(ctx, c, s, clock.Now())
-	all := make([]*facts, len(subjects))
-	for i, subject := range subjects {
-		var err error
-		if all[i], err = w.gather(ctx, subject); err != nil {
-			return nil, err
-		}
+	w := &world{setup: s, now: clock.Now(), cluster: c, copy: cluster.NewCopy(c.Client)}
+	w.closings = sync.OnceValues(func() (cluster.Closings, error) { return c.Closings(ctx) })
+	w.leader = sync.OnceValues(func() (leader, error) { return w.readLeader(ctx) })
+	w.nodesHidden = w.list(ctx, cluster.Nodes, "")
+	w.nodes = cluster.Nodes.In(w.copy)
+	var all []*explainer
+	for _, subject := range subjects {
+		all = append(all, w.read(ctx, subject))
 	}
-	if err := w.readGangs(ctx, all); err != nil {
-		return nil, err
+	for _, e := range all {
+		cluster.Namespaces.Put(w.copy, e.namespace) // It may be from the files, or a stand-in.
 	}
-	explanations := make([]*Explanation, len(all))
-	for i, f := range all {
-		var err error
-		if explanations[i], err = f.explain(ctx); err != nil {
-			return nil, fmt.Errorf("pod %s/%s: %w", f.Pod.Namespace, f.Pod.Name, err)
+	if w.readGangs(ctx, all); w.failure != nil {
+		return nil, w.failure
+	}
+	for _, e := range all {
+		if e.explain(ctx); w.failure != nil {
+			return nil, fmt.Errorf("pod %s/%s: %w", e.Pod.Namespace, e.Pod.Name, w.failure)
 		}
+		explanations = append(explanations, e.out)
 	}
 	return explanations, nil
 }
 
-func (f *facts) explain(ctx context.Context) (*Explanation, error) {
-	pod := f.Pod
-	profile := f.Setup.ProfileFor(pod.Spec.SchedulerName)
-	e := &explainer{facts: f, profile: profile, labels: setup.ZoneLabels(profile), advised: sets.New[string](), out: &Explanation{
-		Namespace: pod.Namespace, Name: pod.Name, From: f.From, Profile: profile.Name,
-	}}
-	if err := e.decide(ctx); err != nil {
-		return nil, err
-	}
+func (e *explainer) explain(ctx context.Context) {
+	e.decide(ctx)
 	e.listOutages()
 	e.listSettings()
 	e.describeHome()
-	if err := e.findShare(ctx); err != nil {
-		return nil, err
-	}
-	if pod.Spec.NodeName != "" {
+	e.describeShare()
+	if e.Pod.Spec.NodeName != "" {
 		e.describeBound()
-		e.out.NotChecked = e.Unchecked
-		return e.out, nil
+		return
 	}
-	for _, condition := range pod.Status.Conditions {
-		if condition.Type == v1.PodScheduled && condition.Status == v1.ConditionFalse {
-			e.out.SchedulerSays = condition.Message
-		}
+	if _, condition := podutil.GetPodCondition(&e.Pod.Status, v1.PodScheduled); condition != nil && condition.Status == v1.ConditionFalse {
+		e.out.SchedulerSays = condition.Message
 	}
 	if e.closed != nil {
 		e.out.Preemption = &Preemption{WhyNot: "no new pod goes to a closed zone"}
-	} else if len(e.refusals) == 0 && e.NodesErr == nil {
-		e.previewGate()
-		if err := e.simulate(ctx); err != nil {
-			return nil, err
-		}
-		if err := e.planGang(ctx); err != nil {
-			return nil, err
-		}
+	} else if len(e.invalid) == 0 && e.nodesHidden == nil {
+		e.examine(ctx)
+		e.describeGang(ctx)
 	}
-	if err := e.checkLeader(); err != nil {
-		return nil, err
+	if e.failure != nil {
+		return
 	}
-	e.out.Verdict, e.out.Summary = e.withoutLeader(e.verdict())
-	if e.out.Verdict == Unknown {
-		e.out.err = e.NodesErr
+	if e.out.Verdict, e.out.Summary = e.verdict(); e.out.Verdict == Unknown {
+		e.out.err = e.nodesHidden
 	}
 	e.advise()
-	e.listUnchecked()
-	return e.out, nil
+	if slices.ContainsFunc(e.out.Values, func(v Value) bool { return v.As == fields.Label }) {
+		const check = "whether a copied label suits the selector of the pod's controller"
+		if e.sees(check, e.controllerHidden) && e.controlled {
+			e.skip(check)
+		}
+	}
+	if len(e.setup.Scheduler.Extenders) > 0 {
+		e.skip("the config's extenders, which are never called")
+	}
 }
 
-func (e *explainer) decide(ctx context.Context) error {
-	refuse := func(err error) {
-		if closed, waits := errors.AsType[*zones.ClosedError](err); waits {
-			e.closed = closed
-		} else if err != nil && !slices.Contains(e.refusals, err.Error()) {
-			e.refusals = append(e.refusals, err.Error())
-		}
-	}
-	var err error
+// decide asks each plugin what the pod's settings mean, and the gate what it would write.
+func (e *explainer) decide(ctx context.Context) {
+	var selectorErr, valuesErr error
 	if e.profile.Selection != nil {
-		_, err = e.profile.Selection.Rule(e.Pod, e.Namespace)
-		refuse(err)
+		_, selectorErr = e.profile.Selection.Rule(e.Pod, e.namespace)
 	}
-	if e.profile.Zones != nil {
-		if e.rules, err = e.profile.Zones.Rules(e.Pod, e.Namespace); err == nil {
-			if failure := e.inSimulation(ctx, func(sim *simulate.Simulation) error {
-				d := placement.Decide(ctx, sim, e.profile.Name, e.simulated)
-				if e.situation, e.plan, e.share, err = d.Situation, d.Plan, d.Share, d.Refusal; err == nil {
-					e.plan.Open = d.Route.Open
-				}
-				return nil
-			}); failure != nil {
-				return failure
-			}
-		}
-		refuse(err)
+	if e.Rules != nil {
+		e.inSimulation(ctx, e.namesake, func(sim *simulate.Simulation) error {
+			e.Decision = *placement.Decide(ctx, sim, e.profile.Name, e.simulated)
+			e.Share = placement.ShareOf(ctx, sim, e.profile.Name, e.simulated)
+			return nil
+		})
 	}
 	if e.profile.Fields != nil {
-		e.request, err = e.profile.Fields.Request(e.Pod, e.Namespace, nil)
-		refuse(err)
+		e.values, valuesErr = e.profile.Fields.Request(e.Pod, e.namespace, nil)
+	}
+	for _, err := range []error{selectorErr, e.Refusal, valuesErr} {
+		if closed, waits := errors.AsType[*zones.ClosedError](err); waits {
+			e.closed = closed
+		} else if err != nil && !slices.Contains(e.invalid, err.Error()) {
+			e.invalid = append(e.invalid, err.Error())
+		}
+	}
+	if !gate.Gated(e.Pod) || e.nodesHidden != nil {
+		return
+	}
+	// If the pod would keep its gate, the plugins have just said why.
+	if lifted, err := gate.Preview(gate.Input{Profile: e.profile, Pod: e.simulated, Namespace: e.namespace, Nodes: e.nodes, Situation: e.Situation, Share: e.Share}); err == nil {
+		if !equality.Semantic.DeepEqual(lifted.Spec.Affinity, e.simulated.Spec.Affinity) {
+			e.out.GateWrites = lifted.Spec.Affinity.NodeAffinity
+		}
+		e.simulated = lifted
+	}
+}
+
+// fixedClock always gives the same time, so that the simulation and the report agree on every deadline.
+type fixedClock time.Time
+
+func (c fixedClock) Now() time.Time                  { return time.Time(c) }
+func (c fixedClock) Since(t time.Time) time.Duration { return c.Now().Sub(t) }
+
+// inSimulation runs steps in a new simulation, without the pods that those from the files would replace.
+func (w *world) inSimulation(ctx context.Context, replaced []*v1.Pod, steps func(*simulate.Simulation) error) {
+	var err error
+	if w.failure == nil && w.simulator == nil {
+		w.pods = cluster.Pods.In(w.copy)
+		if w.simulator, err = offline.New(ctx, offline.Cluster{Objects: w.copy.Objects(), Config: w.setup.Scheduler, RecordNamespace: w.cluster.RecordNamespace}, fixedClock(w.now)); err != nil {
+			w.failure = fmt.Errorf("cannot simulate the scheduler: %w", err)
+		}
+	}
+	if w.failure != nil {
+		return
+	}
+	if err := w.simulator.Run(ctx, func(sim *simulate.Simulation) error {
+		for _, pod := range replaced {
+			if sim.IgnoreNomination(pod.UID); w.node(pod.Spec.NodeName) != nil {
+				err = errors.Join(err, sim.RemovePod(ctx, pod))
+			}
+		}
+		return errors.Join(err, steps(sim))
+	}); err != nil {
+		w.failure = fmt.Errorf("the scheduler would fail on it: %w", err)
+	}
+}
+func (w *world) node(name string) *v1.Node {
+	if i, found := slices.BinarySearchFunc(w.nodes, name, func(node *v1.Node, name string) int { return cmp.Compare(node.Name, name) }); found {
+		return w.nodes[i]
 	}
 	return nil
 }
 
-func (e *explainer) ours() bool { return e.Setup.Serves(e.Pod.Spec.SchedulerName) }
-
-func otherGates(pod *v1.Pod) []string {
-	var names []string
-	for _, g := range pod.Spec.SchedulingGates {
-		if g.Name != settings.ResolveGate {
-			names = append(names, g.Name)
-		}
+func (e *explainer) volumeZones(pod *v1.Pod) []string {
+	if volumes := e.copy.Storage().Of(pod); volumes.Limited() {
+		return volumes.Zones(e.labels, e.nodes)
 	}
-	return names
-}
-
-func (e *explainer) previewGate() {
-	if !gate.Gated(e.Pod) {
-		return
-	}
-	in := gate.Input{Profile: e.profile, Pod: e.simulated, Namespace: e.Namespace, Nodes: e.Nodes, Situation: e.situation, Share: e.gateShare}
-	if lifted, err := gate.Preview(in); err == nil {
-		if !equality.Semantic.DeepEqual(lifted.Spec.Affinity, e.Pod.Spec.Affinity) {
-			e.out.GateWrites = lifted.Spec.Affinity.NodeAffinity
-		}
-		e.simulated.Annotations, e.simulated.Spec.Affinity = lifted.Annotations, lifted.Spec.Affinity
-	}
-}
-
-func (e *explainer) verdict() (Verdict, string) {
-	switch gates := otherGates(e.Pod); {
-	case !e.ours() && !gate.Gated(e.Pod):
-		return OtherScheduler, fmt.Sprintf("Its scheduler is %s. The rest shows what %s would do.", message.Quote(e.Pod.Spec.SchedulerName), e.profile.Name)
-	case len(e.refusals) > 0:
-		return Invalid, "Its settings cannot be followed."
-	case len(gates) > 0:
-		return Gated, "It waits for the scheduling gate " + message.QuoteAll(gates) + "."
-	case e.closed != nil && gate.Gated(e.Pod):
-		return NoNodeFits, fmt.Sprintf("It keeps its gate: zone %s is closed, and %s.", message.QuoteAll(e.closed.Zones), e.closed.Cause)
-	case e.closed != nil:
-		return NoNodeFits, fmt.Sprintf("It waits: zone %s is closed, and %s.", message.QuoteAll(e.closed.Zones), e.closed.Cause)
-	case e.NodesErr != nil:
-		return Unknown, "Its settings are valid, but " + e.NodesErr.Error() + "."
-	case len(e.out.Candidates) == 0 && e.plansGang():
-		return NoNodeFits, e.gangWaits()
-	case len(e.out.Candidates) == 0:
-		return NoNodeFits, "No node fits."
-	}
-	switch refused := e.out.SchedulerSays != "" && !gate.Gated(e.Pod); {
-	case refused && e.plansGang():
-		return Unexplained, "The scheduler has refused it, yet its gang fits here, with this pod on node " + e.out.Candidates[0] + "."
-	case refused:
-		return Unexplained, "The scheduler has refused it, yet it passes the checks run here on " + e.where() + "." + e.gangUnknown()
-	case e.plansGang():
-		return Fits, "Its gang fits, with this pod on node " + e.out.Candidates[0] + "."
-	}
-	return Fits, "It fits on " + e.where() + "." + e.gangUnknown()
-}
-
-// where describes the candidate nodes, such as `3 nodes, in zone "a"`.
-func (e *explainer) where() string {
-	nodes := slices.DeleteFunc(slices.Clone(e.Nodes), func(node *v1.Node) bool {
-		_, candidate := slices.BinarySearch(e.out.Candidates, node.Name)
-		return !candidate
-	})
-	count, names := output.Count(len(nodes), "node"), e.labels.Existing(nodes)
-	switch {
-	case len(names) == 0:
-		return count + " without a zone"
-	case slices.ContainsFunc(nodes, func(node *v1.Node) bool { return e.labels.Of(node) == "" }):
-		return count + ", in zone " + message.QuoteAll(names) + " or without a zone"
-	}
-	return count + ", in zone " + message.QuoteAll(names)
+	return nil
 }

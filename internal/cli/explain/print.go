@@ -181,6 +181,41 @@ func (e *Explanation) printShares(p *output.Printer) {
 	}
 }
 
+func (e *Explanation) printGang(p *output.Printer) {
+	g := e.Gang
+	if g == nil || g.MinMember == 0 {
+		return
+	}
+	p.Heading("Gang")
+	p.Linef("%sPodGroup %s needs %d: %d waiting, %d bound, %d succeeded.", indent, message.Quote(g.Name), g.MinMember, g.Waiting, g.Bound, g.Succeeded)
+	if g.OneByOne {
+		p.Linef("%sIt has enough members, so this one is placed like any pod.", indent)
+	}
+	if g.Gap != nil {
+		p.Linef("%sIt comes nearest in %s, with room for %d of %d.", indent, cmp.Or(g.Gap.Domain, "the cluster"), g.Gap.Room, g.Gap.Needed)
+	}
+	if g.Plan == nil {
+		return
+	}
+	plan := "Its plan"
+	if g.Plan.Follows {
+		plan = "Once its first members are bound, its next plan"
+	}
+	p.Linef("%s%s places %s in %s.", indent, plan, output.Count(g.Plan.Size, "member"), cmp.Or(g.Plan.Domain, "the cluster"))
+	members, victims := [][]string{{"MEMBER", "NODE"}}, [][]string{{"MUST END FIRST"}}
+	for _, member := range g.Plan.Members {
+		members = append(members, []string{member.Pod, member.Node})
+	}
+	for _, victim := range g.Plan.Victims {
+		victims = append(victims, []string{victim})
+	}
+	for _, rows := range [][][]string{members, victims} {
+		if len(rows) > 1 {
+			p.FirstRows(indent, rows)
+		}
+	}
+}
+
 func (e *Explanation) printZones(p *output.Printer) {
 	if len(e.Zones) == 0 {
 		return

@@ -163,6 +163,49 @@ const (
 	ByZones Ending = "zones"
 )
 
+// Gang describes the pod's PodGroup. Reason says why the pod gets no node, if it gets none.
+type Gang struct {
+	Name string `json:"name"`
+	// APIGroup tells Kubernetes' own PodGroup from that of scheduler-plugins.
+	APIGroup string `json:"apiGroup"`
+	// MinMember and the counts of members are 0 if the PodGroup is missing or cannot be used.
+	MinMember int `json:"minMember"`
+	Waiting   int `json:"waiting"`
+	Bound     int `json:"bound"`
+	Succeeded int `json:"succeeded"`
+	// OneByOne is set if the gang already has its minimum, so that further members are placed like any pod.
+	OneByOne bool      `json:"oneByOne,omitempty"`
+	Plan     *GangPlan `json:"plan,omitempty"`
+	Gap      *GangGap  `json:"gap,omitempty"`
+	Reason   string    `json:"reason,omitempty"`
+}
+
+// GangPlan assigns nodes to the members that would be bound together.
+type GangPlan struct {
+	// Domain is the topology domain of the plan, as a node label and its value. It is "" for the whole cluster.
+	Domain string `json:"domain,omitempty"`
+	// Size is the number of members in the plan. Members is filled in only the first time that a report shows the plan.
+	Size    int    `json:"size"`
+	Members []Seat `json:"members,omitempty"`
+	// Follows is set if the scheduler makes this plan only after the members of an earlier plan are bound.
+	Follows bool `json:"follows,omitempty"`
+	// Victims are the pods to preempt, as namespace/name. They must be gone before the members are bound.
+	Victims []string `json:"victims,omitempty"`
+}
+
+// Seat is the assignment of one member to a node.
+type Seat struct {
+	Pod  string `json:"pod"`
+	Node string `json:"node"`
+}
+
+// GangGap says how many members have room, and how many need it, in the domain where the gang comes closest to fitting.
+type GangGap struct {
+	Domain string `json:"domain,omitempty"`
+	Room   int    `json:"room"`
+	Needed int    `json:"needed"`
+}
+
 // Zone says how many of a zone's nodes fit, and why the others do not. Name is "" for the nodes without a zone.
 type Zone struct {
 	Name    string    `json:"name"`

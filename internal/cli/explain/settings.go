@@ -2,9 +2,7 @@ package explain
 
 import (
 	"cmp"
-	"math"
 	"slices"
-	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -17,7 +15,7 @@ import (
 
 func (e *explainer) listSettings() {
 	for _, d := range settings.Definitions() {
-		sources, enabled := setup.Sources(e.profile, d.Plugin, e.Pod, e.Namespace)
+		sources, enabled := setup.Sources(e.profile, d.Plugin, e.Pod, e.namespace)
 		value, _ := sources.Get(d.Name) // decide has already reported a value that is too long.
 		if value.Level == settings.NotSet {
 			continue
@@ -25,7 +23,7 @@ func (e *explainer) listSettings() {
 		setting := Setting{Name: d.Name, Value: value.Text, Level: value.Level.String()}
 		if !enabled {
 			setting.Ignored = "the profile disables " + d.Plugin
-		} else if value.Text != "" && e.rules != nil {
+		} else if value.Text != "" && e.Rules != nil {
 			setting.Ignored = e.whyIgnored(value)
 		}
 		e.out.Settings = append(e.out.Settings, setting)
@@ -39,15 +37,15 @@ var (
 
 // whyIgnored says why a setting has no effect on the pod, or returns "". It only words what the rules have decided.
 func (e *explainer) whyIgnored(value settings.Value) string {
-	byOrdinal := e.plan.HomeFrom.Name == settings.ZoneByOrdinal
-	sharing := cmp.Or(e.rules.Sharing, &zones.Sharing{})
+	byOrdinal := e.Plan.HomeFrom.Name == settings.ZoneByOrdinal
+	sharing := cmp.Or(e.Rules.Sharing, &zones.Sharing{})
 	switch {
-	case value.Name == settings.PackBy && len(e.rules.Packing.Keys) == 0:
+	case value.Name == settings.PackBy && len(e.Rules.Packing.Keys) == 0:
 		if _, member := podgroups.Of(e.Pod); !member {
 			return "the pod is in no PodGroup"
 		}
 		return "a share is more specific"
-	case len(e.rules.Packing.Keys) > 0 && (value.Name == settings.Spread || slices.Contains(splitSettings, value.Name)):
+	case len(e.Rules.Packing.Keys) > 0 && (value.Name == settings.Spread || slices.Contains(splitSettings, value.Name)):
 		return "pack-by is more specific"
 	case value.Name == settings.Spread && !sharing.Zones.Divides(), slices.Contains(splitSettings, value.Name) && !sharing.Values.Divides():
 		if metav1.GetControllerOfNoCopy(e.Pod) == nil {
@@ -60,7 +58,7 @@ func (e *explainer) whyIgnored(value settings.Value) string {
 	case sharing.Zones.Divides() && slices.Contains(overriddenBySpread, value.Name):
 		return "spread chooses the zone"
 	case value.Name == settings.ZoneByOrdinal && !byOrdinal:
-		if _, found := e.rules.Ordinal(); !found {
+		if _, found := e.Rules.Ordinal(); !found {
 			return "the pod has no ordinal"
 		}
 		return "group-by is more specific"
@@ -68,53 +66,16 @@ func (e *explainer) whyIgnored(value settings.Value) string {
 		return "zone-by-ordinal does not choose the zone"
 	case value.Name == settings.ReturnAfter && value.Level != settings.PodLevel:
 		return "it is read only from the pod"
-	case value.Name == settings.ReturnAfter && e.rules.ReturnAfter != zones.Never && !manifest.IsMovable(e.Pod):
+	case value.Name == settings.ReturnAfter && e.Rules.ReturnAfter != zones.Never && !manifest.IsMovable(e.Pod):
 		return "only a ReplicaSet's or StatefulSet's pod is moved"
 	case value.Name == settings.GroupBy && byOrdinal:
 		return "zone-by-ordinal is more specific"
-	case value.Name == settings.GroupBy && e.rules.Group == nil:
+	case value.Name == settings.GroupBy && e.Rules.Group == nil:
 		return "the pod has no such label"
-	case value.Name == settings.PreferZones && len(e.rules.Preferred()) == 0:
+	case value.Name == settings.PreferZones && len(e.Rules.Preferred()) == 0:
 		return "zones allows none of them"
-	case value.Name == settings.FallbackAfter && value.Text != "never" && e.rules.FallbackAfter == zones.Never && !e.rules.OnOutage && e.rules.Sharing == nil:
+	case value.Name == settings.FallbackAfter && value.Text != "never" && e.Rules.FallbackAfter == zones.Never && !e.Rules.OnOutage && e.Rules.Sharing == nil:
 		return "it is less specific than the setting that pins the pod"
 	}
 	return ""
-}
-
-func (e *explainer) describeHome() {
-	if e.rules == nil || e.plan.Home == "" && e.rules.Group == nil {
-		return
-	}
-	home := &Home{Zone: e.plan.Home}
-	if e.plan.Home != "" {
-		home.From = e.plan.HomeFrom.Origin()
-	}
-	if ordinal, _ := e.rules.Ordinal(); e.plan.HomeFrom.Name == settings.ZoneByOrdinal {
-		home.Ordinal = &ordinal
-	}
-	if e.rules.Group != nil {
-		home.Group = e.rules.Group.String()
-	}
-	e.describeGroupInOutage(home)
-	// The plan has no hold-out while the pod has no home yet, or is refused. The rules then say how long it would wait.
-	deadline, _ := e.rules.Deadline()
-	undecided, inTime := e.plan.Home == "" || e.plan.Gathers(), !e.rules.MayFallBack(e.Now)
-	holds := e.plan.Strict || !e.plan.Changes.IsZero() || (undecided || e.closed != nil || len(e.refusals) > 0) && inTime
-	if home.HoldOut = e.holdOut(holds, deadline); !holds && inTime {
-		home.EndedBy = e.whyHoldOutEnded()
-	}
-	home.OnOutage = e.rules.OnOutage && !e.situation.NewVolume
-	e.out.Home = home
-}
-
-// holdOut describes a hold-out. A zero deadline means that it never times out.
-func (e *explainer) holdOut(holds bool, deadline time.Time) HoldOut {
-	switch {
-	case !holds:
-		return HoldOut{Fallback: open}
-	case deadline.IsZero():
-		return HoldOut{Fallback: never}
-	}
-	return HoldOut{Fallback: waiting, FallbackAt: deadline.UTC(), SecondsLeft: int64(math.Ceil(deadline.Sub(e.Now).Seconds()))}
 }

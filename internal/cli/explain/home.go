@@ -1,0 +1,152 @@
+package explain
+
+import (
+	"fmt"
+	"math"
+	"slices"
+	"strings"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/zone-scheduler/zone-scheduler/internal/cli/cluster"
+	"github.com/zone-scheduler/zone-scheduler/internal/controller/gate"
+	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
+	"github.com/zone-scheduler/zone-scheduler/internal/policy/shares"
+	"github.com/zone-scheduler/zone-scheduler/internal/policy/zones"
+)
+
+const requiredUntilReplaced = "requiredUntilReplaced"
+
+func (e *explainer) listOutages() {
+	service := e.Situation.Service
+	for _, zone := range sets.List(sets.New(service.ClosedZones()...).Insert(service.DownZones()...)) {
+		outage := Outage{Zone: zone, State: cluster.StateOf(zone, service)}
+		closings, _ := e.closings() // readClosings has reported the error.
+		if closing := closings.Of(zone, e.labels[0], e.now); closing != nil {
+			outage.Until = closing.Until.UTC()
+		}
+		e.out.OutOfService = append(e.out.OutOfService, outage)
+	}
+}
+
+func (e *explainer) describeHome() {
+	rules, plan := e.Rules, e.Plan
+	if rules == nil || plan.Home == "" && rules.Group == nil {
+		return
+	}
+	home := &Home{Zone: plan.Home, FallsBack: plan.FallsBack, FallbackZone: plan.FallbackZone}
+	if plan.Home != "" {
+		home.From = plan.HomeFrom.Origin()
+	}
+	if ordinal, _ := rules.Ordinal(); plan.HomeFrom.Name == settings.ZoneByOrdinal {
+		home.Ordinal = &ordinal
+	}
+	if rules.Group != nil {
+		home.Group = rules.Group.String()
+	}
+	if was := e.Situation.Group.Zone; was != plan.GroupZone {
+		home.GroupLeaves = was
+	}
+	// The plan has no hold-out while the pod has no home yet, or is refused. The rules then say how long it would wait.
+	deadline, _ := rules.Deadline()
+	undecided, inTime := plan.Home == "" || plan.Gathers(), !rules.MayFallBack(e.now)
+	holds := plan.Strict || !plan.Changes.IsZero() || (undecided || e.closed != nil || len(e.invalid) > 0) && inTime
+	if home.HoldOut = e.holdOut(holds, deadline); !holds && inTime {
+		home.EndedBy = e.whyHoldOutEnded()
+	}
+	home.OnOutage, e.out.Home = rules.OnOutage && !e.Situation.NewVolume, home
+}
+
+// holdOut describes a hold-out. A zero deadline means that it never times out.
+func (e *explainer) holdOut(holds bool, deadline time.Time) HoldOut {
+	switch {
+	case !holds:
+		return HoldOut{Fallback: open}
+	case deadline.IsZero():
+		return HoldOut{Fallback: never}
+	}
+	return HoldOut{Fallback: waiting, FallbackAt: deadline.UTC(), SecondsLeft: int64(math.Ceil(deadline.Sub(e.now).Seconds()))}
+}
+
+// whyHoldOutEnded returns what has ended the hold-out for the home zone before its deadline.
+func (e *explainer) whyHoldOutEnded() Ending {
+	switch plan, service := e.Plan, e.Situation.Service; {
+	case e.Rules.Leaves(plan.Home, service):
+		return Ending(cluster.StateOf(plan.Home, service))
+	case !e.Rules.Allows(plan.Home):
+		return ByZones
+	case plan.HomeFrom.Name == settings.GroupBy:
+		return ByVolume
+	}
+	return e.outageEnding()
+}
+
+// outageEnding is whyHoldOutEnded for a pod that is not pinned. Any zone that is out of service can end its hold-out.
+func (e *explainer) outageEnding() Ending {
+	if len(e.Situation.Service.Closings()) > 0 {
+		return ByClosing
+	}
+	return ByOutage
+}
+
+// describeShare shows the pod's share. A bound pod's is shown only if the other pods of its workload are known.
+func (e *explainer) describeShare() {
+	share, bound := e.Share, e.Pod.Spec.NodeName != ""
+	if share == nil || e.nodesHidden != nil || bound && (e.workloadHidden != nil || e.From != "") {
+		return
+	}
+	owner := controllerOf(e.Pod)
+	out := &Shares{
+		Workload: owner.Kind + "/" + owner.Name, SplitBy: share.SplitBy, Zones: share.ByZone, Values: share.ByValue, Home: share.Home, Why: share.Why,
+		Reason: e.whyShare(), DeletionCost: e.Pod.Annotations[v1.PodDeletionCost], HoldOut: e.holdOut(e.Rules.HoldsOut(&share.Share, e.now)),
+	}
+	if !bound && len(share.Ties) > 0 {
+		var ties []string
+		for _, tie := range share.Ties {
+			ties = append(ties, share.Describe(tie))
+		}
+		out.Reason += " The shares stay as exact in " + strings.Join(ties, " or ") + ", so it is at home there too."
+	}
+	out.OnOutage = share.OnOutage() && !share.Strict
+	if share.HoldOut == 0 && share.Sharing.HoldOut(e.Situation.NewVolume) != 0 && !e.Situation.Service.Full() {
+		out.EndedBy = e.outageEnding()
+	}
+	if e.out.Shares = out; share.Zones.Divides() && share.Home.Zone != "" {
+		e.out.Home = &Home{Zone: share.Home.Zone, From: share.Spread.Origin(), HoldOut: out.HoldOut}
+	}
+	switch record, resolved := shares.RecordOf(e.simulated); {
+	case (record.HoldOutSeconds > 0 || record.OnOutage) && !bound:
+		if out.Gate = requiredUntilReplaced; gate.Gated(e.Pod) {
+			e.skip("whether a pod of this workload has just been replaced: the gate would then only prefer the share")
+		}
+	case record.Required:
+		out.Gate = "required"
+	case resolved:
+		out.Gate = "preferred"
+	}
+}
+
+func (e *explainer) whyShare() string {
+	share, home := e.Share, e.Share.Describe(e.Share.Home)
+	switch node := e.node(e.Pod.Spec.NodeName); {
+	case node != nil && (share.DomainOf(node) == share.Home || slices.Contains(share.Ties, share.DomainOf(node))):
+		return fmt.Sprintf("It counts for %s, and is within that share.", share.Describe(share.DomainOf(node)))
+	case node != nil:
+		return fmt.Sprintf("It counts for %s, beyond that share. Its home would be %s.", share.Describe(share.DomainOf(node)), home)
+	case share.Home == shares.Domain{} && share.Why == zones.BoundVolume:
+		return "It has no home: its volume is in none of the shares."
+	case share.Home == shares.Domain{}:
+		return "It has no home: no zone has a node that it could use."
+	case share.Why == zones.BoundVolume:
+		return fmt.Sprintf("Its home is %s, because its volume is there.", home)
+	case share.Why == zones.Gate:
+		return fmt.Sprintf("Its home is %s, which the gate has written into its node affinity.", home)
+	case share.Why == zones.NewVolume:
+		return fmt.Sprintf("Its home is %s: without this pod, no share is further short. Its new volume will stay there.", home)
+	case !share.Strict && !share.Serving(e.Situation.Service).Equal(share.Shares):
+		return fmt.Sprintf("Its home is %s: the zones in service take over the others' shares, and without this pod none of them is further short.", home)
+	}
+	return fmt.Sprintf("Its home is %s: without this pod, no share is further short.", home)
+}

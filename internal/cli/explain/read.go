@@ -1,0 +1,306 @@
+package explain
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"reflect"
+	"slices"
+
+	v1 "k8s.io/api/core/v1"
+	schedulingv1 "k8s.io/api/scheduling/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/apimachinery/pkg/util/uuid"
+	fwk "k8s.io/kube-scheduler/framework"
+
+	"github.com/zone-scheduler/zone-scheduler/internal/cli/cluster"
+	"github.com/zone-scheduler/zone-scheduler/internal/cli/manifest"
+	"github.com/zone-scheduler/zone-scheduler/internal/cli/setup"
+	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
+	"github.com/zone-scheduler/zone-scheduler/internal/policy/zones"
+	"github.com/zone-scheduler/zone-scheduler/internal/state/groups"
+)
+
+// hidden returns err. Any error other than one about hidden objects also becomes w.failure.
+func (w *world) hidden(err error) error {
+	if w.failure == nil && !cluster.Hidden(err) {
+		w.failure = err
+	}
+	return err
+}
+
+// lister is a cluster.Kind of any type.
+type lister interface {
+	List(ctx context.Context, c *cluster.Copy, namespace string) error
+}
+
+// list reads a kind in one namespace, or in all for "".
+func (w *world) list(ctx context.Context, kind lister, namespace string) error {
+	if w.failure != nil {
+		return w.failure
+	}
+	return w.hidden(kind.List(ctx, w.copy, namespace))
+}
+
+// get reads one object, which is nil if it does not exist. For a pod from a file that is an errNotYet.
+func get[T cluster.Object](ctx context.Context, e *explainer, kind cluster.Kind[T], namespace, name string) (object T, err error) {
+	if e.failure != nil {
+		return object, e.failure
+	}
+	if object, err = kind.Get(ctx, e.copy, namespace, name); e.hidden(err) == nil && reflect.ValueOf(object).IsNil() && e.From != "" {
+		err = fmt.Errorf("%s %q %w", reflect.TypeFor[T]().Elem().Name(), name, errNotYet)
+	}
+	return object, err
+}
+
+// errNotYet says "yet" because the user's manifests may still create the object.
+var errNotYet = errors.New("does not exist yet")
+
+// sees reports whether all the reads for a check succeeded. If not, it lists the check as not checked.
+func (e *explainer) sees(check string, reads ...error) bool {
+	err := cmp.Or(reads...)
+	if err != nil {
+		e.skip(check + ": " + err.Error())
+	}
+	return err == nil
+}
+
+func (e *explainer) skip(checks ...string) { e.out.NotChecked = append(e.out.NotChecked, checks...) }
+
+// read reads the objects that a subject depends on. Checks that need hidden objects are listed as not checked.
+func (w *world) read(ctx context.Context, subject Subject) *explainer {
+	e := &explainer{world: w, Subject: subject, advised: sets.New[string](), out: &Explanation{NotChecked: slices.Clone(subject.Unchecked)}}
+	e.readNamespace(ctx)
+	e.admit()
+	waits := e.sees("everything about nodes", w.nodesHidden) && e.Pod.Spec.NodeName == ""
+	e.readClosings()
+	if waits {
+		e.readPods(ctx)
+		e.readPriority(ctx)
+		e.readControllers(ctx)
+		e.readDevices(ctx)
+	}
+	e.readVolumes(ctx)
+	if e.Rules != nil && e.Rules.Group != nil {
+		e.readGroup(ctx, *e.Rules.Group)
+	}
+	if e.Rules != nil && e.Rules.Sharing != nil {
+		e.readWorkload(ctx)
+	}
+	e.findNamesake(ctx)
+	e.out.Namespace, e.out.Name, e.out.From, e.out.Profile = e.Pod.Namespace, e.Pod.Name, e.From, e.profile.Name
+	return e
+}
+
+// readNamespace makes up a Namespace that cannot be read, because the plugins refuse a pod without one.
+func (e *explainer) readNamespace(ctx context.Context) {
+	name := e.Pod.Namespace
+	if e.namespace = e.namespaces[name]; e.namespace == nil {
+		_ = e.list(ctx, cluster.Namespaces, "") // If the list is forbidden, the get may still work.
+		namespace, err := get(ctx, e, cluster.Namespaces, "", name)
+		if e.namespace = namespace; namespace != nil {
+			return
+		}
+		e.sees("the Namespace's settings", err, fmt.Errorf("%s %w", name, errNotYet))
+		e.namespace = &v1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: name}}
+	}
+	metav1.SetMetaDataLabel(&e.namespace.ObjectMeta, v1.LabelMetadataName, name)
+}
+
+// admit makes the pod to simulate, and reads its zone settings. A pod from a file is first changed as the API server would change it.
+func (e *explainer) admit() {
+	pod := e.Pod
+	if e.From != "" {
+		pod.UID, pod.CreationTimestamp = uuid.NewUUID(), metav1.NewTime(e.now)
+		if manifest.Admit(pod, e.namespace) {
+			e.skip("that the admission policy which the Namespace's labels ask for is installed: this assumes so")
+		}
+		for _, term := range slices.Concat(fwk.GetPodAffinityTerms(pod.Spec.Affinity), fwk.GetPodAntiAffinityTerms(pod.Spec.Affinity)) {
+			mergeLabelKeys(term.LabelSelector, term.MatchLabelKeys, metav1.LabelSelectorOpIn, pod.Labels)
+			mergeLabelKeys(term.LabelSelector, term.MismatchLabelKeys, metav1.LabelSelectorOpNotIn, pod.Labels)
+		}
+	}
+	e.profile = e.setup.ProfileFor(pod.Spec.SchedulerName)
+	if policy := e.profile.Zones; policy != nil {
+		// A custom resource's template does not say where its operator puts the ordinal, but the setting does.
+		if from, err := policy.Sources(pod, e.namespace).Get(settings.OrdinalFrom); err == nil && e.custom {
+			manifest.AssumeOrdinal(pod, from.Text, e.ordinal)
+		}
+		e.Rules, e.Refusal = policy.Rules(pod, e.namespace)
+	}
+	e.labels, e.simulated, e.volumes = setup.ZoneLabels(e.profile), pod.DeepCopy(), map[string]*v1.PersistentVolume{}
+}
+
+func mergeLabelKeys(selector *metav1.LabelSelector, keys []string, operator metav1.LabelSelectorOperator, labels map[string]string) {
+	for _, key := range keys {
+		if value, found := labels[key]; found && selector != nil {
+			selector.MatchExpressions = append(selector.MatchExpressions, metav1.LabelSelectorRequirement{Key: key, Operator: operator, Values: []string{value}})
+		}
+	}
+}
+
+func (e *explainer) findNamesake(ctx context.Context) {
+	if !e.fixedName || e.list(ctx, cluster.Pods, e.Pod.Namespace) != nil {
+		return
+	}
+	if old, _ := get(ctx, e, cluster.Pods, e.Pod.Namespace, e.Pod.Name); old != nil {
+		e.namesake = []*v1.Pod{old}
+	}
+}
+
+// readClosings copies the Leases of closed and failed zones. The simulator works out each zone's state from them and the nodes.
+func (e *explainer) readClosings() {
+	if e.profile.Zones == nil {
+		return
+	}
+	closings, err := e.closings()
+	e.sees("whether a zone is closed", e.hidden(err))
+	e.skip(closings.Problems...)
+	for _, lease := range closings.Leases {
+		cluster.Leases.Put(e.copy, lease)
+	}
+	for _, failure := range closings.Failures {
+		cluster.Leases.Put(e.copy, failure.Lease(e.cluster.RecordNamespace))
+	}
+}
+
+// readPods reads the other pods that matter: for the room that they take, for topology spread, and for affinity and anti-affinity.
+func (e *explainer) readPods(ctx context.Context) {
+	e.podsHidden = e.list(ctx, cluster.Pods, metav1.NamespaceAll)
+	if e.sees("other pods' anti-affinity, and the CPU, memory and ports that other pods take", e.podsHidden) {
+		e.budgetsHidden = e.list(ctx, cluster.DisruptionBudgets, metav1.NamespaceAll)
+	}
+	// Topology spread counts only the pod's own namespace. If those pods are hidden it counts none, and may accept too many nodes.
+	if own := e.list(ctx, cluster.Pods, e.Pod.Namespace); zones.HasHardSpread(e.Pod) || e.hasHardDefaultSpread() {
+		e.sees("the pod's topology spread constraints", own)
+	}
+	affinity := e.simulated.Spec.Affinity
+	e.sees("the pod's anti-affinity to other pods", e.readPodsOf(ctx, fwk.GetPodAntiAffinityTerms(affinity)))
+	if !e.sees("the pod's affinity to other pods", e.readPodsOf(ctx, fwk.GetPodAffinityTerms(affinity))) {
+		affinity.PodAffinity = nil
+	}
+}
+
+// readPodsOf reads the pods that terms may select, and returns the first error.
+func (e *explainer) readPodsOf(ctx context.Context, terms []v1.PodAffinityTerm) (err error) {
+	for _, term := range terms {
+		namespaces := term.Namespaces
+		if selector := term.NamespaceSelector; selector != nil {
+			if namespaces = []string{metav1.NamespaceAll}; len(selector.MatchLabels)+len(selector.MatchExpressions) > 0 {
+				err = cmp.Or(err, e.list(ctx, cluster.Namespaces, ""))
+			}
+		} else if len(namespaces) == 0 {
+			namespaces = []string{e.Pod.Namespace}
+		}
+		for _, namespace := range namespaces {
+			err = cmp.Or(err, e.list(ctx, cluster.Pods, namespace))
+		}
+	}
+	return err
+}
+
+// readPriority gives a pod from a file the priority of its PriorityClass. A pod that was saved from a cluster keeps its own.
+func (e *explainer) readPriority(ctx context.Context) {
+	spec := &e.simulated.Spec
+	if e.From == "" || spec.Priority != nil {
+		return
+	}
+	var class *schedulingv1.PriorityClass
+	e.priorityHidden = e.list(ctx, cluster.PriorityClasses, "")
+	for _, other := range cluster.PriorityClasses.In(e.copy) {
+		if other.GlobalDefault && (class == nil || other.Value < class.Value) { // Of several defaults, the API server takes the lowest.
+			class = other
+		}
+	}
+	if spec.PriorityClassName != "" {
+		if class, e.priorityHidden = get(ctx, e, cluster.PriorityClasses, "", spec.PriorityClassName); errors.Is(e.priorityHidden, errNotYet) {
+			e.sees("the pod's priority", e.priorityHidden)
+		}
+	}
+	nominated := func(other *v1.Pod) bool { return other.Spec.NodeName == "" && other.Status.NominatedNodeName != "" }
+	if class != nil {
+		spec.Priority, spec.PreemptionPolicy = &class.Value, class.PreemptionPolicy
+	} else if e.priorityHidden != nil && slices.ContainsFunc(cluster.Pods.In(e.copy), nominated) {
+		spec.Priority = new(int32(math.MaxInt32)) // The unknown priority may be higher than the nominated pods'.
+		e.sees("the room that is kept for nominated pods", e.priorityHidden)
+	}
+}
+
+var controllerKinds = map[string]lister{"ReplicaSet": cluster.ReplicaSets, "StatefulSet": cluster.StatefulSets, "ReplicationController": cluster.ReplicationControllers}
+
+// readControllers reads the pod's controller and Services. A label copied from the node must not break the controller's
+// selector, and default spread constraints take their selector from both.
+func (e *explainer) readControllers(ctx context.Context) {
+	const check = "the profile's default spread constraints"
+	if kind := controllerKinds[controllerOf(e.Pod).Kind]; kind != nil {
+		e.controllerHidden = e.list(ctx, kind, e.Pod.Namespace)
+	}
+	var notMade error
+	if e.controlled {
+		notMade = errors.New("they go by the selector of the pod's controller")
+	}
+	if e.hasHardDefaultSpread() && !e.sees(check, e.controllerHidden, e.list(ctx, cluster.Services, e.Pod.Namespace), notMade) {
+		// An incomplete selector would count too many pods. So a soft constraint is added, which switches the defaults off.
+		e.simulated.Spec.TopologySpreadConstraints = []v1.TopologySpreadConstraint{{MaxSkew: 1, TopologyKey: v1.LabelHostname, WhenUnsatisfiable: v1.ScheduleAnyway}}
+	}
+}
+
+func (e *explainer) hasHardDefaultSpread() bool {
+	return len(e.Pod.Spec.TopologySpreadConstraints) == 0 && e.setup.SpreadsHard(e.profile.Name)
+}
+
+// controller names a pod's controller without its UID, which a pod from a file lacks. The zero value is none.
+type controller struct{ Namespace, Kind, Name string }
+
+func controllerOf(pod *v1.Pod) controller {
+	if owner := metav1.GetControllerOfNoCopy(pod); owner != nil {
+		return controller{pod.Namespace, owner.Kind, owner.Name}
+	}
+	return controller{}
+}
+
+func (e *explainer) readGroup(ctx context.Context, group zones.Group) {
+	switch lease, err := get(ctx, e, cluster.Leases, e.cluster.RecordNamespace, groups.ID{Group: group, ZoneLabel: e.labels[0]}.LeaseName()); {
+	case lease != nil:
+		if _, err := groups.Decode(lease); err != nil {
+			e.skip(err.Error())
+		}
+	case cluster.Hidden(err):
+		e.sees("the group's record", err)
+	}
+	e.sees("the group's running members", e.list(ctx, cluster.Pods, e.Pod.Namespace))
+	claims := false
+	for _, other := range cluster.Pods.In(e.copy) {
+		if value, member := groups.MemberOf(other, group.Key); member && value == group.Value && other.Namespace == e.Pod.Namespace && other.UID != e.Pod.UID {
+			if claims = claims || cluster.HasClaim(other); other.Spec.NodeName == "" {
+				cluster.Pods.Put(e.copy, other) // A waiting member limits the zones that the group may choose, and Objects would leave it out.
+			}
+		}
+	}
+	if claims {
+		e.sees("whether another member's volume decides the zone of the group", e.list(ctx, cluster.VolumeClaims, e.Pod.Namespace), e.list(ctx, cluster.Volumes, ""))
+	}
+}
+
+// readWorkload reads the other pods of the pod's controller, which decide its share.
+func (e *explainer) readWorkload(ctx context.Context) {
+	e.workloadHidden = e.list(ctx, cluster.Pods, e.Pod.Namespace)
+	e.sees("the workload's other pods, which decide this one's share", e.workloadHidden)
+	if e.Rules.Sharing.Zones.Even && len(e.volumes) > 0 {
+		e.sees("the zones that the StorageClasses of its claims allow", e.list(ctx, cluster.StorageClasses, ""))
+	}
+	owner := metav1.GetControllerOfNoCopy(e.simulated)
+	if !e.controlled || owner.UID != "" {
+		return
+	}
+	for _, other := range cluster.Pods.In(e.copy) {
+		if controllerOf(other) == controllerOf(e.Pod) {
+			owner.UID = metav1.GetControllerOfNoCopy(other).UID
+			return
+		}
+	}
+	e.skip("the shares of the later replicas: this is the first pod of a new " + owner.Kind)
+}
