@@ -12,6 +12,7 @@ import (
 	"k8s.io/client-go/dynamic"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/adopt"
+	"github.com/zone-scheduler/zone-scheduler/internal/cli/manifest"
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/output"
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/setup"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
@@ -45,17 +46,18 @@ post-renderer must, and sends no request.`,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if err := cmp.Or(f.checkUsage(args, o.format), f.parse(args)); err != nil {
 				return err
-			}
-			if len(f.files) > 0 {
+			} else if len(f.files) > 0 {
 				return o.adoptStream(f)
 			}
-			return o.adoptLive(cmd.Context(), f)
+			return reporting(o, func(ctx context.Context, s *session, _ []string) (*adopt.Report, error) {
+				return o.adoptLive(ctx, s, f.Request)
+			})(cmd, args)
 		},
 	}
 	addFilenameFlag(cmd, &f.files)
 	flags := cmd.Flags()
 	flags.BoolVar(&f.all, "all", false, "Take every workload of the namespace.")
-	flags.BoolVarP(&f.everywhere, "all-namespaces", "A", false, "With --all or -l, take those of every namespace but kube-system.")
+	flags.BoolVarP(&f.everywhere, allNamespacesFlag, "A", false, "With --all or -l, take those of every namespace but kube-system.")
 	flags.StringVarP(&f.selector, "selector", "l", "", "Take the workloads that have these labels.")
 	flags.StringArrayVar(&f.assignments, "set", nil, "A setting for the pods as NAME=VALUE, such as spread=even. May be repeated.")
 	flags.BoolVar(&f.Gate, "gate", false, "Add the scheduling gate instead, and leave the pods their scheduler.")
@@ -101,27 +103,13 @@ func (f *adoptFlags) parse(args []string) (err error) {
 	return err
 }
 
-func (o *options) adoptLive(ctx context.Context, f adoptFlags) error {
-	s, err := o.connect(ctx)
-	if err != nil {
-		return err
-	}
-	if f.Setup, f.Namespace = s.setup, s.namespace; f.everywhere {
-		f.Namespace = metav1.NamespaceAll
-	}
+func (o *options) adoptLive(ctx context.Context, s *session, request adopt.Request) (*adopt.Report, error) {
 	config, err := o.restConfig()
-	if err := cmp.Or(err, f.CheckProfile()); err != nil {
-		return err
-	}
-	client, err := dynamic.NewForConfig(config)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	report, err := adopt.Live(ctx, s.Cluster, client, f.Request)
-	if report == nil {
-		return err
-	}
-	return cmp.Or(err, o.answer(report, true))
+	request.Setup, request.Namespace = s.setup, s.namespace
+	return adopt.Live(ctx, s.Cluster, dynamic.NewForConfigOrDie(config), request) // The session's client has the same config.
 }
 
 func (o *options) adoptStream(f adoptFlags) (err error) {
@@ -137,11 +125,12 @@ func (o *options) adoptStream(f adoptFlags) (err error) {
 		// With no config to say otherwise, the name is taken on trust.
 		f.Setup.Profiles[0].Name = f.Profile
 	}
-	if err := f.CheckProfile(); err != nil {
+	files, err := manifest.ReadFiles(f.files, o.In)
+	if err != nil {
 		return err
 	}
 	f.Namespace = cmp.Or(*o.kube.Namespace, metav1.NamespaceDefault)
-	rewritten, err := adopt.Stream(f.files, o.In, f.Request)
+	rewritten, err := adopt.Stream(files, f.Request)
 	if err != nil {
 		return err
 	}

@@ -34,7 +34,7 @@ wait for the zone, or would after a drain, are listed. Closing it again replaces
 		Example: `  kubectl zone close us-east-1c --dry-run
   kubectl zone close us-east-1c --for 4h`,
 		Args:              oneZone,
-		ValidArgsFunction: o.completeOpenZones(0),
+		ValidArgsFunction: o.completeArgs(openZones),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if cmd.Flags().Changed("for") && (request.For < time.Second || request.For > outages.LongestClosing) {
 				return fmt.Errorf("--for %s is not from 1s to 68 years; leave it out to close the zone until it is opened", request.For)
@@ -82,7 +82,7 @@ func newOpen(o *options) *cobra.Command {
 
 No pod is moved. Name a record that is unreadable by its Lease.`,
 		Args:              oneZone,
-		ValidArgsFunction: o.completeClosedZones,
+		ValidArgsFunction: o.completeArgs(closedZones),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			s, err := o.connect(cmd.Context())
 			if err != nil {

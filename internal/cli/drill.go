@@ -37,7 +37,7 @@ It exits with 1 unless every workload survives.`,
 		Example: `  kubectl zone drill
   kubectl zone drill eu-west-1a -n shop
   kubectl get nodes,ns,pods,rs,sts,jobs,pdb,pvc,pv,sc,csinodes -A -o json | kubectl zone drill -f -`,
-		ValidArgsFunction: o.completeZones,
+		ValidArgsFunction: o.completeArgs(zoneNames),
 		RunE: func(cmd *cobra.Command, args []string) (err error) {
 			request := drill.Request{Zones: args}
 			if request.Selector, err = labels.Parse(selectorText); err != nil {
@@ -85,19 +85,4 @@ func (o *options) drill(ctx context.Context, request drill.Request, dumps []stri
 		return err
 	}
 	return o.answer(report, report.Survives())
-}
-
-func (o *options) completeZones(cmd *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {
-	return completer(func(ctx context.Context) ([]string, error) {
-		s, err := o.connect(ctx)
-		if err != nil {
-			return nil, err
-		}
-		policy, err := s.zonePolicy("")
-		if err != nil {
-			return nil, err
-		}
-		nodes, err := s.Nodes()
-		return policy.Labels.Existing(nodes), err
-	})(cmd, args, typed)
 }

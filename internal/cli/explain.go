@@ -31,7 +31,7 @@ With --dump, take the cluster from the output of kubectl get, and send no reques
 		Example: `  kubectl zone explain web-0
   kubectl zone explain -f statefulset.yaml --ordinal 2
   kubectl get nodes,namespaces,pods -A -o yaml | kubectl zone explain web-0 --dump -`,
-		ValidArgsFunction: o.completePods,
+		ValidArgsFunction: o.completeArgs(podNames),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			switch {
 			case len(args) > 1 || (len(args) == 1) == (len(names) > 0):

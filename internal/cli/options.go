@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 
+	"github.com/spf13/cobra"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/cli-runtime/pkg/genericclioptions"
@@ -19,6 +20,8 @@ import (
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/zones"
 	"github.com/zone-scheduler/zone-scheduler/internal/version"
 )
+
+const allNamespacesFlag = "all-namespaces"
 
 // options are the flags that all commands share.
 type options struct {
@@ -123,6 +126,29 @@ func (s *session) zonePolicy(profile string) (*zones.Policy, error) {
 		return nil, fmt.Errorf("no profile %q with %s in %s", profile, settings.ZonePlacementPlugin, s.setup.Source)
 	}
 	return nil, fmt.Errorf("no profile has %s in %s, so nothing goes by zones", settings.ZonePlacementPlugin, s.setup.Source)
+}
+
+// reporting returns the RunE of a command that connects, does its work, and prints the report.
+// One that comes with an error is printed too, since it says what was done before that.
+func reporting[R interface {
+	output.Report
+	comparable
+}](o *options, work func(ctx context.Context, s *session, args []string) (R, error)) func(*cobra.Command, []string) error {
+	return func(cmd *cobra.Command, args []string) error {
+		s, err := o.connect(cmd.Context())
+		if err != nil {
+			return err
+		}
+		if everywhere, _ := cmd.Flags().GetBool(allNamespacesFlag); everywhere {
+			s.namespace = metav1.NamespaceAll
+		}
+		var none R
+		report, err := work(cmd.Context(), s, args)
+		if report == none {
+			return err
+		}
+		return cmp.Or(err, o.answer(report, true))
+	}
 }
 
 // answer prints a report, and turns its answer into the exit code.

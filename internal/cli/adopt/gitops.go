@@ -1,14 +1,15 @@
 package adopt
 
 import (
+	"bytes"
 	"cmp"
 	"encoding/json"
 	"fmt"
 	"slices"
 	"strings"
 
+	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/manifest"
 	"github.com/zone-scheduler/zone-scheduler/internal/text/message"
@@ -30,7 +31,7 @@ type gitOps struct {
 }
 
 // gitOpsOf returns nil for an object that no such tool keeps.
-func gitOpsOf(object *unstructured.Unstructured) *gitOps {
+func gitOpsOf(object *manifest.Object) *gitOps {
 	labels, annotations := object.GetLabels(), object.GetAnnotations()
 	// Flux takes these as labels or annotations, in any case.
 	says := func(key string, values ...string) bool {
@@ -64,15 +65,52 @@ func (g *gitOps) String() string {
 	return fmt.Sprintf("%s %s a live change: make it in Git, with adopt -f on the manifest, in the chart's values, or as a patch in that object's %s", g.owner, reverts, g.patches)
 }
 
-// lastingPatch is a plan's changes as an entry of kustomize's patches. It names no namespace, which a manifest in Git often lacks.
-func lastingPatch(p *plan) string {
-	template := &manifest.Template{Written: yamledit.Object{}}
-	apply(template, p.Changes)
-	spec := yamledit.Object{"template": template.Written}
-	if p.Kind == "CronJob" {
-		spec = yamledit.Object{"jobTemplate": yamledit.Object{"spec": spec}}
+// lastingPatch is a workload's changes as an entry of kustomize's patches. It names no namespace, which a manifest in Git often lacks.
+func lastingPatch(w *Workload) string {
+	patch := yamledit.Object{"apiVersion": w.before.GetAPIVersion(), "kind": w.Kind, "metadata": yamledit.Object{"name": w.Name}}
+	spec := below(patch, "spec")
+	if w.Kind == "CronJob" {
+		spec = below(below(spec, "jobTemplate"), "spec")
 	}
-	// It holds only maps, lists and strings.
-	text, _ := json.Marshal(yamledit.Object{"apiVersion": p.before.GetAPIVersion(), "kind": p.Kind, "metadata": yamledit.Object{"name": p.Name}, "spec": spec})
-	return fmt.Sprintf("{target: {kind: %s, name: %q}, patch: '%s'}", p.Kind, p.Name, strings.ReplaceAll(string(text), "'", "''"))
+	for _, change := range w.Changes {
+		if change.To != nil {
+			change.Field.set(below(spec, "template"), change.To)
+		}
+	}
+	text, _ := json.Marshal(patch) // It holds only maps, lists and strings.
+	return fmt.Sprintf("{target: {kind: %s, name: %q}, patch: '%s'}", w.Kind, w.Name, strings.ReplaceAll(string(text), "'", "''"))
+}
+
+func isApplied(entry metav1.ManagedFieldsEntry) bool {
+	return entry.Operation == metav1.ManagedFieldsOperationApply
+}
+
+// applierOf names who applies a manifest that spells out the changed field, and so will want it back. It is "" if nobody is known to.
+func applierOf(live *manifest.Object, change Change) string {
+	if change.From == nil {
+		return ""
+	}
+	for _, entry := range live.GetManagedFields() {
+		if isApplied(entry) && entry.FieldsV1 != nil && bytes.Contains(entry.FieldsV1.GetRawBytes(), []byte(`"f:`+change.Field+`"`)) {
+			return entry.Manager
+		}
+	}
+	if strings.Contains(live.GetAnnotations()[v1.LastAppliedConfigAnnotation], `"`+string(change.Field)+`":`) {
+		return "kubectl apply"
+	}
+	return ""
+}
+
+// applyNotes warns of the changes that the workload's next apply may take back.
+func applyNotes(live *manifest.Object, changes []Change) (notes []string) {
+	// What a chart spells out is then known only to Helm.
+	if live.GetAnnotations()["meta.helm.sh/release-name"] != "" && !slices.ContainsFunc(live.GetManagedFields(), isApplied) {
+		notes = append(notes, `Helm patches it without server-side apply, so an upgrade takes back a field that the chart sets, and all settings if its pod has an empty "annotations:". Such a chart needs adopt as a post-renderer.`)
+	}
+	for _, change := range changes {
+		if by := applierOf(live, change); by != "" {
+			notes = append(notes, fmt.Sprintf("Its manifest sets %s, so the next apply by %s will conflict or put it back. Change it there, or pass the manifest through adopt -f.", change.Field, message.Quote(by)))
+		}
+	}
+	return notes
 }

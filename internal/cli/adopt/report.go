@@ -3,8 +3,9 @@ package adopt
 import (
 	"fmt"
 	"path"
-	"strings"
+	"slices"
 
+	"github.com/zone-scheduler/zone-scheduler/internal/cli/manifest"
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/output"
 	"github.com/zone-scheduler/zone-scheduler/internal/text/message"
 )
@@ -58,6 +59,11 @@ type Workload struct {
 	Rollout  string   `json:"rollout,omitempty"`
 	Restarts []string `json:"restarts,omitempty"`
 	Notes    []string `json:"notes,omitempty"`
+
+	// before is the workload as it was read, and after what it is to become.
+	before, after *manifest.Object
+	// firstRestarted is the lowest ordinal among the pods that restart.
+	firstRestarted int
 }
 
 func (w *Workload) String() string { return w.Kind + " " + path.Join(w.Namespace, w.Name) }
@@ -73,22 +79,8 @@ func show(value *string) string {
 	return message.Quote(*value)
 }
 
-// printableLines keeps each entry of a list in an error on one line.
-func printableLines(entries []string) string {
-	lines := make([]string, len(entries))
-	for i, entry := range entries {
-		lines[i] = message.Printable(entry)
-	}
-	return strings.Join(lines, "\n  ")
-}
-
-func (r *Report) count(outcome Outcome) (count int) {
-	for _, w := range r.Workloads {
-		if w.Outcome == outcome {
-			count++
-		}
-	}
-	return count
+func (r *Report) with(outcome Outcome) []*Workload {
+	return slices.DeleteFunc(slices.Clone(r.Workloads), func(w *Workload) bool { return w.Outcome != outcome })
 }
 
 // Print gives each workload a paragraph.
@@ -116,9 +108,9 @@ func (r *Report) Print(p *output.Printer) {
 	case len(r.Workloads) == 0:
 		p.Linef("Found no workload to be %s.", done)
 	case r.DryRun:
-		p.Linef("Dry run: %s would be %s, and %s restarted.", output.Count(r.count(Planned), "workload"), done, output.Count(restarts[Planned], "pod"))
+		p.Linef("Dry run: %s would be %s, and %s restarted.", output.Count(len(r.with(Planned)), "workload"), done, output.Count(restarts[Planned], "pod"))
 	default:
-		p.Linef("%s %s, %s to restart.", output.Count(r.count(Changed), "workload"), done, output.Count(restarts[Changed], "pod"))
+		p.Linef("%s %s, %s to restart.", output.Count(len(r.with(Changed)), "workload"), done, output.Count(restarts[Changed], "pod"))
 	}
 	p.Linef("Config: %s", r.Config)
 }

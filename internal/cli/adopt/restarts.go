@@ -1,6 +1,7 @@
 package adopt
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"strconv"
@@ -9,51 +10,37 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/utils/ptr"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/cluster"
+	"github.com/zone-scheduler/zone-scheduler/internal/cli/manifest"
 	"github.com/zone-scheduler/zone-scheduler/internal/state/workloads"
 )
 
 type ownerName struct{ namespace, kind, name string }
 
 // findRestarts says for each change which pods its controller will replace, and how.
-func (a *adopter) findRestarts(ctx context.Context, plans []*plan) error {
-	var owned map[ownerName][]string
-	for _, p := range plans {
-		if p.Outcome != Planned || len(p.Changes) == 0 {
+func (a *adopter) findRestarts(ctx context.Context) error {
+	restarting := map[ownerName]*Workload{}
+	for _, w := range a.report.with(Planned) {
+		if len(w.Changes) == 0 {
 			continue
 		}
-		var restarts func(pod string) bool
-		if p.Rollout, restarts = rollout(p.after); restarts == nil {
-			continue
-		}
-		if err := cluster.Pods.List(ctx, a.read, a.Namespace); cluster.Hidden(err) {
-			p.Rollout += " They are not named, as " + err.Error() + "."
-			continue
-		} else if err != nil {
-			return err
-		}
-		if owned == nil {
-			owned = byWorkload(cluster.Pods.In(a.read))
-		}
-		for _, pod := range owned[ownerName{p.Namespace, p.Kind, p.Name}] {
-			if restarts(pod) {
-				p.Restarts = append(p.Restarts, pod)
-			}
+		if w.Rollout, w.firstRestarted = rollout(w.after); w.firstRestarted != none {
+			restarting[nameOf(w.after)] = w
 		}
 	}
-	return nil
-}
-
-func byWorkload(pods []*v1.Pod) map[ownerName][]string {
-	owned := map[ownerName][]string{}
-	for _, pod := range pods {
-		if workload := workloadOf(pod); pod.DeletionTimestamp == nil {
-			owned[workload] = append(owned[workload], pod.Name)
+	if len(restarting) == 0 {
+		return nil
+	}
+	err := cluster.Pods.List(ctx, a.read, a.Namespace)
+	for _, pod := range cluster.Pods.In(a.read) {
+		ordinal, _ := strconv.Atoi(pod.Name[strings.LastIndex(pod.Name, "-")+1:])
+		if w := restarting[workloadOf(pod)]; w != nil && pod.DeletionTimestamp == nil && ordinal >= w.firstRestarted {
+			w.Restarts = append(w.Restarts, pod.Name)
 		}
 	}
-	return owned
+	return noteHidden(&a.report.Notes, "The pods that restart are not named", err)
 }
 
 // workloadOf names the pod itself if it has no controller.
@@ -68,33 +55,28 @@ func workloadOf(pod *v1.Pod) ownerName {
 	return ownerName{pod.Namespace, owner.Kind, owner.Name}
 }
 
-// rollout says what a new template does to a workload's pods. restarts is nil if it does nothing to any.
-func rollout(workload *unstructured.Unstructured) (how string, restarts func(pod string) bool) {
-	// The API server has checked the types.
-	text := func(path ...string) string {
-		value, _, _ := unstructured.NestedString(workload.Object, path...)
-		return value
-	}
-	paused, _, _ := unstructured.NestedBool(workload.Object, "spec", "paused")
-	partition, _, _ := unstructured.NestedInt64(workload.Object, "spec", "updateStrategy", "rollingUpdate", "partition")
-	first, _, _ := unstructured.NestedInt64(workload.Object, "spec", "ordinals", "start")
-	all := func(string) bool { return true }
+// These stand for the first ordinal where all pods restart, or none does.
+const all, none = 0, -1
+
+// rollout says what a new template does to a workload's pods, and from which ordinal on they restart.
+func rollout(workload *manifest.Object) (how string, from int) {
+	// A DaemonSet's strategy is written as a StatefulSet's is.
+	deployment, set := as[appsv1.Deployment](workload).Spec, as[appsv1.StatefulSet](workload).Spec
+	partition := ptr.Deref(cmp.Or(set.UpdateStrategy.RollingUpdate, &appsv1.RollingUpdateStatefulSetStrategy{}).Partition, 0)
 	switch kind := workload.GetKind(); {
 	case kind == "CronJob":
-		return "No pod restarts: its next Job has the change.", nil
+		return "No pod restarts: its next Job has the change.", none
 	case kind == "ReplicaSet" || kind == "ReplicationController":
-		return "No pod restarts: new pods have the change.", nil
-	case paused:
-		return "No pod restarts until its rollout is resumed.", nil
-	case text("spec", "updateStrategy", "type") == string(appsv1.OnDeleteStatefulSetStrategyType):
-		return "No pod restarts: with the strategy OnDelete, each has the change once you delete it.", nil
-	case text("spec", "strategy", "type") == string(appsv1.RecreateDeploymentStrategyType), text("spec", "updateStrategy", "type") == string(appsv1.RecreateDeploymentStrategyType):
+		return "No pod restarts: new pods have the change.", none
+	case deployment.Paused:
+		return "No pod restarts until its rollout is resumed.", none
+	case set.UpdateStrategy.Type == appsv1.OnDeleteStatefulSetStrategyType:
+		return "No pod restarts: with the strategy OnDelete, each has the change once you delete it.", none
+	case cmp.Or(string(deployment.Strategy.Type), string(set.UpdateStrategy.Type)) == string(appsv1.RecreateDeploymentStrategyType):
 		return "Its pods restart all at once, by the strategy Recreate.", all
 	case partition > 0:
-		return fmt.Sprintf("Its pods from ordinal %d restart in a rolling update; the partition holds the others back.", first+partition), func(pod string) bool {
-			ordinal, _ := strconv.ParseInt(pod[strings.LastIndex(pod, "-")+1:], 10, 64)
-			return ordinal >= first+partition
-		}
+		from = int(cmp.Or(set.Ordinals, &appsv1.StatefulSetOrdinals{}).Start + partition)
+		return fmt.Sprintf("Its pods from ordinal %d restart in a rolling update; the partition holds the others back.", from), from
 	}
 	return "Its pods restart in a rolling update.", all
 }

@@ -4,17 +4,16 @@ import (
 	"bytes"
 	"cmp"
 	"fmt"
-	"io"
-	"maps"
-	"regexp"
 	"slices"
 	"strings"
 
 	"k8s.io/apimachinery/pkg/labels"
-	"k8s.io/apimachinery/pkg/util/validation/field"
 
+	"github.com/zone-scheduler/zone-scheduler/internal/cli/check"
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/cluster"
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/manifest"
+	"github.com/zone-scheduler/zone-scheduler/internal/cli/output"
+	"github.com/zone-scheduler/zone-scheduler/internal/text/message"
 	"github.com/zone-scheduler/zone-scheduler/internal/text/textfile"
 	"github.com/zone-scheduler/zone-scheduler/internal/text/yamledit"
 )
@@ -26,102 +25,63 @@ type Rewritten struct {
 	Changes, Warnings []string
 }
 
-type parsedFile struct {
-	manifest.File
-	objects []*manifest.Object
-}
-
 type rewriter struct {
 	Request
 	Rewritten
-	budget textfile.Budget
-	files  []parsedFile
-	hooks  webhooks
+	hooks webhooks
 	// judged are the adopted objects, their PodGroups, and the Namespaces whose settings they inherit.
-	judged []yamledit.Object
-	found  []Name
-	// templates counts those that are on the scheduler now.
-	templates int
+	judged  []*manifest.Object
+	found   []Name
+	adopted bool
 }
 
 // Stream adopts the pod templates in files, and changes no other value. It sends no request.
-func Stream(names []string, stdin io.Reader, request Request) (*Rewritten, error) {
-	w := &rewriter{Request: request}
-	// All are read first, since a webhook may come after the workload that serves it.
-	if err := manifest.EachFile(names, stdin, w.read); err != nil {
+func Stream(files []manifest.File, request Request) (_ *Rewritten, err error) {
+	if err := request.checkProfile(); err != nil {
 		return nil, err
 	}
-	for _, file := range w.files {
-		if err := w.rewrite(file); err != nil {
+	w := &rewriter{Request: request}
+	// All are read first, since a webhook may come after the workload that serves it.
+	objects, budget := make([][]*manifest.Object, len(files)), new(textfile.Budget)
+	for i, file := range files {
+		if objects[i], err = file.Objects(budget); err != nil {
+			return nil, fmt.Errorf("%s: %w", file.Name, err)
+		}
+		for _, object := range objects[i] {
+			w.hooks.add(object, w.Namespace)
+		}
+	}
+	for i, file := range files {
+		if err := w.rewrite(file, objects[i]); err != nil {
 			return nil, fmt.Errorf("%s: %w", file.Name, err)
 		}
 	}
-	for _, name := range w.Names {
-		if !slices.Contains(w.found, name) {
-			return nil, fmt.Errorf("the manifests have no %s with a pod template", name)
-		}
-	}
-	if w.templates == 0 {
-		w.Warnings = append(w.Warnings, "the manifests have no pod template to adopt")
-		return &w.Rewritten, nil
-	}
-	refusals, warnings, err := w.judge(w.Namespace, w.judged...)
-	if err != nil {
-		return nil, err
-	} else if len(refusals) > 0 {
-		return nil, fmt.Errorf("%w manifests that kubectl zone check would:\n  %s", cluster.ErrRefused, printableLines(refusals))
-	}
-	w.Warnings = append(w.Warnings, warnings...)
-	return &w.Rewritten, nil
+	return &w.Rewritten, w.judge()
 }
 
-func (w *rewriter) read(name string, content io.Reader) error {
-	text, err := textfile.Read(content, manifest.MaxFileBytes)
-	if err != nil {
-		return err
-	}
-	file := manifest.File{Name: name, Text: text}
-	objects, err := file.Objects(&w.budget)
-	if err != nil {
-		return err
-	}
-	for _, object := range objects {
-		w.hooks.add(&object.Unstructured, w.Namespace)
-	}
-	w.files = append(w.files, parsedFile{file, objects})
-	return nil
-}
-
-func (w *rewriter) rewrite(file parsedFile) error {
+func (w *rewriter) rewrite(file manifest.File, objects []*manifest.Object) error {
 	var after []yamledit.Object
-	for _, object := range file.objects {
-		if err := w.object(object); err != nil {
+	for _, object := range objects {
+		if err := w.edit(object); err != nil {
 			return err
 		}
 		after = append(after, object.Object)
 	}
-	text, err := yamledit.Rewrite(file.Text, after)
-	if err != nil {
-		return err
-	}
 	if len(w.Text) > 0 {
 		w.Text = append(bytes.TrimSuffix(w.Text, []byte("\n")), "\n---\n"...)
 	}
+	text, err := yamledit.Rewrite(file.Text, after)
 	w.Text = append(w.Text, text...)
-	return nil
+	return err
 }
 
-// policyPattern is in the path of what only looks like a pod: the part of an admission policy that pods are held against.
-var policyPattern = regexp.MustCompile(`\.(pattern|anyPattern|patchStrategicMerge)[.\[]`)
-
-func podTemplates(object *manifest.Object) ([]*manifest.Template, *field.Error) {
-	templates, invalid := object.Templates()
-	return slices.DeleteFunc(templates, func(t *manifest.Template) bool { return t.Custom && policyPattern.MatchString(t.MetadataPath.String()) }), invalid
+func (w *rewriter) warnf(format string, args ...any) {
+	w.Warnings = append(w.Warnings, fmt.Sprintf(format, args...))
 }
 
-func (w *rewriter) object(object *manifest.Object) error {
+func (w *rewriter) edit(object *manifest.Object) error {
 	if _, isPodGroup := object.PodGroupName(); isPodGroup || object.Is("Namespace") {
-		w.judged = append(w.judged, object.Object)
+		w.judged = append(w.judged, object)
 	}
 	named := slices.IndexFunc(w.Names, func(name Name) bool {
 		kind, _, _ := strings.Cut(name.Kind, ".")
@@ -133,58 +93,82 @@ func (w *rewriter) object(object *manifest.Object) error {
 	templates, invalid := podTemplates(object)
 	if invalid != nil {
 		return fmt.Errorf("%s: %.1000s", object, invalid.Error())
+	} else if len(templates) == 0 {
+		w.noteUneditable(object)
+	} else if named >= 0 {
+		w.found = append(w.found, w.Names[named])
 	}
-	adopted, controlled := 0, w.controlled(&object.Unstructured)
-	if len(templates) == 0 && slices.ContainsFunc(object.SchedulerNames(), func(name string) bool { return !w.Setup.Serves(name) }) {
-		w.Warnings = append(w.Warnings, object.String()+" is left as it is: it has no pod template, so set its schedulerName by hand")
-	}
-	w.noteEmbedded(object)
+	adopted, controlled := false, w.controlled(object)
 	for _, template := range templates {
 		where := object.String()
 		if template.Custom {
 			where += fmt.Sprintf(" at %.300s", strings.TrimSuffix(template.MetadataPath.String(), ".metadata"))
 		}
-		if named >= 0 {
-			w.found = append(w.found, w.Names[named])
-		}
 		if obstacle := cmp.Or(controlled, w.obstacle(template, &w.hooks)); obstacle != "" {
-			w.Warnings = append(w.Warnings, where+" is left as it is: "+obstacle)
+			w.warnf("%s is left as it is: %s", where, obstacle)
 			continue
 		}
-		next, notes := w.adopted(template, nil)
-		changes := stateOf(template).changesTo(next)
-		apply(template, changes)
+		changes, notes := w.adopt(template, nil)
 		for _, change := range changes {
 			w.Changes = append(w.Changes, where+": "+change.String())
 		}
 		for _, note := range notes {
-			w.Warnings = append(w.Warnings, where+": "+note)
+			w.warnf("%s: %s", where, note)
 		}
-		adopted++
+		adopted = true
 	}
-	if w.templates += adopted; adopted > 0 {
-		w.judged = append(w.judged, object.Object)
+	if adopted {
+		w.judged, w.adopted = append(w.judged, object), true
 		// Only an object that comes from a cluster has a UID.
-		if tool := gitOpsOf(&object.Unstructured); tool != nil && object.GetUID() != "" {
-			w.Warnings = append(w.Warnings, object.String()+": "+tool.String())
+		if tool := gitOpsOf(object); tool != nil && object.GetUID() != "" {
+			w.warnf("%s: %s", object, tool)
 		}
 	}
 	return nil
 }
 
-// noteEmbedded names the pod templates that programs such as Spark read from a ConfigMap. They are text, which is not edited.
-func (w *rewriter) noteEmbedded(object *manifest.Object) {
-	data := object.Data()
-	for _, key := range slices.Sorted(maps.Keys(data)) {
-		if !manifest.MayHoldTemplate(data[key]) {
-			continue
-		}
-		documents, _ := object.Embedded(data[key]) // What is too costly to read is for check to report.
-		if slices.ContainsFunc(documents, func(document *manifest.Object) bool {
-			templates, _ := podTemplates(document)
-			return slices.ContainsFunc(templates, func(t *manifest.Template) bool { return w.need(&t.Spec) == "" })
-		}) {
-			w.Warnings = append(w.Warnings, fmt.Sprintf("%s is left as it is: set the scheduler by hand in the pod template in data[%.300s]", object, key))
+// noteUneditable names what makes pods without a template, or from one that is text in a ConfigMap.
+func (w *rewriter) noteUneditable(object *manifest.Object) {
+	if w.leftOut(podSpecs(object)) {
+		w.warnf("%s is left as it is: it has no pod template, so set its schedulerName by hand", object)
+	}
+	documents, _ := object.EmbeddedPods() // What is too costly to read is for check to report.
+	for _, document := range documents {
+		if templates, _ := podTemplates(document); len(templates) > 0 && w.leftOut(podSpecs(document)) {
+			w.warnf("%s is left as it is: set the scheduler by hand in the pod template in data[%.300s]", object, document.Key)
 		}
 	}
+}
+
+// judge refuses the result if it lacks a workload that was named, or check would refuse it.
+func (w *rewriter) judge() error {
+	for _, name := range w.Names {
+		if !slices.Contains(w.found, name) {
+			return fmt.Errorf("the manifests have no %s with a pod template", name)
+		}
+	}
+	if !w.adopted {
+		w.warnf("the manifests have no pod template to adopt")
+		return nil
+	}
+	refusals, warnings := findings(check.Objects(w.judged, w.Setup, w.Namespace), "")
+	if w.Warnings = append(w.Warnings, warnings...); len(refusals) > 0 {
+		return fmt.Errorf("%w manifests that kubectl zone check would:\n  %s", cluster.ErrRefused, strings.Join(refusals, "\n  "))
+	}
+	return nil
+}
+
+// findings returns a line for each. Those about the object of that name do not repeat it.
+func findings(report *check.Report, name string) (refusals, warnings []string) {
+	for _, finding := range report.Findings {
+		if line := message.Printable(strings.TrimPrefix(finding.String(), name+": ")); finding.Severity == check.Error {
+			refusals = append(refusals, line)
+		} else {
+			warnings = append(warnings, line)
+		}
+	}
+	if report.Omitted > 0 {
+		warnings = append(warnings, "Not listed: "+output.Count(report.Omitted, "more finding")+".")
+	}
+	return refusals, warnings
 }

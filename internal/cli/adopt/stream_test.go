@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/cluster"
+	"github.com/zone-scheduler/zone-scheduler/internal/cli/manifest"
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/setup"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
 	"github.com/zone-scheduler/zone-scheduler/internal/text/textfile"
@@ -27,7 +28,11 @@ func request(t testing.TB, assignments ...string) Request {
 }
 
 func stream(text string, r Request) (*Rewritten, error) {
-	return Stream([]string{"-"}, strings.NewReader(text), r)
+	files, err := manifest.ReadFiles([]string{"-"}, strings.NewReader(text))
+	if err != nil {
+		return nil, err
+	}
+	return Stream(files, r)
 }
 
 // sides reads a diff whose every line starts with "+", "-" or a space.

@@ -10,7 +10,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/labels"
-	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/utils/ptr"
 
@@ -25,33 +24,23 @@ import (
 type webhooks struct {
 	// home has the labels of the scheduler's Namespace. If it is nil, that is taken to be the default one, with only its name.
 	home     labels.Set
-	required []requiredWebhook
+	required []admissionv1.ValidatingWebhook
 	// selectors are those of Services.
 	selectors map[cache.ObjectName]labels.Set
 }
 
-type requiredWebhook struct {
-	name    string
-	service cache.ObjectName
-}
-
 // add takes note of a webhook configuration or a Service. namespace is that of one which names none.
-func (w *webhooks) add(object *unstructured.Unstructured, namespace string) {
+func (w *webhooks) add(object *manifest.Object, namespace string) {
 	switch object.GetKind() {
 	case "Service":
 		if w.selectors == nil {
 			w.selectors = map[cache.ObjectName]labels.Set{}
 		}
-		if selector, _, _ := unstructured.NestedStringMap(object.Object, "spec", "selector"); len(selector) > 0 {
-			w.selectors[cache.NewObjectName(cmp.Or(object.GetNamespace(), namespace), object.GetName())] = selector
-		}
-	case "ValidatingWebhookConfiguration", "MutatingWebhookConfiguration":
-		// The two kinds agree in all that is read here. One that does not decode cannot be applied either.
-		var configuration admissionv1.ValidatingWebhookConfiguration
-		_ = runtime.DefaultUnstructuredConverter.FromUnstructured(object.Object, &configuration)
-		for _, hook := range configuration.Webhooks {
-			if service := hook.ClientConfig.Service; service != nil && w.mustAdmitScheduler(hook) {
-				w.required = append(w.required, requiredWebhook{hook.Name, cache.NewObjectName(service.Namespace, service.Name)})
+		w.selectors[cache.NewObjectName(cmp.Or(object.GetNamespace(), namespace), object.GetName())], _, _ = unstructured.NestedStringMap(object.Object, "spec", "selector")
+	case "ValidatingWebhookConfiguration", "MutatingWebhookConfiguration": // The two kinds agree in all that is read here.
+		for _, hook := range as[admissionv1.ValidatingWebhookConfiguration](object).Webhooks {
+			if hook.ClientConfig.Service != nil && w.mustAdmitScheduler(hook) {
+				w.required = append(w.required, hook)
 			}
 		}
 	}
@@ -83,8 +72,9 @@ func selects(selector *metav1.LabelSelector, set labels.Set) bool {
 // servedBy says which of the webhooks the template's pods serve, or is "".
 func (w *webhooks) servedBy(namespace string, template *manifest.Template) string {
 	for _, hook := range w.required {
-		if selector := w.selectors[hook.service]; hook.service.Namespace == namespace && selector != nil && selector.AsSelectorPreValidated().Matches(labels.Set(template.Labels)) {
-			return "it serves the webhook " + message.Quote(hook.name) + ", which must admit the scheduler's own pods"
+		service := hook.ClientConfig.Service
+		if selector := w.selectors[cache.NewObjectName(namespace, service.Name)]; service.Namespace == namespace && len(selector) > 0 && selector.AsSelectorPreValidated().Matches(labels.Set(template.Labels)) {
+			return "it serves the webhook " + message.Quote(hook.Name) + ", which must admit the scheduler's own pods"
 		}
 	}
 	return ""
@@ -101,17 +91,13 @@ func (a *adopter) readWebhooks(ctx context.Context) error {
 			a.hooks.home = home.Labels
 		}
 	}
-	add := func(object *unstructured.Unstructured) error { a.hooks.add(object, ""); return nil }
+	add := func(object *manifest.Object) { a.hooks.add(object, "") }
 	var err error
 	for _, resource := range []string{"validatingwebhookconfigurations", "mutatingwebhookconfigurations"} {
-		err = cmp.Or(err, a.each(ctx, admissionv1.SchemeGroupVersion.WithResource(resource), metav1.NamespaceAll, labels.Everything(), add))
+		err = cmp.Or(err, a.each(ctx, admissionv1.SchemeGroupVersion.WithResource(resource), metav1.NamespaceAll, "", add))
 	}
 	if len(a.hooks.required) > 0 {
-		err = cmp.Or(err, a.each(ctx, v1.SchemeGroupVersion.WithResource("services"), a.Namespace, labels.Everything(), add))
+		err = cmp.Or(err, a.each(ctx, v1.SchemeGroupVersion.WithResource("services"), a.Namespace, "", add))
 	}
-	if cluster.Hidden(err) {
-		a.report.Notes = append(a.report.Notes, "Not checked: whether a workload serves a webhook that the scheduler's own pods need, as "+err.Error()+".")
-		return nil
-	}
-	return err
+	return noteHidden(&a.report.Notes, "Not checked is whether a workload serves a webhook that the scheduler's own pods need", err)
 }

@@ -78,13 +78,6 @@ func TestWorkFollowsTheInput(t *testing.T) {
 	}
 }
 
-func TestInheritedSettingsCountAsGrowth(t *testing.T) {
-	report := run(t, longNamespace+numbered("---\n{apiVersion: v1, kind: Pod, metadata: {annotations: {zone-scheduler.io/fallback-after: %ds}}, spec: {"+ours+"}}\n", 1500))
-	if report.Errors == 0 || !strings.Contains(report.Findings[0].Message, "its settings are not checked") {
-		t.Errorf("got %d errors: %v", report.Errors, report.Findings[:min(len(report.Findings), 1)])
-	}
-}
-
 func BenchmarkProducts(b *testing.B) {
 	for name, c := range products {
 		b.Run(name, func(b *testing.B) {

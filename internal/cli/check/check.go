@@ -4,7 +4,6 @@ package check
 import (
 	"cmp"
 	"fmt"
-	"maps"
 	"slices"
 
 	v1 "k8s.io/api/core/v1"
@@ -31,138 +30,123 @@ type checker struct {
 	Options
 	report     *Report
 	namespaces map[string]*v1.Namespace
-	// blankNamespace stands for every Namespace that is not in the files.
-	blankNamespace v1.Namespace
-	sources        sets.Set[string]
-	budget         textfile.Budget
-	// judged holds the answers for pods that inherit long settings.
-	judged map[podKey][]refused
-	gangs  map[podgroups.Name]*gang
+	gangs      map[podgroups.Name]*gang
+	sources    sets.Set[string]
+	// configs has the config in each file, and sharedConfig is for the other files.
+	configs      map[string]*setup.Setup
+	sharedConfig *setup.Setup
+}
+
+func newChecker(opts Options) *checker {
+	return &checker{Options: opts, report: &Report{Sources: []string{}, Findings: []Finding{}},
+		namespaces: map[string]*v1.Namespace{}, gangs: map[podgroups.Name]*gang{}, sources: sets.New[string](), configs: map[string]*setup.Setup{}}
+}
+
+// Files checks every object of files.
+func Files(files []manifest.File, opts Options) (*Report, error) {
+	c := newChecker(opts)
+	objects := c.parse(files)
+	if err := c.readConfigs(objects); err != nil {
+		return nil, err
+	}
+	return c.check(objects), nil
+}
+
+// Objects checks objects against a config.
+func Objects(objects []*manifest.Object, config *setup.Setup, namespace string) *Report {
+	return newChecker(Options{Setup: config, Namespace: namespace}).check(objects)
+}
+
+func (c *checker) parse(files []manifest.File) (all []*manifest.Object) {
+	var budget textfile.Budget
+	var empty []string
+	for _, file := range files {
+		objects, err := file.Objects(&budget)
+		if all = append(all, objects...); err != nil {
+			c.report.add(Error, func() Finding { return Finding{File: file.Name, Message: err.Error()} })
+		} else if len(objects) == 0 {
+			empty = append(empty, file.Name)
+		}
+	}
+	// A failed "helm template" leaves its pipe empty, and that must not pass.
+	severity := Warning
+	if len(all) == 0 {
+		severity = Error
+	}
+	for _, name := range empty {
+		c.report.add(severity, func() Finding { return Finding{File: name, Message: "it is empty: there are no objects to check"} })
+	}
+	return all
+}
+
+func (c *checker) check(objects []*manifest.Object) *Report {
+	// Namespaces first: pods inherit from them, wherever in the files they stand.
+	for _, object := range objects {
+		if object.Is("Namespace") {
+			subject{c, object}.checkNamespace()
+		}
+	}
+	for _, object := range objects {
+		if !object.Is("Namespace") {
+			subject{c, object}.checkObject()
+		}
+		documents, invalid := object.EmbeddedPods()
+		subject{c, object}.valid(invalid)
+		for _, document := range documents {
+			subject{c, document}.checkObject()
+		}
+	}
+	c.checkPodGroups(objects)
+	c.report.Objects = len(objects)
+	slices.SortStableFunc(c.report.Findings, func(a, b Finding) int { return cmp.Compare(a.File, b.File) })
+	return c.report
 }
 
 // subject is the object being checked, or a document inside a ConfigMap.
 type subject struct {
 	*checker
 	*manifest.Object
-	file  string
-	setup *setup.Setup
-	// holder and key lead to the text of a document inside a ConfigMap.
-	holder *manifest.Object
-	key    string
 }
 
-func (s *subject) finding(path, message string) Finding {
-	if s.holder != nil {
-		if prefix := "data[" + s.key + "]: "; path == "" {
-			message = prefix + message
-		} else {
-			path = prefix + path
-		}
-	}
-	return Finding{File: s.file, Object: cmp.Or(s.holder, s.Object).String(), Field: path, Message: message}
-}
+// setup returns the config of --config, else of the subject's own file, else the shared one.
+func (s subject) setup() *setup.Setup { return cmp.Or(s.Setup, s.configs[s.File], s.sharedConfig) }
 
-func (s *subject) addf(severity Severity, path *field.Path, format string, args ...any) {
+func (s subject) addf(severity Severity, path *field.Path, format string, args ...any) {
 	s.report.add(severity, func() Finding {
-		if path == nil {
-			return s.finding("", fmt.Sprintf(format, args...))
+		f := Finding{File: s.File, Object: s.String(), Message: fmt.Sprintf(format, args...)}
+		if path != nil {
+			f.Field = path.String()
 		}
-		return s.finding(path.String(), fmt.Sprintf(format, args...))
+		if s.Holder != nil {
+			f.Field = joined("data["+s.Key+"]", f.Field)
+		}
+		return f
 	})
 }
 
-func (s *subject) addInvalid(err *field.Error) {
-	s.report.add(Error, func() Finding { return s.finding(err.Field, err.ErrorBody()) })
+// valid reports the error, if there is one.
+func (s subject) valid(invalid *manifest.Invalid) bool {
+	if invalid != nil {
+		s.addf(Error, invalid.Path, "%s", invalid.Detail)
+	}
+	return invalid == nil
 }
 
-// Files checks every object of files.
-func Files(files []manifest.File, opts Options) (*Report, error) {
-	c := &checker{Options: opts, report: &Report{Sources: []string{}, Findings: []Finding{}},
-		namespaces: map[string]*v1.Namespace{}, sources: sets.New[string](), judged: map[podKey][]refused{}, gangs: map[podgroups.Name]*gang{}}
-	subjects := c.parse(files)
-	if err := c.assignConfigs(subjects); err != nil {
-		return nil, err
-	}
-	// Namespaces first: pods inherit from them, wherever in the files they stand.
-	for _, s := range subjects {
-		if s.Is("Namespace") {
-			s.checkNamespace()
-		}
-	}
-	for _, s := range subjects {
-		if !s.Is("Namespace") {
-			s.checkObject()
-			s.checkData()
-		}
-	}
-	c.checkPodGroups(subjects)
-	slices.SortStableFunc(c.report.Findings, func(a, b Finding) int { return cmp.Compare(a.File, b.File) })
-	return c.report, nil
-}
-
-func (c *checker) parse(files []manifest.File) []*subject {
-	var subjects []*subject
-	var empty []string
-	for _, file := range files {
-		objects, err := file.Objects(&c.budget)
-		if err != nil {
-			c.report.addForFile(Error, file.Name, err.Error())
-		} else if len(objects) == 0 {
-			empty = append(empty, file.Name)
-		}
-		for _, object := range objects {
-			subjects = append(subjects, &subject{checker: c, Object: object, file: file.Name})
-		}
-	}
-	// A failed "helm template" leaves its pipe empty, and that must not pass.
-	severity := Warning
-	if len(subjects) == 0 {
-		severity = Error
-	}
-	for _, name := range empty {
-		c.report.addForFile(severity, name, "it is empty: there are no objects to check")
-	}
-	c.report.Objects = len(subjects)
-	return subjects
-}
-
-func (s *subject) checkObject() {
-	templates, err := s.Templates()
-	if err != nil {
-		s.addInvalid(err)
+func (s subject) checkObject() {
+	templates, invalid := s.Templates()
+	if !s.valid(invalid) {
 		return
 	}
 	// In a ConfigMap, only a workload is known to be one.
-	if s.holder == nil || s.GetKind() != "" && len(templates) > 0 {
+	if s.Holder == nil || s.GetKind() != "" && len(templates) > 0 {
 		s.checkStrays(templates)
 	}
 	for _, template := range templates {
 		s.report.PodTemplates++
 		s.checkTemplate(template)
 	}
-	if len(templates) > 0 && !s.sources.Has(s.setup.Source) {
-		s.sources.Insert(s.setup.Source)
-		s.report.Sources = append(s.report.Sources, s.setup.Source)
+	if source := s.setup().Source; len(templates) > 0 && !s.sources.Has(source) {
+		s.sources.Insert(source)
+		s.report.Sources = append(s.report.Sources, source)
 	}
-}
-
-// checkData checks the pod templates that programs such as Spark and Airflow read from a ConfigMap.
-func (s *subject) checkData() {
-	data := s.Data()
-	for _, key := range slices.Sorted(maps.Keys(data)) {
-		if !manifest.MayHoldTemplate(data[key]) || key == setup.ConfigMapKey && s.holdsConfig() {
-			continue
-		}
-		objects, err := s.Embedded(data[key])
-		if err != nil {
-			s.inside(key, nil).addf(Error, nil, "%v", err)
-		}
-		for _, object := range objects {
-			s.inside(key, object).checkObject()
-		}
-	}
-}
-
-func (s *subject) inside(key string, document *manifest.Object) *subject {
-	return &subject{checker: s.checker, Object: document, file: s.file, setup: s.setup, holder: s.Object, key: key}
 }

@@ -181,7 +181,7 @@ var cases = table{
 
 	"empty":           {"# nothing\n---\n", []string{"error*it is empty"}},
 	"no kind":         {"replicas: 3", []string{"error*object 1: kind: it has none"}},
-	"Helm's template": {"kind: Pod\n{{- if .Values.x }}\nspec: {}\n", []string{"error*render it first"}},
+	"Helm's template": {"kind: Pod\n{{- if .Values.x }}\nspec: {}\n", []string{"error*document 1: yaml: line"}},
 }
 
 func TestFindings(t *testing.T) { wantFindings(t, cases) }

@@ -13,9 +13,13 @@ import (
 	"github.com/zone-scheduler/zone-scheduler/internal/text/message"
 )
 
-func isSetting(key string) bool {
-	return slices.ContainsFunc(settings.Definitions(), func(d settings.Definition) bool { return d.Name.Key() == key })
-}
+// settingKeys are the annotations of all settings.
+var settingKeys = func() (keys []string) {
+	for _, d := range settings.Definitions() {
+		keys = append(keys, d.Name.Key())
+	}
+	return keys
+}()
 
 // resembles reports whether two names differ in one place only, by two letters at most.
 func resembles(typed, meant string) bool {
@@ -35,39 +39,24 @@ func resembles(typed, meant string) bool {
 
 var withoutSeparators = strings.NewReplacer("-", "", "_", "", ".", "")
 
-// mistypedPrefix returns the setting that a key outside the prefix was meant to be, or "".
-// The scheduler cannot report these: to it they are someone else's annotations.
-func mistypedPrefix(key string) string {
-	if strings.HasPrefix(key, settings.Prefix) {
-		return ""
+// checkNames reports the keys that are nearly settings. It removes those that would hide the scheduler's other refusals.
+func (p *pods) checkNames() {
+	for _, name := range settings.Unknown(p.annotations) {
+		p.settingf(Error, name, "%s", settings.UnknownCause(name))
+		delete(p.annotations, name.Key())
 	}
-	domain, _, _ := strings.Cut(key, "/")
-	squeezed := withoutSeparators.Replace(strings.ToLower(domain))
-	if strings.HasPrefix(squeezed, "zonescheduler") || resembles(domain+"/", settings.Prefix) {
-		var keys []string
-		for _, d := range settings.Definitions() {
-			keys = append(keys, d.Name.Key())
-		}
-		return message.Nearest(key, keys)
-	}
-	return ""
-}
-
-// checkNames reports the keys that are nearly settings, and removes them from annotations.
-func (s *subject) checkNames(annotations map[string]string, path *field.Path) {
-	for _, name := range settings.Unknown(annotations) {
-		s.addf(Error, path.Key(name.Key()), "%s", settings.UnknownCause(name))
-		delete(annotations, name.Key())
-	}
-	for _, key := range slices.Sorted(maps.Keys(annotations)) {
-		if meant := mistypedPrefix(key); meant != "" {
-			s.addf(Error, path.Key(key), "this is no setting, and is ignored; did you mean %q?", meant)
+	// The scheduler cannot report a mistyped prefix: to it that is someone else's annotation.
+	for _, key := range slices.Sorted(maps.Keys(p.annotations)) {
+		domain, _, _ := strings.Cut(key, "/")
+		alike := strings.HasPrefix(withoutSeparators.Replace(strings.ToLower(domain)), "zonescheduler") || resembles(domain+"/", settings.Prefix)
+		if alike && !strings.HasPrefix(key, settings.Prefix) {
+			p.addf(Error, p.path.Key(key), "this is no setting, and is ignored; did you mean %q?", message.Nearest(key, settingKeys))
 		}
 	}
 }
 
 // checkStrays reports settings that stand anywhere but in the annotations of a pod or a Namespace.
-func (s *subject) checkStrays(templates []*manifest.Template) {
+func (s subject) checkStrays(templates []*manifest.Template) {
 	var home *field.Path
 	if s.Is("Namespace") {
 		home = field.NewPath("metadata", "annotations")
@@ -78,18 +67,18 @@ func (s *subject) checkStrays(templates []*manifest.Template) {
 	for _, template := range templates {
 		inTemplates.Insert(slices.Collect(maps.Keys(template.Annotations))...)
 	}
-	for _, stray := range s.Strays(templates) {
-		onWorkload := stray.Own && len(templates) > 0
+	s.EachStray(templates, func(key string, path *field.Path, own bool) {
+		onWorkload := own && len(templates) > 0
 		switch {
-		case !isSetting(stray.Key) && !onWorkload, stray.Own && s.Is("Namespace"):
-		case onWorkload && inTemplates.Has(stray.Key):
+		case !slices.Contains(settingKeys, key) && !onWorkload, own && s.Is("Namespace"):
+		case onWorkload && inTemplates.Has(key):
 			// Charts put common annotations in both places.
 		case home == nil:
-			s.addf(Warning, stray.Path, "settings are read from pods and Namespaces only, so this does nothing unless a controller copies it to its pods")
+			s.addf(Warning, path, "settings are read from pods and Namespaces only, so this does nothing unless a controller copies it to its pods")
 		case len(templates) > 0 && templates[0].Custom:
-			s.addf(Warning, stray.Path, "this does nothing unless the operator copies it to its pods: move it to %s", home)
+			s.addf(Warning, path, "this does nothing unless the operator copies it to its pods: move it to %s", home)
 		default:
-			s.addf(Error, stray.Path, "a setting does nothing here: move it to %s", home)
+			s.addf(Error, path, "a setting does nothing here: move it to %s", home)
 		}
-	}
+	})
 }

@@ -61,8 +61,11 @@ func (r *Report) add(severity Severity, describe func() Finding) {
 	r.Findings = append(r.Findings, f)
 }
 
-func (r *Report) addForFile(severity Severity, file, message string) {
-	r.add(severity, func() Finding { return Finding{File: file, Message: message} })
+// String is the finding without its file and its severity.
+func (f Finding) String() string { return joined(f.Object, f.Field, f.Message) }
+
+func joined(parts ...string) string {
+	return strings.Join(slices.DeleteFunc(parts, func(part string) bool { return part == "" }), ": ")
 }
 
 // Print gives each finding one line, as a compiler does.
@@ -72,8 +75,7 @@ func (r *Report) Print(p *output.Printer) {
 		if f.Severity == Warning {
 			style = output.Yellow
 		}
-		parts := slices.DeleteFunc([]string{string(f.Severity), f.File, f.Object, f.Field, f.Message}, func(part string) bool { return part == "" })
-		p.Styledf(style, "%s", strings.Join(parts, ": "))
+		p.Styledf(style, "%s: %s: %s", f.Severity, f.File, f)
 	}
 	if r.Omitted > 0 {
 		p.Linef("Not listed: %s. Only the first %d errors and %d warnings are.", output.Count(r.Omitted, "more finding"), maxListed, maxListed)

@@ -79,7 +79,7 @@ type dumpReader struct {
 	defaults  *runtime.Scheme
 	wholePods sets.Set[string]
 	slimmer   slimmer
-	budget    textfile.SharedBudget
+	budget    textfile.Budget
 }
 
 // dumpedKind is a kind that is kept from a dump.

@@ -3,13 +3,8 @@ package manifest
 import (
 	"bytes"
 	"cmp"
-	"errors"
 	"fmt"
-	"maps"
 	"regexp"
-	"slices"
-	"unicode"
-	"unicode/utf8"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -21,10 +16,7 @@ import (
 	"github.com/zone-scheduler/zone-scheduler/internal/text/textfile"
 )
 
-var quantityMaps = []string{"capacity", "allocatable", "allocatedResources", "requests", "limits", "counters", "consumedCapacity", "podFixed", "default", "defaultRequest", "min", "max", "maxLimitRequestRatio", "minResources"}
-
 const (
-	maxOrdinaryBytes = 1 << 20
 	// Real objects have a map for every 30 bytes or so.
 	minBytesPerMap = 10
 	maxErrorBytes  = 1000
@@ -32,107 +24,53 @@ const (
 
 // DecodeDumped reads one value of a dump into the object that empty returns for its kind. If that is nil, so is the result.
 // It may be called by several goroutines at once.
-func DecodeDumped(value []byte, budget *textfile.SharedBudget, empty func(schema.GroupVersionKind) runtime.Object) (runtime.Object, error) {
-	if header := headerOf(value); header.Kind != "" {
-		typed := empty(header.GroupVersionKind())
-		if typed == nil {
-			return nil, nil
-		}
-		if isOrdinary(value) {
-			if repeats, err := kjson.UnmarshalStrict(value, typed, kjson.DisallowDuplicateFields); err == nil && len(repeats) == 0 {
-				return typed, nil
-			}
+func DecodeDumped(value []byte, budget *textfile.Budget, empty func(schema.GroupVersionKind) runtime.Object) (runtime.Object, error) {
+	header := headerOf(value)
+	typed := empty(header.GroupVersionKind())
+	if header.Kind != "" && typed == nil {
+		return nil, nil
+	}
+	if header.Kind != "" && isOrdinary(value) {
+		if repeats, err := kjson.UnmarshalStrict(value, typed, kjson.DisallowDuplicateFields); err == nil && len(repeats) == 0 {
+			return typed, nil
 		}
 	}
 	// This way takes ten times as long. It refuses what is costly, and names the field that is wrong.
-	var typed runtime.Object
-	err := budget.With(func(budget *textfile.Budget) error {
-		if _, err := budget.Documents(value); err != nil {
-			return err
-		}
-		object, err := newObject(value, budget)
-		if err != nil {
-			return err
-		}
-		if typed = empty(object.GroupVersionKind()); typed == nil {
-			return nil
-		}
-		if err := object.decodeInto(typed); err != nil {
-			return fmt.Errorf("%s: %s", object, output.Shorten(err.Error(), maxErrorBytes))
-		}
-		return nil
-	})
-	return typed, err
+	object := &Object{budget: budget}
+	if _, err := budget.Embedded(value); err != nil {
+		return nil, err
+	} else if err := object.parse(value); err != nil || typed == nil {
+		return nil, err
+	}
+	invalid := cmp.Or(object.checkCost(subtree(object.Object, "spec"), field.NewPath("spec")), checkQuantities(object.Object, nil, false))
+	if invalid == nil {
+		invalid = decode(object.Object, nil, &typed)
+	}
+	if invalid != nil {
+		return nil, fmt.Errorf("%s: %s", object, output.Shorten(invalid.Error(), maxErrorBytes))
+	}
+	return typed, nil
 }
 
 // printedHeader is how most objects start, whose keys kubectl sorts.
 var printedHeader = regexp.MustCompile(`^\{\s*"apiVersion":\s*"([\w./-]+)",\s*"kind":\s*"(\w+)"`)
 
-// headerOf returns none for a value that is no object.
 func headerOf(value []byte) (header metav1.TypeMeta) {
 	if found := printedHeader.FindSubmatch(value[:min(len(value), 200)]); found != nil {
 		return metav1.TypeMeta{APIVersion: string(found[1]), Kind: string(found[2])}
 	}
-	if kjson.UnmarshalCaseSensitivePreserveInts(value, &header) != nil {
-		return metav1.TypeMeta{}
-	}
+	_ = kjson.UnmarshalCaseSensitivePreserveInts(value, &header) // What is no object has no kind.
 	return header
 }
 
 // isOrdinary reports whether a value surely takes no more to decode than its size suggests.
 func isOrdinary(value []byte) bool {
-	entries := bytes.Count(value, []byte("{")) + bytes.Count(value, []byte("null"))
-	return len(value) <= maxOrdinaryBytes && entries*minBytesPerMap <= len(value) && !mayHoldHugeNumber(value)
-}
-
-// mayHoldHugeNumber is true of all that checkQuantities refuses for its digits, and of few UIDs and hashes.
-func mayHoldHugeNumber(value []byte) bool {
-	digits := 0
-	for at, char := range value {
-		if '0' <= char && char <= '9' {
-			digits++
-			continue
+	// Between quotes there is a string, or a colon and perhaps a number.
+	for part := range bytes.SplitSeq(value, []byte(`"`)) {
+		part = bytes.TrimSpace(bytes.TrimPrefix(bytes.TrimSpace(part), []byte(":")))
+		if len(part) > 4 && bytes.ContainsAny(part[:1], "+-.0123456789eE") && hugeNumber.Match(part) {
+			return false
 		}
-		if digits >= maxQuantityBytes/3 {
-			return true
-		}
-		if digits >= 4 && char != '-' && (char < 'a' || char > 'z') {
-			if before := bytes.TrimRight(value[:at-digits], "+-"); bytes.HasSuffix(before, []byte("e")) || bytes.HasSuffix(before, []byte("E")) {
-				number := bytes.TrimRight(before[:len(before)-1], "0123456789.+-")
-				if last, _ := utf8.DecodeLastRune(number); !unicode.IsLetter(last) {
-					return true
-				}
-			}
-		}
-		digits = 0
 	}
-	return false
-}
-
-// decodeInto reads a whole object of a built-in kind into its type.
-func (o *Object) decodeInto(into runtime.Object) error {
-	costly := o.checkCost(subtree(o.Object, "spec"), field.NewPath("spec"))
-	walk(o.Object, nil, func(node tree, path *field.Path) bool {
-		costly = cmp.Or(costly, checkQuantities(node, path, "capacity", "maximumVolumeSize"))
-		for _, key := range quantityMaps {
-			amounts := subtree(node, key)
-			for _, name := range slices.Sorted(maps.Keys(amounts)) {
-				// A device has its quantities one level further down.
-				costly = cmp.Or(costly, checkQuantities(amounts, path.Child(key), name), checkQuantities(subtree(amounts, name), path.Child(key, clipName(name)), "value"))
-			}
-		}
-		return costly == nil
-	})
-	if costly != nil {
-		return costly.err()
-	}
-	switch invalid := decode(o.Object, nil, &into); {
-	case invalid == nil:
-		return nil
-	case invalid.path == nil:
-		// The decoder names no field for a type that parses itself, such as a timestamp.
-		return errors.New(invalid.detail)
-	default:
-		return invalid.err()
-	}
+	return (bytes.Count(value, []byte("{"))+bytes.Count(value, []byte("null")))*minBytesPerMap <= len(value)
 }

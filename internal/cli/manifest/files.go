@@ -11,8 +11,6 @@ import (
 	"slices"
 	"strings"
 
-	"k8s.io/apimachinery/pkg/util/sets"
-
 	"github.com/zone-scheduler/zone-scheduler/internal/text/textfile"
 )
 
@@ -26,30 +24,24 @@ type File struct {
 }
 
 // ReadFiles reads files, the YAML and JSON files directly in directories, and stdin for "-".
-func ReadFiles(names []string, stdin io.Reader) ([]File, error) {
-	var files []File
-	err := EachFile(names, stdin, func(name string, content io.Reader) error {
+func ReadFiles(names []string, stdin io.Reader) (files []File, err error) {
+	err = EachFile(names, stdin, func(name string, content io.Reader) error {
 		text, err := textfile.Read(content, MaxFileBytes)
 		files = append(files, File{name, text})
 		return err
 	})
-	if err != nil {
-		return nil, err
-	}
-	return files, nil
+	return files, err
 }
 
 // EachFile opens those same inputs in turn, and puts the name of one before its error.
-func EachFile(names []string, stdin io.Reader, read func(name string, content io.Reader) error) error {
-	seen := sets.New[string]()
-	for _, name := range names {
-		if seen.Has(name) {
+func EachFile(names []string, stdin io.Reader, read func(name string, content io.Reader) error) (err error) {
+	for i, name := range names {
+		if slices.Contains(names[:i], name) {
 			continue
 		}
-		seen.Insert(name)
-		paths, err := expand(name)
-		if err != nil {
-			return fmt.Errorf("%s: %w", name, err)
+		paths := expand(name)
+		if len(paths) == 0 {
+			return fmt.Errorf("%s: the directory has no .yaml, .yml or .json file", name)
 		}
 		for _, path := range paths {
 			if path == "-" {
@@ -69,24 +61,17 @@ func EachFile(names []string, stdin io.Reader, read func(name string, content io
 	return nil
 }
 
-func expand(name string) ([]string, error) {
-	if info, err := os.Stat(name); name == "-" || err != nil || !info.IsDir() {
-		return []string{name}, nil
-	}
+func expand(name string) (paths []string) {
 	entries, err := os.ReadDir(name)
-	if err != nil {
-		return nil, err
+	if name == "-" || err != nil {
+		return []string{name} // It is a file, or opening it will say what is wrong.
 	}
-	var paths []string
 	for _, entry := range entries {
 		if !entry.IsDir() && slices.Contains([]string{".yaml", ".yml", ".json"}, strings.ToLower(filepath.Ext(entry.Name()))) {
 			paths = append(paths, filepath.Join(name, entry.Name()))
 		}
 	}
-	if len(paths) == 0 {
-		return nil, errors.New("the directory has no .yaml, .yml or .json file")
-	}
-	return paths, nil
+	return paths
 }
 
 func readPath(path string, read func(name string, content io.Reader) error) error {

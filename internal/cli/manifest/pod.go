@@ -1,6 +1,7 @@
 package manifest
 
 import (
+	"math"
 	"slices"
 	"strconv"
 
@@ -12,29 +13,68 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/fields"
+	"github.com/zone-scheduler/zone-scheduler/internal/policy/podgroups"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
+	"github.com/zone-scheduler/zone-scheduler/internal/policy/zones"
 )
 
 // generated stands for a label value that only the controller can know.
 const generated = "generated"
 
+// workloadSpec returns the spec that says how many pods there are.
+func (t *Template) workloadSpec() tree {
+	if t.Owner.GetKind() == "CronJob" {
+		return subtree(t.Owner.Object, "spec", "jobTemplate", "spec")
+	}
+	return subtree(t.Owner.Object, "spec")
+}
+
+// countAt returns a count, or unset if it is missing, or -1 if it is no whole number.
+func countAt(node tree, key string, unset int64) int64 {
+	if value, whole := node[key].(int64); whole {
+		return max(value, 0)
+	} else if node[key] != nil {
+		return -1
+	}
+	return unset
+}
+
 // Ordinals returns the range of a StatefulSet's or Indexed Job's pods. count is 0 for other workloads.
 func (t *Template) Ordinals() (first, count int64) {
-	number := func(node tree, key string) int64 {
-		value, _ := node[key].(int64)
-		return value
-	}
-	spec := subtree(t.Owner.Object, "spec")
-	switch t.Owner.GetKind() {
-	case "StatefulSet":
-		return max(number(subtree(spec, "ordinals"), "start"), 0), max(number(spec, "replicas"), 1)
-	case "CronJob":
-		spec = subtree(spec, "jobTemplate", "spec")
-	}
-	if textAt(spec, "completionMode") == string(batchv1.IndexedCompletion) {
-		return 0, max(number(spec, "completions"), 1)
+	switch spec := t.workloadSpec(); {
+	case t.Owner.GetKind() == "StatefulSet":
+		return max(countAt(subtree(spec, "ordinals"), "start", 0), 0), max(countAt(spec, "replicas", 1), 1)
+	case textAt(spec, "completionMode") == string(batchv1.IndexedCompletion):
+		return 0, max(countAt(spec, "completions", 1), 1)
 	}
 	return 0, 0
+}
+
+// Replicas returns how many pods of the template would exist at once. known is false where an operator or the nodes decide,
+// or a count is no whole number.
+func (t *Template) Replicas() (count int64, known bool) {
+	switch kind, spec := t.Owner.GetKind(), t.workloadSpec(); {
+	case t.Custom, kind == "DaemonSet", kind == "PodTemplate":
+		return 0, false
+	case kind == "Job", kind == "CronJob":
+		count = min(countAt(spec, "parallelism", 1), countAt(spec, "completions", math.MaxInt64))
+	default:
+		count = countAt(spec, "replicas", 1)
+	}
+	return max(count, 0), count >= 0
+}
+
+// StartsInOrder reports whether it is a StatefulSet's that makes each pod only once the one before it is ready.
+func (t *Template) StartsInOrder() bool {
+	return !t.Custom && t.Owner.GetKind() == "StatefulSet" && textAt(t.workloadSpec(), "podManagementPolicy") != string(appsv1.ParallelPodManagement)
+}
+
+// NamesAtRandom reports whether the names of the template's pods end in random characters.
+func (t *Template) NamesAtRandom() bool {
+	if t.Owner.Is("Pod") {
+		return t.Owner.GetName() == "" && t.Owner.GetGenerateName() != ""
+	}
+	return !t.Custom && t.Owner.GetKind() != "StatefulSet"
 }
 
 // Pod returns the pod that the owner's controller would create, with the labels that it adds.
@@ -46,7 +86,8 @@ func (t *Template) Pod(ordinal int64) *v1.Pod {
 		Spec:       template.Spec,
 	}
 	clipRepeated(pod)
-	if pod.OwnerReferences = template.OwnerReferences; !t.Owner.Is("Pod") {
+	// The program that reads a ConfigMap owns the pods that it makes.
+	if pod.OwnerReferences = template.OwnerReferences; !t.Owner.Is("Pod") || t.Owner.Holder != nil {
 		pod.OwnerReferences = []metav1.OwnerReference{t.Controller()}
 	}
 	label := func(value string, keys ...string) {
@@ -95,7 +136,7 @@ func (t *Template) addClaims(pod *v1.Pod) {
 	names := sets.New[string]()
 	for _, entry := range t.claims {
 		claim, _ := entry.(tree)
-		if name := clipName(textAt(subtree(claim, "metadata"), "name")); !names.Has(name) {
+		if name := clipName(textAt(claim, "metadata", "name")); !names.Has(name) {
 			names.Insert(name)
 			source := v1.VolumeSource{PersistentVolumeClaim: &v1.PersistentVolumeClaimVolumeSource{ClaimName: name + "-" + pod.Name}}
 			claimed = append(claimed, v1.Volume{Name: name, VolumeSource: source})
@@ -117,6 +158,23 @@ func clipRepeated(pod *v1.Pod) {
 	}
 	if len(pod.Annotations[settings.CopiedLabels]) > apivalidation.TotalAnnotationSizeLimitB {
 		delete(pod.Annotations, settings.CopiedLabels)
+	}
+}
+
+// AssumeOrdinal numbers an operator's pod in the place that its ordinal-from names, which a template cannot show.
+func AssumeOrdinal(pod *v1.Pod, from string, ordinal int64) {
+	switch index := strconv.FormatInt(ordinal, 10); {
+	case from == zones.FromName:
+		pod.Name += "-" + index
+	case from != "" && !metav1.HasLabel(pod.ObjectMeta, from) && !metav1.HasAnnotation(pod.ObjectMeta, from):
+		metav1.SetMetaDataLabel(&pod.ObjectMeta, from, index)
+	}
+}
+
+// AssumeGang puts an operator's pod that asks for pack-by into a PodGroup, since operators make those themselves.
+func AssumeGang(pod *v1.Pod) {
+	if _, member := podgroups.Of(pod); !member && pod.Annotations[settings.PackBy.Key()] != "" {
+		metav1.SetMetaDataLabel(&pod.ObjectMeta, podgroups.Label, generated)
 	}
 }
 

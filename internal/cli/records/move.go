@@ -97,7 +97,13 @@ func MoveGroup(ctx context.Context, c *cluster.Cluster, s *setup.Setup, request 
 			m.From = stored.Zone
 		}
 	}
-	return m, write(ctx, c, wanted, request.DryRun)
+	// The write fails if the stored record has changed since it was read.
+	if _, err := c.WriteLease(ctx, wanted.Lease(c.RecordNamespace), request.DryRun); apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) {
+		return nil, fmt.Errorf("the record of group %s has just changed, so nothing was moved: look at kubectl zone groups, and try again", message.Quote(wanted.String()))
+	} else if err != nil {
+		return nil, err
+	}
+	return m, nil
 }
 
 func (m *Move) checkZone(ctx context.Context, c *cluster.Cluster, request MoveRequest, now time.Time) (none cluster.Closings, _ error) {
@@ -174,15 +180,6 @@ func findRecord(ctx context.Context, c *cluster.Cluster, id groups.ID) (found *g
 		}
 	}
 	return nil, known, elsewhere
-}
-
-// write stores wanted. It fails if the stored record has changed since it was read.
-func write(ctx context.Context, c *cluster.Cluster, wanted *groups.Record, dryRun bool) error {
-	_, err := c.WriteLease(ctx, wanted.Lease(c.RecordNamespace), dryRun)
-	if apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) {
-		return fmt.Errorf("the record of group %s has just changed, so nothing was moved: look at kubectl zone groups, and try again", message.Quote(wanted.String()))
-	}
-	return err
 }
 
 // Print says what the move does, and does not, change.

@@ -8,28 +8,12 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/cluster"
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/output"
 	"github.com/zone-scheduler/zone-scheduler/internal/text/message"
 )
-
-// Choose returns the named groups. It fails if any name is unknown, so that a typing error deletes nothing.
-func (l *Listing) Choose(names []string) ([]Group, error) {
-	var known []string
-	for _, g := range l.Groups {
-		known = append(known, cmp.Or(g.Name, g.Lease))
-	}
-	for _, name := range names {
-		if name != "" && slices.ContainsFunc(l.Groups, func(g Group) bool { return g.Name == name || g.Lease == name }) {
-			continue
-		}
-		return nil, unknownGroup(fmt.Errorf("group %s of namespace %s has no record among the Leases in %s", message.Quote(name), l.namespace, l.RecordNamespace), name, known)
-	}
-	return slices.DeleteFunc(slices.Clone(l.Groups), func(g Group) bool {
-		return !slices.Contains(names, g.Name) && !slices.Contains(names, g.Lease)
-	}), nil
-}
 
 func unknownGroup(err error, name string, known []string) error {
 	if len(known) == 0 {
@@ -44,8 +28,23 @@ type Deletion struct {
 	Groups []Group `json:"groups"`
 }
 
-// Reset deletes the groups' records. On an error, it also returns the records deleted so far.
-func Reset(ctx context.Context, c *cluster.Cluster, chosen []Group, dryRun bool) (*Deletion, error) {
+// Reset deletes the records of the named groups, or with no names all. An unknown name is a typing error, so it deletes nothing.
+// On an error it also returns the records deleted so far, if there are any.
+func (l *Listing) Reset(ctx context.Context, c *cluster.Cluster, names []string, dryRun bool) (*Deletion, error) {
+	var known []string
+	var chosen []Group
+	unknown := sets.New(names...)
+	for _, g := range l.Groups {
+		known = append(known, cmp.Or(g.Name, g.Lease))
+		if len(names) == 0 || slices.Contains(names, cmp.Or(g.Name, g.Lease)) || slices.Contains(names, g.Lease) {
+			chosen = append(chosen, g)
+			unknown.Delete(cmp.Or(g.Name, g.Lease), g.Lease)
+		}
+	}
+	if len(unknown) > 0 {
+		name := sets.List(unknown)[0]
+		return nil, unknownGroup(fmt.Errorf("group %s of namespace %s has no record among the Leases in %s", message.Quote(name), l.namespace, l.RecordNamespace), name, known)
+	}
 	deletion := &Deletion{DryRun: dryRun, Groups: []Group{}}
 	for _, g := range chosen {
 		// A record that was recreated since the listing is a new choice of zone, which the user has not seen.
@@ -54,6 +53,9 @@ func Reset(ctx context.Context, c *cluster.Cluster, chosen []Group, dryRun bool)
 			options.DryRun = []string{metav1.DryRunAll}
 		}
 		if err := c.Client.CoordinationV1().Leases(c.RecordNamespace).Delete(ctx, g.Lease, options); err != nil && !apierrors.IsNotFound(err) {
+			if len(deletion.Groups) == 0 {
+				deletion = nil
+			}
 			return deletion, cluster.Denied(err, "delete leases in "+cluster.Scope(c.RecordNamespace))
 		}
 		deletion.Groups = append(deletion.Groups, g)

@@ -33,7 +33,7 @@ func TestSmallInputCannotAskForMuch(t *testing.T) {
 		"merges":                {aliased("{k: "+long(100_000)+"}", "<<: *a", 1000), aliasing},
 		"merges, overridden":    {aliased("{k: "+long(100_000)+"}", "{<<: [*a, *a], k: 1}", 1000), aliasing},
 		"many documents":        {strings.Repeat(aliased(long(10_000), "*a", 300)+"---\n", 30), aliasing},
-		"the line of the file":  {clean + "---\n" + aliased(long(900_000), "*a", 100), "document 3: line 21: " + aliasing},
+		"the document":          {clean + "---\n" + aliased(long(900_000), "*a", 100), "document 3: " + aliasing},
 		"an alias of itself":    {"a: &a [*a]", "contains itself"},
 		"block and flow levels": {strings.Repeat("- ", 6000) + strings.Repeat("[", 6000) + strings.Repeat("]", 6000), "more than 10000 levels"},
 		"many repeated keys":    {strings.Repeat("a: b\n", 20_000), `key "a" already set`},
@@ -92,7 +92,7 @@ func FuzzExpansion(f *testing.F) {
 		if err != nil {
 			return
 		}
-		budget := Budget{spent: freeBytes - int64(left)}
+		budget := Budget{balance: int(left) - freeBytes}
 		var documents [][]byte
 		used := allocated(func() { documents, err = budget.Embedded(text) })
 		size := 0
@@ -100,8 +100,8 @@ func FuzzExpansion(f *testing.F) {
 			size += len(document)
 		}
 		// JSON spells a byte with six at most, and "1e20" with 21.
-		expanded := len(text) + int(budget.spent-freeBytes) + int(left)
-		if budget.left() < 0 || size > 8*expanded+16 || len(fmt.Sprint(err)) > 1200 {
+		expanded := len(text) + int(left) - (freeBytes + budget.balance)
+		if freeBytes+budget.balance < 0 || size > 8*expanded+16 || len(fmt.Sprint(err)) > 1200 {
 			t.Fatalf("%d bytes, measured as %d, gave %d bytes and the error %v", len(text), expanded, size, err)
 		}
 		if used > 1<<20+8000*expanded {

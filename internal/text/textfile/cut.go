@@ -4,136 +4,215 @@ import (
 	"bufio"
 	"bytes"
 	"cmp"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"regexp"
 	"slices"
+
+	"sigs.k8s.io/yaml"
 )
 
-// chunk is a piece of a stream that can be parsed on its own: a Document, or else items that are JSON already.
-type chunk struct {
-	Document
-	part  part
-	items [][]byte
-}
+// peekBytes is how much of the input must be JSON for it to be read as that.
+const peekBytes = 64 << 10
 
-type part int
+// piece parses a part of the input to JSON values.
+type piece func() ([][]byte, error)
 
-const (
-	wholeDocument part = iota
-	// someItems is a batch of a long List's items, and restOfList is that List without its batches.
-	someItems
-	restOfList
-)
-
-// cutter takes the items out of long Lists, in batches. kubectl prints a cluster as one List,
+// cutter takes the items out of Lists as it reads. kubectl prints a cluster as one List,
 // and Kubernetes' readers parse a document at once, which takes thirty times its size.
 type cutter struct {
+	budget               *Budget
 	batchBytes, maxBytes int
-	emit                 func(chunk) error
+	emit                 func(size int, parse piece) error
 
-	// next has what is left of the current document.
-	next chunk
+	// limit lies between decoder and the input, and is renewed for each JSON item.
+	limit   io.LimitedReader
+	decoder *json.Decoder
 }
 
 // cut takes input for JSON as long as it is that, and the rest for YAML, as kubectl does.
 func (c *cutter) cut(reader io.Reader) error {
-	c.next.number = 1
-	rest, err := c.cutJSON(newTextReader(bufio.NewReaderSize(reader, bufferBytes)))
-	if err != nil {
-		return err
+	text := newTextReader(bufio.NewReaderSize(reader, peekBytes))
+	input := bufio.NewReaderSize(text, peekBytes)
+	start, _ := input.Peek(peekBytes) // The next read meets the error again.
+	if _, err := JSONValues(start); err != nil && !errors.Is(err, io.ErrUnexpectedEOF) {
+		return c.cutYAML(input, 0)
 	}
-	return c.cutYAML(rest)
-}
-
-// flush emits what is left of the document. The next one starts below so many lines.
-func (c *cutter) flush(linesBefore int) error {
-	rest := c.next
-	c.next = chunk{Document: Document{LinesBefore: linesBefore, number: rest.number}}
-	if len(rest.Text) == 0 {
-		return nil
+	c.limit = io.LimitedReader{R: input, N: int64(c.maxBytes)}
+	c.decoder = json.NewDecoder(&c.limit)
+	err := c.cutJSON()
+	pending, _ := io.ReadAll(c.decoder.Buffered())
+	pending = bytes.TrimLeft(pending, ", \t\r\n")
+	buffered, _ := input.Peek(input.Buffered())
+	lines := text.lines - bytes.Count(pending, newline) - bytes.Count(buffered, newline)
+	_, invalid := errors.AsType[*json.SyntaxError](err)
+	switch {
+	case err == nil:
+		return c.cutYAML(io.MultiReader(bytes.NewReader(pending), input), lines)
+	case c.limit.N == 0:
+		return c.tooLarge(lines + 1)
+	case errors.Is(err, io.EOF), errors.Is(err, io.ErrUnexpectedEOF):
+		return fmt.Errorf("the JSON from line %d on has no end: is it cut short?", lines+1)
+	case invalid:
+		return fmt.Errorf("the JSON from line %d on: %w", lines+1, err)
 	}
-	return c.emit(rest)
+	return err
 }
 
 func (c *cutter) tooLarge(line int) error {
 	return fmt.Errorf("line %d: one object is larger than the limit of %d MiB; a List may be, but only as kubectl get prints it", line, c.maxBytes>>20)
 }
 
+// cutJSON stops at what is no JSON at all, such as "---".
+func (c *cutter) cutJSON() (err error) {
+	for err == nil {
+		switch opening, end := c.decoder.Token(); {
+		case end != nil:
+			return nil
+		case opening == json.Delim('{'):
+			err = c.jsonObject()
+		default:
+			err = c.jsonItems(opening)
+		}
+	}
+	return err
+}
+
+// jsonObject reads on after an opening brace. Like kubectl, it takes whatever has items for a List.
+func (c *cutter) jsonObject() error {
+	fields := map[string]json.RawMessage{}
+	for c.decoder.More() {
+		token, err := c.decoder.Token()
+		key, _ := token.(string)
+		value := json.RawMessage("[]")
+		switch {
+		case err != nil:
+		case fields[key] != nil:
+			err = fmt.Errorf("duplicate field %.300q", key)
+		case key != "items":
+			err = c.decoder.Decode(&value)
+		default:
+			if token, err = c.decoder.Token(); err == nil {
+				err = c.jsonItems(token)
+			}
+		}
+		if fields[key] = value; err != nil {
+			return err
+		}
+	}
+	if _, err := c.decoder.Token(); err != nil {
+		return err
+	}
+	rest, _ := json.Marshal(fields) // They have been parsed.
+	return c.emitJSON(rest)
+}
+
+// jsonItems reads on after the first token of an array or a null.
+func (c *cutter) jsonItems(opening json.Token) error {
+	if opening == nil {
+		return nil
+	} else if opening != json.Delim('[') {
+		return errors.New("found text or a number, want a list of objects")
+	}
+	for c.decoder.More() {
+		var item json.RawMessage
+		if err := c.decoder.Decode(&item); err != nil {
+			return err
+		} else if err := c.emitJSON(item); err != nil {
+			return err
+		}
+	}
+	_, err := c.decoder.Token()
+	return err
+}
+
+func (c *cutter) emitJSON(value []byte) error {
+	c.limit.N = int64(c.maxBytes)
+	return c.emit(len(value), func() ([][]byte, error) { return [][]byte{value}, nil })
+}
+
 var (
-	separator = regexp.MustCompile(`^---\s*(#|$)`)
 	itemsKey  = regexp.MustCompile(`^"?items"?:(\s+#.*|\s*)$`)
+	itemStart = regexp.MustCompile(`^ *-(\s|$)`)
 )
 
-// cutYAML goes by indentation alone. A cut in a wrong place can only be inside quotes or brackets, where it leaves a chunk that does not parse.
-func (c *cutter) cutYAML(input io.Reader) (err error) {
+// cutYAML goes by indentation alone. A cut in a wrong place can only be inside quotes or brackets, where it leaves a piece that does not parse.
+func (c *cutter) cutYAML(input io.Reader, linesRead int) (err error) {
 	lines := bufio.NewScanner(input)
 	lines.Buffer(nil, c.maxBytes)
-	// dashes is how far the items are indented, or -1 before the first.
-	inItems, inKYAML, dashes, listEnded := false, false, -1, false
-	number := c.next.LinesBefore + 1
-	for ; err == nil && lines.Scan(); number++ {
+	// The items start at itemsAt in the document's text, which is 0 outside them. dash is the column of their "-".
+	document, itemsAt, dash, listEnded := Document{LinesBefore: linesRead}, 0, 0, false
+	flush := func(linesBefore int) error {
+		whole := document
+		document, itemsAt, listEnded = Document{LinesBefore: linesBefore, documentsBefore: whole.documentsBefore + min(len(whole.Text), 1)}, 0, false
+		return c.emit(len(whole.Text), func() ([][]byte, error) { return whole.values(c.budget.toJSON) })
+	}
+	for ; err == nil && lines.Scan(); linesRead++ {
 		line := lines.Bytes()
-		content := bytes.TrimLeft(line, " ")
-		indent := len(line) - len(content)
-		full := len(c.next.Text)-c.next.gapAt >= c.batchBytes
+		full := itemsAt > 0 && len(document.Text)-itemsAt >= c.batchBytes
 		switch {
-		case len(content) == 0 || content[0] == '#' || inItems && dashes >= 0 && indent > dashes:
-		case bytes.HasPrefix(line, []byte("---")):
-			if !separator.Match(line) {
-				return fmt.Errorf(`line %d: give "---" a line of its own`, number)
+		case bytes.HasPrefix(line, separator):
+			if _, err := Split(line); err != nil {
+				return fmt.Errorf("line %d: %w", linesRead+1, errors.Unwrap(err))
 			}
-			begun := len(c.next.Text) > 0
-			if err, inItems, inKYAML, listEnded = c.flush(number), false, false, false; begun {
-				c.next.number++
-			}
+			err = flush(linesRead + 1)
 			continue
-		case inItems && (dashes < 0 || indent == dashes) && (string(content) == "-" || bytes.HasPrefix(content, []byte("- "))):
-			if dashes >= 0 && full {
-				// A later item may use an anchor, so those stay together.
-				if inItems = !hasAnchor(c.next.Text); inItems {
-					err = c.emitItems("items:\n", "kind: List\n")
-				}
+		case itemsKey.Match(line), string(line) == "  items: [{": // The second is KYAML.
+			itemsAt, dash = len(document.Text)+len(line)+1, -1
+		case itemsAt > 0 && dash < 0 && itemStart.Match(line):
+			dash = bytes.IndexByte(line, '-')
+		case full && bytes.IndexByte(line, '-') == dash && itemStart.Match(line):
+			itemsAt, err = c.emitItems(&document, itemsAt, "items:\n", "kind: List\n")
+		case full && string(line) == "  }, {":
+			if itemsAt, err = c.emitItems(&document, itemsAt, "{items: [{\n", "}], kind: List}\n"); itemsAt > 0 {
+				document.LinesBefore++
+				continue
 			}
-			dashes = indent
-		case c.next.gapAt == 0 && itemsKey.Match(line):
-			inItems, dashes, c.next.gapAt = true, -1, len(c.next.Text)+len(line)+1
-		case c.next.gapAt == 0 && string(line) == "  items: [{":
-			// This is how kubectl get -o kyaml prints a List.
-			inKYAML, c.next.gapAt = true, len(c.next.Text)+len(line)+1
-		case inKYAML && full && string(line) == "  }, {":
-			err = c.emitItems("{items: [{\n", "}], kind: List}\n")
-			c.next.gapLines++
-			continue
-		case inKYAML && indent <= 2:
-			inKYAML = string(line) == "  }, {"
-		case listEnded && bytes.HasPrefix(line, []byte("apiVersion: ")) && bytes.HasPrefix(c.next.Text, []byte("apiVersion: ")):
+		case listEnded && bytes.HasPrefix(line, []byte("apiVersion: ")) && bytes.HasPrefix(document.Text, []byte("apiVersion: ")):
 			// kubectl starts no document with "---", so appending to a file with ">>" leaves none between two Lists.
-			err, listEnded = c.flush(number-1), false
-		default:
-			inItems, listEnded = false, listEnded || string(line) == "kind: List"
+			err = flush(linesRead)
+		case len(line) > 0 && line[0] != ' ' && line[0] != '#' && line[0] != '-':
+			itemsAt, listEnded = 0, listEnded || string(line) == "kind: List"
 		}
-		if c.next.Text = append(append(c.next.Text, line...), '\n'); len(c.next.Text) > c.maxBytes {
-			return c.tooLarge(number)
+		if document.Text = append(append(document.Text, line...), '\n'); len(document.Text) > c.maxBytes {
+			return c.tooLarge(linesRead + 1)
 		}
 	}
 	if err = cmp.Or(err, lines.Err()); errors.Is(err, bufio.ErrTooLong) {
-		return c.tooLarge(number)
+		return c.tooLarge(linesRead + 1)
 	} else if err != nil {
 		return err
 	}
-	return c.flush(number)
+	return flush(linesRead)
 }
 
-// emitItems moves the YAML items that have been read into a List of their own.
-func (c *cutter) emitItems(opening, closing string) error {
-	head, items := c.next.Text[:c.next.gapAt], c.next.Text[c.next.gapAt:]
-	batch := Document{
-		Text:        slices.Concat([]byte(opening), items, []byte(closing)),
-		LinesBefore: c.next.LinesBefore + bytes.Count(head, newline) - 1 + c.next.gapLines, number: c.next.number,
+// emitItems moves the items that have been read into a List of their own, and returns where the next ones start.
+// That is 0 if these have an anchor: a later item may use it, so all the rest stays together.
+func (c *cutter) emitItems(document *Document, itemsAt int, opening, closing string) (int, error) {
+	head, items := document.Text[:itemsAt], document.Text[itemsAt:]
+	// The kind comes last, so a List proves that the converter has read to the end.
+	batch := Document{slices.Concat([]byte(opening), items, []byte(closing)), document.LinesBefore + bytes.Count(head, newline) - 1, document.documentsBefore}
+	if hasAnchor(head) || hasAnchor(batch.Text) {
+		return 0, nil
 	}
-	c.next.Text, c.next.part = head, restOfList
-	c.next.gapLines += bytes.Count(items, newline)
-	return c.emit(chunk{Document: batch, part: someItems})
+	document.Text, document.LinesBefore = head, document.LinesBefore+bytes.Count(items, newline)
+	return itemsAt, c.emit(len(items), func() ([][]byte, error) {
+		return batch.values(func(text []byte) ([][]byte, error) {
+			value, err := yaml.YAMLToJSONStrict(text)
+			return [][]byte{value}, err
+		})
+	})
+}
+
+var anchorName, inWord = regexp.MustCompile(`&[\w-]`), regexp.MustCompile(`[\w>]`)
+
+// hasAnchor is true of text that looks so and does not parse. It spares the parser the likes of "a && b", "2>&1" and "x=1&y=2".
+func hasAnchor(text []byte) bool {
+	if !slices.ContainsFunc(anchorName.FindAllIndex(text, -1), func(at []int) bool { return !inWord.Match(text[max(at[0]-1, 0):at[0]]) }) {
+		return false
+	}
+	found, err := inspect(text)
+	return err != nil || len(found.anchored) > 0
 }

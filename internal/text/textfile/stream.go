@@ -1,15 +1,10 @@
 package textfile
 
 import (
-	"bytes"
 	"cmp"
-	"encoding/json"
-	"errors"
 	"fmt"
 	"io"
 	"runtime"
-
-	"sigs.k8s.io/yaml"
 )
 
 const (
@@ -17,12 +12,9 @@ const (
 	maxWorkers = 8
 )
 
-// ErrNoList is the error about items that are not those of a List. kubectl prints the kind after them.
-var ErrNoList = errors.New(`it has items, but no "kind: List": is it cut short?`)
-
 // Stream reads the same values as Read and Documents, from input of any length, and holds only a few at a time.
 type Stream[T any] struct {
-	Budget *SharedBudget
+	Budget *Budget
 	// MaxBytes is the limit for one value.
 	MaxBytes int
 	// Decode is called by several goroutines at once. Keys that JSON repeats within a value are for it to find.
@@ -34,24 +26,21 @@ type Stream[T any] struct {
 // Read returns the first error in the input.
 func (s Stream[T]) Read(reader io.Reader) error { return s.read(reader, batchBytes) }
 
-// outcome is what became of one chunk. At most one of the errors is set, and follows the results.
+// outcome is what became of one piece. At most one of the errors is set, and follows the results.
 type outcome[T any] struct {
 	results             []T
 	parseErr, decodeErr error
 }
 
-func (s Stream[T]) read(reader io.Reader, batchBytes int) error {
+func (s Stream[T]) read(reader io.Reader, batchBytes int) (failure error) {
 	var running []chan outcome[T]
-	var failure error
 	kept := 0
-	// collect waits for the oldest chunks, until only so many are left.
+	// collect waits for the oldest pieces, until only so many are left.
 	collect := func(left int) error {
 		for ; len(running) > left; running = running[1:] {
 			done := <-running[0]
-			for _, result := range done.results {
-				if kept++; failure == nil {
-					failure = s.Keep(result)
-				}
+			for i := 0; i < len(done.results) && failure == nil; i, kept = i+1, kept+1 {
+				failure = s.Keep(done.results[i])
 			}
 			if failure = cmp.Or(failure, done.parseErr); failure == nil && done.decodeErr != nil {
 				failure = fmt.Errorf("object %d: %w", kept+1, done.decodeErr)
@@ -59,25 +48,23 @@ func (s Stream[T]) read(reader io.Reader, batchBytes int) error {
 		}
 		return failure
 	}
-	c := cutter{batchBytes: batchBytes, maxBytes: s.MaxBytes, emit: func(next chunk) error {
+	c := cutter{budget: s.Budget, batchBytes: batchBytes, maxBytes: s.MaxBytes, emit: func(size int, parse piece) error {
+		s.Budget.earn(size)
 		done := make(chan outcome[T], 1)
-		go func() { done <- s.convert(next) }()
-		running = append(running, done)
+		go func() { done <- s.decode(parse) }()
+		if running = append(running, done); size > 4*batchBytes {
+			return collect(0) // Several large pieces at once would take much memory.
+		}
 		return collect(min(runtime.GOMAXPROCS(0), maxWorkers))
 	}}
-	cutErr := c.cut(reader)
-	return cmp.Or(collect(0), cutErr)
+	err := c.cut(reader)
+	return cmp.Or(collect(0), err)
 }
 
-func (s Stream[T]) convert(c chunk) (done outcome[T]) {
-	values := c.items
-	if len(c.Text) > 4*batchBytes || mayAlias(c.Text) {
-		done.parseErr = s.Budget.With(func(budget *Budget) (err error) {
-			values, err = c.parse(budget)
-			return err
-		})
-	} else if values == nil {
-		values, done.parseErr = c.parse(new(Budget))
+func (s Stream[T]) decode(parse piece) (done outcome[T]) {
+	values, err := parse()
+	if err != nil {
+		return outcome[T]{parseErr: err}
 	}
 	for _, value := range unwrap(values, maxListDepth) {
 		result, err := s.Decode(value)
@@ -87,25 +74,4 @@ func (s Stream[T]) convert(c chunk) (done outcome[T]) {
 		done.results = append(done.results, result)
 	}
 	return done
-}
-
-func (c chunk) parse(budget *Budget) ([][]byte, error) {
-	// Nearly all of a dump is in one of these two forms, which are parsed only once.
-	switch text := bytes.TrimSpace(c.Text); {
-	case c.part == wholeDocument && !bytes.Contains(text, []byte(`List"`)) && json.Valid(text):
-		return [][]byte{text}, nil
-	case c.part == someItems && !mayAlias(text):
-		// The kind comes last, so a List proves that the converter has read to the end.
-		value, _ := yaml.YAMLToJSONStrict(text)
-		if items, isList := itemsOf(value); isList {
-			return items, nil
-		}
-	}
-	values, err := c.Values(budget)
-	if err == nil && c.part == restOfList {
-		if _, isList := itemsOf(values[0]); !isList {
-			return nil, ErrNoList
-		}
-	}
-	return values, err
 }

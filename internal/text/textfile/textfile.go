@@ -13,7 +13,7 @@ import (
 	"golang.org/x/text/transform"
 )
 
-var newline = []byte("\n")
+var newline, separator = []byte("\n"), []byte("---")
 
 // ReadFile is Read for a path.
 func ReadFile(path string, maxBytes int) ([]byte, error) {
