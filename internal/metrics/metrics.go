@@ -27,41 +27,41 @@ var (
 	FieldsMissing = counter("fields_missing_total",
 		"Values that a pod was bound without, because its node had none and the pod did not require one.", "key", "form")
 	PodsWaiting = gauge("pods_waiting",
-		"Pods whose last attempt failed. cause is invalid_setting, node_selector, zone, hold_out (it accepts only its home), missing_field, pod_group, error, or in_tree for resources, taints and the like.", "cause")
+		"Pods whose last attempt failed. cause is invalid_setting, node_selector, zone, hold_out (it waits for its home zone), missing_field, pod_group, error, or in_tree for resources, taints and the like.", "cause")
 	Fallbacks = counter("fallbacks_total",
 		"Pods bound outside their home, by the setting that named the home.", "setting")
 	ZoneOutOfService = gauge("zone_out_of_service",
 		"1 while a zone is in that state, which is down or closed.", "zone", "state")
 	Groups = gauge("groups",
-		"Group records in existence.")
+		"Groups whose zone is stored in a Lease.")
 	GroupWrites = counter("group_record_writes_total",
-		"Requests that changed a group record, by verb and result (success or error).", "verb", "result")
+		"Writes to a group's Lease, by verb and result (success or error).", "verb", "result")
 	ShareWorkloads = gauge("workloads_with_shares",
 		"Workloads that have a `spread` or a `split`. Only the leader counts them.")
 	PodsBeyondShare = gauge("pods_beyond_share",
 		"Pods that would have to move for every workload to be at its shares. Only the leader counts them.")
 	CostPatches = counter("deletion_cost_patches_total",
-		"Patches sent to mend a scale-down order, by result (success or error).", "result")
+		"Patches of a deletion cost, sent to correct a scale-down order, by result (success or error).", "result")
 	GatedPodsReplaced = counter("gated_pods_replaced_total",
-		"Requests to delete a gated pod whose hold-out had ended, or that was kept out of a zone which has returned, by result (success or error).", "result")
+		"Requests to delete a gated pod that was unschedulable after `fallback-after`, or after a zone that the gate ruled out was back, by result (success or error).", "result")
 	PodsAway = gauge("pods_away",
 		"Pods that run outside their home zone, or are beyond their share. returns is true for those with `return-after`. Only the leader counts them.", "returns")
 	Evictions = counter("homecoming_evictions_total",
 		"Evictions for `return-after`. result is evicted, blocked (by a budget), error, or reported where the scheduler only reports.", "result")
 	EvictionOutcomes = counter("homecomings_total",
-		"What became of those evictions. outcome is home, or one that makes the workload rest: elsewhere, not_ready, or away_again within an hour.", "outcome")
+		"What became of evictions for `return-after`. outcome is home, or one that puts the workload into back-off: elsewhere, not_ready, or away_again within an hour.", "outcome")
 	WorkloadsResting = gauge("homecoming_workloads_resting",
-		"Workloads of which no pod is evicted for now, after such an outcome. Only the leader counts them.")
+		"Workloads in rebalancing back-off, of which no pod is evicted for now. Only the leader counts them.")
 	GangRounds = counter("pod_group_rounds_total",
 		"Plans for a PodGroup. result is admitted, no_room, or timeout where its victims or its members took too long.", "result")
 	GateResolutions = counter("gate_resolutions_total",
-		"Attempts to lift the resolve gate. result is success, invalid, closed (the pod waits for its zone) or error.", "result")
+		"Attempts to remove the resolve gate from a pod. result is success, invalid, closed (the pod waits for its zone) or error.", "result")
 	BackfillPatches = counter("backfill_patches_total",
 		"Patches sent by backfill, by result (success or error).", "result")
 	PreemptionsLost = counter("preemptions_lost_total",
 		"Times that another scheduler took the room which a pod had evicted others for.")
 	ViewAge = gauge("view_age_seconds",
-		"How long ago this replica's view of a resource was last known to be current. It is below 30 while the watch works.", "resource")
+		"How long ago this replica's cache of a resource was last known to be current. It is below 30 while the watch works.", "resource")
 )
 
 func define(name, kind, help string, labels []string) string {

@@ -1,6 +1,7 @@
 package away
 
 import (
+	"cmp"
 	"math"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/shares"
@@ -10,10 +11,10 @@ import (
 // the two separately is not enough: a zone and a value can each have a pod too many, and no pod in common.
 // So this is a maximum flow, from the zones' shares through the pods to the values' shares.
 type assignment struct {
-	source, sink  *vertex
-	zones, values side
-	domains       map[shares.Domain]*edge
-	assigned      int64
+	source, sink *vertex
+	zone, value  func(name string) *vertex
+	domains      map[shares.Domain]*edge
+	assigned     int64
 	// searches numbers the searches for a path, so that no vertex has to be unmarked.
 	searches int
 }
@@ -36,53 +37,36 @@ func connect(from, to *vertex, residual int64) *edge {
 	return forth
 }
 
-// side is one half of the graph: the zones or the values.
-type side struct {
-	// all is the one vertex for every name, if the workload is not divided by this side.
-	all    *vertex
-	byName map[string]*vertex
-}
-
-// newSide builds the edges between end, the source or sink, and each share. join adds one edge; outer is the vertex nearer to end.
-func newSide(weights shares.Weights, pods int64, end *vertex, join func(outer, inner *vertex, capacity int64)) side {
+// side builds one half of the graph: the edges between end, the source or sink, and the share of each zone or value.
+// join adds one edge; outer is the vertex nearer to end. It returns a function that gives a name's vertex.
+func side(weights shares.Weights, pods int64, end *vertex, join func(outer, inner *vertex, capacity int64) *edge) func(name string) *vertex {
 	if len(weights.Names()) == 0 {
-		return side{all: end}
+		return func(string) *vertex { return end }
 	}
-	s, quota, spare := side{byName: map[string]*vertex{}}, weights.Quota(pods), &vertex{}
+	byName, quota, spare := map[string]*vertex{}, weights.Quota(pods), &vertex{}
 	for _, name := range weights.Names() {
-		s.byName[name] = &vertex{}
-		join(end, s.byName[name], quota.Sure[name])
+		byName[name] = &vertex{}
+		join(end, byName[name], quota.Sure[name])
 	}
 	join(end, spare, quota.Spare)
 	for _, name := range quota.Tied {
-		join(spare, s.byName[name], 1)
+		join(spare, byName[name], 1)
 	}
-	return s
-}
-
-func (s side) of(name string) *vertex {
-	switch {
-	case s.all != nil:
-		return s.all
-	case s.byName[name] == nil:
-		return &vertex{} // It has no share, so nothing leads there.
-	}
-	return s.byName[name]
+	// Nothing leads to a name that has no share.
+	return func(name string) *vertex { return cmp.Or(byName[name], &vertex{}) }
 }
 
 func newAssignment(s shares.Shares, pods int64) *assignment {
-	source, sink := &vertex{}, &vertex{}
-	return &assignment{
-		source: source, sink: sink, domains: map[shares.Domain]*edge{},
-		zones:  newSide(s.Zones, pods, source, func(outer, inner *vertex, capacity int64) { connect(outer, inner, capacity) }),
-		values: newSide(s.Values, pods, sink, func(outer, inner *vertex, capacity int64) { connect(inner, outer, capacity) }),
-	}
+	a := &assignment{source: &vertex{}, sink: &vertex{}, domains: map[shares.Domain]*edge{}}
+	a.zone = side(s.Zones, pods, a.source, connect)
+	a.value = side(s.Values, pods, a.sink, func(outer, inner *vertex, capacity int64) *edge { return connect(inner, outer, capacity) })
+	return a
 }
 
 // add adds a domain's pods, and assigns as many as it can. An assigned pod is displaced only if that lets two others be assigned.
 func (s *assignment) add(domain shares.Domain, pods int64) {
 	if s.domains[domain] == nil {
-		s.domains[domain] = connect(s.zones.of(domain.Zone), s.values.of(domain.Value), 0)
+		s.domains[domain] = connect(s.zone(domain.Zone), s.value(domain.Value), 0)
 	}
 	full := s.domains[domain].residual > 0 // If the domain's last pod did not fit, these will not either.
 	for s.domains[domain].residual += pods; !full; {

@@ -17,8 +17,7 @@ type Args struct {
 	Fields []Field `json:"fields,omitempty"`
 	// Backfill adds missing `always` fields to pods that are bound already.
 	Backfill Backfill `json:"backfill"`
-	// Defaults holds copy, copy-as-labels and optional for pods that get none
-	// from themselves or their Namespace.
+	// Defaults are `copy`, `copy-as-labels` and `optional` for pods that get none from themselves or their Namespace.
 	Defaults map[string]string `json:"defaults,omitempty"`
 }
 
@@ -34,7 +33,7 @@ type Field struct {
 	Default *string `json:"default,omitempty"`
 	// Always gives the field to every pod, asked for or not.
 	Always bool `json:"always,omitempty"`
-	// As is how always writes it: Annotation, Label or both. Default: Annotation.
+	// As is how `always` writes it: Annotation, Label or both. Default: Annotation.
 	As []Form `json:"as,omitempty"`
 }
 

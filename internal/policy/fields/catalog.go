@@ -10,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/apimachinery/pkg/util/validation/field"
+	"k8s.io/utils/ptr"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
 )
@@ -24,7 +25,6 @@ type Catalog struct {
 	allowed  []string
 	offers   []*Offer
 	defaults map[string]string
-	lists    settings.Memo[offerList]
 }
 
 // BackfillScope selects the pods that backfill looks at.
@@ -44,14 +44,12 @@ func NewCatalog(args Args, path *field.Path) (*Catalog, field.ErrorList) {
 	errs := validatePatterns(args.AllowNodeLabels, path.Child("allowNodeLabels"))
 	errs = append(errs, c.addFields(args.Fields, path.Child("fields"))...)
 	errs = append(errs, c.setBackfill(args.Backfill, path.Child("backfill"))...)
-	errs = append(errs, settings.ValidateDefaults(settings.ZoneAnnotatePlugin, args.Defaults, path.Child("defaults"), func(s settings.Sources) error {
-		return c.newRequest(&v1.Pod{}, nil).addSettings(s)
-	})...)
+	errs = append(errs, settings.ValidateDefaults(settings.ZoneAnnotatePlugin, args.Defaults, path.Child("defaults"), c.newRequest(&v1.Pod{}, nil).addSettings)...)
 	return c, errs
 }
 
 func builtIn(key, legacy string) *Offer {
-	return &Offer{Key: key, FromLabels: []string{key, legacy}, always: []Form{Annotation}, configured: true}
+	return &Offer{Field: Field{Key: key, FromLabels: []string{key, legacy}, Always: true, As: []Form{Annotation}}, configured: true}
 }
 
 func validatePatterns(patterns []string, path *field.Path) field.ErrorList {
@@ -83,7 +81,7 @@ func (c *Catalog) addFields(fields []Field, path *field.Path) field.ErrorList {
 }
 
 func newOffer(f Field, path *field.Path) (*Offer, field.ErrorList) {
-	offer := &Offer{Key: f.Key, FromLabels: f.FromLabels, Default: f.Default, configured: true}
+	offer := &Offer{Field: f, configured: true}
 	errs := metav1validation.ValidateLabelName(f.Key, path.Child("key"))
 	if isReserved(f.Key) {
 		errs = append(errs, field.Invalid(path.Child("key"), f.Key, reservedDetail))
@@ -107,25 +105,18 @@ func newOffer(f Field, path *field.Path) (*Offer, field.ErrorList) {
 			errs = append(errs, field.NotSupported(path.Child("as").Index(i), form, []Form{Annotation, Label}))
 		}
 	}
-	if f.Always {
-		if offer.always = f.As; len(f.As) == 0 {
-			offer.always = []Form{Annotation}
-		}
+	if !f.Always {
+		offer.As = nil
+	} else if len(f.As) == 0 {
+		offer.As = []Form{Annotation}
 	}
-	return offer, append(errs, offer.validateDefault(path.Child("default"))...)
-}
-
-func (o *Offer) validateDefault(path *field.Path) field.ErrorList {
-	if o.Default == nil {
-		return nil
+	value := ptr.Deref(f.Default, "")
+	if room := apivalidation.TotalAnnotationSizeLimitB - len(f.Key); len(value) > room {
+		errs = append(errs, field.TooLong(path.Child("default"), "", room))
+	} else if problems := validation.IsValidLabelValue(value); len(problems) > 0 && slices.Contains(offer.As, Label) {
+		errs = append(errs, field.Invalid(path.Child("default"), value, "is written as a label: "+problems[0]))
 	}
-	if len(o.Key)+len(*o.Default) > apivalidation.TotalAnnotationSizeLimitB {
-		return field.ErrorList{field.TooLong(path, "", apivalidation.TotalAnnotationSizeLimitB-len(o.Key))}
-	}
-	if problems := validation.IsValidLabelValue(*o.Default); len(problems) > 0 && slices.Contains(o.always, Label) {
-		return field.ErrorList{field.Invalid(path, *o.Default, "is written as a label: "+problems[0])}
-	}
-	return nil
+	return offer, errs
 }
 
 func (c *Catalog) setBackfill(backfill Backfill, path *field.Path) field.ErrorList {
@@ -152,7 +143,7 @@ func (c *Catalog) Offer(key string) *Offer {
 	if !matchesAny(c.allowed, key) || isReserved(key) || len(validation.IsQualifiedName(key)) > 0 {
 		return nil
 	}
-	return &Offer{Key: key, FromLabels: []string{key}}
+	return &Offer{Field: Field{Key: key, FromLabels: []string{key}}}
 }
 
 // Fields returns the built-in and configured fields.
@@ -174,7 +165,5 @@ func (c *Catalog) ForgetNode(name string) {
 
 // ReadsProviderID reports whether any expression may depend on a node's providerID.
 func (c *Catalog) ReadsProviderID() bool {
-	return slices.ContainsFunc(c.offers, func(o *Offer) bool {
-		return o.expression != nil && strings.Contains(o.expression.source, "spec")
-	})
+	return slices.ContainsFunc(c.offers, func(o *Offer) bool { return strings.Contains(o.Expression, "spec") })
 }

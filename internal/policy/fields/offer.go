@@ -7,46 +7,25 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
+	"github.com/zone-scheduler/zone-scheduler/internal/policy/scope"
 	"github.com/zone-scheduler/zone-scheduler/internal/text/message"
 )
 
 // Offer is a key that pods may ask for, and how its value is found on a node.
 type Offer struct {
-	Key string
-	// FromLabels is empty for a field with an expression.
-	FromLabels []string
-	Default    *string
+	// Field has its defaults filled in: FromLabels is empty only beside an expression, and As only without Always.
+	Field
 
 	expression *expression
-	always     []Form
 	configured bool
 }
-
-// Always reports whether every pod gets the key.
-func (o *Offer) Always() bool { return len(o.always) > 0 }
 
 // OnNode returns the node's own value, or "" if it has none.
 func (o *Offer) OnNode(node *v1.Node) string {
 	if o.expression != nil {
 		return o.expression.result(node).value
 	}
-	for _, key := range o.FromLabels {
-		if value := node.Labels[key]; value != "" {
-			return value
-		}
-	}
-	return ""
-}
-
-// value returns the node's value, or else the default. It reports false if there is neither.
-func (o *Offer) value(node *v1.Node) (string, bool) {
-	if value := o.OnNode(node); value != "" {
-		return value, true
-	}
-	if o.Default != nil {
-		return *o.Default, true
-	}
-	return "", false
+	return scope.Label(o.FromLabels).Of(node)
 }
 
 // lack describes what a node without a value is missing.

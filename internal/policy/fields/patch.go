@@ -50,7 +50,7 @@ func (c *Catalog) Missing(pod *v1.Pod, node *v1.Node, controller labels.Requirem
 	r.Wants = nil
 	missing := &Writes{}
 	for _, want := range candidates {
-		if want.Form == Label && metaHas(pod.Labels, want.Key) || want.Form == Annotation && metaHas(pod.Annotations, want.Key) {
+		if want.Form == Label && labels.Set(pod.Labels).Has(want.Key) || want.Form == Annotation && labels.Set(pod.Annotations).Has(want.Key) {
 			continue
 		}
 		r.Wants = append(r.Wants, want)

@@ -2,9 +2,12 @@ package fields
 
 import (
 	"fmt"
+	"slices"
 
 	v1 "k8s.io/api/core/v1"
+	podutil "k8s.io/kubernetes/pkg/api/v1/pod"
 	"k8s.io/kubernetes/pkg/fieldpath"
+	"k8s.io/utils/ptr"
 )
 
 // Read is one annotation or label that a pod reads through the downward API.
@@ -26,36 +29,23 @@ func Reads(spec *v1.PodSpec) []Read {
 			reads = append(reads, Read{Key: key, Form: form, Reader: fmt.Sprintf("%s %q", kind, name)})
 		}
 	}
-	for _, containers := range [][]v1.Container{spec.InitContainers, spec.Containers} {
-		for i := range containers {
-			for _, env := range containers[i].Env {
-				if env.ValueFrom != nil {
-					add(env.ValueFrom.FieldRef, "container", containers[i].Name)
-				}
+	for container := range podutil.ContainerIter(spec, podutil.InitContainers|podutil.Containers) {
+		for _, env := range container.Env {
+			if env.ValueFrom != nil {
+				add(env.ValueFrom.FieldRef, "container", container.Name)
 			}
 		}
 	}
-	for i := range spec.Volumes {
-		for _, file := range downwardFiles(&spec.Volumes[i]) {
-			add(file.FieldRef, "volume", spec.Volumes[i].Name)
+	for _, volume := range spec.Volumes {
+		files := slices.Clip(ptr.Deref(volume.DownwardAPI, v1.DownwardAPIVolumeSource{}).Items)
+		for _, source := range ptr.Deref(volume.Projected, v1.ProjectedVolumeSource{}).Sources {
+			files = append(files, ptr.Deref(source.DownwardAPI, v1.DownwardAPIProjection{}).Items...)
+		}
+		for _, file := range files {
+			add(file.FieldRef, "volume", volume.Name)
 		}
 	}
 	return reads
-}
-
-func downwardFiles(volume *v1.Volume) []v1.DownwardAPIVolumeFile {
-	var files []v1.DownwardAPIVolumeFile
-	if volume.DownwardAPI != nil {
-		files = append(files, volume.DownwardAPI.Items...)
-	}
-	if volume.Projected != nil {
-		for _, source := range volume.Projected.Sources {
-			if source.DownwardAPI != nil {
-				files = append(files, source.DownwardAPI.Items...)
-			}
-		}
-	}
-	return files
 }
 
 // parseFieldPath splits with the kubelet's own function, so both see the same key.

@@ -38,21 +38,13 @@ type Request struct {
 
 // Request works out what a pod asks for. controller is the selector of the pod's controller, or nil.
 func (c *Catalog) Request(pod *v1.Pod, namespace *v1.Namespace, controller labels.Requirements) (*Request, error) {
-	sources := c.Sources(pod, namespace)
-	if err := sources.CheckNames(); err != nil {
-		return nil, err
-	}
 	r := c.newRequest(pod, controller)
 	for _, read := range Reads(&pod.Spec) {
-		offer := c.Offer(read.Key)
-		if offer == nil {
-			continue
-		}
-		if !r.ask(offer, read.Form, read.Reader+" reads") {
+		if offer := c.Offer(read.Key); offer != nil && !r.ask(offer, read.Form, read.Reader+" reads") {
 			return nil, fmt.Errorf("%s reads %s: %w", read.Reader, message.Quote(read.Key), ErrTooManyKeys)
 		}
 	}
-	if err := r.addSettings(sources); err != nil {
+	if err := r.addSettings(c.Sources(pod, namespace).Reader()); err != nil {
 		return nil, err
 	}
 	r.addAlways()
@@ -72,7 +64,7 @@ func (c *Catalog) newRequest(pod *v1.Pod, controller labels.Requirements) *Reque
 	r := &Request{catalog: c, pod: pod, controller: controller, asked: sets.New[string](), copied: sets.New[string]()}
 	for key := range strings.FieldsFuncSeq(pod.Annotations[settings.CopiedLabels], settings.IsSeparator) {
 		// The pod's author can list any number of keys in the annotation, but the scheduler never copies more than this.
-		if metaHas(pod.Labels, key) && r.copied.Len() < MaxAskedKeys+MaxFields+2 {
+		if labels.Set(pod.Labels).Has(key) && r.copied.Len() < MaxAskedKeys+MaxFields+2 {
 			r.copied.Insert(key)
 		}
 	}
@@ -82,49 +74,25 @@ func (c *Catalog) newRequest(pod *v1.Pod, controller labels.Requirements) *Reque
 	return r
 }
 
-func (r *Request) addSettings(sources settings.Sources) error {
+func (r *Request) addSettings(in *settings.Reader) error {
 	for _, name := range []settings.Name{settings.Copy, settings.CopyAsLabels, settings.Optional} {
-		list, err := r.catalog.lists.Get(sources, name, r.catalog.parseOfferList)
-		if err != nil {
-			return err
-		}
-		for _, offer := range list.offers {
-			if !r.applySetting(list.Value, offer) {
+		list := settings.Read(in, name, parseKeys)
+		for _, key := range list.Distinct.Values() {
+			switch offer := r.catalog.Offer(key); {
+			case offer == nil && isReserved(key):
+				return list.Errorf("%s is not offered: other components act on it, so neither allowNodeLabels nor fields can offer it", message.Quote(key))
+			case offer == nil:
+				return list.Errorf("%s is not offered: the scheduler's operator can add it to allowNodeLabels or fields", message.Quote(key))
+			case !r.applySetting(list.Value, offer):
 				return list.Errorf("%v", ErrTooManyKeys)
 			}
 		}
 	}
-	return nil
+	return in.Err
 }
 
-// offerList is a setting that lists keys.
-type offerList struct {
-	settings.Value
-	offers []*Offer
-}
-
-func (c *Catalog) parseOfferList(value settings.Value) (offerList, error) {
-	list, seen := offerList{Value: value}, sets.New[string]()
-	keys, err := value.List(validation.IsQualifiedName)
-	for _, key := range keys {
-		if seen.Has(key) {
-			continue
-		}
-		offer := c.Offer(key)
-		if offer == nil {
-			return list, value.Errorf("%s is not offered: %s", message.Quote(key), notOfferedCause(key))
-		}
-		seen.Insert(key)
-		list.offers = append(list.offers, offer)
-	}
-	return list, err
-}
-
-func notOfferedCause(key string) string {
-	if isReserved(key) {
-		return "other components act on it, so neither allowNodeLabels nor fields can offer it"
-	}
-	return "the scheduler's operator can add it to allowNodeLabels or fields"
+func parseKeys(value settings.Value) (settings.List, error) {
+	return value.List(validation.IsQualifiedName)
 }
 
 func (r *Request) applySetting(value settings.Value, offer *Offer) (withinLimit bool) {
@@ -132,27 +100,25 @@ func (r *Request) applySetting(value settings.Value, offer *Offer) (withinLimit 
 	if value.Level != settings.PodLevel && settings.OfDaemonSet(r.pod) {
 		askedBy = "" // An inherited key is optional here: requiring it would leave nodes that lack it without their daemon pod.
 	}
-	switch value.Name {
-	case settings.Copy:
+	switch {
+	case value.Name == settings.Copy:
 		return r.ask(offer, Annotation, askedBy)
-	case settings.CopyAsLabels:
+	case value.Name == settings.CopyAsLabels:
 		return r.ask(offer, Label, askedBy)
-	default:
-		if !r.asked.Has(offer.Key) {
-			return r.ask(offer, Annotation, "")
-		}
-		for i := range r.Wants {
-			if r.Wants[i].Key == offer.Key {
-				r.Wants[i].AskedBy = ""
-			}
-		}
-		return true
+	case !r.asked.Has(offer.Key):
+		return r.ask(offer, Annotation, "")
 	}
+	for i := range r.Wants {
+		if r.Wants[i].Key == offer.Key {
+			r.Wants[i].AskedBy = ""
+		}
+	}
+	return true
 }
 
 func (r *Request) addAlways() {
 	for _, offer := range r.catalog.offers {
-		for _, form := range offer.always {
+		for _, form := range offer.As {
 			r.want(offer, form, "")
 		}
 	}
@@ -175,10 +141,7 @@ func (r *Request) want(offer *Offer, form Form, askedBy string) {
 // authorSet reports whether the pod's author set a label, so that it must not be changed. A label that the
 // controller's selector requires came from the pod template, whatever copied-labels says.
 func (r *Request) authorSet(key string) bool {
-	if !metaHas(r.pod.Labels, key) {
-		return false
-	}
-	return !r.copied.Has(key) || !r.controllerAccepts(key, labels.Set{})
+	return labels.Set(r.pod.Labels).Has(key) && (!r.copied.Has(key) || !r.controllerAccepts(key, labels.Set{}))
 }
 
 // controllerAccepts checks the part of the controller's selector that is about key.
@@ -198,9 +161,4 @@ func (r *Request) Key() string {
 		fmt.Fprintf(&key, "%s %s %s,", w.Key, w.Form, w.AskedBy)
 	}
 	return key.String()
-}
-
-func metaHas(metadata map[string]string, key string) bool {
-	_, found := metadata[key]
-	return found
 }

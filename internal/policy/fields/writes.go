@@ -87,7 +87,10 @@ func (r *Request) Fragile() bool {
 }
 
 func (r *Request) resolve(want Want, node *v1.Node) (value string, found bool, err error) {
-	value, found = want.value(node)
+	if value = want.OnNode(node); value == "" && want.Default != nil {
+		value = *want.Default
+	}
+	found = value != "" || want.Default != nil
 	if !found && want.Required() {
 		return "", false, fmt.Errorf("node(s) have no %s, which %s", want.lack(node), want.AskedBy)
 	}

@@ -2,7 +2,10 @@ package scope
 
 import (
 	"iter"
+	"slices"
+	"time"
 
+	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 )
 
@@ -64,7 +67,7 @@ func (r Route) Before(existing sets.Set[string]) iter.Seq[Scope] {
 			base = r.First
 		}
 		for _, value := range r.Preferred {
-			if !existing.Has(value) || r.Label.String() == base.first.label.String() && !base.Admits(value) {
+			if !existing.Has(value) || r.Label.String() == base.zones.label.String() && !base.Admits(value) {
 				continue
 			}
 			if whole := base.narrowedTo(Of(r.Label, NewSet(value), Passing)); !parts(whole) || !yield(whole) {
@@ -75,4 +78,55 @@ func (r Route) Before(existing sets.Set[string]) iter.Seq[Scope] {
 			yield(base)
 		}
 	}
+}
+
+// Domains tells a pod's hard topology spread constraints which nodes to count, where settings or an outage narrow the pod's choice.
+type Domains struct {
+	// Counted are the nodes that the constraints count.
+	Counted Scope
+	// Allowed are the nodes that the pod's settings allow. Serving are the counted nodes that are not in a zone that is down.
+	Allowed, Serving Scope
+	// Closed are the closed zones, as values of Label. They are listed because they may have no node left.
+	Label  Label
+	Closed []string
+}
+
+// Lapsed counts the values of a topology key that the pod's settings allow, but that the pod cannot use for now.
+func (d *Domains) Lapsed(key string, nodes []*v1.Node) int32 {
+	allowed, serving := sets.New[string](), sets.New[string]()
+	for _, node := range nodes {
+		if value, found := node.Labels[key]; found && d.Serving.Contains(node) {
+			serving.Insert(value)
+		} else if found && d.Allowed.Contains(node) {
+			allowed.Insert(value)
+		}
+	}
+	for _, value := range d.Closed {
+		if slices.Contains(d.Label, key) && d.Allowed.Admits(value) {
+			allowed.Insert(value)
+		}
+	}
+	return int32(allowed.Difference(serving).Len())
+}
+
+// Packing is a gang's pack-by. The zero value packs nothing.
+type Packing struct {
+	// Keys are node labels, the narrowest first.
+	Keys []string
+	// Anywhere is set if a gang that fits in no single domain of any key may be placed across domains.
+	Anywhere bool
+}
+
+// Together is what a pod's settings mean for placing its gang as a whole.
+type Together struct {
+	Packing
+	// Group is the pod's group, or "". Zone is the group's zone, or "" if the first member to be placed chooses it.
+	Group, Zone string
+	// Scatters is set if the pod may leave its group's zone.
+	Scatters bool
+	// Changes is when the pod's hold-out ends and its route widens, or zero.
+	Changes time.Time
+	// Ordinal is the pod's replica number, if Numbered is set.
+	Ordinal  uint64
+	Numbered bool
 }

@@ -68,40 +68,40 @@ type Scope struct {
 	// Reason says why a node outside the scope is refused.
 	Reason string
 
-	first, second term
-	also, except  []term
+	// zones is the term on the zone label, and rest are the terms that narrow the scope further.
+	zones term
+	rest  []term
 }
 
-// term requires a node's label to have a value in set, or any value if set is empty. The zero value admits every node.
+// term admits the nodes whose label has a value in set or, unless required, those whose label has not. The zero value admits every node.
 type term struct {
-	applies bool
-	label   Label
-	set     Set
+	label    Label
+	set      Set
+	required bool
 }
 
-func (t term) admits(value string) bool {
-	if len(t.set.values) > 0 {
-		return t.set.Has(value)
-	}
-	return value != "" || !t.applies
-}
+func (t term) admits(value string) bool { return t.set.Has(value) == t.required }
 
 func (t term) String() string {
-	if len(t.set.values) == 0 && t.applies {
-		return "*"
+	if t.required {
+		return t.label.String() + "=" + t.set.text
 	}
-	return t.set.text
+	return t.label.String() + "!=" + t.set.text
 }
+
+var unlabelled = NewSet("")
 
 // Of returns the scope of the nodes whose label has a value in set, or, if set is empty, any value.
 func Of(label Label, set Set, reason string) Scope {
-	return Scope{first: term{true, label, set}, Reason: reason}
+	if len(set.values) == 0 {
+		return Scope{zones: term{label, unlabelled, false}, Reason: reason}
+	}
+	return Scope{zones: term{label, set, true}, Reason: reason}
 }
 
 // With narrows the scope to some values of a second label. lack describes the refused nodes in Reason, as in "have no such value".
 func (s Scope) With(key string, values Set, lack string) Scope {
-	s.second = term{true, Label{key}, values}
-	return s.alsoRefusing(lack)
+	return s.and(lack, term{Label{key}, values, true})
 }
 
 // Without leaves out the nodes whose label has a value in set. what describes them in Reason, as in "are in a closed zone".
@@ -109,8 +109,7 @@ func (s Scope) Without(label Label, set Set, what string) Scope {
 	if len(set.values) == 0 {
 		return s
 	}
-	s.except = append(slices.Clip(s.except), term{true, label, set})
-	return s.alsoRefusing(what)
+	return s.and(what, term{label, set, false})
 }
 
 // Match selects the nodes whose Label has one of Values. The value "" selects nodes without the label.
@@ -121,80 +120,69 @@ type Match struct {
 
 // Within narrows the scope to the nodes that meet every match.
 func (s Scope) Within(matches []Match) Scope {
-	var outside []string
-	for _, m := range matches {
-		s.also = append(slices.Clip(s.also), term{true, m.Label, m.Values})
-		outside = append(outside, m.Label[0]+"="+m.Values.text)
-	}
 	if len(matches) == 0 {
 		return s
 	}
-	return s.alsoRefusing("are outside " + strings.Join(outside, ", "))
+	terms, outside := make([]term, len(matches)), make([]string, len(matches))
+	for i, m := range matches {
+		terms[i], outside[i] = term{m.Label, m.Values, true}, m.Label[0]+"="+m.Values.text
+	}
+	return s.and("are outside "+strings.Join(outside, ", "), terms...)
 }
 
-func (s Scope) alsoRefusing(what string) Scope {
-	if s.Everywhere() {
-		s.Reason = "node(s) " + what
+func (s Scope) and(refused string, terms ...term) Scope {
+	if s.rest = slices.Concat(s.rest, terms); s.Everywhere() {
+		s.Reason = "node(s) " + refused
 	} else {
-		s.Reason += " or " + what
+		s.Reason += " or " + refused
 	}
 	return s
 }
 
-// narrowedTo returns s with its first and second terms replaced by those that part has. They must admit no more than the terms of s.
+// narrowedTo returns the nodes of s that are in part. If part names zones, s must admit them.
 func (s Scope) narrowedTo(part Scope) Scope {
-	if !part.first.applies {
-		part.first = s.first
+	if !part.zones.required {
+		part.zones = s.zones
 	}
-	if !part.second.applies {
-		part.second = s.second
-	}
-	part.also, part.except = s.also, s.except
+	part.rest = append(slices.Clip(part.rest), s.rest...)
 	return part
 }
 
 // Everywhere reports whether the scope is every node, also those without the label.
 func (s Scope) Everywhere() bool { return s.Reason == "" }
 
-// Values lists the first label's values. None means all of them.
-func (s Scope) Values() []string { return s.first.set.values }
+// Values lists the zones that the scope is limited to. None means all of them.
+func (s Scope) Values() []string {
+	if !s.zones.required {
+		return nil
+	}
+	return s.zones.set.values
+}
 
-// Admits reports whether a node with that value of the first label can be in the scope; "" is a node without one.
-func (s Scope) Admits(value string) bool {
-	return s.first.admits(value) && !slices.ContainsFunc(s.except, func(t term) bool {
-		return t.set.Has(value) && (!s.first.applies || t.label[0] == s.first.label[0])
+// Admits reports whether a node in that zone can be in the scope; "" is a node without one.
+func (s Scope) Admits(zone string) bool {
+	return s.zones.admits(zone) && !slices.ContainsFunc(s.rest, func(t term) bool {
+		return !t.required && t.set.Has(zone) && (s.zones.label == nil || t.label[0] == s.zones.label[0])
 	})
 }
 
 // Contains reports whether node is in the scope.
 func (s Scope) Contains(node *v1.Node) bool {
-	for _, t := range s.except {
-		if t.set.Has(t.label.Of(node)) {
-			return false
-		}
-	}
-	for _, t := range s.also {
-		if !t.set.Has(t.label.Of(node)) {
-			return false
-		}
-	}
-	return s.first.admits(s.first.label.Of(node)) && s.second.admits(s.second.label.Of(node))
+	refuses := func(t term) bool { return !t.admits(t.label.Of(node)) }
+	return !refuses(s.zones) && !slices.ContainsFunc(s.rest, refuses)
 }
 
-// String gives the values, "*" for any value, or "" for every node.
+// String gives the zones, "*" for any zone, or "" for every node, and then the other terms.
 func (s Scope) String() string {
-	text := s.first.String()
-	if s.second.applies {
-		text += ";" + s.second.label.String() + "=" + s.second.String()
+	text := s.zones.set.text
+	if s.zones.set.Has("") && !s.zones.required {
+		text = "*"
 	}
-	for _, t := range s.also {
-		text += ";" + t.label.String() + "=" + t.String()
-	}
-	for _, t := range s.except {
-		text += ";" + t.label.String() + "!=" + t.String()
+	for _, t := range s.rest {
+		text += ";" + t.String()
 	}
 	return text
 }
 
 // Key is equal for two scopes only if they hold the same nodes.
-func (s Scope) Key() string { return s.first.label.String() + "=" + s.String() }
+func (s Scope) Key() string { return s.zones.label.String() + "=" + s.String() }

@@ -5,6 +5,10 @@ import (
 	"strings"
 	"unicode"
 
+	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/zone-scheduler/zone-scheduler/internal/policy/scope"
 	"github.com/zone-scheduler/zone-scheduler/internal/text/message"
 )
 
@@ -34,6 +38,22 @@ type Sources struct {
 	Defaults map[string]string
 }
 
+// OfDaemonSet reports whether a DaemonSet controls the pod, and so has chosen its node.
+// Other projects' kinds of that name, such as OpenKruise's, work the same way.
+func OfDaemonSet(pod *v1.Pod) bool {
+	owner := metav1.GetControllerOfNoCopy(pod)
+	return owner != nil && owner.Kind == "DaemonSet"
+}
+
+// ForPlacement returns the sources of the settings that choose a pod's node. A DaemonSet's pod inherits nothing
+// from its Namespace or profile, since that could only keep it off its node.
+func ForPlacement(pod *v1.Pod, namespace *v1.Namespace, defaults map[string]string) Sources {
+	if OfDaemonSet(pod) {
+		return Sources{Pod: pod.Annotations}
+	}
+	return Sources{Pod: pod.Annotations, Namespace: namespace.Annotations, Defaults: defaults}
+}
+
 // Value is a setting as found. Text is empty if it is absent or switched off.
 type Value struct {
 	Name  Name
@@ -58,15 +78,23 @@ func (s Sources) Get(name Name) (Value, error) {
 	return value, nil
 }
 
-// List returns the value's entries, each of which must pass validate.
-func (v Value) List(validate func(entry string) []string) ([]string, error) {
+// List is a setting that holds a list.
+type List struct {
+	Value
+	// Entries are as written, and Distinct is without the repeats.
+	Entries  []string
+	Distinct scope.Set
+}
+
+// List splits the value into entries, each of which must pass validate.
+func (v Value) List(validate func(entry string) []string) (List, error) {
 	entries := SplitList(v.Text)
 	for _, entry := range entries {
 		if problems := validate(entry); len(problems) > 0 {
-			return nil, v.Errorf("entry %s is invalid: %s", message.Quote(entry), problems[0])
+			return List{}, v.Errorf("entry %s is invalid: %s", message.Quote(entry), problems[0])
 		}
 	}
-	return entries, nil
+	return List{v, entries, scope.NewSet(entries...)}, nil
 }
 
 // CheckCase refuses an entry that differs from keyword only by case. Otherwise "Even", say, would be taken for a zone that has no nodes.
@@ -79,13 +107,11 @@ func (v Value) CheckCase(entries []string, keyword string) error {
 	return nil
 }
 
-// CheckNames refuses an unknown setting on the pod, but not on its Namespace, so that rolling back a release stops nobody's pods.
-func (s Sources) CheckNames() error {
-	if unknown := Unknown(s.Pod); len(unknown) > 0 {
-		return Value{Name: unknown[0], Level: PodLevel}.Errorf("%s", UnknownCause(unknown[0]))
-	}
-	return nil
-}
+// On reports whether the setting has any entry.
+func (v Value) On() bool { return strings.TrimLeftFunc(v.Text, IsSeparator) != "" }
+
+// Outranks reports whether the setting is on, and comes from a more specific level than other.
+func (v Value) Outranks(other Value) bool { return v.On() && v.Level < other.Level }
 
 // SplitList splits at commas and white space, and drops blank entries.
 func SplitList(text string) []string { return strings.FieldsFunc(text, IsSeparator) }

@@ -37,10 +37,10 @@ func TestTheSizeLimitIsExact(t *testing.T) {
 func TestUnknownNames(t *testing.T) {
 	annotations := map[string]string{Prefix + "groupby": "", Zones.Key(): "", CopiedLabels: "", FellBackFrom: "", "other.io/x": ""}
 	const want = `zone-scheduler.io/groupby on the pod: unknown setting; did you mean "zone-scheduler.io/group-by"?`
-	if err := (Sources{Pod: annotations}).CheckNames(); err == nil || err.Error() != want {
+	if err := (Sources{Pod: annotations}).Reader().Err; err == nil || err.Error() != want {
 		t.Errorf("on the pod: got %v", err)
 	}
-	if err := (Sources{Namespace: annotations}).CheckNames(); err != nil {
+	if err := (Sources{Namespace: annotations}).Reader().Err; err != nil {
 		t.Errorf("on the Namespace: got %v", err)
 	}
 }

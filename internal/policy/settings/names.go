@@ -3,6 +3,7 @@ package settings
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -24,8 +25,10 @@ const (
 	Home = Prefix + "home"
 )
 
-func isRecord(key string) bool {
-	return key == CopiedLabels || key == FellBackFrom || key == DeletionCost || key == Home
+// nameIn reports whether an annotation's key is meant as a setting, known or not.
+func nameIn(key string) (Name, bool) {
+	name, ours := strings.CutPrefix(key, Prefix)
+	return Name(name), ours && key != CopiedLabels && key != FellBackFrom && key != DeletionCost && key != Home
 }
 
 // ResolveGate is the scheduling gate that asks for settings to be written into node affinity.
@@ -99,24 +102,22 @@ var definitions = []Definition{
 // Definitions lists every setting.
 func Definitions() []Definition { return slices.Clone(definitions) }
 
-func define(name Name) (Definition, bool) {
-	i := slices.IndexFunc(definitions, func(d Definition) bool { return d.Name == name })
-	if i < 0 {
-		return Definition{}, false
+// owner returns the plugin that reads a setting, or "" for a name that is no setting.
+func (n Name) owner() string {
+	for _, d := range definitions {
+		if d.Name == n {
+			return d.Plugin
+		}
 	}
-	return definitions[i], true
+	return ""
 }
 
 // Unknown returns, sorted, the names under Prefix that mean nothing to this release.
 func Unknown(annotations map[string]string) []Name {
 	var unknown []Name
 	for key := range annotations {
-		name, ours := strings.CutPrefix(key, Prefix)
-		if !ours || isRecord(key) {
-			continue
-		}
-		if _, known := define(Name(name)); !known {
-			unknown = append(unknown, Name(name))
+		if name, found := nameIn(key); found && name.owner() == "" {
+			unknown = append(unknown, name)
 		}
 	}
 	slices.Sort(unknown)
@@ -137,16 +138,15 @@ func UnknownCause(name Name) string {
 
 // Changed reports whether two sets of annotations differ in a setting.
 func Changed(before, after map[string]string) bool {
-	return hasOwn(before, after) || hasOwn(after, before)
+	return !maps.Equal(onlySettings(before), onlySettings(after))
 }
 
-func hasOwn(annotations, other map[string]string) bool {
+func onlySettings(annotations map[string]string) map[Name]string {
+	only := map[Name]string{}
 	for key, value := range annotations {
-		if strings.HasPrefix(key, Prefix) && !isRecord(key) {
-			if otherValue, found := other[key]; !found || otherValue != value {
-				return true
-			}
+		if name, found := nameIn(key); found {
+			only[name] = value
 		}
 	}
-	return false
+	return only
 }

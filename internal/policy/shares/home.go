@@ -32,22 +32,18 @@ type candidate struct {
 }
 
 func (s Shares) candidate(domain Domain, t *Tally, ties Ties) candidate {
-	zone := s.Zones.byName[domain.Zone]
-	b := candidate{Domain: domain, need: s.need(zone, s.Values.byName[domain.Value], t.counts(domain)), outlasted: lookBack, tieBreak: tieBreakHash(ties.Seed, domain)}
+	b := candidate{Domain: domain, need: s.needOf(domain, t), outlasted: lookBack, tieBreak: tieBreakHash(ties.Seed, domain)}
 	together := t.InZone(domain.Zone)
 	for _, revision := range ties.Revisions {
 		together += revision.Tally.InZone(domain.Zone)
 		b.outlasted = min(b.outlasted, revision.Order.removalsBefore(domain.Zone))
 	}
-	b.rollout = zone.priority(together)
+	b.rollout = s.Zones.byName[domain.Zone].priority(together)
 	return b
 }
 
 func compareCandidates(a, b candidate) int {
-	if order := a.compare(b.need); order != 0 {
-		return order
-	}
-	return cmp.Or(a.rollout.compare(b.rollout), cmp.Compare(a.outlasted, b.outlasted), cmp.Compare(a.tieBreak, b.tieBreak))
+	return cmp.Or(a.compare(b.need), a.rollout.compare(b.rollout), cmp.Compare(a.outlasted, b.outlasted), cmp.Compare(a.tieBreak, b.tieBreak))
 }
 
 // tieBreakHash is the same in every process, so that a new leader and kubectl zone break ties alike.
@@ -80,38 +76,27 @@ func (s Shares) Rank(domains []Domain, t *Tally, ties Ties) {
 // Home returns the shortest domain, for a pod that t does not count. If among is not empty, it chooses from
 // among. The pod keeps its current home, which may be nil, until another domain is shorter.
 func (s Shares) Home(t *Tally, among []Domain, current *Domain, ties Ties) Domain {
-	possible := current != nil && (len(among) == 0 || slices.Contains(among, *current))
-	if len(among) == 0 {
-		among = s.candidateDomains(t)
-	}
-	best := s.candidate(among[0], t, ties)
-	for _, domain := range among[1:] {
-		if b := s.candidate(domain, t, ties); compareCandidates(b, best) < 0 {
-			best = b
-		}
-	}
-	if possible && s.candidate(*current, t, ties).compareShortfall(best.need) <= 0 {
+	tied := s.shortest(t, among, current)
+	if current != nil && slices.Contains(tied, *current) {
 		return *current
 	}
-	return best.Domain
+	s.Rank(tied, t, ties)
+	return tied[0]
 }
 
 // Tied returns the shortest domains other than home, for a pod that t does not count. If among is not empty, it chooses from among.
-func (s Shares) Tied(t *Tally, among []Domain, home Domain) (tied []Domain) {
+func (s Shares) Tied(t *Tally, among []Domain, home Domain) []Domain {
+	return slices.DeleteFunc(s.shortest(t, among, nil), func(domain Domain) bool { return domain == home })
+}
+
+// shortest chooses from among or, if that is empty, from the domains that have a share and from current, which may be nil.
+func (s Shares) shortest(t *Tally, among []Domain, current *Domain) []Domain {
 	if len(among) == 0 {
-		among = s.candidateDomains(t)
-	}
-	var shortest need
-	for i, domain := range among {
-		n := s.need(s.Zones.byName[domain.Zone], s.Values.byName[domain.Value], t.counts(domain))
-		if i == 0 || n.compareShortfall(shortest) < 0 {
-			shortest, tied = n, tied[:0]
-		}
-		if domain != home && n.compareShortfall(shortest) == 0 {
-			tied = append(tied, domain)
+		if among = s.candidateDomains(t); current != nil {
+			among = append(among, *current)
 		}
 	}
-	return tied
+	return minima(among, func(domain Domain) need { return s.needOf(domain, t) }, need.compareShortfall)
 }
 
 // maxCandidates bounds the work for settings that list hundreds of zones and hundreds of values.
@@ -119,18 +104,12 @@ const maxCandidates = 2048
 
 // candidateDomains pairs every zone with each of the shortest values.
 func (s Shares) candidateDomains(t *Tally) []Domain {
-	zones, values := s.Zones.names, []string{""}
+	zones, values := s.Zones.names, s.Values.shortest(t.values)
 	if len(zones) == 0 {
 		zones = []string{""}
 	}
-	var shortest priority
-	for i, name := range s.Values.names {
-		c := s.Values.byName[name].priority(t.values[name])
-		if i == 0 || c.compare(shortest) < 0 {
-			shortest, values = c, append(values[:0], name)
-		} else if c.compare(shortest) == 0 && (len(values)+1)*len(zones) <= maxCandidates {
-			values = append(values, name)
-		}
+	if values = values[:min(len(values), max(maxCandidates/len(zones), 1))]; len(values) == 0 {
+		values = []string{""}
 	}
 	domains := make([]Domain, 0, len(zones)*len(values))
 	for _, value := range values {

@@ -24,8 +24,6 @@ func (m *mender) addEmptyDomains() bool {
 			m.gridDomain(Domain{zone, value})
 		}
 	}
-	more := make(row, m.slots-len(m.start))
-	m.start, m.end = append(m.start, more...), append(m.end, more...)
 	return true
 }
 

@@ -23,7 +23,7 @@ type Patch struct {
 // A cost that the pod's author set is never patched. If it is not negative, that pod is removed after ours, and so counts in its domain.
 func Mend(s Shares, seed string, pods []Pod) []Patch {
 	m := newMender(s, seed, pods)
-	if m.strict = m.Zones.Divides() && m.Values.Divides() && m.addEmptyDomains(); m.isCorrect() {
+	if m.isCorrect() {
 		return nil
 	}
 	if m.strict && !m.canFinish(slices.Clone(m.start)) {
@@ -70,6 +70,7 @@ func newMender(s Shares, seed string, pods []Pod) *mender {
 	slices.SortFunc(m.gridDomains, func(a, b *gridDomain) int {
 		return cmp.Compare(tieBreakHash(seed, a.Domain), tieBreakHash(seed, b.Domain))
 	})
+	m.strict = s.Zones.Divides() && s.Values.Divides() && m.addEmptyDomains()
 	m.start = make(row, m.slots)
 	for _, p := range lasting {
 		m.start.add(p, 1)

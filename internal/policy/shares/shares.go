@@ -69,6 +69,24 @@ func (c priority) compare(other priority) int {
 	return cmp.Compare((2*c.pods+1)*other.weight, (2*other.pods+1)*c.weight)
 }
 
+// minima returns, in their order, the items that tie for the lowest key.
+func minima[Item, Key any](items []Item, keyOf func(Item) Key, compare func(a, b Key) int) (tied []Item) {
+	var lowest Key
+	for i, item := range items {
+		if key := keyOf(item); i == 0 || compare(key, lowest) < 0 {
+			lowest, tied = key, append(tied[:0], item)
+		} else if compare(key, lowest) == 0 {
+			tied = append(tied, item)
+		}
+	}
+	return tied
+}
+
+// shortest lists the names that are furthest below their share.
+func (w Weights) shortest(pods map[string]int64) []string {
+	return minima(w.names, func(name string) priority { return w.byName[name].priority(pods[name]) }, priority.compare)
+}
+
 // need ranks a domain for the next pod.
 type need struct {
 	value, zone priority
@@ -102,10 +120,7 @@ func (s Shares) need(zone, value share, n counts) need {
 
 // compare is negative if n comes first: by its value, and then by its zone.
 func (n need) compare(other need) int {
-	if order := n.compareShortfall(other); order != 0 {
-		return order
-	}
-	return n.inValue.compare(other.inValue)
+	return cmp.Or(n.compareShortfall(other), n.inValue.compare(other.inValue))
 }
 
 // compareShortfall is compare without the tie-break.

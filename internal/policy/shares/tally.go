@@ -32,8 +32,34 @@ func add[K comparable](counts map[K]int64, key K, pods int64) {
 // InZone counts the pods in a zone.
 func (t *Tally) InZone(zone string) int64 { return t.zones[zone] }
 
-func (t *Tally) counts(domain Domain) counts {
-	return counts{t.domains[domain], t.zones[domain.Zone], t.values[domain.Value]}
+func (s Shares) needOf(domain Domain, t *Tally) need {
+	return s.need(s.Zones.byName[domain.Zone], s.Values.byName[domain.Value], counts{t.domains[domain], t.zones[domain.Zone], t.values[domain.Value]})
+}
+
+// Quota describes every correct way to divide a number of pods among zones or values. Ties allow more than one.
+type Quota struct {
+	// Sure is how many pods each name gets at least.
+	Sure map[string]int64
+	// Spare pods are left over. Each goes to a different name in Tied, no matter which.
+	Tied  []string
+	Spare int64
+}
+
+// Quota divides that many pods by the weights.
+func (w Weights) Quota(pods int64) Quota {
+	quota := Quota{Sure: make(map[string]int64, len(w.names))}
+	for pods > 0 && len(w.names) > 0 {
+		tied := w.shortest(quota.Sure)
+		if int64(len(tied)) > pods {
+			quota.Tied, quota.Spare = tied, pods
+			break
+		}
+		for _, name := range tied {
+			quota.Sure[name]++
+		}
+		pods -= int64(len(tied))
+	}
+	return quota
 }
 
 // Standing is the number of pods in one zone or on one value, beside its share.
@@ -56,20 +82,16 @@ func (w Weights) standings(have map[string]int64, pods int64) []Standing {
 	if !w.Divides() {
 		return nil
 	}
+	quota := w.Quota(pods)
+	// A spare pod goes to a name that already runs it, so that a tie never shows as an imbalance.
+	runsExtra := func(name string) int64 { return min(max(have[name]-quota.Sure[name], 0), 1) }
+	slices.SortStableFunc(quota.Tied, func(a, b string) int { return int(runsExtra(b) - runsExtra(a)) })
+	for _, name := range quota.Tied[:quota.Spare] {
+		quota.Sure[name]++
+	}
 	var rows []Standing
 	for _, name := range w.names {
-		rows = append(rows, Standing{Name: name, Weight: w.byName[name].weight, Floor: w.byName[name].floor, Pods: have[name]})
-	}
-	next := func(row *Standing) priority { return share{true, row.Weight, row.Floor}.priority(row.Share) }
-	for ; pods > 0 && len(rows) > 0; pods-- {
-		best := &rows[0]
-		for i := range rows {
-			// A tie goes to a name that already runs the extra pod, so that a tie never shows as an imbalance.
-			if order := next(&rows[i]).compare(next(best)); order < 0 || order == 0 && best.Share >= best.Pods && rows[i].Share < rows[i].Pods {
-				best = &rows[i]
-			}
-		}
-		best.Share++
+		rows = append(rows, Standing{Name: name, Weight: w.byName[name].weight, Floor: w.byName[name].floor, Pods: have[name], Share: quota.Sure[name]})
 	}
 	for _, name := range slices.Sorted(maps.Keys(have)) {
 		if !w.Lists(name) {

@@ -1,6 +1,7 @@
 package shares
 
 import (
+	"cmp"
 	"regexp"
 	"slices"
 	"strconv"
@@ -109,78 +110,64 @@ func ParseSpread(value settings.Value) (Weights, error) {
 
 // ParseSplit reads "a,b,c" or "a=3,b=2".
 func ParseSplit(value settings.Value) (Weights, error) {
-	entries, err := parseEntries(value)
-	if err != nil {
+	list, err := parseList(value)
+	switch err := cmp.Or(err, value.CheckCase(list.names, Even)); {
+	case err != nil:
 		return Weights{}, err
-	}
-	bare := slices.IndexFunc(entries, func(e entry) bool { return e.bare })
-	if bare >= 0 && slices.ContainsFunc(entries, func(e entry) bool { return e.percent }) {
-		return Weights{}, value.Errorf("entry %s has no weight, though others are percentages: give it one", message.Quote(entries[bare].name))
-	}
-	w := fromEntries(entries)
-	if err := value.CheckCase(w.names, Even); err != nil {
-		return Weights{}, err
-	}
-	if w.Divides() && !w.Usable() {
+	case list.bare != "" && list.percent != "":
+		return Weights{}, value.Errorf("entry %s has no weight, though others are percentages: give it one", message.Quote(list.bare))
+	case list.Divides() && !list.Usable():
 		return Weights{}, value.Errorf("all weights are zero, so no pod has a home: raise at least one")
 	}
-	return w, nil
+	return list.Weights, nil
 }
 
 // ParseFloors reads "a=2,b=1".
 func ParseFloors(value settings.Value) (Weights, error) {
-	entries, err := parseEntries(value)
-	if i := slices.IndexFunc(entries, func(e entry) bool { return e.bare || e.percent }); i >= 0 {
-		return Weights{}, value.Errorf("entry %s needs a number of pods, as in %s", message.Quote(entries[i].name), message.Quote(entries[i].name+"=2"))
+	list, err := parseList(value)
+	if name := cmp.Or(list.bare, list.percent); name != "" {
+		return Weights{}, value.Errorf("entry %s needs a number of pods, as in %s", message.Quote(name), message.Quote(name+"=2"))
 	}
-	return fromEntries(entries), err
+	return list.Weights, err
 }
 
-type entry struct {
-	name          string
-	number        int64
-	bare, percent bool
-}
-
-func fromEntries(entries []entry) Weights {
-	names, numbers := make([]string, len(entries)), make(map[string]int64, len(entries))
-	for i, e := range entries {
-		names[i], numbers[e.name] = e.name, e.number
-	}
-	return newWeights(names, func(name string) share { return share{listed: true, weight: numbers[name]} })
+// list is a setting's entries. bare is the first name that has no number, and percent the first that has a percentage.
+type list struct {
+	Weights
+	bare, percent string
 }
 
 // paddedSign matches white space around "=" and before "%". It is removed first, since white space also separates entries.
 var paddedSign = regexp.MustCompile(`\s*(=)\s*|\s+(%)`)
 
-func parseEntries(value settings.Value) ([]entry, error) {
+func parseList(value settings.Value) (l list, _ error) {
 	if value.Text == "" {
-		return nil, nil
+		return l, nil
 	}
-	var entries []entry
-	seen := map[string]bool{}
-	for _, text := range settings.SplitList(paddedSign.ReplaceAllString(value.Text, "$1$2")) {
-		name, number, weighted := strings.Cut(text, "=")
-		e := entry{name: name, number: 1, bare: !weighted}
-		if weighted {
-			number, e.percent = strings.CutSuffix(number, "%")
-			parsed, err := strconv.ParseUint(number, 10, 32)
-			if err != nil || parsed > maxNumber {
-				return nil, value.Errorf("in entry %s, %s is not a whole number from 0 to %d", message.Quote(text), message.Quote(number), maxNumber)
-			}
-			e.number = int64(parsed)
+	byName := map[string]share{}
+	for _, entry := range settings.SplitList(paddedSign.ReplaceAllString(value.Text, "$1$2")) {
+		name, number, weighted := strings.Cut(entry, "=")
+		number, percent := strings.CutSuffix(number, "%")
+		if !weighted {
+			number, l.bare = "1", cmp.Or(l.bare, name)
+		} else if percent {
+			l.percent = cmp.Or(l.percent, name)
 		}
+		weight, err := strconv.ParseUint(number, 10, 32)
 		switch problems := validation.IsValidLabelValue(name); {
+		case err != nil || weight > maxNumber:
+			return list{}, value.Errorf("in entry %s, %s is not a whole number from 0 to %d", message.Quote(entry), message.Quote(number), maxNumber)
 		case name == "":
-			return nil, value.Errorf(`entry %s has no name before its "="`, message.Quote(text))
+			return list{}, value.Errorf(`entry %s has no name before its "="`, message.Quote(entry))
 		case len(problems) > 0:
-			return nil, value.Errorf("entry %s is invalid: %s", message.Quote(text), problems[0])
-		case text == Even:
-			return nil, value.Errorf(`"even" stands only alone, and only in %s: list the names instead`, settings.Spread.Key())
-		case seen[name]:
-			return nil, value.Errorf("it lists %s more than once: to give it more pods, give it a weight, as in %s", message.Quote(name), message.Quote(name+"=2"))
+			return list{}, value.Errorf("entry %s is invalid: %s", message.Quote(entry), problems[0])
+		case entry == Even:
+			return list{}, value.Errorf(`"even" stands only alone, and only in %s: list the names instead`, settings.Spread.Key())
+		case byName[name].listed:
+			return list{}, value.Errorf("it lists %s more than once: to give it more pods, give it a weight, as in %s", message.Quote(name), message.Quote(name+"=2"))
 		}
-		entries, seen[name] = append(entries, e), true
+		l.names, byName[name] = append(l.names, name), share{listed: true, weight: int64(weight)}
 	}
-	return entries, nil
+	l.Weights = newWeights(l.names, func(name string) share { return byName[name] })
+	return l, nil
 }

@@ -2,6 +2,8 @@ package zones
 
 import (
 	"math"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
@@ -24,26 +26,18 @@ type fallback struct {
 	onOutage bool
 }
 
-func parseFallback(sources settings.Sources) (f fallback, err error) {
-	if f.Value, err = sources.Get(settings.FallbackAfter); err != nil || f.Text == "" {
-		return f, err
+func parseFallback(value settings.Value) (fallback, error) {
+	f, entries := fallback{Value: value}, settings.SplitList(value.Text)
+	if at := slices.Index(entries, outage); at >= 0 {
+		f.onOutage, entries = true, slices.Delete(entries, at, at+1)
 	}
-	if f.after = Never; f.Text == never {
-		return f, nil
+	var err error
+	if value.Text == never || f.onOutage && len(entries) == 0 {
+		f.after = Never
+	} else if value.Text != "" {
+		f.after, err = time.ParseDuration(strings.Join(entries, ",")) // It refuses a second entry.
 	}
-	entries, timed := settings.SplitList(f.Text), false
-	valid := len(entries) > 0
-	for _, entry := range entries {
-		switch after, err := time.ParseDuration(entry); {
-		case entry == outage && !f.onOutage:
-			f.onOutage = true
-		case err == nil && after >= 0 && !timed:
-			f.after, timed = after, true
-		default:
-			valid = false
-		}
-	}
-	if !valid {
+	if err != nil || f.after < 0 {
 		return f, f.Errorf(`%s is neither "never" nor a duration of zero or more, such as "90s" or "2m"; "outage" may stand alone or beside one duration, as in "10m,outage"`, message.Quote(f.Text))
 	}
 	return f, nil
@@ -52,9 +46,10 @@ func parseFallback(sources settings.Sources) (f fallback, err error) {
 // explicitNever tells a written "never" from a pinned pod's default. Only a written one keeps a pod waiting for a closed zone.
 func (f fallback) explicitNever() bool { return f.Text == never }
 
-// freesNewVolume reports whether a new volume may be created outside the pod's home. Only a duration on the pod itself allows that.
-func (f fallback) freesNewVolume() bool {
-	return f.Level == settings.PodLevel && f.Text != "" && f.after != Never
+// keepsNewVolume reports whether a pod waits out an outage, since its new volume would stay in the wrong zone for good.
+// Only a duration on the pod itself lets that volume be created elsewhere.
+func (f fallback) keepsNewVolume(newVolume bool) bool {
+	return newVolume && (f.Level != settings.PodLevel || !f.On() || f.after == Never)
 }
 
 // leaves reports whether the state of a zone ends the hold-out for it.
@@ -68,7 +63,7 @@ func (f fallback) endsHoldOut(home string, service Service, newVolume bool) bool
 	if !service.Full() && !service.Out(home) {
 		return !f.explicitNever()
 	}
-	return f.leaves(home, service) && (!newVolume || f.freesNewVolume())
+	return f.leaves(home, service) && !f.keepsNewVolume(newVolume)
 }
 
 const newVolumeRemark = ", where its new volume belongs; a duration in " + settings.Prefix + string(settings.FallbackAfter) + " on the pod lets it go elsewhere"

@@ -39,8 +39,8 @@ func numberThatEnds(text string) (uint64, bool) {
 	return number, err == nil
 }
 
-func (p *parsed) ordinalOf(pod *v1.Pod) (uint64, bool) {
-	switch key := p.ordinalFrom.Text; key {
+func (r *Rules) ordinalOf(pod *v1.Pod) (uint64, bool) {
+	switch key := r.ordinalFrom.Text; key {
 	case "":
 		return Ordinal(pod)
 	case FromName:
@@ -59,18 +59,6 @@ func (r *Rules) Ordinal() (uint64, bool) { return r.ordinal, r.numbered }
 // ByOrdinal reports whether zone-by-ordinal gives the pod its home.
 func (r *Rules) ByOrdinal() bool { return r.ordinalZone != "" }
 
-func (r *Rules) applyOrdinal() error {
-	list := r.byOrdinal
-	switch {
-	case len(list.zones) == 0 || r.groupBy.Text != "" && r.groupBy.Level < list.Level:
-	case r.numbered:
-		r.ordinalZone = list.zones[r.ordinal%uint64(len(list.zones))]
-	case list.Level == settings.PodLevel:
-		return list.Errorf("the pod has no ordinal: %s", r.ordinalRemedy())
-	}
-	return nil
-}
-
 func (r *Rules) ordinalRemedy() string {
 	switch key := r.ordinalFrom.Text; key {
 	case "":
@@ -81,13 +69,4 @@ func (r *Rules) ordinalRemedy() string {
 	default:
 		return fmt.Sprintf("it needs a label or annotation %s that ends in a number (%s)", message.Quote(key), r.ordinalFrom.Origin())
 	}
-}
-
-// checkOrdinalZone refuses a pod whose ordinal gives it a zone that the zones setting forbids, if it may never fall back.
-func (r *Rules) checkOrdinalZone() error {
-	if r.ordinalZone == "" || r.allows(r.ordinalZone) || r.FallbackAfter != Never || r.OnOutage {
-		return nil
-	}
-	return r.byOrdinal.Errorf("ordinal %d belongs in zone %s, which contradicts %s (%s)",
-		r.ordinal, message.Quote(r.ordinalZone), r.allowed.Origin(), message.QuoteAll(r.allowed.zones))
 }

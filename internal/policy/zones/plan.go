@@ -64,13 +64,13 @@ type Plan struct {
 func (p Plan) Gathers() bool { return p.FoundsGroup || p.FallsBack && p.FallbackZone == "" }
 
 // Plan applies the rules. Its error is a *ClosedError for a pod that waits for a zone to be opened.
-func (r *Rules) Plan(s Situation) (Plan, error) { return r.plan(s, r.MayFallBack(s.Now), false) }
+func (r *Rules) Plan(s Situation) (Plan, error) { return r.plan(s, r.MayFallBack(s.Now)) }
 
 // Belongs returns the pod's home when every zone is in service, or "", and the setting that names it.
 func (r *Rules) Belongs(groupZone string, now time.Time) (string, settings.Value) {
 	plan, err := r.Plan(Situation{Now: now, Group: GroupPlace{Zone: groupZone}})
 	// While a group has no zone, its first preferred zone is not a home: the members must stay together wherever they land.
-	if err != nil || plan.FoundsGroup || !r.allows(plan.Home) {
+	if err != nil || plan.FoundsGroup || !r.Allows(plan.Home) {
 		return "", settings.Value{}
 	}
 	return plan.Home, plan.HomeFrom
@@ -78,17 +78,20 @@ func (r *Rules) Belongs(groupZone string, now time.Time) (string, settings.Value
 
 // FinalPlan returns the plan that applies after the hold-out, if time or an outage can end that.
 func (r *Rules) FinalPlan(s Situation) (Plan, error) {
-	return r.plan(s, r.FallbackAfter != Never, r.OnOutage && !r.keepsNewVolume(s))
+	return r.plan(s, r.FallbackAfter != Never || r.OnOutage && !r.fallback.keepsNewVolume(s.NewVolume))
 }
 
-func (r *Rules) plan(s Situation, pastDeadline, pastOutage bool) (Plan, error) {
+func (r *Rules) plan(s Situation, holdOutEnded bool) (Plan, error) {
 	plan := Plan{Order: r.Preferred(), Open: r.widest()}
 	r.placeGroup(&plan, s)
-	for _, source := range r.homeSources(plan) {
-		if source.zone != "" {
-			plan.Home, plan.HomeFrom = source.zone, source.setting
-			break
-		}
+	switch {
+	case r.ByOrdinal():
+		plan.Home, plan.HomeFrom = r.ordinalZone, r.byOrdinal.Value
+	case plan.GroupZone != "":
+		plan.Home, plan.HomeFrom = plan.GroupZone, r.groupBy
+	// "never" ties members to their group. It does not tie a new group to the first preference.
+	case len(plan.Order) > 0 && (!plan.FoundsGroup || r.FallbackAfter != Never):
+		plan.Home, plan.HomeFrom = plan.Order[0], r.preferred.Value
 	}
 	if err := r.checkClosed(s); err != nil {
 		return plan, err
@@ -100,17 +103,17 @@ func (r *Rules) plan(s Situation, pastDeadline, pastOutage bool) (Plan, error) {
 	switch {
 	case target == "":
 		return plan, nil
-	case pastDeadline, pastOutage, r.holdOutWaived(plan, target, s):
-		if r.allows(target) {
+	case holdOutEnded || r.holdOutWaived(plan, target, s):
+		if r.Allows(target) {
 			plan.Order = append([]string{target}, slices.DeleteFunc(plan.Order, func(zone string) bool { return zone == target })...)
 		}
 		return plan, nil
 	}
 	plan.Changes, _ = r.Deadline()
 	switch {
-	case !r.allows(target):
+	case !r.Allows(target):
 		return plan, r.groupBy.Errorf("group %s has members in zone %s, which contradicts %s (%s)",
-			message.Quote(r.Group.String()), message.Quote(target), r.allowed.Origin(), message.QuoteAll(r.allowed.zones))
+			message.Quote(r.Group.String()), message.Quote(target), r.allowed.Origin(), message.QuoteAll(r.allowed.Entries))
 	case s.Service.Closed(target):
 		return plan, r.fallback.waitsFor(target, "it is the pod's home by "+plan.HomeFrom.Origin())
 	}
@@ -124,32 +127,29 @@ func (r *Rules) placeGroup(plan *Plan, s Situation) {
 		return
 	}
 	fallbackZone := s.Group.FallbackZone
-	if !r.allows(fallbackZone) {
+	if !r.Allows(fallbackZone) {
 		fallbackZone = ""
 	}
 	switch plan.GroupZone = s.Group.Zone; {
 	case !r.Leaves(s.Group.Zone, s.Service) || slices.Equal(s.VolumeZones, []string{s.Group.Zone}):
 	case !s.Group.Held:
 		plan.GroupZone = fallbackZone
-	case !r.keepsNewVolume(s):
+	case !r.fallback.keepsNewVolume(s.NewVolume):
 		plan.FallsBack, plan.FallbackZone = true, fallbackZone
 	}
 	plan.FoundsGroup = plan.GroupZone == ""
 }
-
-// keepsNewVolume reports whether the pod waits out an outage, since its new volume would stay in the wrong zone for good.
-func (r *Rules) keepsNewVolume(s Situation) bool { return s.NewVolume && !r.fallback.freesNewVolume() }
 
 // holdOutWaived reports whether something other than time ends the hold-out for a zone.
 func (r *Rules) holdOutWaived(plan Plan, zone string, s Situation) bool {
 	switch {
 	case plan.HomeFrom.Name == settings.GroupBy && !s.Reaches(zone):
 		return true
-	case plan.HomeFrom.Name == settings.ZoneByOrdinal && !r.allows(zone): // Rules has made sure that it may fall back.
+	case plan.HomeFrom.Name == settings.ZoneByOrdinal && !r.Allows(zone): // Rules has made sure that it may fall back.
 		return true
 	}
 	if _, pinned := r.pin(); pinned {
-		return r.Leaves(zone, s.Service) && !r.keepsNewVolume(s)
+		return r.Leaves(zone, s.Service) && !r.fallback.keepsNewVolume(s.NewVolume)
 	}
 	return r.fallback.endsHoldOut(zone, s.Service, s.NewVolume)
 }
@@ -159,32 +159,16 @@ func (r *Rules) checkClosed(s Situation) error {
 	switch {
 	case s.Service.allClosed(s.VolumeZones):
 		return &ClosedError{Zones: s.VolumeZones, Cause: "the pod's volume is there"}
-	case s.Service.allClosed(r.allowed.zones):
-		return &ClosedError{Zones: r.allowed.distinct.Values(), Cause: r.allowed.Origin() + " allows no other", Remedy: "for another zone to be added there"}
+	case s.Service.allClosed(r.allowed.Entries):
+		return &ClosedError{Zones: r.allowed.Distinct.Values(), Cause: r.allowed.Origin() + " allows no other", Remedy: "for another zone to be added there"}
 	}
 	return nil
 }
 
-// homeSource is a setting that can give a pod its home. zone is "" where it gives none.
-type homeSource struct {
-	setting settings.Value
-	zone    string
-}
-
-// homeSources is in order of precedence.
-func (r *Rules) homeSources(plan Plan) []homeSource {
-	group, preference := homeSource{r.groupBy, plan.GroupZone}, homeSource{setting: r.preferred.Value}
-	// "never" ties members to their group. It does not tie a new group to the first preference.
-	if len(plan.Order) > 0 && (!plan.FoundsGroup || r.FallbackAfter != Never) {
-		preference.zone = plan.Order[0]
-	}
-	return []homeSource{{r.byOrdinal.Value, r.ordinalZone}, group, preference}
-}
-
 // widest is where the pod may go once it no longer holds out for its home.
 func (r *Rules) widest() scope.Scope {
-	if len(r.allowed.zones) > 0 {
-		return Only(r.labels, r.allowed.distinct, r.allowed.Origin())
+	if len(r.allowed.Entries) > 0 {
+		return Only(r.labels, r.allowed.Distinct, r.allowed.Origin())
 	}
 	if pin, pinned := r.pin(); pinned {
 		return scope.Of(r.labels, scope.Set{}, fmt.Sprintf("node(s) have no zone (%s needs one)", pin.Origin()))
@@ -224,14 +208,8 @@ func until(deadline time.Time) string {
 
 // AbsentZonesNote names the plan's zones that have no nodes, and the zones that exist. It returns "" if none is absent.
 func (p Plan) AbsentZonesNote(existing []string) string {
-	var absent []string
-	seen := sets.New(existing...)
-	for _, zone := range slices.Concat(p.Open.Values(), p.Order) {
-		if !seen.Has(zone) {
-			seen.Insert(zone)
-			absent = append(absent, zone)
-		}
-	}
+	exists := sets.New(existing...).Has
+	absent := scope.NewSet(slices.DeleteFunc(slices.Concat(p.Open.Values(), p.Order), exists)...).Values()
 	switch {
 	case len(absent) == 0:
 		return ""

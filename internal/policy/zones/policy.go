@@ -29,17 +29,17 @@ type Args struct {
 	ZoneLabels []string `json:"zoneLabels,omitempty"`
 	// GroupTTL is how long a group keeps its zone after its last member there has ended. Default: 24h.
 	GroupTTL string `json:"groupTTL,omitempty"`
-	// Defaults holds this plugin's settings for pods that get none from themselves or their Namespace.
+	// Defaults are this plugin's settings for pods that get none from themselves or their Namespace.
 	Defaults map[string]string `json:"defaults,omitempty"`
-	// ReplaceGatedPods lets the gate require a share for the length of a hold-out, and then delete the
-	// ReplicaSet's pod if it is still unschedulable. It also deletes one that it has kept out of a zone which has returned. With false, it deletes none, and such a share is only preferred. Default: true.
+	// ReplaceGatedPods is whether a ReplicaSet's [gated pod](gate.md#pods-that-are-replaced) may be deleted when its node affinity keeps it unschedulable:
+	// after `fallback-after`, or once a zone that the gate ruled out is back. With false, a share that would need this is only preferred. Default: true.
 	ReplaceGatedPods *bool `json:"replaceGatedPods,omitempty"`
-	// ComingHome is what becomes of a pod whose `return-after` has passed: `evict`, `report` (an Event, and no eviction) or `disabled`. Default: evict.
+	// ComingHome is what rebalancing does with a pod whose `return-after` has passed: `evict`, `report` (an Event, and no eviction) or `disabled`. Default: evict.
 	ComingHome string `json:"comingHome,omitempty"`
-	// EvictionsPerMinute bounds those evictions, for all profiles together. Where they name different bounds, the lowest counts. Default: 30.
+	// EvictionsPerMinute is the rate limit of rebalancing, for all profiles together. If they differ, the lowest counts. Default: 30.
 	EvictionsPerMinute *int32 `json:"evictionsPerMinute,omitempty"`
-	// Autoscaler says whether the cluster has a node autoscaler: `present`, `absent`, or `auto`, which looks for Karpenter's API and for the
-	// ConfigMap `kube-system/cluster-autoscaler-status`. With none, a gated pod that nothing would replace keeps its gate until it has a place outside the zones that are out of service. Default: auto.
+	// Autoscaler is whether the cluster has a node autoscaler: `present`, `absent`, or `auto`, which looks for Karpenter's API and for the
+	// ConfigMap `kube-system/cluster-autoscaler-status`. With none, a pod that no controller would replace keeps its gate until it fits in a zone that is in service. Default: auto.
 	Autoscaler string `json:"autoscaler,omitempty"`
 }
 
@@ -74,8 +74,6 @@ type Policy struct {
 	EvictionsPerMinute int32
 
 	defaults map[string]string
-	lists    settings.Memo[zoneList]
-	weights  settings.Memo[weightList]
 }
 
 // NewPolicy validates args, which were found at path.
@@ -111,8 +109,8 @@ func NewPolicy(args Args, path *field.Path) (*Policy, field.ErrorList) {
 	if args.EvictionsPerMinute != nil && policy.EvictionsPerMinute < 1 {
 		errs = append(errs, field.Invalid(path.Child("evictionsPerMinute"), policy.EvictionsPerMinute, `must be 1 or more; to evict nothing, set comingHome to "report" or "disabled"`))
 	}
-	errs = append(errs, settings.ValidateDefaults(settings.ZonePlacementPlugin, args.Defaults, path.Child("defaults"), func(s settings.Sources) error {
-		_, err := policy.parse(s)
+	errs = append(errs, settings.ValidateDefaults(settings.ZonePlacementPlugin, args.Defaults, path.Child("defaults"), func(in *settings.Reader) error {
+		_, err := parse(in)
 		return err
 	})...)
 	return policy, errs

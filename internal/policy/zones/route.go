@@ -14,7 +14,7 @@ func (r *Rules) Route(plan Plan, share *Share, s Situation) (scope.Route, error)
 	if plan.Strict {
 		counted = plan.Open
 		// A workload pinned by ordinal has pods in other zones too, so those zones count towards its minDomains. A group's do not.
-		if r.ordinalZone == "" {
+		if !r.ByOrdinal() {
 			allowed = plan.Open
 		}
 	}
@@ -23,9 +23,6 @@ func (r *Rules) Route(plan Plan, share *Share, s Situation) (scope.Route, error)
 			return route, err
 		}
 		r.addShare(&route, share, s.Now)
-		if _, until := r.HoldsOut(share, s.Now); route.Together.Changes.IsZero() {
-			route.Together.Changes = until
-		}
 		if share.Strict && share.Zones.Divides() && !share.Zones.Even {
 			counted = scope.Of(r.labels, scope.NewSet(share.Zones.Names()...), scope.Passing)
 		}
@@ -57,4 +54,20 @@ func (r *Rules) domains(counted, allowed scope.Scope, service Service) *scope.Do
 func (r *Rules) ShunsDown(open scope.Scope, s Situation) bool {
 	volumeIsThere := len(s.VolumeZones) > 0 && !slices.ContainsFunc(s.VolumeZones, func(zone string) bool { return !s.Service.Out(zone) })
 	return r.OnOutage && r.hardSpread && len(s.Service.DownZones()) > 0 && s.Service.serves(open) && !volumeIsThere
+}
+
+// together is what the pod's settings mean for its gang as a whole.
+func (r *Rules) together(plan Plan, s Situation) scope.Together {
+	t := scope.Together{Packing: r.Packing, Ordinal: r.ordinal, Numbered: r.numbered, Changes: plan.Changes}
+	if r.Group == nil {
+		return t
+	}
+	t.Group, t.Scatters = r.Group.String(), r.MayFallBack(s.Now)
+	if t.Zone = plan.GroupZone; plan.FallsBack {
+		t.Zone = plan.FallbackZone
+	}
+	if deadline, ends := r.Deadline(); ends && !t.Scatters {
+		t.Changes = deadline
+	}
+	return t
 }

@@ -2,6 +2,7 @@ package zones
 
 import (
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/scope"
@@ -111,18 +112,15 @@ func (s Service) allClosed(zones []string) bool {
 
 // Note names the zones out of service among those that allows admits, or returns "".
 func (s Service) Note(allows func(zone string) bool) string {
-	var note string
-	add := func(zones []string, state string) {
+	var notes []string
+	add := func(state string, zones []string) {
 		if zones = slices.DeleteFunc(slices.Clone(zones), func(zone string) bool { return !allows(zone) }); len(zones) > 0 {
-			if note != "" {
-				note += ", and "
-			}
-			note += state + ": zone " + message.QuoteAll(zones)
+			notes = append(notes, state+": zone "+message.QuoteAll(zones))
 		}
 	}
-	add(s.ClosedZones(), "closed")
-	add(s.DownZones(), "down")
-	return note
+	add("closed", s.ClosedZones())
+	add("down", s.DownZones())
+	return strings.Join(notes, ", and ")
 }
 
 // ClosedError is why a pod waits for a closed zone, and goes to no other.

@@ -78,8 +78,12 @@ func (p *plugin) Filter(ctx context.Context, state fwk.CycleState, pod *v1.Pod, 
 
 func (p *plugin) EventsToRegister(context.Context) ([]fwk.ClusterEventWithHint, error) {
 	return requeue.Hints(fwk.UpdateNodeLabel, func(pod *v1.Pod, before, after *v1.Node) bool {
-		rule, known := p.cachedRule(pod)
-		return known && rule.Admits(after) && (before == nil || !rule.Admits(before))
+		namespace, found := p.namespaces.Cached(pod.Namespace)
+		if !found {
+			return false
+		}
+		rule, err := p.policy.Rule(pod, namespace)
+		return err == nil && rule.Admits(after) && (before == nil || !rule.Admits(before))
 	}), nil
 }
 
@@ -89,14 +93,4 @@ func (p *plugin) rule(ctx context.Context, pod *v1.Pod) (*selection.Rule, error)
 		return nil, err
 	}
 	return p.policy.Rule(pod, namespace)
-}
-
-// cachedRule reads only the informer's cache, for callers that hold the scheduling queue's lock.
-func (p *plugin) cachedRule(pod *v1.Pod) (*selection.Rule, bool) {
-	namespace, found := p.namespaces.Cached(pod.Namespace)
-	if !found {
-		return nil, false
-	}
-	rule, err := p.policy.Rule(pod, namespace)
-	return rule, err == nil
 }

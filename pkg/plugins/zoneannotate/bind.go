@@ -24,15 +24,11 @@ import (
 
 const deliveryKey cycle.Key[*delivery] = Name + "/delivery"
 
-// delivery is the labels and annotations to write for one pod, kept from Reserve to Bind.
+// delivery is what is kept of a pod from Reserve to Bind.
 type delivery struct {
-	requestState
-	pod    *v1.Pod
-	node   *v1.Node
-	writes *fields.Writes
-	// fellBackFrom is cycle.FellBackFrom, and cost is cycle.Cost.
-	fellBackFrom string
-	cost         map[string]string
+	*fields.Request
+	pod  *v1.Pod
+	node *v1.Node
 }
 
 // Reserve keeps the Node object, because the next cycle may change the snapshot once binding starts.
@@ -49,101 +45,84 @@ func (p *plugin) Reserve(ctx context.Context, state fwk.CycleState, pod *v1.Pod,
 		return cycle.RefuseNode(reason)
 	}
 	cycle.Annotates.Write(state, true)
-	deliveryKey.Write(state, &delivery{requestState: request, pod: pod, node: node.Node()})
+	deliveryKey.Write(state, &delivery{Request: request, pod: pod, node: node.Node()})
 	return nil
 }
 
 // Unreserve has nothing to undo: the next attempt corrects any labels that this one wrote.
 func (*plugin) Unreserve(context.Context, fwk.CycleState, *v1.Pod, string) {}
 
-// PreBindPreFlight prepares the values, so that the framework can skip PreBind unless an extender binds the pod.
-func (p *plugin) PreBindPreFlight(_ context.Context, state fwk.CycleState, pod *v1.Pod, _ string) (*fwk.PreBindPreFlightResult, *fwk.Status) {
-	if _, err := prepared(state); err != nil {
-		return nil, fwk.AsStatus(err)
-	}
+// PreBindPreFlight has the framework skip PreBind unless an extender binds the pod.
+func (p *plugin) PreBindPreFlight(_ context.Context, _ fwk.CycleState, pod *v1.Pod, _ string) (*fwk.PreBindPreFlightResult, *fwk.Status) {
 	return nil, cycle.PreBindOnlyForExtender(p.handle, pod)
 }
 
-// PreBind prepares the values, if PreBindPreFlight has not. An extender sends its own Binding, so for its pods the values are patched in.
+// PreBind patches the values in for a pod that an extender binds, since that sends its own Binding.
 func (p *plugin) PreBind(ctx context.Context, state fwk.CycleState, pod *v1.Pod, _ string) *fwk.Status {
-	d, err := prepared(state)
-	if err != nil || !cycle.BoundByExtender(p.handle, pod) {
-		return fwk.AsStatus(err)
+	if !cycle.BoundByExtender(p.handle, pod) {
+		return nil
 	}
-	return fwk.AsStatus(p.deliver(ctx, d, func() error { return p.patch(ctx, d, fields.Label, fields.Annotation) }))
-}
-
-// Bind patches the labels, if the pod gets any, and sends the annotations on the Binding.
-func (p *plugin) Bind(ctx context.Context, state fwk.CycleState, _ *v1.Pod, _ string) *fwk.Status {
-	d, err := prepared(state)
-	if err != nil {
-		return fwk.AsStatus(err)
-	}
-	if _, member := podgroups.Of(d.pod); member {
-		ctx = apiclient.ForGangs(ctx)
-	}
-	return fwk.AsStatus(p.deliver(ctx, d, func() error {
-		if err := p.patch(ctx, d, fields.Label); err != nil {
-			return err
-		}
-		return p.bind(ctx, d)
+	return fwk.AsStatus(p.deliver(ctx, state, func(d *delivery, writes *fields.Writes) error {
+		return p.patch(ctx, d, writes, fields.Label, fields.Annotation)
 	}))
 }
 
-func prepared(state fwk.CycleState) (*delivery, error) {
-	d, found := deliveryKey.Read(state)
-	if !found {
-		return nil, errors.New(Name + " must also be enabled at the reserve extension point")
+// Bind patches the labels, if the pod gets any, and sends the annotations on the Binding.
+func (p *plugin) Bind(ctx context.Context, state fwk.CycleState, pod *v1.Pod, _ string) *fwk.Status {
+	if _, member := podgroups.Of(pod); member {
+		ctx = apiclient.ForGangs(ctx)
 	}
-	if d.writes != nil {
-		return d, nil
-	}
-	d.fellBackFrom, _ = cycle.FellBackFrom.Read(state)
-	d.cost, _ = cycle.Cost.Read(state)
-	return d, d.prepare()
-}
-
-func (d *delivery) prepare() (err error) {
-	if d.writes, err = d.Writes(d.node); err != nil {
-		return err
-	}
-	if d.fellBackFrom != d.pod.Annotations[settings.FellBackFrom] {
-		d.Annotate(d.writes, map[string]string{settings.FellBackFrom: d.fellBackFrom})
-	}
-	if len(d.cost) > 0 && shares.CostOf(d.pod).By != shares.Author {
-		d.Annotate(d.writes, d.cost)
-	}
-	return nil
-}
-
-// deliver calls send. On a conflict it reads the pod again, recomputes the values and retries.
-func (p *plugin) deliver(ctx context.Context, d *delivery, send func() error) error {
-	if len(d.cost) > 0 && cycle.AuthorSetCost(p.handle, d.pod) {
-		d.cost = nil
-		if err := d.prepare(); err != nil {
+	return fwk.AsStatus(p.deliver(ctx, state, func(d *delivery, writes *fields.Writes) error {
+		if err := p.patch(ctx, d, writes, fields.Label); err != nil {
 			return err
 		}
+		return p.bind(ctx, d, writes.Annotations)
+	}))
+}
+
+// deliver works out the pod's values and calls send. On a conflict it reads the pod again, and starts over.
+func (p *plugin) deliver(ctx context.Context, state fwk.CycleState, send func(*delivery, *fields.Writes) error) error {
+	d, found := deliveryKey.Read(state)
+	if !found {
+		return errors.New(Name + " must also be enabled at the reserve extension point")
 	}
-	stale := false
-	err := retry.RetryOnConflict(retry.DefaultRetry, func() error {
-		if stale {
+	var writes *fields.Writes
+	err := retry.RetryOnConflict(retry.DefaultRetry, func() (err error) {
+		if writes != nil { // This is a retry.
 			if delivered, err := p.refresh(ctx, d); delivered || err != nil {
 				return err
 			}
 		}
-		stale = true
-		return send()
+		if writes, err = p.writes(state, d); err != nil {
+			return err
+		}
+		return send(d, writes)
 	})
 	if err != nil {
 		return err
 	}
-	for _, want := range d.writes.Written {
+	for _, want := range writes.Written {
 		metrics.FieldsWritten.WithLabelValues(want.MetricKey(), string(want.Form)).Inc()
 	}
-	for _, want := range d.writes.Missing {
+	for _, want := range writes.Missing {
 		metrics.FieldsMissing.WithLabelValues(want.MetricKey(), string(want.Form)).Inc()
 	}
 	return nil
+}
+
+// writes returns the node's values, with the annotations that ZonePlacement has left for the Binding.
+func (p *plugin) writes(state fwk.CycleState, d *delivery) (*fields.Writes, error) {
+	writes, err := d.Writes(d.node)
+	if err != nil {
+		return nil, err
+	}
+	if zone, _ := cycle.FellBackFrom.Read(state); zone != d.pod.Annotations[settings.FellBackFrom] {
+		d.Annotate(writes, map[string]string{settings.FellBackFrom: zone})
+	}
+	if cost, _ := cycle.Cost.Read(state); len(cost) > 0 && shares.CostOf(d.pod).By != shares.Author && !cycle.AuthorSetCost(p.handle, d.pod) {
+		d.Annotate(writes, cost)
+	}
+	return writes, nil
 }
 
 func (p *plugin) refresh(ctx context.Context, d *delivery) (delivered bool, err error) {
@@ -159,15 +138,13 @@ func (p *plugin) refresh(ctx context.Context, d *delivery) (delivered bool, err 
 		return false, fmt.Errorf("the pod is bound already, to node %q", live.Spec.NodeName)
 	}
 	d.pod = live
-	if d.Request, err = p.catalog.Request(live, d.namespace, p.owners.Controller(live)); err != nil {
-		return false, err
-	}
-	return false, d.prepare()
+	d.Request, err = p.newRequest(ctx, live)
+	return false, err
 }
 
 // patch includes the pod's resourceVersion, so it cannot relabel a pod that an earlier attempt has bound to another node unnoticed.
-func (p *plugin) patch(ctx context.Context, d *delivery, forms ...fields.Form) error {
-	patch, err := d.writes.Patch(d.pod, forms...)
+func (p *plugin) patch(ctx context.Context, d *delivery, writes *fields.Writes, forms ...fields.Form) error {
+	patch, err := writes.Patch(d.pod, forms...)
 	if patch == nil || err != nil {
 		return err
 	}
@@ -182,9 +159,9 @@ func (p *plugin) patch(ctx context.Context, d *delivery, forms ...fields.Form) e
 	return nil
 }
 
-func (p *plugin) bind(ctx context.Context, d *delivery) error {
+func (p *plugin) bind(ctx context.Context, d *delivery, annotations map[string]string) error {
 	binding := &v1.Binding{
-		ObjectMeta: metav1.ObjectMeta{Namespace: d.pod.Namespace, Name: d.pod.Name, UID: d.pod.UID, Annotations: d.writes.Annotations},
+		ObjectMeta: metav1.ObjectMeta{Namespace: d.pod.Namespace, Name: d.pod.Name, UID: d.pod.UID, Annotations: annotations},
 		Target:     v1.ObjectReference{Kind: "Node", Name: d.node.Name},
 	}
 	if d.Fragile() {

@@ -24,7 +24,7 @@ import (
 // Name is the plugin's name in a KubeSchedulerConfiguration.
 const Name = settings.ZoneAnnotatePlugin
 
-const requestKey cycle.Key[requestState] = Name + "/request"
+const requestKey cycle.Key[*fields.Request] = Name + "/request"
 
 type (
 	// Args is the plugin's entry in pluginConfig.
@@ -52,11 +52,6 @@ var (
 	_ fwk.BindPlugin        = (*plugin)(nil)
 	_ fwk.EnqueueExtensions = (*plugin)(nil)
 )
-
-type requestState struct {
-	*fields.Request
-	namespace *v1.Namespace
-}
 
 // New is the plugin's factory. Enable it under both multiPoint and bind:
 // otherwise DefaultBinder comes first and binds the pod without its values.
@@ -99,7 +94,7 @@ func (p *plugin) PreFilter(ctx context.Context, state fwk.CycleState, pod *v1.Po
 		return nil, cycle.Refuse(err)
 	}
 	requestKey.Write(state, request)
-	cycle.Values.Write(state, request.Request)
+	cycle.Values.Write(state, request)
 	if request.FitsEveryNode() {
 		return nil, fwk.NewStatus(fwk.Skip)
 	}
@@ -118,29 +113,26 @@ func (p *plugin) Filter(ctx context.Context, state fwk.CycleState, pod *v1.Pod, 
 
 func (p *plugin) EventsToRegister(context.Context) ([]fwk.ClusterEventWithHint, error) {
 	return requeue.Hints(fwk.UpdateNodeLabel|fwk.UpdateNodeAnnotation, func(pod *v1.Pod, before, after *v1.Node) bool {
-		request, known := p.cachedRequest(pod)
-		return known && request.MayNowFit(before, after)
+		namespace, found := p.namespaces.Cached(pod.Namespace)
+		if !found {
+			return false
+		}
+		request, err := p.catalog.Request(pod, namespace, p.owners.Controller(pod))
+		return err == nil && request.MayNowFit(before, after)
 	}), nil
 }
 
-func (p *plugin) request(ctx context.Context, state fwk.CycleState, pod *v1.Pod) (requestState, error) {
+func (p *plugin) request(ctx context.Context, state fwk.CycleState, pod *v1.Pod) (*fields.Request, error) {
 	if stored, found := requestKey.Read(state); found {
 		return stored, nil
 	}
-	namespace, err := p.namespaces.Get(ctx, pod.Namespace)
-	if err != nil {
-		return requestState{}, err
-	}
-	request, err := p.catalog.Request(pod, namespace, p.owners.Controller(pod))
-	return requestState{request, namespace}, err
+	return p.newRequest(ctx, pod)
 }
 
-// cachedRequest reads only the informers' caches, for callers that hold the scheduling queue's lock.
-func (p *plugin) cachedRequest(pod *v1.Pod) (*fields.Request, bool) {
-	namespace, found := p.namespaces.Cached(pod.Namespace)
-	if !found {
-		return nil, false
+func (p *plugin) newRequest(ctx context.Context, pod *v1.Pod) (*fields.Request, error) {
+	namespace, err := p.namespaces.Get(ctx, pod.Namespace)
+	if err != nil {
+		return nil, err
 	}
-	request, err := p.catalog.Request(pod, namespace, p.owners.Controller(pod))
-	return request, err == nil
+	return p.catalog.Request(pod, namespace, p.owners.Controller(pod))
 }

@@ -42,18 +42,6 @@ const (
 	Gate Why = "gate"
 )
 
-// HoldsOut reports whether the pod accepts only its share's home. until is zero if that never ends.
-func (r *Rules) HoldsOut(share *Share, now time.Time) (holds bool, until time.Time) {
-	if share.HoldOut == Never {
-		return true, until
-	}
-	// The API server's clock may be ahead of ours, and zero must still mean at once.
-	if end := r.created.Add(share.HoldOut); share.HoldOut > 0 && now.Before(end) {
-		return true, end
-	}
-	return false, until
-}
-
 // WaitsFor returns a *ClosedError if the pod may not leave a home that is closed.
 func (s *Share) WaitsFor(service Service) error {
 	if !s.Strict || !service.Closed(s.Home.Zone) {
@@ -65,7 +53,11 @@ func (s *Share) WaitsFor(service Service) error {
 func (r *Rules) addShare(route *scope.Route, share *Share, now time.Time) {
 	route.Spreads = share.Zones.Divides()
 	remark := ""
-	switch holds, end := r.HoldsOut(share, now); {
+	holds, end := r.HoldsOut(share, now)
+	if route.Together.Changes.IsZero() {
+		route.Together.Changes = end
+	}
+	switch {
 	case !holds:
 		route.Parts, route.Home = share.parts(), share.scopeOf(share.Home)
 		return
@@ -76,7 +68,7 @@ func (r *Rules) addShare(route *scope.Route, share *Share, now time.Time) {
 	}
 	zones, values := share.homes()
 	// A volume can put the home in a zone that the zones setting forbids. The setting wins.
-	if share.Home.Zone != "" && r.allows(share.Home.Zone) {
+	if share.Home.Zone != "" && r.Allows(share.Home.Zone) {
 		route.Open = Only(r.labels, zones, "the pod's share by "+share.Spread.Origin()+remark)
 	}
 	if share.Home.Value != "" {
@@ -126,20 +118,19 @@ func (s *Share) parts() []scope.Scope {
 		}
 	}
 	add(s.Home)
-	listed := func(domain shares.Domain) (zone, value bool) {
-		return !s.Zones.Divides() || s.Zones.Even && domain.Zone != "" || s.Zones.Lists(domain.Zone), !s.Values.Divides() || domain.Value != ""
-	}
+	var partial []shares.Domain
 	for _, domain := range s.Fallbacks {
-		if zone, value := listed(domain); zone && value {
+		switch {
+		case s.Zones.Divides() && !s.Zones.Lists(domain.Zone) && (!s.Zones.Even || domain.Zone == ""):
+			partial = append(partial, shares.Domain{Value: domain.Value})
+		case s.Values.Divides() && domain.Value == "":
+			partial = append(partial, domain)
+		default:
 			add(domain)
 		}
 	}
-	for _, domain := range s.Fallbacks {
-		if zone, value := listed(domain); !zone {
-			add(shares.Domain{Value: domain.Value})
-		} else if !value {
-			add(shares.Domain{Zone: domain.Zone})
-		}
+	for _, domain := range partial {
+		add(domain)
 	}
 	return parts
 }
