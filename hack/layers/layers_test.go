@@ -16,7 +16,7 @@ const module = "github.com/zone-scheduler/zone-scheduler/"
 
 // layers has the lowest first. A package may import from its own layer and from those before it.
 var layers = []string{
-	"internal/version", "internal/text", "internal/metrics", "internal/policy", "internal/config", "internal/kube", "internal/upstream",
+	"internal/version", "internal/text", "internal/metrics", "internal/policy", "internal/config", "internal/kube", "internal/cluster", "internal/upstream",
 	"internal/state", "internal/search", "internal/simulate", "internal/gangs", "internal/placement", "pkg/plugins", "internal/assembly",
 	"internal/controller", "internal/cli", "internal/app", "cmd",
 }

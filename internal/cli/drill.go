@@ -70,17 +70,16 @@ func (o *options) drill(ctx context.Context, request drill.Request, dumps []stri
 	if err != nil {
 		return err
 	}
-	snapshot, err := s.Snapshot(ctx, o.progress)
-	if err != nil {
+	if err := s.ReadAll(ctx, o.progress); err != nil {
 		return err
 	}
 	if os.Getenv("GOMEMLIMIT") == "" {
 		// Left alone, the heap grows to twice what is in use.
-		pods := int64(len(cluster.Pods.In(snapshot.Copy)))
+		pods := int64(len(cluster.Pods.In(s.Cluster)))
 		defer debug.SetMemoryLimit(debug.SetMemoryLimit(max(pods*bytesPerPod, leastMemoryLimit)))
 	}
 	request.RecordNamespace = s.RecordNamespace
-	report, err := drill.Run(ctx, snapshot, s.setup, request)
+	report, err := drill.Run(ctx, s.Cluster, s.setup, request)
 	if err != nil {
 		return err
 	}

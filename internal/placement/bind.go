@@ -45,19 +45,19 @@ func (p *plugin) Reserve(_ context.Context, state fwk.CycleState, pod *v1.Pod, n
 	}
 	reserved := reserveState{zone: p.policy.Labels.Of(node.Node())}
 	_, simulated := cycle.Simulated.Read(state)
-	if d.share != nil && !simulated {
-		reserved.domain = d.share.DomainOf(node.Node())
+	if d.Share != nil && !simulated {
+		reserved.domain = d.Share.DomainOf(node.Node())
 		cycle.Cost.Write(state, p.shared.Workloads.Reserve(pod, node.Node()))
 	}
 	switch {
-	case d.rules.Group == nil:
-	case !d.plan.FoundsGroup && reserved.zone != d.plan.GroupZone:
-		cycle.FellBackFrom.Write(state, d.plan.GroupZone)
-		if d.plan.FallsBack && !simulated {
-			reserved.cancelFallback = p.shared.groups.ReserveFallback(*d.rules.Group, p.policy.Labels, pod.UID, reserved.zone)
+	case d.Rules.Group == nil:
+	case !d.Plan.FoundsGroup && reserved.zone != d.Plan.GroupZone:
+		cycle.FellBackFrom.Write(state, d.Plan.GroupZone)
+		if d.Plan.FallsBack && !simulated {
+			reserved.cancelFallback = p.shared.groups.ReserveFallback(*d.Rules.Group, p.policy.Labels, pod.UID, reserved.zone)
 		}
 	case !simulated:
-		reserved.reservation = p.shared.groups.Reserve(*d.rules.Group, p.policy, pod, reserved.zone)
+		reserved.reservation = p.shared.groups.Reserve(*d.Rules.Group, p.policy, pod, reserved.zone)
 	}
 	reserveStateKey.Write(state, reserved)
 	return nil
@@ -143,18 +143,18 @@ func (p *plugin) PostBind(ctx context.Context, state fwk.CycleState, pod *v1.Pod
 		p.shared.gangs.Bound(pod)
 	}
 	d, found := decisionKey.Read(state)
-	if found && d.share != nil {
-		p.reportShare(ctx, pod, d.share, reserved.domain)
+	if found && d.Share != nil {
+		p.reportShare(ctx, pod, &d.Share.Share, reserved.domain)
 	}
-	if !found || d.plan.Home == "" || d.plan.Home == reserved.zone {
+	if !found || d.Plan.Home == "" || d.Plan.Home == reserved.zone {
 		return
 	}
 	where := "zone " + message.Quote(reserved.zone)
 	if reserved.zone == "" {
 		where = "a node without a zone"
 	}
-	klog.FromContext(ctx).Info("The pod fell back from its home zone", "pod", klog.KObj(pod), "home", d.plan.Home, "zone", reserved.zone, "setting", d.plan.HomeFrom.Name)
-	metrics.Fallbacks.WithLabelValues(string(d.plan.HomeFrom.Name)).Inc()
+	klog.FromContext(ctx).Info("The pod fell back from its home zone", "pod", klog.KObj(pod), "home", d.Plan.Home, "zone", reserved.zone, "setting", d.Plan.HomeFrom.Name)
+	metrics.Fallbacks.WithLabelValues(string(d.Plan.HomeFrom.Name)).Inc()
 	p.handle.EventRecorder().Eventf(pod, nil, v1.EventTypeNormal, "ZoneFallback", "Binding",
-		"Fell back to %s from its home zone %s (%s)", where, message.Quote(d.plan.Home), d.plan.HomeFrom.Origin())
+		"Fell back to %s from its home zone %s (%s)", where, message.Quote(d.Plan.Home), d.Plan.HomeFrom.Origin())
 }

@@ -6,11 +6,11 @@ import (
 	v1 "k8s.io/api/core/v1"
 	fwk "k8s.io/kube-scheduler/framework"
 
+	"github.com/zone-scheduler/zone-scheduler/internal/cluster"
 	"github.com/zone-scheduler/zone-scheduler/internal/kube/requeue"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/zones"
 	"github.com/zone-scheduler/zone-scheduler/internal/search"
 	"github.com/zone-scheduler/zone-scheduler/internal/search/cycle"
-	"github.com/zone-scheduler/zone-scheduler/internal/state/workloads"
 )
 
 type plugin struct {
@@ -48,9 +48,9 @@ func (p *plugin) PreFilter(ctx context.Context, state fwk.CycleState, pod *v1.Po
 		decisionKey.Write(state, d)
 	}
 	switch {
-	case d.refusal != nil:
-		return nil, cycle.Refuse(d.refusal)
-	case d.route.Open.Everywhere():
+	case d.Refusal != nil:
+		return nil, cycle.Refuse(d.Refusal)
+	case d.Route.Open.Everywhere():
 		return nil, fwk.NewStatus(fwk.Skip)
 	}
 	return nil, nil
@@ -64,20 +64,20 @@ func (p *plugin) Filter(_ context.Context, state fwk.CycleState, _ *v1.Pod, node
 	switch {
 	case !found:
 		return fwk.NewStatus(fwk.Error, Name+" must also be enabled at the preFilter extension point")
-	case d.route.Open.Contains(node.Node()):
+	case d.Route.Open.Contains(node.Node()):
 		return nil
 	}
-	if widened, _ := cycle.Relaxed.Read(state); widened && d.route.Relaxed.Open.Contains(node.Node()) {
+	if widened, _ := cycle.Relaxed.Read(state); widened && d.Route.Relaxed.Open.Contains(node.Node()) {
 		return nil
 	}
-	return cycle.RefuseNode(d.route.Open.Reason)
+	return cycle.RefuseNode(d.Route.Open.Reason)
 }
 
 func (p *plugin) EventsToRegister(context.Context) ([]fwk.ClusterEventWithHint, error) {
 	return requeue.Hints(fwk.UpdateNodeLabel, func(pod *v1.Pod, before, after *v1.Node) bool {
 		zone := p.policy.Labels.Of(after)
 		sameZone := before != nil && p.policy.Labels.Of(before) == zone
-		if _, owned := workloads.KeyOf(pod); sameZone && !owned {
+		if _, owned := cluster.KeyOf(pod); sameZone && !owned {
 			return false
 		}
 		rules, known := p.cachedRules(pod)

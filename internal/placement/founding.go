@@ -1,6 +1,7 @@
 package placement
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -25,38 +26,38 @@ import (
 
 // narrowForMembers limits a pod that picks its group's zone to the zones that the other waiting members can use.
 // A gang's member needs none of this, since its gang is placed as a whole.
-func (p *plugin) narrowForMembers(ctx context.Context, state fwk.CycleState, d *decision, pod *v1.Pod) {
-	if _, inGang := podgroups.Of(pod); d.refusal != nil || !d.plan.Gathers() || inGang {
+func (p *plugin) narrowForMembers(ctx context.Context, state fwk.CycleState, d *Decision, pod *v1.Pod) {
+	if _, inGang := podgroups.Of(pod); d.Refusal != nil || !d.Plan.Gathers() || inGang {
 		return
 	}
 	var choice groups.Choice
-	group := *d.rules.Group
+	group := *d.Rules.Group
 	if _, simulated := cycle.Simulated.Read(state); simulated {
 		choice = p.shared.groups.PeekChoice(group, pod, p.newJudge(ctx, group))
 	} else {
 		choice = p.shared.groups.Choose(group, p.policy.Labels, pod, p.newJudge(ctx, group))
 	}
 	// A cached choice may predate an outage, so ignore one whose zones are all out of service.
-	if slices.ContainsFunc(choice.Zones, func(zone string) bool { return !d.situation.Service.Out(zone) }) {
+	if slices.ContainsFunc(choice.Zones, func(zone string) bool { return !d.Situation.Service.Out(zone) }) {
 		d.narrowTo(p.policy.Labels, choice)
 	}
 }
 
-func (d *decision) narrowTo(labels zones.Labels, choice groups.Choice) {
-	plan, common := &d.plan, scope.NewSet(choice.Zones...)
+func (d *Decision) narrowTo(labels zones.Labels, choice groups.Choice) {
+	plan, common := &d.Plan, scope.NewSet(choice.Zones...)
 	if plan.FoundsGroup && !common.Has(plan.Home) { // The pod's first preference yields to the others' needs.
 		plan.Home, plan.HomeFrom = "", settings.Value{}
 	} else if !plan.Changes.IsZero() { // The pod holds out for a zone that suits all members.
 		return
 	}
-	preferred := d.rules.Preferred()
+	preferred := d.Rules.Preferred()
 	plan.Order = slices.DeleteFunc(slices.Clone(preferred), func(zone string) bool { return !common.Has(zone) })
-	if d.rules.MayFallBack(d.situation.Now) {
+	if d.Rules.MayFallBack(d.Situation.Now) {
 		plan.Order = scope.NewSet(slices.Concat(plan.Order, choice.Zones, preferred)...).Values()
 		return
 	}
-	plan.Changes, _ = d.rules.Deadline()
-	plan.Open = zones.Only(labels, common, describeVetoes(*d.rules.Group, choice.Vetoes))
+	plan.Changes, _ = d.Rules.Deadline()
+	plan.Open = zones.Only(labels, common, describeVetoes(*d.Rules.Group, choice.Vetoes))
 }
 
 func describeVetoes(group zones.Group, vetoes []groups.Veto) string {
@@ -98,10 +99,7 @@ func (p *plugin) newJudge(ctx context.Context, group zones.Group) *judge {
 func (j *judge) Zones() []string { return slices.Sorted(maps.Keys(j.nodes())) }
 
 func (j *judge) profileOf(member *v1.Pod) *plugin {
-	if p := j.founder.shared.profiles[member.Spec.SchedulerName]; p != nil {
-		return p
-	}
-	return j.founder
+	return cmp.Or(j.founder.shared.profiles[member.Spec.SchedulerName], j.founder)
 }
 
 func (j *judge) Kind(member *v1.Pod) string {
@@ -110,7 +108,7 @@ func (j *judge) Kind(member *v1.Pod) string {
 	if !valid {
 		return ""
 	}
-	parts := []string{strings.Join(rules.Allowed(), ","), p.shared.storage.Of(member).Key(), p.usable(j.ctx, member).Shape}
+	parts := []string{strings.Join(rules.Allowed(), ","), p.shared.State.Storage.Of(member).Key(), p.usable(j.ctx, member).Shape}
 	if affinity := requiredPodAffinity(member); affinity != nil {
 		parts = append(parts, affinity.String())
 	}
@@ -129,7 +127,7 @@ func (j *judge) Objections(member *v1.Pod) map[string]string {
 	if !valid {
 		return j.unmet(need{"its settings", func(fwk.NodeInfo) bool { return false }})
 	}
-	volumes, usable := p.shared.storage.Of(member), p.usable(j.ctx, member)
+	volumes, usable := p.shared.State.Storage.Of(member), p.usable(j.ctx, member)
 	needs := []need{
 		{"its setting " + settings.Zones.Key(), func(node fwk.NodeInfo) bool { return rules.Allows(p.policy.Labels.Of(node.Node())) }},
 		{"its volume", func(node fwk.NodeInfo) bool { return volumes.Reach(node.Node()) }},

@@ -45,23 +45,23 @@ func (p *plugin) PreEnqueue(_ context.Context, pod *v1.Pod) *fwk.Status {
 }
 
 // takeTurn confines a gang's member to its assigned node, or refuses it. The pod's own refusal takes precedence over its gang's.
-func (p *plugin) takeTurn(ctx context.Context, state fwk.CycleState, d *decision, pod *v1.Pod) {
-	if upstream.LeftToKubernetes(pod) && d.refusal == nil && len(d.rules.Packing.Keys) > 0 {
-		d.refusal = errPackingLeftToKubernetes
+func (p *plugin) takeTurn(ctx context.Context, state fwk.CycleState, d *Decision, pod *v1.Pod) {
+	if upstream.LeftToKubernetes(pod) && d.Refusal == nil && len(d.Rules.Packing.Keys) > 0 {
+		d.Refusal = errPackingLeftToKubernetes
 	}
 	switch d.turn = p.shared.gangs.Turn(pod); {
-	case d.turn.Refusal != nil && d.refusal == nil:
-		d.refusal = d.turn.Refusal
+	case d.turn.Refusal != nil && d.Refusal == nil:
+		d.Refusal = d.turn.Refusal
 	case d.hasAssignment():
 		klog.FromContext(ctx).V(4).Info("The member takes its seat", "node", d.turn.Node)
 		cycle.Confined.Write(state, cycle.Limits{InOrder: []string{d.turn.Node}, Siblings: d.turn.Siblings})
 	}
 }
 
-func (d *decision) hasAssignment() bool { return d.turn.Node != "" && d.turn.Refusal == nil }
+func (d *Decision) hasAssignment() bool { return d.turn.Node != "" && d.turn.Refusal == nil }
 
 // goesWithGang reports whether the pod's gang decides for it, on preemption too.
-func (d *decision) goesWithGang() bool { return d.turn.Node != "" || d.turn.Refusal != nil }
+func (d *Decision) goesWithGang() bool { return d.turn.Node != "" || d.turn.Refusal != nil }
 
 // Permit makes a gang's member wait until every member in the gang's plan has a node.
 func (p *plugin) Permit(_ context.Context, state fwk.CycleState, pod *v1.Pod, node string) (*fwk.Status, time.Duration) {

@@ -1,14 +1,11 @@
 package placement
 
 import (
+	"cmp"
 	"context"
 	"slices"
-	"time"
 
 	v1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/labels"
-	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/apimachinery/pkg/util/cache"
 	fwk "k8s.io/kube-scheduler/framework"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/kube/requeue"
@@ -25,31 +22,13 @@ func (p *plugin) service(pod *v1.Pod) zones.Service {
 	return p.shared.Outages.Service(p.policy.Labels)
 }
 
-// situation collects what the pod's plan depends on. It looks at volumes only where they can matter, since that walks the nodes.
-func (p *plugin) situation(pod *v1.Pod, rules *zones.Rules, group zones.GroupPlace, now time.Time) zones.Situation {
-	s := zones.Situation{Now: now, Service: p.service(pod), Group: group}
-	if len(pod.Spec.Volumes) == 0 || s.Service.Full() && rules.Group == nil && !rules.OnOutage {
-		return s
-	}
-	volumes := p.shared.storage.Of(pod)
-	if s.NewVolume = volumes.Misplaceable(rules.ByOrdinal()); volumes.Limited() {
-		s.VolumeZones = volumes.Zones(p.policy.Labels, p.shared.allNodes(), slices.Concat(s.Service.ClosedZones(), []string{group.Zone})...)
-	}
-	return s
-}
-
-func (s *Shared) allNodes() []*v1.Node {
-	nodes, _ := s.nodes.List(labels.Everything()) // Listing a cache cannot fail.
-	return nodes
-}
-
 func (p *plugin) inClosedZone(pod *v1.Pod, nodeName string) bool {
 	service := p.service(pod)
 	if len(service.Closings()) == 0 {
 		return false
 	}
-	node, err := p.shared.nodes.Get(nodeName)
-	return err == nil && !service.WithoutClosed(scope.Scope{}).Contains(node)
+	node := p.shared.State.Node(nodeName)
+	return node != nil && !service.WithoutClosed(scope.Scope{}).Contains(node)
 }
 
 const justClosed = "the zone of the node that it had been given has just been closed"
@@ -74,43 +53,20 @@ func (s *Shared) serviceChanged(ctx context.Context, handle fwk.Handle) {
 
 // requeueAll retries every waiting pod after its back-off, since only an attempt can tell whether a zone's state affects the pod.
 func (s *Shared) requeueAll(ctx context.Context, handle fwk.Handle) {
-	pods, _ := handle.SharedInformerFactory().Core().V1().Pods().Lister().List(labels.Everything())
-	requeue.Activate(ctx, handle, slices.DeleteFunc(pods, func(pod *v1.Pod) bool { return s.profiles[pod.Spec.SchedulerName] == nil }))
+	requeue.Activate(ctx, handle, slices.DeleteFunc(s.State.PodsIn(""), func(pod *v1.Pod) bool { return s.profiles[pod.Spec.SchedulerName] == nil }))
 }
 
 // groupOutages implements groups.Outages.
-type groupOutages struct {
-	*Shared
-	confined *cache.Expiring
-}
+type groupOutages struct{ *Shared }
 
 func (o groupOutages) Service(labels zones.Labels) zones.Service { return o.Outages.Service(labels) }
 
-type podInZone struct {
-	pod  types.UID
-	zone string
-}
-
-// Confines caches its answers briefly: each walks the nodes, and a group asks about every member whenever one of them changes.
 func (o groupOutages) Confines(pod *v1.Pod, labels zones.Labels, zone string) bool {
-	key := podInZone{pod.UID, zone}
-	if confined, known := o.confined.Get(key); known {
-		return confined.(bool)
-	}
-	volumes := o.storage.Of(pod)
-	if !volumes.Limited() {
-		return false
-	}
-	confined := slices.Equal(volumes.Zones(labels, o.allNodes(), zone), []string{zone})
-	o.confined.Set(key, confined, 10*time.Second)
-	return confined
+	return o.State.Confines(pod, labels, zone)
 }
 
 func (o groupOutages) Leaves(pod *v1.Pod, zone string) bool {
-	p := o.profiles[pod.Spec.SchedulerName]
-	if p == nil {
-		p = o.first // Another scheduler's pod is read under the first profile, as the gate does.
-	}
+	p := cmp.Or(o.profiles[pod.Spec.SchedulerName], o.first) // Another scheduler's pod is read under the first profile, as the gate does.
 	rules, known := p.cachedRules(pod)
 	return known && rules.Leaves(zone, p.service(pod))
 }

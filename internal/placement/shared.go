@@ -11,17 +11,15 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/util/cache"
 	"k8s.io/apimachinery/pkg/util/validation/field"
-	corelisters "k8s.io/client-go/listers/core/v1"
 	fwk "k8s.io/kube-scheduler/framework"
 	"k8s.io/kubernetes/pkg/scheduler"
 	"k8s.io/utils/clock"
 
+	"github.com/zone-scheduler/zone-scheduler/internal/cluster"
 	"github.com/zone-scheduler/zone-scheduler/internal/config/pluginargs"
 	"github.com/zone-scheduler/zone-scheduler/internal/gangs"
 	"github.com/zone-scheduler/zone-scheduler/internal/kube/requeue"
-	"github.com/zone-scheduler/zone-scheduler/internal/kube/storage"
 	"github.com/zone-scheduler/zone-scheduler/internal/metrics"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/zones"
@@ -36,7 +34,8 @@ const Name = settings.ZonePlacementPlugin
 
 // Shared is what the plugins of one scheduler's profiles have in common.
 type Shared struct {
-	// Workloads and Outages are nil if no profile has the plugin.
+	// State, Workloads and Outages are nil if no profile has the plugin.
+	State     *cluster.State
 	Workloads *workloads.Cache
 	Outages   *outages.Watch
 
@@ -44,8 +43,8 @@ type Shared struct {
 	clock           clock.PassiveClock
 	profiles        map[string]*plugin
 	first           *plugin
-	nodes           corelisters.NodeLister
-	storage         storage.Reader
+	// located caches where each group is. It is nil unless the scheduler runs on a copy of a cluster, which never changes.
+	located map[groups.ID]groups.Answer
 
 	groups *groups.Store
 	// gangs is nil until Install.
@@ -86,15 +85,15 @@ func (s *Shared) New(ctx context.Context, args runtime.Object, handle fwk.Handle
 func (s *Shared) start(ctx context.Context, handle fwk.Handle) (err error) {
 	metrics.Register()
 	factory := handle.SharedInformerFactory()
-	s.nodes, s.storage = factory.Core().V1().Nodes().Lister(), storage.NewReader(factory)
+	s.State = cluster.New(factory)
 	if s.Outages, err = outages.NewWatch(ctx, factory, s.recordNamespace, s.clock); err != nil {
 		return err
 	}
-	if s.groups, err = groups.NewStore(ctx, handle, s.recordNamespace, groupOutages{s, cache.NewExpiring()}, s.clock); err != nil {
+	if s.groups, err = groups.NewStore(ctx, handle, s.recordNamespace, groupOutages{s}, s.clock); err != nil {
 		return err
 	}
 	s.timers = requeue.NewTimers(ctx, handle)
-	if s.Workloads, err = workloads.NewCache(factory, s.clock, s.timers.SetOnceCached); err != nil {
+	if s.Workloads, err = workloads.NewCache(factory, s.State, s.clock, s.timers.SetOnceCached); err != nil {
 		return err
 	}
 	s.lead = sync.OnceFunc(func() {
@@ -144,36 +143,4 @@ func (s *Shared) AwaitSync(ctx context.Context) {
 		s.Workloads.AwaitSync(ctx)
 		s.Outages.AwaitSync(ctx)
 	}
-}
-
-// GroupZone is documented in pkg/plugins/zoneplacement.
-func (s *Shared) GroupZone(profile string, pod *v1.Pod, namespace *v1.Namespace) (zone string, known bool) {
-	situation, known := s.Situation(profile, pod, namespace)
-	return situation.Group.Zone, known
-}
-
-// Situation returns what the gate needs to plan for a pod. What the gate writes cannot be undone, so a group's zone is
-// included only once it is certain, and known is false while a stored zone is being checked. Only the leader may call it.
-func (s *Shared) Situation(profile string, pod *v1.Pod, namespace *v1.Namespace) (_ zones.Situation, known bool) {
-	p := s.profiles[profile]
-	if p == nil {
-		return zones.Situation{}, true
-	}
-	rules, err := p.policy.Rules(pod, namespace)
-	if err != nil {
-		return zones.Situation{}, true
-	}
-	var place zones.GroupPlace
-	if rules.Group != nil {
-		s.lead()
-		if answer, checking := s.groups.Adopt(*rules.Group, p.policy); answer.Settled {
-			if answer.Nominee != "" {
-				answer.FallbackZone = ""
-			}
-			place = answer.For(rules)
-		} else if checking {
-			return zones.Situation{}, false
-		}
-	}
-	return p.situation(pod, rules, place, s.clock.Now()), true
 }

@@ -3,7 +3,6 @@ package placement
 import (
 	"context"
 	"slices"
-	"time"
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
@@ -12,6 +11,7 @@ import (
 	"k8s.io/kubernetes/pkg/scheduler/framework/plugins/names"
 	"k8s.io/utils/ptr"
 
+	"github.com/zone-scheduler/zone-scheduler/internal/cluster"
 	"github.com/zone-scheduler/zone-scheduler/internal/metrics"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/shares"
@@ -20,9 +20,6 @@ import (
 	"github.com/zone-scheduler/zone-scheduler/internal/state/workloads"
 	"github.com/zone-scheduler/zone-scheduler/internal/upstream"
 )
-
-// ShareKey holds the share of a simulated pod in its cycle's state, once the pod has its route.
-const ShareKey cycle.Key[*workloads.Answer] = Name + "/share"
 
 // ShareRequest is a workloads.Requester.
 func (s *Shared) ShareRequest(ctx context.Context, profile string, pod *v1.Pod, sharing *zones.Sharing) workloads.Request {
@@ -35,7 +32,7 @@ func (p *plugin) shareRequest(ctx context.Context, pod *v1.Pod, sharing *zones.S
 		if len(pod.Spec.Volumes) == 0 {
 			return usable
 		}
-		volumes, admits := p.shared.storage.Of(pod), usable.Admits
+		volumes, admits := p.shared.State.Storage.Of(pod), usable.Admits
 		usable.Shape += "\n" + volumes.ClassesKey()
 		usable.Admits = func(node *v1.Node) bool { return volumes.ClassesAllow(node) && admits(node) }
 		if volumes.Unprovisioned && pod.Spec.NodeName == "" {
@@ -105,7 +102,7 @@ func (p *plugin) usable(ctx context.Context, pod *v1.Pod) workloads.Usable {
 	if inTree := upstream.NewFilterShaper(profile).Shape(ctx, pod); inTree != "" {
 		shape += "\n" + inTree
 	} else {
-		key, _ := workloads.KeyOf(pod)
+		key, _ := cluster.KeyOf(pod)
 		shape += "\n" + key.String() + string(key.UID)
 	}
 	return workloads.Usable{Shape: pod.Spec.SchedulerName + "\n" + shape, Admits: func(node *v1.Node) bool {
@@ -116,24 +113,6 @@ func (p *plugin) usable(ctx context.Context, pod *v1.Pod) workloads.Usable {
 		}
 		return p.shared.Outages.HasBeenReady(node) && passes(upstream.EmptyAndInService(node))
 	}}
-}
-
-// findShare gives a pod with a share its home, and sets a timer to requeue it when its hold-out ends.
-func (p *plugin) findShare(ctx context.Context, d *decision, pod *v1.Pod, now time.Time) {
-	if !d.hasShares() {
-		return
-	}
-	request := p.shareRequest(ctx, pod, d.rules.Sharing)
-	request.Service = d.situation.Service
-	d.share = new(p.shared.Workloads.Home(ctx, request).Share)
-	holds, until := d.rules.HoldsOut(d.share, now)
-	klog.FromContext(ctx).V(4).Info("Found the pod's share", "home", d.share.Home, "why", d.share.Why, "holdsOut", holds, "until", until)
-	if !until.IsZero() {
-		p.shared.timers.Set(pod, until)
-		if d.plan.Changes.IsZero() {
-			d.plan.Changes = until
-		}
-	}
 }
 
 // reportShare emits a log line, a metric and an Event if the pod was bound outside its home and the domains tied with it.

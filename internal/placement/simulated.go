@@ -1,34 +1,17 @@
 package placement
 
 import (
-	"context"
 	"time"
 
-	v1 "k8s.io/api/core/v1"
 	fwk "k8s.io/kube-scheduler/framework"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/podgroups"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/zones"
 	"github.com/zone-scheduler/zone-scheduler/internal/search/cycle"
-	"github.com/zone-scheduler/zone-scheduler/internal/simulate"
 	"github.com/zone-scheduler/zone-scheduler/internal/state/groups"
 	"github.com/zone-scheduler/zone-scheduler/internal/state/workloads"
 	"github.com/zone-scheduler/zone-scheduler/internal/upstream"
 )
-
-// Decide returns where the scheduler would let a pod go, whether or not it has a node. It tries no node.
-// It is nil under a profile without ZonePlacement. For a group's member or a pod with a share, it walks all pods.
-func Decide(ctx context.Context, sim *simulate.Simulation, profile string, pod *v1.Pod) *Decision {
-	_, state := sim.Route(ctx, profile, pod)
-	return DecisionIn(state)
-}
-
-// ShareOf returns the share that the scheduler would give a pod, or that a pod with a node has. It is nil for a pod without one.
-func ShareOf(ctx context.Context, sim *simulate.Simulation, profile string, pod *v1.Pod) *workloads.Answer {
-	_, state := sim.Route(ctx, profile, pod)
-	answer, _ := ShareKey.Read(state)
-	return answer
-}
 
 // peeked caches the last answer of peekGroup.
 type peeked struct {
@@ -58,10 +41,10 @@ type peekedShares struct {
 func (p *plugin) peekShare(state fwk.CycleState, request workloads.Request) workloads.Answer {
 	at, _ := cycle.Revision.Read(state)
 	if _, member := podgroups.Of(request.Pod); !member || at.Base == nil {
-		return p.shared.Workloads.Peek(request, upstream.Nodes(p.handle))
+		return p.shared.Workloads.Peek(nil, request, upstream.Nodes(p.handle))
 	}
 	if p.peekedShares.base != at.Base {
 		p.peekedShares = peekedShares{at.Base, workloads.Peeks{}}
 	}
-	return p.shared.Workloads.PeekAgain(p.peekedShares.kept, request, upstream.Nodes(p.handle))
+	return p.shared.Workloads.Peek(p.peekedShares.kept, request, upstream.Nodes(p.handle))
 }

@@ -3,11 +3,19 @@ package offline
 
 import (
 	"context"
+	"reflect"
+	"time"
 
+	coordinationv1 "k8s.io/api/coordination/v1"
 	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/internalversion"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/informers"
+	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/kubernetes/fake"
+	"k8s.io/client-go/tools/cache"
 	"k8s.io/client-go/tools/events"
 	"k8s.io/klog/v2"
 	schedulerconfig "k8s.io/kubernetes/pkg/scheduler/apis/config"
@@ -21,6 +29,7 @@ import (
 // Cluster is a copy of a cluster, read from its API server or from files.
 type Cluster struct {
 	// Objects are nodes, pods, Namespaces, groups' Leases and whatever else the plugins read. A kind that is left out counts as empty.
+	// They are not copied, so they must not be changed afterwards.
 	Objects []runtime.Object
 	// Config is the scheduler's configuration, and RecordNamespace is where it keeps the groups' Leases.
 	Config          *schedulerconfig.KubeSchedulerConfiguration
@@ -38,15 +47,22 @@ func New(ctx context.Context, cluster Cluster, now clock.PassiveClock) (*simulat
 
 // Assemble returns the scheduler that New would use, for a caller that reads its state and simulates nothing.
 func Assemble(ctx context.Context, cluster Cluster) (*assembly.Scheduler, error) {
-	client := fake.NewSimpleClientset()
+	client, byKind := fake.NewSimpleClientset(), map[reflect.Type][]runtime.Object{}
 	for _, object := range cluster.Objects {
 		// The scheduler's informer leaves finished pods out with a field selector, which the fake client ignores.
 		if pod, ok := object.(*v1.Pod); ok && (pod.Status.Phase == v1.PodSucceeded || pod.Status.Phase == v1.PodFailed) {
 			continue
 		}
-		if err := client.Tracker().Add(object); err != nil {
+		// Leases go through the client, because their informers select them by label.
+		if _, isLease := object.(*coordinationv1.Lease); !isLease {
+			byKind[reflect.TypeOf(object)] = append(byKind[reflect.TypeOf(object)], object)
+		} else if err := client.Tracker().Add(object); err != nil {
 			return nil, err
 		}
+	}
+	factory := informers.NewSharedInformerFactory(client, 0)
+	for _, objects := range byKind {
+		share(factory, objects)
 	}
 	file := cluster.Config.DeepCopy()
 	for i, extender := range file.Extenders {
@@ -56,11 +72,22 @@ func Assemble(ctx context.Context, cluster Cluster) (*assembly.Scheduler, error)
 	ctx = klog.NewContext(ctx, klog.Logger{})
 	sched, err := assembly.New(ctx, assembly.Parts{
 		Options: search.Options{Config: file, Clock: clock.RealClock{}}, RecordNamespace: cluster.RecordNamespace,
-		Client: client, Informers: informers.NewSharedInformerFactory(client, 0),
+		Client: client, Informers: factory,
 		Recorders: func(string) events.EventRecorderLogger { return &events.FakeRecorder{} },
 	})
 	if err != nil {
 		return nil, err
 	}
 	return sched, sched.Sync(ctx)
+}
+
+// share makes the informer of one kind list these very objects. The fake client would make two copies of each.
+func share(factory informers.SharedInformerFactory, objects []runtime.Object) {
+	factory.InformerFor(objects[0], func(client kubernetes.Interface, _ time.Duration) cache.SharedIndexInformer {
+		source := cache.ToListWatcherWithWatchListSemantics(&cache.ListWatch{
+			ListFunc:  func(metav1.ListOptions) (runtime.Object, error) { return &internalversion.List{Items: objects}, nil },
+			WatchFunc: func(metav1.ListOptions) (watch.Interface, error) { return watch.NewFake(), nil },
+		}, client)
+		return cache.NewSharedIndexInformer(source, objects[0], 0, cache.Indexers{cache.NamespaceIndex: cache.MetaNamespaceIndexFunc})
+	})
 }

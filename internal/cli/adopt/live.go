@@ -25,7 +25,7 @@ type adopter struct {
 	cluster *cluster.Cluster
 	client  dynamic.Interface
 	report  *Report
-	read    *cluster.Copy
+	read    *cluster.Cluster
 	hooks   webhooks
 	// mentioned is what a sweep has reported that it cannot change.
 	mentioned sets.Set[ownerName]
@@ -37,7 +37,7 @@ func Live(ctx context.Context, c *cluster.Cluster, client dynamic.Interface, req
 	if err := request.checkProfile(); err != nil {
 		return nil, err
 	}
-	a := &adopter{Request: request, cluster: c, client: client, read: cluster.NewCopy(c.Client), mentioned: sets.New[ownerName](),
+	a := &adopter{Request: request, cluster: c, client: client, read: c, mentioned: sets.New[ownerName](),
 		report: &Report{Undo: request.Undo, DryRun: request.DryRun, Config: request.Setup.Source, Workloads: []*Workload{}}}
 	steps := []func(context.Context) error{a.planNamed, a.findRestarts}
 	if a.sweeps() {

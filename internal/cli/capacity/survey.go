@@ -2,15 +2,15 @@
 package capacity
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"slices"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/kubernetes/pkg/scheduler/framework"
+	resourcehelper "k8s.io/component-helpers/resource"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/cluster"
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/setup"
@@ -79,45 +79,52 @@ func Survey(ctx context.Context, c *cluster.Cluster, s *setup.Setup, profileName
 	if err != nil {
 		return nil, err
 	}
-	report, profile := &Report{Config: s.Source, Namespace: namespace, Zones: []*Zone{}, now: now}, s.ProfileFor(profileName)
-	pods, err := report.readPods(ctx, c)
-	if err != nil {
-		return nil, err
+	allErr := cluster.Pods.List(ctx, c, metav1.NamespaceAll)
+	ownErr := cluster.Pods.List(ctx, c, namespace)
+	podsErr := c.Tolerate("Usage is not shown", ownErr)
+	if ownErr == nil {
+		podsErr = c.Tolerate("Free room is not shown", allErr)
 	}
 	closings, err := c.Closings(ctx)
-	if report.Notes = append(report.Notes, closings.Problems...); apierrors.IsForbidden(err) {
-		report.Notes = append(report.Notes, "Closed zones are not shown: "+err.Error()+".")
-	} else if err != nil {
+	c.Notes = append(c.Notes, closings.Problems...)
+	if err := cmp.Or(podsErr, c.Tolerate("Closed zones are not shown", err)); err != nil {
 		return nil, err
 	}
-	labels, byName := setup.ZoneLabels(profile), map[string]*Zone{}
-	state := closings.Assess(nodes, labels, now)
+	report, profile := &Report{Config: s.Source, Namespace: namespace, Zones: []*Zone{}, Notes: c.Notes, now: now}, s.ProfileFor(profileName)
+	labels, onNode := setup.ZoneLabels(profile), map[string][]*v1.Pod{}
+	for _, pod := range c.State.PodsIn(metav1.NamespaceAll) {
+		onNode[pod.Spec.NodeName] = append(onNode[pod.Spec.NodeName], pod)
+	}
+	state, inZone := closings.Assess(nodes, labels, now), map[string][]*v1.Node{}
 	for _, name := range slices.Concat(state.ClosedZones(), state.DownZones()) {
-		byName[name] = &Zone{Name: name, Usage: pods.noUsage()}
+		inZone[name] = nil
 	}
-	counted := cluster.NodeInfos(nodes, pods.counted)
-	all := counted
-	if namespace != metav1.NamespaceAll {
-		all = cluster.NodeInfos(nodes, pods.all)
-	}
-	for i, node := range nodes {
-		name := labels.Of(node)
-		if name == "" {
+	for _, node := range nodes {
+		if inZone[labels.Of(node)] = append(inZone[labels.Of(node)], node); labels.Of(node) == "" {
 			report.NodesWithoutZone = append(report.NodesWithoutZone, node.Name)
 		}
-		if byName[name] == nil {
-			byName[name] = &Zone{Name: name, Usage: pods.noUsage()}
-		}
-		byName[name].add(counted[i], all[i], s)
 	}
-	for _, name := range slices.Sorted(maps.Keys(byName)) {
-		if name != "" {
-			byName[name].describe(state, closings.Of(name, labels[0], now))
-			report.Zones = append(report.Zones, byName[name])
-		}
+	names := slices.Sorted(maps.Keys(inZone))
+	if len(report.NodesWithoutZone) > 0 {
+		names = append(names[1:], "")
 	}
-	if none := byName[""]; none != nil {
-		report.Zones = append(report.Zones, none)
+	for _, name := range names {
+		zone := &Zone{Name: name, Nodes: len(inZone[name]), Usage: &Usage{MilliCPU: Amount{Free: new(int64)}, MemoryBytes: Amount{Free: new(int64)}}}
+		for _, node := range inZone[name] {
+			zone.add(node, onNode[node.Name], namespace, s)
+		}
+		if ownErr != nil {
+			zone.Usage = nil
+		} else if allErr != nil {
+			zone.Usage.MilliCPU.Free, zone.Usage.MemoryBytes.Free = nil, nil
+		}
+		if count := state.Counts[name]; name != "" {
+			zone.State, zone.Down, zone.NodesCounted, zone.NodesOut = cluster.StateOf(name, state.Service), state.Down(name), count.Nodes, count.Out
+		}
+		if closing := closings.Of(name, labels[0], now); closing != nil {
+			zone.ClosedSince, zone.ClosedUntil = closing.Since.UTC().Truncate(time.Second), closing.Until.UTC().Truncate(time.Second)
+		}
+		report.Zones = append(report.Zones, zone)
 	}
 	if profile.Fields != nil {
 		report.Gaps = gaps(profile.Fields, nodes)
@@ -125,77 +132,28 @@ func Survey(ctx context.Context, c *cluster.Cluster, s *setup.Setup, profileName
 	return report, nil
 }
 
-// visiblePods are the pods that the user may list: counted in the report's namespace, and all in the whole cluster.
-type visiblePods struct {
-	counted, all           []*v1.Pod
-	countedKnown, allKnown bool
-}
-
-func (r *Report) readPods(ctx context.Context, c *cluster.Cluster) (visiblePods, error) {
-	all, err := c.Pods()
-	if err == nil {
-		other := func(pod *v1.Pod) bool { return r.Namespace != metav1.NamespaceAll && pod.Namespace != r.Namespace }
-		return visiblePods{slices.DeleteFunc(slices.Clone(all), other), all, true, true}, nil
-	}
-	if apierrors.IsForbidden(err) && r.Namespace != metav1.NamespaceAll {
-		own, ownErr := c.PodsIn(ctx, r.Namespace, "")
-		if ownErr == nil {
-			r.Notes = append(r.Notes, "Free room is not shown: "+err.Error()+".")
-			return visiblePods{counted: own, countedKnown: true}, nil
+// add adds a node with its pods to the zone. Only those of namespace count as use, but all take room.
+func (z *Zone) add(node *v1.Node, pods []*v1.Pod, namespace string, s *setup.Setup) {
+	cpu, memory := &z.Usage.MilliCPU, &z.Usage.MemoryBytes
+	freeCPU, freeMemory := node.Status.Allocatable.Cpu().MilliValue(), node.Status.Allocatable.Memory().Value()
+	cpu.Allocatable, memory.Allocatable = cpu.Allocatable+freeCPU, memory.Allocatable+freeMemory
+	for _, pod := range pods {
+		requests := resourcehelper.PodRequests(pod, resourcehelper.PodResourcesOptions{
+			UseStatusResources: true, InPlacePodLevelResourcesVerticalScalingEnabled: true, UseDRANodeAllocatableResourceClaimStatus: true,
+		})
+		freeCPU, freeMemory = freeCPU-requests.Cpu().MilliValue(), freeMemory-requests.Memory().Value()
+		if namespace != metav1.NamespaceAll && pod.Namespace != namespace {
+			continue
 		}
-		err = ownErr
-	}
-	if apierrors.IsForbidden(err) {
-		r.Notes, err = append(r.Notes, "Usage is not shown: "+err.Error()+"."), nil
-	}
-	return visiblePods{}, err
-}
-
-// noUsage returns an empty Usage. Whatever cannot be known, because pods may not be listed, is nil.
-func (p visiblePods) noUsage() *Usage {
-	switch {
-	case p.allKnown:
-		return &Usage{MilliCPU: Amount{Free: new(int64)}, MemoryBytes: Amount{Free: new(int64)}}
-	case p.countedKnown:
-		return &Usage{}
-	}
-	return nil
-}
-
-// describe fills in the zone's state. closing is nil unless the zone is closed.
-func (z *Zone) describe(state outages.Assessment, closing *outages.Closing) {
-	count := state.Counts[z.Name]
-	z.State, z.Down, z.NodesCounted, z.NodesOut = cluster.StateOf(z.Name, state.Service), state.Down(z.Name), count.Nodes, count.Out
-	if closing != nil {
-		z.ClosedSince, z.ClosedUntil = closing.Since.UTC().Truncate(time.Second), closing.Until.UTC().Truncate(time.Second)
-	}
-}
-
-// add adds a node to the zone. counted has the node's pods in the report's namespace, and all has every pod on the node.
-func (z *Zone) add(counted, all *framework.NodeInfo, s *setup.Setup) {
-	open := !all.Node().Spec.Unschedulable && outages.IsReady(all.Node())
-	z.Nodes++
-	if open {
-		z.Open++
-	}
-	if z.Usage == nil {
-		return
-	}
-	z.Usage.MilliCPU.add(all.Allocatable.MilliCPU, counted.Requested.MilliCPU, all.Requested.MilliCPU, open)
-	z.Usage.MemoryBytes.add(all.Allocatable.Memory, counted.Requested.Memory, all.Requested.Memory, open)
-	for _, pod := range counted.Pods {
-		z.Usage.Pods++
-		if s.Serves(pod.GetPod().Spec.SchedulerName) {
+		cpu.Used, memory.Used = cpu.Used+requests.Cpu().MilliValue(), memory.Used+requests.Memory().Value()
+		if z.Usage.Pods++; s.Serves(pod.Spec.SchedulerName) {
 			z.Usage.OurPods++
 		}
 	}
-}
-
-func (a *Amount) add(allocatable, used, usedByAll int64, open bool) {
-	a.Allocatable += allocatable
-	a.Used += used
-	if open && a.Free != nil {
-		*a.Free += max(allocatable-usedByAll, 0)
+	if !node.Spec.Unschedulable && outages.IsReady(node) {
+		z.Open++
+		*cpu.Free += max(freeCPU, 0)
+		*memory.Free += max(freeMemory, 0)
 	}
 }
 

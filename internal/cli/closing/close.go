@@ -48,8 +48,15 @@ func Close(ctx context.Context, c *cluster.Cluster, s *setup.Setup, request Requ
 	if err != nil {
 		return nil, err
 	}
-	if err := checkRecordNamespace(ctx, c, s, request); err != nil {
-		return nil, err
+	// No scheduler would read a closing in a namespace without a leader Lease. An expired one is enough, because the leader may have died with the zone.
+	if !request.Force {
+		if lease, err := c.LeaderLease(ctx, s); err != nil {
+			return nil, whereClosingsAre(err)
+		} else if lease == nil {
+			return nil, fmt.Errorf("%w to close zone %s: %s, so the scheduler does not seem to look for closings there. "+
+				"Name its namespace with --scheduler-namespace, or its config with --config. If it runs without leader election, pass --force.\nConfig: %s",
+				cluster.ErrRefused, message.Quote(request.Zone), c.NoLeaderLease(s), s.Source)
+		}
 	}
 	w := &closer{Request: request, cluster: c, nodes: nodes, now: now}
 	lostRace := func(err error) bool {
@@ -68,25 +75,7 @@ func Close(ctx context.Context, c *cluster.Cluster, s *setup.Setup, request Requ
 	return w.out, nil
 }
 
-// checkRecordNamespace refuses to write a closing into a namespace without a leader Lease, where no scheduler would read it.
-// An expired leader Lease is enough, because the leader may have died with the zone.
-func checkRecordNamespace(ctx context.Context, c *cluster.Cluster, s *setup.Setup, request Request) error {
-	if request.Force {
-		return nil
-	}
-	lease, err := c.LeaderLease(ctx, s)
-	if lease != nil || err != nil {
-		return whereClosingsAre(err)
-	}
-	return fmt.Errorf("%w to close zone %s: %s, so the scheduler does not seem to look for closings there. "+
-		"Name its namespace with --scheduler-namespace, or its config with --config. If it runs without leader election, pass --force.\nConfig: %s",
-		cluster.ErrRefused, message.Quote(request.Zone), c.NoLeaderLease(s), s.Source)
-}
-
 func whereClosingsAre(err error) error {
-	if err == nil {
-		return nil
-	}
 	return fmt.Errorf("%w, where closings are kept (--scheduler-namespace names another)", err)
 }
 
@@ -210,7 +199,7 @@ func (w *closer) confirm(ctx context.Context, written *outages.Closing, before c
 	// Finish the delete even if the user interrupts, or every zone would stay closed.
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 30*time.Second)
 	defer cancel()
-	if err := remove(ctx, w.cluster, written.LeaseName(), written.UID, false); err != nil {
+	if err := w.cluster.DeleteLease(ctx, written.LeaseName(), written.UID, false); err != nil {
 		return after, fmt.Errorf("zone %s was closed together with another, and now none is in service: run kubectl zone open %s at once, since %w", message.Quote(w.Zone), w.Zone, err)
 	}
 	return after, fmt.Errorf("%w. Someone closed another zone at the same moment, so this closing was taken back", refusal)
@@ -219,8 +208,7 @@ func (w *closer) confirm(ctx context.Context, written *outages.Closing, before c
 func (w *closer) describe(written *outages.Closing, others cluster.Closings) {
 	out := w.out
 	out.Lease, out.Since, out.Until = written.LeaseName(), written.Since.UTC().Truncate(time.Second), written.Until.UTC().Truncate(time.Second)
-	out.written, out.closings = written, others
-	out.closings.Readable = append(slices.DeleteFunc(slices.Clone(others.Readable), func(other *outages.Closing) bool { return other.LeaseName() == out.Lease }), written)
-	inService, down := w.left(out.closings.Assess(w.nodes, w.Labels, w.now).Service)
-	out.InService, out.Down = append([]string{}, inService...), down
+	others.Readable = append(slices.Clone(others.Readable), written)
+	inService, down := w.left(others.Assess(w.nodes, w.Labels, w.now).Service)
+	out.written, out.InService, out.Down = written, append([]string{}, inService...), down
 }

@@ -5,10 +5,6 @@ import (
 	"fmt"
 	"time"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
-
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/cluster"
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/output"
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/setup"
@@ -48,7 +44,7 @@ func Open(ctx context.Context, c *cluster.Cluster, s *setup.Setup, name string, 
 			}
 			continue
 		}
-		if err := remove(ctx, c, lease.Name, lease.UID, dryRun); err != nil {
+		if err := c.DeleteLease(ctx, lease.Name, lease.UID, dryRun); err != nil {
 			return nil, err
 		}
 		out.Zone, out.WasClosed, out.Deleted = zone, out.WasClosed || holds, append(out.Deleted, lease.Name)
@@ -75,19 +71,6 @@ func Open(ctx context.Context, c *cluster.Cluster, s *setup.Setup, name string, 
 		out.Notes = append(out.Notes, "It is still down, so it stays out of service: "+why+".")
 	}
 	return out, nil
-}
-
-// remove deletes a Lease only if it still has uid. A Lease that was recreated meanwhile is a new closing, which the user has not seen.
-func remove(ctx context.Context, c *cluster.Cluster, name string, uid types.UID, dryRun bool) error {
-	options := metav1.DeleteOptions{Preconditions: &metav1.Preconditions{UID: &uid}}
-	if dryRun {
-		options.DryRun = []string{metav1.DryRunAll}
-	}
-	err := c.Client.CoordinationV1().Leases(c.RecordNamespace).Delete(ctx, name, options)
-	if apierrors.IsNotFound(err) {
-		return nil
-	}
-	return cluster.Denied(err, "delete leases in "+cluster.Scope(c.RecordNamespace))
 }
 
 // Print says what opening does, and does not, change.

@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/zone-scheduler/zone-scheduler/internal/cli/cluster"
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/output"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/zones"
@@ -34,9 +33,8 @@ type Report struct {
 	Notes []string `json:"notes,omitempty"`
 
 	labels zones.Labels
-	// written is the new closing. closings includes it, even in a dry run.
+	// written is the new closing, which a dry run has not stored.
 	written   *outages.Closing
-	closings  cluster.Closings
 	now       time.Time
 	announced bool
 }

@@ -1,42 +1,65 @@
-// Package cluster reads what the commands need from the API server, each thing once.
+// Package cluster fills the State of a cluster for a command, from the API server or from a dump.
 package cluster
 
 import (
 	"context"
 	"errors"
 	"fmt"
-	"sync"
+	"slices"
 
 	v1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/client-go/informers"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/tools/pager"
-	"k8s.io/kubernetes/pkg/scheduler/framework"
+	"sigs.k8s.io/scheduler-plugins/apis/scheduling/v1alpha1"
+
+	clusterstate "github.com/zone-scheduler/zone-scheduler/internal/cluster"
 )
 
 const unfinished = "status.phase!=Succeeded,status.phase!=Failed"
 
-// Cluster is one command's view of a cluster.
+// Cluster fills a State for one command. It sends each request once, however often it is asked, and keeps only what
+// scheduling reads of each object. Its objects share maps, so do not change them.
 type Cluster struct {
 	Client kubernetes.Interface
 	// RecordNamespace holds the group records and the closings.
 	RecordNamespace string
+	// State has all that has been read or put so far.
+	State *clusterstate.State
+	// ReadAll sets PodGroups, and Gaps, which are the kinds that it could not read. The cluster may well have such objects.
+	PodGroups []*v1alpha1.PodGroup
+	Gaps      []Gap
+	// Notes say what Tolerate has let pass.
+	Notes []string
+
 	// Nodes lists the nodes, by name.
 	Nodes func() ([]*v1.Node, error)
-	// Pods lists the unfinished pods of every namespace.
-	Pods func() ([]*v1.Pod, error)
+
+	// stores holds the objects. Its informers never run.
+	stores  informers.SharedInformerFactory
+	slimmer slimmer
+	counter counter
+	// answers has the outcome of each request so far, and put the objects that count instead of the cluster's.
+	answers map[request]error
+	put     sets.Set[request]
 }
 
 // New reads nothing until asked.
 func New(ctx context.Context, client kubernetes.Interface, recordNamespace string) *Cluster {
-	c := &Cluster{Client: client, RecordNamespace: recordNamespace}
-	c.Nodes = sync.OnceValues(func() ([]*v1.Node, error) {
-		nodes, err := list[*v1.Node](ctx, client.CoreV1().Nodes().List, metav1.ListOptions{})
-		return nodes, Denied(err, "list nodes")
-	})
-	c.Pods = sync.OnceValues(func() ([]*v1.Pod, error) { return c.PodsIn(ctx, metav1.NamespaceAll, "") })
+	stores := informers.NewSharedInformerFactory(client, 0)
+	c := &Cluster{
+		Client: client, RecordNamespace: recordNamespace, State: clusterstate.New(stores),
+		stores: stores, slimmer: newSlimmer(), answers: map[request]error{}, put: sets.New[request](),
+	}
+	c.State.Jobs = stores.Batch().V1().Jobs().Lister()
+	c.Nodes = func() ([]*v1.Node, error) {
+		err := Nodes.List(ctx, c, metav1.NamespaceAll)
+		return Nodes.In(c), err
+	}
 	return c
 }
 
@@ -59,20 +82,6 @@ func Scope(namespace string) string {
 func Replaced(pod *v1.Pod) bool {
 	owner := metav1.GetControllerOfNoCopy(pod)
 	return pod.DeletionTimestamp != nil && (owner == nil || owner.Kind != "StatefulSet")
-}
-
-// NodeInfos puts pods on their nodes, to be added up as the scheduler does it.
-func NodeInfos(nodes []*v1.Node, pods []*v1.Pod) []*framework.NodeInfo {
-	onNode := map[string][]*v1.Pod{}
-	for _, pod := range pods {
-		onNode[pod.Spec.NodeName] = append(onNode[pod.Spec.NodeName], pod)
-	}
-	infos := make([]*framework.NodeInfo, len(nodes))
-	for i, node := range nodes {
-		infos[i] = framework.NewNodeInfo(onNode[node.Name]...)
-		infos[i].SetNode(node)
-	}
-	return infos
 }
 
 func list[Item, List runtime.Object](ctx context.Context, page func(context.Context, metav1.ListOptions) (List, error), options metav1.ListOptions) ([]Item, error) {
@@ -112,4 +121,25 @@ func Denied(err error, action string) error {
 func Hidden(err error) bool {
 	_, notDumped := errors.AsType[notDumpedError](err)
 	return notDumped || apierrors.IsForbidden(err)
+}
+
+// Tolerate turns an error about hidden objects into a note, which begins with its consequence. It returns any other error.
+func (c *Cluster) Tolerate(consequence string, err error) error {
+	if !Hidden(err) {
+		return err
+	}
+	c.Notes = append(c.Notes, consequence+": "+err.Error()+".")
+	return nil
+}
+
+// HasClaim reports whether a pod has a volume that outlives it.
+func HasClaim(pod *v1.Pod) bool {
+	return slices.ContainsFunc(pod.Spec.Volumes, func(volume v1.Volume) bool { return volume.PersistentVolumeClaim != nil })
+}
+
+// WithLastingVolumes returns a shallow copy of a pod without its ephemeral volumes, which its replacement would get anew.
+func WithLastingVolumes(pod *v1.Pod) *v1.Pod {
+	next := *pod
+	next.Spec.Volumes = slices.DeleteFunc(slices.Clone(pod.Spec.Volumes), func(volume v1.Volume) bool { return volume.Ephemeral != nil })
+	return &next
 }

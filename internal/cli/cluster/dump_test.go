@@ -20,15 +20,16 @@ import (
 
 const aNode = "{apiVersion: v1, kind: Node, metadata: {name: a1}}\n---\n"
 
-func snapshotOf(t testing.TB, stdin io.Reader, names ...string) (*Snapshot, error) {
+func snapshotOf(t testing.TB, stdin io.Reader, names ...string) (*Cluster, error) {
 	dump, err := ReadDump(t.Context(), append(names, "-"), stdin, DumpOptions{})
 	if err != nil {
 		return nil, err
 	}
-	return New(t.Context(), dump, "records").Snapshot(t.Context(), nil)
+	c := New(t.Context(), dump, "records")
+	return c, c.ReadAll(t.Context(), nil)
 }
 
-func mustRead(t testing.TB, text string, names ...string) *Snapshot {
+func mustRead(t testing.TB, text string, names ...string) *Cluster {
 	t.Helper()
 	s, err := snapshotOf(t, strings.NewReader(text), names...)
 	if err != nil {
@@ -48,11 +49,11 @@ func madeUp(t testing.TB, size dumptest.Size, format dumptest.Format) string {
 func TestADumpKeepsWhatMakesAndPlacesPods(t *testing.T) {
 	size := dumptest.Size{Nodes: 30, Pods: 200}
 	s, fromJSON := mustRead(t, madeUp(t, size, dumptest.YAML)), mustRead(t, madeUp(t, size, dumptest.JSON))
-	if diff := cmp.Diff(s.objects, fromJSON.objects); diff != "" {
+	if diff := cmp.Diff(s.Client.(*Dump).objects, fromJSON.Client.(*Dump).objects); diff != "" {
 		t.Errorf("YAML and JSON differ:\n%s", diff)
 	}
-	pods, deployments := Pods.In(s.Copy), Deployments.In(s.Copy)
-	if len(pods) != size.Pods || len(Nodes.In(s.Copy)) != size.Nodes || len(deployments) != 20 {
+	pods, deployments := Pods.In(s), Deployments.In(s)
+	if len(pods) != size.Pods || len(Nodes.In(s)) != size.Nodes || len(deployments) != 20 {
 		t.Fatalf("got %d pods and %d Deployments", len(pods), len(deployments))
 	}
 	if c := pods[0].Spec.Containers[0]; c.Resources.Requests.Cpu().String() != "500m" || c.Env != nil || c.LivenessProbe != nil {
@@ -61,7 +62,7 @@ func TestADumpKeepsWhatMakesAndPlacesPods(t *testing.T) {
 	if !slices.ContainsFunc(pods[0].Status.Conditions, func(c v1.PodCondition) bool { return c.Type == v1.PodReady }) {
 		t.Error("a bound pod has lost its readiness")
 	}
-	if c := ReplicaSets.In(s.Copy)[0].Spec.Template.Spec.Containers[0]; c.Image == "" || len(c.Env) != 1 || c.Env[0].Name != "POD_NAME" || c.Command != nil {
+	if c := ReplicaSets.In(s)[0].Spec.Template.Spec.Containers[0]; c.Image == "" || len(c.Env) != 1 || c.Env[0].Name != "POD_NAME" || c.Command != nil {
 		t.Errorf("a template has the container %v", c)
 	}
 	if got, want := len(s.Objects()), size.Nodes+size.Pods+20+20; got != want {
@@ -73,7 +74,7 @@ func TestAPodThatIsBeingResizedKeepsWhatItHolds(t *testing.T) {
 	for held, want := range map[string]int{"1": 0, "2": 1} {
 		s := mustRead(t, fmt.Sprintf(`{apiVersion: v1, kind: Pod, metadata: {name: p}, spec: {nodeName: a1, containers: [{name: c, resources: {requests: {cpu: 1}}}]},
   status: {containerStatuses: [{name: c, resources: {requests: {cpu: %s}}}]}}`, held))
-		if got := Pods.In(s.Copy)[0].Status.ContainerStatuses; len(got) != want {
+		if got := Pods.In(s)[0].Status.ContainerStatuses; len(got) != want {
 			t.Errorf("holding %s CPUs, it has the statuses %v", held, got)
 		}
 	}
@@ -99,8 +100,8 @@ func TestAKindThatIsNotDumpedIsAGap(t *testing.T) {
 			t.Errorf("%s: got %v, want %q", resource, gap, want)
 		}
 	}
-	if len(s.PodGroups) != 1 || s.PodGroups[0].Spec.MinMember != 3 || len(Leases.In(s.Copy)) != 0 {
-		t.Errorf("got the PodGroups %v and the Leases %v", s.PodGroups, Leases.In(s.Copy))
+	if len(s.PodGroups) != 1 || s.PodGroups[0].Spec.MinMember != 3 || len(Leases.In(s)) != 0 {
+		t.Errorf("got the PodGroups %v and the Leases %v", s.PodGroups, Leases.In(s))
 	}
 }
 
@@ -118,7 +119,7 @@ func TestFilesMayOverlapAndBeWrittenByHand(t *testing.T) {
 			t.Fatal(err)
 		}
 	}
-	pods := Pods.In(mustRead(t, pod("moved", "spec: {nodeName: b1}")+pod("ended", "status: {phase: Succeeded}"), dir).Copy)
+	pods := Pods.In(mustRead(t, pod("moved", "spec: {nodeName: b1}")+pod("ended", "status: {phase: Succeeded}"), dir))
 	if len(pods) != 2 || pods[1].Spec.NodeName != "b1" || pods[0].UID == pods[1].UID {
 		t.Fatalf("got %v", pods)
 	}
@@ -196,7 +197,7 @@ func FuzzDump(f *testing.F) {
 			return
 		}
 		for _, kind := range slices.Concat(pluginKinds, creationKinds) {
-			for name, object := range s.objects[kind.Resource()] {
+			for name, object := range s.Client.(*Dump).objects[kind.Resource()] {
 				if name.Name == "" || object.GetUID() == "" || (name.Namespace != "") != kind.isNamespaced() || s.Gap(kind.Resource()) != nil {
 					t.Fatalf("%s has %v", kind.Resource(), object)
 				}
@@ -219,7 +220,7 @@ func BenchmarkReadDump(b *testing.B) {
 					b.Fatal(err)
 				}
 				length, _ := file.Seek(0, io.SeekCurrent)
-				var s *Snapshot
+				var s *Cluster
 				for b.Loop() {
 					s = mustRead(b, "", file.Name())
 				}
@@ -229,7 +230,7 @@ func BenchmarkReadDump(b *testing.B) {
 				b.ReportMetric(float64(length>>20), "file-MiB")
 				b.ReportMetric(float64(memory.HeapAlloc>>20), "held-MiB")
 				b.ReportMetric(float64(memory.Sys>>20), "peak-MiB")
-				if got := len(Pods.In(s.Copy)); got != size.Pods {
+				if got := len(Pods.In(s)); got != size.Pods {
 					b.Errorf("got %d pods", got)
 				}
 			})

@@ -1,11 +1,14 @@
 package cluster
 
 import (
+	"cmp"
 	"fmt"
+	"maps"
 	"slices"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/kubernetes/scheme"
@@ -25,14 +28,22 @@ func (e notDumpedError) Error() string {
 	return "the dump has no " + e.resource
 }
 
-// of returns the objects of a resource.
-func (d *Dump) of(resource string) (map[cache.ObjectName]Object, error) {
-	objects, dumped := d.objects[resource]
+// check returns an error for a resource of which the dump has no object.
+func (d *Dump) check(resource string) error {
 	// Without the scheduler's ConfigMap, the output already says that it goes by the defaults.
-	if !dumped && resource != configMaps.resource {
-		return nil, notDumpedError{resource, d.otherVersions[resource]}
+	if d.objects[resource] == nil && resource != configMaps.resource {
+		return notDumpedError{resource, d.otherVersions[resource]}
 	}
-	return objects, nil
+	return nil
+}
+
+// in returns a resource's objects in a namespace, or in all for "", by name.
+func (d *Dump) in(resource, namespace string) ([]Object, error) {
+	objects := slices.DeleteFunc(slices.Collect(maps.Values(d.objects[resource])), func(object Object) bool {
+		return namespace != metav1.NamespaceAll && object.GetNamespace() != namespace
+	})
+	slices.SortFunc(objects, byName)
+	return objects, d.check(resource)
 }
 
 // serve answers gets and lists. The fake client's own store would hold a second copy of each object.
@@ -43,39 +54,28 @@ func (d *Dump) serve(kinds map[schema.GroupKind]dumpedKind) {
 		resources[resource] = kind.resource
 	}
 	d.PrependReactor("*", "*", func(action clienttesting.Action) (bool, runtime.Object, error) {
-		resource, kept := resources[action.GetResource()]
-		if !kept {
-			return true, nil, notDumpedError{resource: action.GetResource().Resource}
-		}
-		objects, err := d.of(resource)
-		if err != nil {
+		resource := cmp.Or(resources[action.GetResource()], action.GetResource().Resource)
+		if err := d.check(resource); err != nil {
 			return true, nil, err
 		}
 		switch action := action.(type) {
 		case clienttesting.GetActionImpl:
-			if object, found := objects[cache.NewObjectName(action.Namespace, action.Name)]; found {
+			if object, found := d.objects[resource][cache.NewObjectName(action.Namespace, action.Name)]; found {
 				return true, object.DeepCopyObject(), nil
 			}
 			return true, nil, apierrors.NewNotFound(action.Resource.GroupResource(), action.Name)
 		case clienttesting.ListActionImpl:
-			list, err := listOf(objects, action)
+			var items []runtime.Object
+			objects, _ := d.in(resource, action.Namespace)
+			for _, object := range objects {
+				items = append(items, object.DeepCopyObject())
+			}
+			list, err := scheme.Scheme.New(action.Kind.GroupVersion().WithKind(action.Kind.Kind + "List"))
+			if err == nil {
+				err = meta.SetList(list, items)
+			}
 			return true, list, err
 		}
 		return true, nil, fmt.Errorf("cannot %s %s in a dump", action.GetVerb(), resource)
 	})
-}
-
-func listOf(objects map[cache.ObjectName]Object, action clienttesting.ListActionImpl) (runtime.Object, error) {
-	list, err := scheme.Scheme.New(action.Kind.GroupVersion().WithKind(action.Kind.Kind + "List"))
-	if err != nil {
-		return nil, err
-	}
-	var items []runtime.Object
-	for name, object := range objects {
-		if action.Namespace == "" || action.Namespace == name.Namespace {
-			items = append(items, object.DeepCopyObject())
-		}
-	}
-	slices.SortFunc(items, func(a, b runtime.Object) int { return byName(a.(Object), b.(Object)) })
-	return list, meta.SetList(list, items)
 }

@@ -17,6 +17,8 @@ import (
 	scheduling "k8s.io/client-go/kubernetes/typed/scheduling/v1"
 	schedulingbeta "k8s.io/client-go/kubernetes/typed/scheduling/v1beta1"
 	storage "k8s.io/client-go/kubernetes/typed/storage/v1"
+
+	clusterstate "github.com/zone-scheduler/zone-scheduler/internal/cluster"
 )
 
 // The kinds that decide where a pod can go.
@@ -70,18 +72,15 @@ var (
 // anyKind is a Kind, whatever its type.
 type anyKind interface {
 	Resource() string
-	List(ctx context.Context, c *Copy, namespace string) error
+	List(ctx context.Context, c *Cluster, namespace string) error
 	isNamespaced() bool
 	empty() Object
 }
 
 // Object is an API object.
-type Object interface {
-	runtime.Object
-	metav1.Object
-}
+type Object = clusterstate.Object
 
-// Kind reads objects of type T into a Copy.
+// Kind reads objects of type T into a Cluster.
 type Kind[T Object] struct {
 	// resource is the kind's name in an RBAC rule.
 	resource   string

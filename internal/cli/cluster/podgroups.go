@@ -2,18 +2,25 @@ package cluster
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"slices"
+	"strconv"
 
 	v1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/tools/cache"
+	"sigs.k8s.io/scheduler-plugins/apis/scheduling/v1alpha1"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/podgroups"
 )
+
+// PodGroupsResource names the PodGroups of scheduler-plugins, which have no Kind since the client does not know them.
+const PodGroupsResource = "podgroups.scheduling.x-k8s.io"
 
 // ErrNotServed is the cause of an error about a kind that the API server does not have.
 var ErrNotServed = errors.New("the API server does not serve that kind")
@@ -23,10 +30,9 @@ func (c *Cluster) PodGroup(ctx context.Context, name podgroups.Name) (*unstructu
 	versions := podgroups.Resources(name.Native)
 	resource := versions[0].GroupResource().String()
 	if dump, isDump := c.Client.(*Dump); isDump {
-		objects, err := dump.of(resource)
-		object, found := objects[cache.NewObjectName(name.Namespace, name.Name)]
-		if !found {
-			return nil, err
+		object := dump.objects[resource][cache.NewObjectName(name.Namespace, name.Name)]
+		if object == nil {
+			return nil, dump.check(resource)
 		}
 		content, err := runtime.DefaultUnstructuredConverter.ToUnstructured(object)
 		group := &unstructured.Unstructured{Object: content}
@@ -64,4 +70,31 @@ func (c *Cluster) Succeeded(ctx context.Context, name podgroups.Name) ([]*v1.Pod
 		other, _ := podgroups.Of(pod)
 		return other != name || pod.Status.Phase != v1.PodSucceeded // A dump ignores the field selector.
 	}), Denied(err, "list pods in "+Scope(name.Namespace))
+}
+
+func (c *Cluster) listPodGroups(ctx context.Context) (err error) {
+	if dump, isDump := c.Client.(*Dump); isDump {
+		objects, err := dump.in(PodGroupsResource, metav1.NamespaceAll)
+		for _, object := range objects {
+			c.PodGroups = append(c.PodGroups, object.(*v1alpha1.PodGroup))
+		}
+		return err
+	}
+	client := c.Client.Discovery().RESTClient()
+	if client == nil { // A fake has none.
+		return apierrors.NewNotFound(schema.ParseGroupResource(PodGroupsResource), "")
+	}
+	c.PodGroups, err = list[*v1alpha1.PodGroup](ctx, func(ctx context.Context, options metav1.ListOptions) (*v1alpha1.PodGroupList, error) {
+		text, err := client.Get().AbsPath("apis", v1alpha1.SchemeGroupVersion.String(), "podgroups").SetHeader("Accept", runtime.ContentTypeJSON).
+			Param("limit", strconv.FormatInt(options.Limit, 10)).Param("continue", options.Continue).DoRaw(ctx)
+		page := &v1alpha1.PodGroupList{}
+		if err == nil {
+			err = json.Unmarshal(text, page)
+		}
+		return page, err
+	}, metav1.ListOptions{})
+	for _, group := range c.PodGroups {
+		c.slimmer.slim(group)
+	}
+	return err
 }

@@ -13,6 +13,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
 	resourcehelper "k8s.io/component-helpers/resource"
+	podutil "k8s.io/kubernetes/pkg/api/v1/pod"
 	"k8s.io/utils/ptr"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/kube/trim"
@@ -84,26 +85,20 @@ func (s slimmer) pod(pod *v1.Pod) {
 		slimSpec(&pod.Spec)
 		spec = pod.Spec.DeepCopy()
 	}
-	trimLightly(s.trimmer, pod)
+	// The trimmer drops two things that the commands read: most annotations, and the Ready condition.
+	annotations, ready := pod.Annotations, podutil.GetPodReadyCondition(pod.Status)
+	if s.trimmer.Pod(pod); len(pod.Annotations) != len(annotations) {
+		pod.Annotations = annotations
+	}
+	if ready != nil && podutil.GetPodReadyCondition(pod.Status) == nil {
+		pod.Status.Conditions = append(pod.Status.Conditions, *ready)
+	}
 	if spec != nil {
 		pod.Spec = *spec
 	}
 	if runsAsRequested(pod.Spec.InitContainers, pod.Status.InitContainerStatuses) && runsAsRequested(pod.Spec.Containers, pod.Status.ContainerStatuses) &&
 		!resourcehelper.IsPodResizeInfeasible(pod) {
 		pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses = nil, nil
-	}
-}
-
-// trimLightly spares a pod's annotations and its Ready condition.
-func trimLightly(trimmer *trim.Trimmer, pod *v1.Pod) {
-	annotations, conditions := pod.Annotations, pod.Status.Conditions
-	trimmer.Pod(pod)
-	if len(pod.Annotations) != len(annotations) {
-		pod.Annotations = annotations
-	}
-	isReady := func(condition v1.PodCondition) bool { return condition.Type == v1.PodReady }
-	if at := slices.IndexFunc(conditions, isReady); at >= 0 && !slices.ContainsFunc(pod.Status.Conditions, isReady) {
-		pod.Status.Conditions = append(pod.Status.Conditions, conditions[at])
 	}
 }
 

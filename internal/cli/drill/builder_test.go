@@ -30,7 +30,7 @@ type builder struct {
 	objects   []runtime.Object
 	podGroups []*v1alpha1.PodGroup
 	// edit changes the snapshot once it is read.
-	edit func(*cluster.Snapshot)
+	edit func(*cluster.Cluster)
 	// config is the scheduler's, after its kind.
 	config string
 }
@@ -122,13 +122,14 @@ func (b *builder) volume(pod *v1.Pod, zones ...string) {
 	b.add(claim, &v1.PersistentVolume{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: v1.PersistentVolumeSpec{NodeAffinity: &v1.VolumeNodeAffinity{Required: reach}}})
 }
 
-func (b *builder) read(t testing.TB) (*cluster.Snapshot, *setup.Setup) {
+func (b *builder) read(t testing.TB) (*cluster.Cluster, *setup.Setup) {
 	t.Helper()
 	config, err := setup.FromText("{apiVersion: kubescheduler.config.k8s.io/v1, kind: KubeSchedulerConfiguration, "+b.config+"}", "a test")
 	if err != nil {
 		t.Fatal(err)
 	}
-	snapshot, err := cluster.New(t.Context(), fake.NewSimpleClientset(b.objects...), "records").Snapshot(t.Context(), nil)
+	snapshot := cluster.New(t.Context(), fake.NewSimpleClientset(b.objects...), "records")
+	err = snapshot.ReadAll(t.Context(), nil)
 	if err != nil {
 		t.Fatal(err)
 	}

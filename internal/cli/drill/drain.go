@@ -45,7 +45,7 @@ type drain struct {
 }
 
 // Drain finds the pods of every scheduler that would wait if a zone were drained.
-func Drain(ctx context.Context, snapshot *cluster.Snapshot, config *setup.Setup, request DrainRequest, now time.Time) (*Drained, error) {
+func Drain(ctx context.Context, snapshot *cluster.Cluster, config *setup.Setup, request DrainRequest, now time.Time) (*Drained, error) {
 	w := &world{Request: Request{RecordNamespace: request.RecordNamespace}, snapshot: snapshot, setup: config, now: now, labels: request.Labels, draining: request.Zone}
 	if err := w.read(); err != nil {
 		return nil, err

@@ -41,7 +41,7 @@ var assumptions = []string{
 }
 
 // Run simulates the loss of each zone in turn, on a snapshot of the cluster.
-func Run(ctx context.Context, snapshot *cluster.Snapshot, config *setup.Setup, request Request) (*Report, error) {
+func Run(ctx context.Context, snapshot *cluster.Cluster, config *setup.Setup, request Request) (*Report, error) {
 	withZones := max(slices.IndexFunc(config.Profiles, hasZones), 0)
 	w := &world{Request: request, snapshot: snapshot, setup: config, now: time.Now(), labels: setup.ZoneLabels(&config.Profiles[withZones])}
 	if err := w.read(); err != nil {

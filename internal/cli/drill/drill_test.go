@@ -241,8 +241,8 @@ func TestAProfileOfOurs(t *testing.T) {
 	b.wantWithoutC(t, "Deployment/ours 1-1+0 Down pin oneZone", "Deployment/stock 1-1+1 Interrupted oneZone")
 }
 
-func withGap(resource string) func(*cluster.Snapshot) {
-	return func(s *cluster.Snapshot) {
+func withGap(resource string) func(*cluster.Cluster) {
+	return func(s *cluster.Cluster) {
 		s.Gaps = append(s.Gaps, cluster.Gap{Resource: resource, Cause: cluster.NotDumped, Reason: "the dump has no " + resource})
 	}
 }

@@ -45,7 +45,7 @@ func (w *world) findGangs() {
 	for _, group := range w.snapshot.PodGroups {
 		read(group, false)
 	}
-	for _, group := range cluster.NativePodGroups.In(w.snapshot.Copy) {
+	for _, group := range cluster.NativePodGroups.In(w.snapshot) {
 		read(group, true)
 	}
 	for _, pod := range w.bound {

@@ -53,7 +53,7 @@ func TestAGangWithoutItsPodGroup(t *testing.T) {
 	b := threeZones()
 	b.job("train", "c1 c1", sample.Gang("train"), sample.CPU("2"))
 	wantText(t, b.wantWithoutC(t, "Job/train 2-2+0 Down unknown oneZone"), `PodGroup "train" does not exist`)
-	b.edit = func(s *cluster.Snapshot) {
+	b.edit = func(s *cluster.Cluster) {
 		s.Gaps = nil
 		withGap(cluster.PodGroupsResource)(s)
 	}

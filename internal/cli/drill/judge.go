@@ -188,7 +188,7 @@ func (w *world) findBudgets() {
 			}
 		}
 	}
-	for _, object := range cluster.DisruptionBudgets.In(w.snapshot.Copy) {
+	for _, object := range cluster.DisruptionBudgets.In(w.snapshot) {
 		selector, err := metav1.LabelSelectorAsSelector(object.Spec.Selector)
 		if err != nil {
 			continue // The disruption controller selects no pod for an invalid selector either.

@@ -268,11 +268,9 @@ func (t *trial) throughGate(ctx context.Context, p *pendingPod) (simulate.Reques
 	profile, request := t.setup.ProfileFor(schedulerOf(p.Pod)), p.Request
 	in := gate.Input{Profile: profile, Pod: p.Pod, Namespace: t.namespaces[p.Pod.Namespace], Nodes: t.nodesAfter}
 	err := t.bulk.Inspect(request, func(sim *simulate.Simulation) {
-		_, state := sim.Route(ctx, profile.Name, p.Pod)
-		if decision := placement.DecisionIn(state); decision != nil {
-			in.Situation = decision.Situation
+		if d := placement.Resolve(ctx, sim, profile.Name, p.Pod); d != nil {
+			in.Situation, in.Share = d.Situation, d.Share
 		}
-		in.Share, _ = placement.ShareKey.Read(state)
 	})
 	if err != nil {
 		return request, failure(err)

@@ -57,7 +57,7 @@ type owners struct {
 }
 
 func (w *world) findWorkloads() {
-	objects := w.snapshot.Copy
+	objects := w.snapshot
 	read := owners{
 		byName(cluster.ReplicaSets.In(objects)), byName(cluster.StatefulSets.In(objects)),
 		byName(cluster.ReplicationControllers.In(objects)), byName(cluster.Jobs.In(objects)),

@@ -24,7 +24,7 @@ import (
 // world is the cluster as it is, before any zone is lost.
 type world struct {
 	Request
-	snapshot *cluster.Snapshot
+	snapshot *cluster.Cluster
 	setup    *setup.Setup
 	now      time.Time
 	labels   zones.Labels
@@ -58,9 +58,9 @@ func (w *world) read() error {
 	if gap := cmp.Or(w.snapshot.Gap(cluster.Nodes.Resource()), w.snapshot.Gap(cluster.Pods.Resource())); gap != nil {
 		return errors.New(gap.Reason + ", and a drill needs all nodes and all pods; docs/drill.md lists what it reads")
 	}
-	objects := w.snapshot.Copy
+	objects := w.snapshot
 	w.nodes, w.nodeNamed, w.nodeZones, w.namespaces = cluster.Nodes.In(objects), map[string]*v1.Node{}, map[string]string{}, map[string]*v1.Namespace{}
-	w.claims, w.storage, w.notes = byName(cluster.ResourceClaims.In(objects)), objects.Storage(), sets.New[string]()
+	w.claims, w.storage, w.notes = byName(cluster.ResourceClaims.In(objects)), objects.State.Storage, sets.New[string]()
 	for _, node := range w.nodes {
 		w.nodeNamed[node.Name], w.nodeZones[node.Name] = node, w.labels.Of(node)
 	}

@@ -32,7 +32,7 @@ type world struct {
 	setup   *setup.Setup
 	now     time.Time
 	cluster *cluster.Cluster
-	copy    *cluster.Copy
+	copy    *cluster.Cluster
 
 	nodes       []*v1.Node
 	nodesHidden error
@@ -83,7 +83,7 @@ type explainer struct {
 func Explain(ctx context.Context, c *cluster.Cluster, s *setup.Setup, subjects []Subject, clock clock.PassiveClock) (explanations []*Explanation, _ error) {
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
-	w := &world{setup: s, now: clock.Now(), cluster: c, copy: cluster.NewCopy(c.Client)}
+	w := &world{setup: s, now: clock.Now(), cluster: c, copy: c}
 	w.closings = sync.OnceValues(func() (cluster.Closings, error) { return c.Closings(ctx) })
 	w.leader = sync.OnceValues(func() (leader, error) { return w.readLeader(ctx) })
 	w.nodesHidden = w.list(ctx, cluster.Nodes, "")
@@ -152,8 +152,7 @@ func (e *explainer) decide(ctx context.Context) {
 	}
 	if e.Rules != nil {
 		e.inSimulation(ctx, e.namesake, func(sim *simulate.Simulation) error {
-			e.Decision = *placement.Decide(ctx, sim, e.profile.Name, e.simulated)
-			e.Share = placement.ShareOf(ctx, sim, e.profile.Name, e.simulated)
+			e.Decision = *placement.Resolve(ctx, sim, e.profile.Name, e.simulated)
 			return nil
 		})
 	}
@@ -216,7 +215,7 @@ func (w *world) node(name string) *v1.Node {
 }
 
 func (e *explainer) volumeZones(pod *v1.Pod) []string {
-	if volumes := e.copy.Storage().Of(pod); volumes.Limited() {
+	if volumes := e.copy.State.Storage.Of(pod); volumes.Limited() {
 		return volumes.Zones(e.labels, e.nodes)
 	}
 	return nil

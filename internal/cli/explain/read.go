@@ -34,7 +34,7 @@ func (w *world) hidden(err error) error {
 
 // lister is a cluster.Kind of any type.
 type lister interface {
-	List(ctx context.Context, c *cluster.Copy, namespace string) error
+	List(ctx context.Context, c *cluster.Cluster, namespace string) error
 }
 
 // list reads a kind in one namespace, or in all for "".

@@ -9,7 +9,6 @@ import (
 	"strconv"
 	"time"
 
-	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	corev1helpers "k8s.io/component-helpers/scheduling/corev1"
@@ -19,6 +18,7 @@ import (
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/cluster"
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/output"
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/setup"
+	clusterstate "github.com/zone-scheduler/zone-scheduler/internal/cluster"
 	"github.com/zone-scheduler/zone-scheduler/internal/state/outages"
 )
 
@@ -39,11 +39,9 @@ type Damage struct {
 
 // Shortfall counts one workload's ready pods against the number that it wants.
 type Shortfall struct {
-	Namespace string `json:"namespace"`
-	Kind      string `json:"kind"`
-	Name      string `json:"name"`
-	Ready     int    `json:"ready"`
-	Wanted    int    `json:"wanted"`
+	clusterstate.Ref
+	Ready  int `json:"ready"`
+	Wanted int `json:"wanted"`
 	// OnLostNodes counts the pods whose node is not ready or is gone, and Pending the pods without a node.
 	OnLostNodes int `json:"onLostNodes"`
 	Pending     int `json:"pending"`
@@ -54,7 +52,7 @@ type Shortfall struct {
 
 // SurveyDamage lists the workloads that have too few ready pods. It selects workloads as Survey does.
 func SurveyDamage(ctx context.Context, c *cluster.Cluster, config *setup.Setup, namespace string, selector labels.Selector, now time.Time) (*Damage, error) {
-	s, revisions, err := newSurveyor(ctx, c, config, namespace, selector, now)
+	s, err := newSurveyor(ctx, c, config, namespace, selector, now)
 	if err != nil {
 		return nil, err
 	}
@@ -62,15 +60,15 @@ func SurveyDamage(ctx context.Context, c *cluster.Cluster, config *setup.Setup, 
 	if err != nil {
 		return nil, err
 	}
-	all := map[identity]*Shortfall{}
-	of := func(id identity) *Shortfall {
+	all := map[clusterstate.Ref]*Shortfall{}
+	of := func(id clusterstate.Ref) *Shortfall {
 		if all[id] == nil {
-			all[id] = &Shortfall{Namespace: id.namespace, Kind: id.kind, Name: id.name}
+			all[id] = &Shortfall{Ref: id}
 		}
 		return all[id]
 	}
-	for _, r := range revisions {
-		s.addUp(of(s.topOf(r)), r)
+	for _, r := range s.revisions {
+		s.addUp(of(r.Top), r)
 	}
 	for id, replicas := range wanted {
 		// A workload may have no pods at all. A selector matches pods, so such a workload is listed only without a selector.
@@ -86,11 +84,11 @@ func SurveyDamage(ctx context.Context, c *cluster.Cluster, config *setup.Setup, 
 	}
 	slices.SortFunc(d.Workloads, worseFirst)
 	zoneLabels := setup.ZoneLabels(&config.Profiles[0])
-	service := s.Service(zoneLabels)
+	service := s.services[&config.Profiles[0]]
 	for _, zone := range slices.Concat(service.ClosedZones(), service.DownZones()) {
 		d.OutOfService[zone] = cluster.StateOf(zone, service)
 	}
-	for _, node := range s.Nodes {
+	for _, node := range c.State.AllNodes() {
 		if !outages.IsReady(node) {
 			d.NodesNotReady[zoneLabels.Of(node)]++
 		}
@@ -99,57 +97,55 @@ func SurveyDamage(ctx context.Context, c *cluster.Cluster, config *setup.Setup, 
 }
 
 // readReplicas returns spec.replicas of Deployments, ReplicaSets and StatefulSets. Counting pods would miss those not created yet.
-func (s *surveyor) readReplicas(ctx context.Context, namespace string) (map[identity]int, error) {
-	for _, list := range []func(context.Context, *cluster.Copy, string) error{cluster.ReplicaSets.List, cluster.StatefulSets.List, cluster.Deployments.List} {
-		if err := s.tolerate("Replicas that have no pod may be missed", list(ctx, s.Copy, namespace)); err != nil {
+func (s *surveyor) readReplicas(ctx context.Context, namespace string) (map[clusterstate.Ref]int, error) {
+	for _, list := range []func(context.Context, *cluster.Cluster, string) error{cluster.ReplicaSets.List, cluster.StatefulSets.List, cluster.Deployments.List} {
+		if err := s.Tolerate("Replicas that have no pod may be missed", list(ctx, s.Cluster, namespace)); err != nil {
 			return nil, err
 		}
 	}
-	wanted := map[identity]int{}
+	wanted := map[clusterstate.Ref]int{}
 	replicas := func(object metav1.Object, count *int32) int {
 		if object.GetDeletionTimestamp() != nil {
 			return 0
 		}
 		return int(ptr.Deref(count, 1))
 	}
-	for _, set := range cluster.ReplicaSets.In(s.Copy) {
-		id := identity{set.Namespace, "ReplicaSet", set.Name}
+	for _, set := range cluster.ReplicaSets.In(s.Cluster) {
+		id := clusterstate.Ref{Namespace: set.Namespace, Kind: "ReplicaSet", Name: set.Name}
 		if parent := metav1.GetControllerOfNoCopy(set); parent != nil {
-			id.kind, id.name = parent.Kind, parent.Name
+			id.Kind, id.Name = parent.Kind, parent.Name
 		}
 		wanted[id] += replicas(set, set.Spec.Replicas)
 	}
 	// A Deployment's own count overrides the sum of its ReplicaSets', which is higher during a rollout.
-	for _, deployment := range cluster.Deployments.In(s.Copy) {
-		wanted[identity{deployment.Namespace, "Deployment", deployment.Name}] = replicas(deployment, deployment.Spec.Replicas)
+	for _, deployment := range cluster.Deployments.In(s.Cluster) {
+		wanted[clusterstate.Ref{Namespace: deployment.Namespace, Kind: "Deployment", Name: deployment.Name}] = replicas(deployment, deployment.Spec.Replicas)
 	}
-	for _, set := range cluster.StatefulSets.In(s.Copy) {
-		wanted[identity{set.Namespace, "StatefulSet", set.Name}] = replicas(set, set.Spec.Replicas)
+	for _, set := range cluster.StatefulSets.In(s.Cluster) {
+		wanted[clusterstate.Ref{Namespace: set.Namespace, Kind: "StatefulSet", Name: set.Name}] = replicas(set, set.Spec.Replicas)
 	}
 	return wanted, nil
 }
 
 // addUp adds a revision's pods to w. Each counts as a wanted replica, except a terminating pod that its controller has already replaced.
 func (s *surveyor) addUp(w *Shortfall, r *revision) {
-	if w.Wanted += len(r.pods); !slices.Contains([]string{"ReplicaSet", "ReplicationController", "Job"}, r.kind) {
-		w.Wanted += len(r.terminating)
-	}
-	for _, pod := range r.all() {
+	for _, pod := range r.pods {
+		if pod.DeletionTimestamp == nil || !slices.Contains([]string{"ReplicaSet", "ReplicationController", "Job"}, r.Kind) {
+			w.Wanted++
+		}
 		if priority := corev1helpers.PodPriority(pod); !w.hasPods || priority > w.priority {
 			w.priority, w.hasPods = priority, true
 		}
-		switch node := s.Node(pod.Spec.NodeName); {
+		switch node := s.State.Node(pod.Spec.NodeName); {
 		case pod.Spec.NodeName == "":
 			w.Pending++
 		case node == nil || !outages.IsReady(node):
 			w.OnLostNodes++
-		case isReady(pod):
+		case pod.DeletionTimestamp == nil && podutil.IsPodReady(pod):
 			w.Ready++
 		}
 	}
 }
-
-func isReady(pod *v1.Pod) bool { return pod.DeletionTimestamp == nil && podutil.IsPodReady(pod) }
 
 // backlog is 1, which sorts last, for batch work with no pod on a lost node. Such work often waits anyway, and would hide the services.
 func (w *Shortfall) backlog() int {
@@ -165,7 +161,7 @@ func worseFirst(a, b *Shortfall) int {
 		cmp.Compare(a.Ready*b.Wanted, b.Ready*a.Wanted),
 		cmp.Compare(b.priority, a.priority),
 		cmp.Compare(b.Wanted-b.Ready, a.Wanted-a.Ready),
-		cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name), cmp.Compare(a.Kind, b.Kind))
+		a.Compare(b.Ref))
 }
 
 // Print prints a summary that fits on one screen, however many workloads there are.

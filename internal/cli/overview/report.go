@@ -3,6 +3,7 @@ package overview
 
 import (
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/cluster"
+	clusterstate "github.com/zone-scheduler/zone-scheduler/internal/cluster"
 )
 
 // Report is the result of kubectl zone workloads.
@@ -16,9 +17,7 @@ type Report struct {
 
 // Workload is a top-level controller, such as a Deployment, or a pod without a controller.
 type Workload struct {
-	Namespace string `json:"namespace"`
-	Kind      string `json:"kind"`
-	Name      string `json:"name"`
+	clusterstate.Ref
 	Counts
 	// Revisions are the workload's ReplicaSets or Jobs. Each has shares of its own, and Counts is their sum.
 	Revisions []Revision `json:"revisions,omitempty"`
@@ -50,7 +49,8 @@ type Row struct {
 	Label string        `json:"label,omitempty"`
 	State cluster.State `json:"state,omitempty"`
 	Pods  int           `json:"pods"`
-	// Share is how many pods belong here now, by the shares or else by their home zones. It is nil if the workload has neither.
+	// Share is how many pods belong here now: by the shares, of those that have a node, or else by their home zones.
+	// It is nil if the workload has neither.
 	Share *int `json:"share,omitempty"`
 	Away  int  `json:"away"`
 	// Terminating is counted only in a zone that is out of service, and is not included in Pods.

@@ -4,178 +4,209 @@ import (
 	"cmp"
 	"context"
 	"slices"
+	"strings"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
-	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/utils/ptr"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/cluster"
-	"github.com/zone-scheduler/zone-scheduler/internal/cli/homes"
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/setup"
+	clusterstate "github.com/zone-scheduler/zone-scheduler/internal/cluster"
+	"github.com/zone-scheduler/zone-scheduler/internal/config"
+	"github.com/zone-scheduler/zone-scheduler/internal/placement"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
-	"github.com/zone-scheduler/zone-scheduler/internal/state/workloads"
+	"github.com/zone-scheduler/zone-scheduler/internal/policy/shares"
+	"github.com/zone-scheduler/zone-scheduler/internal/policy/zones"
 )
 
-type identity struct{ namespace, kind, name string }
-
-// revision is the pods of one controller, or one pod that has none.
+// revision is the pods of one controller, or one pod that has none. It has a terminating pod only in a zone out of service, where that can linger for long.
 type revision struct {
-	identity
-	uid types.UID
-	// pods leaves out terminating pods. terminating has only those in a zone out of service, where they can linger for long.
-	pods, terminating []*v1.Pod
+	*clusterstate.Workload
+	pods []*v1.Pod
 }
-
-func (r *revision) all() []*v1.Pod { return slices.Concat(r.pods, r.terminating) }
 
 type surveyor struct {
-	*homes.Survey
-	// counts resolves the zones of an even spread. It is started when the first workload needs it.
-	counts *homes.Workloads
-	// parents has the controller of each ReplicaSet and Job that was read, or nil if it has none.
-	parents map[types.UID]*metav1.OwnerReference
+	*cluster.Cluster
+	setup *setup.Setup
+	// services has the zones' states under each profile's labels.
+	services  map[*config.Profile]zones.Service
+	revisions []*revision
 }
 
-// newSurveyor reads a namespace, or all for "". It also returns the revisions that have a pod which selector matches.
-func newSurveyor(ctx context.Context, c *cluster.Cluster, config *setup.Setup, namespace string, selector labels.Selector, now time.Time) (*surveyor, []*revision, error) {
-	if _, err := c.Nodes(); err != nil {
-		return nil, nil, err
-	}
-	closings, closingsErr := c.Closings(ctx)
-	survey, err := homes.Read(ctx, c, config, namespace, closings, now)
-	if err != nil {
-		return nil, nil, err
-	}
-	survey.Notes = append(survey.Notes, closings.Problems...)
-	s := &surveyor{Survey: survey, parents: map[types.UID]*metav1.OwnerReference{}}
-	revisions := slices.DeleteFunc(s.revisions(), func(r *revision) bool {
-		return !slices.ContainsFunc(r.all(), func(pod *v1.Pod) bool { return selector.Matches(labels.Set(pod.Labels)) })
-	})
-	return s, revisions, cmp.Or(
-		s.tolerate("Closed zones are not shown", closingsErr),
-		s.tolerate("Deployments are told by their ReplicaSets' names", readParents(ctx, s, cluster.ReplicaSets, "ReplicaSet", revisions, namespace)),
-		s.tolerate("Jobs are not put together by CronJob", readParents(ctx, s, cluster.Jobs, "Job", revisions, namespace)))
-}
-
-// Survey reports on the workloads of a namespace, or of all for "", that have a pod which selector matches.
-func Survey(ctx context.Context, c *cluster.Cluster, config *setup.Setup, namespace string, selector labels.Selector, now time.Time) (*Report, error) {
-	ctx, stop := context.WithCancel(ctx)
-	defer stop()
-	s, revisions, err := newSurveyor(ctx, c, config, namespace, selector, now)
+// newSurveyor reads a namespace, or all for "". It keeps the revisions that have a pod which selector matches.
+func newSurveyor(ctx context.Context, c *cluster.Cluster, cfg *setup.Setup, namespace string, selector labels.Selector, now time.Time) (*surveyor, error) {
+	nodes, err := c.Nodes()
 	if err != nil {
 		return nil, err
 	}
-	report := &Report{Config: config.Source, Workloads: []*Workload{}, Notes: s.Notes, namespace: namespace}
-	byIdentity := map[identity]*Workload{}
-	for _, r := range revisions {
-		counts, away, err := s.count(ctx, r)
-		if err != nil {
-			return nil, err
+	closings, err := c.Closings(ctx)
+	if c.Notes = append(c.Notes, closings.Problems...); c.Tolerate("Closed zones are not shown", err) != nil {
+		return nil, err
+	}
+	if err := cluster.Pods.List(ctx, c, namespace); err != nil {
+		return nil, err
+	}
+	s := &surveyor{Cluster: c, setup: cfg, services: map[*config.Profile]zones.Service{}}
+	for i := range cfg.Profiles {
+		s.services[&cfg.Profiles[i]] = closings.Assess(nodes, setup.ZoneLabels(&cfg.Profiles[i]), now).Service
+	}
+	byKey := map[clusterstate.Key]*revision{}
+	for _, pod := range cluster.Pods.In(c) {
+		if clusterstate.Static(pod) || pod.DeletionTimestamp != nil && s.stateOf(pod, s.zoneOf(pod)) == cluster.InService {
+			continue
 		}
-		top := s.topOf(r)
-		w := byIdentity[top]
-		if w == nil {
-			w = &Workload{Namespace: top.namespace, Kind: top.kind, Name: top.name, Counts: Counts{Zones: []Row{}}, Away: []Away{}}
-			byIdentity[top], report.Workloads = w, append(report.Workloads, w)
+		key, _ := clusterstate.KeyOf(pod)
+		if byKey[key] == nil {
+			byKey[key] = &revision{Workload: c.State.WorkloadOf(pod)}
+			s.revisions = append(s.revisions, byKey[key])
 		}
-		w.add(counts)
-		if w.Away = append(w.Away, away...); top != r.identity {
-			w.Revisions = append(w.Revisions, Revision{r.name, counts})
+		byKey[key].pods = append(byKey[key].pods, pod)
+	}
+	s.revisions = slices.DeleteFunc(s.revisions, func(r *revision) bool {
+		return !slices.ContainsFunc(r.pods, func(pod *v1.Pod) bool { return selector.Matches(labels.Set(pod.Labels)) })
+	})
+	return s, s.readOwners(ctx, namespace)
+}
+
+// readOwners reads the kinds of controller that have a parent, if any revision is of that kind.
+func (s *surveyor) readOwners(ctx context.Context, namespace string) (err error) {
+	if slices.ContainsFunc(s.revisions, func(r *revision) bool { return r.Kind == "ReplicaSet" }) {
+		err = s.Tolerate("Deployments are told by their ReplicaSets' names", cluster.ReplicaSets.List(ctx, s.Cluster, namespace))
+	}
+	if slices.ContainsFunc(s.revisions, func(r *revision) bool { return r.Kind == "Job" }) {
+		err = cmp.Or(err, s.Tolerate("Jobs are not put together by CronJob", cluster.Jobs.List(ctx, s.Cluster, namespace)))
+	}
+	for _, r := range s.revisions {
+		r.Workload = s.State.WorkloadOf(r.pods[0])
+	}
+	return err
+}
+
+func (s *surveyor) zoneOf(pod *v1.Pod) string {
+	return s.State.ZoneOf(pod, setup.ZoneLabels(s.setup.ProfileFor(pod.Spec.SchedulerName)))
+}
+
+// stateOf returns a zone's state under the pod's profile.
+func (s *surveyor) stateOf(pod *v1.Pod, zone string) cluster.State {
+	return cluster.StateOf(zone, s.services[s.setup.ProfileFor(pod.Spec.SchedulerName)])
+}
+
+// Survey reports on the workloads of a namespace, or of all for "", that have a pod which selector matches.
+func Survey(ctx context.Context, c *cluster.Cluster, cfg *setup.Setup, namespace string, selector labels.Selector, now time.Time) (*Report, error) {
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	s, err := newSurveyor(ctx, c, cfg, namespace, selector, now)
+	if err != nil {
+		return nil, err
+	}
+	scheduler, err := c.Placement(ctx, cfg, namespace)
+	if err != nil {
+		return nil, err
+	}
+	report := &Report{Config: cfg.Source, Workloads: []*Workload{}, Notes: c.Notes, namespace: namespace}
+	slices.SortStableFunc(s.revisions, func(a, b *revision) int { return a.Top.Compare(b.Top) })
+	var w *Workload
+	for _, r := range s.revisions {
+		if w == nil || w.Ref != r.Top {
+			w = &Workload{Ref: r.Top, Away: []Away{}}
+			report.Workloads = append(report.Workloads, w)
+		}
+		status := scheduler.Status(ctx, cfg.Config, r.pods)
+		s.count(&w.Counts, r, status)
+		if r.Top != r.Ref {
+			w.Revisions = append(w.Revisions, Revision{Name: r.Name})
+			s.count(&w.Revisions[len(w.Revisions)-1].Counts, r, status)
+		}
+		for _, i := range status.Away {
+			w.Away = append(w.Away, describe(status, i))
 		}
 	}
-	slices.SortFunc(report.Workloads, func(a, b *Workload) int {
-		return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name), cmp.Compare(a.Kind, b.Kind))
-	})
 	return report, nil
 }
 
-// tolerate turns an error about objects that the user may not read, or a dump lacks, into a note.
-func (s *surveyor) tolerate(consequence string, err error) error {
-	if cluster.Hidden(err) {
-		s.Notes = append(s.Notes, consequence+": "+err.Error()+".")
-		return nil
+// count adds a revision to counts.
+func (s *surveyor) count(counts *Counts, r *revision, status *placement.Status) {
+	inZone := func(name string) *Row {
+		return rowIn(&counts.Zones, Row{Name: name, State: s.stateOf(r.pods[0], name)})
 	}
-	return err
-}
-
-// revisions groups the pods by controller. DaemonSet pods and static pods are left out, since they have no zone to choose.
-func (s *surveyor) revisions() (all []*revision) {
-	type key struct {
-		identity
-		uid types.UID
+	withValue := func(name string) *Row {
+		if !status.Shares.Values.Divides() {
+			return &Row{}
+		}
+		return rowIn(&counts.Values, Row{Name: name, Label: status.Sharing.SplitBy})
 	}
-	byKey := map[key]*revision{}
-	for _, pod := range s.Pods {
-		ends := pod.DeletionTimestamp != nil
-		if _, static := pod.Annotations[v1.MirrorPodAnnotationKey]; static || settings.OfDaemonSet(pod) || ends && !s.inOutage(pod) {
+	if counts.Zones == nil {
+		counts.Zones = []Row{}
+	}
+	for _, pod := range r.pods {
+		if pod.DeletionTimestamp != nil {
+			inZone(s.zoneOf(pod)).Terminating++
 			continue
 		}
-		k := key{identity{pod.Namespace, "Pod", pod.Name}, pod.UID}
-		if owner := metav1.GetControllerOfNoCopy(pod); owner != nil {
-			k = key{identity{pod.Namespace, owner.Kind, owner.Name}, owner.UID}
-		}
-		if byKey[k] == nil {
-			byKey[k] = &revision{identity: k.identity, uid: k.uid}
-			all = append(all, byKey[k])
-		}
-		if r := byKey[k]; ends {
-			r.terminating = append(r.terminating, pod)
+		if counts.Pods++; pod.Spec.NodeName == "" {
+			counts.Pending++
 		} else {
-			r.pods = append(r.pods, pod)
+			inZone(s.zoneOf(pod)).Pods++
+		}
+		if status.Profile != nil {
+			if home := status.HomeOf(pod).Home; home != "" {
+				inZone(home).addShare(1)
+			}
 		}
 	}
-	return all
-}
-
-func (s *surveyor) inOutage(pod *v1.Pod) bool {
-	labels := setup.ZoneLabels(s.Setup.ProfileFor(pod.Spec.SchedulerName))
-	return s.Service(labels).Out(s.ZoneOf(pod, labels))
-}
-
-func readParents[T cluster.Object](ctx context.Context, s *surveyor, objects cluster.Kind[T], kind string, revisions []*revision, namespace string) error {
-	if !slices.ContainsFunc(revisions, func(r *revision) bool { return r.kind == kind }) {
-		return nil
+	var tally shares.Tally
+	for _, pod := range status.Pods {
+		tally.Add(pod.Domain, 1)
+		withValue(pod.Domain.Value).Pods++
 	}
-	err := objects.List(ctx, s.Copy, namespace)
-	for _, object := range objects.In(s.Copy) {
-		s.parents[object.GetUID()] = metav1.GetControllerOfNoCopy(object)
+	for _, i := range status.Away {
+		inZone(status.Pods[i].Zone).Away++
+		withValue(status.Pods[i].Domain.Value).Away++
 	}
-	return err
-}
-
-func (s *surveyor) topOf(r *revision) identity {
-	parent, known := s.parents[r.uid]
-	if parent != nil {
-		return identity{r.namespace, parent.Kind, parent.Name}
-	}
-	if name, found := workloads.DeploymentOf(r.all()[0], r.name); found && !known && r.kind == "ReplicaSet" {
-		return identity{r.namespace, "Deployment", name}
-	}
-	return r.identity
-}
-
-func (c *Counts) add(more Counts) {
-	c.Pods, c.Pending = c.Pods+more.Pods, c.Pending+more.Pending
-	c.Zones, c.Values = addRows(c.Zones, more.Zones), addRows(c.Values, more.Values)
-}
-
-func addRows(rows, more []Row) []Row {
-	for _, row := range more {
-		i, found := slices.BinarySearchFunc(rows, row, compareRows)
-		if !found {
-			rows = slices.Insert(rows, i, row)
-			continue
+	if status.Sharing != nil {
+		// Show a zone even if the other zones have taken over its share.
+		for _, zone := range status.Sharing.Zones.Names() {
+			inZone(zone).addShare(0)
 		}
-		sum := &rows[i]
-		if sum.Pods, sum.Away, sum.Terminating = sum.Pods+row.Pods, sum.Away+row.Away, sum.Terminating+row.Terminating; row.Share != nil {
-			sum.Share = new(*row.Share + *cmp.Or(sum.Share, new(0)))
+		byZone, byValue := status.Shares.Standings(&tally)
+		for _, standing := range byZone {
+			inZone(standing.Name).addShare(int(standing.Share))
+		}
+		for _, standing := range byValue {
+			withValue(standing.Name).addShare(int(standing.Share))
 		}
 	}
-	return rows
+	// If any row has a share, the others have one of 0.
+	for _, rows := range [][]Row{counts.Zones, counts.Values} {
+		if slices.ContainsFunc(rows, func(row Row) bool { return row.Share != nil }) {
+			for i := range rows {
+				rows[i].addShare(0)
+			}
+		}
+	}
 }
 
-func compareRows(a, b Row) int {
-	return cmp.Or(cmp.Compare(a.Label, b.Label), cmp.Compare(a.Name, b.Name))
+// rowIn returns the row that is named like blank, which it adds if there is none. The result is valid until the next call.
+func rowIn(rows *[]Row, blank Row) *Row {
+	i, found := slices.BinarySearchFunc(*rows, blank, func(a, b Row) int { return cmp.Or(cmp.Compare(a.Label, b.Label), cmp.Compare(a.Name, b.Name)) })
+	if !found {
+		*rows = slices.Insert(*rows, i, blank)
+	}
+	return &(*rows)[i]
+}
+
+func (r *Row) addShare(pods int) { r.Share = new(ptr.Deref(r.Share, 0) + pods) }
+
+func describe(status *placement.Status, i int) Away {
+	m, at := status.Members[i], status.Pods[i]
+	out := Away{Pod: at.Name, Zone: at.Zone, Stays: status.Stays(i)}
+	if at.OutsideHome() {
+		out.Home = at.Home
+	}
+	if m.Returns() {
+		out.ReturnAfter = strings.TrimSpace(m.Pod.Annotations[settings.ReturnAfter.Key()])
+	}
+	return out
 }

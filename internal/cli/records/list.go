@@ -11,14 +11,17 @@ import (
 	"time"
 
 	coordinationv1 "k8s.io/api/coordination/v1"
+	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/duration"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/cluster"
-	"github.com/zone-scheduler/zone-scheduler/internal/cli/homes"
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/output"
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/setup"
+	clusterstate "github.com/zone-scheduler/zone-scheduler/internal/cluster"
+	"github.com/zone-scheduler/zone-scheduler/internal/placement"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
+	"github.com/zone-scheduler/zone-scheduler/internal/policy/zones"
 	"github.com/zone-scheduler/zone-scheduler/internal/state/groups"
 )
 
@@ -79,18 +82,16 @@ func List(ctx context.Context, c *cluster.Cluster, s *setup.Setup, namespace str
 	if err != nil {
 		return nil, err
 	}
-	survey, err := homes.Read(ctx, c, s, namespace, closings, now)
-	switch {
-	case cluster.Hidden(err):
-		listing.Notes = append(listing.Notes, "Members are not counted: "+err.Error()+".")
-	case err != nil:
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	scheduler, err := c.Placement(ctx, s, namespace)
+	if c.Tolerate("Members are not counted", err) != nil {
 		return nil, err
-	default:
-		listing.Notes = survey.Notes
 	}
-	listing.Notes = append(listing.Notes, closings.Problems...)
+	listing.Notes = append(c.Notes, closings.Problems...)
+	members := memberIndex{}
 	for _, lease := range leases {
-		listing.Groups = append(listing.Groups, describe(lease, survey, closings, now))
+		listing.Groups = append(listing.Groups, describe(lease, c, scheduler, members, closings, now))
 	}
 	slices.SortStableFunc(listing.Groups, func(a, b Group) int {
 		return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name))
@@ -102,8 +103,24 @@ func whereRecordsAre(err error) error {
 	return fmt.Errorf("%w, where the group records are looked for (--scheduler-namespace names another)", err)
 }
 
-// describe turns a record into a Group. survey is nil if the pods could not be read.
-func describe(lease *coordinationv1.Lease, survey *homes.Survey, closings cluster.Closings, now time.Time) Group {
+// memberIndex has a namespace's pods by the value of a label. Its keys are groups without a value.
+type memberIndex map[zones.Group]map[string][]*v1.Pod
+
+func (index memberIndex) of(state *clusterstate.State, group zones.Group) []*v1.Pod {
+	all := zones.Group{Namespace: group.Namespace, Key: group.Key}
+	if index[all] == nil {
+		index[all] = map[string][]*v1.Pod{}
+		for _, pod := range state.PodsIn(group.Namespace) {
+			if value, member := groups.MemberOf(pod, group.Key); member {
+				index[all][value] = append(index[all][value], pod)
+			}
+		}
+	}
+	return index[all][group.Value]
+}
+
+// describe turns a record into a Group. scheduler is nil if the pods could not be read.
+func describe(lease *coordinationv1.Lease, c *cluster.Cluster, scheduler *placement.Shared, members memberIndex, closings cluster.Closings, now time.Time) Group {
 	group := Group{Namespace: lease.Labels[groups.NamespaceLabel], Lease: lease.Name, uid: lease.UID}
 	record, err := groups.Decode(lease)
 	if err != nil {
@@ -117,13 +134,13 @@ func describe(lease *coordinationv1.Lease, survey *homes.Survey, closings cluste
 	if closings.Of(record.Zone, record.ZoneLabels[0], now) != nil {
 		group.ZoneState = cluster.Closed
 	}
-	if survey == nil {
+	if scheduler == nil || scheduler.State == nil {
 		return group
 	}
-	group.ZoneState, group.Members = cluster.StateOf(record.Zone, survey.Service(record.ZoneLabels)), &Members{}
-	group.FallbackZone = survey.Locate(record.Group, record.ZoneLabels).FallbackZone
-	for _, pod := range survey.Members(record.Group) {
-		zone := survey.ZoneOf(pod, record.ZoneLabels)
+	group.ZoneState, group.Members = cmp.Or(group.ZoneState, cluster.StateOf(record.Zone, scheduler.Outages.Service(record.ZoneLabels))), &Members{}
+	group.FallbackZone = scheduler.Locate(record.Group, record.ZoneLabels).FallbackZone
+	for _, pod := range members.of(c.State, record.Group) {
+		zone := scheduler.State.ZoneOf(pod, record.ZoneLabels)
 		switch {
 		case pod.DeletionTimestamp != nil:
 			continue

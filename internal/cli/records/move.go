@@ -7,11 +7,9 @@ import (
 	"strings"
 	"time"
 
-	v1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/cluster"
-	"github.com/zone-scheduler/zone-scheduler/internal/cli/homes"
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/output"
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/setup"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
@@ -68,20 +66,19 @@ func MoveGroup(ctx context.Context, c *cluster.Cluster, s *setup.Setup, request 
 		Config: s.Source, RecordNamespace: c.RecordNamespace, Namespace: request.Namespace, Group: request.Group, Zone: request.Zone,
 		Lease: wanted.ID().LeaseName(), DryRun: request.DryRun, Members: []Straggler{},
 	}
-	closings, err := m.checkZone(ctx, c, request, now)
-	if err != nil {
+	if err := m.checkZone(ctx, c, request, now); err != nil {
 		return nil, err
 	}
-	members := 0
-	switch survey, err := homes.Read(ctx, c, s, request.Namespace, closings, now); {
-	case cluster.Hidden(err):
-		m.Notes = append(m.Notes, "Members are not listed: "+err.Error()+".")
-	case err != nil:
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	scheduler, err := c.Placement(ctx, s, request.Namespace)
+	if err == nil {
+		m.From = scheduler.Locate(wanted.Group, labels).Zone
+	} else if c.Tolerate("Members are not listed", err) != nil {
 		return nil, err
-	default:
-		m.From, m.Notes = survey.Locate(wanted.Group, labels).Zone, append(m.Notes, survey.Notes...)
-		members = m.listMembers(survey, wanted.Group, labels)
 	}
+	m.Notes = append(m.Notes, c.Notes...)
+	members := m.listMembers(c, s, wanted.Group, labels)
 	// Read the record last, so that it has little time to change before the conditional write.
 	stored, known, err := findRecord(ctx, c, wanted.ID())
 	switch {
@@ -106,59 +103,59 @@ func MoveGroup(ctx context.Context, c *cluster.Cluster, s *setup.Setup, request 
 	return m, nil
 }
 
-func (m *Move) checkZone(ctx context.Context, c *cluster.Cluster, request MoveRequest, now time.Time) (none cluster.Closings, _ error) {
+func (m *Move) checkZone(ctx context.Context, c *cluster.Cluster, request MoveRequest, now time.Time) error {
 	if err := cluster.CheckZoneName(m.Zone); err != nil {
-		return none, err
+		return err
 	}
 	nodes, err := c.Nodes()
 	if err != nil {
-		return none, err
+		return err
 	}
 	closings, err := c.Closings(ctx)
 	if err != nil {
-		return none, whereRecordsAre(err)
+		return whereRecordsAre(err)
 	}
 	labels := request.Policy.Labels
 	switch cluster.StateOf(m.Zone, closings.Assess(nodes, labels, now).Service) {
 	case cluster.Closed:
-		return none, fmt.Errorf("%w to move a group to zone %s, which is closed: run kubectl zone open %s first", cluster.ErrRefused, message.Quote(m.Zone), m.Zone)
+		return fmt.Errorf("%w to move a group to zone %s, which is closed: run kubectl zone open %s first", cluster.ErrRefused, message.Quote(m.Zone), m.Zone)
 	case cluster.Down:
 		m.Notes = append(m.Notes, fmt.Sprintf("Zone %s is down, so new members may find no node there.", message.Quote(m.Zone)))
 	case cluster.InService:
 	}
 	if err := cluster.CheckZone(m.Zone, labels.Existing(nodes), labels); err != nil && !request.AllowEmpty {
-		return none, fmt.Errorf("%w. If it is scaled to zero, pass --allow-empty", err)
+		return fmt.Errorf("%w. If it is scaled to zero, pass --allow-empty", err)
 	}
-	return closings, nil
+	return nil
 }
 
 // listMembers fills in m.Members, and returns the size of the group. A pod with the label but no group-by is not a member.
-func (m *Move) listMembers(survey *homes.Survey, group zones.Group, labels zones.Labels) (count int) {
-	for _, pod := range survey.Members(group) {
-		rules := survey.Rules(pod)
-		if rules == nil || rules.Group == nil || *rules.Group != group {
+func (m *Move) listMembers(c *cluster.Cluster, config *setup.Setup, group zones.Group, labels zones.Labels) (count int) {
+	for _, pod := range cluster.Pods.In(c) {
+		policy := config.ProfileFor(pod.Spec.SchedulerName).Zones
+		if _, member := groups.MemberOf(pod, group.Key); !member || policy == nil {
+			continue
+		}
+		rules, err := policy.Rules(pod, c.State.Namespace(pod.Namespace))
+		if err != nil || rules.Group == nil || *rules.Group != group {
 			continue
 		}
 		count++
-		if straggler, behind := m.straggler(survey, pod, rules, labels); behind && pod.DeletionTimestamp == nil {
-			m.Members = append(m.Members, straggler)
+		s, next := Straggler{Name: pod.Name, Zone: c.State.ZoneOf(pod, labels)}, cluster.WithLastingVolumes(pod)
+		if reached := c.State.VolumeZones(next, labels, m.Zone); !slices.Contains(reached, m.Zone) {
+			s.VolumeZones = reached
+		}
+		if !rules.Allows(m.Zone) {
+			s.AllowedZones = rules.Allowed()
+		}
+		if rules.ReturnAfter != zones.Never && policy.ComingHome == zones.Evict {
+			s.ReturnAfter = strings.TrimSpace(pod.Annotations[settings.ReturnAfter.Key()])
+		}
+		if behind := s.Zone != "" && s.Zone != m.Zone || len(s.VolumeZones)+len(s.AllowedZones) > 0; behind && pod.DeletionTimestamp == nil {
+			m.Members = append(m.Members, s)
 		}
 	}
 	return count
-}
-
-func (m *Move) straggler(survey *homes.Survey, pod *v1.Pod, rules *zones.Rules, labels zones.Labels) (s Straggler, behind bool) {
-	s = Straggler{Name: pod.Name, Zone: survey.ZoneOf(pod, labels)}
-	if reached := survey.VolumeZones(survey.Successor(pod), labels, m.Zone); !slices.Contains(reached, m.Zone) {
-		s.VolumeZones = reached
-	}
-	if !rules.Allows(m.Zone) {
-		s.AllowedZones = rules.Allowed()
-	}
-	if rules.ReturnAfter != zones.Never && survey.Setup.ProfileFor(pod.Spec.SchedulerName).Zones.ComingHome == zones.Evict {
-		s.ReturnAfter = strings.TrimSpace(pod.Annotations[settings.ReturnAfter.Key()])
-	}
-	return s, s.Zone != "" && s.Zone != m.Zone || len(s.VolumeZones)+len(s.AllowedZones) > 0
 }
 
 // findRecord returns the group's record. If there is none, it returns nil and the names of the namespace's other groups.

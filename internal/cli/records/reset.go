@@ -6,8 +6,6 @@ import (
 	"fmt"
 	"slices"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/cluster"
@@ -47,16 +45,11 @@ func (l *Listing) Reset(ctx context.Context, c *cluster.Cluster, names []string,
 	}
 	deletion := &Deletion{DryRun: dryRun, Groups: []Group{}}
 	for _, g := range chosen {
-		// A record that was recreated since the listing is a new choice of zone, which the user has not seen.
-		options := metav1.DeleteOptions{Preconditions: &metav1.Preconditions{UID: &g.uid}}
-		if dryRun {
-			options.DryRun = []string{metav1.DryRunAll}
-		}
-		if err := c.Client.CoordinationV1().Leases(c.RecordNamespace).Delete(ctx, g.Lease, options); err != nil && !apierrors.IsNotFound(err) {
+		if err := c.DeleteLease(ctx, g.Lease, g.uid, dryRun); err != nil {
 			if len(deletion.Groups) == 0 {
 				deletion = nil
 			}
-			return deletion, cluster.Denied(err, "delete leases in "+cluster.Scope(c.RecordNamespace))
+			return deletion, err
 		}
 		deletion.Groups = append(deletion.Groups, g)
 	}

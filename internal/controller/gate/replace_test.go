@@ -21,6 +21,7 @@ import (
 	configv1 "k8s.io/kube-scheduler/config/v1"
 	clocktesting "k8s.io/utils/clock/testing"
 
+	"github.com/zone-scheduler/zone-scheduler/internal/cluster"
 	"github.com/zone-scheduler/zone-scheduler/internal/config"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/scope"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
@@ -68,7 +69,7 @@ func newHolding(t *testing.T) *holding {
 	request := func(_ context.Context, _ string, pod *v1.Pod, sharing *zones.Sharing) workloads.Request {
 		return workloads.Request{Pod: pod, Sharing: sharing, Service: h.service}
 	}
-	counts, err := workloads.NewCache(h.factory, h.clock, func([]*v1.Pod) {})
+	counts, err := workloads.NewCache(h.factory, cluster.New(h.factory), h.clock, func([]*v1.Pod) {})
 	if err != nil {
 		t.Fatal(err)
 	}

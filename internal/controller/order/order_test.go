@@ -25,6 +25,7 @@ import (
 	configv1 "k8s.io/kube-scheduler/config/v1"
 	clocktesting "k8s.io/utils/clock/testing"
 
+	"github.com/zone-scheduler/zone-scheduler/internal/cluster"
 	"github.com/zone-scheduler/zone-scheduler/internal/config"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/shares"
@@ -64,7 +65,7 @@ func newRig(t *testing.T, inZones string, replicas int32, options ...sample.Opti
 	factory := informers.NewSharedInformerFactory(r.client, 0)
 	cfg, err := config.Complete(&configv1.KubeSchedulerConfiguration{})
 	r.must(err)
-	counts, err := workloads.NewCache(factory, r.clock, func([]*v1.Pod) {})
+	counts, err := workloads.NewCache(factory, cluster.New(factory), r.clock, func([]*v1.Pod) {})
 	r.must(err)
 	r.Controller, err = NewController(t.Context(), Parts{Config: cfg, Client: r.client, Recorder: r.events, Clock: r.clock, Workloads: counts,
 		Request: func(_ context.Context, _ string, pod *v1.Pod, sharing *zones.Sharing) workloads.Request {

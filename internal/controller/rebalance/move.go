@@ -52,7 +52,7 @@ func (c *Controller) try(ctx context.Context, sim *simulate.Simulation, s *statu
 	// The gate writes only one home into the affinity, so a gated replacement must fit in exactly that home.
 	var required *workloads.Answer
 	if gated {
-		required = placement.ShareOf(ctx, sim, s.profile.Name, next)
+		required = placement.Resolve(ctx, sim, s.profile.Name, next).Share
 	}
 	placed, refusal, err := sim.Place(ctx, s.profile.Name, next)
 	if err != nil {

@@ -151,6 +151,17 @@ func (v Reader) OfSibling(pod *v1.Pod, name string) (s Volumes) {
 	return s
 }
 
+// ClaimName returns the name of the claim behind one of a pod's volumes, or "".
+func ClaimName(pod *v1.Pod, volume *v1.Volume) string {
+	switch {
+	case volume.PersistentVolumeClaim != nil:
+		return volume.PersistentVolumeClaim.ClaimName
+	case volume.Ephemeral != nil:
+		return ephemeral.VolumeClaimName(pod, volume)
+	}
+	return ""
+}
+
 // ClaimNames returns the PersistentVolumeClaims that a pod names, which leaves out its ephemeral ones.
 func ClaimNames(pod *v1.Pod) (names []string) {
 	for _, volume := range pod.Spec.Volumes {

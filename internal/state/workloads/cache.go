@@ -6,6 +6,7 @@ package workloads
 
 import (
 	"context"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -16,37 +17,18 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/informers"
 	coreinformers "k8s.io/client-go/informers/core/v1"
-	appslisters "k8s.io/client-go/listers/apps/v1"
-	corelisters "k8s.io/client-go/listers/core/v1"
 	"k8s.io/client-go/tools/cache"
+	podutil "k8s.io/kubernetes/pkg/api/v1/pod"
 	"k8s.io/utils/clock"
 
-	"github.com/zone-scheduler/zone-scheduler/internal/kube/storage"
+	"github.com/zone-scheduler/zone-scheduler/internal/cluster"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
 )
 
-// Key names a workload: the pods of one controller.
-type Key struct {
-	Namespace, Name string
-	UID             types.UID
-}
+// Key, KeyOf, OfReplicaSet and DeploymentOf are package cluster's.
+type Key = cluster.Key
 
-func (k Key) String() string { return k.Namespace + "/" + k.Name }
-
-// KeyOf returns false for a pod that has no controller.
-func KeyOf(pod *v1.Pod) (Key, bool) {
-	owner := metav1.GetControllerOfNoCopy(pod)
-	if owner == nil {
-		return Key{}, false
-	}
-	return Key{pod.Namespace, owner.Name, owner.UID}, true
-}
-
-// OfReplicaSet reports whether a ReplicaSet controls the pod, and so honours deletion costs and replaces the pod if it is deleted.
-func OfReplicaSet(pod *v1.Pod) bool {
-	owner := metav1.GetControllerOfNoCopy(pod)
-	return owner != nil && owner.Kind == "ReplicaSet" && owner.APIVersion == appsv1.SchemeGroupVersion.String()
-}
+var KeyOf, OfReplicaSet, DeploymentOf = cluster.KeyOf, cluster.OfReplicaSet, cluster.DeploymentOf
 
 // parentOf returns a key for the Deployment or Rollout that the pod's ReplicaSet is a revision of, or "". It
 // uses only the name, since the ReplicaSet may reach the informer after its pods.
@@ -59,33 +41,27 @@ func parentOf(pod *v1.Pod, key Key) string {
 	return ""
 }
 
-// DeploymentOf tells, by its name alone, which Deployment a pod's ReplicaSet belongs to.
-func DeploymentOf(pod *v1.Pod, replicaSet string) (name string, found bool) {
-	return strings.CutSuffix(replicaSet, "-"+pod.Labels[appsv1.DefaultDeploymentUniqueLabelKey])
-}
-
-func isActive(pod *v1.Pod) bool {
-	return pod.DeletionTimestamp == nil && pod.Status.Phase != v1.PodSucceeded && pod.Status.Phase != v1.PodFailed
+// isMember reports whether a pod counts for a workload: it has a controller, and is neither terminating nor finished.
+func isMember(pod *v1.Pod) bool {
+	return metav1.GetControllerOfNoCopy(pod) != nil && pod.DeletionTimestamp == nil && !podutil.IsPodTerminal(pod)
 }
 
 // Cache holds the counts of every workload. It is safe for concurrent use.
 type Cache struct {
-	clock        clock.PassiveClock
-	pods         corelisters.PodLister
-	nodes        corelisters.NodeLister
-	replicaSets  appslisters.ReplicaSetLister
-	statefulSets appslisters.StatefulSetLister
-	claims       storage.Reader
-	layout       *layout
-	synced       []cache.DoneChecker
+	clock  clock.PassiveClock
+	state  *cluster.State
+	synced []cache.DoneChecker
+	// layout and node read the cluster's nodes, or in a peek those of the simulation.
+	layout *layout
+	node   func(name string) *v1.Node
 	// requeue retries waiting pods after a node's change, once the scheduler's own cache has seen it too.
 	requeue func([]*v1.Pod)
 
-	mu        sync.Mutex
+	mu sync.Mutex
+	// updated is signalled after each pod event.
+	updated   sync.Cond
 	workloads map[Key]*workload
 	byParent  map[string][]*workload
-	// arrivals has a channel for each pod that lockAfterEvent waits for. It is closed when the pod's first event has been handled.
-	arrivals map[types.UID]chan struct{}
 	// relabellings counts the label changes on nodes with members, since each can move a bound pod to another domain.
 	relabellings uint64
 	// bound counts the members on each node.
@@ -96,20 +72,23 @@ type Cache struct {
 	watcher    Watcher
 }
 
-// NewCache must be called before factory is started.
-func NewCache(factory informers.SharedInformerFactory, clock clock.PassiveClock, requeue func([]*v1.Pod)) (*Cache, error) {
-	core := factory.Core().V1()
+func newCache(state *cluster.State, clock clock.PassiveClock, nodes func() []*v1.Node, node func(string) *v1.Node) *Cache {
 	c := &Cache{
-		clock: clock, requeue: requeue, pods: core.Pods().Lister(), nodes: core.Nodes().Lister(),
-		replicaSets: factory.Apps().V1().ReplicaSets().Lister(), statefulSets: factory.Apps().V1().StatefulSets().Lister(),
-		claims:    storage.NewReader(factory),
-		workloads: map[Key]*workload{}, byParent: map[string][]*workload{}, arrivals: map[types.UID]chan struct{}{}, bound: map[string]int{}, holdingOut: map[*member]choice{},
+		clock: clock, state: state, layout: &layout{list: nodes}, node: node,
+		workloads: map[Key]*workload{}, byParent: map[string][]*workload{}, bound: map[string]int{}, holdingOut: map[*member]choice{},
 	}
-	c.layout = newLayout(c.listNodes)
+	c.updated.L = &c.mu
+	return c
+}
+
+// NewCache must be called before factory is started.
+func NewCache(factory informers.SharedInformerFactory, state *cluster.State, clock clock.PassiveClock, requeue func([]*v1.Pod)) (*Cache, error) {
+	core, c := factory.Core().V1(), newCache(state, clock, state.AllNodes, state.Node)
+	c.requeue = requeue
 	pods, err := core.Pods().TypedInformer().AddTypedEventHandler(coreinformers.PodHandlerFuncs{
-		AddFunc:    func(pod *v1.Pod) { c.podChanged(nil, pod) },
-		UpdateFunc: c.podChanged,
-		DeleteFunc: func(pod coreinformers.DeletedPod) { c.podChanged(pod.OptionalObj, nil) },
+		AddFunc:    func(pod *v1.Pod) { c.PodChanged(nil, pod) },
+		UpdateFunc: c.PodChanged,
+		DeleteFunc: func(pod coreinformers.DeletedPod) { c.PodChanged(pod.OptionalObj, nil) },
 	})
 	if err != nil {
 		return nil, err
@@ -129,24 +108,18 @@ func NewCache(factory informers.SharedInformerFactory, clock clock.PassiveClock,
 // AwaitSync returns when every pod and node of the first lists is counted, or ctx has ended.
 func (c *Cache) AwaitSync(ctx context.Context) { cache.WaitFor(ctx, "", c.synced...) }
 
-// podChanged handles a pod event. before is nil for a new pod, after for a deleted one.
-func (c *Cache) podChanged(before, after *v1.Pod) {
+// PodChanged handles a pod event. before is nil for a new pod, after for a deleted one.
+func (c *Cache) PodChanged(before, after *v1.Pod) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	defer c.updated.Broadcast()
 	if w, m := c.find(before); m != nil {
-		if _, same := c.find(after); same != m || !isActive(after) {
+		if _, same := c.find(after); same != m || !isMember(after) {
 			c.removePod(w, m)
 		}
 	}
-	if after == nil {
-		return
-	}
-	if _, owned := KeyOf(after); owned && isActive(after) {
+	if after != nil && isMember(after) {
 		c.addPod(after)
-	}
-	if arrival := c.arrivals[after.UID]; arrival != nil {
-		close(arrival)
-		delete(c.arrivals, after.UID)
 	}
 }
 
@@ -211,7 +184,8 @@ func (c *Cache) removePod(w *workload, m *member) {
 		return
 	}
 	delete(c.workloads, w.key)
-	if c.byParent[w.parent] = without(c.byParent[w.parent], w); len(c.byParent[w.parent]) == 0 {
+	c.byParent[w.parent] = slices.DeleteFunc(c.byParent[w.parent], func(other *workload) bool { return other == w })
+	if len(c.byParent[w.parent]) == 0 {
 		delete(c.byParent, w.parent)
 	}
 }
@@ -225,43 +199,33 @@ func (c *Cache) changed(w *workload, pod *v1.Pod) {
 // longestLag is how long a pod waits for the cache to catch up, which takes microseconds unless the process is starved.
 const longestLag = time.Second
 
-// lockAfterEvent takes the lock once the pod's add event has been handled. Events come in order, so any pod that
-// it replaces is then no longer counted. It returns nil, still with the lock held, for a pod that has ended.
-func (c *Cache) lockAfterEvent(ctx context.Context, pod *v1.Pod) (*workload, *member) {
-	c.mu.Lock()
+// awaitEvent waits, under the lock, until the pod's add event has been handled. Events come in order, so any pod that
+// it replaces is then no longer counted. It returns nil for a pod that has ended.
+func (c *Cache) awaitEvent(ctx context.Context, pod *v1.Pod) (*workload, *member) {
 	if w, m := c.find(pod); m != nil {
 		return w, m
 	}
-	if c.current(pod) == nil {
-		return nil, nil
-	}
-	if c.arrivals[pod.UID] == nil {
-		c.arrivals[pod.UID] = make(chan struct{})
-	}
-	arrival := c.arrivals[pod.UID]
-	c.mu.Unlock()
 	ctx, cancel := context.WithTimeout(ctx, longestLag)
 	defer cancel()
-	select {
-	case <-arrival:
-	case <-ctx.Done():
+	defer context.AfterFunc(ctx, func() { c.PodChanged(nil, nil) })() // An empty event ends the wait.
+	for {
+		switch current := c.current(pod); {
+		case current == nil:
+			return nil, nil
+		case ctx.Err() != nil:
+			return c.addPod(current) // This is safe: while the informer has the pod, the event that removes it is still to come.
+		}
+		c.updated.Wait()
+		if w, m := c.find(pod); m != nil {
+			return w, m
+		}
 	}
-	c.mu.Lock()
-	delete(c.arrivals, pod.UID)
-	if w, m := c.find(pod); m != nil {
-		return w, m
-	}
-	// Adding the pod here is safe: while the informer has it, the event that removes it is still to come.
-	if current := c.current(pod); current != nil {
-		return c.addPod(current)
-	}
-	return nil, nil
 }
 
 // current returns the informer's version of a pod, or nil unless it is still active in the same workload.
 func (c *Cache) current(pod *v1.Pod) *v1.Pod {
-	cached, err := c.pods.Pods(pod.Namespace).Get(pod.Name)
-	if err != nil || cached.UID != pod.UID || !isActive(cached) {
+	cached, err := c.state.Pods.Pods(pod.Namespace).Get(pod.Name)
+	if err != nil || cached.UID != pod.UID || !isMember(cached) {
 		return nil
 	}
 	was, _ := KeyOf(pod)

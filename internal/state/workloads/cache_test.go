@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -25,6 +26,7 @@ import (
 	"k8s.io/kubernetes/pkg/scheduler/framework"
 	clocktesting "k8s.io/utils/clock/testing"
 
+	"github.com/zone-scheduler/zone-scheduler/internal/cluster"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/shares"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/zones"
@@ -44,7 +46,7 @@ func newWorld(t *testing.T) *world {
 	t.Helper()
 	w := &world{t: t, factory: informers.NewSharedInformerFactory(fake.NewSimpleClientset(), 0)}
 	var err error
-	w.Cache, err = NewCache(w.factory, clocktesting.NewFakePassiveClock(time.Now()), func(pods []*v1.Pod) {
+	w.Cache, err = NewCache(w.factory, cluster.New(w.factory), clocktesting.NewFakePassiveClock(time.Now()), func(pods []*v1.Pod) {
 		for _, pod := range pods {
 			w.requeued = append(w.requeued, pod.Name)
 		}
@@ -76,15 +78,15 @@ func replica(name string, options ...sample.Option) *v1.Pod {
 }
 
 func (w *world) set(pod *v1.Pod) *v1.Pod {
-	before, _ := w.pods.Pods(pod.Namespace).Get(pod.Name)
+	before, _ := w.state.Pods.Pods(pod.Namespace).Get(pod.Name)
 	w.must(w.factory.Core().V1().Pods().Informer().GetStore().Add(pod))
-	w.podChanged(before, pod)
+	w.PodChanged(before, pod)
 	return pod
 }
 
 func (w *world) delete(pod *v1.Pod) {
 	w.must(w.factory.Core().V1().Pods().Informer().GetStore().Delete(pod))
-	w.podChanged(pod, nil)
+	w.PodChanged(pod, nil)
 }
 
 func (w *world) request(pod *v1.Pod) Request {
@@ -150,6 +152,17 @@ func TestAWaitingPodCountsForItsHomeAndKeepsIt(t *testing.T) {
 	}
 }
 
+// signallingLock tells when a sync.Cond begins to wait.
+type signallingLock struct {
+	*sync.Mutex
+	unlocked func()
+}
+
+func (l signallingLock) Unlock() {
+	l.Mutex.Unlock()
+	l.unlocked()
+}
+
 func TestAPodWaitsForTheEventsBeforeItsOwn(t *testing.T) {
 	w := newWorld(t)
 	w.run("a", "a")
@@ -157,14 +170,12 @@ func TestAPodWaitsForTheEventsBeforeItsOwn(t *testing.T) {
 	w.run("b2", "b")
 	lost, next := w.run("c", "c"), replica("next")
 	w.must(w.factory.Core().V1().Pods().Informer().GetStore().Add(next))
+	waits := make(chan struct{})
+	w.updated.L = signallingLock{&w.mu, sync.OnceFunc(func() { close(waits) })}
 	go func() {
-		for waiting := false; !waiting; {
-			w.mu.Lock()
-			waiting = len(w.arrivals) > 0
-			w.mu.Unlock()
-		}
-		w.podChanged(lost, nil)
-		w.podChanged(nil, next)
+		<-waits
+		w.PodChanged(lost, nil)
+		w.PodChanged(nil, next)
 	}()
 	w.Home(t.Context(), w.request(next))
 	if got := w.Review(w.request(next)); got.Size != 4 || got.Beyond != 0 {
@@ -182,7 +193,7 @@ func TestNothingIsKeptOfAPodThatHasGone(t *testing.T) {
 	cancel()
 	w.Home(ended, w.request(pod))
 	w.Reserve(pod, w.node("a1"))
-	if left := len(w.workloads) + len(w.byParent) + len(w.holdingOut) + len(w.bound) + len(w.arrivals); left > 0 {
+	if left := len(w.workloads) + len(w.byParent) + len(w.holdingOut) + len(w.bound); left > 0 {
 		t.Errorf("%d entries are left", left)
 	}
 }
@@ -333,7 +344,7 @@ func TestTheGatesHomeAndCostOutliveTheLeader(t *testing.T) {
 		pod.Annotations = labels.Merge(pod.Annotations, labels.Merge(cost, labels.Set{settings.Home: shares.Record{Pod: pod.UID, Domain: answer.Home}.String()}))
 		next.set(old.set(pod))
 	}
-	first, _ := next.pods.Pods("ns").Get("0")
+	first, _ := next.state.Pods.Pods("ns").Get("0")
 	if bound := next.bind(first, ""); shares.CostOf(bound) != shares.CostOf(first) {
 		t.Errorf("at home, its cost went from %v to %v", shares.CostOf(first), shares.CostOf(bound))
 	}
@@ -362,13 +373,13 @@ func TestPeekGoesByTheSnapshotAndChangesNothing(t *testing.T) {
 		snapshot = append(snapshot, info)
 	}
 	before := w.Review(w.request(inB))
-	w.want("without the pod in b", w.Peek(w.request(replica("imagined")), snapshot).Home.Zone, "b")
+	w.want("without the pod in b", w.Peek(nil, w.request(replica("imagined")), snapshot).Home.Zone, "b")
 	if after := w.Review(w.request(inB)); after.Size != before.Size || after.Beyond != 0 {
 		t.Errorf("before %+v, after %+v", before, after)
 	}
 }
 
-func TestPeekAgainAgreesWithPeek(t *testing.T) {
+func TestAKeptCopyAgreesWithANewOne(t *testing.T) {
 	w, kept := newWorld(t), Peeks{}
 	var snapshot []fwk.NodeInfo
 	for _, name := range []string{"a1", "b1", "c1"} {
@@ -383,8 +394,8 @@ func TestPeekAgainAgreesWithPeek(t *testing.T) {
 	// All but the last fall back to a.
 	var first *peek
 	for _, pod := range pods {
-		w.PeekAgain(kept, w.request(replica("imagined")), snapshot)
-		if got := w.PeekAgain(kept, w.request(pod), snapshot); got.Home.Zone == "" {
+		w.Peek(kept, w.request(replica("imagined")), snapshot)
+		if got := w.Peek(kept, w.request(pod), snapshot); got.Home.Zone == "" {
 			t.Errorf("%s has no home", pod.Name)
 		}
 		key, _ := KeyOf(pod)
@@ -401,7 +412,7 @@ func TestPeekAgainAgreesWithPeek(t *testing.T) {
 		snapshot[0].AddPodInfo(&placed)
 	}
 	last := w.request(pods[len(pods)-1])
-	if got, want := w.PeekAgain(kept, last, snapshot), w.Peek(last, snapshot); got.Home != want.Home || !slices.Equal(got.ByZone, want.ByZone) {
+	if got, want := w.Peek(kept, last, snapshot), w.Peek(nil, last, snapshot); got.Home != want.Home || !slices.Equal(got.ByZone, want.ByZone) {
 		t.Errorf("got %v and %v, want %v and %v", got.Home, got.ByZone, want.Home, want.ByZone)
 	}
 }

@@ -3,9 +3,9 @@ package workloads
 import (
 	"context"
 	"slices"
+	"time"
 
 	v1 "k8s.io/api/core/v1"
-	"k8s.io/utils/ptr"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/kube/storage"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/shares"
@@ -38,40 +38,36 @@ type Answer struct {
 // query is a Request with all that can be computed before the cache is locked.
 type query struct {
 	*Cache
-	pod     *v1.Pod
+	Request
 	usable  evenZones
-	sharing *zones.Sharing
-	layout  *layout
 	volumes storage.Volumes
-	service zones.Service
-	// due are the shares that the home is chosen from: those of sharing, less the zones that the pod should not wait for.
+	// due are the shares that the home is chosen from: those of Sharing, less the zones that the pod should not wait for.
 	due shares.Shares
 	// reach are the domains that the pod's volumes allow, or nil if they allow all.
 	reach []shares.Domain
 }
 
-func (c *Cache) newQuery(request Request, nodes *layout) *query {
-	q := &query{Cache: c, pod: request.Pod, usable: nodes.resolve(request.Sharing, request.Usable), layout: nodes, volumes: c.claims.Of(request.Pod), service: request.Service}
-	q.sharing = q.usable.Sharing
+func (c *Cache) newQuery(request Request) *query {
+	q := &query{Cache: c, Request: request, usable: c.resolve(request), volumes: c.state.Storage.Of(request.Pod)}
+	q.Sharing = q.usable.Sharing
 	q.reach = q.domainsWithin(q.volumes)
 	return q
 }
 
 // withCounts completes the query with what depends on the counts of the pod's workload.
-func (q *query) withCounts(wc *counts) *query {
-	q.sharing = q.usable.of(wc)
-	due := *q.sharing
+func (q *query) withCounts(wc *counts) {
+	q.Sharing = q.usable.of(wc)
+	due := *q.Sharing
 	// Unless its settings are strict, a pod must not wait for ever for a zone that has no node that it could use.
-	if q.sharing.HoldOut(q.volumes.New) == zones.Never && !q.sharing.Strict(false) {
+	if q.Sharing.HoldOut(q.volumes.New) == zones.Never && !q.Sharing.Strict(false) {
 		due.Zones = q.usable.Zones
 	}
 	if stored := q.usable.withStorage; len(stored) > 0 {
 		due.Zones = due.Zones.Only(func(zone string) bool { return slices.Contains(stored, zone) })
 	}
-	if q.due = due.Shares; !q.sharing.Strict(q.volumes.New) {
-		q.due = due.Serving(q.service)
+	if q.due = due.Shares; !q.Sharing.Strict(q.volumes.New) {
+		q.due = due.Serving(q.Service)
 	}
-	return q
 }
 
 // maxImagined bounds the work for settings that list hundreds of zones and values.
@@ -83,15 +79,15 @@ func (q *query) domainsWithin(s storage.Volumes) []shares.Domain {
 		return nil
 	}
 	nodes := slices.DeleteFunc(slices.Clone(q.layout.all()), func(node *v1.Node) bool { return !s.Reach(node) })
-	values := q.sharing.Values.Names()
+	values := q.Sharing.Values.Names()
 	if len(values) == 0 {
 		values = []string{""}
 	}
-	zones := append(q.sharing.Labels.Existing(nodes), q.sharing.Zones.Names()...)
+	zones := append(q.Sharing.Labels.Existing(nodes), q.Sharing.Zones.Names()...)
 	for i := range min(len(zones)*len(values), maxImagined) {
-		imagined := s.NodeIn(q.sharing.Labels, zones[i/len(values)])
-		if _, isZone := imagined.Labels[q.sharing.SplitBy]; !isZone {
-			imagined.Labels[q.sharing.SplitBy] = values[i%len(values)]
+		imagined := s.NodeIn(q.Sharing.Labels, zones[i/len(values)])
+		if _, isZone := imagined.Labels[q.Sharing.SplitBy]; !isZone {
+			imagined.Labels[q.Sharing.SplitBy] = values[i%len(values)]
 		}
 		if s.Reach(imagined) {
 			nodes = append(nodes, imagined)
@@ -100,34 +96,40 @@ func (q *query) domainsWithin(s storage.Volumes) []shares.Domain {
 	if len(nodes) == 0 {
 		return []shares.Domain{{}} // No home: the volume's own filter reports what is wrong.
 	}
-	return domainsOf(q.sharing, nodes)
+	return domainsOf(q.Sharing, nodes)
 }
 
 // Home gives a pod its home, and counts it there until it has a node.
 func (c *Cache) Home(ctx context.Context, request Request) Answer {
-	q := c.newQuery(request, c.layout)
-	w, m := c.lockAfterEvent(ctx, request.Pod)
+	q := c.newQuery(request)
+	c.mu.Lock()
 	defer c.mu.Unlock()
+	w, m := c.awaitEvent(ctx, request.Pod)
+	if m == nil || m.pod.Spec.NodeName != "" { // The pod is gone or bound, so its Binding will fail.
+		return Answer{Share: zones.Share{Sharing: q.Sharing}}
+	}
 	return q.answerFor(w, m)
 }
 
+// answerFor chooses a member's home, and counts it there.
 func (q *query) answerFor(w *workload, m *member) Answer {
-	if m == nil || m.pod.Spec.NodeName != "" { // The pod is gone or bound, so its Binding will fail.
-		return Answer{Share: zones.Share{Sharing: q.sharing}}
-	}
-	q.withCounts(q.countsByZone(w, q.sharing))
-	q.countsFor(w, q.sharing)
+	q.withCounts(q.countsByZone(w, q.Sharing))
+	q.countsFor(w, q.Sharing)
 	var revisions []shares.Revision
 	for _, other := range q.byParent[w.parent] {
 		if other != w {
-			wc := q.countsByZone(other, q.sharing)
+			wc := q.countsByZone(other, q.Sharing)
 			revisions = append(revisions, shares.Revision{Tally: &wc.tally, Order: wc.order})
 		}
 	}
 	answer := q.decide(w, m, revisions)
-	holds := answer.HoldOut == zones.Never || answer.HoldOut > 0 && q.clock.Since(q.pod.CreationTimestamp.Time) < answer.HoldOut
-	if delete(q.holdingOut, m); holds && q.sharing.Zones.Even {
-		q.holdingOut[m] = choice{q.sharing.Labels, q.due.Zones}
+	if m.assumption == nil || m.assumption.home != answer.Home {
+		m.assumption = &assumption{home: answer.Home}
+		q.recount(w, m)
+	}
+	holds := answer.HoldOut == zones.Never || answer.HoldOut > 0 && q.clock.Since(q.Pod.CreationTimestamp.Time) < answer.HoldOut
+	if delete(q.holdingOut, m); holds && q.Sharing.Zones.Even {
+		q.holdingOut[m] = choice{q.Sharing.Labels, q.due.Zones}
 	}
 	return answer
 }
@@ -140,39 +142,33 @@ func (c *Cache) countsByZone(w *workload, like *zones.Sharing) *counts {
 	return c.countsFor(w, like)
 }
 
-// decide chooses the pod's home, and counts the pod there. w.counts must be up to date.
+// decide chooses the pod's home, as if the pod itself were not counted yet. w.counts must be up to date.
 func (q *query) decide(w *workload, m *member, revisions []shares.Revision) Answer {
-	wc, ties := w.counts, shares.Ties{Seed: w.seed(), Revisions: revisions}
+	wc, ties, owner := w.counts, shares.Ties{Seed: w.seed(), Revisions: revisions}, q.state.WorkloadOf(q.Pod)
 	var current *shares.Domain
 	if m.countedAs.counted {
 		current = new(m.countedAs.domain)
+		wc.tally.Add(*current, -1)
+		defer wc.tally.Add(*current, 1)
 	} else {
-		current = q.takeOrdinalHome(w, ties)
+		current = q.takeOrdinalHome(w, owner, ties)
 	}
-	if m.countedAs.counted {
-		wc.tally.Add(m.countedAs.domain, -1)
-	}
-	record, gated := shares.RecordOf(q.pod)
-	within, size := q.reach, len(w.members)
+	record, gated := shares.RecordOf(q.Pod)
+	within, size := q.reach, max(len(w.members), owner.Replicas)
 	if record.Required {
 		within = nil
 		for _, zone := range record.Zones() {
-			within = append(within, q.sharing.Domain(zone, record.Value))
+			within = append(within, q.Sharing.Domain(zone, record.Value))
 		}
 	}
 	among := within
-	if set, err := q.replicaSets.ReplicaSets(w.key.Namespace).Get(w.key.Name); err == nil {
-		replicas := int(ptr.Deref(set.Spec.Replicas, 1))
-		if size = max(size, replicas); among == nil && current == nil && q.service.Full() {
-			among = q.sharing.Lost(&wc.tally, wc.order, replicas)
-		}
-	} else if set, err := q.statefulSets.StatefulSets(w.key.Namespace).Get(w.key.Name); err == nil {
-		size = max(size, int(ptr.Deref(set.Spec.Replicas, 1)))
+	if owner.Object != nil && owner.Kind == "ReplicaSet" && among == nil && current == nil && q.Service.Full() {
+		among = q.Sharing.Lost(&wc.tally, wc.order, owner.Replicas)
 	}
 	home := q.due.Home(&wc.tally, among, current, ties)
 	// Only a pod that may not fall back gets a home that is out of service. If a zone in service is tied with it, take that one.
-	if q.service.Out(home.Zone) {
-		if serving := slices.DeleteFunc(q.due.Tied(&wc.tally, within, home), func(c shares.Domain) bool { return q.service.Out(c.Zone) }); len(serving) > 0 {
+	if q.Service.Out(home.Zone) {
+		if serving := slices.DeleteFunc(q.due.Tied(&wc.tally, within, home), func(c shares.Domain) bool { return q.Service.Out(c.Zone) }); len(serving) > 0 {
 			home = q.due.Home(&wc.tally, serving, nil, ties)
 		}
 	}
@@ -188,31 +184,42 @@ func (q *query) decide(w *workload, m *member, revisions []shares.Revision) Answ
 		share.HoldOut = 0 // The pod that it replaces has held out already.
 	}
 	q.due.Rank(share.Fallbacks, &wc.tally, ties)
-	if m.countedAs.counted {
-		wc.tally.Add(m.countedAs.domain, 1)
-	}
-	if m.assumption == nil || m.assumption.home != share.Home {
-		m.assumption = &assumption{home: share.Home}
-		w.setEntry(m, wc.entryOf(m, q.node))
-	}
 	return Answer{Share: share, Undecided: q.volumes.Undecided, SpareZones: spareZones}
 }
 
 // shareIn returns the pod's share for a given home: why it is there, how long it holds out, and where it may fall back to.
 func (q *query) shareIn(home shares.Domain) zones.Share {
 	share := zones.Share{
-		Sharing: q.sharing, Home: home, Fallbacks: q.layout.existing(q.sharing),
-		HoldOut: q.sharing.HoldOut(q.volumes.New), Strict: q.sharing.Strict(q.volumes.New), Why: zones.FurthestShort,
+		Sharing: q.Sharing, Home: home, Fallbacks: q.existing(q.Sharing),
+		HoldOut: q.Sharing.HoldOut(q.volumes.New), Strict: q.Sharing.Strict(q.volumes.New), Why: zones.FurthestShort,
 	}
 	if q.reach != nil {
 		share.Why = zones.BoundVolume
-	} else if share.Strict && !q.sharing.Strict(false) {
+	} else if share.Strict && !q.Sharing.Strict(false) {
 		share.Why = zones.NewVolume
 	}
-	if q.sharing.LetsGo(home.Zone, q.service, q.volumes.New) {
+	if q.Sharing.LetsGo(home.Zone, q.Service, q.volumes.New) {
 		share.HoldOut, share.Strict = 0, false
-	} else if q.sharing.OnOutage() && !share.Strict && !slices.Contains(share.Fallbacks, home) {
+	} else if q.Sharing.OnOutage() && !share.Strict && !slices.Contains(share.Fallbacks, home) {
 		share.HoldOut = min(share.HoldOut, zones.UnusableTimeout) // The home has no node. zones.Service notices that for a zone, but not for a split's value.
 	}
 	return share
+}
+
+// HoldOutFor returns how long a pod would now hold out for a home that the gate has given it. hasShare is false if that
+// zone has lost its share, so that a replacement is sure to get another home. It changes nothing.
+func (c *Cache) HoldOutFor(request Request, home shares.Domain) (_ time.Duration, hasShare bool) {
+	// A replacement would have the same volume, and so the same zone.
+	if home.Value == "" && c.state.Storage.Of(request.Pod).Limited() {
+		return zones.Never, true
+	}
+	q := c.newQuery(request)
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	wc := &counts{}
+	if w, _ := c.find(request.Pod); w != nil {
+		wc = c.countsByZone(w, q.Sharing)
+	}
+	q.withCounts(wc)
+	return q.shareIn(home).HoldOut, q.reach != nil || home.Zone == "" || q.due.Zones.Lists(home.Zone)
 }

@@ -7,7 +7,6 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
-	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/fields"
@@ -25,72 +24,59 @@ type Usable struct {
 	HasStorage func(*v1.Node) bool
 }
 
-// maxRemembered bounds each of a layout's maps, since their keys come from users' settings.
-const maxRemembered = 256
+// maxRemembered bounds a layout's memory, since its keys come from users' settings.
+const maxRemembered = 512
 
-// layout caches which zones and domains have nodes, until a node changes.
+// layout caches selections of the nodes, until a node changes.
 type layout struct {
 	list func() []*v1.Node
 
-	mu      sync.Mutex
-	nodes   []*v1.Node
-	domains map[string][]shares.Domain
-	zones   map[string][]string
-}
-
-func newLayout(list func() []*v1.Node) *layout {
-	return &layout{list: list, domains: map[string][]shares.Domain{}, zones: map[string][]string{}}
+	mu       sync.Mutex
+	selected map[string][]*v1.Node
 }
 
 func (l *layout) forget() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.nodes = nil
-	clear(l.domains)
-	clear(l.zones)
+	l.selected = nil
 }
 
-func (l *layout) all() []*v1.Node {
+// remember returns the nodes that pick chose, the first time that it was asked under this key.
+func (l *layout) remember(key string, pick func() []*v1.Node) []*v1.Node {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return l.listed()
-}
-
-func (l *layout) listed() []*v1.Node {
-	if l.nodes == nil {
-		l.nodes = l.list()
+	if l.selected == nil || len(l.selected) >= maxRemembered {
+		l.selected = map[string][]*v1.Node{}
 	}
-	return l.nodes
+	if _, known := l.selected[key]; !known {
+		l.selected[key] = pick()
+	}
+	return l.selected[key]
 }
 
-func remember[T any](l *layout, memory map[string]T, key string, find func(nodes []*v1.Node) T) T {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	found, known := memory[key]
-	if !known {
-		if len(memory) >= maxRemembered {
-			clear(memory)
+func (l *layout) all() []*v1.Node { return l.remember("", l.list) }
+
+// oneEach returns, for each zone and value of a split, one of the nodes that admits accepts.
+func oneEach(nodes []*v1.Node, s *zones.Sharing, admits func(*v1.Node) bool) []*v1.Node {
+	found := map[shares.Domain]*v1.Node{}
+	for _, node := range nodes {
+		if domain := (shares.Domain{Zone: s.Labels.Of(node), Value: s.DomainOf(node).Value}); found[domain] == nil && admits(node) {
+			found[domain] = node
 		}
-		found = find(l.listed())
-		memory[key] = found
 	}
-	return found
+	return slices.Collect(maps.Values(found))
+}
+
+// SampleNodes returns one node for each zone and value of a split. The caller must not change the result.
+func (c *Cache) SampleNodes(s *zones.Sharing) []*v1.Node {
+	return c.layout.remember("samples\n"+s.Labels.String()+"\n"+s.SplitBy+"\n"+s.Values.String(), func() []*v1.Node {
+		return oneEach(c.layout.list(), s, func(*v1.Node) bool { return true })
+	})
 }
 
 // existing returns the domains that have a node in a zone that the pod is allowed. The caller may change the result.
-func (l *layout) existing(s *zones.Sharing) []shares.Domain {
-	domains := remember(l, l.domains, s.Labels.String()+"\n"+s.SplitBy+"\n"+s.Values.String(), func(nodes []*v1.Node) []shares.Domain {
-		byZone := *s
-		byZone.Zones = shares.Weights{Even: true}
-		return domainsOf(&byZone, nodes)
-	})
-	distinct := make(sets.Set[shares.Domain], len(domains))
-	for _, domain := range domains {
-		if s.Allows(domain.Zone) {
-			distinct.Insert(s.Domain(domain.Zone, domain.Value))
-		}
-	}
-	return distinct.UnsortedList()
+func (c *Cache) existing(s *zones.Sharing) []shares.Domain {
+	return domainsOf(s, slices.DeleteFunc(slices.Clone(c.SampleNodes(s)), func(node *v1.Node) bool { return !s.Allows(s.Labels.Of(node)) }))
 }
 
 func domainsOf(s *zones.Sharing, nodes []*v1.Node) []shares.Domain {
@@ -112,46 +98,29 @@ type evenZones struct {
 }
 
 // resolve gives an even spread its zones.
-func (l *layout) resolve(s *zones.Sharing, usable func() Usable) evenZones {
+func (c *Cache) resolve(request Request) evenZones {
+	s := request.Sharing
 	if !s.Zones.Even {
 		return evenZones{Sharing: s}
 	}
-	pod, labels := usable(), s.Labels.String()
-	zonesWith := func(admits func(*v1.Node) bool) func([]*v1.Node) []string {
-		return func(nodes []*v1.Node) []string {
-			found := sets.New[string]()
-			for _, node := range nodes {
-				if zone := s.Labels.Of(node); zone != "" && !found.Has(zone) && admits(node) {
-					found.Insert(zone)
-				}
-			}
-			return sets.List(found)
-		}
-	}
-	admitted := remember(l, l.zones, labels+"\n"+pod.Shape, zonesWith(pod.Admits))
-	resolved := evenZones{Sharing: s.Including(admitted...)}
-	resolved.unusable = slices.DeleteFunc(slices.Clone(remember(l, l.zones, labels, s.Labels.Existing)), resolved.Zones.Lists)
+	pod, byZone := request.Usable(), &zones.Sharing{Labels: s.Labels}
+	admitted := c.layout.remember("usable\n"+s.Labels.String()+"\n"+pod.Shape, func() []*v1.Node { return oneEach(c.layout.list(), byZone, pod.Admits) })
+	resolved := evenZones{Sharing: s.Including(s.Labels.Existing(admitted)...)}
+	resolved.unusable = slices.DeleteFunc(s.Labels.Existing(c.SampleNodes(byZone)), resolved.Zones.Lists)
 	if pod.HasStorage != nil {
-		resolved.withStorage = zonesWith(func(node *v1.Node) bool {
+		resolved.withStorage = s.Labels.Existing(oneEach(c.layout.all(), byZone, func(node *v1.Node) bool {
 			return resolved.Zones.Lists(s.Labels.Of(node)) && pod.HasStorage(node) && pod.Admits(node)
-		})(l.all())
+		}))
 	}
 	return resolved
 }
 
+// Resolve returns the request's Sharing, in which an even spread has the zones that the pod could use, and not those where its workload merely runs.
+func (c *Cache) Resolve(request Request) *zones.Sharing { return c.resolve(request).Sharing }
+
 // of returns the Sharing with the unusable zones added in which the workload already runs pods. wc must count by zone.
 func (z evenZones) of(wc *counts) *zones.Sharing {
 	return z.Including(slices.DeleteFunc(slices.Clone(z.unusable), func(zone string) bool { return wc.running[zone] == 0 })...)
-}
-
-func (c *Cache) listNodes() []*v1.Node {
-	nodes, _ := c.nodes.List(labels.Everything()) // Listing a cache cannot fail.
-	return nodes
-}
-
-func (c *Cache) node(name string) *v1.Node {
-	node, _ := c.nodes.Get(name)
-	return node
 }
 
 // nodeChanged handles a node event. before is nil for a new node, after for a deleted one.

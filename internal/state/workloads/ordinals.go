@@ -3,9 +3,10 @@ package workloads
 import (
 	"strconv"
 
+	appsv1 "k8s.io/api/apps/v1"
 	v1 "k8s.io/api/core/v1"
-	"k8s.io/utils/ptr"
 
+	"github.com/zone-scheduler/zone-scheduler/internal/cluster"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/shares"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/zones"
 )
@@ -15,22 +16,22 @@ const maxOvertaken = 512
 
 // takeOrdinalHome returns the home reserved for a StatefulSet's pod. If there is none, it reserves homes for the lower ordinals
 // and returns nil. A StatefulSet scales down from the highest, so homes must be given in ordinal order, whichever pod comes first.
-func (q *query) takeOrdinalHome(w *workload, ties shares.Ties) *shares.Domain {
-	ordinal, numbered := zones.Ordinal(q.pod)
-	set, err := q.statefulSets.StatefulSets(w.key.Namespace).Get(w.key.Name)
-	if !numbered || err != nil || set.UID != w.key.UID {
+func (q *query) takeOrdinalHome(w *workload, owner *cluster.Workload, ties shares.Ties) *shares.Domain {
+	ordinal, numbered := zones.Ordinal(q.Pod)
+	set, known := owner.Object.(*appsv1.StatefulSet)
+	if !numbered || !known || set.UID != w.key.UID {
 		return nil
 	}
 	wc := w.counts
 	if reserved, found := wc.reserved[ordinal]; found {
-		w.releaseOrdinal(q.pod)
+		w.releaseOrdinal(q.Pod)
 		return &reserved
 	}
 	var first uint64
 	if set.Spec.Ordinals != nil {
 		first = uint64(set.Spec.Ordinals.Start)
 	}
-	end := first + uint64(ptr.Deref(set.Spec.Replicas, 1))
+	end := first + uint64(owner.Replicas)
 	if ordinal < end { // Otherwise the informer has not seen a scale-up yet.
 		for other := range wc.reserved {
 			if other < first || other >= end {
@@ -43,10 +44,7 @@ func (q *query) takeOrdinalHome(w *workload, ties shares.Ties) *shares.Domain {
 		if _, reserved := wc.reserved[lower]; reserved || q.isCounted(w, name) {
 			continue
 		}
-		home := q.due.Home(&wc.tally, q.domainsWithin(q.claims.OfSibling(q.pod, name)), nil, ties)
-		if wc.reserved == nil {
-			wc.reserved = map[uint64]shares.Domain{}
-		}
+		home := q.due.Home(&wc.tally, q.domainsWithin(q.state.Storage.OfSibling(q.Pod, name)), nil, ties)
 		wc.reserved[lower] = home
 		wc.tally.Add(home, 1)
 	}
@@ -54,7 +52,7 @@ func (q *query) takeOrdinalHome(w *workload, ties shares.Ties) *shares.Domain {
 }
 
 func (q *query) isCounted(w *workload, name string) bool {
-	pod, err := q.pods.Pods(w.key.Namespace).Get(name)
+	pod, err := q.state.Pods.Pods(w.key.Namespace).Get(name)
 	return err == nil && w.members[pod.UID] != nil && w.members[pod.UID].countedAs.counted
 }
 

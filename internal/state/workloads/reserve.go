@@ -6,6 +6,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/shares"
+	"github.com/zone-scheduler/zone-scheduler/internal/policy/zones"
 )
 
 // Reserve counts a pod on the node that it was given after Home. It returns the annotations that must go on its Binding.
@@ -39,20 +40,21 @@ func (c *Cache) Unreserve(pod *v1.Pod) {
 // HomeWithCost is Home for the gate. It also returns the annotations of the pod's deletion cost. The cache keeps
 // that cost for the pod until it is written or the pod is gone.
 func (c *Cache) HomeWithCost(ctx context.Context, request Request) (Answer, map[string]string) {
-	q := c.newQuery(request, c.layout)
-	w, m := c.lockAfterEvent(ctx, request.Pod)
+	q := c.newQuery(request)
+	c.mu.Lock()
 	defer c.mu.Unlock()
-	if m != nil {
-		if _, resolved := shares.RecordOf(m.pod); resolved { // The gate is done with the pod. The caller has an old version, on which its write will fail.
-			m = nil
-		}
+	w, m := c.awaitEvent(ctx, request.Pod)
+	if m == nil || m.pod.Spec.NodeName != "" || hasRecord(m.pod) { // The caller has an old version of the pod, on which its write will fail.
+		return Answer{Share: zones.Share{Sharing: q.Sharing}}, nil
 	}
 	answer := q.answerFor(w, m)
-	if m == nil || m.assumption == nil {
-		return answer, nil
-	}
 	delete(c.holdingOut, m) // A home that the gate writes is final, so a requeue could not change it.
 	return answer, w.assign(m, answer.Home)
+}
+
+func hasRecord(pod *v1.Pod) bool {
+	_, resolved := shares.RecordOf(pod)
+	return resolved
 }
 
 // assign counts a member in a domain, and returns the annotations of its deletion cost, if it gets one.

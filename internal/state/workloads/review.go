@@ -1,12 +1,14 @@
 package workloads
 
 import (
+	"cmp"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/shares"
+	"github.com/zone-scheduler/zone-scheduler/internal/policy/zones"
 )
 
 // Watcher is told of changes that may put a workload's deletion costs out of order. It is called under the cache's lock.
@@ -44,15 +46,18 @@ func (c *Cache) Changed(key Key) time.Time {
 	return time.Time{}
 }
 
+// CompareAge sorts the older pod first.
+func CompareAge(a, b *v1.Pod) int {
+	return cmp.Or(a.CreationTimestamp.Compare(b.CreationTimestamp.Time), zones.CompareNames(a.Name, b.Name))
+}
+
 // Newest returns the youngest of a workload's pods for which ours is true, or nil. Its settings are taken as the workload's.
 func (c *Cache) Newest(key Key, ours func(*v1.Pod) bool) (newest *v1.Pod) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if w := c.workloads[key]; w != nil {
 		for _, m := range w.members {
-			younger := newest == nil || newest.CreationTimestamp.Before(&m.pod.CreationTimestamp) ||
-				newest.CreationTimestamp.Equal(&m.pod.CreationTimestamp) && newest.Name < m.pod.Name
-			if younger && ours(m.pod) {
+			if (newest == nil || CompareAge(newest, m.pod) < 0) && ours(m.pod) {
 				newest = m.pod
 			}
 		}
@@ -74,7 +79,7 @@ type Review struct {
 
 // Review returns the state of request.Pod's workload. Pass the pod that Newest returned.
 func (c *Cache) Review(request Request) (r Review) {
-	resolved := c.layout.resolve(request.Sharing, request.Usable)
+	resolved := c.resolve(request)
 	var tally shares.Tally
 	occupied := sets.New[string]()
 	c.mu.Lock()

@@ -59,10 +59,6 @@ type entry struct {
 	cost                    int32
 }
 
-func without(all []*workload, one *workload) []*workload {
-	return slices.DeleteFunc(slices.Clone(all), func(w *workload) bool { return w == one })
-}
-
 // affectsShares reports whether an update needs a recount. It ignores the pod's status, which changes far more often.
 func affectsShares(before, after *v1.Pod) bool {
 	return before.Spec.NodeName != after.Spec.NodeName || !maps.Equal(before.Annotations, after.Annotations)
@@ -144,15 +140,11 @@ func (wc *counts) entryOf(m *member, nodeNamed func(string) *v1.Node) entry {
 	return e
 }
 
-func (wc *counts) countBy(sharing *zones.Sharing) bool {
-	return wc.sharing.Equal(sharing.Shares) && wc.sharing.SplitBy == sharing.SplitBy && slices.Equal(wc.sharing.Labels, sharing.Labels)
-}
-
 // countsFor brings a workload's counts up to date, or rebuilds them if they were made for another Sharing.
 func (c *Cache) countsFor(w *workload, sharing *zones.Sharing) *counts {
 	wc := w.counts
-	if wc == nil || !wc.countBy(sharing) {
-		w.rebuildCounts(sharing, c.node)
+	if wc == nil || !wc.sharing.Equal(sharing.Shares) || wc.sharing.SplitBy != sharing.SplitBy || !slices.Equal(wc.sharing.Labels, sharing.Labels) {
+		c.rebuildCounts(w, sharing)
 	} else if wc.relabellings != c.relabellings {
 		for _, m := range w.members {
 			c.recount(w, m)
@@ -162,8 +154,8 @@ func (c *Cache) countsFor(w *workload, sharing *zones.Sharing) *counts {
 	return w.counts
 }
 
-func (w *workload) rebuildCounts(sharing *zones.Sharing, nodeNamed func(string) *v1.Node) {
-	w.counts = &counts{sharing: sharing, order: shares.NewOrder(sharing.Shares), running: map[string]int{}}
+func (c *Cache) rebuildCounts(w *workload, sharing *zones.Sharing) {
+	w.counts = &counts{sharing: sharing, order: shares.NewOrder(sharing.Shares), running: map[string]int{}, reserved: map[uint64]shares.Domain{}}
 	type memberEntry struct {
 		*member
 		entry
@@ -171,7 +163,7 @@ func (w *workload) rebuildCounts(sharing *zones.Sharing, nodeNamed func(string) 
 	all := make([]memberEntry, 0, len(w.members))
 	for _, m := range w.members {
 		m.countedAs = entry{domain: sharing.Domain(m.countedAs.domain.Zone, m.countedAs.domain.Value)}
-		all = append(all, memberEntry{m, w.counts.entryOf(m, nodeNamed)})
+		all = append(all, memberEntry{m, w.counts.entryOf(m, c.node)})
 	}
 	// Sorted by falling cost, each pod is appended to the order, which is cheap.
 	slices.SortFunc(all, func(a, b memberEntry) int { return cmp.Compare(b.cost, a.cost) })

@@ -15,12 +15,12 @@ import (
 
 func TestSnapshotNamesWhatItLacks(t *testing.T) {
 	f := fixture.NewBareCluster(t)
-	read := func(client kubernetes.Interface) *cluster.Snapshot {
-		s, err := cluster.New(f.Ctx, client, f.Namespace).Snapshot(f.Ctx, nil)
-		f.Must(err)
+	read := func(client kubernetes.Interface) *cluster.Cluster {
+		s := cluster.New(f.Ctx, client, f.Namespace)
+		f.Must(s.ReadAll(f.Ctx, nil))
 		return s
 	}
-	wantGap := func(s *cluster.Snapshot, resource string, cause cluster.Cause) {
+	wantGap := func(s *cluster.Cluster, resource string, cause cluster.Cause) {
 		t.Helper()
 		if gap := s.Gap(resource); (gap == nil) != (cause == "") || gap != nil && gap.Cause != cause {
 			t.Errorf("%s: got the gap %v, want %q", resource, gap, cause)
@@ -38,7 +38,7 @@ func TestSnapshotNamesWhatItLacks(t *testing.T) {
 	f.Must(err)
 	dumped := read(client)
 	wantGap(dumped, cluster.Volumes.Resource(), cluster.NotDumped)
-	if diff := cmp.Diff(cluster.Pods.In(live.Copy)[0].Spec, cluster.Pods.In(dumped.Copy)[0].Spec); diff != "" {
+	if diff := cmp.Diff(cluster.Pods.In(live)[0].Spec, cluster.Pods.In(dumped)[0].Spec); diff != "" {
 		t.Errorf("a pod differs in a dump:\n%s", diff)
 	}
 

@@ -6,7 +6,9 @@ import (
 
 	coordinationv1 "k8s.io/api/coordination/v1"
 	v1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/zones"
@@ -28,7 +30,7 @@ type Closings struct {
 // Closings lists them as they are now.
 func (c *Cluster) Closings(ctx context.Context) (found Closings, _ error) {
 	// No selector takes either of two labels, but only groups have many Leases.
-	leases, err := list[*coordinationv1.Lease](ctx, c.Client.CoordinationV1().Leases(c.RecordNamespace).List, metav1.ListOptions{LabelSelector: "!" + groups.NamespaceLabel})
+	leases, err := c.listLeases(ctx, metav1.ListOptions{LabelSelector: "!" + groups.NamespaceLabel})
 	for _, lease := range leases {
 		switch {
 		case metav1.HasLabel(lease.ObjectMeta, outages.ClosedLabel):
@@ -46,7 +48,7 @@ func (c *Cluster) Closings(ctx context.Context) (found Closings, _ error) {
 			}
 		}
 	}
-	return found, Denied(err, "list leases in "+Scope(c.RecordNamespace))
+	return found, err
 }
 
 // Assess returns the state of the zones that labels name.
@@ -73,4 +75,46 @@ func (c Closings) Of(zone, zoneLabel string, now time.Time) *outages.Closing {
 		}
 	}
 	return nil
+}
+
+// Leases lists the records of a namespace's groups, or of all groups.
+func (c *Cluster) Leases(ctx context.Context, namespace string) ([]*coordinationv1.Lease, error) {
+	selector := groups.NamespaceLabel
+	if namespace != metav1.NamespaceAll {
+		selector += "=" + namespace
+	}
+	return c.listLeases(ctx, metav1.ListOptions{LabelSelector: selector})
+}
+
+// WriteLease creates a Lease that has no UID. It updates one that has, unless the stored one has changed.
+func (c *Cluster) WriteLease(ctx context.Context, lease *coordinationv1.Lease, dryRun bool) (*coordinationv1.Lease, error) {
+	options, leases := dryRunOptions(dryRun), c.Client.CoordinationV1().Leases(lease.Namespace)
+	if lease.UID == "" {
+		written, err := leases.Create(ctx, lease, metav1.CreateOptions{DryRun: options})
+		return written, Denied(err, "create leases in "+Scope(lease.Namespace))
+	}
+	written, err := leases.Update(ctx, lease, metav1.UpdateOptions{DryRun: options})
+	return written, Denied(err, "update leases in "+Scope(lease.Namespace))
+}
+
+// DeleteLease deletes a Lease only if it still has uid. One that was created again meanwhile is a new record, which the user has not seen.
+func (c *Cluster) DeleteLease(ctx context.Context, name string, uid types.UID, dryRun bool) error {
+	options := metav1.DeleteOptions{Preconditions: &metav1.Preconditions{UID: &uid}, DryRun: dryRunOptions(dryRun)}
+	if err := c.Client.CoordinationV1().Leases(c.RecordNamespace).Delete(ctx, name, options); !apierrors.IsNotFound(err) {
+		return Denied(err, "delete leases in "+Scope(c.RecordNamespace))
+	}
+	return nil
+}
+
+func dryRunOptions(dryRun bool) []string {
+	if dryRun {
+		return []string{metav1.DryRunAll}
+	}
+	return nil
+}
+
+// listLeases reads past the State, since a command that writes records must see them as they are now.
+func (c *Cluster) listLeases(ctx context.Context, options metav1.ListOptions) ([]*coordinationv1.Lease, error) {
+	leases, err := list[*coordinationv1.Lease](ctx, c.Client.CoordinationV1().Leases(c.RecordNamespace).List, options)
+	return leases, Denied(err, "list leases in "+Scope(c.RecordNamespace))
 }

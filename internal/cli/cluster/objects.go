@@ -1,0 +1,139 @@
+package cluster
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/tools/cache"
+	"k8s.io/client-go/tools/pager"
+	podutil "k8s.io/kubernetes/pkg/api/v1/pod"
+)
+
+// request is a get, or a list if it has no name.
+type request struct{ resource, namespace, name string }
+
+func (c *Cluster) store(kind anyKind) cache.Indexer {
+	return c.stores.InformerFor(kind.empty(), func(kubernetes.Interface, time.Duration) cache.SharedIndexInformer {
+		return cache.NewSharedIndexInformer(nil, kind.empty(), 0, nil)
+	}).GetIndexer()
+}
+
+// keep adds an object that was read, unless another was put in its place.
+func (c *Cluster) keep(kind anyKind, object Object) error {
+	if pod, isPod := object.(*v1.Pod); isPod && podutil.IsPodTerminal(pod) || c.put.Has(request{kind.Resource(), object.GetNamespace(), object.GetName()}) {
+		return nil
+	}
+	if _, dumped := c.Client.(*Dump); !dumped { // A dump's objects are slim already.
+		c.slimmer.slim(object)
+		c.counter.count()
+	}
+	return c.store(kind).Add(object)
+}
+
+// once sends a request, unless it or a list that covers it has been answered. action names it in an error.
+// "Not found" is no error: it is the answer for an object that does not exist, and for a kind that the server does not serve.
+func (c *Cluster) once(r request, action string, send func() error) error {
+	for _, namespace := range []string{metav1.NamespaceAll, r.namespace} {
+		if err, asked := c.answers[request{r.resource, namespace, ""}]; asked && (err == nil || apierrors.IsNotFound(err)) {
+			return nil
+		}
+	}
+	if _, asked := c.answers[r]; !asked {
+		c.answers[r] = send()
+	}
+	if apierrors.IsNotFound(c.answers[r]) {
+		return nil
+	}
+	return Denied(c.answers[r], action)
+}
+
+// List reads the objects of a namespace, or all of them for "".
+func (k Kind[T]) List(ctx context.Context, c *Cluster, namespace string) error {
+	return c.once(request{k.resource, namespace, ""}, k.action("list", namespace), func() error {
+		if dump, dumped := c.Client.(*Dump); dumped { // Its client would copy each object.
+			objects, err := dump.in(k.resource, namespace)
+			for _, object := range objects {
+				err = cmp.Or(err, c.keep(k, object))
+			}
+			return err
+		}
+		var options metav1.ListOptions
+		if k.resource == Pods.resource {
+			options.FieldSelector = unfinished
+		}
+		pages := pager.New(func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
+			return k.page(ctx, c.Client, namespace, options)
+		})
+		pages.PageBufferSize = 1 // Pages that wait are not slim yet.
+		return pages.EachListItem(ctx, options, func(item runtime.Object) error { return c.keep(k, item.(T)) })
+	})
+}
+
+// Get reads one object, and returns nil if it does not exist.
+func (k Kind[T]) Get(ctx context.Context, c *Cluster, namespace, name string) (object T, _ error) {
+	if name == "" { // It would pass for a list.
+		return object, nil
+	}
+	action := k.action("get", namespace)
+	if k.resource == Namespaces.resource {
+		action = "get namespace " + name
+	}
+	err := c.once(request{k.resource, namespace, name}, action, func() error {
+		read, err := k.get(ctx, c.Client, namespace, name)
+		if err != nil {
+			return err
+		}
+		return c.keep(k, read)
+	})
+	stored, _, _ := c.store(k).GetByKey(cache.NewObjectName(namespace, name).String()) // A store in memory has no errors.
+	object, _ = stored.(T)
+	return object, err
+}
+
+// Put adds an object that the cluster does not have, or replaces the cluster's.
+func (k Kind[T]) Put(c *Cluster, object T) {
+	_ = c.store(k).Add(object) // Every object has a key.
+	c.put.Insert(request{k.resource, object.GetNamespace(), object.GetName()})
+}
+
+// In returns the objects that have been read or put, by namespace and name.
+func (k Kind[T]) In(c *Cluster) (items []T) {
+	for _, object := range c.store(k).List() {
+		items = append(items, object.(T))
+	}
+	slices.SortFunc(items, byName)
+	return items
+}
+
+func byName[T Object](a, b T) int {
+	return cmp.Or(cmp.Compare(a.GetNamespace(), b.GetNamespace()), cmp.Compare(a.GetName(), b.GetName()))
+}
+
+func (k Kind[T]) action(verb, namespace string) string {
+	if k.namespaced {
+		return verb + " " + k.resource + " in " + Scope(namespace)
+	}
+	return verb + " " + k.resource
+}
+
+// Objects returns all that has been read or put and that plugins read, for offline.New.
+func (c *Cluster) Objects() (all []runtime.Object) {
+	for _, kind := range pluginKinds {
+		for _, object := range c.store(kind).List() {
+			// A pod that only waits is in nobody's way, though it counts for its workload's shares, and its volume may hold its group.
+			pod, isPod := object.(*v1.Pod)
+			if !isPod || pod.Spec.NodeName != "" || pod.Status.NominatedNodeName != "" || metav1.GetControllerOfNoCopy(pod) != nil || HasClaim(pod) ||
+				c.put.Has(request{Pods.resource, pod.Namespace, pod.Name}) {
+				all = append(all, object.(runtime.Object))
+			}
+		}
+	}
+	return all
+}

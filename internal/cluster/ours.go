@@ -1,0 +1,61 @@
+package cluster
+
+import (
+	"slices"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/zone-scheduler/zone-scheduler/internal/config"
+	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
+)
+
+// GateLabel, on a Namespace, makes the chart's admission policy add the gate to the pods there.
+const GateLabel = settings.Prefix + "gate"
+
+// Static reports whether a pod has no zone to choose, since it belongs to a DaemonSet or to its node.
+func Static(pod *v1.Pod) bool {
+	owner := metav1.GetControllerOfNoCopy(pod)
+	return settings.OfDaemonSet(pod) || metav1.HasAnnotation(pod.ObjectMeta, v1.MirrorPodAnnotationKey) || owner != nil && owner.Kind == "Node"
+}
+
+// Gated reports whether the pod waits for the gate.
+func Gated(pod *v1.Pod) bool { return pod.DeletionTimestamp == nil && hasGate(&pod.Spec) }
+
+func hasGate(spec *v1.PodSpec) bool {
+	return slices.Contains(spec.SchedulingGates, v1.PodSchedulingGate{Name: settings.ResolveGate})
+}
+
+func nodeAffinity(spec *v1.PodSpec) *v1.NodeAffinity {
+	if spec.Affinity == nil {
+		return nil
+	}
+	return spec.Affinity.NodeAffinity
+}
+
+func (s *State) gatesAllIn(namespace string) bool {
+	return s.Namespace(namespace).Labels[GateLabel] == "true"
+}
+
+// Follows reports whether zone settings apply to the pod: this scheduler places it, or it goes through the gate. A lifted gate may leave
+// no trace but node affinity, so a pod with both node affinity and a setting is taken to have been gated. So is one with return-after.
+func (s *State) Follows(cfg *config.Config, pod *v1.Pod) bool {
+	if name := pod.Spec.SchedulerName; cfg.ProfileFor(name).Name == name || pod.Annotations[settings.ReturnAfter.Key()] != "" {
+		return true
+	}
+	return hasGate(&pod.Spec) || metav1.HasAnnotation(pod.ObjectMeta, settings.Home) || s.gatesAllIn(pod.Namespace) ||
+		nodeAffinity(&pod.Spec) != nil && (settings.Changed(nil, pod.Annotations) || settings.Changed(nil, s.Namespace(pod.Namespace).Annotations))
+}
+
+// Gates reports whether a pod's replacement, made from template, will have the gate.
+func (s *State) Gates(pod *v1.Pod, template *v1.PodTemplateSpec) bool {
+	return s.SurelyGates(pod, template) || s.gatesAllIn(pod.Namespace)
+}
+
+// SurelyGates is Gates for a caller that would evict the pod. A Namespace's label does nothing unless the admission policy
+// is installed, so it counts only if the pod shows that the gate has written node affinity.
+func (s *State) SurelyGates(pod *v1.Pod, template *v1.PodTemplateSpec) bool {
+	return metav1.HasAnnotation(pod.ObjectMeta, settings.Home) || hasGate(&template.Spec) ||
+		s.gatesAllIn(pod.Namespace) && !equality.Semantic.DeepEqual(nodeAffinity(&template.Spec), nodeAffinity(&pod.Spec))
+}
