@@ -17,7 +17,6 @@ import (
 	"github.com/zone-scheduler/zone-scheduler/internal/controller/order"
 	"github.com/zone-scheduler/zone-scheduler/internal/controller/rebalance"
 	"github.com/zone-scheduler/zone-scheduler/internal/kube/apiclient"
-	"github.com/zone-scheduler/zone-scheduler/internal/kube/autoscaler"
 	"github.com/zone-scheduler/zone-scheduler/internal/kube/handover"
 	"github.com/zone-scheduler/zone-scheduler/internal/metrics"
 	"github.com/zone-scheduler/zone-scheduler/internal/search"
@@ -34,7 +33,7 @@ func build(ctx context.Context, opts *commandOptions, cfg *config.Config, resign
 	if err != nil {
 		return nil, nil, err
 	}
-	traffic := apiclient.New(clock.RealClock{})
+	traffic := apiclient.New()
 	if err := shapeClients(ctx, base, traffic); err != nil {
 		return nil, nil, err
 	}
@@ -54,17 +53,17 @@ func build(ctx context.Context, opts *commandOptions, cfg *config.Config, resign
 	if err != nil {
 		return nil, nil, err
 	}
-	var controllers []controller // Set below: they need the scheduler, which needs lead.
+	var controllers []func(context.Context) // Set below: they need the scheduler, which needs lead.
 	lead := func() {
-		for _, c := range controllers {
-			c.Lead(apiclient.ForControllers(ctx))
+		for _, start := range controllers {
+			start(apiclient.ForControllers(ctx))
 		}
 		klog.FromContext(ctx).Info("Caches are synced; scheduling pods")
 	}
 	sched, err = assembly.New(ctx, assembly.Parts{
 		Options: search.Options{
 			Config: file, Clock: clock.RealClock{}, ScoreInFull: !opts.reuseScores,
-			OnLeading: []func(){lead}, Pacer: newPacer(ctx, traffic), OnFailure: waiting,
+			OnLeading: []func(){lead}, Pacer: traffic, OnFailure: waiting,
 		},
 		Client: cc.Client, Informers: cc.InformerFactory, DynamicInformers: cc.DynInformerFactory, Recorders: recorders(&cc),
 		RecordNamespace: file.LeaderElection.ResourceNamespace,
@@ -82,21 +81,18 @@ func build(ctx context.Context, opts *commandOptions, cfg *config.Config, resign
 	return &cc, sched, nil
 }
 
-type controller interface {
-	Lead(ctx context.Context)
-}
-
-func newControllers(ctx context.Context, cfg *config.Config, cc *appconfig.CompletedConfig, sched *assembly.Scheduler, watches *apiclient.Watches) ([]controller, error) {
+// newControllers returns the functions that start the leader's controllers.
+func newControllers(ctx context.Context, cfg *config.Config, cc *appconfig.CompletedConfig, sched *assembly.Scheduler, watches *apiclient.Watches) ([]func(context.Context), error) {
 	shared, recorder := sched.Placement, recorders(cc)(cfg.Profiles[0].Name)
-	simulator, autoscalers := simulate.New(sched.Search, clock.RealClock{}), &autoscaler.Detector{Client: cc.Client, Clock: clock.RealClock{}}
+	simulator := simulate.New(sched.Search, clock.RealClock{})
 	resolver, err := gate.NewController(ctx, gate.Parts{
 		Config: cfg, Client: cc.Client, Recorder: recorder, Clock: clock.RealClock{}, Situations: shared.Situation, Workloads: shared.Workloads, Request: shared.ShareRequest,
-		Simulator: simulator, DetectAutoscaler: autoscalers.Present,
+		Simulator: simulator,
 	}, cc.InformerFactory)
 	if err != nil {
 		return nil, err
 	}
-	controllers := []controller{resolver, &namespaceWarner{namespaces: cc.InformerFactory.Core().V1().Namespaces().TypedInformer(), recorder: recorder}}
+	controllers := []func(context.Context){resolver.Lead, func(ctx context.Context) { warnOfUnknownSettings(ctx, cc.InformerFactory, recorder) }}
 	if shared.Workloads != nil {
 		shared.Outages.OnChange(resolver.ServiceChanged)
 		deletionCosts, err := order.NewController(ctx, order.Parts{
@@ -105,11 +101,11 @@ func newControllers(ctx context.Context, cfg *config.Config, cc *appconfig.Compl
 		if err != nil {
 			return nil, err
 		}
-		controllers = append(controllers, deletionCosts, rebalance.NewController(rebalance.Parts{
+		controllers = append(controllers, deletionCosts.Lead, rebalance.NewController(rebalance.Parts{
 			Config: cfg, Client: cc.Client, Evict: rebalance.EvictOnce(cc.Client), Recorder: recorder, Clock: clock.RealClock{},
 			Placement: shared, Simulator: simulator, CheckWatches: watches.Check,
 			RecordNamespace: cc.ComponentConfig.LeaderElection.ResourceNamespace,
-		}, cc.InformerFactory))
+		}, cc.InformerFactory).Lead)
 	}
 	for _, profile := range cfg.Profiles {
 		if profile.Fields == nil || profile.Fields.Backfill == nil {
@@ -119,7 +115,7 @@ func newControllers(ctx context.Context, cfg *config.Config, cc *appconfig.Compl
 		if err != nil {
 			return nil, err
 		}
-		controllers = append(controllers, backfiller)
+		controllers = append(controllers, backfiller.Lead)
 	}
 	return controllers, nil
 }

@@ -2,9 +2,13 @@ package app
 
 import (
 	"context"
+	"fmt"
+	"strings"
+	"sync"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/watch"
@@ -13,6 +17,7 @@ import (
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/client-go/tools/pager"
+	"k8s.io/klog/v2"
 	"k8s.io/kubernetes/pkg/features"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/config"
@@ -69,4 +74,34 @@ func unfinishedPods(client kubernetes.Interface, trimInPlace cache.TransformFunc
 			return pods.Watch(ctx, options)
 		},
 	}, client)
+}
+
+// reportStuckWatches logs a remedy for a watch that cannot succeed. The scheduler does not start
+// until every informer has synced, and client-go's own log line names no remedy.
+func reportStuckWatches(ctx context.Context, leaseNamespace string) {
+	var mu sync.Mutex
+	reported := map[string]time.Time{}
+	upstream.OnFailedWatch(func(resource string, err error) {
+		remedy := remedyFor(err, resource, leaseNamespace)
+		mu.Lock()
+		defer mu.Unlock()
+		if remedy != "" && time.Since(reported[resource]) > 30*time.Second {
+			reported[resource] = time.Now()
+			klog.FromContext(ctx).Error(err, "Cannot watch "+resource+", which scheduling needs", "remedy", remedy)
+		}
+	})
+}
+
+func remedyFor(err error, resource, leaseNamespace string) string {
+	switch {
+	case apierrors.IsForbidden(err) && strings.HasPrefix(resource, "leases."):
+		return fmt.Sprintf("grant the scheduler's ServiceAccount get, list, watch, create, update and delete on %s in namespace %s with an RBAC Role; group records are kept there", resource, leaseNamespace)
+	case apierrors.IsForbidden(err):
+		return fmt.Sprintf("grant the scheduler's ServiceAccount get, list and watch on %s with an RBAC ClusterRole, as the chart does", resource)
+	case apierrors.IsNotFound(err):
+		return fmt.Sprintf("the API server does not serve %s: enable it there with --runtime-config, or turn off the feature that needs it here with --feature-gates or --emulated-version", resource)
+	case apierrors.IsUnauthorized(err):
+		return "the API server does not accept the scheduler's credentials: check its ServiceAccount token or kubeconfig"
+	}
+	return ""
 }

@@ -6,7 +6,9 @@ import (
 	"strings"
 	"time"
 
+	"golang.org/x/time/rate"
 	utilversion "k8s.io/apimachinery/pkg/util/version"
+	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/discovery"
 	"k8s.io/client-go/tools/clientcmd"
 	"k8s.io/klog/v2"
@@ -50,7 +52,7 @@ func matchServer(ctx context.Context, opts *commandOptions, kubeconfig string) (
 	return true, opts.ComponentGlobalsRegistry.Set()
 }
 
-func awaitServer(ctx context.Context, master, kubeconfig string) (*utilversion.Version, error) {
+func awaitServer(ctx context.Context, master, kubeconfig string) (server *utilversion.Version, _ error) {
 	restConfig, err := clientcmd.BuildConfigFromFlags(master, kubeconfig)
 	if err != nil {
 		return nil, fmt.Errorf("finding the API server (outside a cluster, pass --kubeconfig): %w", err)
@@ -60,21 +62,17 @@ func awaitServer(ctx context.Context, master, kubeconfig string) (*utilversion.V
 	if err != nil {
 		return nil, err
 	}
-	retry := time.NewTicker(time.Second)
-	defer retry.Stop()
-	for complained := (time.Time{}); ; {
+	complaints := rate.Sometimes{Interval: 10 * time.Second}
+	err = wait.PollUntilContextCancel(ctx, time.Second, true, func(ctx context.Context) (bool, error) {
 		info, err := client.ServerVersionWithContext(ctx)
-		if err == nil {
-			return upstream.EffectiveVersion(info)
+		if err != nil {
+			complaints.Do(func() {
+				klog.FromContext(ctx).Error(err, "Waiting for the API server to tell its version; if this lasts, check the address, the network and the credentials", "server", restConfig.Host)
+			})
+			return false, nil
 		}
-		if time.Since(complained) > 10*time.Second {
-			complained = time.Now()
-			klog.FromContext(ctx).Error(err, "Waiting for the API server to tell its version; if this lasts, check the address, the network and the credentials", "server", restConfig.Host)
-		}
-		select {
-		case <-ctx.Done():
-			return nil, ctx.Err()
-		case <-retry.C:
-		}
-	}
+		server, err = upstream.EffectiveVersion(info)
+		return true, err
+	})
+	return server, err
 }

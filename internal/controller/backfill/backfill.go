@@ -3,6 +3,7 @@ package backfill
 
 import (
 	"context"
+	"errors"
 	"maps"
 
 	v1 "k8s.io/api/core/v1"
@@ -53,57 +54,29 @@ func NewController(ctx context.Context, catalog *fields.Catalog, client kubernet
 		limiter: flowcontrol.NewTokenBucketRateLimiter(podsPerSecond, burst),
 		queue:   worker.NewQueue[cache.ObjectName](ctx, "zone_backfill"),
 	}
-	if err := c.followNodes(factory); err != nil {
-		return nil, err
-	}
-	if err := c.followNamespaces(factory); err != nil {
-		return nil, err
-	}
-	_, err := core.Pods().TypedInformer().AddTypedEventHandler(coreinformers.PodHandlerFuncs{
-		AddFunc:    func(pod *v1.Pod) { c.enqueue(pod) },
-		UpdateFunc: func(_, pod *v1.Pod) { c.enqueue(pod) },
-	})
-	return c, err
-}
-
-func (c *Controller) followNodes(factory informers.SharedInformerFactory) error {
-	pods := factory.Core().V1().Pods().TypedInformer()
+	pods := core.Pods().TypedInformer()
 	if _, indexed := pods.GetIndexer().GetIndexers()[nodeIndex]; !indexed {
 		byNode := func(pod *v1.Pod) ([]string, error) { return []string{pod.Spec.NodeName}, nil }
 		if err := pods.AddTypedIndexers(coreinformers.PodIndexers{nodeIndex: byNode}); err != nil {
-			return err
+			return nil, err
 		}
 	}
-	changed := func(node *v1.Node) {
-		onNode, _ := pods.GetTypedIndexer().ByTypedIndex(nodeIndex, node.Name) // Fails only for an unknown index.
-		c.enqueue(onNode...)
-	}
-	_, err := factory.Core().V1().Nodes().TypedInformer().AddTypedEventHandler(coreinformers.NodeHandlerFuncs{
-		AddFunc: changed,
-		UpdateFunc: func(before, after *v1.Node) {
-			if !fields.SameFacts(before, after) {
-				changed(after)
-			}
-		},
-		DeleteFunc: func(node coreinformers.DeletedNode) { c.catalog.ForgetNode(node.GetName()) },
+	podsIn, indexErr := requeue.PodsByNamespace(factory)
+	_, podsErr := worker.Observe(pods, func(_, pod *v1.Pod) { c.enqueue(pod) })
+	_, nodesErr := worker.Observe(core.Nodes().TypedInformer(), func(before, after *v1.Node) {
+		if after == nil {
+			catalog.ForgetNode(before.Name)
+		} else if before == nil || !fields.SameFacts(before, after) {
+			onNode, _ := pods.GetTypedIndexer().ByTypedIndex(nodeIndex, after.Name) // Fails only for an unknown index.
+			c.enqueue(onNode...)
+		}
 	})
-	return err
-}
-
-func (c *Controller) followNamespaces(factory informers.SharedInformerFactory) error {
-	podsIn, err := requeue.PodsByNamespace(factory)
-	if err != nil {
-		return err
-	}
-	_, err = factory.Core().V1().Namespaces().TypedInformer().AddTypedEventHandler(coreinformers.NamespaceHandlerFuncs{
-		AddFunc: func(namespace *v1.Namespace) { c.enqueue(podsIn(namespace.Name)...) },
-		UpdateFunc: func(before, after *v1.Namespace) {
-			if !maps.Equal(before.Labels, after.Labels) {
-				c.enqueue(podsIn(after.Name)...)
-			}
-		},
+	_, namespacesErr := worker.Observe(core.Namespaces().TypedInformer(), func(before, after *v1.Namespace) {
+		if after != nil && (before == nil || !maps.Equal(before.Labels, after.Labels)) {
+			c.enqueue(podsIn(after.Name)...)
+		}
 	})
-	return err
+	return c, errors.Join(indexErr, podsErr, nodesErr, namespacesErr)
 }
 
 // Lead starts the workers. Only the leader may call it.
@@ -117,7 +90,7 @@ func (c *Controller) Lead(ctx context.Context) {
 
 func (c *Controller) enqueue(pods ...*v1.Pod) {
 	for _, pod := range pods {
-		if pod.Spec.NodeName != "" {
+		if pod != nil && pod.Spec.NodeName != "" {
 			c.queue.Add(cache.MetaObjectToName(pod))
 		}
 	}

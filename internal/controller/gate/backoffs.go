@@ -5,6 +5,8 @@ import (
 	"sync"
 	"time"
 
+	"k8s.io/apimachinery/pkg/util/wait"
+
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/shares"
 	"github.com/zone-scheduler/zone-scheduler/internal/state/workloads"
 )
@@ -19,53 +21,40 @@ const (
 type backoffs struct {
 	mu     sync.Mutex
 	latest map[workloads.Key]shares.Backoff
-	// deleting holds the back-off that an in-flight deletion will start, since the replacement pod can arrive before the response.
-	deleting map[workloads.Key]pending
 }
 
-type pending struct {
-	shares.Backoff
-	requests int
-}
-
-func newBackoffs() *backoffs {
-	return &backoffs{latest: map[workloads.Key]shares.Backoff{}, deleting: map[workloads.Key]pending{}}
-}
-
-func (r *backoffs) at(key workloads.Key, now time.Time) (_ shares.Backoff, inBackoff bool) {
+// at returns nil unless the workload is in a back-off.
+func (r *backoffs) at(key workloads.Key, now time.Time) *shares.Backoff {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if p, found := r.deleting[key]; found {
-		return p.Backoff, true
+	if last := r.latest[key]; now.Before(last.Until) {
+		return &last
 	}
-	return r.latest[key], now.Before(r.latest[key].Until)
+	return nil
 }
 
-// begin must be called before a pod is deleted, and end afterwards, with whether the deletion may have happened.
-func (r *backoffs) begin(key workloads.Key, holdOut time.Duration, now time.Time) (next shares.Backoff, end func(deleted bool)) {
+// begin starts a back-off before a pod is deleted, since its replacement can arrive before the response.
+// undo is for a deletion that was refused. It is only right if no other deletion has begun meanwhile.
+func (r *backoffs) begin(key workloads.Key, holdOut time.Duration, now time.Time) (next shares.Backoff, undo func()) {
 	r.mu.Lock()
-	defer r.mu.Unlock()
-	switch last := r.latest[key]; {
+	last := r.latest[key]
+	r.mu.Unlock()
+	switch {
 	case now.Before(last.Until): // Pods that were created together are deleted together.
 		next.Round = last.Round
 	case now.Before(last.Until.Add(longestBackoff)):
 		next.Round = last.Round + 1
 	}
-	length := max(2*min(holdOut, longestBackoff), shortestBackoff)
-	for i := 0; i < next.Round && length < longestBackoff; i++ {
-		length *= 2
+	length := wait.Backoff{Duration: max(2*min(holdOut, longestBackoff/2), shortestBackoff), Factor: 2, Steps: next.Round, Cap: longestBackoff}
+	for length.Steps > 0 {
+		length.Step()
 	}
-	next.Until = now.Add(min(length, longestBackoff)).UTC().Truncate(time.Second)
-	r.deleting[key] = pending{next, r.deleting[key].requests + 1}
-	return next, func(deleted bool) {
-		if deleted {
-			r.note(key, next, now)
-		}
+	next.Until = now.Add(length.Duration).UTC().Truncate(time.Second)
+	r.note(key, next, now)
+	return next, func() {
 		r.mu.Lock()
 		defer r.mu.Unlock()
-		if r.deleting[key] = (pending{next, r.deleting[key].requests - 1}); r.deleting[key].requests == 0 {
-			delete(r.deleting, key)
-		}
+		r.latest[key] = last
 	}
 }
 

@@ -19,9 +19,6 @@ const (
 
 // firstMembers ungates one member first when a group leaves its zone, and the others follow it. Another scheduler would scatter members that it got all at once.
 type firstMembers struct {
-	// waits reports whether a pod still exists, and has no node.
-	waits func(*v1.Pod) bool
-
 	mu   sync.Mutex
 	sent map[zones.Group]firstMember
 }
@@ -33,7 +30,8 @@ type firstMember struct {
 }
 
 // delay is for a member of a group that has no new zone yet. It returns how long to wait before asking again, or 0 if the pod may go.
-func (s *firstMembers) delay(group zones.Group, pod *v1.Pod, now time.Time) time.Duration {
+// waits reports whether a pod still exists, and has no node.
+func (s *firstMembers) delay(group zones.Group, pod *v1.Pod, now time.Time, waits func(*v1.Pod) bool) time.Duration {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	first, found := s.sent[group]
@@ -41,7 +39,7 @@ func (s *firstMembers) delay(group zones.Group, pod *v1.Pod, now time.Time) time
 	case !found || waited >= firstMemberMemory:
 	case first.pod.UID == pod.UID || waited >= firstMemberWait:
 		return 0
-	case s.waits(first.pod):
+	case waits(first.pod):
 		return min(max(waited/4, shortly), 5*time.Second)
 	default:
 		// The first member may have been bound a moment ago, so give the group's state a second to show its zone.

@@ -58,7 +58,8 @@ func TestWhichZonesTheGateRulesOut(t *testing.T) {
 
 func TestOneMemberGoesAhead(t *testing.T) {
 	var gone types.UID
-	s := firstMembers{sent: map[zones.Group]firstMember{}, waits: func(pod *v1.Pod) bool { return pod.UID != gone }}
+	s := firstMembers{sent: map[zones.Group]firstMember{}}
+	waits := func(pod *v1.Pod) bool { return pod.UID != gone }
 	for _, step := range []struct {
 		pod, gone types.UID
 		at        time.Duration
@@ -71,7 +72,7 @@ func TestOneMemberGoesAhead(t *testing.T) {
 	} {
 		pod := sample.Pod("p")
 		pod.UID, gone = step.pod, step.gone
-		if wait := s.delay(zones.Group{}, pod, lifted.Add(step.at)); (wait == 0) != step.goes {
+		if wait := s.delay(zones.Group{}, pod, lifted.Add(step.at), waits); (wait == 0) != step.goes {
 			t.Errorf("%s after %s: it waits %s", step.pod, step.at, wait)
 		}
 	}

@@ -57,7 +57,7 @@ func newHolding(t *testing.T) *holding {
 	h := &holding{t: t, clock: clocktesting.NewFakeClock(lifted), factory: informers.NewSharedInformerFactory(client, 0)}
 	client.PrependReactor("delete", "pods", func(action clienttesting.Action) (bool, runtime.Object, error) {
 		only := action.(clienttesting.DeleteAction).GetDeleteOptions().Preconditions
-		if _, inBackoff := h.backoffs.at(workload, h.clock.Now()); *only.UID != h.pod.UID || *only.ResourceVersion != h.pod.ResourceVersion || !inBackoff {
+		if inBackoff := h.backoffs.at(workload, h.clock.Now()) != nil; *only.UID != h.pod.UID || *only.ResourceVersion != h.pod.ResourceVersion || !inBackoff {
 			t.Errorf("deleted with %v; a replacement would be let off: %v", only, inBackoff)
 		}
 		h.deletes++
@@ -97,7 +97,7 @@ func (h *holding) becomes(options ...sample.Option) {
 	if err := h.factory.Core().V1().Pods().Informer().GetStore().Add(pod); err != nil {
 		h.t.Fatal(err)
 	}
-	h.followHoldOut(h.pod, pod)
+	h.podChanged(h.pod, pod)
 	h.pod = pod
 }
 
@@ -199,22 +199,21 @@ func TestOnlyADeletionThatMayHaveHappenedBeginsABackoff(t *testing.T) {
 		h.answer = answer
 		h.becomes(refused)
 		h.after(holdOut, 1)
-		if _, got := h.backoffs.at(workload, h.clock.Now()); got != want {
-			t.Errorf("%v: in a respite: %v", answer, got)
+		if got := h.backoffs.at(workload, h.clock.Now()) != nil; got != want {
+			t.Errorf("%v: in a back-off: %v", answer, got)
 		}
 	}
 }
 
 func TestBackoffsGrowAndAreForgotten(t *testing.T) {
-	r, now := newBackoffs(), lifted
+	r, now := &backoffs{latest: map[workloads.Key]shares.Backoff{}}, lifted
 	var lengths []string
 	// Each pause runs from the end of the last backoff.
 	for _, pause := range []time.Duration{0, -time.Minute, 0, time.Minute, 0, 0, 0, time.Hour} {
-		if last, _ := r.at(workload, now); !last.Until.IsZero() {
+		if last := r.latest[workload]; !last.Until.IsZero() {
 			now = last.Until.Add(pause)
 		}
-		next, end := r.begin(workload, holdOut, now)
-		end(true)
+		next, _ := r.begin(workload, holdOut, now)
 		lengths = append(lengths, fmt.Sprint(next.Until.Sub(now).Minutes()))
 	}
 	if got := strings.Join(lengths, " "); got != "4 4 8 16 32 60 60 4" {
@@ -225,8 +224,8 @@ func TestBackoffsGrowAndAreForgotten(t *testing.T) {
 func TestANewLeaderReadsABackoffOffThePods(t *testing.T) {
 	h, backoff := newHolding(t), shares.Backoff{Until: lifted.Add(time.Minute), Round: 3}
 	h.becomes(sample.OnNode("n"), sample.Annotation(settings.Home, shares.Record{Pod: "web", Backoff: backoff}.String()))
-	if got, inBackoff := h.backoffs.at(workload, lifted); got != backoff || !inBackoff {
-		t.Errorf("got %v, %v", got, inBackoff)
+	if got := h.backoffs.at(workload, lifted); got == nil || *got != backoff {
+		t.Errorf("got %v", got)
 	}
 }
 
@@ -242,7 +241,7 @@ func TestWhetherAShareIsRequiredOrPreferred(t *testing.T) {
 		"never, a Job":           {option: sample.OwnedBy("batch/v1", "Job"), holdOut: zones.Never, wantRequired: true},
 		"a while":                {holdOut: holdOut, wantRequired: true, wantReplaces: true},
 		"a while, a Job":         {option: sample.OwnedBy("batch/v1", "Job"), holdOut: holdOut},
-		"a while, in a respite":  {holdOut: holdOut, inBackoff: true},
+		"a while, in a back-off": {holdOut: holdOut, inBackoff: true},
 		"a while, the arg off":   {holdOut: holdOut, off: true},
 		"a hard zone spread":     {option: sample.SpreadOver(sample.Zone, "app=web"), holdOut: zones.Never},
 		"a hard host spread":     {option: hardSpread, holdOut: zones.Never, wantRequired: true},

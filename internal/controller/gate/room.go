@@ -16,7 +16,6 @@ import (
 
 	"github.com/zone-scheduler/zone-scheduler/internal/metrics"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/shares"
-	"github.com/zone-scheduler/zone-scheduler/internal/policy/zones"
 	"github.com/zone-scheduler/zone-scheduler/internal/simulate"
 	"github.com/zone-scheduler/zone-scheduler/internal/text/message"
 )
@@ -83,13 +82,6 @@ func (c *Controller) mayLift(ctx context.Context, in Input, lifted *v1.Pod) (boo
 	return !w.admitted.IsZero(), nil
 }
 
-func (c *Controller) hasAutoscaler(ctx context.Context, policy *zones.Policy) (bool, error) {
-	if policy.Autoscaler == zones.AutoscalerAuto {
-		return c.DetectAutoscaler(ctx)
-	}
-	return policy.Autoscaler == zones.AutoscalerPresent, nil
-}
-
 // waiters drops the pods that no longer need room, and returns copies of the rest. waiting starts with the pod
 // that was refused longest ago, so that rounds which are cut short starve no pod.
 func (c *Controller) waiters() (admitted, waiting []waiter) {
@@ -97,7 +89,7 @@ func (c *Controller) waiters() (admitted, waiting []waiter) {
 	defer c.waitlist.mu.Unlock()
 	for uid, w := range c.waitlist.pods {
 		switch pod := c.unbound(w.pod); {
-		case pod != nil && !w.admitted.IsZero() && c.Clock.Since(w.admitted) < longestReservation:
+		case pod != nil && c.Clock.Since(w.admitted) < longestReservation:
 			admitted = append(admitted, *w)
 		case pod != nil && w.admitted.IsZero() && Gated(pod):
 			waiting = append(waiting, *w)

@@ -11,7 +11,6 @@ import (
 	"time"
 
 	v1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/informers"
@@ -65,11 +64,13 @@ type Controller struct {
 	replicaSets appslisters.ReplicaSetLister
 	limiter     flowcontrol.RateLimiter
 	queue       *worker.Queue[workloads.Key]
-	gauges      gauges
 
 	mu sync.Mutex
 	// putOff holds when each workload's reconcile was first postponed because it was still changing.
 	putOff map[workloads.Key]time.Time
+	// beyond has an entry for each workload with shares: how many of its pods are beyond their share.
+	beyond    map[workloads.Key]int64
+	allBeyond int64
 }
 
 // everyWorkload is the queue key for all workloads with shares, so that a burst of node changes costs one pass.
@@ -80,7 +81,7 @@ func NewController(ctx context.Context, parts Parts, factory informers.SharedInf
 	c := &Controller{
 		Parts: parts, namespaces: factory.Core().V1().Namespaces().Lister(), replicaSets: factory.Apps().V1().ReplicaSets().Lister(),
 		limiter: flowcontrol.NewTokenBucketRateLimiter(patchesPerSecond, burst), queue: worker.NewQueue[workloads.Key](ctx, "zone_order"),
-		gauges: gauges{beyond: map[workloads.Key]int64{}}, putOff: map[workloads.Key]time.Time{},
+		beyond: map[workloads.Key]int64{}, putOff: map[workloads.Key]time.Time{},
 	}
 	return c, requeue.OnSettingsChange(factory, func(namespace string) {
 		c.enqueue(func(key workloads.Key, _ bool) bool { return key.Namespace == namespace }, Steady)
@@ -90,7 +91,11 @@ func NewController(ctx context.Context, parts Parts, factory informers.SharedInf
 // Lead starts the workers. Only the leader may call it.
 func (c *Controller) Lead(ctx context.Context) {
 	const workers = 4
-	c.gauges.start()
+	for _, result := range []string{"success", "error"} { // So that queries find the series before anything has happened.
+		metrics.CostPatches.WithLabelValues(result).Add(0)
+		metrics.GatedPodsReplaced.WithLabelValues(result).Add(0)
+	}
+	c.publish(everyWorkload, nil)
 	c.queue.Start(ctx, workers, func() {
 		c.Workloads.Watch(c)
 		c.enqueue(func(workloads.Key, bool) bool { return true }, Steady)
@@ -158,6 +163,18 @@ func (c *Controller) untilSteady(key workloads.Key) time.Duration {
 	return steadyAt.Sub(now)
 }
 
+// publish updates the gauges. beyond is nil for a workload without shares.
+func (c *Controller) publish(key workloads.Key, beyond *int64) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.allBeyond += ptr.Deref(beyond, 0) - c.beyond[key]
+	if delete(c.beyond, key); beyond != nil {
+		c.beyond[key] = *beyond
+	}
+	metrics.ShareWorkloads.WithLabelValues().Set(float64(len(c.beyond)))
+	metrics.PodsBeyondShare.WithLabelValues().Set(float64(c.allBeyond))
+}
+
 // Reconcile corrects one workload's costs. If again is above zero, call it again after that long.
 func (c *Controller) Reconcile(ctx context.Context, key workloads.Key) (again time.Duration, _ error) {
 	if key == everyWorkload {
@@ -170,11 +187,11 @@ func (c *Controller) Reconcile(ctx context.Context, key workloads.Key) (again ti
 	newest := c.Workloads.Newest(key, c.ours)
 	sharing := c.sharingOf(newest)
 	if sharing == nil {
-		c.gauges.forget(key)
+		c.publish(key, nil)
 		return 0, nil
 	}
 	review := c.Workloads.Review(c.Request(ctx, c.Config.ProfileFor(newest.Spec.SchedulerName).Name, newest, sharing))
-	c.gauges.set(key, review.Beyond)
+	c.publish(key, &review.Beyond)
 	if !workloads.OfReplicaSet(newest) {
 		return 0, nil
 	}
@@ -205,7 +222,7 @@ func (c *Controller) send(ctx context.Context, pods []*v1.Pod, patches []shares.
 	rand.Shuffle(len(patches), func(i, j int) { patches[i], patches[j] = patches[j], patches[i] })
 	var refusals []error
 	for _, patch := range patches {
-		if err := c.patch(ctx, pods[patch.Index], patch.Cost); apierrors.IsNotFound(err) || apierrors.IsConflict(err) {
+		if err := c.patch(ctx, pods[patch.Index], patch.Cost); worker.Outdated(err) {
 			again = Steady
 			break
 		} else if err != nil {
@@ -230,7 +247,7 @@ func (c *Controller) patch(ctx context.Context, pod *v1.Pod, cost int32) error {
 		return err
 	}
 	_, err = c.Client.CoreV1().Pods(pod.Namespace).Patch(ctx, pod.Name, types.MergePatchType, body, metav1.PatchOptions{})
-	if apierrors.IsNotFound(err) || apierrors.IsConflict(err) {
+	if worker.Outdated(err) {
 		return err
 	}
 	if metrics.CostPatches.WithLabelValues(metrics.Result(err)).Inc(); err != nil {

@@ -187,7 +187,7 @@ func TestOlderPodsGetACostUnlessTheyOptOut(t *testing.T) {
 	if patched := r.client.Actions()[0].(clienttesting.PatchAction).GetName(); patched != "0" {
 		t.Errorf("patched %s", patched)
 	}
-	if r.gauges.sum != 0 || len(r.gauges.beyond) != 1 {
-		t.Errorf("gauges: %v", r.gauges.beyond)
+	if r.allBeyond != 0 || len(r.beyond) != 1 {
+		t.Errorf("gauges: %v", r.beyond)
 	}
 }

@@ -7,11 +7,12 @@ import (
 	"net/http"
 	"net/url"
 	"strings"
+	"time"
 
+	"golang.org/x/time/rate"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apiserver/pkg/endpoints/request"
 	"k8s.io/client-go/rest"
-	"k8s.io/utils/clock"
 )
 
 // Traffic is what all clients of one scheduler share.
@@ -19,14 +20,14 @@ type Traffic struct {
 	// Watches tells how current the informers are.
 	Watches *Watches
 
-	clock    clock.WithDelayedExecution
-	limiters limiters
-	retrier  retrier
+	limits
+	retrier retrier
 }
 
 // New returns a Traffic with nothing in flight.
-func New(clock clock.WithDelayedExecution) *Traffic {
-	return &Traffic{Watches: newWatches(clock), clock: clock, limiters: newLimiters(), retrier: retrier{clock: clock}}
+func New() *Traffic {
+	watches := &Watches{all: map[informerKey]*informerState{}}
+	return &Traffic{Watches: watches, limits: newLimits(), retrier: retrier{log: rate.Sometimes{Interval: 30 * time.Second}}}
 }
 
 // Shape returns a copy of config whose clients send their requests through t.
@@ -62,9 +63,9 @@ func (t *transport) RoundTrip(req *http.Request) (*http.Response, error) {
 	case "watch":
 		return t.watch(req, info)
 	case "list":
-		return t.retrier.do(withoutExactVersion(req), t.sendWithTimeout)
+		return t.retrier.do(withoutExactVersion(req), func(req *http.Request) (*http.Response, error) { return t.send(req, requestTimeout) })
 	}
-	return t.sendLimited(req, t.limiters.of(req.Context(), info))
+	return t.sendLimited(req, t.limitOf(req.Context(), info))
 }
 
 // WrappedRoundTripper lets client-go reach the connections underneath.

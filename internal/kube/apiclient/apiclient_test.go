@@ -14,7 +14,6 @@ import (
 	"time"
 
 	"k8s.io/klog/v2"
-	"k8s.io/utils/clock"
 )
 
 // These tests run on synctest's clock, which jumps ahead whenever all goroutines wait.
@@ -28,7 +27,7 @@ func status(code int) (*http.Response, error) {
 }
 
 func behindGateway(s server) *transport {
-	return &transport{Traffic: New(clock.RealClock{}), next: s, pathPrefix: "/clusters/one"}
+	return &transport{Traffic: New(), next: s, pathPrefix: "/clusters/one"}
 }
 
 // send reads the answer to its end, as client-go does.
@@ -96,7 +95,7 @@ func TestEachKindHasItsBound(t *testing.T) {
 		}
 		// Requests that are lost on the way give their places up.
 		started := time.Now()
-		through.AwaitRoomToBind(t.Context())
+		through.AwaitRoom()
 		if waited := time.Since(started); waited != 3*requestTimeout {
 			t.Errorf("room for a Binding came after %s, want after three rounds of %s", waited, requestTimeout)
 		}

@@ -4,8 +4,10 @@ import (
 	"context"
 	"net/http"
 	"strconv"
+	"sync"
 	"time"
 
+	"golang.org/x/sync/semaphore"
 	"k8s.io/apiserver/pkg/endpoints/request"
 )
 
@@ -20,20 +22,25 @@ const (
 	maxControllers = 16
 )
 
-const longestRetryAfter = 10 * time.Second
+const (
+	// This many Bindings, with their Events and the watches, fit the 100 HTTP/2 streams of one connection to the API server.
+	maxQuickBindings = 32
+	// A Binding that takes longer counts only towards MaxBindings, so that a few stuck pods hold up no others.
+	slowBinding       = 250 * time.Millisecond
+	longestRetryAfter = 10 * time.Second
+)
 
-// limiter holds one token for each request in flight. Each kind of request has its own, so that slow
+// limits count the requests in flight. Each kind of request has its own, so that slow
 // Bindings do not delay the status patches of unschedulable pods, and Events delay nothing.
-type limiter chan struct{}
-
-type limiters struct {
-	bindings, events, leases, others, controllers limiter
-	// gangQueue lets only one gang member at a time wait for a token of bindings.
-	gangQueue limiter
+type limits struct {
+	bindings, events, leases, others, controllers, quickBindings *semaphore.Weighted
+	// gangQueue lets only one gang member at a time wait for bindings.
+	gangQueue *semaphore.Weighted
 }
 
-func newLimiters() limiters {
-	return limiters{make(limiter, MaxBindings), make(limiter, maxEvents), make(limiter, maxLeases), make(limiter, maxOthers), make(limiter, maxControllers), make(limiter, 1)}
+func newLimits() limits {
+	of := semaphore.NewWeighted
+	return limits{of(MaxBindings), of(maxEvents), of(maxLeases), of(maxOthers), of(maxControllers), of(maxQuickBindings), of(1)}
 }
 
 type controllerKey struct{}
@@ -50,17 +57,17 @@ func ForGangs(ctx context.Context) context.Context {
 	return context.WithValue(ctx, gangKey{}, true)
 }
 
-func (l limiters) queueFor(ctx context.Context, wanted limiter) error {
-	if wanted == l.bindings && ctx.Value(gangKey{}) != nil {
-		if err := l.gangQueue.acquire(ctx); err != nil {
+func (l limits) acquire(ctx context.Context, limit *semaphore.Weighted) error {
+	if limit == l.bindings && ctx.Value(gangKey{}) != nil {
+		if err := l.gangQueue.Acquire(ctx, 1); err != nil {
 			return err
 		}
-		defer l.gangQueue.release()
+		defer l.gangQueue.Release(1)
 	}
-	return wanted.acquire(ctx)
+	return limit.Acquire(ctx, 1)
 }
 
-func (l limiters) of(ctx context.Context, info *request.RequestInfo) limiter {
+func (l limits) limitOf(ctx context.Context, info *request.RequestInfo) *semaphore.Weighted {
 	switch {
 	case ctx.Value(controllerKey{}) != nil:
 		return l.controllers
@@ -74,42 +81,39 @@ func (l limiters) of(ctx context.Context, info *request.RequestInfo) limiter {
 	return l.others
 }
 
-func (l limiter) acquire(ctx context.Context) error {
-	select {
-	case l <- struct{}{}:
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
-	}
-}
-
-func (l limiter) release() { <-l }
-
-// AwaitRoomToBind returns once a Binding could be sent, or ctx has ended.
-func (t *Traffic) AwaitRoomToBind(ctx context.Context) {
-	if t.limiters.bindings.acquire(ctx) == nil {
-		t.limiters.bindings.release()
-	}
-}
-
-func (t *transport) sendLimited(req *http.Request, l limiter) (*http.Response, error) {
-	if err := t.limiters.queueFor(req.Context(), l); err != nil {
+func (t *transport) sendLimited(req *http.Request, limit *semaphore.Weighted) (*http.Response, error) {
+	if err := t.acquire(req.Context(), limit); err != nil {
 		if req.Body != nil {
 			_ = req.Body.Close() // A RoundTripper must, and it is only memory.
 		}
 		return nil, err
 	}
-	response, err := t.sendWithTimeout(req)
-	if err != nil {
-		l.release()
-		return nil, err
-	}
-	if response.StatusCode == http.StatusTooManyRequests {
-		// The server is overloaded, so keep the token until Retry-After has passed, or another request would take this one's place.
+	response, err := t.send(req, requestTimeout)
+	if err == nil && response.StatusCode == http.StatusTooManyRequests {
+		// The server is overloaded, so count the request until Retry-After has passed, or another would take its place.
 		seconds, _ := strconv.Atoi(response.Header.Get("Retry-After")) // Zero without the header.
-		t.clock.AfterFunc(min(time.Duration(max(seconds, 1))*time.Second, longestRetryAfter), l.release)
+		time.AfterFunc(min(time.Duration(max(seconds, 1))*time.Second, longestRetryAfter), func() { limit.Release(1) })
 	} else {
-		l.release()
+		limit.Release(1)
 	}
-	return response, nil
+	return response, err
+}
+
+// AwaitRoom lets the scheduler take the next pod only while the API server keeps up with the Bindings. Running ahead binds nothing
+// sooner: it opens a TLS connection for each extra request, and gives another scheduler more time to fill the chosen node.
+func (t *Traffic) AwaitRoom() {
+	for _, limit := range []*semaphore.Weighted{t.quickBindings, t.bindings} {
+		_ = limit.Acquire(context.Background(), 1) // It fails only if its context ends.
+		limit.Release(1)
+	}
+}
+
+// Binding counts a pod that is being bound, for AwaitRoom, until done is called. It never waits, since the pod has its node.
+func (t *Traffic) Binding() (done func()) {
+	if !t.quickBindings.TryAcquire(1) {
+		return func() {}
+	}
+	release := sync.OnceFunc(func() { t.quickBindings.Release(1) })
+	slow := time.AfterFunc(slowBinding, release)
+	return func() { slow.Stop(); release() }
 }

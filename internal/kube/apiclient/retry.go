@@ -5,12 +5,12 @@ import (
 	"fmt"
 	"net"
 	"net/http"
-	"sync"
+	"sync/atomic"
 	"time"
 
+	"golang.org/x/time/rate"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/klog/v2"
-	"k8s.io/utils/clock"
 )
 
 const (
@@ -18,30 +18,29 @@ const (
 	// A request that fails later than this may have cost the server work, and is not repeated here.
 	quickFailure = time.Second
 	// A server that has just started refuses everyone until it has loaded its RBAC rules.
-	warmUp              = 15 * time.Second
-	unreachableLogEvery = 30 * time.Second
+	warmUp = 15 * time.Second
 )
 
 // retrier hides an unreachable API server from informers. Their own back-off
 // grows to a minute, so they would notice its return late.
 type retrier struct {
-	clock clock.Clock
-
-	mu               sync.Mutex
-	lastSeen, logged time.Time
+	// lastFailure is when a request last found no server, in Unix milliseconds.
+	lastFailure atomic.Int64
+	log         rate.Sometimes
 }
 
 // do sends a list or a watch until a server answers it.
 func (o *retrier) do(req *http.Request, send func(*http.Request) (*http.Response, error)) (*http.Response, error) {
 	ctx := req.Context()
 	for {
-		sent := o.clock.Now()
+		sent := time.Now()
 		response, err := send(req)
 		if ctx.Err() != nil {
 			return response, err
 		}
-		if cause := unreachable(response, err, o.clock.Since(sent)); cause != nil {
-			o.note(klog.FromContext(ctx), cause)
+		if cause := unreachable(response, err, time.Since(sent)); cause != nil {
+			o.lastFailure.Store(time.Now().UnixMilli())
+			o.log.Do(func() { klog.FromContext(ctx).Error(cause, "Cannot reach the API server; trying again every second") })
 		} else if err != nil || !o.warmingUp(response) {
 			return response, err
 		}
@@ -51,7 +50,7 @@ func (o *retrier) do(req *http.Request, send func(*http.Request) (*http.Response
 		select {
 		case <-ctx.Done():
 			return nil, ctx.Err()
-		case <-o.clock.After(wait.Jitter(retryInterval, 1)):
+		case <-time.After(wait.Jitter(retryInterval, 1)):
 		}
 	}
 }
@@ -72,18 +71,7 @@ func unreachable(response *http.Response, err error, took time.Duration) error {
 	return nil
 }
 
-func (o *retrier) note(logger klog.Logger, cause error) {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	if o.lastSeen = o.clock.Now(); o.lastSeen.Sub(o.logged) >= unreachableLogEvery {
-		o.logged = o.lastSeen
-		logger.Error(cause, "Cannot reach the API server; trying again every second")
-	}
-}
-
 func (o *retrier) warmingUp(response *http.Response) bool {
-	o.mu.Lock()
-	defer o.mu.Unlock()
 	refused := response.StatusCode == http.StatusUnauthorized || response.StatusCode == http.StatusForbidden
-	return refused && o.clock.Since(o.lastSeen) < warmUp
+	return refused && time.Since(time.UnixMilli(o.lastFailure.Load())) < warmUp
 }

@@ -9,8 +9,8 @@ import (
 	"sync"
 	"time"
 
+	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/klog/v2"
-	"k8s.io/utils/clock"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/metrics"
 )
@@ -24,8 +24,6 @@ const (
 
 // Watches follows every informer's watch, to tell how out of date its cache may be.
 type Watches struct {
-	clock clock.Clock
-
 	mu  sync.Mutex
 	all map[informerKey]*informerState
 }
@@ -48,28 +46,9 @@ type informerState struct {
 	// current is when the informer's cache was last known to be up to date, not counting the open watch.
 	current time.Time
 	// open is nil between two watches.
-	open *stream
+	open *watchBody
 	// quiet is set if the last watch was idle or stuck, or expired.
 	quiet bool
-}
-
-// stream is one watch.
-type stream struct {
-	opened, heard time.Time
-	// busy is set if data arrived early in the watch. Late data proves no activity: the server sends a bookmark before it ends even an idle watch.
-	busy bool
-}
-
-type ending int
-
-const (
-	brokeOff ending = iota
-	endedByServer
-	cutForSilence
-)
-
-func newWatches(clock clock.Clock) *Watches {
-	return &Watches{clock: clock, all: map[informerKey]*informerState{}}
 }
 
 // currentAt returns when the cache was last known to be up to date. An open watch may be stuck, so only data that arrived counts.
@@ -80,52 +59,21 @@ func (v *informerState) currentAt(now time.Time) time.Time {
 	return v.open.heard
 }
 
-// asked notes a request for a watch, and reports whether the one before it was quiet.
-func (s *Watches) asked(key informerKey) (quiet bool) {
+// stateOf returns an informer's state, and whether its last watch was quiet.
+func (s *Watches) stateOf(key informerKey) (_ *informerState, quiet bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.all[key] == nil {
-		s.all[key] = &informerState{current: s.clock.Now()}
+		s.all[key] = &informerState{current: time.Now()}
 	}
-	return s.all[key].quiet
-}
-
-func (s *Watches) opened(key informerKey) *stream {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	watch := &stream{opened: s.clock.Now()}
-	if v := s.all[key]; v != nil {
-		v.open = watch
-	}
-	return watch
-}
-
-func (s *Watches) heard(watch *stream) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	watch.heard = s.clock.Now()
-	watch.busy = watch.busy || watch.heard.Sub(watch.opened) < shortWatch/2
-}
-
-func (s *Watches) ended(key informerKey, watch *stream, how ending) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	v, now := s.all[key], s.clock.Now()
-	if v == nil || v.open != watch {
-		return
-	}
-	v.current = v.currentAt(now)
-	if how == endedByServer && now.Sub(watch.opened) >= settleTime {
-		v.current = now
-	}
-	v.open, v.quiet = nil, how == cutForSilence || now.Sub(watch.opened) < settleTime || v.quiet && !watch.busy
+	return s.all[key], s.all[key].quiet
 }
 
 // Ages returns, for each watched resource, how long ago its cache was last known to be up to date.
 func (s *Watches) Ages() map[string]time.Duration {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	now, ages := s.clock.Now(), map[string]time.Duration{}
+	now, ages := time.Now(), map[string]time.Duration{}
 	for key, v := range s.all {
 		select {
 		case <-key.stopped:
@@ -139,7 +87,7 @@ func (s *Watches) Ages() map[string]time.Duration {
 
 // CurrentSince reports whether there are watches, and each has been seen to work after that moment.
 func (s *Watches) CurrentSince(moment time.Time) bool {
-	limit := s.clock.Since(moment)
+	limit := time.Since(moment)
 	ages := slices.Collect(maps.Values(s.Ages()))
 	return len(ages) > 0 && slices.Max(ages) < limit
 }
@@ -158,12 +106,8 @@ func (s *Watches) Check() error {
 func (s *Watches) Report(ctx context.Context) {
 	logger := klog.FromContext(ctx)
 	var reported map[string]time.Duration
-	for wasStalled := false; ; {
-		select {
-		case <-ctx.Done():
-			return
-		case <-s.clock.After(time.Second):
-		}
+	var wasStalled bool
+	wait.UntilWithContext(ctx, func(context.Context) {
 		ages := s.Ages()
 		for resource := range reported {
 			if _, watched := ages[resource]; !watched {
@@ -180,5 +124,5 @@ func (s *Watches) Report(ctx context.Context) {
 			logger.Info("This replica's view of the cluster is current again")
 		}
 		reported, wasStalled = ages, err != nil
-	}
+	}, time.Second)
 }

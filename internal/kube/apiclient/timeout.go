@@ -6,8 +6,6 @@ import (
 	"io"
 	"net/http"
 	"time"
-
-	"k8s.io/utils/clock"
 )
 
 // The API server gives up after a minute, so a request that is silent for longer is lost on the way.
@@ -15,15 +13,11 @@ const requestTimeout = 65 * time.Second
 
 var errSilent = errors.New("no answer came in time")
 
-func (t *transport) sendWithTimeout(req *http.Request) (*http.Response, error) {
-	return t.send(req, requestTimeout)
-}
-
 // send fails with errSilent if the response does not begin within longestPause,
 // or later pauses for longer than that. Its total time is not limited.
 func (t *transport) send(req *http.Request, longestPause time.Duration) (*http.Response, error) {
 	ctx, cancel := context.WithCancelCause(req.Context())
-	silence := t.clock.AfterFunc(longestPause, func() { cancel(errSilent) })
+	silence := time.AfterFunc(longestPause, func() { cancel(errSilent) })
 	response, err := t.next.RoundTrip(req.WithContext(ctx))
 	silence.Stop()
 	if err != nil {
@@ -38,7 +32,7 @@ type timedBody struct {
 	io.ReadCloser
 	ctx          context.Context
 	cancel       context.CancelCauseFunc
-	silence      clock.Timer
+	silence      *time.Timer
 	longestPause time.Duration
 }
 

@@ -5,6 +5,7 @@ import (
 	"io"
 	"net/http"
 	"strconv"
+	"sync"
 	"time"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -23,45 +24,61 @@ func (t *transport) watch(req *http.Request, info *request.RequestInfo) (*http.R
 	query := req.URL.Query()
 	stopped, _ := req.Context().Value(temporaryKey{}).(<-chan struct{})
 	key := informerKey{schema.GroupResource{Group: info.APIGroup, Resource: info.Resource}.String(), info.Namespace, query.Get("labelSelector"), query.Get("fieldSelector"), stopped}
-	if quiet := t.Watches.asked(key); quiet && !query.Has("sendInitialEvents") {
+	informer, quiet := t.Watches.stateOf(key)
+	if quiet && !query.Has("sendInitialEvents") {
 		query.Set("timeoutSeconds", strconv.Itoa(int(shortWatch.Seconds())))
 		req = withQuery(req, query)
 	}
-	return t.retrier.do(req, func(req *http.Request) (*http.Response, error) { return t.openWatch(req, key) })
-}
-
-func (t *transport) openWatch(req *http.Request, key informerKey) (*http.Response, error) {
-	response, err := t.send(req, longestSilence)
+	response, err := t.retrier.do(req, func(req *http.Request) (*http.Response, error) { return t.send(req, longestSilence) })
 	if err == nil && response.StatusCode == http.StatusOK {
-		response.Body = &watchBody{ReadCloser: response.Body, watches: t.Watches, key: key, stream: t.Watches.opened(key)}
+		t.Watches.mu.Lock()
+		defer t.Watches.mu.Unlock()
+		informer.open = &watchBody{ReadCloser: response.Body, mu: &t.Watches.mu, informer: informer, opened: time.Now()}
+		response.Body = informer.open
 	}
 	return response, err
 }
 
-// watchBody tells Watches what happens on one watch.
+// watchBody is one watch. It keeps its informer's state up to date, under the lock of Watches.
 type watchBody struct {
 	io.ReadCloser
-	watches *Watches
-	key     informerKey
-	stream  *stream
+	mu            *sync.Mutex
+	informer      *informerState
+	opened, heard time.Time
+	// busy is set if data arrived early in the watch. Late data proves no activity: the server sends a bookmark before it ends even an idle watch.
+	busy bool
 }
 
 func (b *watchBody) Read(buffer []byte) (int, error) {
 	n, err := b.ReadCloser.Read(buffer)
+	b.mu.Lock()
+	defer b.mu.Unlock()
 	if n > 0 {
-		b.watches.heard(b.stream)
+		b.heard, b.busy = time.Now(), b.busy || time.Since(b.opened) < shortWatch/2
 	}
-	switch {
-	case errors.Is(err, errSilent):
-		b.watches.ended(b.key, b.stream, cutForSilence)
+	if errors.Is(err, errSilent) || errors.Is(err, io.EOF) {
+		b.end(err)
 		return n, io.EOF // Any other error would make the informer list again.
-	case errors.Is(err, io.EOF):
-		b.watches.ended(b.key, b.stream, endedByServer)
 	}
 	return n, err
 }
 
 func (b *watchBody) Close() error {
-	b.watches.ended(b.key, b.stream, brokeOff)
+	b.mu.Lock()
+	b.end(nil)
+	b.mu.Unlock()
 	return b.ReadCloser.Close()
+}
+
+// end takes io.EOF if the server ended the watch, errSilent if it was cut for its silence, and nil if it broke off.
+func (b *watchBody) end(cause error) {
+	v, now := b.informer, time.Now()
+	if v.open != b {
+		return
+	}
+	settled := now.Sub(b.opened) >= settleTime
+	if v.current = v.currentAt(now); settled && errors.Is(cause, io.EOF) {
+		v.current = now
+	}
+	v.open, v.quiet = nil, errors.Is(cause, errSilent) || !settled || v.quiet && !b.busy
 }

@@ -8,8 +8,6 @@ import (
 	"k8s.io/klog/v2"
 	fwk "k8s.io/kube-scheduler/framework"
 	"k8s.io/kubernetes/pkg/scheduler/util"
-
-	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
 )
 
 // Hints returns a plugin's queueing hints: the pod's own edits, and node changes
@@ -35,8 +33,4 @@ func hint[T *v1.Pod | *v1.Node](helps func(pod *v1.Pod, before, after T) bool) f
 func podEdited(_, before, after *v1.Pod) bool {
 	return !maps.Equal(before.Annotations, after.Annotations) || !maps.Equal(before.Labels, after.Labels) ||
 		len(before.OwnerReferences) != len(after.OwnerReferences)
-}
-
-func settingsChanged(before, after *v1.Namespace) bool {
-	return settings.Changed(before.Annotations, after.Annotations)
 }

@@ -14,6 +14,8 @@ import (
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/klog/v2"
 	fwk "k8s.io/kube-scheduler/framework"
+
+	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
 )
 
 // Namespaces reads the Namespaces that pods inherit settings from.
@@ -45,7 +47,7 @@ func OnSettingsChange(factory informers.SharedInformerFactory, changed func(name
 			}
 		},
 		UpdateFunc: func(before, after *v1.Namespace) {
-			if settingsChanged(before, after) {
+			if settings.Changed(before.Annotations, after.Annotations) {
 				changed(after.Name)
 			}
 		},

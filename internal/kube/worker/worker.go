@@ -1,4 +1,4 @@
-// Package worker runs a controller's workqueue.
+// Package worker is the skeleton of a controller: informer events, and a workqueue.
 package worker
 
 import (
@@ -6,7 +6,9 @@ import (
 	"sync/atomic"
 	"time"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
+	"k8s.io/client-go/tools/cache"
 	"k8s.io/client-go/util/workqueue"
 )
 
@@ -69,3 +71,20 @@ func (q *Queue[K]) next(ctx context.Context, reconcile func(context.Context, K) 
 	}
 	return ctx.Err() == nil
 }
+
+// Observe calls changed for each of an informer's events. before is nil for a new object, and after for a deleted one.
+func Observe[T cache.Object](informer cache.TypedSharedIndexInformer[T], changed func(before, after T)) (cache.ResourceEventHandlerRegistration, error) {
+	var none T
+	return informer.AddTypedEventHandler(cache.TypedResourceEventHandlerFuncs[T]{
+		AddFunc:    func(added T) { changed(none, added) },
+		UpdateFunc: changed,
+		DeleteFunc: func(deleted cache.DeletedObject[T]) {
+			if deleted.OptionalObj != none { // It is nil if the cache never held the object, and then no handler has seen it.
+				changed(deleted.OptionalObj, none)
+			}
+		},
+	})
+}
+
+// Outdated reports whether a write failed because its object has changed or gone. That is no fault: an event will tell of it.
+func Outdated(err error) bool { return apierrors.IsNotFound(err) || apierrors.IsConflict(err) }

@@ -6,9 +6,7 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/kubernetes/fake"
 	clienttesting "k8s.io/client-go/testing"
 	"k8s.io/client-go/tools/cache"
@@ -68,29 +66,4 @@ func TestAPodQueuedTwiceIsDeletedOnce(t *testing.T) {
 	h.becomes(refused)
 	h.after(holdOut, 1)
 	h.after(0, 1)
-}
-
-func TestAWriteIsForgottenOnceItIsSeen(t *testing.T) {
-	version := func(uid types.UID, version string) *v1.Pod {
-		return &v1.Pod{ObjectMeta: metav1.ObjectMeta{UID: uid, ResourceVersion: version}}
-	}
-	written := version("web", "2")
-	for name, tc := range map[string]struct {
-		before, after *v1.Pod
-		kept          bool
-	}{
-		"an older change":      {version("web", "1"), written, true},
-		"a resync":             {written, written, true},
-		"a later change":       {written, version("web", "3"), false},
-		"gone":                 {version("web", "3"), nil, false},
-		"another of that name": {written, version("other", "3"), false},
-	} {
-		writes := newUnseenWrites()
-		if err := writes.send(written, func() error { return nil }); err != nil {
-			t.Fatal(err)
-		}
-		if writes.follow(tc.before, tc.after); writes.has(written) != tc.kept {
-			t.Errorf("%s: kept is %t", name, !tc.kept)
-		}
-	}
 }

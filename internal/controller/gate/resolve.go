@@ -1,0 +1,140 @@
+package gate
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"maps"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/tools/cache"
+	"k8s.io/klog/v2"
+
+	"github.com/zone-scheduler/zone-scheduler/internal/metrics"
+	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
+	"github.com/zone-scheduler/zone-scheduler/internal/policy/zones"
+	"github.com/zone-scheduler/zone-scheduler/internal/state/workloads"
+)
+
+const (
+	// shortly is when to look again at a pod that waits for something which raises no event here.
+	shortly = 200 * time.Millisecond
+	// claimLag is how long a new pod's claims are given to reach the cache or to be bound, since its home depends on them.
+	claimLag = 3 * time.Second
+)
+
+// resolve lifts a pod's gate, unless the pod has to wait.
+func (c *Controller) resolve(ctx context.Context, name cache.ObjectName) error {
+	pod := c.toWrite(name)
+	if pod == nil || !Gated(pod) {
+		return nil
+	}
+	in, rules, known := c.inputFor(pod)
+	if !known {
+		if in.Namespace != nil { // Otherwise its arrival in the cache queues the pod again.
+			c.queue.AddAfter(name, shortly)
+		}
+		return nil
+	}
+	in.Nodes, _ = c.nodes.List(labels.Everything()) // Listing a cache cannot fail.
+	lifted, err := c.prepare(ctx, in, rules)
+	if err != nil {
+		c.reportKept(in, err)
+	}
+	if lifted == nil {
+		return nil
+	}
+	if may, err := c.mayLift(ctx, in, lifted); !may {
+		return err
+	}
+	if _, err = c.wrote(pod, metrics.GateResolutions, c.patch(ctx, pod, lifted)); err != nil {
+		c.warn(pod, "FailedResolve", err)
+	}
+	return err
+}
+
+// prepare is Preview for a pod that is about to be patched: it gives the pod its share, and lets one member go ahead of its group.
+// It returns neither a pod nor an error if it is too early. A timer or a pod update then queues the pod again.
+func (c *Controller) prepare(ctx context.Context, in Input, rules *zones.Rules) (*v1.Pod, error) {
+	if rules == nil {
+		return Preview(in)
+	}
+	plan, err := rules.FinalPlan(in.Situation)
+	if err != nil {
+		return nil, err
+	}
+	name, now := cache.MetaObjectToName(in.Pod), c.Clock.Now()
+	if rules.Group != nil && rules.Leaves(in.Situation.Group.Zone, in.Situation.Service) && plan.Gathers() && !in.scheduledHere() {
+		if wait := c.firstMembers.delay(*rules.Group, in.Pod, now, func(first *v1.Pod) bool { return c.unbound(first) != nil }); wait > 0 {
+			c.queue.AddAfter(name, wait)
+			return nil, nil
+		}
+	}
+	if rules.Sharing == nil {
+		return Preview(in)
+	}
+	// A pod counts towards its share once it has a home, so it gets none while another gate or an invalid setting could block it for hours.
+	if _, _, err := in.nodeLabels(); err != nil || len(in.Pod.Spec.SchedulingGates) > 1 {
+		return nil, err
+	}
+	answer, cost := c.Workloads.HomeWithCost(ctx, c.Request(ctx, in.Profile.Name, in.Pod, rules.Sharing))
+	if answer.Undecided && now.Sub(in.Pod.CreationTimestamp.Time).Abs() < claimLag {
+		c.queue.AddAfter(name, shortly)
+		return nil, nil
+	}
+	key, _ := workloads.KeyOf(in.Pod)
+	in.Share, in.Backoff = &answer, c.backoffs.at(key, now)
+	lifted, err := Preview(in)
+	if err == nil {
+		klog.FromContext(ctx).V(2).Info("The gate gives the pod its share", "pod", klog.KObj(in.Pod), "record", lifted.Annotations[settings.Home])
+		maps.Copy(lifted.Annotations, cost)
+	}
+	return lifted, err
+}
+
+// reportKept records why a pod keeps its gate, in an Event and the metric.
+func (c *Controller) reportKept(in Input, cause error) {
+	result, reason := "invalid", "InvalidSetting"
+	if _, closed := errors.AsType[*zones.ClosedError](cause); closed {
+		result, reason = "closed", "ZoneClosed"
+	}
+	metrics.GateResolutions.WithLabelValues(result).Inc()
+	c.warn(in.Pod, reason, cause)
+	// The cause may be group members in a forbidden zone, or a claim. No event tells us when those go, so poll.
+	switch name := cache.MetaObjectToName(in.Pod); {
+	case in.Situation.Group.Zone != "":
+		c.queue.AddAfter(name, 5*time.Second)
+	case len(in.Situation.VolumeZones) > 0 || in.Situation.NewVolume:
+		c.queue.AddAfter(name, 30*time.Second)
+	}
+}
+
+func (c *Controller) warn(pod *v1.Pod, reason string, cause error) {
+	c.Recorder.Eventf(pod, nil, v1.EventTypeWarning, reason, "Resolving", "Keeping the gate %s: %v", settings.ResolveGate, cause)
+}
+
+// patch sends what lifted changes. A merge patch replaces lists whole, so it must not apply to any other version of the pod.
+func (c *Controller) patch(ctx context.Context, pod, lifted *v1.Pod) error {
+	var patch struct {
+		Metadata metav1.ObjectMeta `json:"metadata"`
+		Spec     struct {
+			Affinity        *v1.Affinity           `json:"affinity,omitempty"`
+			SchedulingGates []v1.PodSchedulingGate `json:"schedulingGates"`
+		} `json:"spec"`
+	}
+	patch.Metadata = metav1.ObjectMeta{UID: pod.UID, ResourceVersion: pod.ResourceVersion, Annotations: maps.Clone(lifted.Annotations)}
+	maps.DeleteFunc(patch.Metadata.Annotations, func(key, value string) bool { return pod.Annotations[key] == value })
+	if patch.Spec.SchedulingGates = lifted.Spec.SchedulingGates; !equality.Semantic.DeepEqual(lifted.Spec.Affinity, pod.Spec.Affinity) {
+		patch.Spec.Affinity = &v1.Affinity{NodeAffinity: lifted.Spec.Affinity.NodeAffinity}
+	}
+	body, err := json.Marshal(patch)
+	if err == nil {
+		_, err = c.Client.CoreV1().Pods(pod.Namespace).Patch(ctx, pod.Name, types.MergePatchType, body, metav1.PatchOptions{})
+	}
+	return err
+}
