@@ -24,10 +24,17 @@ const (
 	failed
 )
 
-// healthOf takes beenReady from the caller, since a Watch remembers what the node's status no longer shows.
-func healthOf(node *v1.Node, beenReady bool) health {
-	switch {
-	case !beenReady || node.DeletionTimestamp != nil || hasTaint(node, removalTaints...):
+// seenNode is a node, and what a Watch remembers that its status no longer shows.
+type seenNode struct {
+	*v1.Node
+	beenReady bool
+	// deleted keeps the node for one more pass, so that a node which fails and is deleted at once still counts as failed.
+	deleted bool
+}
+
+func (n seenNode) health() health {
+	switch node := n.Node; {
+	case !n.beenReady || node.DeletionTimestamp != nil || hasTaint(node, removalTaints...):
 		return ignored
 	case node.Spec.Unschedulable:
 		return cordoned

@@ -4,7 +4,6 @@
 package outages
 
 import (
-	"iter"
 	"maps"
 	"slices"
 	"time"
@@ -23,6 +22,7 @@ type Assessment struct {
 	zones.Service
 	// Counts has every zone with a node that Count includes, and every zone that is down.
 	Counts map[string]Count
+	labels zones.Labels
 }
 
 // Assess is for a tool that sees the cluster once. Unlike a Watch, it counts a zone as up as soon as it is healthy.
@@ -31,13 +31,11 @@ func Assess(nodes []*v1.Node, closings []*Closing, labels zones.Labels, now time
 	for _, failure := range failures {
 		c.restore(failure)
 	}
-	c.observe(func(yield func(*v1.Node, health) bool) {
-		for _, node := range nodes {
-			if !yield(node, healthOf(node, hasBeenReady(node))) {
-				return
-			}
-		}
-	}, now)
+	seen := map[string]seenNode{}
+	for _, node := range nodes {
+		seen[node.Name] = seenNode{Node: node, beenReady: hasBeenReady(node)}
+	}
+	c.observe(seen, now)
 	return c.assess(activeClosings(closings, now), now, true)
 }
 
@@ -60,20 +58,16 @@ func (c *zoneTracker) restore(failure *Failure) {
 	c.zones[failure.Zone].failedAt = failure.Since
 }
 
-func (c *zoneTracker) observe(nodes iter.Seq2[*v1.Node, health], now time.Time) {
-	byZone := map[string]*zoneNodes{}
-	for zone := range c.zones {
-		byZone[zone] = &zoneNodes{}
-	}
-	for node, h := range nodes {
-		zone := c.labels.Of(node)
-		if zone == "" || h == ignored {
-			continue
+func (c *zoneTracker) observe(nodes map[string]seenNode, now time.Time) {
+	byZone := map[string]zoneNodes{}
+	for _, n := range nodes {
+		if zone, h := c.labels.Of(n.Node), n.health(); zone != "" && h != ignored {
+			here := byZone[zone]
+			here[h] = append(here[h], unusableSince(n.Node))
+			if byZone[zone] = here; c.zones[zone] == nil {
+				c.zones[zone] = &zoneState{}
+			}
 		}
-		if byZone[zone] == nil {
-			byZone[zone], c.zones[zone] = &zoneNodes{}, &zoneState{}
-		}
-		byZone[zone].add(node, h)
 	}
 	for zone, z := range c.zones {
 		if z.observe(byZone[zone], now, c.began.IsZero()); z.count.Nodes == 0 && z.failedAt.IsZero() && z.unusable(now) {
@@ -118,5 +112,5 @@ func (c *zoneTracker) assess(closings []zones.Closings, now time.Time, knowsUnus
 	if knowsUnusable {
 		service = service.UnusableExcept(usableZones)
 	}
-	return Assessment{service, counts}
+	return Assessment{service, counts, c.labels}
 }

@@ -19,6 +19,7 @@ import (
 	"k8s.io/utils/clock"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/zones"
+	"github.com/zone-scheduler/zone-scheduler/internal/state/leases"
 	"github.com/zone-scheduler/zone-scheduler/internal/testing/sample"
 )
 
@@ -338,7 +339,7 @@ func TestClosings(t *testing.T) {
 	inWorld(t, "a1 b1", func(w *world) {
 		forGood, forAWhile := &Closing{Zone: "c", ZoneLabels: labels}, &Closing{Zone: "b", ZoneLabels: labels, Since: time.Now(), Until: time.Now().Add(time.Hour)}
 		unreadable := (&Closing{Zone: "a", ZoneLabels: labels}).Lease("records")
-		unreadable.Annotations[formatAnnotation] = "2"
+		unreadable.Annotations[leases.FormatAnnotation] = "2"
 		for _, lease := range []runtime.Object{forGood.Lease("records"), forAWhile.Lease("records"), unreadable} {
 			w.must(w.client.Tracker().Add(lease))
 		}

@@ -4,8 +4,6 @@ import (
 	"slices"
 	"time"
 
-	v1 "k8s.io/api/core/v1"
-
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/zones"
 )
 
@@ -19,41 +17,19 @@ const (
 	failureMemory = 24 * time.Hour
 )
 
-// zoneNodes is one zone's nodes at one moment. For each node that is not usable, it has the time when that began.
-type zoneNodes struct {
-	usable                    int
-	cordoned, stopped, failed []time.Time
-}
-
-func (t *zoneNodes) add(node *v1.Node, h health) {
-	switch h {
-	case usable:
-		t.usable++
-	case cordoned:
-		t.cordoned = append(t.cordoned, unusableSince(node))
-	case stopped:
-		t.stopped = append(t.stopped, unusableSince(node))
-	case failed:
-		t.failed = append(t.failed, unusableSince(node))
-	case ignored:
-	}
-}
+// zoneNodes is one zone's nodes at one moment, by health. It has the time at which each became unusable.
+type zoneNodes [failed + 1][]time.Time
 
 // unhealthySince reports whether, and since when, no node is usable, or failed nodes outnumber usable ones.
 func (t *zoneNodes) unhealthySince() (since time.Time, unhealthy bool) {
-	if counted := t.usable + len(t.failed); 2*len(t.failed) > counted {
-		slices.SortFunc(t.failed, time.Time.Compare)
-		return t.failed[counted/2], true
+	if counted := len(t[usable]) + len(t[failed]); 2*len(t[failed]) > counted {
+		slices.SortFunc(t[failed], time.Time.Compare)
+		return t[failed][counted/2], true
 	}
-	if out := slices.Concat(t.cordoned, t.stopped); t.usable == 0 && len(out) > 0 {
+	if out := slices.Concat(t[cordoned], t[stopped]); len(t[usable]) == 0 && len(out) > 0 {
 		return slices.MaxFunc(out, time.Time.Compare), true
 	}
 	return since, false
-}
-
-func (t *zoneNodes) count() Count {
-	out := len(t.cordoned) + len(t.stopped) + len(t.failed)
-	return Count{Nodes: t.usable + out, Out: out}
 }
 
 // phase is a zone's state. The zone is down in the phases out and recovering.
@@ -83,23 +59,24 @@ type zoneState struct {
 }
 
 // observe updates the state from the zone's nodes. Only the first observation trusts their timestamps, since a kubelet's clock may differ from ours.
-func (z *zoneState) observe(t *zoneNodes, now time.Time, firstObservation bool) {
+func (z *zoneState) observe(t zoneNodes, now time.Time, firstObservation bool) {
 	since, unhealthy := t.unhealthySince()
-	if !unhealthy && t.usable > 0 || !now.Before(z.failedAt.Add(failureMemory)) {
+	if !unhealthy && len(t[usable]) > 0 || !now.Before(z.failedAt.Add(failureMemory)) {
 		z.failedAt = time.Time{}
 	}
 	if !firstObservation || since.After(now) {
 		since = now
 	}
-	if unhealthy && len(t.failed)+len(t.stopped) > 0 && z.failedAt.IsZero() {
+	if unhealthy && len(t[failed])+len(t[stopped]) > 0 && z.failedAt.IsZero() {
 		z.failedAt = now
 	}
-	if t.usable > 0 {
+	if len(t[usable]) > 0 {
 		z.emptySince = time.Time{}
 	} else if z.emptySince.IsZero() {
 		z.emptySince = since
 	}
-	z.count, unhealthy = t.count(), unhealthy || !z.failedAt.IsZero()
+	lost := len(t[cordoned]) + len(t[stopped]) + len(t[failed])
+	z.count, unhealthy = Count{Nodes: len(t[usable]) + lost, Out: lost}, unhealthy || !z.failedAt.IsZero()
 	switch {
 	case unhealthy && z.phase == healthy:
 		if z.phase, z.since = failing, since; now.Sub(z.back) >= flapWindow {
@@ -134,11 +111,6 @@ func (z *zoneState) phaseEnds() time.Time {
 	default:
 		return time.Time{}
 	}
-}
-
-// deadlines are the times at which observe may give another result for the same nodes.
-func (z *zoneState) deadlines() []time.Time {
-	return []time.Time{z.phaseEnds(), z.failedAt.Add(failureMemory), z.emptySince.Add(zones.UnusableTimeout)}
 }
 
 func (z *zoneState) down() bool { return z.phase == out || z.phase == recovering }

@@ -1,8 +1,6 @@
 package outages
 
 import (
-	"crypto/sha256"
-	"errors"
 	"fmt"
 	"math"
 	"slices"
@@ -17,18 +15,13 @@ import (
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/scope"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/zones"
-	"github.com/zone-scheduler/zone-scheduler/internal/text/message"
+	"github.com/zone-scheduler/zone-scheduler/internal/state/leases"
 )
 
-// The stored format of a closing. See "Stored formats" in docs/reference.md.
+// ClosedLabel marks a Lease as a Closing, and FailedLabel as a Failure. Each holds the zone.
 const (
-	// ClosedLabel marks a Lease as a closing, and holds the zone. Releases from before closings do not select such Leases.
 	ClosedLabel = settings.Prefix + "closed-zone"
-
-	formatAnnotation     = settings.Prefix + "format"
-	zoneLabelsAnnotation = settings.Prefix + "zone-labels"
-
-	format = "1"
+	FailedLabel = settings.Prefix + "failed-zone"
 )
 
 // LongestClosing is the longest duration that a Lease can store. A closing may also have no end.
@@ -47,29 +40,17 @@ type Closing struct {
 }
 
 // LeaseName returns the name of the closing's Lease.
-func (c *Closing) LeaseName() string { return leaseName("closed", c.ZoneLabels[0], c.Zone) }
-
-func leaseName(state, zoneLabel, zone string) string {
-	sum := sha256.Sum256([]byte(zoneLabel + "\n" + zone))
-	return fmt.Sprintf("zone-%s-%x", state, sum[:16])
-}
+func (c *Closing) LeaseName() string { return leases.Name("closed", c.ZoneLabels[0], c.Zone) }
 
 // Holds reports whether the zone is closed at now.
 func (c *Closing) Holds(now time.Time) bool { return c.Until.IsZero() || now.Before(c.Until) }
 
 // Lease returns the stored form, for the scheduler's namespace.
 func (c *Closing) Lease(namespace string) *coordinationv1.Lease {
-	lease := &coordinationv1.Lease{
-		ObjectMeta: metav1.ObjectMeta{
-			Namespace: namespace, Name: c.LeaseName(), UID: c.UID, ResourceVersion: c.ResourceVersion,
-			Labels:      map[string]string{ClosedLabel: c.Zone},
-			Annotations: map[string]string{formatAnnotation: format, zoneLabelsAnnotation: c.ZoneLabels.String()},
-		},
-		Spec: coordinationv1.LeaseSpec{AcquireTime: &metav1.MicroTime{Time: c.Since}},
-	}
+	lease := leases.New(namespace, c.LeaseName(), ClosedLabel, c.Zone, c.ZoneLabels.String())
+	lease.UID, lease.ResourceVersion, lease.Spec.AcquireTime = c.UID, c.ResourceVersion, &metav1.MicroTime{Time: c.Since}
 	if !c.Until.IsZero() {
-		length := min(max(c.Until.Sub(c.Since), time.Second), LongestClosing)
-		lease.Spec.LeaseDurationSeconds = new(int32((length + time.Second - 1) / time.Second))
+		lease.Spec.LeaseDurationSeconds = leases.Seconds(min(max(c.Until.Sub(c.Since), time.Second), LongestClosing))
 	}
 	return lease
 }
@@ -77,7 +58,7 @@ func (c *Closing) Lease(namespace string) *coordinationv1.Lease {
 // Decode reads a closing's Lease.
 func Decode(lease *coordinationv1.Lease) (*Closing, error) {
 	c := &Closing{
-		Zone: lease.Labels[ClosedLabel], ZoneLabels: settings.SplitList(lease.Annotations[zoneLabelsAnnotation]),
+		Zone: lease.Labels[ClosedLabel], ZoneLabels: settings.SplitList(lease.Annotations[leases.ZoneLabelsAnnotation]),
 		Since: lease.CreationTimestamp.Time, UID: lease.UID, ResourceVersion: lease.ResourceVersion,
 	}
 	if lease.Spec.AcquireTime != nil {
@@ -87,16 +68,11 @@ func Decode(lease *coordinationv1.Lease) (*Closing, error) {
 		c.Until = c.Since.Add(time.Duration(*seconds) * time.Second)
 	}
 	noKey := func(key string) bool { return len(validation.IsQualifiedName(key)) > 0 }
-	var err error
-	switch found := lease.Annotations[formatAnnotation]; {
-	case found != format:
-		err = fmt.Errorf("its format is %s and this release reads %q", message.Quote(found), format)
-	case c.Zone == "" || len(c.ZoneLabels) == 0 || slices.ContainsFunc(c.ZoneLabels, noKey) || c.LeaseName() != lease.Name:
-		err = errors.New("it lacks a zone or valid zone labels, or its name is not its zone's")
-	default:
-		return c, nil
+	complete := c.Zone != "" && len(c.ZoneLabels) > 0 && !slices.ContainsFunc(c.ZoneLabels, noKey) && c.LeaseName() == lease.Name
+	if err := leases.Check(lease, complete, "a zone or valid zone labels"); err != nil {
+		return nil, fmt.Errorf("the closing %s/%s is unreadable, and closes nothing: %w; delete that Lease, and close the zone again", lease.Namespace, lease.Name, err)
 	}
-	return nil, fmt.Errorf("the closing %s/%s is unreadable, and closes nothing: %w; delete that Lease, and close the zone again", lease.Namespace, lease.Name, err)
+	return c, nil
 }
 
 // activeClosings groups the closings that are in force at now by their zone labels.
@@ -114,4 +90,31 @@ func activeClosings(all []*Closing, now time.Time) []zones.Closings {
 	}
 	slices.SortFunc(sorted, func(a, b zones.Closings) int { return slices.Compare(a.Labels, b.Labels) })
 	return sorted
+}
+
+// Failure records that a zone's nodes have failed. Once the cloud has deleted the nodes, only this tells a new leader or kubectl zone.
+type Failure struct {
+	// ZoneLabel is the first of the labels that name the zone.
+	Zone, ZoneLabel string
+	Since           time.Time
+}
+
+// LeaseName returns the name of the failure's Lease.
+func (f *Failure) LeaseName() string { return leases.Name("failed", f.ZoneLabel, f.Zone) }
+
+// Lease returns the stored form, for the scheduler's namespace.
+func (f *Failure) Lease(namespace string) *coordinationv1.Lease {
+	lease := leases.New(namespace, f.LeaseName(), FailedLabel, f.Zone, f.ZoneLabel)
+	lease.Spec.AcquireTime = &metav1.MicroTime{Time: f.Since}
+	return lease
+}
+
+// DecodeFailure reads a failure's Lease.
+func DecodeFailure(lease *coordinationv1.Lease) (*Failure, error) {
+	f := &Failure{Zone: lease.Labels[FailedLabel], ZoneLabel: lease.Annotations[leases.ZoneLabelsAnnotation]}
+	if err := leases.Check(lease, lease.Spec.AcquireTime != nil && f.Zone != "" && f.LeaseName() == lease.Name, "a time or a zone"); err != nil {
+		return nil, fmt.Errorf("the record of a failed zone %s/%s is unreadable: %w; delete that Lease", lease.Namespace, lease.Name, err)
+	}
+	f.Since = lease.Spec.AcquireTime.Time
+	return f, nil
 }

@@ -11,6 +11,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/zones"
+	"github.com/zone-scheduler/zone-scheduler/internal/state/leases"
 )
 
 // formatOne must open in every later release.
@@ -69,11 +70,11 @@ func FuzzDecode(f *testing.F) {
 	f.Add("", ",", "\x1b", int32(-1))
 	f.Fuzz(func(t *testing.T, zone, keys, version string, seconds int32) {
 		lease := (&Closing{Zone: zone, ZoneLabels: strings.Split(keys, ",")}).Lease("records")
-		lease.Annotations[formatAnnotation], lease.Spec.LeaseDurationSeconds = version, &seconds
+		lease.Annotations[leases.FormatAnnotation], lease.Spec.LeaseDurationSeconds = version, &seconds
 		switch closing, err := Decode(lease); {
 		case err != nil && strings.ContainsFunc(err.Error(), unicode.IsControl):
 			t.Errorf("got the error %q", err)
-		case err == nil && (version != format || closing.Zone == "" || closing.LeaseName() != lease.Name):
+		case err == nil && (version != leases.Format || closing.Zone == "" || closing.LeaseName() != lease.Name):
 			t.Errorf("accepted %+v", closing)
 		}
 	})
