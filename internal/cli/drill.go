@@ -10,7 +10,6 @@ import (
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/labels"
 
-	"github.com/zone-scheduler/zone-scheduler/internal/cli/cluster"
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/drill"
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/output"
 )
@@ -75,10 +74,9 @@ func (o *options) drill(ctx context.Context, request drill.Request, dumps []stri
 	}
 	if os.Getenv("GOMEMLIMIT") == "" {
 		// Left alone, the heap grows to twice what is in use.
-		pods := int64(len(cluster.Pods.In(s.Cluster)))
+		pods := int64(len(s.State.PodsIn("")))
 		defer debug.SetMemoryLimit(debug.SetMemoryLimit(max(pods*bytesPerPod, leastMemoryLimit)))
 	}
-	request.RecordNamespace = s.RecordNamespace
 	report, err := drill.Run(ctx, s.Cluster, s.setup, request)
 	if err != nil {
 		return err

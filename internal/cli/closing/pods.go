@@ -37,7 +37,7 @@ func (r *Report) listPods(ctx context.Context, c *cluster.Cluster, s *setup.Setu
 			return hidden
 		}
 		drained.Notes = []string{"Only the pods of namespace " + namespace + " are listed, and only for their zone settings: " + hidden.Error() + "."}
-	} else if forecast, err := drill.Drain(ctx, c, s, drill.DrainRequest{Zone: r.Zone, Labels: r.labels, RecordNamespace: r.RecordNamespace}, r.now); err != nil {
+	} else if forecast, err := drill.Drain(ctx, c, s, r.Zone, r.labels, r.now); err != nil {
 		drained.Notes = []string{"Pods are listed only for their zone settings, since a drain could not be simulated: " + err.Error() + "."}
 	} else {
 		drained = forecast

@@ -132,11 +132,6 @@ func (c *Cluster) Tolerate(consequence string, err error) error {
 	return nil
 }
 
-// HasClaim reports whether a pod has a volume that outlives it.
-func HasClaim(pod *v1.Pod) bool {
-	return slices.ContainsFunc(pod.Spec.Volumes, func(volume v1.Volume) bool { return volume.PersistentVolumeClaim != nil })
-}
-
 // WithLastingVolumes returns a shallow copy of a pod without its ephemeral volumes, which its replacement would get anew.
 func WithLastingVolumes(pod *v1.Pod) *v1.Pod {
 	next := *pod

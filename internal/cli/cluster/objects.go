@@ -127,12 +127,7 @@ func (k Kind[T]) action(verb, namespace string) string {
 func (c *Cluster) Objects() (all []runtime.Object) {
 	for _, kind := range pluginKinds {
 		for _, object := range c.store(kind).List() {
-			// A pod that only waits is in nobody's way, though it counts for its workload's shares, and its volume may hold its group.
-			pod, isPod := object.(*v1.Pod)
-			if !isPod || pod.Spec.NodeName != "" || pod.Status.NominatedNodeName != "" || metav1.GetControllerOfNoCopy(pod) != nil || HasClaim(pod) ||
-				c.put.Has(request{Pods.resource, pod.Namespace, pod.Name}) {
-				all = append(all, object.(runtime.Object))
-			}
+			all = append(all, object.(runtime.Object))
 		}
 	}
 	return all

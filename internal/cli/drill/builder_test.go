@@ -143,7 +143,6 @@ func (b *builder) read(t testing.TB) (*cluster.Cluster, *setup.Setup) {
 func (b *builder) run(t *testing.T, request drill.Request) *drill.Report {
 	t.Helper()
 	snapshot, config := b.read(t)
-	request.RecordNamespace = "records"
 	report, err := drill.Run(t.Context(), snapshot, config, request)
 	if err != nil {
 		t.Fatal(err)

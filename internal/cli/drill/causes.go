@@ -77,7 +77,7 @@ func stage(plugin string) (int, Cause) {
 
 // diagnose turns a scheduler's refusal into findings.
 func (o *outage) diagnose(pod *v1.Pod, refusal *search.Refusal) findings {
-	if len(o.otherNodes) == 0 {
+	if o.lostNodes == len(o.nodes) {
 		return found(Room, "the cluster has no node outside this zone")
 	}
 	key := weak.Make(refusal)

@@ -18,20 +18,10 @@ import (
 
 func isEphemeral(volume v1.Volume) bool { return volume.Ephemeral != nil }
 
-// strands reports whether a pod's volumes can be used only in the lost zone. Answers are cached, because each walks the nodes.
+// strands reports whether a pod's volumes can be used only in the lost zone.
 func (o *outage) strands(pod *v1.Pod) bool {
-	// Ephemeral volumes do not count: the replacement gets new ones.
-	volumes := o.storage.Of(&v1.Pod{ObjectMeta: pod.ObjectMeta, Spec: v1.PodSpec{Volumes: slices.DeleteFunc(slices.Clone(pod.Spec.Volumes), isEphemeral)}})
-	if !volumes.Limited() {
-		return false
-	}
-	key := volumes.Key()
-	stranded, known := o.stranded[key]
-	if !known {
-		stranded = !slices.ContainsFunc(o.otherNodes, volumes.Reach) && slices.Contains(volumes.Zones(o.labels, o.nodes, o.zone), o.zone)
-		o.stranded[key] = stranded
-	}
-	return stranded
+	pod = cluster.WithLastingVolumes(pod)
+	return o.State.Confines(pod, o.labels, o.zone) && !slices.ContainsFunc(o.zoneless, o.State.Storage.Of(pod).Reach)
 }
 
 // strandedReason names no claim, so that the report of a drain can list many pods under one reason.
@@ -56,8 +46,8 @@ func (o *outage) renewClaims(next, old *v1.Pod) {
 		if !isEphemeral(volume) {
 			return false
 		}
-		was, err := o.storage.Claims.PersistentVolumeClaims(old.Namespace).Get(ephemeral.VolumeClaimName(old, &volume))
-		if err != nil || !o.gone.Has(old.UID) || !o.storage.FollowsPod(was) {
+		was, err := o.State.Storage.Claims.PersistentVolumeClaims(old.Namespace).Get(ephemeral.VolumeClaimName(old, &volume))
+		if err != nil || !o.gone.Has(old.UID) || !o.State.Storage.FollowsPod(was) {
 			o.notes.Insert("Some ephemeral volumes are taken to be made wherever their pod lands.")
 			return true
 		}
@@ -84,7 +74,7 @@ func (o *outage) released(claim *resourcev1.ResourceClaim) *resourcev1.ResourceC
 func (o *outage) unreadClaims(pod *v1.Pod) findings {
 	var needed []string
 	for _, name := range storage.ClaimNames(pod) {
-		switch claim, err := o.storage.Claims.PersistentVolumeClaims(pod.Namespace).Get(name); {
+		switch claim, err := o.State.Storage.Claims.PersistentVolumeClaims(pod.Namespace).Get(name); {
 		case err != nil:
 			needed = append(needed, cluster.VolumeClaims.Resource())
 		case claim.Spec.VolumeName == "":
@@ -92,7 +82,7 @@ func (o *outage) unreadClaims(pod *v1.Pod) findings {
 		default:
 			needed = append(needed, cluster.Volumes.Resource())
 		}
-		if o.snapshot.Gap(cluster.CSINodes.Resource()) != nil {
+		if o.Gap(cluster.CSINodes.Resource()) != nil {
 			o.noteMissing(cluster.CSINodes.Resource(), "a node's limit of volumes is not checked")
 		}
 	}
@@ -100,7 +90,7 @@ func (o *outage) unreadClaims(pod *v1.Pod) findings {
 		needed = append(needed, cluster.ResourceClaims.Resource(), cluster.ResourceSlices.Resource(), cluster.DeviceClasses.Resource())
 	}
 	for _, resource := range needed {
-		if gap := o.snapshot.Gap(resource); gap != nil {
+		if gap := o.Gap(resource); gap != nil {
 			o.noteMissing(resource, "a pod that needs them is counted as not replaced")
 			return found(Unknown, "it is unknown where its volumes or devices let it go, since "+gap.Reason+"; it is counted as not replaced")
 		}

@@ -16,13 +16,6 @@ import (
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/zones"
 )
 
-// DrainRequest names the zone whose nodes are cordoned and drained. If the zone is closed too, the snapshot must have that Lease.
-type DrainRequest struct {
-	Zone            string
-	Labels          zones.Labels
-	RecordNamespace string
-}
-
 // Drained is the forecast for a drain.
 type Drained struct {
 	// Waits has the pods that would wait. For a pod that has a node, it is the replacement that waits.
@@ -44,15 +37,15 @@ type drain struct {
 	waits map[*v1.Pod]Wait
 }
 
-// Drain finds the pods of every scheduler that would wait if a zone were drained.
-func Drain(ctx context.Context, snapshot *cluster.Cluster, config *setup.Setup, request DrainRequest, now time.Time) (*Drained, error) {
-	w := &world{Request: Request{RecordNamespace: request.RecordNamespace}, snapshot: snapshot, setup: config, now: now, labels: request.Labels, draining: request.Zone}
+// Drain finds the pods of every scheduler that would wait if a zone were cordoned and drained. If it is closed too, c must have that Lease.
+func Drain(ctx context.Context, c *cluster.Cluster, config *setup.Setup, zone string, labels zones.Labels, now time.Time) (*Drained, error) {
+	w := &world{Cluster: c, setup: config, now: now, labels: labels, draining: zone}
 	if err := w.read(); err != nil {
 		return nil, err
 	}
-	d := drain{newOutage(w, request.Zone), map[*v1.Pod]Wait{}}
+	d := drain{newOutage(w, zone), map[*v1.Pod]Wait{}}
 	err := d.simulate(ctx, d.findWaits)
-	forbidden := slices.DeleteFunc(slices.Clone(snapshot.Gaps), func(gap cluster.Gap) bool { return gap.Cause != cluster.Forbidden })
+	forbidden := slices.DeleteFunc(slices.Clone(c.Gaps), func(gap cluster.Gap) bool { return gap.Cause != cluster.Forbidden })
 	return &Drained{Waits: d.waits, Incomplete: w.incomplete || len(forbidden) > 0, Notes: append(sets.List(w.notes), unread(forbidden)...)}, err
 }
 
@@ -121,7 +114,7 @@ func (d drain) findColocated(ctx context.Context) error {
 	}
 	return d.inTrial(ctx, func(t *trial) {
 		for _, pod := range d.lost {
-			if d.nodeNamed[pod.Spec.NodeName] != nil && pod.DeletionTimestamp == nil {
+			if d.State.Node(pod.Spec.NodeName) != nil && pod.DeletionTimestamp == nil {
 				t.add(pod)
 				t.noteRunning(pod)
 			}

@@ -21,9 +21,9 @@ import (
 // drainC closes and drains the zone.
 func (b *builder) drainC(t *testing.T) *drill.Drained {
 	t.Helper()
-	request := drill.DrainRequest{Zone: "c", Labels: zones.Labels{sample.Zone}, RecordNamespace: "records"}
-	snapshot, config := b.add((&outages.Closing{Zone: "c", ZoneLabels: request.Labels}).Lease("records")).read(t)
-	drained, err := drill.Drain(t.Context(), snapshot, config, request, time.Now())
+	labels := zones.Labels{sample.Zone}
+	snapshot, config := b.add((&outages.Closing{Zone: "c", ZoneLabels: labels}).Lease("records")).read(t)
+	drained, err := drill.Drain(t.Context(), snapshot, config, "c", labels, time.Now())
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -27,8 +27,6 @@ type Request struct {
 	// Namespace and Selector, if set, choose the workloads to report. All other workloads still compete for room.
 	Namespace string
 	Selector  labels.Selector
-	// RecordNamespace has the Leases of groups and of closed zones.
-	RecordNamespace string
 	// Progress may be nil. It is called for every pod that is tried.
 	Progress func(zone string, tried, toTry int)
 }
@@ -40,10 +38,10 @@ var assumptions = []string{
 	"The default scheduler runs with kube-scheduler's default profile.",
 }
 
-// Run simulates the loss of each zone in turn, on a snapshot of the cluster.
-func Run(ctx context.Context, snapshot *cluster.Cluster, config *setup.Setup, request Request) (*Report, error) {
+// Run simulates the loss of each zone in turn, on what c.ReadAll has read.
+func Run(ctx context.Context, c *cluster.Cluster, config *setup.Setup, request Request) (*Report, error) {
 	withZones := max(slices.IndexFunc(config.Profiles, hasZones), 0)
-	w := &world{Request: request, snapshot: snapshot, setup: config, now: time.Now(), labels: setup.ZoneLabels(&config.Profiles[withZones])}
+	w := &world{Cluster: c, Request: request, setup: config, now: time.Now(), labels: setup.ZoneLabels(&config.Profiles[withZones])}
 	if err := w.read(); err != nil {
 		return nil, err
 	}
@@ -56,7 +54,7 @@ func Run(ctx context.Context, snapshot *cluster.Cluster, config *setup.Setup, re
 		return nil, err
 	}
 	w.findBudgets()
-	report := &Report{Config: config.Source, Checked: len(reported), Missing: snapshot.Gaps, Assumptions: assumptions}
+	report := &Report{Config: config.Source, Checked: len(reported), Missing: c.Gaps, Assumptions: assumptions}
 	for _, zone := range lose {
 		o := newOutage(w, zone)
 		if err := o.simulate(ctx, o.tryOrders); err != nil {
@@ -67,10 +65,10 @@ func Run(ctx context.Context, snapshot *cluster.Cluster, config *setup.Setup, re
 	if !w.knowsReadiness && len(w.bound) > 0 {
 		w.notes.Insert("No pod has a Ready condition, so each that has a node is taken to be ready.")
 	}
-	if snapshot.Gap(cluster.Leases.Resource()) != nil && !config.Guessed {
+	if c.Gap(cluster.Leases.Resource()) != nil && !config.Guessed {
 		w.noteMissing(cluster.Leases.Resource(), "no zone is known to be closed")
 	}
-	if slices.ContainsFunc(w.nodes, func(node *v1.Node) bool { return w.labels.Of(node) == "" }) {
+	if len(w.zoneless) > 0 {
 		w.notes.Insert("Some nodes have no label " + w.labels[0] + ". They are taken to outlast every zone.")
 	}
 	report.Notes = sets.List(w.notes)

@@ -42,10 +42,10 @@ func (w *world) findGangs() {
 		}
 		w.gangs[g.Name] = g
 	}
-	for _, group := range w.snapshot.PodGroups {
+	for _, group := range w.PodGroups {
 		read(group, false)
 	}
-	for _, group := range cluster.NativePodGroups.In(w.snapshot) {
+	for _, group := range cluster.NativePodGroups.In(w.Cluster) {
 		read(group, true)
 	}
 	for _, pod := range w.bound {
@@ -64,7 +64,7 @@ func (w *world) gangOf(pod *v1.Pod) *gang {
 	if w.gangs[name] == nil {
 		w.gangs[name] = &gang{Name: name}
 		// The PodGroup is missing only if its kind was read, or its CRD is absent. The native kind may be served in a version unknown here.
-		if gap := w.snapshot.Gap(podgroups.Resource(name.Native).String()); gap == nil || gap.Cause == cluster.NotServed && !name.Native {
+		if gap := w.Gap(podgroups.Resource(name.Native).String()); gap == nil || gap.Cause == cluster.NotServed && !name.Native {
 			w.gangs[name].unusable = name.Missing()
 		}
 	}

@@ -25,7 +25,7 @@ import (
 
 // judge builds a zone's report from the first result. The other results show which outcomes depend on the order.
 func (o *outage) judge(reported []*workload) *Zone {
-	zone := &Zone{Zone: o.zone, Verdict: Survives, Nodes: len(o.nodes) - len(o.otherNodes), Workloads: []*Workload{}, OrdersTried: len(o.results), Lacks: o.shortage()}
+	zone := &Zone{Zone: o.zone, Verdict: Survives, Nodes: o.lostNodes, Workloads: []*Workload{}, OrdersTried: len(o.results), Lacks: o.shortage()}
 	varying, competitors := sets.New[*workload](), 0
 	for _, each := range o.workloads {
 		lost, replaced := o.results[0].count(each.ready)
@@ -171,7 +171,7 @@ type budget struct {
 }
 
 func (w *world) findBudgets() {
-	if w.snapshot.Gap(cluster.DisruptionBudgets.Resource()) != nil {
+	if w.Gap(cluster.DisruptionBudgets.Resource()) != nil {
 		w.noteMissing(cluster.DisruptionBudgets.Resource(), "any that the cluster has are not checked")
 		return
 	}
@@ -188,7 +188,7 @@ func (w *world) findBudgets() {
 			}
 		}
 	}
-	for _, object := range cluster.DisruptionBudgets.In(w.snapshot) {
+	for _, object := range cluster.DisruptionBudgets.In(w.Cluster) {
 		selector, err := metav1.LabelSelectorAsSelector(object.Spec.Selector)
 		if err != nil {
 			continue // The disruption controller selects no pod for an invalid selector either.
@@ -206,7 +206,7 @@ func (w *world) findBudgets() {
 		for _, pod := range candidates {
 			if selector.Matches(labels.Set(pod.Labels)) {
 				b.pods = append(b.pods, pod)
-				covered.Insert(w.controllerOf[pod].workload)
+				covered.Insert(w.controllerOf[pod].partOf)
 			}
 		}
 		b.wants = wanted(object, len(b.pods))

@@ -9,8 +9,6 @@ import (
 	"time"
 	"weak"
 
-	appsv1 "k8s.io/api/apps/v1"
-	batchv1 "k8s.io/api/batch/v1"
 	coordinationv1 "k8s.io/api/coordination/v1"
 	v1 "k8s.io/api/core/v1"
 	resourcev1 "k8s.io/api/resource/v1"
@@ -34,8 +32,9 @@ import (
 type outage struct {
 	*world
 	zone string
-	// nodesAfter are all nodes, as the outage leaves them. otherNodes are the nodes outside the zone.
-	nodesAfter, otherNodes []*v1.Node
+	// nodesAfter are all nodes, as the outage leaves them. lostNodes counts those in the zone.
+	nodesAfter []*v1.Node
+	lostNodes  int
 	// remaining are the bound pods that keep their nodes, and gone are the bound pods that do not.
 	remaining []*v1.Pod
 	gone      sets.Set[types.UID]
@@ -49,8 +48,6 @@ type outage struct {
 	siblings map[*controller]*pendingPod
 	// madeUp are the replacements' claims, and the records of their groups.
 	madeUp map[objectKey]runtime.Object
-	// stranded caches the answers of strands, by storage.Volumes.Key.
-	stranded map[string]bool
 	// diagnosed caches the answers of diagnose, as many pods share one search.Refusal. The keys are weak because a Refusal is large.
 	diagnosed map[weak.Pointer[search.Refusal]]findings
 
@@ -64,13 +61,11 @@ type outage struct {
 func newOutage(w *world, zone string) *outage {
 	o := &outage{
 		world: w, zone: zone, gone: sets.New[types.UID](), replacements: map[*v1.Pod]*pendingPod{}, siblings: map[*controller]*pendingPod{},
-		madeUp: map[objectKey]runtime.Object{}, stranded: map[string]bool{}, diagnosed: map[weak.Pointer[search.Refusal]]findings{},
+		madeUp: map[objectKey]runtime.Object{}, diagnosed: map[weak.Pointer[search.Refusal]]findings{},
 	}
 	for _, node := range w.nodes {
 		if w.labels.Of(node) == zone {
-			node = o.takeOut(*node)
-		} else {
-			o.otherNodes = append(o.otherNodes, node)
+			node, o.lostNodes = o.takeOut(*node), o.lostNodes+1
 		}
 		o.nodesAfter = append(o.nodesAfter, node)
 	}
@@ -172,13 +167,10 @@ func keyOf(object cluster.Object) objectKey {
 
 // objects returns what the plugins read. Each trial adds the bound pods itself, which saves two copies of every pod.
 func (o *outage) objects() (objects []runtime.Object) {
-	for _, object := range o.snapshot.Objects() {
+	for _, object := range o.Objects() {
 		switch typed := object.(type) {
-		case *v1.Pod, *v1.Node, *v1.Namespace, *batchv1.Job:
+		case *v1.Pod, *v1.Node:
 			continue
-		case *appsv1.ReplicaSet:
-			set := *typed
-			set.Spec.Template, object = v1.PodTemplateSpec{}, &set
 		case *resourcev1.ResourceClaim:
 			object = o.released(typed)
 		case *coordinationv1.Lease:
@@ -196,9 +188,6 @@ func (o *outage) objects() (objects []runtime.Object) {
 			node.Status.Images = nil
 		}
 		objects = append(objects, node)
-	}
-	for _, namespace := range o.namespaces {
-		objects = append(objects, namespace)
 	}
 	for _, pod := range o.remaining {
 		// The workload cache looks up a StatefulSet's lower ordinals by name. A stand-in on a node that does not exist takes no room.

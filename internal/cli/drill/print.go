@@ -63,7 +63,7 @@ func (r *Report) printGrid(p *output.Printer) {
 	}
 	table := [][]string{header}
 	for _, row := range slices.SortedFunc(maps.Values(byRef), func(a, b *gridRow) int {
-		return cmp.Or(cmp.Compare(b.worst, a.worst), cmp.Compare(b.harm, a.harm), a.compare(b.Ref))
+		return cmp.Or(cmp.Compare(b.worst, a.worst), cmp.Compare(b.harm, a.harm), a.Compare(b.Ref))
 	}) {
 		table = append(table, append([]string{row.Namespace, row.Kind + "/" + row.Name, fmt.Sprint(row.replicas)}, row.cells...))
 	}

@@ -11,8 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/uuid"
 
-	"github.com/zone-scheduler/zone-scheduler/internal/cli/manifest"
-	"github.com/zone-scheduler/zone-scheduler/internal/controller/gate"
+	clusterstate "github.com/zone-scheduler/zone-scheduler/internal/cluster"
 	"github.com/zone-scheduler/zone-scheduler/internal/kube/storage"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/zones"
@@ -49,7 +48,7 @@ var longAgo = time.Unix(0, 0)
 
 // isLike reports whether two pods of a ReplicaSet are interchangeable, so that one refusal holds for both.
 func (p *pendingPod) isLike(other *pendingPod) bool {
-	return p.controller == other.controller && p.controller.kind == replicaSetKind() && (p.replaces == nil) == (other.replaces == nil) &&
+	return p.controller == other.controller && clusterstate.OfReplicaSet(p.Pod) && (p.replaces == nil) == (other.replaces == nil) &&
 		!p.HasShare && !other.HasShare && !p.ownClaims && !other.ownClaims
 }
 
@@ -79,15 +78,14 @@ func (o *outage) replace(pod *v1.Pod) *pendingPod {
 		return p
 	}
 	template := o.templateOf(pod)
-	_, resolved := pod.Annotations[settings.Home]
-	gated := resolved || gate.Gated(&v1.Pod{Spec: template.Spec}) || o.namespaces[pod.Namespace].Labels[manifest.GateLabel] == "true"
 	for _, other := range template.Spec.SchedulingGates {
 		if other.Name != settings.ResolveGate {
 			o.notes.Insert("The scheduling gate " + message.Quote(other.Name) + " is taken to be lifted from each replacement.")
 		}
 	}
-	next := successor.Of(pod, template, gated, longAgo)
-	if c.kind == replicaSetKind() {
+	p.gated = o.State.Gates(pod, template)
+	next := successor.Of(pod, template, p.gated, longAgo)
+	if clusterstate.OfReplicaSet(pod) {
 		next.Name = pod.Name + "-next"
 	}
 	if next.Spec.NodeName != "" {
@@ -95,9 +93,9 @@ func (o *outage) replace(pod *v1.Pod) *pendingPod {
 		return p
 	}
 	o.renewClaims(next, pod)
-	p.Pod, p.gated = next, gated
+	p.Pod = next
 	o.describe(p)
-	if p.obstacle = o.unreadClaims(next); c.kind == replicaSetKind() && !p.ownClaims && p.obstacle == nil {
+	if p.obstacle = o.unreadClaims(next); clusterstate.OfReplicaSet(pod) && !p.ownClaims && p.obstacle == nil {
 		o.siblings[c] = p
 	}
 	return p
@@ -106,12 +104,12 @@ func (o *outage) replace(pod *v1.Pod) *pendingPod {
 // unreplaced returns a finding if nothing would create a replacement for the pod.
 func (o *outage) unreplaced(pod *v1.Pod) findings {
 	switch c := o.controllerOf[pod]; {
-	case c.kind.Empty() && o.drains(pod):
+	case c.GroupKind.Empty() && o.drains(pod):
 		return nil // Assume that whoever created a drained bare pod creates it again.
-	case c.kind.Empty():
+	case c.GroupKind.Empty():
 		return found(NoController, "it is a bare pod, with no controller to make another")
-	case c.deleted:
-		return found(NoController, "its "+c.kind.Kind+" is being deleted")
+	case c.Deleted:
+		return found(NoController, "its "+c.Kind+" is being deleted")
 	case o.zoneOf(pod) == o.zone && o.toleratesLoss(pod):
 		return found(Toleration, "its pods tolerate the unreachable and out-of-service taints for ever, so they are never evicted from the lost nodes")
 	default:
@@ -123,13 +121,13 @@ func (o *outage) unreplaced(pod *v1.Pod) findings {
 func (o *outage) templateOf(pod *v1.Pod) *v1.PodTemplateSpec {
 	c := o.controllerOf[pod]
 	switch {
-	case c.template != nil && !c.keepsOldRevision(pod):
-		return c.template
-	case c.template != nil, c.kind.Empty():
-	case c.resource == "":
-		o.notes.Insert(fmt.Sprintf("Each %s is taken to replace a lost pod with one like it.", message.Quote(c.kind.String())))
+	case c.Template != nil && !c.keepsOldRevision(pod):
+		return c.Template
+	case c.Template != nil, c.GroupKind.Empty():
+	case c.Resource == "":
+		o.notes.Insert(fmt.Sprintf("Each %s is taken to replace a lost pod with one like it.", message.Quote(c.GroupKind.String())))
 	default:
-		o.noteMissing(c.resource, "a replacement is taken to be like the lost pod")
+		o.noteMissing(c.Resource, "a replacement is taken to be like the lost pod")
 	}
 	template := &v1.PodTemplateSpec{Spec: pod.Spec, ObjectMeta: metav1.ObjectMeta{Annotations: maps.Clone(pod.Annotations)}}
 	template.Spec.NodeName = ""
@@ -173,7 +171,7 @@ func (o *outage) describe(p *pendingPod) {
 
 // readSettings fills in what follows from the pod's settings. Invalid settings are skipped here: the plugins report them.
 func (o *outage) readSettings(p *pendingPod) {
-	profile, namespace := o.setup.ProfileFor(schedulerOf(p.Pod)), o.namespaces[p.Pod.Namespace]
+	profile, namespace := o.setup.ProfileFor(schedulerOf(p.Pod)), o.State.Namespace(p.Pod.Namespace)
 	if profile.Selection != nil {
 		if rule, err := profile.Selection.Rule(p.Pod, namespace); err == nil {
 			for _, requirement := range rule.FromSetting {
@@ -208,7 +206,7 @@ func (o *outage) readSettings(p *pendingPod) {
 
 // guessRecord makes up a record that puts the group in member's zone, in case the real one was not read. It returns that zone.
 func (o *outage) guessRecord(group zones.Group, policy *zones.Policy, member *v1.Pod) (zone string) {
-	if node := o.nodeNamed[member.Spec.NodeName]; node != nil && policy.Labels.Of(node) != "" {
+	if node := o.State.Node(member.Spec.NodeName); node != nil && policy.Labels.Of(node) != "" {
 		record := &groups.Record{Group: group, ZoneLabels: policy.Labels, Zone: policy.Labels.Of(node), TTL: policy.GroupTTL, UID: uuid.NewUUID(), ResourceVersion: "1"}
 		lease := record.Lease(o.RecordNamespace)
 		o.madeUp[keyOf(lease)] = lease

@@ -1,13 +1,13 @@
 package drill
 
 import (
-	"cmp"
 	"slices"
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/cluster"
+	clusterstate "github.com/zone-scheduler/zone-scheduler/internal/cluster"
 )
 
 // Report is the forecast for each zone.
@@ -45,17 +45,7 @@ type Zone struct {
 }
 
 // Ref names a workload.
-type Ref struct {
-	Namespace string `json:"namespace"`
-	Kind      string `json:"kind"`
-	Name      string `json:"name"`
-}
-
-func (r Ref) String() string { return r.Kind + " " + r.Namespace + "/" + r.Name }
-
-func (r Ref) compare(other Ref) int {
-	return cmp.Or(cmp.Compare(r.Namespace, other.Namespace), cmp.Compare(r.Name, other.Name), cmp.Compare(r.Kind, other.Kind))
-}
+type Ref = clusterstate.Ref
 
 // Workload is the forecast for one workload.
 type Workload struct {

@@ -146,7 +146,7 @@ func (t *trial) run(ctx context.Context) {
 	slices.SortFunc(t.queue, t.later)
 	for _, p := range t.queue {
 		// A pod with a share is evicted at once, or the workload cache would count both it and its waiting replacement.
-		if t.byArrival && p.replaces != nil && !p.HasShare && t.nodeNamed[p.replaces.Spec.NodeName] != nil {
+		if t.byArrival && p.replaces != nil && !p.HasShare && t.State.Node(p.replaces.Spec.NodeName) != nil {
 			t.notEvicted.Insert(p.replaces)
 			t.add(p.replaces)
 		}
@@ -180,7 +180,7 @@ func (t *trial) earlier(a, b *pendingPod) int {
 		}
 		return 2
 	}
-	if first := cmp.Or(priority, cmp.Compare(age(a), age(b)), cmp.Compare(t.ranks[a.controller.workload.index], t.ranks[b.controller.workload.index])); first != 0 {
+	if first := cmp.Or(priority, cmp.Compare(age(a), age(b)), cmp.Compare(t.ranks[a.controller.partOf.index], t.ranks[b.controller.partOf.index])); first != 0 {
 		return first
 	}
 	return zones.CompareNames(a.Pod.Name, b.Pod.Name)
@@ -266,7 +266,7 @@ func (t *trial) throughGate(ctx context.Context, p *pendingPod) (simulate.Reques
 		return p.Request, nil
 	}
 	profile, request := t.setup.ProfileFor(schedulerOf(p.Pod)), p.Request
-	in := gate.Input{Profile: profile, Pod: p.Pod, Namespace: t.namespaces[p.Pod.Namespace], Nodes: t.nodesAfter}
+	in := gate.Input{Profile: profile, Pod: p.Pod, Namespace: t.State.Namespace(p.Pod.Namespace), Nodes: t.nodesAfter}
 	err := t.bulk.Inspect(request, func(sim *simulate.Simulation) {
 		if d := placement.Resolve(ctx, sim, profile.Name, p.Pod); d != nil {
 			in.Situation, in.Share = d.Situation, d.Share
@@ -311,7 +311,7 @@ func (t *trial) commit(attempts ...attempt) {
 			a.refusal = t.start(a)
 		}
 		for _, victim := range a.victims {
-			t.evict(victim, a.controller.workload)
+			t.evict(victim, a.controller.partOf)
 		}
 		if a.replaces != nil {
 			t.fates[a.replaces] = fate{t.fates[a.replaces].preemptedBy, a.refusal}

@@ -8,14 +8,12 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	resourcev1 "k8s.io/api/resource/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/client-go/tools/cache"
 	podutil "k8s.io/kubernetes/pkg/api/v1/pod"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/cluster"
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/setup"
-	"github.com/zone-scheduler/zone-scheduler/internal/kube/storage"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/podgroups"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/zones"
 	"github.com/zone-scheduler/zone-scheduler/internal/state/outages"
@@ -23,21 +21,19 @@ import (
 
 // world is the cluster as it is, before any zone is lost.
 type world struct {
+	*cluster.Cluster
 	Request
-	snapshot *cluster.Cluster
-	setup    *setup.Setup
-	now      time.Time
-	labels   zones.Labels
+	setup  *setup.Setup
+	now    time.Time
+	labels zones.Labels
 	// draining is the zone that Drain simulates. It is "" in Run, which simulates outages.
 	draining string
 
-	nodes      []*v1.Node
-	nodeNamed  map[string]*v1.Node
-	nodeZones  map[string]string
-	namespaces map[string]*v1.Namespace
-	storage    storage.Reader
-	claims     map[cache.ObjectName]*resourcev1.ResourceClaim
-	gangs      map[podgroups.Name]*gang
+	// nodes are sorted by name, and zoneless are those of them without a zone.
+	nodes, zoneless []*v1.Node
+	nodeZones       map[string]string
+	claims          map[cache.ObjectName]*resourcev1.ResourceClaim
+	gangs           map[podgroups.Name]*gang
 
 	// bound are the pods that have a node, and waiting the pods that have none. Terminating pods are left out, except in a drain.
 	bound, waiting []*v1.Pod
@@ -55,19 +51,20 @@ type world struct {
 }
 
 func (w *world) read() error {
-	if gap := cmp.Or(w.snapshot.Gap(cluster.Nodes.Resource()), w.snapshot.Gap(cluster.Pods.Resource())); gap != nil {
+	if gap := cmp.Or(w.Gap(cluster.Nodes.Resource()), w.Gap(cluster.Pods.Resource())); gap != nil {
 		return errors.New(gap.Reason + ", and a drill needs all nodes and all pods; docs/drill.md lists what it reads")
 	}
-	objects := w.snapshot
-	w.nodes, w.nodeNamed, w.nodeZones, w.namespaces = cluster.Nodes.In(objects), map[string]*v1.Node{}, map[string]string{}, map[string]*v1.Namespace{}
-	w.claims, w.storage, w.notes = byName(cluster.ResourceClaims.In(objects)), objects.State.Storage, sets.New[string]()
+	w.nodes, w.nodeZones, w.notes = cluster.Nodes.In(w.Cluster), map[string]string{}, sets.New[string]()
+	w.claims, w.controllerOf = map[cache.ObjectName]*resourcev1.ResourceClaim{}, map[*v1.Pod]*controller{}
 	for _, node := range w.nodes {
-		w.nodeNamed[node.Name], w.nodeZones[node.Name] = node, w.labels.Of(node)
+		if w.nodeZones[node.Name] = w.labels.Of(node); w.labels.Of(node) == "" {
+			w.zoneless = append(w.zoneless, node)
+		}
 	}
-	for _, namespace := range cluster.Namespaces.In(objects) {
-		w.namespaces[namespace.Name] = namespace
+	for _, claim := range cluster.ResourceClaims.In(w.Cluster) {
+		w.claims[cache.MetaObjectToName(claim)] = claim
 	}
-	for _, pod := range cluster.Pods.In(objects) {
+	for _, pod := range cluster.Pods.In(w.Cluster) {
 		w.add(pod)
 	}
 	w.findWorkloads()
@@ -79,8 +76,8 @@ func (w *world) read() error {
 }
 
 func (w *world) add(pod *v1.Pod) {
-	if w.namespaces[pod.Namespace] == nil {
-		w.namespaces[pod.Namespace] = &v1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: pod.Namespace}}
+	if _, err := w.State.Namespaces.Get(pod.Namespace); err != nil {
+		cluster.Namespaces.Put(w.Cluster, w.State.Namespace(pod.Namespace)) // The plugins refuse a pod without one.
 		w.noteMissing(cluster.Namespaces.Resource(), "their labels and settings are not taken into account")
 	}
 	w.knowsReadiness = w.knowsReadiness || podutil.GetPodReadyCondition(pod.Status) != nil
@@ -90,7 +87,7 @@ func (w *world) add(pod *v1.Pod) {
 	case pod.DeletionTimestamp != nil:
 	case pod.Spec.NodeName == "":
 		w.waiting = append(w.waiting, pod)
-	case w.nodeNamed[pod.Spec.NodeName] == nil:
+	case w.State.Node(pod.Spec.NodeName) == nil:
 		w.notes.Insert("Some pods are on nodes that are gone, or were not read. They are left out.")
 	default:
 		w.bound = append(w.bound, pod)
@@ -100,7 +97,7 @@ func (w *world) add(pod *v1.Pod) {
 // noteMissing notes that needed objects of a resource were not found or not read, and what is assumed instead.
 func (w *world) noteMissing(resource, consequence string) {
 	reason := "some " + resource + " were not found"
-	if gap := w.snapshot.Gap(resource); gap != nil {
+	if gap := w.Gap(resource); gap != nil {
 		reason, w.incomplete = gap.Reason, true
 	}
 	w.notes.Insert(strings.ToUpper(reason[:1]) + reason[1:] + ", so " + consequence + ".")
@@ -113,12 +110,12 @@ func (w *world) cannotJudge(note string) {
 
 // drains reports whether a drain has a pod replaced: its node is in the drained zone, or no longer exists.
 func (w *world) drains(pod *v1.Pod) bool {
-	return w.draining != "" && pod.Spec.NodeName != "" && (w.zoneOf(pod) == w.draining || w.nodeNamed[pod.Spec.NodeName] == nil)
+	return w.draining != "" && pod.Spec.NodeName != "" && (w.zoneOf(pod) == w.draining || w.State.Node(pod.Spec.NodeName) == nil)
 }
 
 // runs reports whether a pod has a node that is reachable now. In a drain, every pod that is to be replaced counts as running.
 func (w *world) runs(pod *v1.Pod) bool {
-	return w.drains(pod) || pod.Spec.NodeName != "" && !outages.Unreachable(w.nodeNamed[pod.Spec.NodeName])
+	return w.drains(pod) || pod.Spec.NodeName != "" && !outages.Unreachable(w.State.Node(pod.Spec.NodeName))
 }
 
 // isReady reports whether a pod is ready. An unready pod's replacement is assumed to stay unready, unless its node is the cause.
@@ -133,12 +130,4 @@ func schedulerOf(pod *v1.Pod) string { return cmp.Or(pod.Spec.SchedulerName, v1.
 // knowsScheduler reports whether the pod's scheduler is this one or the default scheduler.
 func (w *world) knowsScheduler(pod *v1.Pod) bool {
 	return schedulerOf(pod) == v1.DefaultSchedulerName || w.setup.Serves(schedulerOf(pod))
-}
-
-func byName[T cluster.Object](objects []T) map[cache.ObjectName]T {
-	named := make(map[cache.ObjectName]T, len(objects))
-	for _, object := range objects {
-		named[cache.MetaObjectToName(object)] = object
-	}
-	return named
 }

@@ -119,14 +119,14 @@ func (e *explainer) adviseOnNodes() {
 	for _, claim := range slices.Sorted(maps.Keys(e.volumes)) {
 		user := &v1.Pod{ObjectMeta: e.Pod.ObjectMeta}
 		user.Spec.Volumes = []v1.Volume{{VolumeSource: v1.VolumeSource{PersistentVolumeClaim: &v1.PersistentVolumeClaimVolumeSource{ClaimName: claim}}}}
-		if reaching := e.volumeZones(user); len(reaching) > 0 && !slices.ContainsFunc(reaching, usable.Admits) {
+		if reaching := e.State.VolumeZones(user, e.labels); len(reaching) > 0 && !slices.ContainsFunc(reaching, usable.Admits) {
 			e.advisef("The volume of claim %q is in zone %s, and the pod may only use %s: change its settings, or replace the volume.", claim, message.QuoteAll(reaching), message.QuoteAll(usable.Values()))
 		}
 	}
 	// A node whose room is reserved for a nominated pod looks free, so name that pod. Room reserved for a member is the whole gang's.
-	for _, other := range e.pods {
+	for _, other := range e.nominated() {
 		node := other.Status.NominatedNodeName
-		if name, _ := podgroups.Of(other); other.Spec.NodeName == "" && other.UID != e.Pod.UID && (!e.plansGang() || name != e.gang.Name) &&
+		if name, _ := podgroups.Of(other); other.UID != e.Pod.UID && (!e.plansGang() || name != e.gang.Name) &&
 			e.examined.Refusals[node].Code() == fwk.Unschedulable && corev1helpers.PodPriority(other) >= corev1helpers.PodPriority(e.simulated) {
 			e.advisef("Wait for pod %s/%s: room on node %s is kept for it, and its priority is no lower.", other.Namespace, other.Name, node)
 		}

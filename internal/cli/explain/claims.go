@@ -71,7 +71,7 @@ func (e *explainer) readClaim(ctx context.Context, name string, madeForPod bool)
 	case claim.Spec.VolumeName == "":
 		return e.sees(provisioning, e.readProvisioning(ctx, claim, volumesHidden))
 	default:
-		volume, err := cluster.Volumes.Get(ctx, e.copy, "", claim.Spec.VolumeName)
+		volume, err := cluster.Volumes.Get(ctx, e.Cluster, "", claim.Spec.VolumeName)
 		if volume != nil {
 			e.volumes[name] = volume
 		}
@@ -85,13 +85,13 @@ const standInClass = "<any zone>"
 // standInForClaim makes up the missing claim of a StatefulSet's pod, with a volume that can be provisioned anywhere.
 // Dropping the claim would change the answer, because a pod with a new volume holds out for its home.
 func (e *explainer) standInForClaim(name string) bool {
-	if controllerOf(e.Pod).Kind != "StatefulSet" {
+	if e.State.WorkloadOf(e.Pod).Kind != "StatefulSet" {
 		return false
 	}
-	cluster.StorageClasses.Put(e.copy, &storagev1.StorageClass{
+	cluster.StorageClasses.Put(e.Cluster, &storagev1.StorageClass{
 		ObjectMeta: metav1.ObjectMeta{Name: standInClass}, Provisioner: standInClass, VolumeBindingMode: new(storagev1.VolumeBindingWaitForFirstConsumer),
 	})
-	cluster.VolumeClaims.Put(e.copy, &v1.PersistentVolumeClaim{
+	cluster.VolumeClaims.Put(e.Cluster, &v1.PersistentVolumeClaim{
 		ObjectMeta: metav1.ObjectMeta{Namespace: e.Pod.Namespace, Name: name, ResourceVersion: "1"}, Spec: v1.PersistentVolumeClaimSpec{StorageClassName: new(standInClass)},
 	})
 	return true
@@ -100,7 +100,7 @@ func (e *explainer) standInForClaim(name string) bool {
 // readProvisioning reads what decides where a claim without a volume can get one.
 func (e *explainer) readProvisioning(ctx context.Context, claim *v1.PersistentVolumeClaim, volumesHidden error) error {
 	_ = e.list(ctx, cluster.StorageClasses, "") // If the list is forbidden, the get may still work.
-	class, err := cluster.StorageClasses.Get(ctx, e.copy, "", volumehelpers.GetPersistentVolumeClaimClass(claim))
+	class, err := cluster.StorageClasses.Get(ctx, e.Cluster, "", volumehelpers.GetPersistentVolumeClaimClass(claim))
 	switch {
 	case class == nil || ptr.Deref(class.VolumeBindingMode, "") != storagev1.VolumeBindingWaitForFirstConsumer:
 		return e.hidden(err) // Such a claim is bound regardless of the pod's node.
@@ -157,7 +157,7 @@ func (e *explainer) readExtendedResources(ctx context.Context) (served bool) {
 		}
 		classesHidden := e.list(ctx, cluster.DeviceClasses, "")
 		switch {
-		case classesHidden == nil && !slices.ContainsFunc(cluster.DeviceClasses.In(e.copy), serves):
+		case classesHidden == nil && !slices.ContainsFunc(cluster.DeviceClasses.In(e.Cluster), serves):
 		case e.sees(fmt.Sprintf("the pod's request for %s, which DRA may serve", name), classesHidden, e.list(ctx, cluster.ResourceSlices, "")):
 			served = true
 		default:
@@ -187,7 +187,7 @@ func (e *explainer) readResourceClaim(ctx context.Context, entry v1.PodResourceC
 		Namespace: e.Pod.Namespace, Name: e.Pod.Name + "-" + entry.Name + "-" + string(id), UID: id, ResourceVersion: "1",
 		OwnerReferences: []metav1.OwnerReference{*metav1.NewControllerRef(e.Pod, v1.SchemeGroupVersion.WithKind("Pod"))},
 	}}
-	cluster.ResourceClaims.Put(e.copy, claim)
+	cluster.ResourceClaims.Put(e.Cluster, claim)
 	status.ResourceClaimStatuses = append(status.ResourceClaimStatuses, v1.PodResourceClaimStatus{Name: entry.Name, ResourceClaimName: &claim.Name})
 	return nil
 }

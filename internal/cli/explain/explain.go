@@ -1,7 +1,6 @@
 package explain
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -24,23 +23,20 @@ import (
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/fields"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/zones"
 	"github.com/zone-scheduler/zone-scheduler/internal/simulate"
-	"github.com/zone-scheduler/zone-scheduler/internal/state/workloads"
 )
 
 // world holds what all subjects of one command share.
 type world struct {
-	setup   *setup.Setup
-	now     time.Time
-	cluster *cluster.Cluster
-	copy    *cluster.Cluster
+	*cluster.Cluster
+	setup *setup.Setup
+	now   time.Time
 
 	nodes       []*v1.Node
 	nodesHidden error
 	closings    func() (cluster.Closings, error)
 	leader      func() (leader, error)
-	// simulator and pods are built after all reads, and only if a subject needs them.
+	// simulator is built after all reads, and only if a subject needs it.
 	simulator *simulate.Simulator
-	pods      []*v1.Pod
 	// replicasMade and replicaBytes count the gang members made from templates, against maxReplicas and maxReplicaBytes.
 	replicasMade, replicaBytes int64
 	// failure is the first error that is not about hidden objects. It stops all reads and simulations, and fails the command.
@@ -69,7 +65,6 @@ type explainer struct {
 
 	// Decision is the scheduler's. Its Rules are known from the start.
 	placement.Decision
-	Share  *workloads.Answer
 	values *fields.Request
 	// invalid says what is wrong with the settings. closed is set if the pod waits for a closed zone to be opened.
 	invalid []string
@@ -83,17 +78,17 @@ type explainer struct {
 func Explain(ctx context.Context, c *cluster.Cluster, s *setup.Setup, subjects []Subject, clock clock.PassiveClock) (explanations []*Explanation, _ error) {
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
-	w := &world{setup: s, now: clock.Now(), cluster: c, copy: c}
+	w := &world{Cluster: c, setup: s, now: clock.Now()}
 	w.closings = sync.OnceValues(func() (cluster.Closings, error) { return c.Closings(ctx) })
 	w.leader = sync.OnceValues(func() (leader, error) { return w.readLeader(ctx) })
 	w.nodesHidden = w.list(ctx, cluster.Nodes, "")
-	w.nodes = cluster.Nodes.In(w.copy)
+	w.nodes = cluster.Nodes.In(c)
 	var all []*explainer
 	for _, subject := range subjects {
 		all = append(all, w.read(ctx, subject))
 	}
 	for _, e := range all {
-		cluster.Namespaces.Put(w.copy, e.namespace) // It may be from the files, or a stand-in.
+		cluster.Namespaces.Put(w.Cluster, e.namespace) // It may be from the files, or a stand-in.
 	}
 	if w.readGangs(ctx, all); w.failure != nil {
 		return nil, w.failure
@@ -188,8 +183,7 @@ func (c fixedClock) Since(t time.Time) time.Duration { return c.Now().Sub(t) }
 func (w *world) inSimulation(ctx context.Context, replaced []*v1.Pod, steps func(*simulate.Simulation) error) {
 	var err error
 	if w.failure == nil && w.simulator == nil {
-		w.pods = cluster.Pods.In(w.copy)
-		if w.simulator, err = offline.New(ctx, offline.Cluster{Objects: w.copy.Objects(), Config: w.setup.Scheduler, RecordNamespace: w.cluster.RecordNamespace}, fixedClock(w.now)); err != nil {
+		if w.simulator, err = offline.New(ctx, offline.Cluster{Objects: w.Objects(), Config: w.setup.Scheduler, RecordNamespace: w.RecordNamespace}, fixedClock(w.now)); err != nil {
 			w.failure = fmt.Errorf("cannot simulate the scheduler: %w", err)
 		}
 	}
@@ -198,7 +192,7 @@ func (w *world) inSimulation(ctx context.Context, replaced []*v1.Pod, steps func
 	}
 	if err := w.simulator.Run(ctx, func(sim *simulate.Simulation) error {
 		for _, pod := range replaced {
-			if sim.IgnoreNomination(pod.UID); w.node(pod.Spec.NodeName) != nil {
+			if sim.IgnoreNomination(pod.UID); w.State.Node(pod.Spec.NodeName) != nil {
 				err = errors.Join(err, sim.RemovePod(ctx, pod))
 			}
 		}
@@ -206,17 +200,4 @@ func (w *world) inSimulation(ctx context.Context, replaced []*v1.Pod, steps func
 	}); err != nil {
 		w.failure = fmt.Errorf("the scheduler would fail on it: %w", err)
 	}
-}
-func (w *world) node(name string) *v1.Node {
-	if i, found := slices.BinarySearchFunc(w.nodes, name, func(node *v1.Node, name string) int { return cmp.Compare(node.Name, name) }); found {
-		return w.nodes[i]
-	}
-	return nil
-}
-
-func (e *explainer) volumeZones(pod *v1.Pod) []string {
-	if volumes := e.copy.State.Storage.Of(pod); volumes.Limited() {
-		return volumes.Zones(e.labels, e.nodes)
-	}
-	return nil
 }

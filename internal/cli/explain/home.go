@@ -51,10 +51,9 @@ func (e *explainer) describeHome() {
 	}
 	// The plan has no hold-out while the pod has no home yet, or is refused. The rules then say how long it would wait.
 	deadline, _ := rules.Deadline()
-	undecided, inTime := plan.Home == "" || plan.Gathers(), !rules.MayFallBack(e.now)
-	holds := plan.Strict || !plan.Changes.IsZero() || (undecided || e.closed != nil || len(e.invalid) > 0) && inTime
-	if home.HoldOut = e.holdOut(holds, deadline); !holds && inTime {
-		home.EndedBy = e.whyHoldOutEnded()
+	undecided := plan.Home == "" || plan.Gathers() || e.closed != nil || len(e.invalid) > 0
+	if home.HoldOut = e.holdOut(plan.Strict || !plan.Changes.IsZero() || undecided && !rules.MayFallBack(e.now), deadline); home.Fallback == open {
+		home.EndedBy = plan.EndedBy
 	}
 	home.OnOutage, e.out.Home = rules.OnOutage && !e.Situation.NewVolume, home
 }
@@ -70,34 +69,13 @@ func (e *explainer) holdOut(holds bool, deadline time.Time) HoldOut {
 	return HoldOut{Fallback: waiting, FallbackAt: deadline.UTC(), SecondsLeft: int64(math.Ceil(deadline.Sub(e.now).Seconds()))}
 }
 
-// whyHoldOutEnded returns what has ended the hold-out for the home zone before its deadline.
-func (e *explainer) whyHoldOutEnded() Ending {
-	switch plan, service := e.Plan, e.Situation.Service; {
-	case e.Rules.Leaves(plan.Home, service):
-		return Ending(cluster.StateOf(plan.Home, service))
-	case !e.Rules.Allows(plan.Home):
-		return ByZones
-	case plan.HomeFrom.Name == settings.GroupBy:
-		return ByVolume
-	}
-	return e.outageEnding()
-}
-
-// outageEnding is whyHoldOutEnded for a pod that is not pinned. Any zone that is out of service can end its hold-out.
-func (e *explainer) outageEnding() Ending {
-	if len(e.Situation.Service.Closings()) > 0 {
-		return ByClosing
-	}
-	return ByOutage
-}
-
 // describeShare shows the pod's share. A bound pod's is shown only if the other pods of its workload are known.
 func (e *explainer) describeShare() {
 	share, bound := e.Share, e.Pod.Spec.NodeName != ""
 	if share == nil || e.nodesHidden != nil || bound && (e.workloadHidden != nil || e.From != "") {
 		return
 	}
-	owner := controllerOf(e.Pod)
+	owner := e.State.WorkloadOf(e.Pod).Ref
 	out := &Shares{
 		Workload: owner.Kind + "/" + owner.Name, SplitBy: share.SplitBy, Zones: share.ByZone, Values: share.ByValue, Home: share.Home, Why: share.Why,
 		Reason: e.whyShare(), DeletionCost: e.Pod.Annotations[v1.PodDeletionCost], HoldOut: e.holdOut(e.Rules.HoldsOut(&share.Share, e.now)),
@@ -111,7 +89,7 @@ func (e *explainer) describeShare() {
 	}
 	out.OnOutage = share.OnOutage() && !share.Strict
 	if share.HoldOut == 0 && share.Sharing.HoldOut(e.Situation.NewVolume) != 0 && !e.Situation.Service.Full() {
-		out.EndedBy = e.outageEnding()
+		out.EndedBy = e.Situation.Service.Ending()
 	}
 	if e.out.Shares = out; share.Zones.Divides() && share.Home.Zone != "" {
 		e.out.Home = &Home{Zone: share.Home.Zone, From: share.Spread.Origin(), HoldOut: out.HoldOut}
@@ -130,7 +108,7 @@ func (e *explainer) describeShare() {
 
 func (e *explainer) whyShare() string {
 	share, home := e.Share, e.Share.Describe(e.Share.Home)
-	switch node := e.node(e.Pod.Spec.NodeName); {
+	switch node := e.State.Node(e.Pod.Spec.NodeName); {
 	case node != nil && (share.DomainOf(node) == share.Home || slices.Contains(share.Ties, share.DomainOf(node))):
 		return fmt.Sprintf("It counts for %s, and is within that share.", share.Describe(share.DomainOf(node)))
 	case node != nil:

@@ -17,6 +17,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/cluster"
+	clusterstate "github.com/zone-scheduler/zone-scheduler/internal/cluster"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/podgroups"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/zones"
 	"github.com/zone-scheduler/zone-scheduler/internal/simulate/planner"
@@ -74,7 +75,7 @@ func (w *world) readGangs(ctx context.Context, all []*explainer) {
 		return
 	}
 	members := map[*gang][]*v1.Pod{}
-	for _, pod := range cluster.Pods.In(w.copy) {
+	for _, pod := range cluster.Pods.In(w.Cluster) {
 		if name, _ := podgroups.Of(pod); gangs[name] != nil && pod.DeletionTimestamp == nil {
 			members[gangs[name]] = append(members[gangs[name]], pod)
 		}
@@ -100,7 +101,7 @@ func (e *explainer) readPodGroup(ctx context.Context) (err error) {
 	}
 	var object *unstructured.Unstructured
 	if len(validation.IsDNS1123Subdomain(g.Name.Name)) == 0 { // An invalid name cannot exist, so it is not asked for.
-		object, err = e.cluster.PodGroup(ctx, g.Name)
+		object, err = e.PodGroup(ctx, g.Name)
 	}
 	written := e.podGroups[g.Name]
 	if written == nil && g.Name.Namespace == e.DefaultNamespace {
@@ -137,14 +138,14 @@ func (e *explainer) readMembers(ctx context.Context, existing []*v1.Pod) error {
 		return err
 	}
 	// settled are the pods that are already accounted for: subjects, replicas, and the pods that those replace by name.
-	settled, controllers := sets.New[types.UID](), sets.New[controller]()
+	settled, controllers := sets.New[types.UID](), sets.New[clusterstate.Ref]()
 	for _, subject := range g.subjects {
 		replicas, err := subject.replicas(ctx)
 		if err != nil {
 			return err
 		}
 		if g.waiting = append(g.waiting, replicas...); subject.controlled {
-			controllers.Insert(controllerOf(subject.Pod))
+			controllers.Insert(e.State.WorkloadOf(subject.Pod).Ref)
 		}
 	}
 	for _, member := range g.waiting {
@@ -156,7 +157,7 @@ func (e *explainer) readMembers(ctx context.Context, existing []*v1.Pod) error {
 	for _, pod := range existing {
 		switch {
 		case settled.Has(pod.UID):
-		case controllers.Has(controllerOf(pod)):
+		case controllers.Has(e.State.WorkloadOf(pod).Ref):
 			g.replaced = append(g.replaced, pod)
 		case pod.Spec.NodeName != "":
 			g.Bound = append(g.Bound, pod)
@@ -213,7 +214,7 @@ func (e *explainer) readMember(ctx context.Context, subject Subject) *explainer 
 	member.readPods(ctx)
 	member.readVolumes(ctx)
 	member.readDevices(ctx)
-	member.findNamesake(ctx)
+	member.findNamesake()
 	// Only one member's skipped checks are reported: the others' differ in little but the names of their claims.
 	if g := e.gang; g.memberUnchecked == nil {
 		for _, line := range member.out.NotChecked {
@@ -228,7 +229,7 @@ func (e *explainer) readMember(ctx context.Context, subject Subject) *explainer 
 // countFinished counts the succeeded members that count towards the minimum. Pods left from an earlier run of the job do not.
 func (e *explainer) countFinished(ctx context.Context) error {
 	g := e.gang
-	succeeded, err := e.cluster.Succeeded(ctx, g.Name)
+	succeeded, err := e.Succeeded(ctx, g.Name)
 	if err != nil || len(succeeded) == 0 {
 		return e.hidden(err)
 	}

@@ -52,7 +52,7 @@ func (e *explainer) examine(ctx context.Context) {
 
 func (w *world) nodesNamed(names ...string) (nodes []*v1.Node) {
 	for _, name := range names {
-		nodes = append(nodes, w.node(name))
+		nodes = append(nodes, w.State.Node(name))
 	}
 	return nodes
 }

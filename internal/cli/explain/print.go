@@ -112,11 +112,11 @@ func (e *Explanation) printHome(p *output.Printer) {
 	}
 }
 
-var endings = map[Ending]string{
-	ByClosing: "Its hold-out has ended, because a zone is closed.",
-	ByOutage:  "Its hold-out has ended, because a zone is down.",
-	ByVolume:  "Its volume is in another zone, so it goes to its volume.",
-	ByZones:   "Its zones setting does not allow that zone, so it falls back at once.",
+var endings = map[zones.Ending]string{
+	zones.ByClosing: "Its hold-out has ended, because a zone is closed.",
+	zones.ByOutage:  "Its hold-out has ended, because a zone is down.",
+	zones.ByVolume:  "Its volume is in another zone, so it goes to its volume.",
+	zones.ByZones:   "Its zones setting does not allow that zone, so it falls back at once.",
 }
 
 func (e *Explanation) printHoldOut(p *output.Printer, h HoldOut, other string) {

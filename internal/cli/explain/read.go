@@ -19,6 +19,7 @@ import (
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/cluster"
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/manifest"
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/setup"
+	"github.com/zone-scheduler/zone-scheduler/internal/kube/storage"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/zones"
 	"github.com/zone-scheduler/zone-scheduler/internal/state/groups"
@@ -42,7 +43,7 @@ func (w *world) list(ctx context.Context, kind lister, namespace string) error {
 	if w.failure != nil {
 		return w.failure
 	}
-	return w.hidden(kind.List(ctx, w.copy, namespace))
+	return w.hidden(kind.List(ctx, w.Cluster, namespace))
 }
 
 // get reads one object, which is nil if it does not exist. For a pod from a file that is an errNotYet.
@@ -50,7 +51,7 @@ func get[T cluster.Object](ctx context.Context, e *explainer, kind cluster.Kind[
 	if e.failure != nil {
 		return object, e.failure
 	}
-	if object, err = kind.Get(ctx, e.copy, namespace, name); e.hidden(err) == nil && reflect.ValueOf(object).IsNil() && e.From != "" {
+	if object, err = kind.Get(ctx, e.Cluster, namespace, name); e.hidden(err) == nil && reflect.ValueOf(object).IsNil() && e.From != "" {
 		err = fmt.Errorf("%s %q %w", reflect.TypeFor[T]().Elem().Name(), name, errNotYet)
 	}
 	return object, err
@@ -90,7 +91,7 @@ func (w *world) read(ctx context.Context, subject Subject) *explainer {
 	if e.Rules != nil && e.Rules.Sharing != nil {
 		e.readWorkload(ctx)
 	}
-	e.findNamesake(ctx)
+	e.findNamesake()
 	e.out.Namespace, e.out.Name, e.out.From, e.out.Profile = e.Pod.Namespace, e.Pod.Name, e.From, e.profile.Name
 	return e
 }
@@ -126,7 +127,7 @@ func (e *explainer) admit() {
 	e.profile = e.setup.ProfileFor(pod.Spec.SchedulerName)
 	if policy := e.profile.Zones; policy != nil {
 		// A custom resource's template does not say where its operator puts the ordinal, but the setting does.
-		if from, err := policy.Sources(pod, e.namespace).Get(settings.OrdinalFrom); err == nil && e.custom {
+		if from, err := policy.Sources(pod, e.namespace).Get(settings.OrdinalFrom); err == nil && e.template != nil && e.template.Custom {
 			manifest.AssumeOrdinal(pod, from.Text, e.ordinal)
 		}
 		e.Rules, e.Refusal = policy.Rules(pod, e.namespace)
@@ -142,11 +143,8 @@ func mergeLabelKeys(selector *metav1.LabelSelector, keys []string, operator meta
 	}
 }
 
-func (e *explainer) findNamesake(ctx context.Context) {
-	if !e.fixedName || e.list(ctx, cluster.Pods, e.Pod.Namespace) != nil {
-		return
-	}
-	if old, _ := get(ctx, e, cluster.Pods, e.Pod.Namespace, e.Pod.Name); old != nil {
+func (e *explainer) findNamesake() {
+	if old, err := e.State.Pods.Pods(e.Pod.Namespace).Get(e.Pod.Name); err == nil && e.fixedName {
 		e.namesake = []*v1.Pod{old}
 	}
 }
@@ -160,10 +158,10 @@ func (e *explainer) readClosings() {
 	e.sees("whether a zone is closed", e.hidden(err))
 	e.skip(closings.Problems...)
 	for _, lease := range closings.Leases {
-		cluster.Leases.Put(e.copy, lease)
+		cluster.Leases.Put(e.Cluster, lease)
 	}
 	for _, failure := range closings.Failures {
-		cluster.Leases.Put(e.copy, failure.Lease(e.cluster.RecordNamespace))
+		cluster.Leases.Put(e.Cluster, failure.Lease(e.RecordNamespace))
 	}
 }
 
@@ -210,7 +208,7 @@ func (e *explainer) readPriority(ctx context.Context) {
 	}
 	var class *schedulingv1.PriorityClass
 	e.priorityHidden = e.list(ctx, cluster.PriorityClasses, "")
-	for _, other := range cluster.PriorityClasses.In(e.copy) {
+	for _, other := range cluster.PriorityClasses.In(e.Cluster) {
 		if other.GlobalDefault && (class == nil || other.Value < class.Value) { // Of several defaults, the API server takes the lowest.
 			class = other
 		}
@@ -220,13 +218,21 @@ func (e *explainer) readPriority(ctx context.Context) {
 			e.sees("the pod's priority", e.priorityHidden)
 		}
 	}
-	nominated := func(other *v1.Pod) bool { return other.Spec.NodeName == "" && other.Status.NominatedNodeName != "" }
 	if class != nil {
 		spec.Priority, spec.PreemptionPolicy = &class.Value, class.PreemptionPolicy
-	} else if e.priorityHidden != nil && slices.ContainsFunc(cluster.Pods.In(e.copy), nominated) {
+	} else if e.priorityHidden != nil && len(e.nominated()) > 0 {
 		spec.Priority = new(int32(math.MaxInt32)) // The unknown priority may be higher than the nominated pods'.
 		e.sees("the room that is kept for nominated pods", e.priorityHidden)
 	}
+}
+
+// nominated returns the waiting pods for which room is reserved on a node, by namespace and name.
+func (w *world) nominated() []*v1.Pod {
+	pods := slices.DeleteFunc(w.State.PodsIn(""), func(pod *v1.Pod) bool { return pod.Spec.NodeName != "" || pod.Status.NominatedNodeName == "" })
+	slices.SortFunc(pods, func(a, b *v1.Pod) int {
+		return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name))
+	})
+	return pods
 }
 
 var controllerKinds = map[string]lister{"ReplicaSet": cluster.ReplicaSets, "StatefulSet": cluster.StatefulSets, "ReplicationController": cluster.ReplicationControllers}
@@ -235,7 +241,7 @@ var controllerKinds = map[string]lister{"ReplicaSet": cluster.ReplicaSets, "Stat
 // selector, and default spread constraints take their selector from both.
 func (e *explainer) readControllers(ctx context.Context) {
 	const check = "the profile's default spread constraints"
-	if kind := controllerKinds[controllerOf(e.Pod).Kind]; kind != nil {
+	if kind := controllerKinds[e.State.WorkloadOf(e.Pod).Kind]; kind != nil {
 		e.controllerHidden = e.list(ctx, kind, e.Pod.Namespace)
 	}
 	var notMade error
@@ -252,18 +258,8 @@ func (e *explainer) hasHardDefaultSpread() bool {
 	return len(e.Pod.Spec.TopologySpreadConstraints) == 0 && e.setup.SpreadsHard(e.profile.Name)
 }
 
-// controller names a pod's controller without its UID, which a pod from a file lacks. The zero value is none.
-type controller struct{ Namespace, Kind, Name string }
-
-func controllerOf(pod *v1.Pod) controller {
-	if owner := metav1.GetControllerOfNoCopy(pod); owner != nil {
-		return controller{pod.Namespace, owner.Kind, owner.Name}
-	}
-	return controller{}
-}
-
 func (e *explainer) readGroup(ctx context.Context, group zones.Group) {
-	switch lease, err := get(ctx, e, cluster.Leases, e.cluster.RecordNamespace, groups.ID{Group: group, ZoneLabel: e.labels[0]}.LeaseName()); {
+	switch lease, err := get(ctx, e, cluster.Leases, e.RecordNamespace, groups.ID{Group: group, ZoneLabel: e.labels[0]}.LeaseName()); {
 	case lease != nil:
 		if _, err := groups.Decode(lease); err != nil {
 			e.skip(err.Error())
@@ -272,15 +268,10 @@ func (e *explainer) readGroup(ctx context.Context, group zones.Group) {
 		e.sees("the group's record", err)
 	}
 	e.sees("the group's running members", e.list(ctx, cluster.Pods, e.Pod.Namespace))
-	claims := false
-	for _, other := range cluster.Pods.In(e.copy) {
-		if value, member := groups.MemberOf(other, group.Key); member && value == group.Value && other.Namespace == e.Pod.Namespace && other.UID != e.Pod.UID {
-			if claims = claims || cluster.HasClaim(other); other.Spec.NodeName == "" {
-				cluster.Pods.Put(e.copy, other) // A waiting member limits the zones that the group may choose, and Objects would leave it out.
-			}
-		}
-	}
-	if claims {
+	if slices.ContainsFunc(e.State.PodsIn(e.Pod.Namespace), func(other *v1.Pod) bool {
+		value, member := groups.MemberOf(other, group.Key)
+		return member && value == group.Value && other.UID != e.Pod.UID && len(storage.ClaimNames(other)) > 0
+	}) {
 		e.sees("whether another member's volume decides the zone of the group", e.list(ctx, cluster.VolumeClaims, e.Pod.Namespace), e.list(ctx, cluster.Volumes, ""))
 	}
 }
@@ -296,9 +287,9 @@ func (e *explainer) readWorkload(ctx context.Context) {
 	if !e.controlled || owner.UID != "" {
 		return
 	}
-	for _, other := range cluster.Pods.In(e.copy) {
-		if controllerOf(other) == controllerOf(e.Pod) {
-			owner.UID = metav1.GetControllerOfNoCopy(other).UID
+	for _, other := range e.State.PodsIn(e.Pod.Namespace) {
+		if live := metav1.GetControllerOfNoCopy(other); live != nil && live.Kind == owner.Kind && live.Name == owner.Name {
+			owner.UID = live.UID
 			return
 		}
 	}

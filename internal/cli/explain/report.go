@@ -145,23 +145,10 @@ type HoldOut struct {
 	// OnOutage is set if the hold-out also ends while the home zone is down.
 	OnOutage bool `json:"onOutage,omitempty"`
 	// EndedBy is set if the hold-out has ended before its deadline.
-	EndedBy Ending `json:"endedBy,omitempty"`
+	EndedBy zones.Ending `json:"endedBy,omitempty"`
 }
 
 const never, waiting, open = "never", "waiting", "open"
-
-// Ending is something other than time that ends a hold-out.
-type Ending string
-
-// The endings.
-const (
-	ByClosing = Ending(cluster.Closed)
-	ByOutage  = Ending(cluster.Down)
-	// ByVolume is for a group's member whose volume is outside the group's zone.
-	ByVolume Ending = "volume"
-	// ByZones is for a home that the zones setting does not allow.
-	ByZones Ending = "zones"
-)
 
 // Gang describes the pod's PodGroup. Reason says why the pod gets no node, if it gets none.
 type Gang struct {

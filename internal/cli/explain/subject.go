@@ -39,8 +39,7 @@ type Subject struct {
 	template *manifest.Template
 	// controlled is set if a controller would create the pod. fixedName is set if Pod has its real name, and not a generated one.
 	controlled, fixedName bool
-	// custom is set if the template is in a custom resource. ordinal is the ordinal that the pod is assumed to have.
-	custom  bool
+	// ordinal is the one that the pod is assumed to have.
 	ordinal int64
 }
 
@@ -122,7 +121,7 @@ func fromTemplate(template *manifest.Template, ordinal int64) Subject {
 	if count > 1 {
 		subject.Unchecked = append(subject.Unchecked, fmt.Sprintf(otherReplicas+": this is ordinal %d, and --ordinal chooses another", ordinal))
 	}
-	if subject.custom, subject.ordinal = template.Custom, ordinal; template.Custom {
+	if subject.ordinal = ordinal; template.Custom {
 		manifest.AssumeGang(subject.Pod)
 		subject.Unchecked = append(subject.Unchecked, fmt.Sprintf("what the operator of %s adds to the pod, such as labels and requests; its ordinal is taken to be %d", template.Owner.GetKind(), ordinal))
 	}

@@ -85,7 +85,7 @@ func (e *explainer) describeBound() {
 		e.advisef("Replace spec.nodeName with a nodeSelector on %s.", v1.LabelHostname)
 		return
 	}
-	if node := e.node(name); node != nil && e.labels.Of(node) != "" {
+	if node := e.State.Node(name); node != nil && e.labels.Of(node) != "" {
 		name += ", in zone " + message.Quote(e.labels.Of(node))
 	}
 	if home := e.Pod.Annotations[settings.FellBackFrom]; home != "" {
@@ -115,11 +115,11 @@ type leader struct {
 }
 
 func (w *world) readLeader(ctx context.Context) (leader, error) {
-	lease, err := w.cluster.LeaderLease(ctx, w.setup)
+	lease, err := w.LeaderLease(ctx, w.setup)
 	if lease == nil {
-		return leader{w.cluster.NoLeaderLease(w.setup), true}, err
+		return leader{w.NoLeaderLease(w.setup), true}, err
 	}
-	lapsed, err := w.cluster.Lapsed(ctx, w.setup, lease, w.now, w.cluster.LeaderLease)
+	lapsed, err := w.Lapsed(ctx, w.setup, lease, w.now, w.LeaderLease)
 	return leader{absent: lapsed}, err
 }
 
@@ -134,7 +134,7 @@ func (e *explainer) checkLeader() {
 	if !e.sees("whether the scheduler runs", e.hidden(err)) || leader.absent == "" || leader.noLease && !untouched {
 		return
 	}
-	certain := !leader.noLease || e.cluster.AsOf(e.now).Sub(e.Pod.CreationTimestamp.Time) > e.setup.Scheduler.LeaderElection.LeaseDuration.Duration
+	certain := !leader.noLease || e.AsOf(e.now).Sub(e.Pod.CreationTimestamp.Time) > e.setup.Scheduler.LeaderElection.LeaseDuration.Duration
 	if certain {
 		e.advisef("Start the scheduler, or see why its pods fail: %s. If it keeps its Lease elsewhere, pass --scheduler-namespace or --config.", leader.absent)
 	}

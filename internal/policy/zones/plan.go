@@ -50,6 +50,8 @@ type Plan struct {
 	// Changes is when the hold-out ends by time, or zero. Strict is set if the pod holds out with no deadline.
 	Changes time.Time
 	Strict  bool
+	// EndedBy is set if the hold-out has ended before its deadline.
+	EndedBy Ending
 	// GroupZone is the zone of the pod's group, or the zone that the group moves to with this pod.
 	GroupZone string
 	// FoundsGroup is set if wherever the pod lands becomes its group's zone.
@@ -100,10 +102,13 @@ func (r *Rules) plan(s Situation, holdOutEnded bool) (Plan, error) {
 	if plan.FallsBack {
 		target = plan.FallbackZone
 	}
+	if target != "" && !holdOutEnded {
+		plan.EndedBy = r.endOfHoldOut(plan, target, s)
+	}
 	switch {
 	case target == "":
 		return plan, nil
-	case holdOutEnded || r.holdOutWaived(plan, target, s):
+	case holdOutEnded || plan.EndedBy != "":
 		if r.Allows(target) {
 			plan.Order = append([]string{target}, slices.DeleteFunc(plan.Order, func(zone string) bool { return zone == target })...)
 		}
@@ -140,18 +145,41 @@ func (r *Rules) placeGroup(plan *Plan, s Situation) {
 	plan.FoundsGroup = plan.GroupZone == ""
 }
 
-// holdOutWaived reports whether something other than time ends the hold-out for a zone.
-func (r *Rules) holdOutWaived(plan Plan, zone string, s Situation) bool {
-	switch {
-	case plan.HomeFrom.Name == settings.GroupBy && !s.Reaches(zone):
-		return true
+// Ending is something other than time that ends a hold-out.
+type Ending string
+
+// The endings. ByVolume is for a group's member whose volume is outside the group's zone, and ByZones for a home that the zones setting forbids.
+const (
+	ByClosing Ending = "closed"
+	ByOutage  Ending = "down"
+	ByVolume  Ending = "volume"
+	ByZones   Ending = "zones"
+)
+
+// Ending is what ends the hold-out of a pod that is not pinned, whichever zone is out of service.
+func (s Service) Ending() Ending {
+	if len(s.Closings()) > 0 {
+		return ByClosing
+	}
+	return ByOutage
+}
+
+// endOfHoldOut returns what has ended the hold-out for a zone, or "".
+func (r *Rules) endOfHoldOut(plan Plan, zone string, s Situation) Ending {
+	_, pinned := r.pin()
+	switch leaves := r.Leaves(zone, s.Service) && !r.fallback.keepsNewVolume(s.NewVolume); {
+	case leaves && s.Service.Closed(zone):
+		return ByClosing
+	case leaves:
+		return ByOutage
 	case plan.HomeFrom.Name == settings.ZoneByOrdinal && !r.Allows(zone): // Rules has made sure that it may fall back.
-		return true
+		return ByZones
+	case plan.HomeFrom.Name == settings.GroupBy && !s.Reaches(zone):
+		return ByVolume
+	case !pinned && r.fallback.endsHoldOut(zone, s.Service, s.NewVolume):
+		return s.Service.Ending()
 	}
-	if _, pinned := r.pin(); pinned {
-		return r.Leaves(zone, s.Service) && !r.fallback.keepsNewVolume(s.NewVolume)
-	}
-	return r.fallback.endsHoldOut(zone, s.Service, s.NewVolume)
+	return ""
 }
 
 // checkClosed returns a *ClosedError if every zone that the pod's volumes, or its zones setting, allow is closed.
