@@ -2,10 +2,11 @@
 // A move is an eviction whose replacement a simulation has placed at home. A probe is a simulation that only looks for room.
 // A workload backs off after an eviction that did not help; an eviction that is refused is retried.
 //
-// One goroutine does all of it, in passes. It sleeps while no pod that could be moved is away.
+// One goroutine does all of it, in passes. While no pod that could be moved is away, a pass sends no request and simulates nothing.
 package rebalance
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -14,30 +15,28 @@ import (
 	v1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
 	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/util/uuid"
+	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/informers"
 	coreinformers "k8s.io/client-go/informers/core/v1"
 	policyinformers "k8s.io/client-go/informers/policy/v1"
 	"k8s.io/client-go/kubernetes"
-	appslisters "k8s.io/client-go/listers/apps/v1"
-	corelisters "k8s.io/client-go/listers/core/v1"
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/client-go/tools/events"
 	"k8s.io/klog/v2"
 	"k8s.io/utils/clock"
 
+	"github.com/zone-scheduler/zone-scheduler/internal/cluster"
 	"github.com/zone-scheduler/zone-scheduler/internal/config"
-	"github.com/zone-scheduler/zone-scheduler/internal/kube/owners"
 	"github.com/zone-scheduler/zone-scheduler/internal/kube/requeue"
-	"github.com/zone-scheduler/zone-scheduler/internal/kube/storage"
 	"github.com/zone-scheduler/zone-scheduler/internal/placement"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/zones"
 	"github.com/zone-scheduler/zone-scheduler/internal/simulate"
-	"github.com/zone-scheduler/zone-scheduler/internal/state/workloads"
 )
 
 const (
-	// tick is the shortest time between passes, and their interval while a pod may be moved.
+	// tick is the time between passes.
 	tick = 250 * time.Millisecond
 	// passTimeout bounds the requests of one pass.
 	passTimeout = 30 * time.Second
@@ -60,50 +59,53 @@ type Parts struct {
 // Controller runs the rebalancing loop. Only the tracker is shared with other goroutines.
 type Controller struct {
 	Parts
-	factory     informers.SharedInformerFactory
-	nodes       corelisters.NodeLister
-	namespaces  corelisters.NamespaceLister
-	replicaSets appslisters.ReplicaSetLister
-	owners      *owners.Cache
-	budgets     policyinformers.PodDisruptionBudgetIndexInformer
-	volumes     storage.Reader
+	factory informers.SharedInformerFactory
+	state   *cluster.State
+	pods    coreinformers.PodIndexInformer
+	budgets policyinformers.PodDisruptionBudgetIndexInformer
 
 	tracker   *tracker
-	workloads map[workloads.Key]*workload
-	records   records
+	workloads map[cluster.Key]*workload
+	// even are the workloads whose shares depend on which nodes there are.
+	even    sets.Set[cluster.Key]
+	gauges  gauges
+	records records
 	// loaded is set once the records have been read.
 	loaded bool
-	// recordsAfter delays requests for the Leases after one has failed. simulateAfter delays the next simulation.
-	recordsAfter, simulateAfter time.Time
-	pace                        pace
-	gauges                      gauges
+	// recordsAfter delays requests for the Leases after one has failed. simulateAfter delays the next simulation, and evictAfter the next eviction.
+	recordsAfter, simulateAfter, evictAfter time.Time
+	// idleUntil is when the next pass is needed if nothing changes.
+	idleUntil time.Time
+	// lastTurn has the time of each namespace's latest attempt, so that namespaces take turns.
+	lastTurn map[string]time.Time
 }
 
 // NewController must be called before factory is started.
 func NewController(parts Parts, factory informers.SharedInformerFactory) *Controller {
-	core, apps := factory.Core().V1(), factory.Apps().V1()
+	state := parts.Placement.State
 	return &Controller{
-		Parts: parts, factory: factory, nodes: core.Nodes().Lister(), namespaces: core.Namespaces().Lister(),
-		replicaSets: apps.ReplicaSets().Lister(), owners: owners.New(factory),
-		budgets: factory.Policy().V1().PodDisruptionBudgets().TypedInformer(), volumes: storage.NewReader(factory),
-		tracker:   newTracker(parts.Clock, func(name string) bool { return parts.Config.ProfileFor(name).Name == name }),
-		workloads: map[workloads.Key]*workload{},
-		records:   records{leases: parts.Client.CoordinationV1().Leases(parts.RecordNamespace), stored: map[workloads.Key]string{}},
-		pace:      pace{interval: time.Minute / time.Duration(evictionsPerMinute(parts.Config)), lastTurn: map[string]uint64{}},
+		Parts: parts, factory: factory, state: state, pods: factory.Core().V1().Pods().TypedInformer(), budgets: factory.Policy().V1().PodDisruptionBudgets().TypedInformer(),
+		workloads: map[cluster.Key]*workload{}, even: sets.New[cluster.Key](), gauges: gauges{away: map[cluster.Key]awayPods{}}, lastTurn: map[string]time.Time{},
+		records: records{leases: parts.Client.CoordinationV1().Leases(parts.RecordNamespace), stored: map[cluster.Key]string{}},
+		tracker: &tracker{
+			clock: parts.Clock, follows: func(pod *v1.Pod) bool { return state.Follows(parts.Config, pod) },
+			due: map[cluster.Key]time.Time{}, relabelled: sets.New[string](), budgets: sets.New[string](),
+		},
 	}
 }
 
-func evictionsPerMinute(cfg *config.Config) int32 {
+// paceEvictions delays the next eviction, so that they are evenly spaced at the lowest rate that a profile names.
+func (c *Controller) paceEvictions() {
 	var named []int32
-	for _, profile := range cfg.Profiles {
+	for _, profile := range c.Config.Profiles {
 		if profile.Zones != nil && profile.Zones.EvictionsPerMinute > 0 {
 			named = append(named, profile.Zones.EvictionsPerMinute)
 		}
 	}
 	if len(named) == 0 {
-		return zones.DefaultEvictionsPerMinute
+		named = []int32{zones.DefaultEvictionsPerMinute}
 	}
-	return slices.Min(named)
+	c.evictAfter = c.Clock.Now().Add(time.Minute / time.Duration(slices.Min(named)))
 }
 
 // Lead starts the loop. Only the leader may call it, once its caches are synced.
@@ -115,22 +117,25 @@ func (c *Controller) Lead(ctx context.Context) {
 			}
 			return
 		}
-		for c.sleep(ctx, c.pass(ctx)) {
-		}
+		wait.UntilWithContext(ctx, c.pass, tick)
 	}()
 }
 
 // watch adds the event handlers, and returns when the tracker has every pod. Only the leader calls it, so a standby spends nothing on tracking.
 func (c *Controller) watch(ctx context.Context) error {
-	c.gauges.start()
-	c.pace.last = c.Clock.Now()
-	core := c.factory.Core().V1()
-	pods, podsErr := core.Pods().TypedInformer().AddTypedEventHandler(coreinformers.PodHandlerFuncs{
+	startMetrics()
+	c.paceEvictions() // The old leader may just have evicted.
+	if c.pods.GetIndexer().GetIndexers()[byWorkload] == nil {
+		if err := c.pods.AddTypedIndexers(cache.TypedIndexers[*v1.Pod]{byWorkload: indexByWorkload}); err != nil {
+			return err
+		}
+	}
+	pods, podsErr := c.pods.AddTypedEventHandler(coreinformers.PodHandlerFuncs{
 		AddFunc:    func(pod *v1.Pod) { c.tracker.podChanged(nil, pod) },
 		UpdateFunc: c.tracker.podChanged,
 		DeleteFunc: func(pod coreinformers.DeletedPod) { c.tracker.podChanged(pod.OptionalObj, nil) },
 	})
-	nodes, nodesErr := core.Nodes().TypedInformer().AddTypedEventHandler(coreinformers.NodeHandlerFuncs{
+	nodes, nodesErr := c.factory.Core().V1().Nodes().TypedInformer().AddTypedEventHandler(coreinformers.NodeHandlerFuncs{
 		AddFunc:    func(node *v1.Node) { c.tracker.nodeChanged(nil, node) },
 		UpdateFunc: c.tracker.nodeChanged,
 		DeleteFunc: func(node coreinformers.DeletedNode) { c.tracker.nodeChanged(node.OptionalObj, nil) },
@@ -144,70 +149,55 @@ func (c *Controller) watch(ctx context.Context) error {
 		DeleteFunc: func(budget policyinformers.DeletedPodDisruptionBudget) { c.tracker.budgetAllows(budget.GetNamespace()) },
 	})
 	c.Placement.Outages.OnChange(c.tracker.serviceChanged)
-	if err := errors.Join(podsErr, nodesErr, budgetsErr, requeue.OnSettingsChange(c.factory, c.tracker.namespaceChanged)); err != nil {
+	settingsErr := requeue.OnSettingsChange(c.factory, func(namespace string) { c.tracker.mark(cluster.Key{Namespace: namespace}, soon) })
+	if err := errors.Join(podsErr, nodesErr, budgetsErr, settingsErr); err != nil {
 		return err
 	}
 	cache.WaitFor(ctx, "", pods.HasSyncedChecker(), nodes.HasSyncedChecker())
 	return ctx.Err()
 }
 
-// sleep waits for a tick, and then for the tracker's signal or until next, if that is not zero. It returns false once ctx has ended.
-func (c *Controller) sleep(ctx context.Context, next time.Time) bool {
-	c.Clock.Sleep(tick)
-	var due <-chan time.Time
-	if !next.IsZero() {
-		timer := c.Clock.NewTimer(next.Sub(c.Clock.Now()))
-		defer timer.Stop()
-		due = timer.C()
+// pass does what is due.
+func (c *Controller) pass(ctx context.Context) {
+	updates, changes := c.tracker.take(c.Clock.Now()), c.tracker.changes.Load()
+	if len(updates.due)+len(updates.budgets) == 0 && c.Clock.Now().Before(c.idleUntil) {
+		return
 	}
-	select {
-	case <-ctx.Done():
-	case <-due:
-	case <-c.tracker.notify:
-	}
-	return ctx.Err() == nil
-}
-
-// pass does what is due. It returns when the next pass is needed if nothing changes, or zero for never.
-func (c *Controller) pass(ctx context.Context) time.Time {
 	ctx, cancel := context.WithTimeout(ctx, passTimeout)
 	defer cancel()
 	// 1. Who is away?
 	c.load(ctx)
-	updates := c.tracker.take(c.Clock.Now())
-	for _, key := range updates.due {
+	for key := range c.dueWorkloads(updates) {
 		c.refresh(ctx, key)
 	}
 	// 2. What has become of earlier evictions?
-	current, now, next := c.loaded && c.CheckWatches() == nil, c.Clock.Now(), updates.next
-	var waiting []*workload
+	current, now := c.loaded && c.CheckWatches() == nil, c.Clock.Now()
+	c.idleUntil = now.Add(later)
+	waiting, inBackoff := []*workload{}, 0
 	for _, w := range c.workloads {
-		if c.groupMoved(w.status) {
+		if w.status.groupMoved() {
 			c.refresh(ctx, w.key)
 		}
 		if w.blocked && updates.budgets.Has(w.key.Namespace) {
 			w.retryAt = time.Time{}
 		}
-		o := c.cachedOwner(w.key)
-		if current {
-			c.follow(ctx, w, o)
+		if w.cached = c.state.Workload(w.key); current {
+			c.follow(ctx, w)
 		} else {
 			w.stopClocks()
 		}
 		switch phase := w.phase(now); {
 		case phase == moving:
-			next = now
-		case phase != backingOff && len(w.movable) > 0 && o != nil && o.replicas > 1 && w.status.profile.Zones.ComingHome != zones.Disabled:
-			waiting, next = append(waiting, w), now
+			c.idleUntil = now
+		case phase != backingOff && len(w.status.movable) > 0 && w.cached != nil && w.cached.Replicas > 1 && w.status.Profile.Zones.ComingHome != zones.Disabled:
+			waiting, c.idleUntil = append(waiting, w), now
 		default:
-			w.stopClocks()
-			next = earliest(next, now.Add(later))
+			if w.stopClocks(); phase == backingOff {
+				inBackoff++
+			}
 		}
 	}
-	c.gauges.publish(c.workloads, now)
-	if !c.loaded {
-		return earliest(next, c.recordsAfter)
-	}
+	c.gauges.publish(inBackoff)
 	// 3. Evict, then look for room at home. Evictions go first, or probes of thousands of workloads without room would use up the simulation time.
 	if current && len(waiting) > 0 && !c.Clock.Now().Before(c.simulateAfter) {
 		for _, w := range waiting {
@@ -216,51 +206,45 @@ func (c *Controller) pass(ctx context.Context) time.Time {
 			}
 		}
 		c.evictNext(ctx, waiting)
-		c.probe(ctx, waiting, updates.changes)
+		c.probe(ctx, waiting, changes)
 	}
-	return next
 }
 
 // evictNext attempts one eviction, for the eligible workload whose turn it is, if the rate limit allows.
 func (c *Controller) evictNext(ctx context.Context, waiting []*workload) {
 	now := c.Clock.Now()
-	if !c.pace.allows(now) {
-		return
-	}
-	eligible := slices.DeleteFunc(slices.Clone(waiting), func(w *workload) bool {
-		o := c.cachedOwner(w.key)
-		return o == nil || !o.available || !w.isEligible(now)
-	})
+	eligible := slices.DeleteFunc(slices.Clone(waiting), func(w *workload) bool { return now.Before(c.evictAfter) || !w.isEligible(now) })
 	if len(eligible) == 0 {
 		return
 	}
-	w := slices.MinFunc(eligible, c.pace.compare)
-	c.pace.take(w)
-	if o := c.cachedOwner(w.key); o != nil {
-		if err := c.attempt(ctx, w, o); err != nil {
-			if errors.Is(err, errTerminating) || errors.Is(err, errRollingOut) {
-				w.refusals = 0
-			}
-			w.retryLater(c.Clock.Now())
-			klog.FromContext(ctx).V(2).Info("No pod comes home for now", "workload", w.key, "cause", err, "nextAttempt", w.retryAt)
+	w := slices.MinFunc(eligible, func(a, b *workload) int {
+		return cmp.Or(c.lastTurn[a.key.Namespace].Compare(c.lastTurn[b.key.Namespace]), a.lastTurn.Compare(b.lastTurn), a.cached.Compare(b.cached.Ref))
+	})
+	c.lastTurn[w.key.Namespace], w.lastTurn = now, now
+	if err := c.attempt(ctx, w); err != nil {
+		if errors.Is(err, errTerminating) || errors.Is(err, errRollingOut) {
+			w.retryNow()
 		}
+		// This starts no back-off, since the workload is not known to have lost a pod.
+		w.retryAt = c.Clock.Now().Add(w.retries.When(w.key))
+		klog.FromContext(ctx).V(2).Info("No pod comes home for now", "workload", w.key, "cause", err, "nextAttempt", w.retryAt)
 	}
 }
 
 // refresh recomputes a workload's status, and starts to follow the workload if it has a movable pod or a group.
-func (c *Controller) refresh(ctx context.Context, key workloads.Key) {
-	s, w := c.status(ctx, key), c.workloads[key]
-	c.tracker.setEven(key, s.sharing != nil && s.sharing.Zones.Even)
-	c.gauges.set(key, s)
-	if w == nil {
-		if len(s.movable())+len(s.groups) == 0 {
-			return
-		}
-		w = newWorkload(key)
-		c.workloads[key] = w
+func (c *Controller) refresh(ctx context.Context, key cluster.Key) {
+	s := c.status(ctx, key)
+	if c.even.Delete(key); s.Sharing != nil && s.Sharing.Zones.Even {
+		c.even.Insert(key)
 	}
-	w.setStatus(s)
-	w.noteAway(c.Clock.Now())
+	c.gauges.set(key, s)
+	if c.workloads[key] == nil && len(s.movable)+len(s.groups) > 0 {
+		c.workloads[key] = newWorkload(key, evictionState{})
+	}
+	if w := c.workloads[key]; w != nil {
+		w.status, w.changes = s, 0
+		w.noteAway(c.Clock.Now())
+	}
 }
 
 // load restores the eviction states that earlier leaders stored. Nothing is evicted until it has succeeded.
@@ -274,14 +258,14 @@ func (c *Controller) load(ctx context.Context) {
 		c.recordsFailed(ctx, err)
 	}
 	for key, state := range states {
-		w := newWorkload(key)
-		w.evictionState, c.workloads[key] = state, w
+		w := newWorkload(key, state)
+		c.workloads[key] = w
 		if c.refresh(ctx, key); state.InFlight == nil {
 			continue
 		}
 		state.InFlight.since, state.InFlight.inherited = now, true
-		if len(w.status.members) > 0 {
-			w.reservation = w.status.members[0].pod.DeepCopy()
+		if len(w.status.Members) > 0 {
+			w.reservation = w.status.Members[0].Pod.DeepCopy()
 			w.reservation.UID, w.reservation.Spec.NodeName = uuid.NewUUID(), state.InFlight.Node
 		}
 	}

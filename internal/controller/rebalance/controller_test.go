@@ -211,12 +211,12 @@ func TestWhenEvictionsAreSent(t *testing.T) {
 	}
 }
 
-func TestItSleepsWhileNoPodCanBeMoved(t *testing.T) {
+func TestItIdlesWhileNoPodCanBeMoved(t *testing.T) {
 	r := newRig(t, "", replicaSet("test/home", "c1", 3), replicaSet("test/stays", "a1", 2, sample.Set(settings.ReturnAfter, "never")))
 	r.run(2 * later)
 	r.scheduler.Client.ClearActions()
-	if next := r.pass(r.ctx); !next.IsZero() || len(r.workloads) > 0 || !r.simulateAfter.IsZero() || len(r.scheduler.Client.Actions()) > 0 {
-		t.Errorf("the next pass is at %s, with %d workloads, a simulation at %s and the requests %v", next, len(r.workloads), r.simulateAfter, r.scheduler.Client.Actions())
+	if r.run(2 * later); len(r.workloads) > 0 || !r.simulateAfter.IsZero() || len(r.scheduler.Client.Actions()) > 0 {
+		t.Errorf("it has %d workloads, a simulation at %s and the requests %v", len(r.workloads), r.simulateAfter, r.scheduler.Client.Actions())
 	}
 	if want := (awayPods{staying: 2}); r.gauges.sum != want {
 		t.Errorf("%+v pods are away, want %+v", r.gauges.sum, want)
@@ -258,7 +258,8 @@ func BenchmarkNoRoom(b *testing.B) {
 	r.fill()
 	r.run(time.Second)
 	for _, w := range r.workloads {
-		w.owner, _ = r.liveOwner(r.ctx, r.cachedOwner(w.key))
+		w.cached = r.state.Workload(w.key)
+		w.live, _ = r.readLive(r.ctx, w.cached)
 	}
 	r.Clock = clock.RealClock{}
 	waiting, probes := slices.Collect(maps.Values(r.workloads)), 0

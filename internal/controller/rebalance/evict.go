@@ -48,17 +48,11 @@ func EvictOnce(client kubernetes.Interface) Evicter {
 }
 
 // attempt evicts one pod of a workload, or says why not.
-func (c *Controller) attempt(ctx context.Context, w *workload, cached *owner) error {
+func (c *Controller) attempt(ctx context.Context, w *workload) error {
 	// 1. Check with the API server that the workload is fully available, and in no rollout.
 	s := c.status(ctx, w.key)
-	if err := c.checkRollout(s, cached); err != nil {
-		return err
-	}
-	o, err := c.liveOwner(ctx, cached)
+	o, err := c.checkWorkload(ctx, s, w.cached)
 	if err != nil {
-		return err
-	}
-	if err := c.checkWorkload(ctx, s, o); err != nil {
 		return err
 	}
 
@@ -73,13 +67,13 @@ func (c *Controller) attempt(ctx context.Context, w *workload, cached *owner) er
 	}
 	t := eviction{
 		Pod: m.victim.Name, UID: m.victim.UID, Node: m.placed.Spec.NodeName, Description: s.describeMove(m),
-		Away: len(s.away), Home: m.to.String(), AtHome: s.atHome()[m.to.String()], GraceSeconds: ptr.Deref(m.victim.Spec.TerminationGracePeriodSeconds, 0),
-		replicas: o.replicas,
+		Away: len(s.Away), Home: m.to.String(), AtHome: s.atHome[m.to.String()], GraceSeconds: ptr.Deref(m.victim.Spec.TerminationGracePeriodSeconds, 0),
+		replicas: o.Replicas,
 	}
-	if s.profile.Zones.ComingHome == zones.ReportOnly {
+	if s.Profile.Zones.ComingHome == zones.ReportOnly {
 		w.retryAt, w.blocked = simulatedAt.Add(reportEvery), false
 		metrics.Evictions.WithLabelValues(resultReported).Inc()
-		c.Recorder.Eventf(m.victim, o.object, v1.EventTypeNormal, "WouldComeHome", "Reporting", "Would be evicted %s. Pods of its workload that are away: %d", t.Description, t.Away)
+		c.Recorder.Eventf(m.victim, o.Object, v1.EventTypeNormal, "WouldComeHome", "Reporting", "Would be evicted %s. Pods of its workload that are away: %d", t.Description, t.Away)
 		return nil
 	}
 
@@ -88,10 +82,10 @@ func (c *Controller) attempt(ctx context.Context, w *workload, cached *owner) er
 	w.begin(simulatedAt, t)
 	if err = c.records.save(ctx, w.key, w.evictionState); err != nil {
 		metrics.Evictions.WithLabelValues(resultError).Inc()
-		c.Recorder.Eventf(m.victim, o.object, v1.EventTypeWarning, "FailedComeHome", "Evicting", "It is not evicted, since that cannot be recorded in a Lease: %v", err)
+		c.Recorder.Eventf(m.victim, o.Object, v1.EventTypeWarning, "FailedComeHome", "Evicting", "It is not evicted, since that cannot be recorded in a Lease: %v", err)
 	} else if age := c.Clock.Since(simulatedAt); age > maxSimulationAge {
 		err = fmt.Errorf("the proof is %s old", age)
-	} else if service := c.Placement.Outages.Service(s.profile.Zones.Labels); service.Out(m.zone) || service.Out(s.Pods[m.index].Zone) {
+	} else if service := c.Placement.Outages.Service(s.Profile.Zones.Labels); service.Out(m.zone) || service.Out(s.Pods[m.index].Zone) {
 		err = errors.New("a zone has just gone out of service")
 	}
 	if err != nil {
@@ -107,47 +101,49 @@ func (c *Controller) attempt(ctx context.Context, w *workload, cached *owner) er
 	if refusal, answered := errors.AsType[*apierrors.StatusError](err); answered && refusal.Status().Code < http.StatusInternalServerError {
 		w.evictionState = before
 	} else {
-		w.reservation, c.pace.last = m.placed, c.Clock.Now()
+		w.reservation = m.placed
+		c.paceEvictions()
 	}
-	c.report(ctx, w, m.victim, o, err)
+	c.report(ctx, w, m.victim, err)
 	return err
 }
 
-func (c *Controller) report(ctx context.Context, w *workload, victim *v1.Pod, o *owner, err error) {
+func (c *Controller) report(ctx context.Context, w *workload, victim *v1.Pod, err error) {
 	switch w.blocked = apierrors.IsTooManyRequests(err); {
 	case err == nil:
-		w.evicted()
-		c.announce(ctx, w, o)
+		w.InFlight.confirmed = true
+		w.retryNow()
+		c.announce(ctx, w)
 	case apierrors.IsNotFound(err) || apierrors.IsConflict(err): // The pod has changed, which the next attempt will see.
 	case w.blocked:
 		metrics.Evictions.WithLabelValues(resultBlocked).Inc()
-		c.Recorder.Eventf(victim, o.object, v1.EventTypeNormal, "ComingHomeBlocked", "Evicting", "It stays away from home for now: %v", err)
+		c.Recorder.Eventf(victim, w.cached.Object, v1.EventTypeNormal, "ComingHomeBlocked", "Evicting", "It stays away from home for now: %v", err)
 	default:
 		metrics.Evictions.WithLabelValues(resultError).Inc()
-		c.Recorder.Eventf(victim, o.object, v1.EventTypeWarning, "FailedComeHome", "Evicting", "Its eviction failed: %v", err)
+		c.Recorder.Eventf(victim, w.cached.Object, v1.EventTypeWarning, "FailedComeHome", "Evicting", "Its eviction failed: %v", err)
 	}
 }
 
-func (c *Controller) announce(ctx context.Context, w *workload, o *owner) {
+func (c *Controller) announce(ctx context.Context, w *workload) {
 	metrics.Evictions.WithLabelValues(resultEvicted).Inc()
 	klog.FromContext(ctx).Info("Evicted a pod, so that its replacement lands at home", "pod", klog.KRef(w.key.Namespace, w.InFlight.Pod), "move", w.InFlight.Description)
 	pod := &v1.ObjectReference{APIVersion: "v1", Kind: "Pod", Namespace: w.key.Namespace, Name: w.InFlight.Pod, UID: w.InFlight.UID}
-	c.Recorder.Eventf(pod, o.object, v1.EventTypeNormal, "ComingHome", "Evicting", "Evicted %s", w.InFlight.Description)
+	c.Recorder.Eventf(pod, w.cached.Object, v1.EventTypeNormal, "ComingHome", "Evicting", "Evicted %s", w.InFlight.Description)
 }
 
 // describeMove words a move for its Event: from where, to where and why.
 func (s *status) describeMove(m *move) string {
-	pod, member := s.Pods[m.index], s.members[m.index]
-	from, to, why := "zone "+message.Quote(pod.Zone), "zone "+message.Quote(m.zone), "that is its home by "+member.homeFrom.Origin()
+	pod, member := s.Pods[m.index], s.Members[m.index]
+	from, to, why := "zone "+message.Quote(pod.Zone), "zone "+message.Quote(m.zone), "that is its home by "+member.HomeFrom.Origin()
 	if pod.Zone == "" {
 		from = "a node without a zone"
 	}
 	if !pod.OutsideHome() {
-		setting := s.sharing.Spread
+		setting := s.Sharing.Spread
 		if pod.Domain.Zone == m.to.domain.Zone {
-			setting = s.sharing.Split
+			setting = s.Sharing.Split
 		}
-		from, to, why = s.sharing.Describe(pod.Domain), s.sharing.Describe(m.to.domain), "it is beyond its share by "+setting.Origin()
+		from, to, why = s.Sharing.Describe(pod.Domain), s.Sharing.Describe(m.to.domain), "it is beyond its share by "+setting.Origin()
 	}
-	return fmt.Sprintf("from %s to %s: %s, and there has been room for %s (%s)", from, to, why, member.rules.ReturnAfter, settings.ReturnAfter.Key())
+	return fmt.Sprintf("from %s to %s: %s, and there has been room for %s (%s)", from, to, why, member.Rules.ReturnAfter, settings.ReturnAfter.Key())
 }

@@ -17,19 +17,15 @@ var backoffCauses = map[outcome]string{
 	awayAgain:       "A pod is away again within an hour of one coming home",
 }
 
-// follow feeds a workload's status to its state machine, acts on the outcome, and updates its Lease. o is nil if nothing replaces its pods.
-func (c *Controller) follow(ctx context.Context, w *workload, o *owner) {
-	now := c.Clock.Now()
+// follow feeds a workload's status to its state machine, acts on the outcome, and updates its Lease.
+func (c *Controller) follow(ctx context.Context, w *workload) {
+	now, o := c.Clock.Now(), w.cached
 	if o == nil {
 		w.evictionState = evictionState{}
 	} else {
-		s := observation{
-			allBound: len(w.status.members) == o.replicas, ready: w.ready, replicas: o.replicas, away: len(w.status.away), atHome: w.atHome,
-			movable: len(w.movable) > 0, returnAfter: w.returnAfter,
-		}
-		s.victimStays = w.InFlight != nil && w.status.has(w.InFlight.UID)
+		s := w.status.observation(o.Replicas, w.InFlight)
 		for result := w.observe(now, s); result != nothing; result = w.observe(now, s) {
-			c.conclude(ctx, w, o, result)
+			c.conclude(ctx, w, result)
 		}
 		if w.InFlight == nil || s.allBound && !s.victimStays {
 			w.reservation = nil
@@ -41,10 +37,12 @@ func (c *Controller) follow(ctx context.Context, w *workload, o *owner) {
 	var err error
 	switch {
 	// While a pod is movable, keep the Lease of a refused eviction: the next attempt would only create it again.
-	case w.isExpired(now) && (len(w.movable) == 0 || o == nil):
+	case w.isExpired(now) && (len(w.status.movable) == 0 || o == nil):
 		w.reservation = nil
-		if err = c.records.remove(ctx, w.key); err == nil && len(w.movable)+len(w.status.groups) == 0 {
-			c.forget(w)
+		if err = c.records.remove(ctx, w.key); err == nil && len(w.status.movable)+len(w.status.groups) == 0 {
+			if delete(c.workloads, w.key); len(c.workloads) == 0 {
+				clear(c.lastTurn)
+			}
 		}
 	case w.unsaved:
 		err = c.records.save(ctx, w.key, w.evictionState)
@@ -54,10 +52,10 @@ func (c *Controller) follow(ctx context.Context, w *workload, o *owner) {
 	}
 }
 
-func (c *Controller) conclude(ctx context.Context, w *workload, o *owner, result outcome) {
+func (c *Controller) conclude(ctx context.Context, w *workload, result outcome) {
 	if result == went {
-		if !w.InFlight.inherited {
-			c.announce(ctx, w, o)
+		if w.retryNow(); !w.InFlight.inherited {
+			c.announce(ctx, w)
 		}
 		return
 	}
@@ -67,15 +65,10 @@ func (c *Controller) conclude(ctx context.Context, w *workload, o *owner, result
 		return
 	}
 	metrics.EvictionOutcomes.WithLabelValues(string(result)).Inc()
-	klog.FromContext(ctx).V(2).Info("An eviction has had its outcome", "workload", w.key, "outcome", result, "away", len(w.status.away), "restsUntil", w.BackoffUntil)
+	klog.FromContext(ctx).V(2).Info("An eviction has had its outcome", "workload", w.key, "outcome", result, "away", len(w.status.Away), "restsUntil", w.BackoffUntil)
 	if cause, backsOff := backoffCauses[result]; backsOff {
-		c.Recorder.Eventf(o.object, nil, v1.EventTypeWarning, "ComingHomePaused", "Evicting", "%s, so %s evicts none until %s",
+		w.retryNow()
+		c.Recorder.Eventf(w.cached.Object, nil, v1.EventTypeWarning, "ComingHomePaused", "Evicting", "%s, so %s evicts none until %s",
 			cause, settings.ReturnAfter.Key(), w.BackoffUntil.UTC().Format(time.RFC3339))
-	}
-}
-
-func (c *Controller) forget(w *workload) {
-	if delete(c.workloads, w.key); len(c.workloads) == 0 {
-		clear(c.pace.lastTurn)
 	}
 }

@@ -12,6 +12,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 	nodeutil "k8s.io/component-helpers/node/util"
@@ -19,6 +20,7 @@ import (
 	podutil "k8s.io/kubernetes/pkg/api/v1/pod"
 	"k8s.io/utils/ptr"
 
+	"github.com/zone-scheduler/zone-scheduler/internal/cluster"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/away"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
 )
@@ -32,89 +34,121 @@ var errTerminating = errors.New("is still terminating")
 // errRollingOut is found without a request, so its retry delay does not grow, however long a rollout takes.
 var errRollingOut = errors.New("it is in the middle of a rollout")
 
-// checkRollout asks the caches whether another revision has pods, or is about to. That includes
-// a StatefulSet with a partition, below which a replacement would not be made from the current template.
-func (c *Controller) checkRollout(s *status, o *owner) error {
-	for _, other := range c.otherRevisions(o) {
-		if ptr.Deref(other.Spec.Replicas, 1) > 0 {
-			return fmt.Errorf("%w: revision %s has replicas too", errRollingOut, other.Name)
-		}
+// readLive reads a workload's controller from the API server, with the template that the cache drops.
+func (c *Controller) readLive(ctx context.Context, cached *cluster.Workload) (*cluster.Workload, error) {
+	var controller cluster.Object
+	var err error
+	if apps := c.Client.AppsV1(); cached.Kind == "ReplicaSet" {
+		controller, err = apps.ReplicaSets(cached.Namespace).Get(ctx, cached.Name, metav1.GetOptions{})
+	} else {
+		controller, err = apps.StatefulSets(cached.Namespace).Get(ctx, cached.Name, metav1.GetOptions{})
 	}
-	for _, m := range s.members {
-		if o.revision != "" && m.pod.Labels[appsv1.ControllerRevisionHashLabelKey] != o.revision {
-			return fmt.Errorf("%w: pod %s is of another revision", errRollingOut, m.pod.Name)
-		}
+	if err != nil {
+		return nil, err
 	}
-	return nil
+	live := *cached
+	if live.Read(controller, nil); controller.GetUID() != cached.UID || live.Deleted || live.Template == nil {
+		return nil, errors.New("it is being deleted")
+	}
+	// Save memory: the controller is kept for as long as a pod is away.
+	controller.SetManagedFields(nil)
+	controller.SetAnnotations(nil)
+	return &live, nil
 }
 
-// checkWorkload reads a workload's pods from the API server, and returns an error unless they are all ready, of one revision,
-// and as s has them. It then replaces the trimmed, cached pods in s with these complete ones.
-func (c *Controller) checkWorkload(ctx context.Context, s *status, o *owner) error {
-	revisions := sets.New[types.UID]()
-	for _, other := range c.otherRevisions(o) {
-		revisions.Insert(other.UID)
+// checkRollout asks the caches whether another revision has pods, or is about to. That includes a StatefulSet with a partition,
+// below which a replacement would not be made from the current template. It returns the UIDs of all revisions.
+func (c *Controller) checkRollout(s *status, o *cluster.Workload) (sets.Set[types.UID], error) {
+	revisions := sets.New(o.UID)
+	if parent := metav1.GetControllerOfNoCopy(o.Object); parent != nil && o.Kind == "ReplicaSet" {
+		all, _ := c.state.ReplicaSets.ReplicaSets(o.Namespace).List(labels.Everything()) // Listing a cache cannot fail.
+		for _, other := range all {
+			if controller := metav1.GetControllerOfNoCopy(other); other.UID == o.UID || controller == nil || controller.UID != parent.UID {
+				continue
+			}
+			if revisions.Insert(other.UID); ptr.Deref(other.Spec.Replicas, 1) > 0 {
+				return nil, fmt.Errorf("%w: revision %s has replicas too", errRollingOut, other.Name)
+			}
+		}
 	}
-	if !o.available || o.replicas < 2 || o.replicas != len(s.members) {
-		return fmt.Errorf("not all of its %d replicas are available", o.replicas)
+	for _, m := range s.Members {
+		if o.Revision != "" && m.Pod.Labels[appsv1.ControllerRevisionHashLabelKey] != o.Revision {
+			return nil, fmt.Errorf("%w: pod %s is of another revision", errRollingOut, m.Pod.Name)
+		}
 	}
-	selector, err := o.acrossRevisions()
+	return revisions, nil
+}
+
+// checkWorkload reads a workload from the API server, and returns an error unless its pods are all ready, of one revision,
+// and as s has them. It then replaces the trimmed, cached pods in s with these complete ones, and returns the controller.
+func (c *Controller) checkWorkload(ctx context.Context, s *status, cached *cluster.Workload) (*cluster.Workload, error) {
+	revisions, err := c.checkRollout(s, cached)
 	if err != nil {
-		return err
+		return nil, err
+	}
+	o, err := c.readLive(ctx, cached)
+	switch {
+	case err != nil:
+		return nil, err
+	case o.Revision != cached.Revision:
+		return nil, errRollingOut
+	case !o.Available || o.Replicas < 2 || o.Replicas != len(s.Members):
+		return nil, fmt.Errorf("not all of its %d replicas are available", o.Replicas)
+	}
+	live, err := c.readyPods(ctx, o, revisions)
+	if err != nil {
+		return nil, err
+	}
+	for i, m := range s.Members {
+		pod := live[m.Pod.UID]
+		if len(live) != len(s.Members) || pod == nil || settings.Changed(pod.Annotations, m.Pod.Annotations) ||
+			!maps.Equal(pod.Labels, m.Pod.Labels) || m.Returns() && away.Stays(pod, len(live)) != away.Stays(m.Pod, len(live)) {
+			return nil, fmt.Errorf("the cache is behind on its pods, such as %s", m.Pod.Name)
+		}
+		s.Members[i].Pod = pod
+	}
+	return o, nil
+}
+
+// readyPods lists a controller's pods. It fails if one is not ready, or if another revision has a pod.
+func (c *Controller) readyPods(ctx context.Context, o *cluster.Workload, revisions sets.Set[types.UID]) (map[types.UID]*v1.Pod, error) {
+	// Without its revision's label, a ReplicaSet's selector matches the pods of the whole Deployment or Argo Rollout.
+	written := o.Selector.DeepCopy()
+	if o.Top != o.Ref && written != nil {
+		delete(written.MatchLabels, appsv1.DefaultDeploymentUniqueLabelKey)
+		delete(written.MatchLabels, "rollouts-pod-template-hash")
+	}
+	selector, err := metav1.LabelSelectorAsSelector(written)
+	if err != nil {
+		return nil, err
 	}
 	list, err := c.Client.CoreV1().Pods(o.Namespace).List(ctx, metav1.ListOptions{LabelSelector: selector.String()})
 	if err != nil {
-		return err
+		return nil, err
 	}
-	live := map[types.UID]*v1.Pod{}
-	for i := range list.Items {
-		pod := &list.Items[i]
-		controller := metav1.GetControllerOfNoCopy(pod)
-		switch {
-		case controller == nil || podutil.IsPodTerminal(pod) || pod.DeletionTimestamp != nil && c.Clock.Since(pod.DeletionTimestamp.Time) > overdue:
-		case pod.DeletionTimestamp != nil && (controller.UID == o.UID || revisions.Has(controller.UID)):
-			return fmt.Errorf("pod %s %w", pod.Name, errTerminating)
-		case controller.UID != o.UID:
+	ready := map[types.UID]*v1.Pod{}
+	for _, pod := range list.Items {
+		switch owner := c.state.WorkloadOf(&pod); {
+		case podutil.IsPodTerminal(&pod) || pod.DeletionTimestamp != nil && c.Clock.Since(pod.DeletionTimestamp.Time) > overdue:
+		case pod.DeletionTimestamp != nil && revisions.Has(owner.UID):
+			return nil, fmt.Errorf("pod %s %w", pod.Name, errTerminating)
+		case owner.UID != o.UID:
 			// A ReplicaSet that the cache does not know yet may be the newest revision.
-			if _, err := c.replicaSets.ReplicaSets(o.Namespace).Get(controller.Name); revisions.Has(controller.UID) || controller.Kind == "ReplicaSet" && err != nil {
-				return fmt.Errorf("pod %s is of another revision", pod.Name)
+			if revisions.Has(owner.UID) || owner.Kind == "ReplicaSet" && owner.Object == nil {
+				return nil, fmt.Errorf("pod %s is of another revision", pod.Name)
 			}
-		case o.revision != "" && pod.Labels[appsv1.ControllerRevisionHashLabelKey] != o.revision:
-			return fmt.Errorf("pod %s is of another revision", pod.Name)
-		case !podutil.IsPodReady(pod):
-			return fmt.Errorf("pod %s is not ready", pod.Name)
+		case !podutil.IsPodReady(&pod):
+			return nil, fmt.Errorf("pod %s is not ready", pod.Name)
 		default:
-			live[pod.UID] = pod
+			ready[pod.UID] = &pod
 		}
 	}
-	for i, m := range s.members {
-		pod := live[m.pod.UID]
-		if len(live) != len(s.members) || pod == nil || settings.Changed(pod.Annotations, m.pod.Annotations) ||
-			!maps.Equal(pod.Labels, m.pod.Labels) || m.returns() && away.Stays(pod, len(live)) != away.Stays(m.pod, len(live)) {
-			return fmt.Errorf("the cache is behind on its pods, such as %s", m.pod.Name)
-		}
-		s.members[i].pod = pod
-	}
-	return nil
+	return ready, nil
 }
 
-// cachedNode is the node that a simulation chose, with its pods, as the scheduler's cache had them.
-type cachedNode struct {
-	node *v1.Node
-	pods sets.Set[types.UID]
-}
-
-func cachedNodeOf(info fwk.NodeInfo) cachedNode {
-	cached := cachedNode{info.Node(), sets.New[types.UID]()}
-	for _, pod := range info.GetPods() {
-		cached.pods.Insert(pod.GetPod().UID)
-	}
-	return cached
-}
-
-// checkNode compares the cached node with the API server's, since a watch can be stuck for half a minute before it counts as stalled.
-func (c *Controller) checkNode(ctx context.Context, seen cachedNode) error {
-	node, err := c.Client.CoreV1().Nodes().Get(ctx, seen.node.Name, metav1.GetOptions{})
+// checkNode compares the node that a simulation chose with the API server's, since a watch can be stuck for half a minute before it counts as stalled.
+func (c *Controller) checkNode(ctx context.Context, seen fwk.NodeInfo) error {
+	node, err := c.Client.CoreV1().Nodes().Get(ctx, seen.Node().Name, metav1.GetOptions{})
 	if err != nil {
 		return err
 	}
@@ -127,9 +161,10 @@ func (c *Controller) checkNode(ctx context.Context, seen cachedNode) error {
 		return err
 	}
 	unseen := func(pod v1.Pod) bool {
-		return pod.Spec.NodeName == node.Name && !podutil.IsPodTerminal(&pod) && !seen.pods.Has(pod.UID)
+		cached := func(info fwk.PodInfo) bool { return info.GetPod().UID == pod.UID }
+		return pod.Spec.NodeName == node.Name && !podutil.IsPodTerminal(&pod) && !slices.ContainsFunc(seen.GetPods(), cached)
 	}
-	if !sameForScheduling(node, seen.node) || slices.ContainsFunc(pods.Items, unseen) {
+	if !sameForScheduling(node, seen.Node()) || slices.ContainsFunc(pods.Items, unseen) {
 		return fmt.Errorf("the cache is behind on node %q", node.Name)
 	}
 	return nil

@@ -11,9 +11,13 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/klog/v2"
+	fwk "k8s.io/kube-scheduler/framework"
 
+	"github.com/zone-scheduler/zone-scheduler/internal/cluster"
 	"github.com/zone-scheduler/zone-scheduler/internal/placement"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/away"
+	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
+	"github.com/zone-scheduler/zone-scheduler/internal/policy/zones"
 	"github.com/zone-scheduler/zone-scheduler/internal/simulate"
 	"github.com/zone-scheduler/zone-scheduler/internal/simulate/successor"
 	"github.com/zone-scheduler/zone-scheduler/internal/state/workloads"
@@ -33,10 +37,10 @@ type move struct {
 
 // try simulates a move: it removes pod i and has the scheduler's search place its successor, the replacement. Unless that
 // lands at home, it puts the pod back and says why. w is the workload as earlier moves have left it.
-func (c *Controller) try(ctx context.Context, sim *simulate.Simulation, s *status, o *owner, w away.Workload, i int) (_ *move, whyNot error) {
-	victim := s.members[i].pod
-	gated := o.gates(victim, s.namespace)
-	next := successor.Of(victim, o.template, gated, c.Clock.Now())
+func (c *Controller) try(ctx context.Context, sim *simulate.Simulation, s *status, o *cluster.Workload, w away.Workload, i int) (_ *move, whyNot error) {
+	victim := s.Members[i].Pod
+	gated := c.state.SurelyGates(victim, o.Template)
+	next := successor.Of(victim, o.Template, gated, c.Clock.Now())
 	if err := c.checkSuccessor(s, o, i, next, gated); err != nil {
 		return nil, err
 	}
@@ -52,9 +56,9 @@ func (c *Controller) try(ctx context.Context, sim *simulate.Simulation, s *statu
 	// The gate writes only one home into the affinity, so a gated replacement must fit in exactly that home.
 	var required *workloads.Answer
 	if gated {
-		required = placement.Resolve(ctx, sim, s.profile.Name, next).Share
+		required = placement.Resolve(ctx, sim, s.Profile.Name, next).Share
 	}
-	placed, refusal, err := sim.Place(ctx, s.profile.Name, next)
+	placed, refusal, err := sim.Place(ctx, s.Profile.Name, next)
 	if err != nil {
 		return nil, err
 	} else if refusal != nil {
@@ -65,31 +69,30 @@ func (c *Controller) try(ctx context.Context, sim *simulate.Simulation, s *statu
 	if err != nil {
 		return nil, err
 	}
-	m.zone, m.to.domain = s.locate(info.Node())
+	m.zone, m.to.domain = s.Locate(info.Node())
 	m.to.zone = w.Pods[i].Home
-	if s.service.Out(m.zone) || required != nil && required.Home != m.to.domain || !w.Helps(i, m.zone, m.to.domain) {
+	if s.Service.Out(m.zone) || required != nil && required.Home != m.to.domain || !w.Helps(i, m.zone, m.to.domain) {
 		return nil, fmt.Errorf("its replacement would land on node %q, which is not at home", placed.Spec.NodeName)
 	}
 	return m, nil
 }
 
 // checkSuccessor makes sure that this scheduler would decide where the successor goes, and by the same rules.
-func (c *Controller) checkSuccessor(s *status, o *owner, i int, next *v1.Pod, gated bool) error {
+func (c *Controller) checkSuccessor(s *status, o *cluster.Workload, i int, next *v1.Pod, gated bool) error {
 	switch name := next.Spec.SchedulerName; {
-	case c.Config.ProfileFor(name) != s.profile || name != s.profile.Name && !gated:
+	case c.Config.ProfileFor(name) != s.Profile || name != s.Profile.Name && !gated:
 		return fmt.Errorf("its replacement would be left to scheduler %q", name)
-	case o.hasOtherGate():
+	case slices.ContainsFunc(o.Template.Spec.SchedulingGates, func(gate v1.PodSchedulingGate) bool { return gate.Name != settings.ResolveGate }):
 		return errors.New("its replacement would wait for another scheduling gate")
 	case away.GetsNewClaims(next):
 		return errors.New("its replacement would have a claim that does not exist yet")
 	}
-	rules, err := s.profile.Zones.Rules(next, s.namespace)
-	if err != nil {
-		return err
+	m := s.HomeOf(next)
+	if m.Rules == nil {
+		return errors.New("its template has invalid settings")
 	}
-	was := s.members[i].rules.Sharing
-	sameShares := was == nil && rules.Sharing == nil || was != nil && rules.Sharing != nil && was.Equal(rules.Sharing.Shares) && was.SplitBy == rules.Sharing.SplitBy
-	if home, _ := c.homeOf(s, rules); home != s.Pods[i].Home || !sameShares {
+	was, is := cmp.Or(s.Members[i].Rules.Sharing, &zones.Sharing{}), cmp.Or(m.Rules.Sharing, &zones.Sharing{})
+	if m.Home != s.Pods[i].Home || !was.Equal(is.Shares) || was.SplitBy != is.SplitBy {
 		return errors.New("its template gives its replacement another home")
 	}
 	return nil
@@ -117,23 +120,23 @@ func originOf(pod away.Pod) origin { return origin{place{pod.Zone, pod.Domain}, 
 func (c *Controller) findRoom(ctx context.Context, sim *simulate.Simulation, w *workload) sets.Set[place] {
 	s, room, tries := w.status, sets.New[place](), 0
 	state, settled := s.Workload, sets.New[origin]()
-	for _, i := range w.movable {
+	for _, i := range s.movable {
 		if tries == maxTries {
 			break
 		} else if settled.Has(originOf(s.Pods[i])) {
 			continue
 		}
 		tries++
-		m, whyNot := c.try(ctx, sim, s, w.owner, state, i)
+		m, whyNot := c.try(ctx, sim, s, w.live, state, i)
 		if whyNot != nil && tries == 1 && (w.probed.IsZero() || len(w.roomSince) > 0) {
-			klog.FromContext(ctx).V(2).Info("The pod cannot come home", "pod", klog.KObj(s.members[i].pod), "cause", whyNot)
+			klog.FromContext(ctx).V(2).Info("The pod cannot come home", "pod", klog.KObj(s.Members[i].Pod), "cause", whyNot)
 		} else if whyNot == nil {
 			defer m.undo(ctx, sim)
 			room.Insert(m.to)
 			state = state.Moved(i, m.zone, m.to.domain)
 		}
 		// Under shares, the next pod from the same place may have another home.
-		if whyNot != nil || s.sharing == nil {
+		if whyNot != nil || s.Sharing == nil {
 			settled.Insert(originOf(s.Pods[i]))
 		}
 	}
@@ -141,7 +144,7 @@ func (c *Controller) findRoom(ctx context.Context, sim *simulate.Simulation, w *
 }
 
 // findMove returns the first move of a pod that has waited long enough. It leaves room for other workloads' pending replacements.
-func (c *Controller) findMove(ctx context.Context, w *workload, s *status, o *owner, now time.Time) (found *move, seen cachedNode, whyNot error) {
+func (c *Controller) findMove(ctx context.Context, w *workload, s *status, o *cluster.Workload, now time.Time) (found *move, seen fwk.NodeInfo, whyNot error) {
 	whyNot = errors.New("no pod has waited long enough")
 	err := c.simulate(ctx, func(sim *simulate.Simulation) error {
 		for _, other := range c.workloads {
@@ -150,7 +153,7 @@ func (c *Controller) findMove(ctx context.Context, w *workload, s *status, o *ow
 			}
 		}
 		tried := sets.New[origin]()
-		for _, i := range slices.DeleteFunc(s.movable(), func(i int) bool { return !w.hasWaited(s.members[i], now) }) {
+		for _, i := range slices.DeleteFunc(slices.Clone(s.movable), func(i int) bool { return !w.hasWaited(s.Members[i], now) }) {
 			if len(tried) == maxTries || tried.Has(originOf(s.Pods[i])) {
 				continue
 			}
@@ -159,7 +162,7 @@ func (c *Controller) findMove(ctx context.Context, w *workload, s *status, o *ow
 			if m, whyNot = c.try(ctx, sim, s, o, s.Workload, i); whyNot != nil {
 				continue
 			}
-			if since, known := w.roomSince[m.to]; !known || now.Sub(since) < s.members[i].rules.ReturnAfter {
+			if since, known := w.roomSince[m.to]; !known || now.Sub(since) < s.Members[i].Rules.ReturnAfter {
 				m.undo(ctx, sim)
 				if whyNot = errors.New("its home has not had room for long enough"); !known {
 					w.roomSince[m.to] = now
@@ -168,7 +171,7 @@ func (c *Controller) findMove(ctx context.Context, w *workload, s *status, o *ow
 			}
 			info, err := sim.Node(m.placed.Spec.NodeName)
 			if err == nil {
-				found, seen = m, cachedNodeOf(info)
+				found, seen = m, info.Snapshot()
 			}
 			return err
 		}

@@ -38,15 +38,14 @@ func (c *Controller) probe(ctx context.Context, waiting []*workload, changes uin
 	due := slices.DeleteFunc(waiting, func(w *workload) bool { return w.phase(now) == moving || !w.needsProbe(now, changes) })
 	slices.SortFunc(due, func(a, b *workload) int { return a.probed.Compare(b.probed) })
 	due = slices.DeleteFunc(due, func(w *workload) bool {
-		cached := c.cachedOwner(w.key)
-		if cached != nil && w.owner != nil && w.owner.Generation >= cached.Generation {
+		if w.live != nil && w.live.Object.GetGeneration() >= w.cached.Object.GetGeneration() {
 			return false
 		}
-		if reads++; cached == nil || reads > maxReads {
+		if reads++; reads > maxReads {
 			return true
 		}
 		var err error
-		if w.owner, err = c.liveOwner(ctx, cached); err != nil {
+		if w.live, err = c.readLive(ctx, w.cached); err != nil {
 			klog.FromContext(ctx).V(2).Info("Cannot read a workload's template", "workload", w.key, "cause", err)
 			w.noteRoom(now, nil, 0)
 		}

@@ -8,12 +8,13 @@ import (
 	coordinationv1 "k8s.io/api/coordination/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 	coordinationclient "k8s.io/client-go/kubernetes/typed/coordination/v1"
 	"k8s.io/klog/v2"
 
+	"github.com/zone-scheduler/zone-scheduler/internal/cluster"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
-	"github.com/zone-scheduler/zone-scheduler/internal/state/workloads"
 )
 
 // RecordLabel marks the Leases that store a workload's evictionState, as JSON in the annotation of the same name. See docs/reference.md.
@@ -33,23 +34,23 @@ type record struct {
 type records struct {
 	leases coordinationclient.LeaseInterface
 	// stored is what each workload's Lease is known to hold. It is "" after a write that failed.
-	stored map[workloads.Key]string
+	stored map[cluster.Key]string
 }
 
-func recordName(key workloads.Key) string { return "homecoming-" + string(key.UID) }
+func recordName(key cluster.Key) string { return "homecoming-" + string(key.UID) }
 
-func decodeRecord(text string) (workloads.Key, evictionState, error) {
+func decodeRecord(text string) (cluster.Key, evictionState, error) {
 	var r record
 	err := json.Unmarshal([]byte(text), &r)
-	return workloads.Key{Namespace: r.Namespace, Name: r.Name, UID: r.UID}, r.evictionState, err
+	return cluster.Key{Namespace: r.Namespace, Name: r.Name, UID: r.UID}, r.evictionState, err
 }
 
-func (r *records) load(ctx context.Context) (map[workloads.Key]evictionState, error) {
+func (r *records) load(ctx context.Context) (map[cluster.Key]evictionState, error) {
 	list, err := r.leases.List(ctx, metav1.ListOptions{LabelSelector: RecordLabel + "=" + recordFormat})
 	if err != nil {
 		return nil, fmt.Errorf("listing the records of earlier evictions: %w", err)
 	}
-	states := map[workloads.Key]evictionState{}
+	states := map[cluster.Key]evictionState{}
 	for _, lease := range list.Items {
 		text := lease.Annotations[RecordLabel]
 		key, state, err := decodeRecord(text)
@@ -62,26 +63,19 @@ func (r *records) load(ctx context.Context) (map[workloads.Key]evictionState, er
 	return states, nil
 }
 
-// save writes only what has changed.
-func (r *records) save(ctx context.Context, key workloads.Key, state evictionState) error {
+// save writes only what has changed. Only the leader writes these Leases, so it may replace whatever version is there.
+func (r *records) save(ctx context.Context, key cluster.Key, state evictionState) error {
 	encoded, err := json.Marshal(record{key.Namespace, key.Name, key.UID, state})
 	if err != nil || r.stored[key] == string(encoded) {
 		return err
 	}
 	r.stored[key] = ""
-	// Only the leader writes these, so whatever version is there may be replaced.
-	lease, err := r.leases.Get(ctx, recordName(key), metav1.GetOptions{})
-	missing := apierrors.IsNotFound(err)
-	if missing {
-		lease = &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Name: recordName(key)}}
-	} else if err != nil {
-		return err
-	}
-	metav1.SetMetaDataLabel(&lease.ObjectMeta, RecordLabel, recordFormat)
-	metav1.SetMetaDataAnnotation(&lease.ObjectMeta, RecordLabel, string(encoded))
-	if missing {
-		_, err = r.leases.Create(ctx, lease, metav1.CreateOptions{})
-	} else {
+	meta := metav1.ObjectMeta{Name: recordName(key), Labels: map[string]string{RecordLabel: recordFormat}, Annotations: map[string]string{RecordLabel: string(encoded)}}
+	lease, err := r.leases.Get(ctx, meta.Name, metav1.GetOptions{})
+	if apierrors.IsNotFound(err) {
+		_, err = r.leases.Create(ctx, &coordinationv1.Lease{ObjectMeta: meta}, metav1.CreateOptions{})
+	} else if err == nil {
+		lease.Labels, lease.Annotations = labels.Merge(lease.Labels, meta.Labels), labels.Merge(lease.Annotations, meta.Annotations)
 		_, err = r.leases.Update(ctx, lease, metav1.UpdateOptions{})
 	}
 	if err == nil {
@@ -90,7 +84,7 @@ func (r *records) save(ctx context.Context, key workloads.Key, state evictionSta
 	return err
 }
 
-func (r *records) remove(ctx context.Context, key workloads.Key) error {
+func (r *records) remove(ctx context.Context, key cluster.Key) error {
 	if _, exists := r.stored[key]; !exists {
 		return nil
 	}

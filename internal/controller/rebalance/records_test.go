@@ -8,7 +8,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes/fake"
 
-	"github.com/zone-scheduler/zone-scheduler/internal/state/workloads"
+	"github.com/zone-scheduler/zone-scheduler/internal/cluster"
 )
 
 // storedRecord is in users' clusters, so every later release must read it.
@@ -21,7 +21,7 @@ func TestTheRecordsFormat(t *testing.T) {
 		Namespace: "records", Name: "homecoming-u1",
 		Labels: map[string]string{"zone-scheduler.io/homecoming": "v1"}, Annotations: map[string]string{"zone-scheduler.io/homecoming": storedRecord},
 	}})
-	r, key := records{leases: client.CoordinationV1().Leases("records"), stored: map[workloads.Key]string{}}, workloads.Key{Namespace: "shop", Name: "web", UID: "u1"}
+	r, key := records{leases: client.CoordinationV1().Leases("records"), stored: map[cluster.Key]string{}}, cluster.Key{Namespace: "shop", Name: "web", UID: "u1"}
 	states, err := r.load(t.Context())
 	if state := states[key]; err != nil || state.InFlight == nil || state.InFlight.Node != "c1" || !state.BackoffUntil.Equal(epoch.Add(5*time.Minute)) {
 		t.Fatalf("read %+v: %v", states, err)

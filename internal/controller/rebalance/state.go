@@ -16,8 +16,6 @@ const (
 	stabilityWindow = time.Hour
 
 	firstBackoff, longestBackoff = 5 * time.Minute, 24 * time.Hour
-	// The delay before a failed attempt is retried doubles from firstRetry to longestRetry.
-	firstRetry, longestRetry = 5 * time.Second, 5 * time.Minute
 )
 
 type phase string
@@ -43,9 +41,6 @@ type evictionState struct {
 	// Backoffs counts the back-offs so far. The last one ends at BackoffUntil.
 	Backoffs     int       `json:"rests,omitempty"`
 	BackoffUntil time.Time `json:"restsUntil,omitzero"`
-
-	refusals int
-	retryAt  time.Time
 }
 
 // eviction is one eviction, from its request until its replacement is ready. It is stored as part of evictionState.
@@ -115,10 +110,10 @@ func (state *evictionState) phase(now time.Time) phase {
 	return free
 }
 
-// mayEvict reports whether the phase and the retry delay allow evicting that pod now.
+// mayEvict reports whether the phase allows evicting that pod now.
 func (state *evictionState) mayEvict(now time.Time, pod types.UID) bool {
 	phase := state.phase(now)
-	return !now.Before(state.retryAt) && (phase == free || phase == unconfirmed && state.InFlight.UID == pod)
+	return phase == free || phase == unconfirmed && state.InFlight.UID == pod
 }
 
 // observe takes one step. Call it again with the same observation until it returns nothing.
@@ -126,7 +121,7 @@ func (state *evictionState) observe(now time.Time, s observation) outcome {
 	switch state.phase(now) {
 	case unconfirmed:
 		if !s.victimStays {
-			state.evicted()
+			state.InFlight.confirmed = true
 			return went
 		} else if now.Sub(state.InFlight.since) >= confirmTimeout {
 			state.InFlight = nil
@@ -187,31 +182,16 @@ func (state *evictionState) backOff(now time.Time, s observation, why outcome) o
 	if now.Sub(state.BackoffUntil) >= longestBackoff {
 		state.Backoffs = 0
 	}
-	*state = evictionState{Backoffs: state.Backoffs + 1, BackoffUntil: now.Add(doubled(max(firstBackoff, s.returnAfter), state.Backoffs, longestBackoff))}
+	// The count is stored for the next leader, so no rate limiter can keep it. Ten doublings pass longestBackoff.
+	length := min(max(firstBackoff, s.returnAfter), longestBackoff) << min(max(state.Backoffs, 0), 10)
+	*state = evictionState{Backoffs: state.Backoffs + 1, BackoffUntil: now.Add(min(length, longestBackoff))}
 	return why
-}
-
-func doubled(first time.Duration, times int, longest time.Duration) time.Duration {
-	for ; times > 0 && first < longest; times-- {
-		first *= 2
-	}
-	return min(first, longest)
 }
 
 // begin must be called before the request is sent, so that the eviction is unconfirmed until an answer says otherwise.
 func (state *evictionState) begin(now time.Time, t eviction) {
 	t.since = now
 	state.InFlight = &t
-}
-
-func (state *evictionState) evicted() {
-	state.InFlight.confirmed, state.refusals, state.retryAt = true, 0, time.Time{}
-}
-
-// retryLater delays the next attempt after one has failed. It starts no back-off, since the workload is not known to have lost a pod.
-func (state *evictionState) retryLater(now time.Time) {
-	state.retryAt = now.Add(doubled(firstRetry, state.refusals, longestRetry))
-	state.refusals++
 }
 
 // isExpired reports whether the state can no longer affect a decision, so that its Lease may be deleted.

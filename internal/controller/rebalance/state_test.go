@@ -68,7 +68,7 @@ func TestEvictionState(t *testing.T) {
 			var state evictionState
 			now := epoch
 			if state.begin(now, eviction{UID: "victim", Home: "c", Away: 3, GraceSeconds: 30}); c.answered {
-				state.evicted()
+				state.InFlight.confirmed = true
 			}
 			for i, step := range c.steps {
 				now = now.Add(step.after)
@@ -97,7 +97,7 @@ func TestAScaleDownThatTakesTheReplacementCausesNoPause(t *testing.T) {
 	for replicas, want := range map[int]outcome{7: landedElsewhere, 6: overtaken} {
 		var state evictionState
 		state.begin(epoch, eviction{Home: "c", Away: 3, replicas: 7})
-		state.evicted()
+		state.InFlight.confirmed = true
 		s := noBetter
 		s.replicas = replicas
 		if got := settle(&state, epoch, s); !slices.Equal(got, []outcome{want}) || state.mayEvict(epoch, "next") != (want == overtaken) {

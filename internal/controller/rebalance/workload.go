@@ -1,6 +1,7 @@
 package rebalance
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 	"time"
@@ -8,8 +9,10 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/client-go/util/workqueue"
 
-	"github.com/zone-scheduler/zone-scheduler/internal/state/workloads"
+	"github.com/zone-scheduler/zone-scheduler/internal/cluster"
+	"github.com/zone-scheduler/zone-scheduler/internal/placement"
 )
 
 // A workload is probed ten times within return-after, within these bounds, if pods or nodes have changed.
@@ -19,21 +22,19 @@ const (
 	idleProbeGap                      = time.Minute
 )
 
+// The delay before a failed attempt is retried doubles from firstRetry to longestRetry.
+const firstRetry, longestRetry = 5 * time.Second, 5 * time.Minute
+
 // workload is the loop's state for a workload that has a pod away, an eviction to remember, or a group whose home may move.
 type workload struct {
-	key workloads.Key
+	key cluster.Key
 	evictionState
 	// unsaved is set while the Lease is behind the evictionState.
 	unsaved bool
 
 	status *status
-	// movable, atHome, ready and returnAfter are derived from status.
-	movable     []int
-	atHome      map[string]int
-	ready       bool
-	returnAfter time.Duration
-	// owner has the template. It is read once a pod may be moved.
-	owner *owner
+	// cached is its controller in this pass, or nil if nothing replaces its pods. live also has the template, and is read once a pod may be moved.
+	cached, live *cluster.Workload
 
 	// The clocks of return-after: since when each pod has been away, and each home has had room. A new leader restarts them.
 	awaySince map[types.UID]time.Time
@@ -46,18 +47,23 @@ type workload struct {
 
 	// reservation takes the replacement's room in other workloads' simulations, until the replacement is bound.
 	reservation *v1.Pod
-	// blocked is set if a PodDisruptionBudget refused the last attempt.
-	blocked  bool
-	lastTurn uint64
+
+	// lastTurn is when an eviction was last attempted, and retryAt when the next may be. blocked is set if a PodDisruptionBudget refused the last.
+	lastTurn, retryAt time.Time
+	retries           workqueue.TypedRateLimiter[cluster.Key]
+	blocked           bool
 }
 
-func newWorkload(key workloads.Key) *workload {
-	return &workload{key: key, status: &status{}, awaySince: map[types.UID]time.Time{}, roomSince: map[place]time.Time{}}
+func newWorkload(key cluster.Key, state evictionState) *workload {
+	return &workload{
+		key: key, evictionState: state, awaySince: map[types.UID]time.Time{}, roomSince: map[place]time.Time{},
+		retries: workqueue.NewTypedItemExponentialFailureRateLimiter[cluster.Key](firstRetry, longestRetry),
+	}
 }
 
-func (w *workload) setStatus(s *status) {
-	w.status, w.movable, w.atHome, w.returnAfter, w.changes = s, s.movable(), s.atHome(), s.returnAfter(), 0
-	w.ready = !slices.ContainsFunc(s.members, func(m member) bool { return !isReady(m.pod) })
+func (w *workload) retryNow() {
+	w.retries.Forget(w.key)
+	w.retryAt = time.Time{}
 }
 
 // noteAway starts and stops the pods' clocks. It waits while a replacement is on its way, since the missing pod distorts the shares.
@@ -65,28 +71,26 @@ func (w *workload) noteAway(now time.Time) {
 	if w.phase(now) == moving {
 		return
 	}
-	if len(w.movable) == 0 {
+	if len(w.status.movable) == 0 {
 		w.stopClocks()
-		w.owner, w.refusals, w.retryAt = nil, 0, time.Time{}
+		w.retryNow()
+		w.live = nil
 		return
 	}
-	candidates := w.status.candidates()
-	maps.DeleteFunc(w.awaySince, func(pod types.UID, _ time.Time) bool { return !candidates.Has(pod) })
-	for pod := range candidates {
-		if _, known := w.awaySince[pod]; !known {
-			w.awaySince[pod] = now
-		}
+	keepClocks(w.awaySince, w.status.candidates(), now)
+}
+
+// keepClocks stops the clocks that are not wanted, and starts those that do not run yet.
+func keepClocks[K comparable](since map[K]time.Time, wanted sets.Set[K], now time.Time) {
+	maps.DeleteFunc(since, func(key K, _ time.Time) bool { return !wanted.Has(key) })
+	for key := range wanted {
+		since[key] = cmp.Or(since[key], now)
 	}
 }
 
 func (w *workload) noteRoom(now time.Time, room sets.Set[place], changes uint64) {
 	w.probed, w.settled, w.changes = now, w.changes == changes, changes
-	maps.DeleteFunc(w.roomSince, func(home place, _ time.Time) bool { return !room.Has(home) })
-	for home := range room {
-		if _, known := w.roomSince[home]; !known {
-			w.roomSince[home] = now
-		}
-	}
+	keepClocks(w.roomSince, room, now)
 }
 
 func (w *workload) stopClocks() {
@@ -97,17 +101,17 @@ func (w *workload) stopClocks() {
 
 func (w *workload) needsProbe(now time.Time, changes uint64) bool {
 	gap := now.Sub(w.probed)
-	return gap >= idleProbeGap || (w.changes != changes || !w.settled) && gap >= min(max(w.returnAfter/10, shortestProbeGap), longestProbeGap)
+	return gap >= idleProbeGap || (w.changes != changes || !w.settled) && gap >= min(max(w.status.returnAfter/10, shortestProbeGap), longestProbeGap)
 }
 
 // hasWaited reports whether a pod has been away for its return-after, while some home has had room for as long.
-func (w *workload) hasWaited(m member, now time.Time) bool {
-	since, away := w.awaySince[m.pod.UID]
-	if !away || now.Sub(since) < m.rules.ReturnAfter || !w.mayEvict(now, m.pod.UID) {
+func (w *workload) hasWaited(m placement.Member, now time.Time) bool {
+	since, away := w.awaySince[m.Pod.UID]
+	if !away || now.Sub(since) < m.Rules.ReturnAfter || now.Before(w.retryAt) || !w.mayEvict(now, m.Pod.UID) {
 		return false
 	}
 	for home, since := range w.roomSince {
-		if (home.zone == "" || home.zone == m.home) && now.Sub(since) >= m.rules.ReturnAfter {
+		if (home.zone == "" || home.zone == m.Home) && now.Sub(since) >= m.Rules.ReturnAfter {
 			return true
 		}
 	}
@@ -115,5 +119,5 @@ func (w *workload) hasWaited(m member, now time.Time) bool {
 }
 
 func (w *workload) isEligible(now time.Time) bool {
-	return w.ready && len(w.roomSince) > 0 && slices.ContainsFunc(w.movable, func(i int) bool { return w.hasWaited(w.status.members[i], now) })
+	return w.cached.Available && w.status.ready && len(w.roomSince) > 0 && slices.ContainsFunc(w.status.movable, func(i int) bool { return w.hasWaited(w.status.Members[i], now) })
 }
