@@ -1,8 +1,10 @@
 package groups
 
 import (
+	"cmp"
 	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
@@ -20,6 +22,27 @@ const (
 	retryInterval = 30 * time.Second
 )
 
+// Judge tells which zones a waiting member could use.
+type Judge interface {
+	// Zones are those that a group may be founded in, sorted.
+	Zones() []string
+	// Kind is equal for two members only if they can use the same zones. It is cheap: it looks at no node.
+	Kind(member *v1.Pod) string
+	// Objections says, for each zone that the member cannot use, why not.
+	Objections(member *v1.Pod) map[string]string
+}
+
+// Veto names a member that cannot use a zone, and the cause.
+type Veto struct{ Member, Cause string }
+
+// Choice limits a founder to the zones that suit the other waiting members. The zero value allows every zone.
+type Choice struct {
+	// Zones are those that the founder and the other members can all use.
+	Zones []string
+	// Vetoes has one entry for each other zone that the founder alone could use.
+	Vetoes []Veto
+}
+
 // choiceState is what Choose remembers about a group between scheduling cycles. Store.mu guards it.
 type choiceState struct {
 	// vetoCache is used only by the scheduling cycle, without the lock. It is reused until staleAt.
@@ -31,119 +54,151 @@ type choiceState struct {
 	withdrawn bool
 	// heldBack is set if a veto has kept a founder out of a zone, and the members have not been requeued for a lifted veto since.
 	heldBack bool
-	// retryPod is the founder to requeue at retryAt, if any. If its attempt finds a veto gone, all members are requeued.
+	// retryPod is the founder to requeue next, if any. If its attempt finds a veto gone, all members are requeued.
 	retryPod types.UID
-	retryAt  time.Time
 }
 
 // Choose returns the zones that founder may pick, so that the other waiting members can follow. Only a scheduling cycle may call it.
-func (s *Store) Choose(group zones.Group, labels zones.Labels, founder *v1.Pod, judge Judge) Choice {
-	started := s.clock.Now()
-	e, state, c, members := s.loadVetoCache(group, labels, founder, started)
-	if c == nil {
-		return Choice{}
-	}
-	c.add(judge, members)
-	choice := c.choice(judge, founder)
-
+func (s *Store) Choose(group zones.Group, labels zones.Labels, founder *v1.Pod, judge Judge) (choice Choice) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	now, next := s.clock.Now(), state.staleAt
+	e, started := s.ensure(group, labels), s.clock.Now()
+	if e.choiceState == nil {
+		if pending := e.pods.pending; len(pending) == 0 || len(pending) == 1 && pending[founder.UID] != nil {
+			return Choice{}
+		}
+		e.choiceState = &choiceState{}
+	}
+	defer s.dropIfUnused(e)
+	state := e.choiceState
+	c, unseen := state.vetoCache, state.newcomers
+	if !started.Before(state.staleAt) {
+		c, unseen, state.withdrawn = &vetoCache{}, e.pods.pending, false
+	}
+	state.newcomers = nil
+	members := slices.Collect(maps.Values(unseen))
+	s.unlocked(e, func() { choice = c.choice(judge, members, founder) })
+
+	// If the cache was reused, retry as soon as it is stale: this attempt may have been caused by a change that the cache hides.
+	now, retryAt := s.clock.Now(), state.staleAt
 	if c != state.vetoCache {
 		if state.heldBack && state.vetoCache.rulesOutMoreThan(c) {
-			state.heldBack, e.needsRequeue = false, true
-			s.queue.Add(e.id)
+			state.heldBack = false
+			s.retries.Add(retry{e.id, true})
 		}
 		state.vetoCache, state.staleAt = c, now.Add(vetoCacheReuse*now.Sub(started))
-		if next = state.staleAt; !state.withdrawn {
-			next = now.Add(retryInterval)
+		if retryAt = state.staleAt; !state.withdrawn {
+			retryAt = now.Add(retryInterval)
 		}
 	}
 	state.retryPod = ""
 	if state.heldBack = state.heldBack || len(choice.Zones) > 0; state.heldBack {
-		// If the cache was reused, retry as soon as it is stale: this attempt may have been caused by a change that the cache hides.
-		state.retryPod, state.retryAt = founder.UID, next
-		s.queue.AddAfter(e.id, next.Sub(now))
+		state.retryPod = founder.UID
+		s.retries.AddAfter(retry{id: e.id}, retryAt.Sub(now))
 	}
 	return choice
 }
 
-// loadVetoCache returns the group's cache, or a new one, and the members that it lacks. The cache is nil if no other member waits.
-func (s *Store) loadVetoCache(group zones.Group, labels zones.Labels, founder *v1.Pod, now time.Time) (*entry, *choiceState, *vetoCache, []*v1.Pod) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	e := s.ensure(group, labels)
-	if e.choiceState == nil {
-		if pending := e.pods.pending; len(pending) == 0 || len(pending) == 1 && pending[founder.UID] != nil {
-			return nil, nil, nil, nil
-		}
-		e.choiceState = &choiceState{}
-	}
-	state := e.choiceState
-	c, members := state.vetoCache, state.newcomers
-	if !now.Before(state.staleAt) {
-		c, members, state.withdrawn = &vetoCache{}, e.pods.pending, false
-	}
-	state.newcomers = nil
-	return e, state, c, staying(slices.Collect(maps.Values(members)))
-}
-
-func staying(pods []*v1.Pod) []*v1.Pod {
-	return slices.DeleteFunc(pods, func(pod *v1.Pod) bool { return pod.DeletionTimestamp != nil })
-}
-
 // PeekChoice is Choose for a simulation. It changes nothing.
 func (s *Store) PeekChoice(group zones.Group, founder *v1.Pod, judge Judge) Choice {
-	var c vetoCache
-	c.add(judge, s.Waiting(group))
-	return c.choice(judge, founder)
+	return new(vetoCache).choice(judge, s.Waiting(group), founder)
 }
 
 // Waiting returns the members that have no node, and are not being deleted. It walks the pods of their namespace.
 func (s *Store) Waiting(group zones.Group) []*v1.Pod {
-	return staying(slices.DeleteFunc(s.podsIn(group.Namespace), func(pod *v1.Pod) bool {
-		if pod.Spec.NodeName != "" || pod.Labels[group.Key] != group.Value {
-			return true
-		}
-		_, member := MemberOf(pod, group.Key)
-		return !member
-	}))
+	return slices.DeleteFunc(s.podsIn(group.Namespace), func(pod *v1.Pod) bool {
+		return pod.Spec.NodeName != "" || pod.DeletionTimestamp != nil || !isMember(pod, group)
+	})
 }
 
-// noteNewcomer records a member that has begun to wait, for the next Choose.
-func (f *podSet) noteNewcomer(pod *v1.Pod) {
-	for _, e := range f.entries {
-		if e.choiceState != nil {
-			put(&e.choiceState.newcomers, pod.UID, pod)
-		}
-	}
-}
-
-// noteWithdrawal records that a member waits no longer. Its vetoes may end with it, so the retry is brought forward.
-func (e *entry) noteWithdrawal(pod types.UID) {
-	if state := e.choiceState; state != nil {
-		take(&state.newcomers, pod)
-		state.withdrawn, state.retryAt = true, state.staleAt
-		if len(e.pods.pending) == 0 {
-			e.choiceState = nil
+// withdraw notes that a member waits no longer. Its vetoes may end with it, so the retry is brought forward.
+func (s *Store) withdraw(e *entry, pod *v1.Pod) {
+	if len(e.pods.pending) == 0 {
+		e.choiceState = nil
+	} else if state := e.choiceState; state != nil {
+		take(&state.newcomers, pod.UID)
+		if state.withdrawn = true; state.retryPod != "" {
+			s.retries.AddAfter(retry{id: e.id}, state.staleAt.Sub(s.clock.Now()))
 		}
 	}
 }
 
-// dueRetry returns retryPod if it is due, or if a requeue is pending anyway. If that pod waits no longer, it has all members requeued.
-func (s *Store) dueRetry(e *entry) []*v1.Pod {
-	state := e.choiceState
-	if state == nil || state.retryPod == "" {
-		return nil
+// vetoCache collects the objections of a group's waiting members. It checks one member of each Kind, and none while all are alike.
+type vetoCache struct {
+	// first holds the oldest member of each kind, and unasked the kinds whose objections are not in vetoes yet.
+	first   map[string]*v1.Pod
+	unasked []string
+	// objections are by kind, then by zone.
+	objections map[string]map[string]string
+	zones      []string
+	vetoes     map[string]Veto
+}
+
+func (c *vetoCache) enter(judge Judge, member *v1.Pod) (kind string) {
+	if kind = judge.Kind(member); c.first[kind] == nil {
+		put(&c.first, kind, member)
+		c.unasked = append(c.unasked, kind)
 	}
-	if wait := state.retryAt.Sub(s.clock.Now()); wait > 0 && !e.needsRequeue {
-		s.queue.AddAfter(e.id, wait)
-		return nil
+	return kind
+}
+
+// choice adds members, and returns the zones that suit all that it has. If none does it allows all, since a split group is better than one that waits for ever.
+func (c *vetoCache) choice(judge Judge, members []*v1.Pod, founder *v1.Pod) (choice Choice) {
+	// A veto names the oldest member of its kind, so that the founder's reason does not change as others arrive.
+	slices.SortFunc(members, func(a, b *v1.Pod) int {
+		return cmp.Or(a.CreationTimestamp.Compare(b.CreationTimestamp.Time), strings.Compare(a.Name, b.Name))
+	})
+	for _, member := range members {
+		if member.DeletionTimestamp == nil {
+			c.enter(judge, member)
+		}
 	}
-	retryPod := e.pods.pending[state.retryPod]
-	if state.retryPod = ""; retryPod == nil || retryPod.DeletionTimestamp != nil {
-		e.needsRequeue = true
-		return nil
+	if len(c.first) == 0 {
+		return Choice{}
 	}
-	return []*v1.Pod{retryPod}
+	own := c.enter(judge, founder)
+	if len(c.first) == 1 {
+		return Choice{}
+	}
+	if c.zones == nil {
+		c.zones = judge.Zones()
+	}
+	for ; len(c.unasked) > 0 && len(c.vetoes) < len(c.zones); c.unasked = c.unasked[1:] {
+		c.ask(judge, c.unasked[0])
+	}
+	for _, zone := range c.zones {
+		switch veto, vetoed := c.vetoes[zone]; {
+		case c.objections[own][zone] != "":
+		case vetoed:
+			choice.Vetoes = append(choice.Vetoes, veto)
+		default:
+			choice.Zones = append(choice.Zones, zone)
+		}
+	}
+	if len(choice.Zones) == 0 || len(choice.Vetoes) == 0 {
+		return Choice{}
+	}
+	return choice
+}
+
+// ask records the vetoes of one kind of member. A member that can use no zone gets no veto, since no choice would help it.
+func (c *vetoCache) ask(judge Judge, kind string) {
+	objections := judge.Objections(c.first[kind])
+	put(&c.objections, kind, objections)
+	if !slices.ContainsFunc(c.zones, func(zone string) bool { return objections[zone] == "" }) {
+		return
+	}
+	for _, zone := range c.zones {
+		if _, vetoed := c.vetoes[zone]; !vetoed && objections[zone] != "" {
+			put(&c.vetoes, zone, Veto{Member: c.first[kind].Name, Cause: objections[zone]})
+		}
+	}
+}
+
+// rulesOutMoreThan reports whether later may allow a founder a zone that c did not.
+func (c *vetoCache) rulesOutMoreThan(later *vetoCache) bool {
+	if len(later.vetoes) == len(later.zones) || !slices.Equal(c.zones, later.zones) {
+		return true
+	}
+	return slices.ContainsFunc(slices.Collect(maps.Keys(c.vetoes)), func(zone string) bool { return later.vetoes[zone] == Veto{} })
 }

@@ -148,8 +148,8 @@ func TestFoundersAreRequeuedWhenTheMemberThatLimitsThemGoes(t *testing.T) {
 func TestOneFounderLooksAgainForAllThatAreHeldBack(t *testing.T) {
 	inWorld(t, func(w *world) {
 		judge := heldBack(w)
-		for range 2 {
-			w.pass(retryInterval - time.Second)
+		for _, passed := range []time.Duration{time.Second, 0} { // The first interval began with f1's attempt.
+			w.pass(retryInterval - passed - time.Second)
 			w.wantRequeued("")
 			w.pass(time.Second)
 			w.wantRequeued("f2")

@@ -1,12 +1,15 @@
 package groups
 
 import (
-	"slices"
+	"cmp"
 	"time"
 
+	"golang.org/x/sync/semaphore"
+	coordinationv1 "k8s.io/api/coordination/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/resourceversion"
 	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/klog/v2"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/metrics"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/zones"
@@ -29,13 +32,12 @@ const (
 type entry struct {
 	id     ID
 	labels zones.Labels
-	pods   *podSet
+	pods   *memberSet
 
 	record       *Record
 	verification verification
-	// disproven is the version of the record that reconcile deletes because its founder was not bound. With it, the
-	// log can tell that deletion from an operator's, whether the reply or the informer's event comes first.
-	disproven *Record
+	// deleting is why reconcile is deleting the record, for the log. The informer may tell of the deletion before the reply does.
+	deleting string
 	// deleted is the last Lease known to be gone. The informer may still deliver old versions of it.
 	deleted types.UID
 	// idleSince is when reconcile first found no member in the recorded zone. It is written to the record only later.
@@ -49,11 +51,10 @@ type entry struct {
 	replaces string
 	// foundRecorded is the zone that the record named at the last Find. Reserve copies it to replaces.
 	foundRecorded string
-	// users counts the open Reservations and running reconciles that point to the entry. It is not dropped while there are any.
+	// users counts the open Reservations and running requests that point to the entry. It is not dropped while there are any.
 	users int
-	// writeLock is the lock for writing the record. It is a channel, so that a wait can time out. A founder keeps it
-	// until its Binding has succeeded or failed, which makes the other members wait.
-	writeLock chan struct{}
+	// writeLock is held to write the record. A founder keeps it until its Binding has succeeded or failed, which makes the other members wait.
+	writeLock *semaphore.Weighted
 
 	// nominee is the member that preempts in nomineeZone to become the founder. It counts only while it is pending.
 	nominee     types.UID
@@ -67,50 +68,35 @@ type entry struct {
 
 	// choiceState is nil unless Choose was called while other members waited.
 	choiceState *choiceState
-
 	// lastAnswer is kept to notice when the group's location changes.
 	lastAnswer Answer
-	// needsRequeue is set until reconcile has requeued the pending members.
-	needsRequeue bool
-}
-
-func (s *Store) find(id ID) *entry {
-	if index := s.indexes[id.Namespace][id.Key]; index != nil && index.byValue[id.Value] != nil {
-		for _, e := range index.byValue[id.Value].entries {
-			if e.id == id {
-				return e
-			}
-		}
-	}
-	return nil
 }
 
 func (s *Store) ensure(group zones.Group, labels zones.Labels) *entry {
-	id := ID{Group: group, ZoneLabel: labels[0]}
-	if e := s.find(id); e != nil {
+	id := ID{group, labels[0]}
+	if e := s.entries[id]; e != nil {
 		return e
 	}
-	index := s.index(group)
-	e := &entry{id: id, labels: labels, pods: index.podSet(group.Value), reserved: sets.New[types.UID](), writeLock: make(chan struct{}, 1)}
-	e.pods.entries = append(e.pods.entries, e)
-	index.entries++
-	e.lastAnswer = s.answer(e)
+	e := &entry{id: id, labels: labels, pods: s.watchMembers(id), reserved: sets.New[types.UID](), writeLock: semaphore.NewWeighted(1)}
+	v := s.view(e)
+	s.entries[id], e.lastAnswer = e, v.locate(v.membersZone())
 	// No event may ever follow, so queue a reconcile, which drops the entry if it stays unused. The delay lets the
 	// informer deliver the pod for which the group was looked up.
 	s.queue.AddAfter(id, time.Minute)
 	return e
 }
 
-func (s *Store) drop(e *entry) {
-	index := s.indexes[e.id.Namespace][e.id.Key]
-	e.pods.entries = slices.DeleteFunc(e.pods.entries, func(other *entry) bool { return other == e })
-	index.prune(e.id.Value)
-	if index.entries--; index.entries == 0 {
-		delete(s.indexes[e.id.Namespace], e.id.Key)
-	}
-	if len(s.indexes[e.id.Namespace]) == 0 {
-		delete(s.indexes, e.id.Namespace)
-	}
+// unlocked does slow work without Store.mu. The entry is not dropped meanwhile.
+func (s *Store) unlocked(e *entry, work func()) {
+	e.users++
+	s.mu.Unlock()
+	defer func() { s.mu.Lock(); e.users-- }()
+	work()
+}
+
+// log returns the logger for one line about a group: V(2) for a decision, V(4) for a step.
+func (s *Store) log(e *entry, zone string) klog.Logger {
+	return s.logger.WithValues("group", e.id.String(), "namespace", e.id.Namespace, "zone", zone)
 }
 
 func (e *entry) recordedZone() string {
@@ -120,33 +106,12 @@ func (e *entry) recordedZone() string {
 	return e.record.Zone
 }
 
-func (s *Store) membersZone(e *entry) string { return e.pods.zone(e.record, s.surroundings(e)) }
-
-// answer returns where the group is. If members are bound, it also marks the group as not idle, and a record of their zone as proven.
-func (s *Store) answer(e *entry) Answer {
-	w := s.surroundings(e)
-	return s.inOutage(e, &e.pods.MemberSet, s.locate(e, e.pods.zone(e.record, w)), w)
+func (e *entry) provenIn(zone string) bool {
+	return e.verification == proven && e.recordedZone() == zone
 }
 
-// locate is answer without regard to outages. members is the zone of the bound members, or "".
-func (s *Store) locate(e *entry, members string) Answer {
-	if members != "" {
-		e.idleSince = time.Time{}
-		if e.record != nil && e.record.Zone == members {
-			s.prove(e, "a member is bound there")
-		}
-	}
-	switch {
-	case len(e.reserved) > 0:
-		return Answer{Zone: e.reservedZone, Occupied: true, Settled: members == e.reservedZone || e.provenIn(e.reservedZone)}
-	case members != "":
-		return Answer{Zone: members, Occupied: true, Settled: true}
-	case e.record != nil && !e.expired(s.clock.Now()):
-		return Answer{Zone: e.record.Zone, Settled: e.verification == proven}
-	case e.pods.pending[e.nominee] != nil:
-		return Answer{Zone: e.nomineeZone, Nominee: e.nominee}
-	}
-	return Answer{}
+func (e *entry) expired(now time.Time) bool {
+	return !e.idleSince.IsZero() && !now.Before(e.idleSince.Add(e.record.TTL))
 }
 
 func (s *Store) prove(e *entry, cause string) {
@@ -156,20 +121,24 @@ func (s *Store) prove(e *entry, cause string) {
 	}
 }
 
-func (e *entry) provenIn(zone string) bool {
-	return e.record != nil && e.record.Zone == zone && e.verification == proven
-}
-
-func (e *entry) expired(now time.Time) bool {
-	return !e.idleSince.IsZero() && !now.Before(e.idleSince.Add(e.record.TTL))
+// occupy notes that a member is bound in zone.
+func (s *Store) occupy(e *entry, zone string) {
+	if e.idleSince = (time.Time{}); e.recordedZone() == zone {
+		s.prove(e, "a member is bound there")
+	}
 }
 
 // refresh returns the current answer. It has the pending members requeued if the zone or the fallback zone changed,
 // or if nothing keeps the group in its zone any more: a member that may not use that zone can then choose another.
 func (s *Store) refresh(e *entry) Answer {
-	answer := s.answer(e)
-	if answer.Zone != e.lastAnswer.Zone || answer.FallbackZone != e.lastAnswer.FallbackZone || e.lastAnswer.Occupied && !answer.Occupied || e.lastAnswer.Anchored && !answer.Anchored {
-		e.needsRequeue = true
+	v := s.view(e)
+	members := v.membersZone()
+	if members != "" {
+		s.occupy(e, members)
+	}
+	last, answer := e.lastAnswer, v.locate(members)
+	if answer.Zone != last.Zone || answer.FallbackZone != last.FallbackZone || last.Occupied && !answer.Occupied || last.Anchored && !answer.Anchored {
+		s.retries.Add(retry{e.id, true})
 		s.queue.Add(e.id)
 	}
 	e.lastAnswer = answer
@@ -186,22 +155,61 @@ func (s *Store) changed(e *entry) {
 
 func (s *Store) dropIfUnused(e *entry) bool {
 	unused := e.record == nil && e.users == 0 && len(e.reserved) == 0 && len(e.pods.pending) == 0 && (e.adoptedBy == nil || e.pods.empty())
-	if unused {
-		s.drop(e)
+	if unused && s.entries[e.id] == e {
+		delete(s.entries, e.id)
+		s.unwatchMembers(e.id)
 	}
 	return unused
 }
 
-// observe stores a version of the record, and reports true, if it is newer than the entry's. Versions come from
-// both the informer and the replies to writes, so in any order.
-func (e *entry) observe(record *Record) (news bool) {
+func (s *Store) leaseChanged(before, after *coordinationv1.Lease) {
+	var previous *Record
+	if before != nil {
+		previous, _ = Decode(before) // If it was unreadable, that has been logged.
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if err := s.observe(previous, after); err != nil {
+		s.logger.Error(err, "Ignoring a group record")
+	}
+}
+
+// observe takes note of a group's Lease, or with nil that the Lease of previous is gone. Leases come from both the
+// informer and the replies to writes, so in any order.
+func (s *Store) observe(previous *Record, lease *coordinationv1.Lease) (err error) {
+	if lease != nil {
+		var record *Record
+		if record, err = Decode(lease); err == nil {
+			s.store(s.ensure(record.Group, record.ZoneLabels), record)
+			return nil
+		}
+	}
+	if previous == nil || s.entries[previous.ID()] == nil {
+		return err
+	}
+	e := s.entries[previous.ID()]
+	if lease == nil { // Otherwise it is only unreadable, and a mended version must be accepted.
+		e.deleted = previous.UID
+	}
+	if e.record != nil && e.record.UID == previous.UID { // A newer Lease of the same group is kept.
+		s.log(e, e.record.Zone).V(2).Info("The group's record is gone", "cause", cmp.Or(e.deleting, "someone else deleted it, or made it unreadable"))
+		e.record, e.verification, e.idleSince = nil, unchecked, time.Time{}
+		metrics.Groups.WithLabelValues().Dec()
+	}
+	s.changed(e)
+	return err
+}
+
+// store keeps a version of the record only if it is newer than the entry's. Queueing the group for the unchanged
+// record that follows a refused write would repeat that write with no back-off.
+func (s *Store) store(e *entry, record *Record) {
 	if record.UID == e.deleted {
-		return false
+		return
 	}
 	if e.record == nil {
 		metrics.Groups.WithLabelValues().Inc()
 	} else if order, err := resourceversion.CompareResourceVersion(record.ResourceVersion, e.record.ResourceVersion); err == nil && order <= 0 {
-		return false
+		return
 	}
 	if e.record == nil || e.record.UID != record.UID || e.record.Zone != record.Zone || e.record.Founder != record.Founder {
 		e.verification = unchecked
@@ -209,15 +217,7 @@ func (e *entry) observe(record *Record) (news bool) {
 	if record.Founder == (Founder{}) {
 		e.verification = proven
 	}
+	s.log(e, record.Zone).V(2).Info("The group has a new record", "previousZone", e.recordedZone(), "founder", record.Founder.Name, "moved", record.Moved, "idleSince", record.IdleSince)
 	e.record, e.idleSince, e.adoptedBy = record, record.IdleSince, nil
-	return true
-}
-
-// forget notes that a Lease is gone. A newer Lease of the same group is kept.
-func (e *entry) forget(lease types.UID) {
-	e.deleted = lease
-	if e.record != nil && e.record.UID == lease {
-		e.record, e.verification, e.idleSince = nil, unchecked, time.Time{}
-		metrics.Groups.WithLabelValues().Dec()
-	}
+	s.changed(e)
 }

@@ -3,6 +3,7 @@ package groups
 import (
 	"maps"
 	"slices"
+	"time"
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -50,56 +51,77 @@ func (a Answer) SeenBy(pod types.UID) Answer {
 	return a
 }
 
-// ClusterState are what a group's zone depends on, beyond its members and its record.
-type ClusterState struct {
-	Labels  zones.Labels
-	Service zones.Service
-	// Node returns nil for a node that does not exist.
-	Node func(name string) *v1.Node
-	// Confines reports whether a pod's volumes keep it in a zone. It may be nil.
-	Confines func(pod *v1.Pod, zone string) bool
+// view is a group with all else that its location depends on. Its methods change nothing.
+type view struct {
+	*entry
+	now     time.Time
+	service zones.Service
+	outages Outages
+	// node returns nil for a node that does not exist.
+	node func(name string) (*v1.Node, error)
+}
 
-	// awaitsSuccessor is set while the volume of a member that was just deleted still keeps the group in its zone.
-	awaitsSuccessor bool
+func (s *Store) view(e *entry) view {
+	return view{entry: e, now: s.clock.Now(), service: s.outages.Service(e.labels), outages: s.outages, node: s.nodes.Get}
 }
 
 // liveZone returns a node's zone, or "" if the node is gone or unreachable: its pods may not be running, so they do not count.
-func (w ClusterState) liveZone(name string) string {
-	if node := w.Node(name); node != nil && !outages.Unreachable(node) {
-		return w.Labels.Of(node)
+func (v view) liveZone(name string) string {
+	if node, _ := v.node(name); node != nil && !outages.Unreachable(node) {
+		return v.labels.Of(node)
 	}
 	return ""
 }
 
-// Locate returns where a group is, as the scheduler would with no Binding in flight. record is nil if there is none, or it has expired.
-func Locate(members *MemberSet, record *Record, w ClusterState) Answer {
-	answer := Answer{Zone: members.zone(record, w), Occupied: true, Settled: true}
-	if answer.Zone == "" {
-		if answer = (Answer{}); record != nil {
-			answer = Answer{Zone: record.Zone, Settled: true}
-		}
-	}
-	return members.inOutage(answer, w, nil)
-}
-
-// zone returns the zone of the bound members, or "". If they are in several, the record's zone wins while any
+// membersZone returns the zone of the bound members, or "". If they are in several, the record's zone wins while any
 // member is there, and else the zone with the most. Members that fell back count only in the record's zone.
-func (r *MemberSet) zone(record *Record, w ClusterState) string {
-	members := map[string]int{}
-	for node, here := range r.perNode {
-		switch zone := w.liveZone(node); {
-		case zone == "":
-		case record != nil && zone == record.Zone:
+func (v view) membersZone() string {
+	members, recorded := map[string]int{}, v.recordedZone()
+	for node, here := range v.pods.perNode {
+		switch zone := v.liveZone(node); zone {
+		case "":
+		case recorded:
 			return zone
 		default:
 			members[zone] += here.pods - here.fellBack
 		}
 	}
 	zone := fullest(members)
-	if zone != "" && record != nil && (record.Moved || w.Service.Unavailable(record.Zone) && r.anchoredIn(record.Zone, w)) {
+	if zone != "" && v.record != nil && (v.record.Moved || v.service.Unavailable(recorded) && v.anchoredIn(recorded)) {
 		return ""
 	}
 	return zone
+}
+
+// locate returns where the group is, given its membersZone.
+func (v view) locate(membersZone string) (answer Answer) {
+	nominated := v.pods.pending[v.nominee] != nil
+	switch {
+	case len(v.reserved) > 0:
+		answer = Answer{Zone: v.reservedZone, Occupied: true, Settled: membersZone == v.reservedZone || v.provenIn(v.reservedZone)}
+	case membersZone != "":
+		answer = Answer{Zone: membersZone, Occupied: true, Settled: true}
+	case v.record != nil && !v.expired(v.now):
+		answer = Answer{Zone: v.record.Zone, Settled: v.verification == proven}
+	case nominated:
+		answer = Answer{Zone: v.nomineeZone, Nominee: v.nominee}
+	}
+	if !v.service.Unavailable(answer.Zone) {
+		return answer
+	}
+	members := map[string]int{}
+	for node, here := range v.pods.perNode {
+		members[v.liveZone(node)] += here.pods
+	}
+	for _, zone := range v.fallingBack {
+		members[zone]++
+	}
+	maps.DeleteFunc(members, func(zone string, _ int) bool { return zone == "" || v.service.Unavailable(zone) })
+	answer.FallbackZone, answer.Anchored = fullest(members), !answer.Occupied && v.anchoredIn(answer.Zone)
+	if answer.FallbackZone == "" && nominated && !v.service.Out(v.nomineeZone) {
+		answer.FallbackZone, answer.Nominee = v.nomineeZone, v.nominee
+	}
+	return answer
 }
 
 func fullest(members map[string]int) (zone string) {
@@ -111,36 +133,32 @@ func fullest(members map[string]int) (zone string) {
 	return zone
 }
 
-func (r *MemberSet) anchoredIn(zone string, w ClusterState) bool {
-	for _, pod := range r.withClaims {
-		if w.Confines != nil && w.Confines(pod, zone) {
+func (v view) anchoredIn(zone string) bool {
+	for _, pod := range v.pods.withClaims {
+		if v.outages.Confines(pod, v.labels, zone) {
 			return true
 		}
 	}
-	return w.awaitsSuccessor
-}
-
-// inOutage sets Anchored and FallbackZone if the zone is unavailable. underWay are the zones of members that fall back but are not bound yet.
-func (r *MemberSet) inOutage(answer Answer, w ClusterState, underWay map[types.UID]string) Answer {
-	if !w.Service.Unavailable(answer.Zone) {
-		return answer
-	}
-	members := map[string]int{}
-	for node, here := range r.perNode {
-		members[w.liveZone(node)] += here.pods
-	}
-	for _, zone := range underWay {
-		members[zone]++
-	}
-	maps.DeleteFunc(members, func(zone string, _ int) bool { return zone == "" || w.Service.Unavailable(zone) })
-	answer.FallbackZone, answer.Anchored = fullest(members), !answer.Occupied && r.anchoredIn(answer.Zone, w)
-	return answer
+	return v.now.Before(v.anchoredUntil)
 }
 
 // anyOutside reports whether a member is bound outside zone without having fallen back. Members on unreachable nodes count too.
-func (r *MemberSet) anyOutside(zone string, w ClusterState) bool {
-	for name, here := range r.perNode {
-		if node := w.Node(name); node != nil && here.pods > here.fellBack && w.Labels.Of(node) != zone {
+func (v view) anyOutside(zone string) bool {
+	for name, here := range v.pods.perNode {
+		if node, _ := v.node(name); node != nil && here.pods > here.fellBack && v.labels.Of(node) != zone {
+			return true
+		}
+	}
+	return false
+}
+
+// moves reports whether the fallback zone should become the group's zone, now that no member or volume is left in the old one.
+func (v view) moves(answer Answer) bool {
+	if answer.Occupied || answer.Anchored || answer.FallbackZone == "" {
+		return false
+	}
+	for _, pod := range v.pods.bound {
+		if fellBack(pod) && v.liveZone(pod.Spec.NodeName) == answer.FallbackZone && v.outages.Leaves(pod, answer.Zone) {
 			return true
 		}
 	}

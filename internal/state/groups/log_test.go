@@ -18,7 +18,7 @@ func (w *world) history(level int) []string {
 			values[fmt.Sprint(pair[0])] = fmt.Sprint(pair[1])
 		}
 		if line.Verbosity == level && values["group"] == "run=1" && values["namespace"] == "team" {
-			lines = append(lines, values["zone"]+": "+line.Message+": "+values["cause"])
+			lines = append(lines, values["zone"]+": "+line.Message+": "+values["cause"]+values["founder"])
 		}
 	}
 	return lines
@@ -51,19 +51,20 @@ func TestTheLogTellsAGroupsLife(t *testing.T) {
 			"c: Reserved a zone for the group: its founder has a node there",
 			"c: Gave up the group's zone: its founder failed before the zone was recorded",
 			"b: Reserved a zone for the group: its founder has a node there",
-			"b: Recorded the group's zone: its founder is about to be bound",
-			"b: Gave up the group's zone: its founder was not bound",
+			"b: The group has a new record: late",
+			"b: The group's record is gone: its founder was not bound",
 			"a: Reserved a zone for the group: its founder has a node there",
-			"a: Recorded the group's zone: its founder is about to be bound",
+			"a: The group has a new record: founder",
 			"a: Proved the group's record: a member is bound there",
-			"a: Proved the group's record: a member is bound there", // By the new leader.
-			"b: Moved the group: its members are there",
-			"b: Marked the group idle: no member is there",
-			"b: Cleared the group's idle mark: its members are there",
-			"b: Reset the group: someone else deleted its record",
-			"b: Recorded the group's zone: its members are there",
-			"b: Marked the group idle: no member is there",
-			"b: The group's record expired: it was idle for its TTL",
+			"a: The group has a new record: founder", // The new leader loads it.
+			"a: Proved the group's record: a member is bound there",
+			"b: The group has a new record: ", // Moved.
+			"b: The group has a new record: ", // Idle.
+			"b: The group has a new record: ", // No longer idle.
+			"b: The group's record is gone: someone else deleted it, or made it unreadable",
+			"b: The group has a new record: ",
+			"b: The group has a new record: ", // Idle.
+			"b: The group's record is gone: it was idle for its TTL",
 		}, w.history(2)); diff != "" {
 			w.t.Errorf("(-want +got):\n%s", diff)
 		}
@@ -75,7 +76,7 @@ func TestStepsAreLoggedButLookUpsAreNot(t *testing.T) {
 		w.add("waiting")
 		w.found("a")
 		decisions, steps := w.history(2), w.history(4)
-		for _, want := range []string{"a: Starting a keeper pass: ", "a: Waking the group's pending members: "} {
+		for _, want := range []string{"a: Reconciling the group: ", "a: Requeueing the group's pending members: "} {
 			if !slices.Contains(steps, want) {
 				w.t.Errorf("%q is not among %q", want, steps)
 			}

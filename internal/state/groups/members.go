@@ -1,139 +1,20 @@
 package groups
 
 import (
+	"cmp"
 	"slices"
 	"strings"
+	"time"
 
 	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/zones"
 )
 
-// labelIndex indexes one namespace's pods by the value of one label. It exists only while some group uses that
-// label, because indexing every label of every pod would cost more memory than the pods.
-type labelIndex struct {
-	byValue map[string]*podSet
-	entries int
-}
-
-// podSet is the pods that share one value of the label. It has several entries if profiles disagree on which node label names the zone.
-type podSet struct {
-	MemberSet
-	entries []*entry
-}
-
-func (x *labelIndex) podSet(value string) *podSet {
-	if x.byValue[value] == nil {
-		x.byValue[value] = &podSet{}
-	}
-	return x.byValue[value]
-}
-
-func (x *labelIndex) prune(value string) {
-	if f := x.byValue[value]; f != nil && f.empty() && len(f.entries) == 0 {
-		delete(x.byValue, value)
-	}
-}
-
-// index returns the index of the group's label, and builds it from the pod cache on first use.
-// The cache may be ahead of podChanged, which is harmless: adding a pod twice changes nothing.
-func (s *Store) index(group zones.Group) *labelIndex {
-	if s.indexes[group.Namespace] == nil {
-		s.indexes[group.Namespace] = map[string]*labelIndex{}
-	}
-	index := s.indexes[group.Namespace][group.Key]
-	if index != nil {
-		return index
-	}
-	index = &labelIndex{byValue: map[string]*podSet{}}
-	for _, pod := range s.podsIn(group.Namespace) {
-		if value, member := MemberOf(pod, group.Key); member {
-			index.podSet(value).Add(pod)
-		}
-	}
-	s.indexes[group.Namespace][group.Key] = index
-	return index
-}
-
-// podChanged handles a pod event. before is nil for a new pod, after for a deleted one.
-func (s *Store) podChanged(before, after *v1.Pod) {
-	either := after
-	if either == nil {
-		either = before
-	}
-	if either == nil {
-		return
-	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	for key, index := range s.indexes[either.Namespace] {
-		oldValue, wasMember := MemberOf(before, key)
-		newValue, isMember := MemberOf(after, key)
-		if isMember {
-			f := index.podSet(newValue)
-			waited := f.pending[after.UID] != nil
-			f.Add(after)
-			switch {
-			case after.Spec.NodeName != "":
-				s.memberLeftQueue(f, after)
-			case after.DeletionTimestamp != nil: // Deleted, but kept by a finalizer.
-				for _, e := range f.entries {
-					e.noteWithdrawal(after.UID)
-					s.queue.Add(e.id)
-				}
-			case !waited:
-				f.noteNewcomer(after)
-			}
-			index.prune(newValue)
-		}
-		if wasMember && (!isMember || oldValue != newValue || before.UID != after.UID) {
-			f := index.podSet(oldValue)
-			s.noteDeparture(f, before)
-			f.remove(before.UID)
-			s.memberLeftQueue(f, before)
-			index.prune(oldValue)
-		}
-	}
-}
-
-// nodeChanged updates the groups with members on a node that was added, deleted or relabelled, or whose reachability changed.
-func (s *Store) nodeChanged(name string) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	for f := range s.podSets {
-		if f.perNode[name].pods > 0 {
-			// A copy, because changed may drop the entry from the list.
-			for _, e := range slices.Clone(f.entries) {
-				s.changed(e)
-			}
-		}
-	}
-}
-
-func (s *Store) podSets(yield func(*podSet) bool) {
-	for _, byKey := range s.indexes {
-		for _, index := range byKey {
-			for _, f := range index.byValue {
-				if !yield(f) {
-					return
-				}
-			}
-		}
-	}
-}
-
-// memberLeftQueue updates the groups of a pod that is now bound, gone or no member. The pod no longer counts as reserved.
-func (s *Store) memberLeftQueue(f *podSet, pod *v1.Pod) {
-	// Backwards, because changed may drop the entry from the list.
-	for i := len(f.entries) - 1; i >= 0; i-- {
-		e := f.entries[i]
-		e.reserved.Delete(pod.UID)
-		take(&e.fallingBack, pod.UID)
-		e.noteWithdrawal(pod.UID)
-		s.changed(e)
-	}
-}
+// successorLag is how long a deleted member's volume still keeps its group in the zone, since the pod is likely to be created again.
+const successorLag = 30 * time.Second
 
 // MemberOf returns the pod's value of a group's label. Despite the label, a pod is no member if its own settings choose
 // its zone in another way. Nor is a DaemonSet's pod, unless it sets group-by itself, since a DaemonSet runs in every zone.
@@ -150,4 +31,185 @@ func MemberOf(pod *v1.Pod, key string) (value string, member bool) {
 	value, member = pod.Labels[key]
 	inherits := groupBy.Level == settings.NotSet && !settings.OfDaemonSet(pod)
 	return value, member && !sets(settings.ZoneByOrdinal) && !sets(settings.Spread) && (inherits || groupBy.Text == key)
+}
+
+func isMember(pod *v1.Pod, group zones.Group) bool {
+	if pod.Namespace != group.Namespace || pod.Labels[group.Key] != group.Value {
+		return false
+	}
+	_, member := MemberOf(pod, group.Key)
+	return member
+}
+
+func fellBack(pod *v1.Pod) bool { return pod.Annotations[settings.FellBackFrom] != "" }
+
+// memberSet is the pods of one group. The zero value is empty.
+type memberSet struct {
+	pending, bound map[types.UID]*v1.Pod
+	perNode        map[string]nodeCount
+	// withClaims are the members that may have a volume, terminating ones too.
+	withClaims map[types.UID]*v1.Pod
+}
+
+// nodeCount counts the members on a node, and how many of them fell back from the group's zone.
+type nodeCount struct{ pods, fellBack int }
+
+func put[K comparable, V any](m *map[K]V, key K, value V) {
+	if *m == nil {
+		*m = map[K]V{}
+	}
+	(*m)[key] = value
+}
+
+// take removes and returns a map's entry. It frees an empty map, since a group outlives its pods and Go's maps never shrink.
+func take[K comparable, V any](m *map[K]V, key K) V {
+	value := (*m)[key]
+	if delete(*m, key); len(*m) == 0 {
+		*m = nil
+	}
+	return value
+}
+
+// add adds a pod, or its newer version. A pod that has ended or is terminating does not count on its node.
+func (m *memberSet) add(pod *v1.Pod) {
+	m.remove(pod.UID)
+	if pod.Status.Phase == v1.PodSucceeded || pod.Status.Phase == v1.PodFailed {
+		return
+	}
+	if slices.ContainsFunc(pod.Spec.Volumes, func(volume v1.Volume) bool { return volume.PersistentVolumeClaim != nil }) {
+		put(&m.withClaims, pod.UID, pod)
+	}
+	if pod.Spec.NodeName == "" {
+		put(&m.pending, pod.UID, pod)
+	} else if pod.DeletionTimestamp == nil {
+		put(&m.bound, pod.UID, pod)
+		m.count(pod, 1)
+	}
+}
+
+func (m *memberSet) remove(uid types.UID) {
+	take(&m.pending, uid)
+	take(&m.withClaims, uid)
+	if pod := take(&m.bound, uid); pod != nil {
+		m.count(pod, -1)
+	}
+}
+
+func (m *memberSet) count(pod *v1.Pod, change int) {
+	here := take(&m.perNode, pod.Spec.NodeName)
+	if here.pods += change; fellBack(pod) {
+		here.fellBack += change
+	}
+	if here.pods > 0 {
+		put(&m.perNode, pod.Spec.NodeName, here)
+	}
+}
+
+func (m *memberSet) empty() bool { return len(m.pending)+len(m.bound)+len(m.withClaims) == 0 }
+
+// labelIndex indexes one namespace's pods by the value of one label. It exists only while some entry uses that
+// label, because indexing every label of every pod would cost more memory than the pods.
+type labelIndex struct {
+	byValue map[string]*memberSet
+	entries int
+}
+
+func (x *labelIndex) members(value string) *memberSet {
+	if x.byValue[value] == nil {
+		put(&x.byValue, value, &memberSet{})
+	}
+	return x.byValue[value]
+}
+
+func (id ID) withValue(value string) ID {
+	id.Value = value
+	return id
+}
+
+// watchMembers returns a group's members, which podChanged keeps up to date until unwatchMembers. A new index is
+// built from the pod cache. That may be ahead of podChanged, which is harmless: adding a pod twice changes nothing.
+func (s *Store) watchMembers(id ID) *memberSet {
+	indexes := s.indexes[id.Namespace]
+	index := indexes[id.withValue("")]
+	if index == nil {
+		index = &labelIndex{}
+		for _, pod := range s.podsIn(id.Namespace) {
+			if value, member := MemberOf(pod, id.Key); member {
+				index.members(value).add(pod)
+			}
+		}
+		put(&indexes, id.withValue(""), index)
+		s.indexes[id.Namespace] = indexes
+	}
+	index.entries++
+	return index.members(id.Value)
+}
+
+func (s *Store) unwatchMembers(id ID) {
+	indexes := s.indexes[id.Namespace]
+	index := indexes[id.withValue("")]
+	s.prune(index, id)
+	if index.entries--; index.entries == 0 {
+		if delete(indexes, id.withValue("")); len(indexes) == 0 {
+			delete(s.indexes, id.Namespace)
+		}
+	}
+}
+
+func (s *Store) prune(index *labelIndex, id ID) {
+	if s.entries[id] == nil && index.members(id.Value).empty() {
+		delete(index.byValue, id.Value)
+	}
+}
+
+func (s *Store) podChanged(before, after *v1.Pod) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for id, index := range s.indexes[cmp.Or(after, before).Namespace] {
+		oldValue, wasMember := MemberOf(before, id.Key)
+		newValue, isMember := MemberOf(after, id.Key)
+		if isMember {
+			s.memberSeen(index, id.withValue(newValue), after)
+		}
+		if wasMember && (!isMember || oldValue != newValue || before.UID != after.UID) {
+			s.memberGone(index, id.withValue(oldValue), before)
+		}
+	}
+}
+
+func (s *Store) memberSeen(index *labelIndex, id ID, pod *v1.Pod) {
+	members := index.members(id.Value)
+	waited := members.pending[pod.UID] != nil
+	members.add(pod)
+	switch e := s.entries[id]; {
+	case e == nil:
+		s.prune(index, id)
+	case pod.Spec.NodeName != "":
+		s.leftQueue(e, pod)
+	case pod.DeletionTimestamp != nil: // Deleted, but kept by a finalizer.
+		s.withdraw(e, pod)
+	case !waited && e.choiceState != nil:
+		put(&e.choiceState.newcomers, pod.UID, pod)
+	}
+}
+
+func (s *Store) memberGone(index *labelIndex, id ID, pod *v1.Pod) {
+	members, e := index.members(id.Value), s.entries[id]
+	hadClaims := members.withClaims[pod.UID] != nil
+	if members.remove(pod.UID); e == nil {
+		s.prune(index, id)
+		return
+	}
+	if zone := e.recordedZone(); hadClaims && s.outages.Service(e.labels).Unavailable(zone) && s.outages.Confines(pod, e.labels, zone) {
+		e.anchoredUntil = s.clock.Now().Add(successorLag)
+	}
+	s.leftQueue(e, pod)
+}
+
+// leftQueue updates the group of a pod that is now bound, gone or no member. The pod no longer counts as reserved.
+func (s *Store) leftQueue(e *entry, pod *v1.Pod) {
+	e.reserved.Delete(pod.UID)
+	take(&e.fallingBack, pod.UID)
+	s.withdraw(e, pod)
+	s.changed(e)
 }

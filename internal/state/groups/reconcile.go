@@ -3,141 +3,94 @@ package groups
 import (
 	"cmp"
 	"context"
+	"errors"
 	"maps"
 	"slices"
 	"time"
 
+	coordinationv1 "k8s.io/api/coordination/v1"
 	v1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/kube/requeue"
+	"github.com/zone-scheduler/zone-scheduler/internal/metrics"
 )
 
 // A record is marked idle once its group has been idle for TTL ÷ idleMarkDivisor, so that short gaps between
 // members cost no write. For an unmarked record, a new leader counts the idle time from zero.
 const idleMarkDivisor = 10
 
-// reconcile is the leader's work on one group, which the log calls a "keeper pass". It requeues the members that
-// are due, and takes one step to bring the record up to date.
+// reconcile takes one step to bring a group's record up to date. A record that an operator deleted is not written again until another member is bound.
 func (s *Store) reconcile(ctx context.Context, id ID) error {
-	e, retry := s.acquire(id)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	e := s.entries[id]
 	if e == nil {
 		return nil
 	}
-	defer s.release(e)
-	if s.logger.V(4).Enabled() {
-		s.logPass(e, len(retry))
+	defer s.dropIfUnused(e)
+	if len(e.reserved) > 0 || !e.writeLock.TryAcquire(1) {
+		return nil // A Reservation is in charge of the record, and its end queues the group again.
 	}
-	requeue.Activate(ctx, s.activator, retry)
-	select {
-	case e.writeLock <- struct{}{}:
-		defer func() { <-e.writeLock }()
-	default:
-		return nil // A Reservation holds the lock, and queues another reconcile when it ends.
-	}
-	if step := s.nextStep(e); step != nil {
-		return step(ctx)
-	}
-	return nil
-}
-
-// acquire keeps the entry from being dropped until release, and returns the members to requeue.
-func (s *Store) acquire(id ID) (*entry, []*v1.Pod) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	e := s.find(id)
-	if e == nil {
-		return nil, nil
-	}
-	e.users++
-	if retryPod := s.dueRetry(e); !e.needsRequeue {
-		return e, retryPod
-	}
-	e.needsRequeue = false
-	return e, slices.DeleteFunc(slices.Collect(maps.Values(e.pods.pending)), func(pod *v1.Pod) bool { return e.reserved.Has(pod.UID) })
-}
-
-func (s *Store) release(e *entry) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	e.users--
-	s.dropIfUnused(e)
-}
-
-// nextStep returns the API request that the record needs now, or nil. A record that an operator deleted is not
-// written again until another member is bound.
-func (s *Store) nextStep(e *entry) func(context.Context) error {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	current := e.record
-	if len(e.reserved) > 0 {
-		return nil
-	}
+	defer e.writeLock.Release(1)
+	answer, current, v := s.refresh(e), e.record, s.view(e)
+	s.log(e, answer.Zone).V(4).Info("Reconciling the group", "occupied", answer.Occupied, "settled", answer.Settled)
 	if current == nil {
-		if zone := s.membersZone(e); zone != "" && e.adoptedBy != nil {
-			first := newRecord(e.id.Group, e.adoptedBy, zone)
-			return func(ctx context.Context) error { return s.write(ctx, e, first, nil) }
+		if answer.Occupied && e.adoptedBy != nil {
+			return s.write(ctx, e, newRecord(id.Group, e.adoptedBy, answer.Zone), nil)
 		}
 		return nil
+	}
+	if v.now.Before(e.anchoredUntil) {
+		s.queue.AddAfter(id, e.anchoredUntil.Sub(v.now))
 	}
 	wanted := *current
-	wanted.Founder = Founder{}
-	write := func(ctx context.Context) error { return s.write(ctx, e, &wanted, current) }
-
-	answer := s.refresh(e)
-	wanted.Moved = current.Moved && e.pods.anyOutside(current.Zone, s.surroundings(e))
-	if fallbackZone := s.movesTo(e, answer); fallbackZone != "" {
-		wanted.Zone, wanted.IdleSince, wanted.Moved = fallbackZone, time.Time{}, false
-		return write
-	}
+	wanted.Founder, wanted.IdleSince, wanted.Moved = Founder{}, time.Time{}, current.Moved && v.anyOutside(current.Zone)
+	switch {
+	case v.moves(answer):
+		wanted.Zone, wanted.Moved = answer.FallbackZone, false
 	// Nor is a group idle while members have yet to follow an operator's move, or while a member's volume keeps it in its zone.
-	if answer.Occupied || current.Moved || answer.Anchored {
-		e.idleSince, wanted.IdleSince = time.Time{}, time.Time{}
-		if wanted.Zone = cmp.Or(answer.Zone, current.Zone); wanted.Zone == current.Zone && wanted.Moved == current.Moved && current.IdleSince.IsZero() {
+	case answer.Occupied || current.Moved || answer.Anchored:
+		e.idleSince, wanted.Zone = time.Time{}, cmp.Or(answer.Zone, current.Zone)
+		if wanted.Zone == current.Zone && wanted.Moved == current.Moved && current.IdleSince.IsZero() {
 			return nil
 		}
-		return write
-	}
-	if e.verification != proven {
-		failedHere := e.verification == doubted
-		return func(ctx context.Context) error { return s.checkFounder(ctx, e, current, failedHere) }
-	}
-
-	now := s.clock.Now()
-	if e.idleSince.IsZero() {
-		e.idleSince = now
-	}
-	if e.expired(now) {
-		return func(ctx context.Context) error { return s.delete(ctx, e, current) }
-	}
-	due := e.idleSince.Add(current.TTL)
-	if current.IdleSince.IsZero() {
-		if due = e.idleSince.Add(current.TTL / idleMarkDivisor); !now.Before(due) {
-			wanted.IdleSince = e.idleSince
-			return write
+	case e.verification != proven:
+		return s.checkFounder(ctx, e, current)
+	case e.expired(v.now):
+		return s.delete(ctx, e, current, "it was idle for its TTL")
+	default:
+		e.idleSince = cmp.Or(e.idleSince, v.now)
+		due := e.idleSince.Add(current.TTL)
+		if current.IdleSince.IsZero() {
+			due = e.idleSince.Add(current.TTL / idleMarkDivisor)
 		}
+		if v.now.Before(due) {
+			s.queue.AddAfter(id, due.Sub(v.now))
+			return nil
+		}
+		wanted.IdleSince = e.idleSince
 	}
-	s.queue.AddAfter(e.id, due.Sub(now))
-	return nil
+	return s.write(ctx, e, &wanted, current)
 }
 
 // checkFounder deletes a record whose founder was never bound, and otherwise marks it proven. A founder that is gone
-// counts as bound, since it may have run and ended, unless failedHere says that this process saw its Binding fail.
-func (s *Store) checkFounder(ctx context.Context, e *entry, record *Record, failedHere bool) error {
-	cached, err := s.pods.Pods(record.Namespace).Get(record.Founder.Name)
-	if failedHere || err == nil && cached.UID == record.Founder.UID && cached.Spec.NodeName == "" {
-		// Only the API server knows whether a Binding that got no reply arrived.
-		live, err := s.client.CoreV1().Pods(record.Namespace).Get(ctx, record.Founder.Name, metav1.GetOptions{})
+// counts as bound, since it may have run and ended, unless this process saw its Binding fail.
+func (s *Store) checkFounder(ctx context.Context, e *entry, record *Record) error {
+	pod, err := s.pods.Pods(record.Namespace).Get(record.Founder.Name)
+	if e.verification == doubted || err == nil && pod.UID == record.Founder.UID && pod.Spec.NodeName == "" {
+		s.unlocked(e, func() { // Only the API server knows whether a Binding that got no reply arrived.
+			pod, err = s.handle.ClientSet().CoreV1().Pods(record.Namespace).Get(ctx, record.Founder.Name, metav1.GetOptions{})
+		})
 		if err != nil && !apierrors.IsNotFound(err) {
 			return err
 		}
-		if bound := err == nil && live.UID == record.Founder.UID && live.Spec.NodeName != ""; !bound && s.disprove(e, record) {
-			return s.delete(ctx, e, record)
+		// Another member may have been bound there meanwhile, which proves the record too.
+		if bound := err == nil && pod.UID == record.Founder.UID && pod.Spec.NodeName != ""; !bound && e.verification != proven {
+			return s.delete(ctx, e, record, "its founder was not bound")
 		}
 	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
 	if e.record == record {
 		s.prove(e, "its founder is bound, or is gone and counts as bound")
 	}
@@ -145,13 +98,70 @@ func (s *Store) checkFounder(ctx context.Context, e *entry, record *Record, fail
 	return nil
 }
 
-// disprove notes that the record's founder was not bound. It reports false if another member has been bound there since.
-func (s *Store) disprove(e *entry, record *Record) bool {
+func (s *Store) delete(ctx context.Context, e *entry, current *Record, cause string) error {
+	e.deleting = cause
+	defer func() { e.deleting = "" }()
+	return s.write(ctx, e, nil, current)
+}
+
+// write replaces current with wanted. Either may be nil. It fails if the stored record is no longer current, so
+// two leaders that overlap cannot choose two zones.
+func (s *Store) write(ctx context.Context, e *entry, wanted, current *Record) error {
+	client := s.handle.ClientSet().CoordinationV1().Leases(s.namespace)
+	var stored *coordinationv1.Lease
+	var verb string
+	var err, readErr error
+	s.unlocked(e, func() {
+		switch {
+		case wanted == nil:
+			unchanged := &metav1.Preconditions{UID: &current.UID, ResourceVersion: &current.ResourceVersion}
+			verb, err = "delete", client.Delete(ctx, e.id.LeaseName(), metav1.DeleteOptions{Preconditions: unchanged})
+		case current == nil:
+			verb = "create"
+			stored, err = client.Create(ctx, wanted.Lease(s.namespace), metav1.CreateOptions{})
+		default:
+			verb, wanted.UID, wanted.ResourceVersion = "update", current.UID, current.ResourceVersion
+			stored, err = client.Update(ctx, wanted.Lease(s.namespace), metav1.UpdateOptions{})
+		}
+		if metrics.GroupWrites.WithLabelValues(verb, metrics.Result(err)).Inc(); wanted == nil && apierrors.IsNotFound(err) {
+			err = nil
+		} else if err != nil { // Someone else may have changed the record, or only the reply was lost.
+			if stored, readErr = client.Get(ctx, e.id.LeaseName(), metav1.GetOptions{}); apierrors.IsNotFound(readErr) {
+				stored, readErr = nil, nil
+			}
+		}
+	})
+	if readErr == nil {
+		readErr = s.observe(current, stored)
+	}
+	return errors.Join(err, readErr)
+}
+
+// retry asks for a group's pending members to be requeued: all, or only the founder that Choose has named.
+type retry struct {
+	id  ID
+	all bool
+}
+
+func (s *Store) retry(ctx context.Context, r retry) error {
+	requeue.Activate(ctx, s.handle, s.toRetry(r)) // It takes the scheduling queue's lock, so Store.mu must be free.
+	return nil
+}
+
+func (s *Store) toRetry(r retry) []*v1.Pod {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if e.verification == proven {
-		return false
+	e := s.entries[r.id]
+	if e == nil || !r.all && (e.choiceState == nil || e.choiceState.retryPod == "") {
+		return nil
 	}
-	e.disproven = record
-	return true
+	if !r.all {
+		founder := e.pods.pending[e.choiceState.retryPod]
+		// If that founder waits no longer, only the others can find out whether a veto has ended.
+		if e.choiceState.retryPod = ""; founder != nil && founder.DeletionTimestamp == nil {
+			return []*v1.Pod{founder}
+		}
+	}
+	s.log(e, e.lastAnswer.Zone).V(4).Info("Requeueing the group's pending members", "count", len(e.pods.pending))
+	return slices.DeleteFunc(slices.Collect(maps.Values(e.pods.pending)), func(pod *v1.Pod) bool { return e.reserved.Has(pod.UID) })
 }

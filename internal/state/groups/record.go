@@ -4,8 +4,6 @@
 package groups
 
 import (
-	"crypto/sha256"
-	"errors"
 	"fmt"
 	"strings"
 	"time"
@@ -17,22 +15,18 @@ import (
 
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/zones"
-	"github.com/zone-scheduler/zone-scheduler/internal/text/message"
+	"github.com/zone-scheduler/zone-scheduler/internal/state/leases"
 )
 
-// The stored form of a record. docs/reference.md describes it to operators.
+// The stored form of a record. See "Group records" in docs/reference.md.
 const (
 	// NamespaceLabel marks a Lease as a record, and holds the group's namespace.
 	NamespaceLabel = settings.Prefix + "group-namespace"
 
-	formatAnnotation     = settings.Prefix + "format"
-	keyAnnotation        = settings.Prefix + "group-key"
-	valueAnnotation      = settings.Prefix + "group-value"
-	zoneLabelsAnnotation = settings.Prefix + "zone-labels"
-	founderAnnotation    = settings.Prefix + "founder"
-	movedAnnotation      = settings.Prefix + "moved"
-
-	format = "1"
+	keyAnnotation     = settings.Prefix + "group-key"
+	valueAnnotation   = settings.Prefix + "group-value"
+	founderAnnotation = settings.Prefix + "founder"
+	movedAnnotation   = settings.Prefix + "moved"
 )
 
 // ID names a record. Profiles whose first zone label differs mean different things by "zone", so they keep separate records.
@@ -43,8 +37,7 @@ type ID struct {
 
 // LeaseName returns the name of the record's Lease.
 func (id ID) LeaseName() string {
-	sum := sha256.Sum256([]byte(strings.Join([]string{id.Namespace, id.Key, id.Value, id.ZoneLabel}, "\n")))
-	return fmt.Sprintf("zone-group-%x", sum[:16])
+	return leases.Name("group", id.Namespace, id.Key, id.Value, id.ZoneLabel)
 }
 
 // Founder is the member that chose the group's zone. The record is written before the founder's Binding, and is
@@ -80,20 +73,10 @@ func (r *Record) ID() ID { return ID{Group: r.Group, ZoneLabel: r.ZoneLabels[0]}
 
 // Lease returns the stored form, for the scheduler's namespace.
 func (r *Record) Lease(namespace string) *coordinationv1.Lease {
-	lease := &coordinationv1.Lease{
-		ObjectMeta: metav1.ObjectMeta{
-			Namespace: namespace, Name: r.ID().LeaseName(), UID: r.UID, ResourceVersion: r.ResourceVersion,
-			Labels: map[string]string{NamespaceLabel: r.Namespace},
-			Annotations: map[string]string{
-				formatAnnotation: format, keyAnnotation: r.Key, valueAnnotation: r.Value,
-				zoneLabelsAnnotation: strings.Join(r.ZoneLabels, ","),
-			},
-		},
-		Spec: coordinationv1.LeaseSpec{
-			HolderIdentity:       new(r.Zone),
-			LeaseDurationSeconds: new(int32((r.TTL + time.Second - 1) / time.Second)),
-		},
-	}
+	lease := leases.New(namespace, r.ID().LeaseName(), NamespaceLabel, r.Namespace, r.ZoneLabels.String())
+	lease.UID, lease.ResourceVersion = r.UID, r.ResourceVersion
+	lease.Annotations[keyAnnotation], lease.Annotations[valueAnnotation] = r.Key, r.Value
+	lease.Spec.HolderIdentity, lease.Spec.LeaseDurationSeconds = new(r.Zone), leases.Seconds(r.TTL)
 	if r.Founder != (Founder{}) {
 		lease.Annotations[founderAnnotation] = r.Founder.Name + "/" + string(r.Founder.UID)
 	}
@@ -111,7 +94,7 @@ func Decode(lease *coordinationv1.Lease) (*Record, error) {
 	founderName, founderUID, _ := strings.Cut(lease.Annotations[founderAnnotation], "/")
 	r := &Record{
 		Group:      zones.Group{Namespace: lease.Labels[NamespaceLabel], Key: lease.Annotations[keyAnnotation], Value: lease.Annotations[valueAnnotation]},
-		ZoneLabels: settings.SplitList(lease.Annotations[zoneLabelsAnnotation]),
+		ZoneLabels: settings.SplitList(lease.Annotations[leases.ZoneLabelsAnnotation]),
 		Zone:       ptr.Deref(lease.Spec.HolderIdentity, ""),
 		TTL:        time.Duration(ptr.Deref(lease.Spec.LeaseDurationSeconds, 0)) * time.Second,
 		Founder:    Founder{Name: founderName, UID: types.UID(founderUID)},
@@ -121,16 +104,11 @@ func Decode(lease *coordinationv1.Lease) (*Record, error) {
 	if lease.Spec.RenewTime != nil {
 		r.IdleSince = lease.Spec.RenewTime.Time
 	}
-	var err error
-	switch found := lease.Annotations[formatAnnotation]; {
-	case found != format:
-		err = fmt.Errorf("its format is %s and this release reads %q", message.Quote(found), format)
-	case len(r.ZoneLabels) == 0 || r.Zone == "" || r.TTL <= 0 || r.ID().LeaseName() != lease.Name:
-		err = errors.New("it lacks a zone or a duration, or its name is not its group's")
-	default:
-		return r, nil
+	complete := len(r.ZoneLabels) > 0 && r.Zone != "" && r.TTL > 0 && r.ID().LeaseName() == lease.Name
+	if err := leases.Check(lease, complete, "a zone or a duration"); err != nil {
+		return nil, fmt.Errorf("group record %s/%s is unreadable: %w; delete that Lease to reset the group", lease.Namespace, lease.Name, err)
 	}
-	return nil, fmt.Errorf("group record %s/%s is unreadable: %w; delete that Lease to reset the group", lease.Namespace, lease.Name, err)
+	return r, nil
 }
 
 // Expired reports whether the stored record has outlived its TTL.

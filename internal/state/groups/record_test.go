@@ -12,6 +12,7 @@ import (
 
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/zones"
+	"github.com/zone-scheduler/zone-scheduler/internal/state/leases"
 	"github.com/zone-scheduler/zone-scheduler/internal/testing/sample"
 )
 
@@ -49,7 +50,7 @@ func FuzzDecode(f *testing.F) {
 	f.Add("1", "43", ",", "/", "", int32(-1))
 	f.Fuzz(func(t *testing.T, version, value, zoneLabels, founder, zone string, seconds int32) {
 		lease := sampleRecord.Lease("system")
-		maps.Copy(lease.Annotations, map[string]string{formatAnnotation: version, valueAnnotation: value, zoneLabelsAnnotation: zoneLabels, founderAnnotation: founder})
+		maps.Copy(lease.Annotations, map[string]string{leases.FormatAnnotation: version, valueAnnotation: value, leases.ZoneLabelsAnnotation: zoneLabels, founderAnnotation: founder})
 		lease.Spec.HolderIdentity, lease.Spec.LeaseDurationSeconds = &zone, &seconds
 		record, err := Decode(lease)
 		switch {

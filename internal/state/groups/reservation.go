@@ -6,6 +6,7 @@ import (
 	"time"
 
 	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/zones"
 	"github.com/zone-scheduler/zone-scheduler/internal/text/message"
@@ -54,62 +55,47 @@ func (r *Reservation) Claim(ctx context.Context) error {
 	}
 	ctx, cancel := context.WithTimeout(ctx, claimTimeout)
 	defer cancel()
-	select {
-	case r.entry.writeLock <- struct{}{}:
-		r.hasWriteLock = true
-	case <-ctx.Done():
-		return fmt.Errorf("waiting for the first pod of group %s to be bound: %w", message.Quote(r.entry.id.String()), ctx.Err())
+	s, e, group := r.store, r.entry, message.Quote(r.entry.id.String())
+	if err := e.writeLock.Acquire(ctx, 1); err != nil {
+		return fmt.Errorf("waiting for the first pod of group %s to be bound: %w", group, err)
 	}
-	wanted, current, founding, err := r.wantedRecord()
-	if wanted != nil {
-		err = r.store.write(ctx, r.entry, wanted, current)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	r.hasWriteLock = true
+	current, wanted := e.record, newRecord(e.id.Group, r.policy, r.zone)
+	live := e.provenIn(r.zone) && !e.expired(s.clock.Now())
+	founding := !live && s.view(e).membersZone() != r.zone
+	if founding {
+		if stored := e.recordedZone(); stored != "" && stored != r.zone && stored != e.replaces {
+			return fmt.Errorf("recording the zone of group %s: another writer has just recorded zone %s", group, message.Quote(stored))
+		}
+		wanted.Founder = r.pod
 	}
-	if err != nil {
-		return fmt.Errorf("recording the zone of group %s: %w", message.Quote(r.entry.id.String()), err)
+	sameZone := current != nil && current.Zone == r.zone
+	wanted.Moved = sameZone && current.Moved
+	if upToDate := sameZone && (current.TTL-wanted.TTL).Abs() < time.Second && current.IdleSince.IsZero() && (live || current.Founder == r.pod); !upToDate {
+		if err := s.write(ctx, e, wanted, current); err != nil {
+			return fmt.Errorf("recording the zone of group %s: %w", group, err)
+		}
 	}
-	r.claimed = true
-	if !founding {
+	if r.claimed = true; !founding {
 		r.releaseWriteLock()
 	}
 	return nil
 }
 
-// wantedRecord returns the record to write over current, or nil if current will do. founding is set if this zone
-// has neither a proven record nor a bound member.
-func (r *Reservation) wantedRecord() (wanted, current *Record, founding bool, err error) {
-	s, e := r.store, r.entry
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	current = e.record
-	wanted = newRecord(e.id.Group, r.policy, r.zone)
-	wanted.Moved = current != nil && current.Moved && current.Zone == r.zone
-	live := e.provenIn(r.zone) && !e.expired(s.clock.Now())
-	if founding = !live && s.membersZone(e) != r.zone; founding {
-		if stored := e.recordedZone(); stored != "" && stored != r.zone && stored != e.replaces {
-			return nil, nil, false, fmt.Errorf("another writer has just recorded zone %s", message.Quote(stored))
-		}
-		wanted.Founder = r.pod
-	}
-	sameTTL := current != nil && (current.TTL-wanted.TTL).Abs() < time.Second
-	if sameTTL && current.Zone == r.zone && current.IdleSince.IsZero() && (live || current.Founder == r.pod) {
-		return nil, current, founding, nil
-	}
-	return wanted, current, founding, nil
-}
-
 func (r *Reservation) releaseWriteLock() {
 	if r.hasWriteLock {
 		r.hasWriteLock = false
-		<-r.entry.writeLock
+		r.entry.writeLock.Release(1)
 	}
 }
 
 // Bound ends the reservation of a pod that was bound.
 func (r *Reservation) Bound() {
 	r.end(func(e *entry) {
-		if e.record != nil && e.record.Zone == r.zone {
-			r.store.prove(e, "a member is bound there")
-			e.idleSince = time.Time{}
+		if e.recordedZone() == r.zone {
+			r.store.occupy(e, r.zone)
 		}
 		// The zone stays occupied until the informer shows the pod on its node.
 		if e.pods.pending[r.pod.UID] == nil {
@@ -126,7 +112,7 @@ func (r *Reservation) Failed() {
 			e.verification = doubted
 		}
 		// A zone that was recorded is given up later, by reconcile.
-		if len(e.reserved) == 0 && e.recordedZone() != r.zone && r.store.membersZone(e) != r.zone {
+		if len(e.reserved) == 0 && e.recordedZone() != r.zone && r.store.view(e).membersZone() != r.zone {
 			r.store.log(e, r.zone).V(2).Info("Gave up the group's zone", "cause", "its founder failed before the zone was recorded", "pod", r.pod.Name)
 		}
 	})
@@ -143,4 +129,24 @@ func (r *Reservation) end(outcome func(*entry)) {
 	r.releaseWriteLock()
 	r.entry.users--
 	r.store.changed(r.entry)
+}
+
+// ReserveFallback counts the pod in zone, as its group's fallback zone, at once, so that the next member goes there too.
+// That lasts until the informer shows the pod bound, or failed is called.
+func (s *Store) ReserveFallback(group zones.Group, labels zones.Labels, pod types.UID, zone string) (failed func()) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	e := s.ensure(group, labels)
+	if e.lastAnswer.FallbackZone != zone {
+		s.log(e, zone).V(2).Info("Chose a fallback zone for the group", "cause", "its zone is out of service", "podUID", pod)
+	}
+	put(&e.fallingBack, pod, zone)
+	s.refresh(e)
+	return func() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		if take(&e.fallingBack, pod) != "" && s.entries[e.id] == e {
+			s.changed(e)
+		}
+	}
 }

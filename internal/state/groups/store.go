@@ -1,19 +1,17 @@
 package groups
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"maps"
 	"sync"
 	"time"
 
 	coordinationv1 "k8s.io/api/coordination/v1"
 	v1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
-	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
-	coordinationinformers "k8s.io/client-go/informers/coordination/v1"
 	coreinformers "k8s.io/client-go/informers/core/v1"
-	"k8s.io/client-go/kubernetes"
 	corelisters "k8s.io/client-go/listers/core/v1"
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/klog/v2"
@@ -24,53 +22,57 @@ import (
 	"github.com/zone-scheduler/zone-scheduler/internal/kube/worker"
 	"github.com/zone-scheduler/zone-scheduler/internal/metrics"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/zones"
+	"github.com/zone-scheduler/zone-scheduler/internal/state/leases"
 	"github.com/zone-scheduler/zone-scheduler/internal/state/outages"
 )
+
+// Outages is what a Store needs to know about zones out of service.
+type Outages interface {
+	Service(labels zones.Labels) zones.Service
+	// Confines reports whether a pod's volumes keep it in a zone.
+	Confines(pod *v1.Pod, labels zones.Labels, zone string) bool
+	// Leaves reports whether a pod's settings let it leave a zone that is out of service.
+	Leaves(pod *v1.Pod, zone string) bool
+}
 
 // Store knows each group's zone. In order of precedence, that is the zone of reserved members, of bound members, or of the record.
 type Store struct {
 	namespace string
-	client    kubernetes.Interface
-	activator fwk.PodActivator
+	handle    fwk.Handle
 	nodes     corelisters.NodeLister
 	pods      corelisters.PodLister
 	podsIn    func(namespace string) []*v1.Pod
 	outages   Outages
 	clock     clock.PassiveClock
 	logger    klog.Logger
-	queue     *worker.Queue[ID]
-	synced    []cache.InformerSynced
+	// queue holds the groups whose record may be out of date.
+	queue   *worker.Queue[ID]
+	retries *worker.Queue[retry]
+	synced  []cache.InformerSynced
 
-	mu sync.Mutex
-	// indexes is keyed by namespace, then label key.
-	indexes map[string]map[string]*labelIndex
+	// mu is taken by the exported methods, the handlers and the workers. What they call needs it held.
+	mu      sync.Mutex
+	entries map[ID]*entry
+	// indexes is keyed by namespace, then by an ID without its value.
+	indexes map[string]map[ID]*labelIndex
 }
 
 // NewStore keeps its records in namespace. It must be called before the handle's informers start.
 func NewStore(ctx context.Context, handle fwk.Handle, namespace string, zoneStates Outages, clock clock.PassiveClock) (*Store, error) {
 	factory := handle.SharedInformerFactory()
-	podsIn, err := requeue.PodsByNamespace(factory)
-	if err != nil {
-		return nil, err
-	}
+	pods, nodes := factory.Core().V1().Pods(), factory.Core().V1().Nodes()
+	podsIn, indexErr := requeue.PodsByNamespace(factory)
 	s := &Store{
-		namespace: namespace, client: handle.ClientSet(), activator: handle, outages: zoneStates, clock: clock, logger: klog.FromContext(ctx),
-		nodes: factory.Core().V1().Nodes().Lister(), pods: factory.Core().V1().Pods().Lister(), podsIn: podsIn,
-		queue: worker.NewQueue[ID](ctx, "zone_groups"), indexes: map[string]map[string]*labelIndex{},
+		namespace: namespace, handle: handle, nodes: nodes.Lister(), pods: pods.Lister(), podsIn: podsIn, outages: zoneStates, clock: clock, logger: klog.FromContext(ctx),
+		queue: worker.NewQueue[ID](ctx, "zone_groups"), retries: worker.NewQueue[retry](ctx, "zone_group_members"),
+		entries: map[ID]*entry{}, indexes: map[string]map[ID]*labelIndex{},
 	}
 	metrics.Groups.WithLabelValues().Add(0)
-
-	podEvents, err := factory.Core().V1().Pods().TypedInformer().AddTypedEventHandler(coreinformers.PodHandlerFuncs{
-		AddFunc:    func(pod *v1.Pod) { s.podChanged(nil, pod) },
-		UpdateFunc: s.podChanged,
-		DeleteFunc: func(pod coreinformers.DeletedPod) { s.podChanged(pod.OptionalObj, nil) },
-	})
-	if err != nil {
-		return nil, err
-	}
-	_, err = factory.Core().V1().Nodes().TypedInformer().AddTypedEventHandler(coreinformers.NodeDetailedHandlerFuncs{
+	podEvents, podsErr := worker.Observe(pods.TypedInformer(), s.podChanged)
+	leaseEvents, leasesErr := leases.Observe(factory, &coordinationv1.Lease{}, namespace, NamespaceLabel, s.leaseChanged)
+	_, nodesErr := nodes.TypedInformer().AddTypedEventHandler(coreinformers.NodeDetailedHandlerFuncs{
 		AddFunc: func(node *v1.Node, initial bool) {
-			if !initial { // Lead queues every group, which covers the nodes of the first list.
+			if !initial { // Lead goes through every group once, which covers the nodes of the first list.
 				s.nodeChanged(node.Name)
 			}
 		},
@@ -81,42 +83,38 @@ func NewStore(ctx context.Context, handle fwk.Handle, namespace string, zoneStat
 		},
 		DeleteFunc: func(node coreinformers.DeletedNode) { s.nodeChanged(node.GetName()) },
 	})
-	if err != nil {
-		return nil, err
-	}
-	leases := factory.InformerFor(&coordinationv1.Lease{}, func(client kubernetes.Interface, resync time.Duration) cache.SharedIndexInformer {
-		return coordinationinformers.NewFilteredLeaseInformer(client, namespace, resync, nil, func(options *metav1.ListOptions) {
-			options.LabelSelector = NamespaceLabel
-		})
-	})
-	leaseEvents, err := coordinationinformers.ToLeaseIndexInformer(leases).AddTypedEventHandler(coordinationinformers.LeaseDetailedHandlerFuncs{
-		AddFunc:    func(lease *coordinationv1.Lease, initial bool) { s.leaseChanged(ctx, nil, lease, initial) },
-		UpdateFunc: func(before, after *coordinationv1.Lease) { s.leaseChanged(ctx, before, after, false) },
-		DeleteFunc: func(lease coordinationinformers.DeletedLease) { s.leaseChanged(ctx, lease.OptionalObj, nil, false) },
-	})
-	if err != nil {
+	if err := errors.Join(indexErr, podsErr, leasesErr, nodesErr); err != nil {
 		return nil, err
 	}
 	s.synced = []cache.InformerSynced{podEvents.HasSynced, leaseEvents.HasSynced}
 	return s, nil
 }
 
-// Lead waits until every record is loaded, then maintains them until ctx ends.
-// Only the leader may call it.
+// AwaitSync returns when every record is loaded, or ctx has ended.
+func (s *Store) AwaitSync(ctx context.Context) { cache.WaitForCacheSync(ctx.Done(), s.synced...) }
+
+// Lead waits until every record is loaded, then maintains them until ctx ends. Only the leader may call it.
 func (s *Store) Lead(ctx context.Context) {
-	if !cache.WaitForCacheSync(ctx.Done(), s.synced...) {
-		return
-	}
 	const workers = 4
-	s.queue.Start(ctx, workers, s.queueAll, s.reconcile)
+	if s.AwaitSync(ctx); ctx.Err() == nil {
+		s.retries.Start(ctx, 1, func() {}, s.retry)
+		s.queue.Start(ctx, workers, func() { s.changeAll(func(*entry) bool { return true }) }, s.reconcile)
+	}
 }
 
-func (s *Store) queueAll() {
+// ServiceChanged must be called when a zone goes out of service or returns.
+func (s *Store) ServiceChanged() { s.changeAll(func(e *entry) bool { return !e.pods.empty() }) }
+
+func (s *Store) nodeChanged(name string) {
+	s.changeAll(func(e *entry) bool { return e.pods.perNode[name].pods > 0 })
+}
+
+func (s *Store) changeAll(affected func(*entry) bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for f := range s.podSets {
-		for _, e := range f.entries {
-			s.queue.Add(e.id)
+	for _, e := range s.entries {
+		if affected(e) {
+			s.changed(e)
 		}
 	}
 }
@@ -145,6 +143,41 @@ func (s *Store) Adopt(group zones.Group, policy *zones.Policy) (answer Answer, c
 	return answer, answer.Zone != "" && !answer.Settled && answer.Nominee == "" && answer.Zone == e.recordedZone()
 }
 
+// Peek is Find for a simulation. It takes the bound members from nodes, which may differ from the cluster's, and changes nothing.
+func (s *Store) Peek(group zones.Group, labels zones.Labels, nodes []fwk.NodeInfo, now time.Time) Answer {
+	members, hosts := &memberSet{}, map[string]*v1.Node{}
+	for _, node := range nodes {
+		for _, info := range node.GetPods() {
+			if isMember(info.GetPod(), group) {
+				members.add(info.GetPod())
+				hosts[node.Node().Name] = node.Node()
+			}
+		}
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	e := *cmp.Or(s.entries[ID{group, labels[0]}], &entry{labels: labels, pods: members})
+	for uid, pod := range e.pods.pending {
+		if members.bound[uid] == nil {
+			members.add(pod) // It may be the nominee, or its volume may keep the group in its zone.
+		}
+	}
+	e.pods, e.reserved = members, nil
+	v := s.view(&e)
+	v.now, v.node = now, func(name string) (*v1.Node, error) { return hosts[name], nil }
+	return v.locate(v.membersZone())
+}
+
+// Home returns a group's zone if that is Settled, and else "". It changes nothing.
+func (s *Store) Home(group zones.Group, labels zones.Labels) string {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if e := s.entries[ID{group, labels[0]}]; e != nil && e.lastAnswer.Settled {
+		return e.lastAnswer.Zone
+	}
+	return ""
+}
+
 // Nominate notes that a pod preempts in zone to found its group, or with "" that it no longer does. Without it,
 // each member would evict pods in a zone of its own.
 func (s *Store) Nominate(group zones.Group, labels zones.Labels, pod types.UID, zone string) {
@@ -161,36 +194,5 @@ func (s *Store) Nominate(group zones.Group, labels zones.Labels, pod types.UID, 
 		s.log(e, e.nomineeZone).V(2).Info("Withdrew the group's nomination", "cause", "the nominee no longer preempts there", "podUID", pod)
 		e.nominee = ""
 		s.refresh(e)
-	}
-}
-
-// leaseChanged handles a Lease event. initial is set for the records that existed at start-up.
-func (s *Store) leaseChanged(ctx context.Context, before, after *coordinationv1.Lease, initial bool) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if after != nil {
-		record, err := Decode(after)
-		if err == nil {
-			e := s.ensure(record.Group, record.ZoneLabels)
-			if previous := e.record; e.observe(record) {
-				s.logRecord(e, previous, initial)
-			}
-			s.changed(e)
-			return
-		}
-		utilruntime.HandleErrorWithContext(ctx, err, "Ignoring a group record")
-	}
-	if before == nil {
-		return
-	}
-	if record, err := Decode(before); err == nil {
-		if e := s.find(record.ID()); e != nil {
-			s.logLoss(e, record.UID, after != nil)
-			e.forget(record.UID)
-			if after != nil {
-				e.deleted = "" // The Lease is unreadable, not deleted, so a mended version must be accepted.
-			}
-			s.changed(e)
-		}
 	}
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/zones"
+	"github.com/zone-scheduler/zone-scheduler/internal/state/leases"
 	"github.com/zone-scheduler/zone-scheduler/internal/testing/sample"
 )
 
@@ -199,13 +200,13 @@ func TestAnUnreadableRecordCountsAgainOnceMended(t *testing.T) {
 		w.remove("founder")
 		setFormat := func(value string) {
 			lease := w.lease()
-			lease.Annotations[formatAnnotation] = value
+			lease.Annotations[leases.FormatAnnotation] = value
 			_, err := w.client.CoordinationV1().Leases(recordNamespace).Update(w.t.Context(), lease, metav1.UpdateOptions{})
 			w.must(err)
 		}
 		setFormat("2")
 		w.want(Answer{})
-		setFormat(format)
+		setFormat(leases.Format)
 		w.want(idle("a"))
 	})
 }
@@ -217,10 +218,10 @@ func TestLateEventsDoNotUndoNewerKnowledge(t *testing.T) {
 		old := w.lease()
 		w.relabel("a1", "b")
 		w.remove("founder")
-		w.store.leaseChanged(w.t.Context(), nil, old, false)
+		w.store.leaseChanged(nil, old)
 		w.want(idle("b"))
 		w.reset()
-		w.store.leaseChanged(w.t.Context(), nil, old, false)
+		w.store.leaseChanged(nil, old)
 		w.want(Answer{})
 	})
 }

@@ -241,7 +241,7 @@ func (w *world) wantNoEntry() {
 	w.t.Helper()
 	w.store.mu.Lock()
 	defer w.store.mu.Unlock()
-	if len(w.store.indexes) > 0 {
+	if len(w.store.indexes)+len(w.store.entries) > 0 {
 		w.t.Errorf("left behind: %v", w.store.indexes)
 	}
 }
