@@ -56,27 +56,28 @@ func FuzzDecode(f *testing.F) {
 		switch {
 		case err != nil && !strings.Contains(err.Error(), "delete that Lease"):
 			t.Errorf("got the error %q", err)
-		case err == nil && (version != format || record.ID() != sampleRecord.ID() || record.Zone == "" || record.TTL <= 0):
+		case err == nil && (version != leases.Format || record.ID() != sampleRecord.ID() || record.Zone == "" || record.TTL <= 0):
 			t.Errorf("accepted %+v", record)
 		}
 	})
 }
 
-func TestRosterZone(t *testing.T) {
+func TestTheZoneOfMembersThatAreInSeveral(t *testing.T) {
 	on := func(node string, options ...sample.Option) *v1.Pod {
 		pod := sample.Pod("", sample.OnNode(node), sample.All(options...))
 		pod.UID = types.UID(node)
 		return pod
 	}
-	var roster MemberSet
+	var members memberSet
 	for _, pod := range []*v1.Pod{
 		on("a1"), on("b1"), on("b2"), on("c1", sample.Annotation(settings.FellBackFrom, "a")), on("d1", func(pod *v1.Pod) { pod.Status.Phase = v1.PodSucceeded }),
 	} {
-		roster.Add(pod)
+		members.add(pod)
 	}
-	w := ClusterState{Labels: zones.Labels{sample.Zone}, Node: func(name string) *v1.Node { return sample.Node(name, name[:1]) }}
+	v := view{entry: &entry{labels: zones.Labels{sample.Zone}, pods: &members}, node: func(name string) (*v1.Node, error) { return sample.Node(name, name[:1]), nil }}
 	for recorded, want := range map[string]string{"": "b", "a": "a", "c": "c", "d": "b"} {
-		if got := roster.zone(&Record{Zone: recorded}, w); got != want {
+		v.record = &Record{Zone: recorded}
+		if got := v.membersZone(); got != want {
 			t.Errorf("with %q recorded: got %s, want %s", recorded, got, want)
 		}
 	}

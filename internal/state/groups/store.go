@@ -156,7 +156,7 @@ func (s *Store) Peek(group zones.Group, labels zones.Labels, nodes []fwk.NodeInf
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	e := *cmp.Or(s.entries[ID{group, labels[0]}], &entry{labels: labels, pods: members})
+	e := *cmp.Or(s.entries[ID{group, labels[0]}], &entry{labels: labels, pods: &memberSet{}})
 	for uid, pod := range e.pods.pending {
 		if members.bound[uid] == nil {
 			members.add(pod) // It may be the nominee, or its volume may keep the group in its zone.
