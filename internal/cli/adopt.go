@@ -7,7 +7,6 @@ import (
 	"fmt"
 
 	"github.com/spf13/cobra"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/client-go/dynamic"
 
@@ -129,7 +128,7 @@ func (o *options) adoptStream(f adoptFlags) (err error) {
 	if err != nil {
 		return err
 	}
-	f.Namespace = cmp.Or(*o.kube.Namespace, metav1.NamespaceDefault)
+	f.Namespace = o.fileNamespace()
 	rewritten, err := adopt.Stream(files, f.Request)
 	if err != nil {
 		return err

@@ -1,11 +1,9 @@
 package cli
 
 import (
-	"cmp"
 	"errors"
 
 	"github.com/spf13/cobra"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/check"
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/manifest"
@@ -35,7 +33,7 @@ func newCheck(o *options) *cobra.Command {
 					return err
 				}
 			}
-			opts.Namespace = cmp.Or(*o.kube.Namespace, metav1.NamespaceDefault)
+			opts.Namespace = o.fileNamespace()
 			report, err := check.Files(files, opts)
 			if err != nil {
 				return err

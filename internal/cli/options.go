@@ -69,7 +69,7 @@ func (o *options) connect(ctx context.Context) (*session, error) {
 	if err != nil {
 		return nil, err
 	}
-	return o.inContext(ctx, client)
+	return o.open(ctx, client)
 }
 
 // connectToSimulate is connect for a command that runs the scheduler's plugins. With dumps, it reads no kubeconfig,
@@ -80,7 +80,7 @@ func (o *options) connectToSimulate(ctx context.Context, dumps []string, wholePo
 		if err != nil {
 			return nil, err
 		}
-		return o.open(ctx, client, cmp.Or(*o.kube.Namespace, metav1.NamespaceDefault), *o.kube.Namespace != "")
+		return o.open(ctx, client)
 	}
 	client, err := o.client()
 	if err != nil {
@@ -89,20 +89,20 @@ func (o *options) connectToSimulate(ctx context.Context, dumps []string, wholePo
 	if err := cluster.MatchServer(client); err != nil {
 		return nil, err
 	}
-	return o.inContext(ctx, client)
+	return o.open(ctx, client)
 }
 
-// inContext takes the namespace from -n, or else from the kubeconfig.
-func (o *options) inContext(ctx context.Context, client kubernetes.Interface) (*session, error) {
-	namespace, given, err := o.kube.ToRawKubeConfigLoader().Namespace()
-	if err != nil {
-		return nil, err
+// fileNamespace is that of the objects in files which name none.
+func (o *options) fileNamespace() string { return cmp.Or(*o.kube.Namespace, metav1.NamespaceDefault) }
+
+// open takes the namespace from -n, or else from the kubeconfig, which a dump does without.
+func (o *options) open(ctx context.Context, client kubernetes.Interface) (_ *session, err error) {
+	s := &session{namespace: o.fileNamespace(), namespaceGiven: *o.kube.Namespace != ""}
+	if _, dumped := client.(*cluster.Dump); !dumped {
+		if s.namespace, _, err = o.kube.ToRawKubeConfigLoader().Namespace(); err != nil {
+			return nil, err
+		}
 	}
-	return o.open(ctx, client, namespace, given)
-}
-
-func (o *options) open(ctx context.Context, client kubernetes.Interface, namespace string, given bool) (_ *session, err error) {
-	s := &session{namespace: namespace, namespaceGiven: given}
 	if o.configFile != "" {
 		s.setup, err = setup.FromFile(o.configFile)
 	} else {

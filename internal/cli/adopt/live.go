@@ -15,6 +15,7 @@ import (
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/cluster"
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/output"
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/setup"
+	clusterstate "github.com/zone-scheduler/zone-scheduler/internal/cluster"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
 	"github.com/zone-scheduler/zone-scheduler/internal/text/message"
 )
@@ -25,10 +26,9 @@ type adopter struct {
 	cluster *cluster.Cluster
 	client  dynamic.Interface
 	report  *Report
-	read    *cluster.Cluster
 	hooks   webhooks
 	// mentioned is what a sweep has reported that it cannot change.
-	mentioned sets.Set[ownerName]
+	mentioned sets.Set[clusterstate.Ref]
 }
 
 // Live adopts workloads, or undoes that. Nothing is written unless every change is allowed, by check and then by the
@@ -37,7 +37,7 @@ func Live(ctx context.Context, c *cluster.Cluster, client dynamic.Interface, req
 	if err := request.checkProfile(); err != nil {
 		return nil, err
 	}
-	a := &adopter{Request: request, cluster: c, client: client, read: c, mentioned: sets.New[ownerName](),
+	a := &adopter{Request: request, cluster: c, client: client, mentioned: sets.New[clusterstate.Ref](),
 		report: &Report{Undo: request.Undo, DryRun: request.DryRun, Config: request.Setup.Source, Workloads: []*Workload{}}}
 	steps := []func(context.Context) error{a.planNamed, a.findRestarts}
 	if a.sweeps() {
@@ -48,7 +48,9 @@ func Live(ctx context.Context, c *cluster.Cluster, client dynamic.Interface, req
 			return nil, err
 		}
 	}
-	return a.report, a.carryOut(ctx)
+	err := a.carryOut(ctx)
+	a.report.Notes = c.Notes
+	return a.report, err
 }
 
 func (a *adopter) carryOut(ctx context.Context) error {
@@ -114,16 +116,7 @@ func (a *adopter) noteEmptyZones(ctx context.Context) error {
 		return nil
 	}
 	if named.Delete(setup.ZoneLabels(a.Setup.ProfileFor(a.Profile)).Existing(nodes)...); err == nil && len(named) > 0 {
-		a.report.Notes = append(a.report.Notes, "No node is in zone "+message.QuoteAll(sets.List(named))+".")
+		a.cluster.Notes = append(a.cluster.Notes, "No node is in zone "+message.QuoteAll(sets.List(named))+".")
 	}
 	return err
-}
-
-// noteHidden turns a missing right into a note, and returns any other error.
-func noteHidden(notes *[]string, consequence string, err error) error {
-	if !cluster.Hidden(err) {
-		return err
-	}
-	*notes = append(*notes, consequence+": "+err.Error()+".")
-	return nil
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/check"
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/cluster"
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/manifest"
+	clusterstate "github.com/zone-scheduler/zone-scheduler/internal/cluster"
 )
 
 func (a *adopter) clientFor(w *Workload) dynamic.ResourceInterface {
@@ -28,7 +29,7 @@ func (a *adopter) planNamed(ctx context.Context) error {
 		if kindNamed(name.Kind) == nil {
 			return fmt.Errorf("%s is of no built-in kind of workload; for a custom resource, run: %s", name, throughStream(name.String()))
 		}
-		w := &Workload{Namespace: a.Namespace, Kind: name.Kind, Name: name.Name}
+		w := &Workload{Ref: clusterstate.Ref{Namespace: a.Namespace, Kind: name.Kind, Name: name.Name}}
 		if err := a.getAndPlan(ctx, w); err != nil {
 			return err
 		}
@@ -105,15 +106,17 @@ func (a *adopter) judge(ctx context.Context, w *Workload) error {
 	}
 	w.Outcome, w.Notes = Planned, append(w.Notes, applyNotes(w.before, w.Changes)...)
 	objects := []*manifest.Object{w.after}
-	namespace, err := cluster.Namespaces.Get(ctx, a.read, "", w.Namespace)
-	if namespace != nil {
-		namespace.Kind = "Namespace"
+	namespace, err := cluster.Namespaces.Get(ctx, a.cluster, "", w.Namespace)
+	if cluster.Hidden(err) {
+		w.Notes, err = append(w.Notes, "The settings of its Namespace are not checked: "+err.Error()+"."), nil
+	} else if namespace != nil {
 		content, _ := runtime.DefaultUnstructuredConverter.ToUnstructured(namespace) // Every API type converts.
+		content["kind"] = "Namespace"
 		objects = append(objects, manifest.NewObject(content))
 	}
 	refusals, warnings := findings(check.Objects(objects, a.Setup, w.Namespace), w.String())
 	if w.Reasons, w.Notes = refusals, append(w.Notes, warnings...); len(refusals) > 0 {
 		w.Outcome = Refused
 	}
-	return noteHidden(&w.Notes, "The settings of its Namespace are not checked", err)
+	return err
 }

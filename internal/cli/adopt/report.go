@@ -1,12 +1,14 @@
 package adopt
 
 import (
+	"cmp"
 	"fmt"
 	"path"
 	"slices"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/manifest"
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/output"
+	clusterstate "github.com/zone-scheduler/zone-scheduler/internal/cluster"
 	"github.com/zone-scheduler/zone-scheduler/internal/text/message"
 )
 
@@ -48,10 +50,8 @@ type Remaining struct {
 
 // Workload is the result for one.
 type Workload struct {
-	Namespace string  `json:"namespace"`
-	Kind      string  `json:"kind"`
-	Name      string  `json:"name"`
-	Outcome   Outcome `json:"outcome"`
+	clusterstate.Ref
+	Outcome Outcome `json:"outcome"`
 	// Reasons say why it is skipped, refused or failed.
 	Reasons []string `json:"reasons,omitempty"`
 	Changes []Change `json:"changes,omitempty"`
@@ -116,16 +116,9 @@ func (r *Report) Print(p *output.Printer) {
 }
 
 func (w *Workload) print(p *output.Printer, done string) {
-	switch w.Outcome {
-	case Changed:
-		p.Styledf(output.Green, "%s: %s", w, done)
-	case Planned:
-		p.Styledf(output.Bold, "%s: would be %s", w, done)
-	case Refused, Failed:
-		p.Styledf(output.Red, "%s: %s", w, w.Outcome)
-	default:
-		p.Styledf(output.Bold, "%s: %s", w, w.Outcome)
-	}
+	style := map[Outcome]output.Style{Changed: output.Green, Refused: output.Red, Failed: output.Red}[w.Outcome]
+	words := map[Outcome]string{Changed: done, Planned: "would be " + done}[w.Outcome]
+	p.Styledf(cmp.Or(style, output.Bold), "%s: %s", w, cmp.Or(words, string(w.Outcome)))
 	for _, reason := range w.Reasons {
 		p.Linef("  %s", reason)
 	}

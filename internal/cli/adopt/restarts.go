@@ -8,51 +8,35 @@ import (
 	"strings"
 
 	appsv1 "k8s.io/api/apps/v1"
-	v1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/cluster"
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/manifest"
-	"github.com/zone-scheduler/zone-scheduler/internal/state/workloads"
+	clusterstate "github.com/zone-scheduler/zone-scheduler/internal/cluster"
 )
-
-type ownerName struct{ namespace, kind, name string }
 
 // findRestarts says for each change which pods its controller will replace, and how.
 func (a *adopter) findRestarts(ctx context.Context) error {
-	restarting := map[ownerName]*Workload{}
+	restarting := map[clusterstate.Ref]*Workload{}
 	for _, w := range a.report.with(Planned) {
 		if len(w.Changes) == 0 {
 			continue
 		}
 		if w.Rollout, w.firstRestarted = rollout(w.after); w.firstRestarted != none {
-			restarting[nameOf(w.after)] = w
+			restarting[w.Ref] = w
 		}
 	}
 	if len(restarting) == 0 {
 		return nil
 	}
-	err := cluster.Pods.List(ctx, a.read, a.Namespace)
-	for _, pod := range cluster.Pods.In(a.read) {
+	err := cluster.Pods.List(ctx, a.cluster, a.Namespace)
+	for _, pod := range cluster.Pods.In(a.cluster) {
 		ordinal, _ := strconv.Atoi(pod.Name[strings.LastIndex(pod.Name, "-")+1:])
-		if w := restarting[workloadOf(pod)]; w != nil && pod.DeletionTimestamp == nil && ordinal >= w.firstRestarted {
+		if w := restarting[a.cluster.State.WorkloadOf(pod).Top]; w != nil && pod.DeletionTimestamp == nil && ordinal >= w.firstRestarted {
 			w.Restarts = append(w.Restarts, pod.Name)
 		}
 	}
-	return noteHidden(&a.report.Notes, "The pods that restart are not named", err)
-}
-
-// workloadOf names the pod itself if it has no controller.
-func workloadOf(pod *v1.Pod) ownerName {
-	owner := metav1.GetControllerOfNoCopy(pod)
-	if owner == nil {
-		return ownerName{pod.Namespace, "Pod", pod.Name}
-	}
-	if name, found := workloads.DeploymentOf(pod, owner.Name); found && owner.Kind == "ReplicaSet" {
-		return ownerName{pod.Namespace, "Deployment", name}
-	}
-	return ownerName{pod.Namespace, owner.Kind, owner.Name}
+	return a.cluster.Tolerate("The pods that restart are not named", err)
 }
 
 // These stand for the first ordinal where all pods restart, or none does.

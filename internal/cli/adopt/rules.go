@@ -117,8 +117,8 @@ func (r Request) need(spec *v1.PodSpec) string {
 	return ""
 }
 
-// leftOut reports whether any of the pods that an object makes would do without this scheduler.
-func (r Request) leftOut(specs []*v1.PodSpec) bool {
+// anyDoesWithout reports whether any of the pods that an object makes would do without this scheduler.
+func (r Request) anyDoesWithout(specs []*v1.PodSpec) bool {
 	return slices.ContainsFunc(specs, func(spec *v1.PodSpec) bool { return r.need(spec) == "" })
 }
 

@@ -129,12 +129,12 @@ func (w *rewriter) edit(object *manifest.Object) error {
 
 // noteUneditable names what makes pods without a template, or from one that is text in a ConfigMap.
 func (w *rewriter) noteUneditable(object *manifest.Object) {
-	if w.leftOut(podSpecs(object)) {
+	if w.anyDoesWithout(podSpecs(object)) {
 		w.warnf("%s is left as it is: it has no pod template, so set its schedulerName by hand", object)
 	}
 	documents, _ := object.EmbeddedPods() // What is too costly to read is for check to report.
 	for _, document := range documents {
-		if templates, _ := podTemplates(document); len(templates) > 0 && w.leftOut(podSpecs(document)) {
+		if templates, _ := podTemplates(document); len(templates) > 0 && w.anyDoesWithout(podSpecs(document)) {
 			w.warnf("%s is left as it is: set the scheduler by hand in the pod template in data[%.300s]", object, document.Key)
 		}
 	}

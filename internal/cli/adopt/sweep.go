@@ -22,6 +22,7 @@ import (
 
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/cluster"
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/manifest"
+	clusterstate "github.com/zone-scheduler/zone-scheduler/internal/cluster"
 	"github.com/zone-scheduler/zone-scheduler/internal/text/message"
 )
 
@@ -43,9 +44,8 @@ func as[T any](object *manifest.Object) *T {
 	return typed
 }
 
-func (a *adopter) leaveOutHidden(err error) error {
-	return noteHidden(&a.report.Notes, "Left out", err)
-}
+// leftOut begins a note about objects that could not be listed.
+const leftOut = "Left out"
 
 // planSweep takes the workloads that stand on their own. What they own follows them.
 func (a *adopter) planSweep(ctx context.Context) error {
@@ -58,11 +58,11 @@ func (a *adopter) planSweep(ctx context.Context) error {
 			case a.Undo && (k.fixed != "" || recordText(object) == ""):
 				a.mentionRemaining(object)
 			default:
-				found = append(found, &Workload{Namespace: object.GetNamespace(), Kind: k.name, Name: object.GetName(), before: object})
+				found = append(found, &Workload{Ref: refOf(object), before: object})
 			}
 		})
 		// A role often leaves out the rarer kinds. One that leaves out all of them must not pass for an empty namespace.
-		if err != nil && k.name == "Deployment" || a.leaveOutHidden(err) != nil {
+		if err != nil && k.name == "Deployment" || a.cluster.Tolerate(leftOut, err) != nil {
 			return err
 		}
 	}
@@ -78,25 +78,25 @@ func (a *adopter) planSweep(ctx context.Context) error {
 
 // mention reports what a sweep cannot change: what it leaves on other schedulers, or with --undo on this one.
 // It does so once for each object, which its pods may lead to again.
-func (a *adopter) mention(name ownerName, reason string) {
+func (a *adopter) mention(name clusterstate.Ref, reason string) {
 	switch {
 	case a.mentioned.Has(name):
 	case a.Undo:
-		a.report.Remaining = append(a.report.Remaining, Remaining{name.namespace, name.kind, name.name, reason})
+		a.report.Remaining = append(a.report.Remaining, Remaining{name.Namespace, name.Kind, name.Name, reason})
 	default:
-		a.report.Workloads = append(a.report.Workloads, &Workload{Namespace: name.namespace, Kind: name.kind, Name: name.name, Outcome: Skipped, Reasons: []string{reason}})
+		a.report.Workloads = append(a.report.Workloads, &Workload{Ref: name, Outcome: Skipped, Reasons: []string{reason}})
 	}
 	a.mentioned.Insert(name)
 }
 
-func nameOf(object *manifest.Object) ownerName {
-	return ownerName{object.GetNamespace(), object.GetKind(), object.GetName()}
+func refOf(object *manifest.Object) clusterstate.Ref {
+	return clusterstate.Ref{Namespace: object.GetNamespace(), Kind: object.GetKind(), Name: object.GetName()}
 }
 
 func (a *adopter) mentionRemaining(object *manifest.Object) {
 	for _, spec := range podSpecs(object) {
 		if need := a.need(spec); need != "" {
-			a.mention(nameOf(object), "its spec "+need)
+			a.mention(refOf(object), "its spec "+need)
 		}
 	}
 }
@@ -108,19 +108,19 @@ func throughStream(kindAndName string) string {
 func (a *adopter) mentionCustom(object *manifest.Object) {
 	if a.Undo {
 		a.mentionRemaining(object)
-	} else if a.leftOut(podSpecs(object)) {
+	} else if a.anyDoesWithout(podSpecs(object)) {
 		typed := strings.ToLower(object.GroupVersionKind().GroupKind().String()) + "/" + object.GetName()
 		way := throughStream(strings.TrimSuffix(typed+" -n "+object.GetNamespace(), " -n "))
 		if tool := gitOpsOf(object); tool != nil {
 			way = tool.String()
 		}
-		a.mention(nameOf(object), cmp.Or(a.controlled(object), "it is a custom resource, which only adopt -f changes: "+way))
+		a.mention(refOf(object), cmp.Or(a.controlled(object), "it is a custom resource, which only adopt -f changes: "+way))
 	}
 }
 
 // mentionTheRest looks beyond the built-in workloads.
 func (a *adopter) mentionTheRest(ctx context.Context) error {
-	if err := cmp.Or(a.leaveOutHidden(cluster.Pods.List(ctx, a.read, a.Namespace)), a.mentionCustomResources(ctx)); err != nil {
+	if err := cmp.Or(a.cluster.Tolerate(leftOut, cluster.Pods.List(ctx, a.cluster, a.Namespace)), a.mentionCustomResources(ctx)); err != nil {
 		return err
 	}
 	restarted := sets.New[string]()
@@ -130,20 +130,20 @@ func (a *adopter) mentionTheRest(ctx context.Context) error {
 		}
 	}
 	var bare []string
-	for _, pod := range cluster.Pods.In(a.read) {
+	for _, pod := range cluster.Pods.In(a.cluster) {
 		switch owner, name := metav1.GetControllerOfNoCopy(pod), pod.Namespace+"/"+pod.Name; {
 		case pod.DeletionTimestamp != nil, restarted.Has(name), !a.Selector.Matches(labels.Set(pod.Labels)):
 		case a.Undo && a.need(&pod.Spec) != "":
-			a.mention(workloadOf(pod), "the pod "+pod.Name+" "+a.need(&pod.Spec))
+			a.mention(a.cluster.State.WorkloadOf(pod).Top, "the pod "+pod.Name+" "+a.need(&pod.Spec))
 		case a.Undo, a.Setup.Serves(pod.Spec.SchedulerName), followsOwner(pod):
 		case owner == nil:
 			bare = append(bare, name)
 		case owner.Kind != "Node": // A kubelet's own pods pass no scheduler.
-			a.mention(workloadOf(pod), "it is a custom resource: set the scheduler where its operator takes one")
+			a.mention(a.cluster.State.WorkloadOf(pod).Top, "it is a custom resource: set the scheduler where its operator takes one")
 		}
 	}
 	if len(bare) > 0 {
-		a.report.Notes = append(a.report.Notes, "Left out, as a pod with no controller cannot be changed: "+message.QuoteAll(bare)+".")
+		a.cluster.Notes = append(a.cluster.Notes, "Left out, as a pod with no controller cannot be changed: "+message.QuoteAll(bare)+".")
 	}
 	if a.Undo {
 		return a.mentionNamespaces(ctx)
@@ -154,17 +154,17 @@ func (a *adopter) mentionTheRest(ctx context.Context) error {
 // mentionNamespaces finds those whose new pods the chart's admission policy takes in.
 func (a *adopter) mentionNamespaces(ctx context.Context) (err error) {
 	if a.Namespace == metav1.NamespaceAll {
-		err = cluster.Namespaces.List(ctx, a.read, "")
+		err = cluster.Namespaces.List(ctx, a.cluster, "")
 	} else {
-		_, err = cluster.Namespaces.Get(ctx, a.read, "", a.Namespace)
+		_, err = cluster.Namespaces.Get(ctx, a.cluster, "", a.Namespace)
 	}
-	for _, namespace := range cluster.Namespaces.In(a.read) {
+	for _, namespace := range cluster.Namespaces.In(a.cluster) {
 		var pod v1.Pod
 		if manifest.Admit(&pod, namespace); a.need(&pod.Spec) != "" {
-			a.mention(ownerName{kind: "Namespace", name: namespace.Name}, "by its labels, each new pod "+a.need(&pod.Spec))
+			a.mention(clusterstate.Ref{Kind: "Namespace", Name: namespace.Name}, "by its labels, each new pod "+a.need(&pod.Spec))
 		}
 	}
-	return a.leaveOutHidden(err)
+	return a.cluster.Tolerate(leftOut, err)
 }
 
 // mayHoldPods spares the lists of most kinds, whose schemas have no room for a pod.
@@ -188,8 +188,8 @@ func (a *adopter) mentionCustomResources(ctx context.Context) error {
 	for _, resource := range resources {
 		// One operator's broken webhook must not stand in the way of the rest, least of all of an undo.
 		if err := a.each(ctx, resource, a.Namespace, a.Selector.String(), a.mentionCustom); err != nil {
-			a.report.Notes = append(a.report.Notes, "Left out: "+err.Error()+".")
+			a.cluster.Notes = append(a.cluster.Notes, leftOut+": "+err.Error()+".")
 		}
 	}
-	return a.leaveOutHidden(err)
+	return a.cluster.Tolerate(leftOut, err)
 }

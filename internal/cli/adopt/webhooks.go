@@ -73,7 +73,8 @@ func selects(selector *metav1.LabelSelector, set labels.Set) bool {
 func (w *webhooks) servedBy(namespace string, template *manifest.Template) string {
 	for _, hook := range w.required {
 		service := hook.ClientConfig.Service
-		if selector := w.selectors[cache.NewObjectName(namespace, service.Name)]; service.Namespace == namespace && len(selector) > 0 && selector.AsSelectorPreValidated().Matches(labels.Set(template.Labels)) {
+		selector := w.selectors[cache.NewObjectName(namespace, service.Name)]
+		if service.Namespace == namespace && len(selector) > 0 && selector.AsSelectorPreValidated().Matches(labels.Set(template.Labels)) {
 			return "it serves the webhook " + message.Quote(hook.Name) + ", which must admit the scheduler's own pods"
 		}
 	}
@@ -87,7 +88,7 @@ func (a *adopter) readWebhooks(ctx context.Context) error {
 	// The chart keeps the records beside the scheduler. Where nothing says where they are, they are looked for in kube-system.
 	if namespace := a.cluster.RecordNamespace; namespace != metav1.NamespaceSystem {
 		a.hooks.home = labels.Set{v1.LabelMetadataName: namespace}
-		if home, _ := cluster.Namespaces.Get(ctx, a.read, "", namespace); home != nil {
+		if home, _ := cluster.Namespaces.Get(ctx, a.cluster, "", namespace); home != nil {
 			a.hooks.home = home.Labels
 		}
 	}
@@ -99,5 +100,5 @@ func (a *adopter) readWebhooks(ctx context.Context) error {
 	if len(a.hooks.required) > 0 {
 		err = cmp.Or(err, a.each(ctx, v1.SchemeGroupVersion.WithResource("services"), a.Namespace, "", add))
 	}
-	return noteHidden(&a.report.Notes, "Not checked is whether a workload serves a webhook that the scheduler's own pods need", err)
+	return a.cluster.Tolerate("Workloads that serve a webhook which the scheduler's own pods need are not recognized", err)
 }

@@ -8,7 +8,7 @@ import (
 
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/manifest"
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/setup"
-	"github.com/zone-scheduler/zone-scheduler/internal/controller/gate"
+	"github.com/zone-scheduler/zone-scheduler/internal/cluster"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/fields"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
 	"github.com/zone-scheduler/zone-scheduler/internal/text/message"
@@ -57,7 +57,7 @@ func (p *pods) checkScheduler() bool {
 	var idle []string
 	for _, d := range settings.Definitions() {
 		// The gate resolves all but ZoneAnnotate's settings and pack-by.
-		if p.own(d.Name) != "" && (!gate.Gated(pod) || d.Plugin == settings.ZoneAnnotatePlugin || d.Name == settings.PackBy) {
+		if p.own(d.Name) != "" && (!cluster.Gated(pod) || d.Plugin == settings.ZoneAnnotatePlugin || d.Name == settings.PackBy) {
 			idle = append(idle, d.Name.Key())
 		}
 	}
@@ -73,7 +73,7 @@ func (p *pods) checkScheduler() bool {
 			p.addf(severity, path, "%s, so nothing writes %q, which %s reads: %s", scheduler, read.Key, read.Reader, remedy)
 		}
 	}
-	return gate.Gated(pod) || slices.ContainsFunc(settingKeys, func(key string) bool { return metav1.HasAnnotation(pod.ObjectMeta, key) })
+	return cluster.Gated(pod) || slices.ContainsFunc(settingKeys, func(key string) bool { return metav1.HasAnnotation(pod.ObjectMeta, key) })
 }
 
 // checkReads warns of reads that will be empty, or that keep the pod waiting for a mistyped label.

@@ -5,17 +5,14 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
-	"github.com/zone-scheduler/zone-scheduler/internal/controller/gate"
+	"github.com/zone-scheduler/zone-scheduler/internal/cluster"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
 )
 
-// The Namespace labels that the chart's admission policies select.
-const (
-	SchedulerLabel = settings.Prefix + "scheduler"
-	GateLabel      = settings.Prefix + "gate"
-)
+// SchedulerLabel, on a Namespace, makes the chart's admission policy give the pods there that scheduler.
+const SchedulerLabel = settings.Prefix + "scheduler"
 
-// Admit does to a new pod what those policies do, and reports whether that changed it.
+// Admit does to a new pod what the chart's admission policies do, and reports whether that changed it.
 func Admit(pod *v1.Pod, namespace *v1.Namespace) (changed bool) {
 	if pod.Spec.NodeName != "" {
 		return false
@@ -24,7 +21,7 @@ func Admit(pod *v1.Pod, namespace *v1.Namespace) (changed bool) {
 		pod.Spec.SchedulerName, changed = name, true
 	}
 	nothingToResolve := settings.OfDaemonSet(pod) && !settings.Changed(nil, pod.Annotations)
-	if namespace.Labels[GateLabel] == "true" && !gate.Gated(pod) && !nothingToResolve {
+	if namespace.Labels[cluster.GateLabel] == "true" && !cluster.Gated(pod) && !nothingToResolve {
 		pod.Spec.SchedulingGates, changed = append(pod.Spec.SchedulingGates, v1.PodSchedulingGate{Name: settings.ResolveGate}), true
 	}
 	return changed

@@ -88,7 +88,7 @@ func (t *Template) Pod(ordinal int64) *v1.Pod {
 	clipRepeated(pod)
 	// The program that reads a ConfigMap owns the pods that it makes.
 	if pod.OwnerReferences = template.OwnerReferences; !t.Owner.Is("Pod") || t.Owner.Holder != nil {
-		pod.OwnerReferences = []metav1.OwnerReference{t.Controller()}
+		pod.OwnerReferences = []metav1.OwnerReference{t.controller()}
 	}
 	label := func(value string, keys ...string) {
 		for _, key := range keys {
@@ -121,8 +121,8 @@ func (t *Template) Pod(ordinal int64) *v1.Pod {
 	return pod
 }
 
-// Controller names the object that would own the pod. One that the owner has yet to create has no UID.
-func (t *Template) Controller() metav1.OwnerReference {
+// controller names the object that would own the pod. One that the owner has yet to create has no UID.
+func (t *Template) controller() metav1.OwnerReference {
 	owner := metav1.OwnerReference{APIVersion: t.Owner.GetAPIVersion(), Kind: t.Owner.GetKind(), Name: t.Owner.name(), UID: t.Owner.GetUID(), Controller: new(true)}
 	if made := map[string]string{"Deployment": "ReplicaSet", "CronJob": "Job"}[owner.Kind]; made != "" {
 		owner.Kind, owner.Name, owner.UID = made, owner.Name+"-"+generated, ""
