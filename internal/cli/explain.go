@@ -7,11 +7,11 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/utils/clock"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/cluster"
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/explain"
@@ -79,20 +79,16 @@ func (o *options) explain(ctx context.Context, podNames []string, subjects []exp
 			return fmt.Errorf("%s is not in namespace %s, which -n names", subject.From, s.namespace)
 		}
 	}
-	explanations, err := explain.Explain(ctx, s.Cluster, s.setup, subjects, clock.RealClock{})
+	explanations, err := explain.Explain(ctx, s.Cluster, s.setup, subjects, time.Now())
 	if err != nil {
 		return err
 	}
 	report := &explain.Report{Config: s.setup.Source, Pods: explanations}
-	placeable := true
-	var blind error
-	for _, explanation := range explanations {
-		placeable, blind = placeable && explanation.Verdict.Good(), cmp.Or(blind, explanation.Err())
+	if slices.ContainsFunc(explanations, func(e *explain.Explanation) bool { return e.Verdict == explain.Unknown }) {
+		_, hidden := s.Nodes() // Without them the report is no answer.
+		return cmp.Or(o.answer(report, true), hidden)
 	}
-	if err := o.answer(report, placeable || blind != nil); err != nil {
-		return err
-	}
-	return blind
+	return o.answer(report, !slices.ContainsFunc(explanations, func(e *explain.Explanation) bool { return !e.Verdict.Good() }))
 }
 
 func (s *session) pod(ctx context.Context, name string) (*v1.Pod, error) {

@@ -156,6 +156,15 @@ func TestStatefulSets(t *testing.T) {
 	wantText(t, report, `only from zone "c" (claim "data-ordered-0")`, "its majority is lost until the replacements run: it needs 2, and has 1")
 }
 
+func TestAVolumeThatANodeWithoutAZoneReachesStrandsNoPod(t *testing.T) {
+	b := threeZones().add(sample.Node("x", ""))
+	_, pods := b.statefulSet("db", "c1")
+	b.volume(pods[0], "a", "b")
+	reach := b.objects[len(b.objects)-1].(*v1.PersistentVolume).Spec.NodeAffinity.Required
+	reach.NodeSelectorTerms[0].MatchExpressions[0] = v1.NodeSelectorRequirement{Key: v1.LabelHostname, Operator: v1.NodeSelectorOpIn, Values: []string{"c1", "x"}}
+	b.wantWithoutC(t, "StatefulSet/db 1-1+1 Interrupted oneZone")
+}
+
 func TestAStatefulSetsLowerOrdinalsCountOnceForItsShares(t *testing.T) {
 	for _, nodes := range []string{"a1 b1 c1", "b1 c1 a1", "c1 a1 b1"} {
 		for _, name := range []string{"one", "two", "three"} { // Ties go by the name.

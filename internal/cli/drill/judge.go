@@ -8,7 +8,6 @@ import (
 	"strings"
 
 	v1 "k8s.io/api/core/v1"
-	policyv1 "k8s.io/api/policy/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
@@ -209,18 +208,13 @@ func (w *world) findBudgets() {
 				covered.Insert(w.controllerOf[pod].partOf)
 			}
 		}
-		b.wants = wanted(object, len(b.pods))
+		expected := max(len(b.pods), int(object.Status.ExpectedPods))
+		b.wants, _ = intstr.GetScaledValueFromIntOrPercent(object.Spec.MinAvailable, expected, true) // 0 if it is not set.
+		if spare, err := intstr.GetScaledValueFromIntOrPercent(object.Spec.MaxUnavailable, expected, true); err == nil {
+			b.wants = expected - spare
+		}
 		for each := range covered {
 			each.budgets = append(each.budgets, b)
 		}
 	}
-}
-
-func wanted(b *policyv1.PodDisruptionBudget, running int) int {
-	expected := max(running, int(b.Status.ExpectedPods))
-	if spare, err := intstr.GetScaledValueFromIntOrPercent(b.Spec.MaxUnavailable, expected, true); err == nil {
-		return expected - spare
-	}
-	least, _ := intstr.GetScaledValueFromIntOrPercent(b.Spec.MinAvailable, expected, true) // 0 if neither field is set.
-	return least
 }

@@ -12,7 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/util/sets"
 	podutil "k8s.io/kubernetes/pkg/api/v1/pod"
-	"k8s.io/utils/clock"
+	clocktesting "k8s.io/utils/clock/testing"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/assembly/offline"
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/cluster"
@@ -36,10 +36,10 @@ type world struct {
 	closings    func() (cluster.Closings, error)
 	leader      func() (leader, error)
 	// simulator is built after all reads, and only if a subject needs it.
-	simulator *simulate.Simulator
+	simulator func() (*simulate.Simulator, error)
 	// replicasMade and replicaBytes count the gang members made from templates, against maxReplicas and maxReplicaBytes.
 	replicasMade, replicaBytes int64
-	// failure is the first error that is not about hidden objects. It stops all reads and simulations, and fails the command.
+	// failure is the first error that is not about hidden objects. It stops all reads, and fails the command.
 	failure error
 }
 
@@ -58,8 +58,6 @@ type explainer struct {
 	missingClaims []string
 	// These are the errors of reads that matter only to some outcomes, and are reported only with those.
 	podsHidden, workloadHidden, priorityHidden, budgetsHidden, controllerHidden error
-	// namesake has the pod, if any, that must be gone before one from a file can be created with its name.
-	namesake []*v1.Pod
 	// gang is nil unless the pod belongs to a PodGroup and has no node.
 	gang *gang
 
@@ -75,12 +73,16 @@ type explainer struct {
 }
 
 // Explain reads what the subjects need from the cluster, once, and explains each as if it were the only new pod.
-func Explain(ctx context.Context, c *cluster.Cluster, s *setup.Setup, subjects []Subject, clock clock.PassiveClock) (explanations []*Explanation, _ error) {
+func Explain(ctx context.Context, c *cluster.Cluster, s *setup.Setup, subjects []Subject, now time.Time) (explanations []*Explanation, _ error) {
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
-	w := &world{Cluster: c, setup: s, now: clock.Now()}
+	w := &world{Cluster: c, setup: s, now: now}
 	w.closings = sync.OnceValues(func() (cluster.Closings, error) { return c.Closings(ctx) })
 	w.leader = sync.OnceValues(func() (leader, error) { return w.readLeader(ctx) })
+	w.simulator = sync.OnceValues(func() (*simulate.Simulator, error) {
+		// The clock stands still, so that the simulation and the report agree on every deadline.
+		return offline.New(ctx, offline.Cluster{Objects: c.Objects(), Config: s.Scheduler, RecordNamespace: c.RecordNamespace}, clocktesting.NewFakePassiveClock(now))
+	})
 	w.nodesHidden = w.list(ctx, cluster.Nodes, "")
 	w.nodes = cluster.Nodes.In(c)
 	var all []*explainer
@@ -124,9 +126,7 @@ func (e *explainer) explain(ctx context.Context) {
 	if e.failure != nil {
 		return
 	}
-	if e.out.Verdict, e.out.Summary = e.verdict(); e.out.Verdict == Unknown {
-		e.out.err = e.nodesHidden
-	}
+	e.out.Verdict, e.out.Summary = e.verdict()
 	e.advise()
 	if slices.ContainsFunc(e.out.Values, func(v Value) bool { return v.As == fields.Label }) {
 		const check = "whether a copied label suits the selector of the pod's controller"
@@ -146,7 +146,7 @@ func (e *explainer) decide(ctx context.Context) {
 		_, selectorErr = e.profile.Selection.Rule(e.Pod, e.namespace)
 	}
 	if e.Rules != nil {
-		e.inSimulation(ctx, e.namesake, func(sim *simulate.Simulation) error {
+		e.inSimulation(ctx, e.namesake(), func(sim *simulate.Simulation) error {
 			e.Decision = *placement.Resolve(ctx, sim, e.profile.Name, e.simulated)
 			return nil
 		})
@@ -173,31 +173,30 @@ func (e *explainer) decide(ctx context.Context) {
 	}
 }
 
-// fixedClock always gives the same time, so that the simulation and the report agree on every deadline.
-type fixedClock time.Time
-
-func (c fixedClock) Now() time.Time                  { return time.Time(c) }
-func (c fixedClock) Since(t time.Time) time.Duration { return c.Now().Sub(t) }
+// namesake returns the pod, if any, that must be gone before one from a file can be created with its name.
+func (e *explainer) namesake() []*v1.Pod {
+	if old, err := e.State.Pods.Pods(e.Pod.Namespace).Get(e.Pod.Name); err == nil && e.fixedName {
+		return []*v1.Pod{old}
+	}
+	return nil
+}
 
 // inSimulation runs steps in a new simulation, without the pods that those from the files would replace.
 func (w *world) inSimulation(ctx context.Context, replaced []*v1.Pod, steps func(*simulate.Simulation) error) {
-	var err error
-	if w.failure == nil && w.simulator == nil {
-		if w.simulator, err = offline.New(ctx, offline.Cluster{Objects: w.Objects(), Config: w.setup.Scheduler, RecordNamespace: w.RecordNamespace}, fixedClock(w.now)); err != nil {
-			w.failure = fmt.Errorf("cannot simulate the scheduler: %w", err)
-		}
-	}
-	if w.failure != nil {
+	simulator, err := w.simulator()
+	if err != nil {
+		w.failure = fmt.Errorf("cannot simulate the scheduler: %w", err)
 		return
 	}
-	if err := w.simulator.Run(ctx, func(sim *simulate.Simulation) error {
+	err = simulator.Run(ctx, func(sim *simulate.Simulation) (err error) {
 		for _, pod := range replaced {
 			if sim.IgnoreNomination(pod.UID); w.State.Node(pod.Spec.NodeName) != nil {
 				err = errors.Join(err, sim.RemovePod(ctx, pod))
 			}
 		}
 		return errors.Join(err, steps(sim))
-	}); err != nil {
+	})
+	if err != nil && w.failure == nil {
 		w.failure = fmt.Errorf("the scheduler would fail on it: %w", err)
 	}
 }

@@ -16,7 +16,6 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/kubernetes/fake"
 	clienttesting "k8s.io/client-go/testing"
-	clocktesting "k8s.io/utils/clock/testing"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/cluster"
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/manifest"
@@ -75,7 +74,7 @@ func (s *scene) explain(t *testing.T, subjects ...Subject) ([]*Explanation, []cl
 		denied := slices.Contains(s.forbidden, rule) || action.GetNamespace() != "shop" && slices.Contains(s.forbidden, rule+" everywhere")
 		return denied, nil, apierrors.NewForbidden(action.GetResource().GroupResource(), "", errors.New("a test"))
 	})
-	got, err := Explain(t.Context(), cluster.New(t.Context(), client, "records"), config, subjects, clocktesting.NewFakePassiveClock(s.now))
+	got, err := Explain(t.Context(), cluster.New(t.Context(), client, "records"), config, subjects, s.now)
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -111,9 +111,9 @@ func (g *gang) planNext(ctx context.Context, sim *simulate.Simulation) error {
 	}
 	plan := &GangPlan{Domain: outcome.Plan.Domain, Size: len(outcome.Plan.Seats), Follows: len(g.plans) > 0, Victims: qualifiedNames(outcome.Plan.Victims)}
 	for _, planned := range outcome.Plan.Seats {
-		g.assignments[planned.Pod.UID], plan.Members = assignment{plan, planned.Node}, append(plan.Members, Seat{planned.Pod.Name, planned.Node})
+		g.assignments[planned.Pod.UID], plan.Members = assignment{plan, planned.Node}, append(plan.Members, Member{planned.Pod.Name, planned.Node})
 	}
-	slices.SortFunc(plan.Members, func(a, b Seat) int { return zones.CompareNames(a.Pod, b.Pod) })
+	slices.SortFunc(plan.Members, func(a, b Member) int { return zones.CompareNames(a.Pod, b.Pod) })
 	g.plans, g.assigned = append(g.plans, plan), append(g.assigned, outcome.Plan.Seats...)
 	return nil
 }

@@ -7,8 +7,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
-
-	"k8s.io/utils/clock"
+	"time"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/cluster"
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/manifest"
@@ -106,7 +105,7 @@ func explainOnDump(t *testing.T, files, objects string) []*Explanation {
 	if err != nil {
 		t.Fatal(err)
 	}
-	all, err := Explain(t.Context(), cluster.New(t.Context(), dump, "records"), config, subjects, clock.RealClock{})
+	all, err := Explain(t.Context(), cluster.New(t.Context(), dump, "records"), config, subjects, time.Now())
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -132,7 +131,7 @@ func TestMembersThatAPlanLeavesOutArePlannedNext(t *testing.T) {
 
 func TestAReportListsAPlansMembersOnce(t *testing.T) {
 	all := explainOnDump(t, podGroup("minMember: 2")+memberPod("a", "", "")+memberPod("b", "", ""), racks())
-	if first, second := all[0].Gang.Plan, all[1].Gang.Plan; !slices.Equal(first.Members, []Seat{{"a", "in-r1"}, {"b", "in-r1"}}) || second.Members != nil || second.Size != 2 {
+	if first, second := all[0].Gang.Plan, all[1].Gang.Plan; !slices.Equal(first.Members, []Member{{"a", "in-r1"}, {"b", "in-r1"}}) || second.Members != nil || second.Size != 2 {
 		t.Errorf("got %+v and %+v", first, second)
 	}
 }

@@ -149,9 +149,10 @@ func (e *explainer) readMembers(ctx context.Context, existing []*v1.Pod) error {
 		}
 	}
 	for _, member := range g.waiting {
-		if settled.Insert(member.Pod.UID); member.namesake != nil && !settled.Has(member.namesake[0].UID) {
-			settled.Insert(member.namesake[0].UID)
-			g.replaced = append(g.replaced, member.namesake...)
+		settled.Insert(member.Pod.UID)
+		for _, old := range slices.DeleteFunc(member.namesake(), func(old *v1.Pod) bool { return settled.Has(old.UID) }) {
+			settled.Insert(old.UID)
+			g.replaced = append(g.replaced, old)
 		}
 	}
 	for _, pod := range existing {
@@ -214,7 +215,6 @@ func (e *explainer) readMember(ctx context.Context, subject Subject) *explainer 
 	member.readPods(ctx)
 	member.readVolumes(ctx)
 	member.readDevices(ctx)
-	member.findNamesake()
 	// Only one member's skipped checks are reported: the others' differ in little but the names of their claims.
 	if g := e.gang; g.memberUnchecked == nil {
 		for _, line := range member.out.NotChecked {

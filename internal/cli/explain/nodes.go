@@ -27,7 +27,7 @@ import (
 
 // examine runs the scheduler's search for the pod alone, and describes what each node says.
 func (e *explainer) examine(ctx context.Context) {
-	e.inSimulation(ctx, e.namesake, func(sim *simulate.Simulation) (err error) {
+	e.inSimulation(ctx, e.namesake(), func(sim *simulate.Simulation) (err error) {
 		e.examined, err = sim.Examine(ctx, e.profile.Name, e.simulated)
 		return err
 	})

@@ -91,7 +91,6 @@ func (w *world) read(ctx context.Context, subject Subject) *explainer {
 	if e.Rules != nil && e.Rules.Sharing != nil {
 		e.readWorkload(ctx)
 	}
-	e.findNamesake()
 	e.out.Namespace, e.out.Name, e.out.From, e.out.Profile = e.Pod.Namespace, e.Pod.Name, e.From, e.profile.Name
 	return e
 }
@@ -140,12 +139,6 @@ func mergeLabelKeys(selector *metav1.LabelSelector, keys []string, operator meta
 		if value, found := labels[key]; found && selector != nil {
 			selector.MatchExpressions = append(selector.MatchExpressions, metav1.LabelSelectorRequirement{Key: key, Operator: operator, Values: []string{value}})
 		}
-	}
-}
-
-func (e *explainer) findNamesake() {
-	if old, err := e.State.Pods.Pods(e.Pod.Namespace).Get(e.Pod.Name); err == nil && e.fixedName {
-		e.namesake = []*v1.Pod{old}
 	}
 }
 

@@ -68,12 +68,7 @@ type Explanation struct {
 	GateWrites *v1.NodeAffinity `json:"gateWrites,omitempty"`
 	Advice     []string         `json:"advice,omitempty"`
 	NotChecked []string         `json:"notChecked,omitempty"`
-
-	err error
 }
-
-// Err returns the cause of the verdict Unknown, and nil for any other verdict.
-func (e *Explanation) Err() error { return e.err }
 
 // Preemption says whether evicting pods of lower priority would make room.
 type Preemption struct {
@@ -172,16 +167,16 @@ type GangPlan struct {
 	// Domain is the topology domain of the plan, as a node label and its value. It is "" for the whole cluster.
 	Domain string `json:"domain,omitempty"`
 	// Size is the number of members in the plan. Members is filled in only the first time that a report shows the plan.
-	Size    int    `json:"size"`
-	Members []Seat `json:"members,omitempty"`
+	Size    int      `json:"size"`
+	Members []Member `json:"members,omitempty"`
 	// Follows is set if the scheduler makes this plan only after the members of an earlier plan are bound.
 	Follows bool `json:"follows,omitempty"`
 	// Victims are the pods to preempt, as namespace/name. They must be gone before the members are bound.
 	Victims []string `json:"victims,omitempty"`
 }
 
-// Seat is the assignment of one member to a node.
-type Seat struct {
+// Member is one pod of a plan, and its node.
+type Member struct {
 	Pod  string `json:"pod"`
 	Node string `json:"node"`
 }

@@ -44,9 +44,9 @@ func wantGangRefusal(f *fixture.Fixture, name, part string) *explain.Gang {
 func wantPlanFollowed(f *fixture.Fixture, plan *explain.GangPlan) {
 	f.T.Helper()
 	planned, bound := map[string]int{}, map[string]int{}
-	for _, seat := range plan.Members {
-		planned[seat.Node]++
-		bound[f.Bound(seat.Pod).Spec.NodeName]++
+	for _, member := range plan.Members {
+		planned[member.Node]++
+		bound[f.Bound(member.Pod).Spec.NodeName]++
 	}
 	if !maps.Equal(planned, bound) {
 		f.T.Errorf("the plan had %v, and the scheduler took %v", planned, bound)
@@ -106,8 +106,8 @@ func TestExplainAgreesOnAGangThatHasStarted(t *testing.T) {
 		if got.Verdict != explain.Fits || got.Gang.Bound != 1 || got.Gang.Plan.Follows != (name == "m2") {
 			t.Fatalf("%s: want Fits, by the first plan only for the member that the gang lacks", name)
 		}
-		if seats := got.Gang.Plan.Members; len(seats) != 1 || seats[0].Pod != name || !slices.Contains(free, seats[0].Node) {
-			t.Errorf("the plan has %v, want %s on one of %v", seats, name, free)
+		if members := got.Gang.Plan.Members; len(members) != 1 || members[0].Pod != name || !slices.Contains(free, members[0].Node) {
+			t.Errorf("the plan has %v, want %s on one of %v", members, name, free)
 		}
 	}
 	zone(f, "explain", "m3", records(f), flag).Want(cli.ExitNo, "NoNodeFits", "no room for it after that")
@@ -116,7 +116,7 @@ func TestExplainAgreesOnAGangThatHasStarted(t *testing.T) {
 	}
 
 	f.StartScheduler()
-	wantPlanFollowed(f, &explain.GangPlan{Members: []explain.Seat{{Pod: "m1", Node: free[0]}, {Pod: "m2", Node: free[1]}}})
+	wantPlanFollowed(f, &explain.GangPlan{Members: []explain.Member{{Pod: "m1", Node: free[0]}, {Pod: "m2", Node: free[1]}}})
 	wantGangRefusal(f, "m3", "r2 has room for 0 of 1")
 }
 
