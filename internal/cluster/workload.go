@@ -8,6 +8,7 @@ import (
 	batchv1 "k8s.io/api/batch/v1"
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
@@ -159,4 +160,12 @@ func (w *Workload) Read(controller Object, err error) {
 	if w.Template != nil && len(w.Template.Spec.Containers) == 0 {
 		w.Template = nil
 	}
+}
+
+// SelectorOf returns the selector of the pod's controller, or nil if it is unknown.
+func (s *State) SelectorOf(pod *v1.Pod) (requirements labels.Requirements) {
+	if selector, err := metav1.LabelSelectorAsSelector(s.WorkloadOf(pod).Selector); err == nil {
+		requirements, _ = selector.Requirements()
+	}
+	return requirements
 }

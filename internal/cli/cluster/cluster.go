@@ -15,7 +15,6 @@ import (
 	"k8s.io/client-go/informers"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/tools/pager"
-	"sigs.k8s.io/scheduler-plugins/apis/scheduling/v1alpha1"
 
 	clusterstate "github.com/zone-scheduler/zone-scheduler/internal/cluster"
 )
@@ -30,9 +29,8 @@ type Cluster struct {
 	RecordNamespace string
 	// State has all that has been read or put so far.
 	State *clusterstate.State
-	// ReadAll sets PodGroups, and Gaps, which are the kinds that it could not read. The cluster may well have such objects.
-	PodGroups []*v1alpha1.PodGroup
-	Gaps      []Gap
+	// Gaps are the kinds that ReadAll could not read. The cluster may well have such objects.
+	Gaps []Gap
 	// Notes say what Tolerate has let pass.
 	Notes []string
 
@@ -61,13 +59,6 @@ func New(ctx context.Context, client kubernetes.Interface, recordNamespace strin
 		return Nodes.In(c), err
 	}
 	return c
-}
-
-// PodsIn lists the unfinished pods that a label selector matches.
-func (c *Cluster) PodsIn(ctx context.Context, namespace, selector string) ([]*v1.Pod, error) {
-	options := metav1.ListOptions{LabelSelector: selector, FieldSelector: unfinished}
-	pods, err := list[*v1.Pod](ctx, c.Client.CoreV1().Pods(namespace).List, options)
-	return pods, Denied(err, "list pods in "+Scope(namespace))
 }
 
 // Scope names a namespace, or all of them.

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io"
 	"path"
-	"slices"
 	"strings"
 	"unicode"
 
@@ -20,13 +19,11 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/util/uuid"
 	"k8s.io/client-go/kubernetes/fake"
-	"k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/client-go/tools/cache"
 	appsv1 "k8s.io/kubernetes/pkg/apis/apps/v1"
 	batchv1 "k8s.io/kubernetes/pkg/apis/batch/v1"
 	corev1 "k8s.io/kubernetes/pkg/apis/core/v1"
 	storagev1 "k8s.io/kubernetes/pkg/apis/storage/v1"
-	"sigs.k8s.io/scheduler-plugins/apis/scheduling/v1alpha1"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/manifest"
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/setup"
@@ -52,41 +49,47 @@ type DumpOptions struct {
 
 // ReadDump reads files, directories, and stdin for "-", of any size. Of two copies of an object the later wins, since files may overlap.
 func ReadDump(ctx context.Context, names []string, stdin io.Reader, options DumpOptions) (*Dump, error) {
-	r, err := newDumpReader(options)
-	if err != nil {
+	r := &dumpReader{kinds: map[schema.GroupKind]*kind{configMaps.GroupKind(): configMaps.kind}, defaults: runtime.NewScheme(), wholePods: sets.New[string](), slimmer: newSlimmer()}
+	for _, k := range allKinds {
+		r.kinds[k.GroupKind()] = k
+	}
+	for _, name := range options.WholePods {
+		r.wholePods.Insert(path.Base(name))
+	}
+	if err := errors.Join(corev1.RegisterDefaults(r.defaults), appsv1.RegisterDefaults(r.defaults), batchv1.RegisterDefaults(r.defaults), storagev1.RegisterDefaults(r.defaults)); err != nil {
 		return nil, err
 	}
+	d, read := &Dump{Clientset: fake.NewSimpleClientset(), objects: map[string]map[cache.ObjectName]Object{}, otherVersions: map[string]string{}}, counter{progress: options.Progress}
 	stream := textfile.Stream[dumped]{Budget: &r.budget, MaxBytes: manifest.MaxFileBytes, Decode: r.decode, Keep: func(found dumped) error {
-		r.keep(found)
+		read.count()
+		d.keep(found)
 		return ctx.Err()
 	}}
 	if err := manifest.EachFile(names, stdin, func(_ string, content io.Reader) error { return stream.Read(content) }); err != nil {
 		return nil, err
 	}
-	if len(r.dump.objects) == 0 {
+	if len(d.objects) == 0 {
 		return nil, errors.New("the dump holds no Kubernetes object that scheduling reads; make one with kubectl get nodes,pods,... -A -o yaml")
 	}
-	r.dump.tellPodsApart()
-	r.dump.serve(r.kinds)
-	return r.dump, nil
+	// A pod that was copied by hand needs a UID of its own, since the scheduler goes by that.
+	seen := sets.New[types.UID]()
+	for _, pod := range d.objects[Pods.resource] {
+		if seen.Has(pod.GetUID()) {
+			pod.SetUID(uuid.NewUUID())
+		}
+		seen.Insert(pod.GetUID())
+	}
+	d.PrependReactor("*", "*", d.answer)
+	return d, nil
 }
 
+// dumpReader is shared by the goroutines that decode.
 type dumpReader struct {
-	dump    *Dump
-	counter counter
-	// What follows is shared by the goroutines that decode.
-	kinds     map[schema.GroupKind]dumpedKind
+	kinds     map[schema.GroupKind]*kind
 	defaults  *runtime.Scheme
 	wholePods sets.Set[string]
 	slimmer   slimmer
 	budget    textfile.Budget
-}
-
-// dumpedKind is a kind that is kept from a dump.
-type dumpedKind struct {
-	resource, version string
-	namespaced        bool
-	empty             func() Object
 }
 
 // dumped is one decoded value. It has no resource if it plays no part in scheduling, and no object if its version is not ours.
@@ -95,56 +98,34 @@ type dumped struct {
 	object               Object
 }
 
-func newDumpReader(options DumpOptions) (*dumpReader, error) {
-	r := &dumpReader{
-		dump:    &Dump{Clientset: fake.NewSimpleClientset(), objects: map[string]map[cache.ObjectName]Object{}, otherVersions: map[string]string{}},
-		counter: counter{progress: options.Progress}, defaults: runtime.NewScheme(), wholePods: sets.New[string](), slimmer: newSlimmer(),
-		kinds: map[schema.GroupKind]dumpedKind{
-			v1alpha1.SchemeGroupVersion.WithKind("PodGroup").GroupKind(): {PodGroupsResource, v1alpha1.SchemeGroupVersion.Version, true, func() Object { return &v1alpha1.PodGroup{} }},
-		},
-	}
-	for _, name := range options.WholePods {
-		r.wholePods.Insert(path.Base(name))
-	}
-	for _, kind := range slices.Concat(pluginKinds, creationKinds, []anyKind{configMaps}) {
-		names, _, err := scheme.Scheme.ObjectKinds(kind.empty())
-		if err != nil {
-			return nil, err
-		}
-		r.kinds[names[0].GroupKind()] = dumpedKind{kind.Resource(), names[0].Version, kind.isNamespaced(), kind.empty}
-	}
-	defaults := runtime.NewSchemeBuilder(corev1.RegisterDefaults, appsv1.RegisterDefaults, batchv1.RegisterDefaults, storagev1.RegisterDefaults)
-	return r, defaults.AddToScheme(r.defaults)
-}
-
 func (r *dumpReader) decode(value []byte) (found dumped, err error) {
-	var kind dumpedKind
+	var k *kind
 	var name schema.GroupVersionKind
 	decoded, err := manifest.DecodeDumped(value, &r.budget, func(written schema.GroupVersionKind) runtime.Object {
-		if name, kind = written, r.kinds[written.GroupKind()]; kind.empty == nil || kind.version != written.Version {
+		if name, k = written, r.kinds[written.GroupKind()]; k == nil || k.Version != written.Version {
 			return nil
 		}
-		return kind.empty()
+		return k.empty()
 	})
-	if err == nil && name.Version == "" {
-		err = fmt.Errorf("%s: apiVersion: it has none; a dump is the output of kubectl get", message.Quote(name.Kind))
-	}
-	if err == nil && kind.empty == nil {
-		err = r.checkSpelling(name.GroupKind())
-	}
-	found = dumped{resource: kind.resource, apiVersion: name.GroupVersion().String()}
-	if err != nil || decoded == nil {
+	switch {
+	case err != nil:
 		return found, err
+	case name.Version == "":
+		return found, fmt.Errorf("%s: apiVersion: it has none; a dump is the output of kubectl get", message.Quote(name.Kind))
+	case k == nil:
+		return found, r.checkSpelling(name.GroupKind())
+	case decoded == nil:
+		return dumped{resource: k.resource, apiVersion: name.GroupVersion().String()}, nil
 	}
 	object := decoded.(Object)
 	if object.GetName() == "" {
 		return found, fmt.Errorf("%s: metadata.name: it has none; a dump is the output of kubectl get", name.Kind)
 	}
 	if configMap, ok := object.(*v1.ConfigMap); ok && configMap.Data[setup.ConfigMapKey] == "" {
-		return dumped{}, nil
+		return found, nil
 	}
 	// An API server has done all this, but not to a dump that was written or edited by hand.
-	if kind.namespaced {
+	if k.namespaced {
 		object.SetNamespace(cmp.Or(object.GetNamespace(), metav1.NamespaceDefault))
 	} else {
 		object.SetNamespace("")
@@ -153,11 +134,10 @@ func (r *dumpReader) decode(value []byte) (found dumped, err error) {
 		object.SetUID(uuid.NewUUID())
 	}
 	r.defaults.Default(object)
-	if kind.resource != Pods.resource || !r.wholePods.Has(object.GetName()) {
+	if k != Pods.kind || !r.wholePods.Has(object.GetName()) {
 		r.slimmer.slim(object)
 	}
-	found.object = object
-	return found, nil
+	return dumped{resource: k.resource, object: object}, nil
 }
 
 // checkSpelling keeps an object that was edited by hand from being skipped as one of a kind that plays no part.
@@ -171,27 +151,15 @@ func (r *dumpReader) checkSpelling(written schema.GroupKind) error {
 	return nil
 }
 
-func (r *dumpReader) keep(found dumped) {
-	r.counter.count()
-	switch objects := r.dump.objects; {
+func (d *Dump) keep(found dumped) {
+	switch objects := d.objects; {
 	case found.resource == "":
 	case found.object == nil:
-		r.dump.otherVersions[found.resource] = found.apiVersion
+		d.otherVersions[found.resource] = found.apiVersion
 	default:
 		if objects[found.resource] == nil {
 			objects[found.resource] = map[cache.ObjectName]Object{}
 		}
 		objects[found.resource][cache.MetaObjectToName(found.object)] = found.object
-	}
-}
-
-// tellPodsApart gives a pod that was copied by hand a UID of its own, since the scheduler goes by that.
-func (d *Dump) tellPodsApart() {
-	seen := sets.New[types.UID]()
-	for _, pod := range d.objects[Pods.resource] {
-		if seen.Has(pod.GetUID()) {
-			pod.SetUID(uuid.NewUUID())
-		}
-		seen.Insert(pod.GetUID())
 	}
 }

@@ -90,7 +90,7 @@ func TestAKindThatIsNotDumpedIsAGap(t *testing.T) {
 ---
 {apiVersion: example.com/v1, kind: PersistentVolume, metadata: {name: other}}`)
 	for resource, want := range map[string]string{
-		"nodes": "", "leases": "", PodGroupsResource: "",
+		"nodes": "", "leases": "", PodGroups.Resource(): "",
 		"pods":                     "the dump has no pods",
 		"persistentvolumes":        "the dump has no persistentvolumes",
 		"resourceslices":           `the dump has resourceslices only as "resource.k8s.io/v1beta1", which this version does not read`,
@@ -100,8 +100,8 @@ func TestAKindThatIsNotDumpedIsAGap(t *testing.T) {
 			t.Errorf("%s: got %v, want %q", resource, gap, want)
 		}
 	}
-	if len(s.PodGroups) != 1 || s.PodGroups[0].Spec.MinMember != 3 || len(Leases.In(s)) != 0 {
-		t.Errorf("got the PodGroups %v and the Leases %v", s.PodGroups, Leases.In(s))
+	if len(PodGroups.In(s)) != 1 || PodGroups.In(s)[0].Spec.MinMember != 3 || len(Leases.In(s)) != 0 {
+		t.Errorf("got the PodGroups %v and the Leases %v", PodGroups.In(s), Leases.In(s))
 	}
 }
 
@@ -143,8 +143,8 @@ func TestADumpAnswersAsAClient(t *testing.T) {
 		namespace, selector string
 		want                int
 	}{{"", "", 20}, {"team-1", "", 10}, {"", "app=app-0", 10}, {"team-1", "app=app-0", 0}} {
-		if pods, err := New(t.Context(), dump, "").PodsIn(t.Context(), c.namespace, c.selector); err != nil || len(pods) != c.want {
-			t.Errorf("%+v: got %d pods, %v", c, len(pods), err)
+		if pods, err := dump.CoreV1().Pods(c.namespace).List(t.Context(), metav1.ListOptions{LabelSelector: c.selector}); err != nil || len(pods.Items) != c.want {
+			t.Errorf("%+v: got %v, %v", c, pods, err)
 		}
 	}
 	if _, err := dump.CoreV1().Services("").List(t.Context(), metav1.ListOptions{}); !Hidden(err) {
@@ -196,9 +196,9 @@ func FuzzDump(f *testing.F) {
 		if err != nil {
 			return
 		}
-		for _, kind := range slices.Concat(pluginKinds, creationKinds) {
+		for _, kind := range allKinds {
 			for name, object := range s.Client.(*Dump).objects[kind.Resource()] {
-				if name.Name == "" || object.GetUID() == "" || (name.Namespace != "") != kind.isNamespaced() || s.Gap(kind.Resource()) != nil {
+				if name.Name == "" || object.GetUID() == "" || (name.Namespace != "") != kind.namespaced || s.Gap(kind.Resource()) != nil {
 					t.Fatalf("%s has %v", kind.Resource(), object)
 				}
 			}

@@ -1,7 +1,6 @@
 package cluster
 
 import (
-	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -10,7 +9,6 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/kubernetes/scheme"
 	clienttesting "k8s.io/client-go/testing"
 	"k8s.io/client-go/tools/cache"
@@ -46,36 +44,29 @@ func (d *Dump) in(resource, namespace string) ([]Object, error) {
 	return objects, d.check(resource)
 }
 
-// serve answers gets and lists. The fake client's own store would hold a second copy of each object.
-func (d *Dump) serve(kinds map[schema.GroupKind]dumpedKind) {
-	resources := map[schema.GroupVersionResource]string{}
-	for name, kind := range kinds {
-		resource, _ := meta.UnsafeGuessKindToResource(name.WithVersion(kind.version))
-		resources[resource] = kind.resource
+// answer serves gets and lists. The fake client's own store would hold a second copy of each object.
+func (d *Dump) answer(action clienttesting.Action) (handled bool, _ runtime.Object, _ error) {
+	resource := action.GetResource().Resource
+	if err := d.check(resource); err != nil {
+		return true, nil, err
 	}
-	d.PrependReactor("*", "*", func(action clienttesting.Action) (bool, runtime.Object, error) {
-		resource := cmp.Or(resources[action.GetResource()], action.GetResource().Resource)
-		if err := d.check(resource); err != nil {
-			return true, nil, err
+	switch action := action.(type) {
+	case clienttesting.GetActionImpl:
+		if object, found := d.objects[resource][cache.NewObjectName(action.Namespace, action.Name)]; found {
+			return true, object.DeepCopyObject(), nil
 		}
-		switch action := action.(type) {
-		case clienttesting.GetActionImpl:
-			if object, found := d.objects[resource][cache.NewObjectName(action.Namespace, action.Name)]; found {
-				return true, object.DeepCopyObject(), nil
-			}
-			return true, nil, apierrors.NewNotFound(action.Resource.GroupResource(), action.Name)
-		case clienttesting.ListActionImpl:
-			var items []runtime.Object
-			objects, _ := d.in(resource, action.Namespace)
-			for _, object := range objects {
-				items = append(items, object.DeepCopyObject())
-			}
-			list, err := scheme.Scheme.New(action.Kind.GroupVersion().WithKind(action.Kind.Kind + "List"))
-			if err == nil {
-				err = meta.SetList(list, items)
-			}
-			return true, list, err
+		return true, nil, apierrors.NewNotFound(action.Resource.GroupResource(), action.Name)
+	case clienttesting.ListActionImpl:
+		var items []runtime.Object
+		objects, _ := d.in(resource, action.Namespace)
+		for _, object := range objects {
+			items = append(items, object.DeepCopyObject())
 		}
-		return true, nil, fmt.Errorf("cannot %s %s in a dump", action.GetVerb(), resource)
-	})
+		list, err := scheme.Scheme.New(action.Kind.GroupVersion().WithKind(action.Kind.Kind + "List"))
+		if err == nil {
+			err = meta.SetList(list, items)
+		}
+		return true, list, err
+	}
+	return true, nil, fmt.Errorf("cannot %s %s in a dump", action.GetVerb(), resource)
 }

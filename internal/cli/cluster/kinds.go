@@ -3,10 +3,14 @@ package cluster
 import (
 	"context"
 	"reflect"
+	"slices"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
 	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/kubernetes/scheme"
 	apps "k8s.io/client-go/kubernetes/typed/apps/v1"
 	batch "k8s.io/client-go/kubernetes/typed/batch/v1"
 	coordination "k8s.io/client-go/kubernetes/typed/coordination/v1"
@@ -59,63 +63,59 @@ var (
 // configMaps are read from a dump only for the scheduler's config.
 var configMaps = namespaced("configmaps", kubernetes.Interface.CoreV1, core.CoreV1Interface.ConfigMaps)
 
-// pluginKinds are read by the scheduler's plugins. creationKinds say only what pods would be created.
+// pluginKinds are read by the scheduler's plugins. allKinds adds those that say only what pods would be created, and in what gangs.
 var (
-	pluginKinds = []anyKind{
-		Nodes, Namespaces, Pods, Services, ReplicationControllers, ReplicaSets, StatefulSets, Jobs, Leases, DisruptionBudgets, PriorityClasses, NativePodGroups,
-		VolumeClaims, Volumes, StorageClasses, CSINodes, CSIDrivers, StorageCapacities, VolumeAttachments,
-		ResourceClaims, ResourceClaimTemplates, ResourceSlices, DeviceClasses, DeviceTaintRules,
+	pluginKinds = []*kind{
+		Nodes.kind, Namespaces.kind, Pods.kind, Services.kind, ReplicationControllers.kind, ReplicaSets.kind, StatefulSets.kind, Jobs.kind, Leases.kind,
+		DisruptionBudgets.kind, PriorityClasses.kind, NativePodGroups.kind,
+		VolumeClaims.kind, Volumes.kind, StorageClasses.kind, CSINodes.kind, CSIDrivers.kind, StorageCapacities.kind, VolumeAttachments.kind,
+		ResourceClaims.kind, ResourceClaimTemplates.kind, ResourceSlices.kind, DeviceClasses.kind, DeviceTaintRules.kind,
 	}
-	creationKinds = []anyKind{Deployments, DaemonSets, CronJobs, RuntimeClasses, LimitRanges}
+	allKinds = slices.Concat(pluginKinds, []*kind{Deployments.kind, DaemonSets.kind, CronJobs.kind, RuntimeClasses.kind, LimitRanges.kind, PodGroups.kind})
 )
-
-// anyKind is a Kind, whatever its type.
-type anyKind interface {
-	Resource() string
-	List(ctx context.Context, c *Cluster, namespace string) error
-	isNamespaced() bool
-	empty() Object
-}
 
 // Object is an API object.
 type Object = clusterstate.Object
 
 // Kind reads objects of type T into a Cluster.
-type Kind[T Object] struct {
+type Kind[T Object] struct{ *kind }
+
+type kind struct {
+	schema.GroupVersionKind
 	// resource is the kind's name in an RBAC rule.
 	resource   string
 	namespaced bool
-	get        func(ctx context.Context, client kubernetes.Interface, namespace, name string) (T, error)
+	empty      func() Object
+	get        func(ctx context.Context, client kubernetes.Interface, namespace, name string) (Object, error)
 	page       func(ctx context.Context, client kubernetes.Interface, namespace string, options metav1.ListOptions) (runtime.Object, error)
 }
 
 // Resource returns the kind's name for kubectl get.
-func (k Kind[T]) Resource() string { return k.resource }
+func (k *kind) Resource() string { return k.resource }
 
-func (k Kind[T]) isNamespaced() bool { return k.namespaced }
-
-func (k Kind[T]) empty() Object { return reflect.New(reflect.TypeFor[T]().Elem()).Interface().(T) }
-
-// reader is what the typed clients of all kinds have in common.
-type reader[T Object, List runtime.Object] interface {
+// typedClient is what the clients of all kinds have in common.
+type typedClient[T Object, List runtime.Object] interface {
 	Get(ctx context.Context, name string, options metav1.GetOptions) (T, error)
 	List(ctx context.Context, options metav1.ListOptions) (List, error)
 }
 
-func namespaced[T Object, List runtime.Object, Group any, R reader[T, List]](resource string, group func(kubernetes.Interface) Group, in func(Group, string) R) Kind[T] {
-	return Kind[T]{
-		resource: resource, namespaced: true,
-		get: func(ctx context.Context, client kubernetes.Interface, namespace, name string) (T, error) {
+func namespaced[T Object, List runtime.Object, Group any, C typedClient[T, List]](resource string, group func(kubernetes.Interface) Group, in func(Group, string) C) Kind[T] {
+	empty := func() Object { return reflect.New(reflect.TypeFor[T]().Elem()).Interface().(T) }
+	names, _, err := scheme.Scheme.ObjectKinds(empty())
+	utilruntime.Must(err) // The scheme has every type that has a client.
+	return Kind[T]{&kind{
+		GroupVersionKind: names[0], resource: resource, namespaced: true, empty: empty,
+		get: func(ctx context.Context, client kubernetes.Interface, namespace, name string) (Object, error) {
 			return in(group(client), namespace).Get(ctx, name, metav1.GetOptions{})
 		},
 		page: func(ctx context.Context, client kubernetes.Interface, namespace string, options metav1.ListOptions) (runtime.Object, error) {
 			return in(group(client), namespace).List(ctx, options)
 		},
-	}
+	}}
 }
 
-func global[T Object, List runtime.Object, Group any, R reader[T, List]](resource string, group func(kubernetes.Interface) Group, of func(Group) R) Kind[T] {
-	kind := namespaced[T, List](resource, group, func(g Group, _ string) R { return of(g) })
-	kind.namespaced = false
-	return kind
+func global[T Object, List runtime.Object, Group any, C typedClient[T, List]](resource string, group func(kubernetes.Interface) Group, of func(Group) C) Kind[T] {
+	k := namespaced[T, List](resource, group, func(g Group, _ string) C { return of(g) })
+	k.namespaced = false
+	return k
 }

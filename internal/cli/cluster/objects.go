@@ -19,22 +19,22 @@ import (
 // request is a get, or a list if it has no name.
 type request struct{ resource, namespace, name string }
 
-func (c *Cluster) store(kind anyKind) cache.Indexer {
-	return c.stores.InformerFor(kind.empty(), func(kubernetes.Interface, time.Duration) cache.SharedIndexInformer {
-		return cache.NewSharedIndexInformer(nil, kind.empty(), 0, nil)
+func (c *Cluster) store(k *kind) cache.Indexer {
+	return c.stores.InformerFor(k.empty(), func(kubernetes.Interface, time.Duration) cache.SharedIndexInformer {
+		return cache.NewSharedIndexInformer(nil, k.empty(), 0, nil)
 	}).GetIndexer()
 }
 
 // keep adds an object that was read, unless another was put in its place.
-func (c *Cluster) keep(kind anyKind, object Object) error {
-	if pod, isPod := object.(*v1.Pod); isPod && podutil.IsPodTerminal(pod) || c.put.Has(request{kind.Resource(), object.GetNamespace(), object.GetName()}) {
+func (c *Cluster) keep(k *kind, object Object) error {
+	if pod, isPod := object.(*v1.Pod); isPod && podutil.IsPodTerminal(pod) || c.put.Has(request{k.resource, object.GetNamespace(), object.GetName()}) {
 		return nil
 	}
 	if _, dumped := c.Client.(*Dump); !dumped { // A dump's objects are slim already.
 		c.slimmer.slim(object)
 		c.counter.count()
 	}
-	return c.store(kind).Add(object)
+	return c.store(k).Add(object)
 }
 
 // once sends a request, unless it or a list that covers it has been answered. action names it in an error.
@@ -55,7 +55,7 @@ func (c *Cluster) once(r request, action string, send func() error) error {
 }
 
 // List reads the objects of a namespace, or all of them for "".
-func (k Kind[T]) List(ctx context.Context, c *Cluster, namespace string) error {
+func (k *kind) List(ctx context.Context, c *Cluster, namespace string) error {
 	return c.once(request{k.resource, namespace, ""}, k.action("list", namespace), func() error {
 		if dump, dumped := c.Client.(*Dump); dumped { // Its client would copy each object.
 			objects, err := dump.in(k.resource, namespace)
@@ -65,14 +65,14 @@ func (k Kind[T]) List(ctx context.Context, c *Cluster, namespace string) error {
 			return err
 		}
 		var options metav1.ListOptions
-		if k.resource == Pods.resource {
+		if k == Pods.kind {
 			options.FieldSelector = unfinished
 		}
 		pages := pager.New(func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
 			return k.page(ctx, c.Client, namespace, options)
 		})
 		pages.PageBufferSize = 1 // Pages that wait are not slim yet.
-		return pages.EachListItem(ctx, options, func(item runtime.Object) error { return c.keep(k, item.(T)) })
+		return pages.EachListItem(ctx, options, func(item runtime.Object) error { return c.keep(k, item.(Object)) })
 	})
 }
 
@@ -90,22 +90,22 @@ func (k Kind[T]) Get(ctx context.Context, c *Cluster, namespace, name string) (o
 		if err != nil {
 			return err
 		}
-		return c.keep(k, read)
+		return c.keep(k.kind, read)
 	})
-	stored, _, _ := c.store(k).GetByKey(cache.NewObjectName(namespace, name).String()) // A store in memory has no errors.
+	stored, _, _ := c.store(k.kind).GetByKey(cache.NewObjectName(namespace, name).String()) // A store in memory has no errors.
 	object, _ = stored.(T)
 	return object, err
 }
 
 // Put adds an object that the cluster does not have, or replaces the cluster's.
 func (k Kind[T]) Put(c *Cluster, object T) {
-	_ = c.store(k).Add(object) // Every object has a key.
+	_ = c.store(k.kind).Add(object) // Every object has a key.
 	c.put.Insert(request{k.resource, object.GetNamespace(), object.GetName()})
 }
 
 // In returns the objects that have been read or put, by namespace and name.
 func (k Kind[T]) In(c *Cluster) (items []T) {
-	for _, object := range c.store(k).List() {
+	for _, object := range c.store(k.kind).List() {
 		items = append(items, object.(T))
 	}
 	slices.SortFunc(items, byName)
@@ -116,7 +116,7 @@ func byName[T Object](a, b T) int {
 	return cmp.Or(cmp.Compare(a.GetNamespace(), b.GetNamespace()), cmp.Compare(a.GetName(), b.GetName()))
 }
 
-func (k Kind[T]) action(verb, namespace string) string {
+func (k *kind) action(verb, namespace string) string {
 	if k.namespaced {
 		return verb + " " + k.resource + " in " + Scope(namespace)
 	}
@@ -125,8 +125,8 @@ func (k Kind[T]) action(verb, namespace string) string {
 
 // Objects returns all that has been read or put and that plugins read, for offline.New.
 func (c *Cluster) Objects() (all []runtime.Object) {
-	for _, kind := range pluginKinds {
-		for _, object := range c.store(kind).List() {
+	for _, k := range pluginKinds {
+		for _, object := range c.store(k).List() {
 			all = append(all, object.(runtime.Object))
 		}
 	}

@@ -13,14 +13,30 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/tools/cache"
 	"sigs.k8s.io/scheduler-plugins/apis/scheduling/v1alpha1"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/podgroups"
 )
 
-// PodGroupsResource names the PodGroups of scheduler-plugins, which have no Kind since the client does not know them.
-const PodGroupsResource = "podgroups.scheduling.x-k8s.io"
+// PodGroups are those of scheduler-plugins, which have no typed client. They can only be listed.
+var PodGroups = Kind[*v1alpha1.PodGroup]{&kind{
+	GroupVersionKind: v1alpha1.SchemeGroupVersion.WithKind("PodGroup"), resource: "podgroups.scheduling.x-k8s.io", namespaced: true,
+	empty: func() Object { return &v1alpha1.PodGroup{} },
+	page: func(ctx context.Context, client kubernetes.Interface, namespace string, options metav1.ListOptions) (runtime.Object, error) {
+		page, rest := &v1alpha1.PodGroupList{}, client.Discovery().RESTClient()
+		if rest == nil { // A fake has none.
+			return nil, apierrors.NewNotFound(schema.GroupResource{}, "")
+		}
+		text, err := rest.Get().AbsPath("apis", v1alpha1.SchemeGroupVersion.String()).NamespaceIfScoped(namespace, namespace != "").Resource("podgroups").
+			SetHeader("Accept", runtime.ContentTypeJSON).Param("limit", strconv.FormatInt(options.Limit, 10)).Param("continue", options.Continue).DoRaw(ctx)
+		if err != nil {
+			return nil, err
+		}
+		return page, json.Unmarshal(text, page)
+	},
+}}
 
 // ErrNotServed is the cause of an error about a kind that the API server does not have.
 var ErrNotServed = errors.New("the API server does not serve that kind")
@@ -70,31 +86,4 @@ func (c *Cluster) Succeeded(ctx context.Context, name podgroups.Name) ([]*v1.Pod
 		other, _ := podgroups.Of(pod)
 		return other != name || pod.Status.Phase != v1.PodSucceeded // A dump ignores the field selector.
 	}), Denied(err, "list pods in "+Scope(name.Namespace))
-}
-
-func (c *Cluster) listPodGroups(ctx context.Context) (err error) {
-	if dump, isDump := c.Client.(*Dump); isDump {
-		objects, err := dump.in(PodGroupsResource, metav1.NamespaceAll)
-		for _, object := range objects {
-			c.PodGroups = append(c.PodGroups, object.(*v1alpha1.PodGroup))
-		}
-		return err
-	}
-	client := c.Client.Discovery().RESTClient()
-	if client == nil { // A fake has none.
-		return apierrors.NewNotFound(schema.ParseGroupResource(PodGroupsResource), "")
-	}
-	c.PodGroups, err = list[*v1alpha1.PodGroup](ctx, func(ctx context.Context, options metav1.ListOptions) (*v1alpha1.PodGroupList, error) {
-		text, err := client.Get().AbsPath("apis", v1alpha1.SchemeGroupVersion.String(), "podgroups").SetHeader("Accept", runtime.ContentTypeJSON).
-			Param("limit", strconv.FormatInt(options.Limit, 10)).Param("continue", options.Continue).DoRaw(ctx)
-		page := &v1alpha1.PodGroupList{}
-		if err == nil {
-			err = json.Unmarshal(text, page)
-		}
-		return page, err
-	}, metav1.ListOptions{})
-	for _, group := range c.PodGroups {
-		c.slimmer.slim(group)
-	}
-	return err
 }

@@ -60,30 +60,21 @@ func (c *Cluster) Gap(resource string) *Gap {
 // ReadAll reads all that decides which pods the cluster would create, and where they could go. A kind that is hidden or not served is a gap, and no error.
 func (c *Cluster) ReadAll(ctx context.Context, progress Progress) error {
 	c.counter.progress = progress
-	for _, kind := range slices.Concat(pluginKinds, creationKinds) {
-		r := request{resource: kind.Resource()}
-		if r.resource == Leases.resource {
+	for _, k := range allKinds {
+		r := request{resource: k.resource}
+		if k == Leases.kind {
 			r.namespace = c.RecordNamespace
 		}
-		if err := c.noteGap(r, kind.List(ctx, c, r.namespace)); err != nil {
+		switch err := k.List(ctx, c, r.namespace); {
+		case apierrors.IsNotFound(c.answers[r]):
+			c.Gaps = append(c.Gaps, Gap{k.resource, NotServed, "the API server does not serve " + k.resource + " in a version that this one reads"})
+		case apierrors.IsForbidden(err):
+			c.Gaps = append(c.Gaps, Gap{k.resource, Forbidden, err.Error()})
+		case Hidden(err):
+			c.Gaps = append(c.Gaps, Gap{k.resource, NotDumped, err.Error()})
+		case err != nil:
 			return err
 		}
-	}
-	r := request{resource: PodGroupsResource}
-	return c.noteGap(r, c.once(r, "list "+PodGroupsResource+" in "+Scope(metav1.NamespaceAll), func() error { return c.listPodGroups(ctx) }))
-}
-
-// noteGap returns an error that is not about a gap.
-func (c *Cluster) noteGap(r request, err error) error {
-	switch {
-	case apierrors.IsNotFound(c.answers[r]):
-		c.Gaps = append(c.Gaps, Gap{r.resource, NotServed, "the API server does not serve " + r.resource + " in a version that this one reads"})
-	case apierrors.IsForbidden(err):
-		c.Gaps = append(c.Gaps, Gap{r.resource, Forbidden, err.Error()})
-	case Hidden(err):
-		c.Gaps = append(c.Gaps, Gap{r.resource, NotDumped, err.Error()})
-	default:
-		return err
 	}
 	return nil
 }

@@ -133,7 +133,9 @@ func (b *builder) read(t testing.TB) (*cluster.Cluster, *setup.Setup) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	snapshot.PodGroups = b.podGroups
+	for _, group := range b.podGroups {
+		cluster.PodGroups.Put(snapshot, group)
+	}
 	if b.edit != nil {
 		b.edit(snapshot)
 	}

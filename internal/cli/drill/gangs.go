@@ -42,7 +42,7 @@ func (w *world) findGangs() {
 		}
 		w.gangs[g.Name] = g
 	}
-	for _, group := range w.PodGroups {
+	for _, group := range cluster.PodGroups.In(w.Cluster) {
 		read(group, false)
 	}
 	for _, group := range cluster.NativePodGroups.In(w.Cluster) {

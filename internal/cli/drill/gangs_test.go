@@ -55,7 +55,7 @@ func TestAGangWithoutItsPodGroup(t *testing.T) {
 	wantText(t, b.wantWithoutC(t, "Job/train 2-2+0 Down unknown oneZone"), `PodGroup "train" does not exist`)
 	b.edit = func(s *cluster.Cluster) {
 		s.Gaps = nil
-		withGap(cluster.PodGroupsResource)(s)
+		withGap(cluster.PodGroups.Resource())(s)
 	}
 	wantText(t, b.wantWithoutC(t, "Job/train 2-2+2 Interrupted oneZone"), "so a gang is taken to need all of its pods")
 }

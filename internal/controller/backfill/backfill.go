@@ -18,7 +18,7 @@ import (
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/client-go/util/flowcontrol"
 
-	"github.com/zone-scheduler/zone-scheduler/internal/kube/owners"
+	clusterstate "github.com/zone-scheduler/zone-scheduler/internal/cluster"
 	"github.com/zone-scheduler/zone-scheduler/internal/kube/requeue"
 	"github.com/zone-scheduler/zone-scheduler/internal/kube/worker"
 	"github.com/zone-scheduler/zone-scheduler/internal/metrics"
@@ -40,7 +40,7 @@ type Controller struct {
 	pods       corelisters.PodLister
 	nodes      corelisters.NodeLister
 	namespaces corelisters.NamespaceLister
-	owners     *owners.Cache
+	state      *clusterstate.State
 	limiter    flowcontrol.RateLimiter
 	queue      *worker.Queue[cache.ObjectName]
 }
@@ -49,7 +49,7 @@ type Controller struct {
 func NewController(ctx context.Context, catalog *fields.Catalog, client kubernetes.Interface, factory informers.SharedInformerFactory) (*Controller, error) {
 	core := factory.Core().V1()
 	c := &Controller{
-		catalog: catalog, client: client, owners: owners.New(factory),
+		catalog: catalog, client: client, state: clusterstate.New(factory),
 		pods: core.Pods().Lister(), nodes: core.Nodes().Lister(), namespaces: core.Namespaces().Lister(),
 		limiter: flowcontrol.NewTokenBucketRateLimiter(podsPerSecond, burst),
 		queue:   worker.NewQueue[cache.ObjectName](ctx, "zone_backfill"),
@@ -147,5 +147,5 @@ func (c *Controller) patchFor(pod *v1.Pod) ([]byte, error) {
 	if err != nil {
 		return nil, unlessGone(err)
 	}
-	return c.catalog.Missing(pod, node, c.owners.Controller(pod)).Patch(pod, fields.Annotation, fields.Label)
+	return c.catalog.Missing(pod, node, c.state.SelectorOf(pod)).Patch(pod, fields.Annotation, fields.Label)
 }

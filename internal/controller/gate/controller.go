@@ -17,8 +17,8 @@ import (
 	basemetrics "k8s.io/component-base/metrics"
 	"k8s.io/utils/clock"
 
+	clusterstate "github.com/zone-scheduler/zone-scheduler/internal/cluster"
 	"github.com/zone-scheduler/zone-scheduler/internal/config"
-	"github.com/zone-scheduler/zone-scheduler/internal/kube/owners"
 	"github.com/zone-scheduler/zone-scheduler/internal/kube/requeue"
 	"github.com/zone-scheduler/zone-scheduler/internal/kube/worker"
 	"github.com/zone-scheduler/zone-scheduler/internal/metrics"
@@ -51,7 +51,7 @@ type Controller struct {
 	pods       corelisters.PodLister
 	nodes      corelisters.NodeLister
 	namespaces corelisters.NamespaceLister
-	owners     *owners.Cache
+	state      *clusterstate.State
 	// queue holds gated pods. deadlines holds ungated pods that may have to be replaced.
 	queue, deadlines *worker.Queue[cache.ObjectName]
 	// rounds triggers findRoom. It has one key, for the whole waitlist.
@@ -69,7 +69,7 @@ type Controller struct {
 func NewController(ctx context.Context, parts Parts, factory informers.SharedInformerFactory) (*Controller, error) {
 	core := factory.Core().V1()
 	c := &Controller{
-		Parts: parts, pods: core.Pods().Lister(), nodes: core.Nodes().Lister(), namespaces: core.Namespaces().Lister(), owners: owners.New(factory),
+		Parts: parts, pods: core.Pods().Lister(), nodes: core.Nodes().Lister(), namespaces: core.Namespaces().Lister(), state: clusterstate.New(factory),
 		queue: worker.NewQueue[cache.ObjectName](ctx, "zone_gate"), deadlines: worker.NewQueue[cache.ObjectName](ctx, "zone_hold_outs"),
 		rounds: worker.NewQueue[struct{}](ctx, "zone_gate_waitlist"), waitlist: waitlist{pods: map[types.UID]*waiter{}},
 		backoffs: backoffs{latest: map[workloads.Key]shares.Backoff{}}, refusals: refusals{since: map[types.UID]time.Time{}},

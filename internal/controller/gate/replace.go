@@ -149,7 +149,7 @@ func (c *Controller) replace(ctx context.Context, name cache.ObjectName) error {
 		return nil
 	}
 	key, _ := workloads.KeyOf(pod)
-	set := c.owners.Set(key.Namespace, key.Name, key.UID)
+	set := c.state.Workload(key)
 	if set == nil {
 		c.deadlines.AddAfter(name, time.Minute) // Nothing would replace it, unless the cache is behind.
 		return nil
@@ -168,10 +168,10 @@ func (c *Controller) replace(ctx context.Context, name cache.ObjectName) error {
 	}
 	deleted, err := c.wrote(pod, metrics.GatedPodsReplaced, err)
 	if err != nil {
-		c.Recorder.Eventf(pod, set, v1.EventTypeWarning, "FailedReplace", "Deleting", "It waits with node affinity that no longer holds, but cannot be deleted: %v", err)
+		c.Recorder.Eventf(pod, set.Object, v1.EventTypeWarning, "FailedReplace", "Deleting", "It waits with node affinity that no longer holds, but cannot be deleted: %v", err)
 	} else if deleted {
 		klog.FromContext(ctx).Info("Replaced a gated pod", "pod", klog.KObj(pod), "note", note)
-		c.Recorder.Eventf(pod, set, v1.EventTypeNormal, "HoldOutEnded", "Deleting", "%s", note)
+		c.Recorder.Eventf(pod, set.Object, v1.EventTypeNormal, "HoldOutEnded", "Deleting", "%s", note)
 	}
 	return err
 }

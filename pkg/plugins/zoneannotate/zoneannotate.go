@@ -12,8 +12,8 @@ import (
 	coreinformers "k8s.io/client-go/informers/core/v1"
 	fwk "k8s.io/kube-scheduler/framework"
 
+	clusterstate "github.com/zone-scheduler/zone-scheduler/internal/cluster"
 	"github.com/zone-scheduler/zone-scheduler/internal/config/pluginargs"
-	"github.com/zone-scheduler/zone-scheduler/internal/kube/owners"
 	"github.com/zone-scheduler/zone-scheduler/internal/kube/requeue"
 	"github.com/zone-scheduler/zone-scheduler/internal/metrics"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/fields"
@@ -41,7 +41,7 @@ type plugin struct {
 	handle     fwk.Handle
 	catalog    *fields.Catalog
 	namespaces *requeue.Namespaces
-	owners     *owners.Cache
+	state      *clusterstate.State
 }
 
 var (
@@ -80,7 +80,7 @@ func New(ctx context.Context, args runtime.Object, handle fwk.Handle) (fwk.Plugi
 		return nil, err
 	}
 	metrics.Register()
-	return &plugin{handle: handle, catalog: catalog, namespaces: namespaces, owners: owners.New(factory)}, nil
+	return &plugin{handle: handle, catalog: catalog, namespaces: namespaces, state: clusterstate.New(factory)}, nil
 }
 
 func (*plugin) Name() string { return Name }
@@ -117,7 +117,7 @@ func (p *plugin) EventsToRegister(context.Context) ([]fwk.ClusterEventWithHint, 
 		if !found {
 			return false
 		}
-		request, err := p.catalog.Request(pod, namespace, p.owners.Controller(pod))
+		request, err := p.catalog.Request(pod, namespace, p.state.SelectorOf(pod))
 		return err == nil && request.MayNowFit(before, after)
 	}), nil
 }
@@ -134,5 +134,5 @@ func (p *plugin) newRequest(ctx context.Context, pod *v1.Pod) (*fields.Request, 
 	if err != nil {
 		return nil, err
 	}
-	return p.catalog.Request(pod, namespace, p.owners.Controller(pod))
+	return p.catalog.Request(pod, namespace, p.state.SelectorOf(pod))
 }

@@ -29,7 +29,7 @@ func TestSnapshotNamesWhatItLacks(t *testing.T) {
 	f.AddZones("a", "b")
 	f.AddPod("web", sample.OnNode("a1"), sample.CPU("1"), sample.Reads(sample.Zone))
 	live := read(f.Client)
-	wantGap(live, cluster.PodGroupsResource, cluster.NotServed)
+	wantGap(live, cluster.PodGroups.Resource(), cluster.NotServed)
 	wantGap(live, cluster.Volumes.Resource(), "")
 
 	dir := t.TempDir()
@@ -48,7 +48,7 @@ func TestSnapshotNamesWhatItLacks(t *testing.T) {
 		return f.Client.Discovery().RESTClient().Post().AbsPath("/apis/scheduling.x-k8s.io/v1alpha1/namespaces", f.Namespace, "podgroups").
 			Body(fmt.Appendf(nil, `{"apiVersion": "scheduling.x-k8s.io/v1alpha1", "kind": "PodGroup", "metadata": {"name": "run-%d"}, "spec": {"minMember": 2}}`, i)).Do(f.Ctx).Error()
 	})
-	if groups := read(f.Client).PodGroups; len(groups) != moreThanAPage || groups[0].Spec.MinMember != 2 {
+	if groups := cluster.PodGroups.In(read(f.Client)); len(groups) != moreThanAPage || groups[0].Spec.MinMember != 2 {
 		t.Errorf("got %d PodGroups", len(groups))
 	}
 
@@ -58,5 +58,5 @@ func TestSnapshotNamesWhatItLacks(t *testing.T) {
 	limited := read(kubernetes.NewForConfigOrDie(config))
 	wantGap(limited, cluster.Nodes.Resource(), "")
 	wantGap(limited, cluster.Pods.Resource(), cluster.Forbidden)
-	wantGap(limited, cluster.PodGroupsResource, cluster.Forbidden)
+	wantGap(limited, cluster.PodGroups.Resource(), cluster.Forbidden)
 }
