@@ -11,7 +11,9 @@ import (
 	"k8s.io/utils/clock"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/assembly"
+	"github.com/zone-scheduler/zone-scheduler/internal/cluster"
 	"github.com/zone-scheduler/zone-scheduler/internal/config"
+	"github.com/zone-scheduler/zone-scheduler/internal/controller"
 	"github.com/zone-scheduler/zone-scheduler/internal/controller/backfill"
 	"github.com/zone-scheduler/zone-scheduler/internal/controller/gate"
 	"github.com/zone-scheduler/zone-scheduler/internal/controller/order"
@@ -83,27 +85,28 @@ func build(ctx context.Context, opts *commandOptions, cfg *config.Config, resign
 
 // newControllers returns the functions that start the leader's controllers.
 func newControllers(ctx context.Context, cfg *config.Config, cc *appconfig.CompletedConfig, sched *assembly.Scheduler, watches *apiclient.Watches) ([]func(context.Context), error) {
-	shared, recorder := sched.Placement, recorders(cc)(cfg.Profiles[0].Name)
-	simulator := simulate.New(sched.Search, clock.RealClock{})
-	resolver, err := gate.NewController(ctx, gate.Parts{
-		Config: cfg, Client: cc.Client, Recorder: recorder, Clock: clock.RealClock{}, Situations: shared.Situation, Workloads: shared.Workloads, Request: shared.ShareRequest,
-		Simulator: simulator,
-	}, cc.InformerFactory)
+	shared := sched.Placement
+	parts := controller.Parts{
+		Config: cfg, Client: cc.Client, Informers: cc.InformerFactory, State: shared.State, Recorder: recorders(cc)(cfg.Profiles[0].Name), Clock: clock.RealClock{},
+		Simulator: simulate.New(sched.Search, clock.RealClock{}), Resolve: shared.ResolveGated, Workloads: shared.Workloads, Request: shared.ShareRequest,
+	}
+	if parts.State == nil { // No profile has ZonePlacement.
+		parts.State = cluster.New(cc.InformerFactory)
+	}
+	resolver, err := gate.NewController(ctx, parts)
 	if err != nil {
 		return nil, err
 	}
-	controllers := []func(context.Context){resolver.Lead, func(ctx context.Context) { warnOfUnknownSettings(ctx, cc.InformerFactory, recorder) }}
+	controllers := []func(context.Context){resolver.Lead, func(ctx context.Context) { warnOfUnknownSettings(ctx, parts.Informers, parts.Recorder) }}
 	if shared.Workloads != nil {
 		shared.Outages.OnChange(resolver.ServiceChanged)
-		deletionCosts, err := order.NewController(ctx, order.Parts{
-			Config: cfg, Client: cc.Client, Recorder: recorder, Clock: clock.RealClock{}, Workloads: shared.Workloads, Request: shared.ShareRequest,
-		}, cc.InformerFactory)
+		deletionCosts, err := order.NewController(ctx, parts)
 		if err != nil {
 			return nil, err
 		}
 		controllers = append(controllers, deletionCosts.Lead, rebalance.NewController(rebalance.Parts{
-			Config: cfg, Client: cc.Client, Evict: rebalance.EvictOnce(cc.Client), Recorder: recorder, Clock: clock.RealClock{},
-			Placement: shared, Simulator: simulator, CheckWatches: watches.Check,
+			Config: cfg, Client: cc.Client, Evict: rebalance.EvictOnce(cc.Client), Recorder: parts.Recorder, Clock: clock.RealClock{},
+			Placement: shared, Simulator: parts.Simulator, CheckWatches: watches.Check,
 			RecordNamespace: cc.ComponentConfig.LeaderElection.ResourceNamespace,
 		}, cc.InformerFactory).Lead)
 	}
@@ -111,7 +114,7 @@ func newControllers(ctx context.Context, cfg *config.Config, cc *appconfig.Compl
 		if profile.Fields == nil || profile.Fields.Backfill == nil {
 			continue
 		}
-		backfiller, err := backfill.NewController(ctx, profile.Fields, cc.Client, cc.InformerFactory)
+		backfiller, err := backfill.NewController(ctx, parts, profile.Fields)
 		if err != nil {
 			return nil, err
 		}

@@ -33,7 +33,7 @@ func newInformerFactory(client kubernetes.Interface, cfg *config.Config, trimCac
 	}
 	factory := informers.NewSharedInformerFactoryWithOptions(client, 0, informers.WithTransform(transform))
 	factory.InformerFor(&v1.Pod{}, func(client kubernetes.Interface, resync time.Duration) cache.SharedIndexInformer {
-		return upstream.TellingPodsApart(cache.NewSharedIndexInformer(unfinishedPods(client, transform), &v1.Pod{}, resync, cache.Indexers{}))
+		return upstream.TellingPodsApart(cache.NewSharedIndexInformer(unfinishedPods(client, transform), &v1.Pod{}, resync, cache.Indexers{cache.NamespaceIndex: cache.MetaNamespaceIndexFunc}))
 	})
 	return factory
 }

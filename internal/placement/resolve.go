@@ -122,12 +122,12 @@ func (s *Shared) Locate(group zones.Group, labels zones.Labels) groups.Answer {
 	return s.located[id]
 }
 
-// Situation returns what the gate needs to plan for a pod. What the gate writes cannot be undone, so a group's zone is
+// ResolveGated is Resolve for the gate, and gives no share. What the gate writes cannot be undone, so a group's zone is
 // included only once it is certain, and known is false while a stored zone is being checked. Only the leader may call it.
-func (s *Shared) Situation(profile string, pod *v1.Pod, namespace *v1.Namespace) (_ zones.Situation, known bool) {
+func (s *Shared) ResolveGated(profile string, pod *v1.Pod, namespace *v1.Namespace) (_ *Decision, known bool) {
 	p, known := s.profiles[profile], true
 	if p == nil {
-		return zones.Situation{}, known
+		return &Decision{}, known
 	}
 	d := p.resolve(context.Background(), pod, lookups{now: s.clock.Now(), namespace: namespace, group: func(group zones.Group) groups.Answer {
 		s.lead()
@@ -140,5 +140,5 @@ func (s *Shared) Situation(profile string, pod *v1.Pod, namespace *v1.Namespace)
 		}
 		return answer
 	}})
-	return d.Situation, known
+	return d, known
 }

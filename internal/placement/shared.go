@@ -89,7 +89,7 @@ func (s *Shared) start(ctx context.Context, handle fwk.Handle) (err error) {
 	if s.Outages, err = outages.NewWatch(ctx, factory, s.recordNamespace, s.clock); err != nil {
 		return err
 	}
-	if s.groups, err = groups.NewStore(ctx, handle, s.recordNamespace, groupOutages{s}, s.clock); err != nil {
+	if s.groups, err = groups.NewStore(ctx, handle, s.State, s.recordNamespace, groupOutages{s}, s.clock); err != nil {
 		return err
 	}
 	s.timers = requeue.NewTimers(ctx, handle)

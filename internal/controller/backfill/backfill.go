@@ -11,57 +11,32 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/client-go/informers"
-	coreinformers "k8s.io/client-go/informers/core/v1"
-	"k8s.io/client-go/kubernetes"
-	corelisters "k8s.io/client-go/listers/core/v1"
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/client-go/util/flowcontrol"
 
-	clusterstate "github.com/zone-scheduler/zone-scheduler/internal/cluster"
+	"github.com/zone-scheduler/zone-scheduler/internal/controller"
 	"github.com/zone-scheduler/zone-scheduler/internal/kube/requeue"
 	"github.com/zone-scheduler/zone-scheduler/internal/kube/worker"
 	"github.com/zone-scheduler/zone-scheduler/internal/metrics"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/fields"
 )
 
-const (
-	// Patches are paced because each is sent on to every watcher of pods in the cluster.
-	podsPerSecond = 20
-	burst         = 50
-
-	nodeIndex = "zone-scheduler.io/node"
-)
+const nodeIndex = "zone-scheduler.io/node"
 
 // Controller backfills one profile's fields.
 type Controller struct {
-	catalog    *fields.Catalog
-	client     kubernetes.Interface
-	pods       corelisters.PodLister
-	nodes      corelisters.NodeLister
-	namespaces corelisters.NamespaceLister
-	state      *clusterstate.State
-	limiter    flowcontrol.RateLimiter
-	queue      *worker.Queue[cache.ObjectName]
+	controller.Parts
+	catalog *fields.Catalog
+	limiter flowcontrol.RateLimiter
+	queue   *worker.Queue[cache.ObjectName]
 }
 
-// NewController must be called before factory is started, with a catalog that enables backfill.
-func NewController(ctx context.Context, catalog *fields.Catalog, client kubernetes.Interface, factory informers.SharedInformerFactory) (*Controller, error) {
-	core := factory.Core().V1()
-	c := &Controller{
-		catalog: catalog, client: client, state: clusterstate.New(factory),
-		pods: core.Pods().Lister(), nodes: core.Nodes().Lister(), namespaces: core.Namespaces().Lister(),
-		limiter: flowcontrol.NewTokenBucketRateLimiter(podsPerSecond, burst),
-		queue:   worker.NewQueue[cache.ObjectName](ctx, "zone_backfill"),
-	}
+// NewController takes a catalog that enables backfill.
+func NewController(ctx context.Context, parts controller.Parts, catalog *fields.Catalog) (*Controller, error) {
+	c := &Controller{Parts: parts, catalog: catalog, limiter: controller.NewPatchLimiter(), queue: worker.NewQueue[cache.ObjectName](ctx, "zone_backfill")}
+	core := c.Informers.Core().V1()
 	pods := core.Pods().TypedInformer()
-	if _, indexed := pods.GetIndexer().GetIndexers()[nodeIndex]; !indexed {
-		byNode := func(pod *v1.Pod) ([]string, error) { return []string{pod.Spec.NodeName}, nil }
-		if err := pods.AddTypedIndexers(coreinformers.PodIndexers{nodeIndex: byNode}); err != nil {
-			return nil, err
-		}
-	}
-	podsIn, indexErr := requeue.PodsByNamespace(factory)
+	indexErr := requeue.IndexPods(c.Informers, nodeIndex, func(pod *v1.Pod) string { return pod.Spec.NodeName })
 	_, podsErr := worker.Observe(pods, func(_, pod *v1.Pod) { c.enqueue(pod) })
 	_, nodesErr := worker.Observe(core.Nodes().TypedInformer(), func(before, after *v1.Node) {
 		if after == nil {
@@ -73,7 +48,7 @@ func NewController(ctx context.Context, catalog *fields.Catalog, client kubernet
 	})
 	_, namespacesErr := worker.Observe(core.Namespaces().TypedInformer(), func(before, after *v1.Namespace) {
 		if after != nil && (before == nil || !maps.Equal(before.Labels, after.Labels)) {
-			c.enqueue(podsIn(after.Name)...)
+			c.enqueue(c.State.PodsIn(after.Name)...)
 		}
 	})
 	return c, errors.Join(indexErr, podsErr, nodesErr, namespacesErr)
@@ -82,10 +57,7 @@ func NewController(ctx context.Context, catalog *fields.Catalog, client kubernet
 // Lead starts the workers. Only the leader may call it.
 func (c *Controller) Lead(ctx context.Context) {
 	const workers = 2
-	c.queue.Start(ctx, workers, func() {
-		pods, _ := c.pods.List(labels.Everything()) // Listing a cache cannot fail.
-		c.enqueue(pods...)
-	}, c.fill)
+	c.queue.Start(ctx, workers, func() { c.enqueue(c.State.PodsIn(v1.NamespaceAll)...) }, c.fill)
 }
 
 func (c *Controller) enqueue(pods ...*v1.Pod) {
@@ -97,7 +69,7 @@ func (c *Controller) enqueue(pods ...*v1.Pod) {
 }
 
 func (c *Controller) fill(ctx context.Context, name cache.ObjectName) error {
-	cached, err := c.pods.Pods(name.Namespace).Get(name.Name)
+	cached, err := c.State.Pods.Pods(name.Namespace).Get(name.Name)
 	if apierrors.IsNotFound(err) {
 		return nil
 	}
@@ -108,7 +80,7 @@ func (c *Controller) fill(ctx context.Context, name cache.ObjectName) error {
 		return err
 	}
 	// Read the live pod: the informer drops some annotations, and the API's size limit applies to all of them together.
-	pods := c.client.CoreV1().Pods(name.Namespace)
+	pods := c.Client.CoreV1().Pods(name.Namespace)
 	live, err := pods.Get(ctx, name.Name, metav1.GetOptions{})
 	if err != nil {
 		return unlessGone(err)
@@ -139,13 +111,10 @@ func (c *Controller) patchFor(pod *v1.Pod) ([]byte, error) {
 	if pod.DeletionTimestamp != nil || !scope.Pods.Matches(labels.Set(pod.Labels)) {
 		return nil, nil
 	}
-	namespace, err := c.namespaces.Get(pod.Namespace)
-	if err != nil || !scope.Namespaces.Matches(labels.Set(namespace.Labels)) {
+	namespace, err := c.State.Namespaces.Get(pod.Namespace)
+	node := c.State.Node(pod.Spec.NodeName)
+	if err != nil || node == nil || !scope.Namespaces.Matches(labels.Set(namespace.Labels)) {
 		return nil, unlessGone(err)
 	}
-	node, err := c.nodes.Get(pod.Spec.NodeName)
-	if err != nil {
-		return nil, unlessGone(err)
-	}
-	return c.catalog.Missing(pod, node, c.state.SelectorOf(pod)).Patch(pod, fields.Annotation, fields.Label)
+	return c.catalog.Missing(pod, node, c.State.SelectorOf(pod)).Patch(pod, fields.Annotation, fields.Label)
 }

@@ -22,6 +22,8 @@ import (
 	"k8s.io/client-go/kubernetes/fake"
 	clienttesting "k8s.io/client-go/testing"
 
+	clusterstate "github.com/zone-scheduler/zone-scheduler/internal/cluster"
+	"github.com/zone-scheduler/zone-scheduler/internal/controller"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/fields"
 	"github.com/zone-scheduler/zone-scheduler/internal/testing/sample"
 )
@@ -63,11 +65,11 @@ func (c cluster) standBy(scope fields.Backfill) *Controller {
 	}}, nil)
 	c.must(errs.ToAggregate())
 	factory := informers.NewSharedInformerFactory(c.Clientset, 0)
-	controller, err := NewController(c.t.Context(), catalog, c.Clientset, factory)
+	backfiller, err := NewController(c.t.Context(), controller.Parts{Client: c.Clientset, Informers: factory, State: clusterstate.New(factory)}, catalog)
 	c.must(err)
 	factory.Start(c.t.Context().Done())
 	synctest.Wait()
-	return controller
+	return backfiller
 }
 
 func (c cluster) lead(scope fields.Backfill) { c.standBy(scope).Lead(c.t.Context()) }

@@ -6,52 +6,24 @@ import (
 	"time"
 
 	v1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 	utilcache "k8s.io/apimachinery/pkg/util/cache"
-	"k8s.io/client-go/informers"
-	"k8s.io/client-go/kubernetes"
-	corelisters "k8s.io/client-go/listers/core/v1"
 	"k8s.io/client-go/tools/cache"
-	"k8s.io/client-go/tools/events"
 	basemetrics "k8s.io/component-base/metrics"
-	"k8s.io/utils/clock"
 
-	clusterstate "github.com/zone-scheduler/zone-scheduler/internal/cluster"
-	"github.com/zone-scheduler/zone-scheduler/internal/config"
+	"github.com/zone-scheduler/zone-scheduler/internal/controller"
 	"github.com/zone-scheduler/zone-scheduler/internal/kube/requeue"
 	"github.com/zone-scheduler/zone-scheduler/internal/kube/worker"
 	"github.com/zone-scheduler/zone-scheduler/internal/metrics"
+	"github.com/zone-scheduler/zone-scheduler/internal/placement"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/shares"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/zones"
-	"github.com/zone-scheduler/zone-scheduler/internal/simulate"
 	"github.com/zone-scheduler/zone-scheduler/internal/state/workloads"
 )
 
-// Situations returns a pod's situation under a profile. known is false while its group's zone is being checked.
-type Situations func(profile string, pod *v1.Pod, namespace *v1.Namespace) (_ zones.Situation, known bool)
-
-// Parts are what a Controller works with.
-type Parts struct {
-	Config     *config.Config
-	Client     kubernetes.Interface
-	Recorder   events.EventRecorder
-	Clock      clock.PassiveClock
-	Situations Situations
-	// Workloads and Request are used only for pods that have a share.
-	Workloads *workloads.Cache
-	Request   workloads.Requester
-	// Simulator is used only while a zone is out of service.
-	Simulator *simulate.Simulator
-}
-
 // Controller resolves the gate on pods of any scheduler, and replaces pods whose required affinity has become outdated.
 type Controller struct {
-	Parts
-	pods       corelisters.PodLister
-	nodes      corelisters.NodeLister
-	namespaces corelisters.NamespaceLister
-	state      *clusterstate.State
+	controller.Parts
 	// queue holds gated pods. deadlines holds ungated pods that may have to be replaced.
 	queue, deadlines *worker.Queue[cache.ObjectName]
 	// rounds triggers findRoom. It has one key, for the whole waitlist.
@@ -65,19 +37,16 @@ type Controller struct {
 	written *utilcache.Expiring
 }
 
-// NewController must be called before factory is started.
-func NewController(ctx context.Context, parts Parts, factory informers.SharedInformerFactory) (*Controller, error) {
-	core := factory.Core().V1()
+// NewController returns the one Controller for all profiles.
+func NewController(ctx context.Context, parts controller.Parts) (*Controller, error) {
 	c := &Controller{
-		Parts: parts, pods: core.Pods().Lister(), nodes: core.Nodes().Lister(), namespaces: core.Namespaces().Lister(), state: clusterstate.New(factory),
-		queue: worker.NewQueue[cache.ObjectName](ctx, "zone_gate"), deadlines: worker.NewQueue[cache.ObjectName](ctx, "zone_hold_outs"),
+		Parts: parts, queue: worker.NewQueue[cache.ObjectName](ctx, "zone_gate"), deadlines: worker.NewQueue[cache.ObjectName](ctx, "zone_hold_outs"),
 		rounds: worker.NewQueue[struct{}](ctx, "zone_gate_waitlist"), waitlist: waitlist{pods: map[types.UID]*waiter{}},
 		backoffs: backoffs{latest: map[workloads.Key]shares.Backoff{}}, refusals: refusals{since: map[types.UID]time.Time{}},
 		firstMembers: firstMembers{sent: map[zones.Group]firstMember{}}, written: utilcache.NewExpiring(),
 	}
-	podsIn, indexErr := requeue.PodsByNamespace(factory)
-	_, podsErr := worker.Observe(core.Pods().TypedInformer(), c.podChanged)
-	return c, errors.Join(indexErr, podsErr, requeue.OnSettingsChange(factory, func(namespace string) { c.enqueue(podsIn(namespace)...) }))
+	_, err := worker.Observe(c.Informers.Core().V1().Pods().TypedInformer(), c.podChanged)
+	return c, errors.Join(err, requeue.OnSettingsChange(c.Informers, func(namespace string) { c.enqueue(c.State.PodsIn(namespace)...) }))
 }
 
 // Lead starts the workers. Only the leader may call it.
@@ -89,14 +58,11 @@ func (c *Controller) Lead(ctx context.Context) {
 }
 
 // ServiceChanged must be called when a zone goes out of service or returns. It looks at every pod again.
-func (c *Controller) ServiceChanged() {
-	pods, _ := c.pods.List(labels.Everything()) // Listing a cache cannot fail.
-	c.enqueue(pods...)
-}
+func (c *Controller) ServiceChanged() { c.enqueue(c.State.PodsIn(v1.NamespaceAll)...) }
 
 // unbound returns the cached pod, if that still waits for a node.
 func (c *Controller) unbound(pod *v1.Pod) *v1.Pod {
-	cached, err := c.pods.Pods(pod.Namespace).Get(pod.Name)
+	cached, err := c.State.Pods.Pods(pod.Namespace).Get(pod.Name)
 	if err != nil || cached.UID != pod.UID || cached.Spec.NodeName != "" || cached.DeletionTimestamp != nil {
 		return nil
 	}
@@ -117,7 +83,7 @@ func versionOf(pod *v1.Pod) string { return string(pod.UID) + "/" + pod.Resource
 
 // toWrite returns a cached pod, or nil if it is gone or the cache does not show the last write to it yet.
 func (c *Controller) toWrite(name cache.ObjectName) *v1.Pod {
-	if pod, err := c.pods.Pods(name.Namespace).Get(name.Name); err == nil {
+	if pod, err := c.State.Pods.Pods(name.Namespace).Get(name.Name); err == nil {
 		if _, written := c.written.Get(versionOf(pod)); !written {
 			return pod
 		}
@@ -136,15 +102,14 @@ func (c *Controller) wrote(pod *v1.Pod, writes *basemetrics.CounterVec, err erro
 	return err == nil, err
 }
 
-// inputFor returns what is known of a pod without giving it a share. rules is nil for a profile without zones, and for invalid settings.
-func (c *Controller) inputFor(pod *v1.Pod) (in Input, rules *zones.Rules, known bool) {
-	namespace, err := c.namespaces.Get(pod.Namespace)
-	if err != nil {
-		return in, nil, false
+// decide returns where a pod may go, apart from its share. The decision is nil while its Namespace is not cached, or its group's zone is being checked.
+func (c *Controller) decide(pod *v1.Pod) (Input, *placement.Decision) {
+	in := Input{Profile: c.Config.ProfileFor(pod.Spec.SchedulerName), Pod: pod}
+	if in.Namespace, _ = c.State.Namespaces.Get(pod.Namespace); in.Namespace != nil {
+		if d, known := c.Resolve(in.Profile.Name, pod, in.Namespace); known {
+			in.Situation = d.Situation
+			return in, d
+		}
 	}
-	in = Input{Profile: c.Config.ProfileFor(pod.Spec.SchedulerName), Pod: pod, Namespace: namespace}
-	if in.Situation, known = c.Situations(in.Profile.Name, pod, namespace); known && in.Profile.Zones != nil {
-		rules, _ = in.Profile.Zones.Rules(pod, namespace)
-	}
-	return in, rules, known
+	return in, nil
 }

@@ -106,17 +106,16 @@ func (c *Controller) judge(ctx context.Context, pod *v1.Pod) *verdict {
 	if record.HoldOutSeconds > 0 {
 		holdOut = time.Duration(min(record.HoldOutSeconds, int64(zones.Never/time.Second))) * time.Second
 	}
-	if in, rules, _ := c.inputFor(pod); rules != nil {
-		// If the plan fails, a replacement would have to wait too, so deleting the pod gains nothing.
-		_, refusal := rules.Plan(in.Situation)
-		if back := slices.DeleteFunc(record.Excluded, in.Situation.Service.Out); len(back) > 0 && refusal == nil {
+	if in, d := c.decide(pod); d != nil && d.Rules != nil {
+		// With a refusal, a replacement would have to wait too, so deleting the pod gains nothing.
+		if back := slices.DeleteFunc(record.Excluded, in.Situation.Service.Out); len(back) > 0 && d.Refusal == nil {
 			return &verdict{cause: "because it was kept out of zone " + message.QuoteAll(back) + ", which is in service again"}
 		}
-		if record.Required && rules.Sharing != nil {
+		if record.Required && d.Rules.Sharing != nil {
 			c.deadlines.AddAfter(name, nodesPoll)
 			var hasShare bool
-			switch holdOut, hasShare = c.Workloads.HoldOutFor(c.Request(ctx, in.Profile.Name, pod, rules.Sharing), record.Domain); {
-			case refusal != nil:
+			switch holdOut, hasShare = c.Workloads.HoldOutFor(c.Request(ctx, in.Profile.Name, pod, d.Rules.Sharing), record.Domain); {
+			case d.Refusal != nil:
 				return nil
 			case holdOut == 0 && !in.Situation.Service.Full():
 				return &verdict{cause: "because it holds out for " + describe(record.Domain) + " while a zone is out of service", backsOff: true}
@@ -149,8 +148,8 @@ func (c *Controller) replace(ctx context.Context, name cache.ObjectName) error {
 		return nil
 	}
 	key, _ := workloads.KeyOf(pod)
-	set := c.state.Workload(key)
-	if set == nil {
+	owner := c.State.Workload(key)
+	if owner == nil {
 		c.deadlines.AddAfter(name, time.Minute) // Nothing would replace it, unless the cache is behind.
 		return nil
 	}
@@ -168,10 +167,10 @@ func (c *Controller) replace(ctx context.Context, name cache.ObjectName) error {
 	}
 	deleted, err := c.wrote(pod, metrics.GatedPodsReplaced, err)
 	if err != nil {
-		c.Recorder.Eventf(pod, set.Object, v1.EventTypeWarning, "FailedReplace", "Deleting", "It waits with node affinity that no longer holds, but cannot be deleted: %v", err)
+		c.Recorder.Eventf(pod, owner.Object, v1.EventTypeWarning, "FailedReplace", "Deleting", "It waits with node affinity that no longer holds, but cannot be deleted: %v", err)
 	} else if deleted {
 		klog.FromContext(ctx).Info("Replaced a gated pod", "pod", klog.KObj(pod), "note", note)
-		c.Recorder.Eventf(pod, set.Object, v1.EventTypeNormal, "HoldOutEnded", "Deleting", "%s", note)
+		c.Recorder.Eventf(pod, owner.Object, v1.EventTypeNormal, "HoldOutEnded", "Deleting", "%s", note)
 	}
 	return err
 }

@@ -23,6 +23,8 @@ import (
 
 	"github.com/zone-scheduler/zone-scheduler/internal/cluster"
 	"github.com/zone-scheduler/zone-scheduler/internal/config"
+	"github.com/zone-scheduler/zone-scheduler/internal/controller"
+	"github.com/zone-scheduler/zone-scheduler/internal/placement"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/scope"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/shares"
@@ -63,8 +65,12 @@ func newHolding(t *testing.T) *holding {
 		h.deletes++
 		return true, nil, h.answer
 	})
-	situations := func(string, *v1.Pod, *v1.Namespace) (zones.Situation, bool) {
-		return zones.Situation{Service: h.service}, true
+	resolve := func(_ string, pod *v1.Pod, namespace *v1.Namespace) (*placement.Decision, bool) {
+		d := &placement.Decision{Situation: zones.Situation{Service: h.service}}
+		if d.Rules, d.Refusal = h.Config.Profiles[0].Zones.Rules(pod, namespace); d.Refusal == nil {
+			d.Plan, d.Refusal = d.Rules.Plan(d.Situation)
+		}
+		return d, true
 	}
 	request := func(_ context.Context, _ string, pod *v1.Pod, sharing *zones.Sharing) workloads.Request {
 		return workloads.Request{Pod: pod, Sharing: sharing, Service: h.service}
@@ -75,7 +81,9 @@ func newHolding(t *testing.T) *holding {
 	}
 	cfg, err := config.Complete(&configv1.KubeSchedulerConfiguration{})
 	if err == nil {
-		h.Controller, err = NewController(t.Context(), Parts{Config: cfg, Client: client, Recorder: &events.FakeRecorder{}, Clock: h.clock, Situations: situations, Workloads: counts, Request: request}, h.factory)
+		h.Controller, err = NewController(t.Context(), controller.Parts{
+			Config: cfg, Client: client, Informers: h.factory, State: cluster.New(h.factory), Recorder: &events.FakeRecorder{}, Clock: h.clock, Resolve: resolve, Workloads: counts, Request: request,
+		})
 	}
 	if err = errors.Join(err, h.factory.Core().V1().Namespaces().Informer().GetStore().Add(&v1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: "ns"}}),
 		h.factory.Apps().V1().ReplicaSets().Informer().GetStore().Add(&appsv1.ReplicaSet{ObjectMeta: metav1.ObjectMeta{Namespace: "ns", Name: "owner", UID: "owner"}})); err != nil {

@@ -10,7 +10,6 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/klog/v2"
@@ -34,15 +33,15 @@ func (c *Controller) resolve(ctx context.Context, name cache.ObjectName) error {
 	if pod == nil || !Gated(pod) {
 		return nil
 	}
-	in, rules, known := c.inputFor(pod)
-	if !known {
+	in, d := c.decide(pod)
+	if d == nil {
 		if in.Namespace != nil { // Otherwise its arrival in the cache queues the pod again.
 			c.queue.AddAfter(name, shortly)
 		}
 		return nil
 	}
-	in.Nodes, _ = c.nodes.List(labels.Everything()) // Listing a cache cannot fail.
-	lifted, err := c.prepare(ctx, in, rules)
+	in.Nodes = c.State.AllNodes()
+	lifted, err := c.prepare(ctx, in, d.Rules)
 	if err != nil {
 		c.reportKept(in, err)
 	}
@@ -61,7 +60,7 @@ func (c *Controller) resolve(ctx context.Context, name cache.ObjectName) error {
 // prepare is Preview for a pod that is about to be patched: it gives the pod its share, and lets one member go ahead of its group.
 // It returns neither a pod nor an error if it is too early. A timer or a pod update then queues the pod again.
 func (c *Controller) prepare(ctx context.Context, in Input, rules *zones.Rules) (*v1.Pod, error) {
-	if rules == nil {
+	if rules == nil { // The profile has no zones, or Preview will say which setting is invalid.
 		return Preview(in)
 	}
 	plan, err := rules.FinalPlan(in.Situation)

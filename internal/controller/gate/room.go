@@ -147,13 +147,13 @@ func (c *Controller) tryInTurn(waiting []waiter, place func(waiter) error) bool 
 			refusals[controller] = place(w)
 			complete = c.Clock.Since(start) < longestRound
 		}
-		c.decide(w, refusals[controller], start)
+		c.settle(w, refusals[controller], start)
 	}
 	return complete
 }
 
-// decide admits a waiter if refusal is nil, and otherwise tells it once why it waits.
-func (c *Controller) decide(tried waiter, refusal error, now time.Time) {
+// settle admits a waiter if refusal is nil, and otherwise tells it once why it waits.
+func (c *Controller) settle(tried waiter, refusal error, now time.Time) {
 	c.waitlist.mu.Lock()
 	defer c.waitlist.mu.Unlock()
 	w := c.waitlist.pods[tried.pod.UID]

@@ -13,17 +13,11 @@ import (
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/client-go/informers"
-	"k8s.io/client-go/kubernetes"
-	appslisters "k8s.io/client-go/listers/apps/v1"
-	corelisters "k8s.io/client-go/listers/core/v1"
-	"k8s.io/client-go/tools/events"
 	"k8s.io/client-go/util/flowcontrol"
 	"k8s.io/klog/v2"
-	"k8s.io/utils/clock"
 	"k8s.io/utils/ptr"
 
-	"github.com/zone-scheduler/zone-scheduler/internal/config"
+	"github.com/zone-scheduler/zone-scheduler/internal/controller"
 	"github.com/zone-scheduler/zone-scheduler/internal/kube/requeue"
 	"github.com/zone-scheduler/zone-scheduler/internal/kube/worker"
 	"github.com/zone-scheduler/zone-scheduler/internal/metrics"
@@ -38,32 +32,17 @@ const (
 	Steady  = 3 * time.Second
 	Overdue = time.Minute
 
-	// Patches are paced because each is sent on to every watcher of pods in the cluster.
-	patchesPerSecond = 20
-	burst            = 50
 	// maxBatch bounds the patches of one reconcile, so that other workloads get their turn and the rest is planned on fresh counts.
 	maxBatch = 100
 	// maxRefusals refused patches end a batch, since the next ones are likely to be refused too.
 	maxRefusals = 3
 )
 
-// Parts are what a Controller works with.
-type Parts struct {
-	Config    *config.Config
-	Client    kubernetes.Interface
-	Recorder  events.EventRecorder
-	Clock     clock.PassiveClock
-	Workloads *workloads.Cache
-	Request   workloads.Requester
-}
-
 // Controller reconciles each workload with shares after it has changed.
 type Controller struct {
-	Parts
-	namespaces  corelisters.NamespaceLister
-	replicaSets appslisters.ReplicaSetLister
-	limiter     flowcontrol.RateLimiter
-	queue       *worker.Queue[workloads.Key]
+	controller.Parts
+	limiter flowcontrol.RateLimiter
+	queue   *worker.Queue[workloads.Key]
 
 	mu sync.Mutex
 	// putOff holds when each workload's reconcile was first postponed because it was still changing.
@@ -76,14 +55,13 @@ type Controller struct {
 // everyWorkload is the queue key for all workloads with shares, so that a burst of node changes costs one pass.
 var everyWorkload workloads.Key
 
-// NewController must be called before factory is started.
-func NewController(ctx context.Context, parts Parts, factory informers.SharedInformerFactory) (*Controller, error) {
+// NewController needs a profile with ZonePlacement.
+func NewController(ctx context.Context, parts controller.Parts) (*Controller, error) {
 	c := &Controller{
-		Parts: parts, namespaces: factory.Core().V1().Namespaces().Lister(), replicaSets: factory.Apps().V1().ReplicaSets().Lister(),
-		limiter: flowcontrol.NewTokenBucketRateLimiter(patchesPerSecond, burst), queue: worker.NewQueue[workloads.Key](ctx, "zone_order"),
+		Parts: parts, limiter: controller.NewPatchLimiter(), queue: worker.NewQueue[workloads.Key](ctx, "zone_order"),
 		beyond: map[workloads.Key]int64{}, putOff: map[workloads.Key]time.Time{},
 	}
-	return c, requeue.OnSettingsChange(factory, func(namespace string) {
+	return c, requeue.OnSettingsChange(c.Informers, func(namespace string) {
 		c.enqueue(func(key workloads.Key, _ bool) bool { return key.Namespace == namespace }, Steady)
 	})
 }
@@ -136,7 +114,7 @@ func (c *Controller) sharingOf(pod *v1.Pod) *zones.Sharing {
 		return nil
 	}
 	policy := c.Config.ProfileFor(pod.Spec.SchedulerName).Zones
-	namespace, err := c.namespaces.Get(pod.Namespace)
+	namespace, err := c.State.Namespaces.Get(pod.Namespace)
 	if policy == nil || err != nil {
 		return nil
 	}
@@ -205,10 +183,10 @@ func (c *Controller) Reconcile(ctx context.Context, key workloads.Key) (again ti
 		return 0, nil
 	}
 	// A scale-down in progress leaves gaps in the order, which close by themselves.
-	if set, err := c.replicaSets.ReplicaSets(key.Namespace).Get(key.Name); err == nil && (set.DeletionTimestamp != nil || int(ptr.Deref(set.Spec.Replicas, 1)) < review.Size) {
+	if set, err := c.State.ReplicaSets.ReplicaSets(key.Namespace).Get(key.Name); err == nil && (set.DeletionTimestamp != nil || int(ptr.Deref(set.Spec.Replicas, 1)) < review.Size) {
 		return Overdue, nil
 	}
-	klog.FromContext(ctx).V(2).Info("Mending the scale-down order", "replicaSet", key, "pods", review.Size, "patches", len(patches))
+	klog.FromContext(ctx).V(2).Info("Correcting deletion costs", "replicaSet", key, "pods", review.Size, "patches", len(patches))
 	return c.send(ctx, review.Pods, patches)
 }
 

@@ -27,6 +27,7 @@ import (
 
 	"github.com/zone-scheduler/zone-scheduler/internal/cluster"
 	"github.com/zone-scheduler/zone-scheduler/internal/config"
+	"github.com/zone-scheduler/zone-scheduler/internal/controller"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/shares"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/zones"
@@ -67,10 +68,10 @@ func newRig(t *testing.T, inZones string, replicas int32, options ...sample.Opti
 	r.must(err)
 	counts, err := workloads.NewCache(factory, cluster.New(factory), r.clock, func([]*v1.Pod) {})
 	r.must(err)
-	r.Controller, err = NewController(t.Context(), Parts{Config: cfg, Client: r.client, Recorder: r.events, Clock: r.clock, Workloads: counts,
+	r.Controller, err = NewController(t.Context(), controller.Parts{Config: cfg, Client: r.client, Informers: factory, State: cluster.New(factory), Recorder: r.events, Clock: r.clock, Workloads: counts,
 		Request: func(_ context.Context, _ string, pod *v1.Pod, sharing *zones.Sharing) workloads.Request {
 			return workloads.Request{Pod: pod, Sharing: sharing, Usable: func() workloads.Usable { return workloads.Usable{Admits: func(*v1.Node) bool { return true }} }}
-		}}, factory)
+		}})
 	r.must(err)
 	r.limiter = flowcontrol.NewFakeAlwaysRateLimiter()
 	factory.Start(t.Context().Done())

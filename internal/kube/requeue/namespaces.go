@@ -2,11 +2,13 @@ package requeue
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/client-go/informers"
 	coreinformers "k8s.io/client-go/informers/core/v1"
 	"k8s.io/client-go/kubernetes"
@@ -28,14 +30,13 @@ type Namespaces struct {
 // when its settings change. The scheduling queue has no event for that.
 func WatchNamespaces(ctx context.Context, handle fwk.Handle) (*Namespaces, error) {
 	factory := handle.SharedInformerFactory()
-	pods, err := PodsByNamespace(factory)
-	if err != nil {
-		return nil, err
-	}
-	err = OnSettingsChange(factory, func(namespace string) {
-		Activate(ctx, handle, pods(namespace))
+	pods := factory.Core().V1().Pods()
+	indexErr := IndexPods(factory, cache.NamespaceIndex, func(pod *v1.Pod) string { return pod.Namespace })
+	err := OnSettingsChange(factory, func(namespace string) {
+		inNamespace, _ := pods.Lister().Pods(namespace).List(labels.Everything()) // Listing a cache cannot fail.
+		Activate(ctx, handle, inNamespace)
 	})
-	return &Namespaces{lister: factory.Core().V1().Namespaces().Lister(), client: handle.ClientSet()}, err
+	return &Namespaces{lister: factory.Core().V1().Namespaces().Lister(), client: handle.ClientSet()}, errors.Join(indexErr, err)
 }
 
 // OnSettingsChange calls changed for a Namespace that is new or whose settings were edited.
@@ -77,18 +78,13 @@ func (n *Namespaces) Get(ctx context.Context, name string) (*v1.Namespace, error
 	return namespace, nil
 }
 
-// PodsByNamespace returns a function that lists one namespace's cached pods through an index.
-func PodsByNamespace(factory informers.SharedInformerFactory) (func(namespace string) []*v1.Pod, error) {
-	informer := factory.Core().V1().Pods().TypedInformer()
-	if _, indexed := informer.GetIndexer().GetIndexers()[cache.NamespaceIndex]; !indexed {
-		if err := informer.AddIndexers(cache.Indexers{cache.NamespaceIndex: cache.MetaNamespaceIndexFunc}); err != nil {
-			return nil, err
-		}
+// IndexPods adds an index to the pod cache, unless it has one of that name. Without cache.NamespaceIndex, listing one namespace walks all pods.
+func IndexPods(factory informers.SharedInformerFactory, name string, keyOf func(*v1.Pod) string) error {
+	pods := factory.Core().V1().Pods().TypedInformer()
+	if _, indexed := pods.GetIndexer().GetIndexers()[name]; indexed {
+		return nil
 	}
-	return func(namespace string) []*v1.Pod {
-		pods, _ := informer.GetTypedIndexer().ByTypedIndex(cache.NamespaceIndex, namespace) // Fails only for an unknown index.
-		return pods
-	}, nil
+	return pods.AddTypedIndexers(coreinformers.PodIndexers{name: func(pod *v1.Pod) ([]string, error) { return []string{keyOf(pod)}, nil }})
 }
 
 // Activate requeues the unbound among pods. Once an upstream.BackoffQueue is installed, each waits for its back-off first.

@@ -14,6 +14,7 @@ import (
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/kubernetes/fake"
 	corev1 "k8s.io/client-go/kubernetes/typed/core/v1"
+	"k8s.io/client-go/tools/cache"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/testing/sample"
 )
@@ -51,7 +52,7 @@ func TestANamespacesSettingsRequeueItsWaitingPods(t *testing.T) {
 				handle := newStubHandle(namespaceWith("team", "zones=a"),
 					podIn("team", "first"), podIn("team", "second"), podIn("team", "bound", sample.OnNode("a1")), podIn("new", "early"))
 				// With the pods cached first, a requeue for the first list of Namespaces would show.
-				if _, err := PodsByNamespace(handle.Factory); err != nil {
+				if err := IndexPods(handle.Factory, cache.NamespaceIndex, func(pod *v1.Pod) string { return pod.Namespace }); err != nil {
 					t.Fatal(err)
 				}
 				handle.start(t)

@@ -106,7 +106,7 @@ func (s *Store) PeekChoice(group zones.Group, founder *v1.Pod, judge Judge) Choi
 
 // Waiting returns the members that have no node, and are not being deleted. It walks the pods of their namespace.
 func (s *Store) Waiting(group zones.Group) []*v1.Pod {
-	return slices.DeleteFunc(s.podsIn(group.Namespace), func(pod *v1.Pod) bool {
+	return slices.DeleteFunc(s.cluster.PodsIn(group.Namespace), func(pod *v1.Pod) bool {
 		return pod.Spec.NodeName != "" || pod.DeletionTimestamp != nil || !isMember(pod, group)
 	})
 }

@@ -58,16 +58,16 @@ type view struct {
 	service zones.Service
 	outages Outages
 	// node returns nil for a node that does not exist.
-	node func(name string) (*v1.Node, error)
+	node func(name string) *v1.Node
 }
 
 func (s *Store) view(e *entry) view {
-	return view{entry: e, now: s.clock.Now(), service: s.outages.Service(e.labels), outages: s.outages, node: s.nodes.Get}
+	return view{entry: e, now: s.clock.Now(), service: s.outages.Service(e.labels), outages: s.outages, node: s.cluster.Node}
 }
 
 // liveZone returns a node's zone, or "" if the node is gone or unreachable: its pods may not be running, so they do not count.
 func (v view) liveZone(name string) string {
-	if node, _ := v.node(name); node != nil && !outages.Unreachable(node) {
+	if node := v.node(name); node != nil && !outages.Unreachable(node) {
 		return v.labels.Of(node)
 	}
 	return ""
@@ -145,7 +145,7 @@ func (v view) anchoredIn(zone string) bool {
 // anyOutside reports whether a member is bound outside zone without having fallen back. Members on unreachable nodes count too.
 func (v view) anyOutside(zone string) bool {
 	for name, here := range v.pods.perNode {
-		if node, _ := v.node(name); node != nil && here.pods > here.fellBack && v.labels.Of(node) != zone {
+		if node := v.node(name); node != nil && here.pods > here.fellBack && v.labels.Of(node) != zone {
 			return true
 		}
 	}

@@ -133,7 +133,7 @@ func (s *Store) watchMembers(id ID) *memberSet {
 	index := indexes[id.withValue("")]
 	if index == nil {
 		index = &labelIndex{}
-		for _, pod := range s.podsIn(id.Namespace) {
+		for _, pod := range s.cluster.PodsIn(id.Namespace) {
 			if value, member := MemberOf(pod, id.Key); member {
 				index.members(value).add(pod)
 			}

@@ -78,7 +78,7 @@ func (s *Store) reconcile(ctx context.Context, id ID) error {
 // checkFounder deletes a record whose founder was never bound, and otherwise marks it proven. A founder that is gone
 // counts as bound, since it may have run and ended, unless this process saw its Binding fail.
 func (s *Store) checkFounder(ctx context.Context, e *entry, record *Record) error {
-	pod, err := s.pods.Pods(record.Namespace).Get(record.Founder.Name)
+	pod, err := s.cluster.Pods.Pods(record.Namespace).Get(record.Founder.Name)
 	if e.verification == doubted || err == nil && pod.UID == record.Founder.UID && pod.Spec.NodeName == "" {
 		s.unlocked(e, func() { // Only the API server knows whether a Binding that got no reply arrived.
 			pod, err = s.handle.ClientSet().CoreV1().Pods(record.Namespace).Get(ctx, record.Founder.Name, metav1.GetOptions{})

@@ -12,13 +12,12 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 	coreinformers "k8s.io/client-go/informers/core/v1"
-	corelisters "k8s.io/client-go/listers/core/v1"
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/klog/v2"
 	fwk "k8s.io/kube-scheduler/framework"
 	"k8s.io/utils/clock"
 
-	"github.com/zone-scheduler/zone-scheduler/internal/kube/requeue"
+	"github.com/zone-scheduler/zone-scheduler/internal/cluster"
 	"github.com/zone-scheduler/zone-scheduler/internal/kube/worker"
 	"github.com/zone-scheduler/zone-scheduler/internal/metrics"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/zones"
@@ -39,9 +38,7 @@ type Outages interface {
 type Store struct {
 	namespace string
 	handle    fwk.Handle
-	nodes     corelisters.NodeLister
-	pods      corelisters.PodLister
-	podsIn    func(namespace string) []*v1.Pod
+	cluster   *cluster.State
 	outages   Outages
 	clock     clock.PassiveClock
 	logger    klog.Logger
@@ -58,19 +55,17 @@ type Store struct {
 }
 
 // NewStore keeps its records in namespace. It must be called before the handle's informers start.
-func NewStore(ctx context.Context, handle fwk.Handle, namespace string, zoneStates Outages, clock clock.PassiveClock) (*Store, error) {
+func NewStore(ctx context.Context, handle fwk.Handle, state *cluster.State, namespace string, zoneStates Outages, clock clock.PassiveClock) (*Store, error) {
 	factory := handle.SharedInformerFactory()
-	pods, nodes := factory.Core().V1().Pods(), factory.Core().V1().Nodes()
-	podsIn, indexErr := requeue.PodsByNamespace(factory)
 	s := &Store{
-		namespace: namespace, handle: handle, nodes: nodes.Lister(), pods: pods.Lister(), podsIn: podsIn, outages: zoneStates, clock: clock, logger: klog.FromContext(ctx),
+		namespace: namespace, handle: handle, cluster: state, outages: zoneStates, clock: clock, logger: klog.FromContext(ctx),
 		queue: worker.NewQueue[ID](ctx, "zone_groups"), retries: worker.NewQueue[retry](ctx, "zone_group_members"),
 		entries: map[ID]*entry{}, indexes: map[string]map[ID]*labelIndex{},
 	}
 	metrics.Groups.WithLabelValues().Add(0)
-	podEvents, podsErr := worker.Observe(pods.TypedInformer(), s.podChanged)
+	podEvents, podsErr := worker.Observe(factory.Core().V1().Pods().TypedInformer(), s.podChanged)
 	leaseEvents, leasesErr := leases.Observe(factory, &coordinationv1.Lease{}, namespace, NamespaceLabel, s.leaseChanged)
-	_, nodesErr := nodes.TypedInformer().AddTypedEventHandler(coreinformers.NodeDetailedHandlerFuncs{
+	_, nodesErr := factory.Core().V1().Nodes().TypedInformer().AddTypedEventHandler(coreinformers.NodeDetailedHandlerFuncs{
 		AddFunc: func(node *v1.Node, initial bool) {
 			if !initial { // Lead goes through every group once, which covers the nodes of the first list.
 				s.nodeChanged(node.Name)
@@ -83,7 +78,7 @@ func NewStore(ctx context.Context, handle fwk.Handle, namespace string, zoneStat
 		},
 		DeleteFunc: func(node coreinformers.DeletedNode) { s.nodeChanged(node.GetName()) },
 	})
-	if err := errors.Join(indexErr, podsErr, leasesErr, nodesErr); err != nil {
+	if err := errors.Join(podsErr, leasesErr, nodesErr); err != nil {
 		return nil, err
 	}
 	s.synced = []cache.InformerSynced{podEvents.HasSynced, leaseEvents.HasSynced}
@@ -164,7 +159,7 @@ func (s *Store) Peek(group zones.Group, labels zones.Labels, nodes []fwk.NodeInf
 	}
 	e.pods, e.reserved = members, nil
 	v := s.view(&e)
-	v.now, v.node = now, func(name string) (*v1.Node, error) { return hosts[name], nil }
+	v.now, v.node = now, func(name string) *v1.Node { return hosts[name] }
 	return v.locate(v.membersZone())
 }
 

@@ -22,6 +22,7 @@ import (
 	"k8s.io/klog/v2/ktesting"
 	"k8s.io/utils/clock"
 
+	"github.com/zone-scheduler/zone-scheduler/internal/cluster"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/zones"
 	"github.com/zone-scheduler/zone-scheduler/internal/testing/sample"
 	"github.com/zone-scheduler/zone-scheduler/internal/testing/stubhandle"
@@ -80,7 +81,7 @@ func (w *world) standBy() context.Context {
 	ctx, stop := context.WithCancel(klog.NewContext(w.t.Context(), w.logger))
 	w.handle.Factory, w.stop = informers.NewSharedInformerFactory(w.client, 0), stop
 	var err error
-	w.store, err = NewStore(ctx, w.handle, recordNamespace, &w.zones, clock.RealClock{})
+	w.store, err = NewStore(ctx, w.handle, cluster.New(w.handle.Factory), recordNamespace, &w.zones, clock.RealClock{})
 	w.must(err)
 	w.handle.Factory.Start(ctx.Done())
 	synctest.Wait()

@@ -52,6 +52,6 @@ func (f *Factory) Install(ctx context.Context, sched *scheduler.Scheduler) error
 //
 // The group's zone is recorded once it has a bound member, whichever scheduler binds it.
 func (f *Factory) GroupZone(profile string, pod *v1.Pod, namespace *v1.Namespace) (zone string, known bool) {
-	situation, known := f.shared.Situation(profile, pod, namespace)
-	return situation.Group.Zone, known
+	d, known := f.shared.ResolveGated(profile, pod, namespace)
+	return d.Situation.Group.Zone, known
 }
