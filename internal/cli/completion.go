@@ -10,8 +10,8 @@ import (
 	"github.com/spf13/cobra"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/zone-scheduler/zone-scheduler/internal/cli/cluster"
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/output"
+	"github.com/zone-scheduler/zone-scheduler/internal/cli/reader"
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/setup"
 	"github.com/zone-scheduler/zone-scheduler/internal/state/groups"
 	"github.com/zone-scheduler/zone-scheduler/internal/state/outages"
@@ -67,8 +67,8 @@ func (o *options) completeArgs(each ...func(_ context.Context, s *session, profi
 }
 
 func podNames(ctx context.Context, s *session, _ string) (names []string) {
-	_ = cluster.Pods.List(ctx, s.Cluster, s.namespace)
-	for _, pod := range cluster.Pods.In(s.Cluster) {
+	_ = reader.Pods.List(ctx, s.Cluster, s.namespace)
+	for _, pod := range reader.Pods.In(s.Cluster) {
 		names = append(names, pod.Name)
 	}
 	return names

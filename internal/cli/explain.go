@@ -13,9 +13,9 @@ import (
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/zone-scheduler/zone-scheduler/internal/cli/cluster"
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/explain"
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/manifest"
+	"github.com/zone-scheduler/zone-scheduler/internal/cli/reader"
 )
 
 func newExplain(o *options) *cobra.Command {
@@ -99,5 +99,5 @@ func (s *session) pod(ctx context.Context, name string) (*v1.Pod, error) {
 		name = rest
 	}
 	pod, err := s.Client.CoreV1().Pods(s.namespace).Get(ctx, name, metav1.GetOptions{})
-	return pod, cluster.Denied(err, "get pod "+name+" in "+cluster.Scope(s.namespace))
+	return pod, reader.Denied(err, "get pod "+name+" in "+reader.Scope(s.namespace))
 }

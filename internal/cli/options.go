@@ -13,8 +13,8 @@ import (
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 
-	"github.com/zone-scheduler/zone-scheduler/internal/cli/cluster"
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/output"
+	"github.com/zone-scheduler/zone-scheduler/internal/cli/reader"
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/setup"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/zones"
@@ -31,12 +31,12 @@ type options struct {
 	configFile         string
 	schedulerNamespace string
 	// progress is set by a command that shows how far a long read has come.
-	progress cluster.Progress
+	progress reader.Progress
 }
 
 // session is a connected command's view.
 type session struct {
-	*cluster.Cluster
+	*reader.Cluster
 	setup *setup.Setup
 	// namespace is that of -n or the context, and namespaceGiven says whether it was -n.
 	namespace      string
@@ -76,7 +76,7 @@ func (o *options) connect(ctx context.Context) (*session, error) {
 // and keeps only what scheduling reads of any pod that wholePods does not name.
 func (o *options) connectToSimulate(ctx context.Context, dumps []string, wholePods ...string) (*session, error) {
 	if len(dumps) > 0 {
-		client, err := cluster.ReadDump(ctx, dumps, o.In, cluster.DumpOptions{WholePods: wholePods, Progress: o.progress})
+		client, err := reader.ReadDump(ctx, dumps, o.In, reader.DumpOptions{WholePods: wholePods, Progress: o.progress})
 		if err != nil {
 			return nil, err
 		}
@@ -86,7 +86,7 @@ func (o *options) connectToSimulate(ctx context.Context, dumps []string, wholePo
 	if err != nil {
 		return nil, err
 	}
-	if err := cluster.MatchServer(client); err != nil {
+	if err := reader.MatchServer(client); err != nil {
 		return nil, err
 	}
 	return o.open(ctx, client)
@@ -98,7 +98,7 @@ func (o *options) fileNamespace() string { return cmp.Or(*o.kube.Namespace, meta
 // open takes the namespace from -n, or else from the kubeconfig, which a dump does without.
 func (o *options) open(ctx context.Context, client kubernetes.Interface) (_ *session, err error) {
 	s := &session{namespace: o.fileNamespace(), namespaceGiven: *o.kube.Namespace != ""}
-	if _, dumped := client.(*cluster.Dump); !dumped {
+	if _, dumped := client.(*reader.Dump); !dumped {
 		if s.namespace, _, err = o.kube.ToRawKubeConfigLoader().Namespace(); err != nil {
 			return nil, err
 		}
@@ -111,7 +111,7 @@ func (o *options) open(ctx context.Context, client kubernetes.Interface) (_ *ses
 	if err != nil {
 		return nil, err
 	}
-	s.Cluster = cluster.New(ctx, client, s.setup.RecordNamespace(o.schedulerNamespace))
+	s.Cluster = reader.New(ctx, client, s.setup.RecordNamespace(o.schedulerNamespace))
 	return s, nil
 }
 

@@ -12,8 +12,8 @@ import (
 	"k8s.io/cli-runtime/pkg/genericclioptions"
 	"k8s.io/cli-runtime/pkg/genericiooptions"
 
-	"github.com/zone-scheduler/zone-scheduler/internal/cli/cluster"
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/output"
+	"github.com/zone-scheduler/zone-scheduler/internal/cli/reader"
 	"github.com/zone-scheduler/zone-scheduler/internal/version"
 )
 
@@ -53,7 +53,7 @@ func Run(ctx context.Context, commandLine []string, streams genericiooptions.IOS
 	for line := range strings.Lines(text) {
 		printer.Linef("%s", strings.ReplaceAll(strings.TrimSuffix(line, "\n"), "\t", "  "))
 	}
-	if errors.Is(err, cluster.ErrRefused) {
+	if errors.Is(err, reader.ErrRefused) {
 		return ExitNo
 	}
 	return ExitFailed

@@ -14,8 +14,8 @@ import (
 	"k8s.io/client-go/kubernetes/fake"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/closing"
-	"github.com/zone-scheduler/zone-scheduler/internal/cli/cluster"
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/overview"
+	"github.com/zone-scheduler/zone-scheduler/internal/cli/reader"
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/setup"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
 	"github.com/zone-scheduler/zone-scheduler/internal/testing/sample"
@@ -52,7 +52,7 @@ func largeCluster(nodes int) kubernetes.Interface {
 }
 
 // atScale reports the time for each pod, which must not grow with the cluster.
-func atScale(b *testing.B, run func(*testing.B, *cluster.Cluster, *setup.Setup)) {
+func atScale(b *testing.B, run func(*testing.B, *reader.Cluster, *setup.Setup)) {
 	config, err := setup.Defaults("a benchmark")
 	if err != nil {
 		b.Fatal(err)
@@ -61,7 +61,7 @@ func atScale(b *testing.B, run func(*testing.B, *cluster.Cluster, *setup.Setup))
 		b.Run(fmt.Sprint(nodes, " nodes"), func(b *testing.B) {
 			client := largeCluster(nodes)
 			for b.Loop() {
-				run(b, cluster.New(b.Context(), client, "records"), config)
+				run(b, reader.New(b.Context(), client, "records"), config)
 			}
 			b.ReportMetric(float64(b.Elapsed().Microseconds())/float64(b.N*10*nodes), "µs/pod")
 		})
@@ -69,7 +69,7 @@ func atScale(b *testing.B, run func(*testing.B, *cluster.Cluster, *setup.Setup))
 }
 
 func BenchmarkWorkloads(b *testing.B) {
-	atScale(b, func(b *testing.B, c *cluster.Cluster, config *setup.Setup) {
+	atScale(b, func(b *testing.B, c *reader.Cluster, config *setup.Setup) {
 		if report, err := overview.Survey(b.Context(), c, config, metav1.NamespaceAll, labels.Everything(), time.Now()); err != nil || len(report.Workloads) == 0 {
 			b.Fatal(report, err)
 		}
@@ -77,7 +77,7 @@ func BenchmarkWorkloads(b *testing.B) {
 }
 
 func BenchmarkClose(b *testing.B) {
-	atScale(b, func(b *testing.B, c *cluster.Cluster, config *setup.Setup) {
+	atScale(b, func(b *testing.B, c *reader.Cluster, config *setup.Setup) {
 		report, err := closing.Close(b.Context(), c, config, closing.Request{Zone: "c", Force: true, Labels: config.Profiles[0].Zones.Labels}, time.Now())
 		if err != nil {
 			b.Fatal(err)

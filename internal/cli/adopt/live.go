@@ -12,10 +12,10 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/client-go/dynamic"
 
-	"github.com/zone-scheduler/zone-scheduler/internal/cli/cluster"
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/output"
+	"github.com/zone-scheduler/zone-scheduler/internal/cli/reader"
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/setup"
-	clusterstate "github.com/zone-scheduler/zone-scheduler/internal/cluster"
+	"github.com/zone-scheduler/zone-scheduler/internal/cluster"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
 	"github.com/zone-scheduler/zone-scheduler/internal/text/message"
 )
@@ -23,21 +23,21 @@ import (
 // adopter changes live workloads. Its client is dynamic, so that fields of a newer Kubernetes survive.
 type adopter struct {
 	Request
-	cluster *cluster.Cluster
+	cluster *reader.Cluster
 	client  dynamic.Interface
 	report  *Report
 	hooks   webhooks
 	// mentioned is what a sweep has reported that it cannot change.
-	mentioned sets.Set[clusterstate.Ref]
+	mentioned sets.Set[cluster.Ref]
 }
 
 // Live adopts workloads, or undoes that. Nothing is written unless every change is allowed, by check and then by the
 // API server in a dry run. Whatever the error, a report that is not nil says what became of each workload.
-func Live(ctx context.Context, c *cluster.Cluster, client dynamic.Interface, request Request) (*Report, error) {
+func Live(ctx context.Context, c *reader.Cluster, client dynamic.Interface, request Request) (*Report, error) {
 	if err := request.checkProfile(); err != nil {
 		return nil, err
 	}
-	a := &adopter{Request: request, cluster: c, client: client, mentioned: sets.New[clusterstate.Ref](),
+	a := &adopter{Request: request, cluster: c, client: client, mentioned: sets.New[cluster.Ref](),
 		report: &Report{Undo: request.Undo, DryRun: request.DryRun, Config: request.Setup.Source, Workloads: []*Workload{}}}
 	steps := []func(context.Context) error{a.planNamed, a.findRestarts}
 	if a.sweeps() {
@@ -55,7 +55,7 @@ func Live(ctx context.Context, c *cluster.Cluster, client dynamic.Interface, req
 
 func (a *adopter) carryOut(ctx context.Context) error {
 	if refused := len(a.report.with(Refused)); refused > 0 {
-		return fmt.Errorf("%w %s, so nothing was changed", cluster.ErrRefused, output.Count(refused, "workload"))
+		return fmt.Errorf("%w %s, so nothing was changed", reader.ErrRefused, output.Count(refused, "workload"))
 	}
 	if err := a.checkScheduler(ctx); err != nil {
 		return err
@@ -83,7 +83,7 @@ func (a *adopter) checkScheduler(ctx context.Context) error {
 	// adopt reads no records, so it must not need the right to list Leases.
 	get := func(ctx context.Context, s *setup.Setup) (*coordinationv1.Lease, error) {
 		lease, err := a.cluster.Client.CoordinationV1().Leases(a.cluster.RecordNamespace).Get(ctx, s.Scheduler.LeaderElection.ResourceName, metav1.GetOptions{})
-		return lease, cluster.Denied(err, "get the "+name+", which tells whether the scheduler runs (--force does without)")
+		return lease, reader.Denied(err, "get the "+name+", which tells whether the scheduler runs (--force does without)")
 	}
 	var why string
 	lease, err := get(ctx, a.Setup)
@@ -93,7 +93,7 @@ func (a *adopter) checkScheduler(ctx context.Context) error {
 		why, err = a.cluster.Lapsed(ctx, a.Setup, lease, time.Now(), get)
 	}
 	if why != "" {
-		return fmt.Errorf("%w to make pods wait for a scheduler that is not running: %s. Nothing was changed; --force adopts anyway", cluster.ErrRefused, why)
+		return fmt.Errorf("%w to make pods wait for a scheduler that is not running: %s. Nothing was changed; --force adopts anyway", reader.ErrRefused, why)
 	}
 	return err
 }
@@ -112,7 +112,7 @@ func (a *adopter) noteEmptyZones(ctx context.Context) error {
 		return nil
 	}
 	nodes, err := a.cluster.Nodes()
-	if cluster.Hidden(err) {
+	if reader.Hidden(err) {
 		return nil
 	}
 	if named.Delete(setup.ZoneLabels(a.Setup.ProfileFor(a.Profile)).Existing(nodes)...); err == nil && len(named) > 0 {

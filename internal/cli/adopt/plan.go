@@ -11,9 +11,9 @@ import (
 	"k8s.io/client-go/dynamic"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/check"
-	"github.com/zone-scheduler/zone-scheduler/internal/cli/cluster"
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/manifest"
-	clusterstate "github.com/zone-scheduler/zone-scheduler/internal/cluster"
+	"github.com/zone-scheduler/zone-scheduler/internal/cli/reader"
+	"github.com/zone-scheduler/zone-scheduler/internal/cluster"
 )
 
 func (a *adopter) clientFor(w *Workload) dynamic.ResourceInterface {
@@ -21,7 +21,7 @@ func (a *adopter) clientFor(w *Workload) dynamic.ResourceInterface {
 }
 
 func (w *Workload) action(verb string) string {
-	return verb + " " + kindNamed(w.Kind).resource().Resource + " in " + cluster.Scope(w.Namespace)
+	return verb + " " + kindNamed(w.Kind).resource().Resource + " in " + reader.Scope(w.Namespace)
 }
 
 func (a *adopter) planNamed(ctx context.Context) error {
@@ -29,7 +29,7 @@ func (a *adopter) planNamed(ctx context.Context) error {
 		if kindNamed(name.Kind) == nil {
 			return fmt.Errorf("%s is of no built-in kind of workload; for a custom resource, run: %s", name, throughStream(name.String()))
 		}
-		w := &Workload{Ref: clusterstate.Ref{Namespace: a.Namespace, Kind: name.Kind, Name: name.Name}}
+		w := &Workload{Ref: cluster.Ref{Namespace: a.Namespace, Kind: name.Kind, Name: name.Name}}
 		if err := a.getAndPlan(ctx, w); err != nil {
 			return err
 		}
@@ -41,7 +41,7 @@ func (a *adopter) planNamed(ctx context.Context) error {
 func (a *adopter) getAndPlan(ctx context.Context, w *Workload) error {
 	live, err := a.clientFor(w).Get(ctx, w.Name, metav1.GetOptions{})
 	if err != nil {
-		return cluster.Denied(err, w.action("get"))
+		return reader.Denied(err, w.action("get"))
 	}
 	w.before = manifest.NewObject(live.Object)
 	return a.plan(ctx, w)
@@ -106,8 +106,8 @@ func (a *adopter) judge(ctx context.Context, w *Workload) error {
 	}
 	w.Outcome, w.Notes = Planned, append(w.Notes, applyNotes(w.before, w.Changes)...)
 	objects := []*manifest.Object{w.after}
-	namespace, err := cluster.Namespaces.Get(ctx, a.cluster, "", w.Namespace)
-	if cluster.Hidden(err) {
+	namespace, err := reader.Namespaces.Get(ctx, a.cluster, "", w.Namespace)
+	if reader.Hidden(err) {
 		w.Notes, err = append(w.Notes, "The settings of its Namespace are not checked: "+err.Error()+"."), nil
 	} else if namespace != nil {
 		content, _ := runtime.DefaultUnstructuredConverter.ToUnstructured(namespace) // Every API type converts.

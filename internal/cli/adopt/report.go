@@ -8,7 +8,7 @@ import (
 
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/manifest"
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/output"
-	clusterstate "github.com/zone-scheduler/zone-scheduler/internal/cluster"
+	"github.com/zone-scheduler/zone-scheduler/internal/cluster"
 	"github.com/zone-scheduler/zone-scheduler/internal/text/message"
 )
 
@@ -50,7 +50,7 @@ type Remaining struct {
 
 // Workload is the result for one.
 type Workload struct {
-	clusterstate.Ref
+	cluster.Ref
 	Outcome Outcome `json:"outcome"`
 	// Reasons say why it is skipped, refused or failed.
 	Reasons []string `json:"reasons,omitempty"`

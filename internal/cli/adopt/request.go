@@ -9,7 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
-	"github.com/zone-scheduler/zone-scheduler/internal/cli/cluster"
+	"github.com/zone-scheduler/zone-scheduler/internal/cli/reader"
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/setup"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
 	"github.com/zone-scheduler/zone-scheduler/internal/text/message"
@@ -107,7 +107,7 @@ func ParseSettings(assignments []string) (map[settings.Name]string, error) {
 		case !found:
 			return nil, fmt.Errorf("--set %s is not NAME=VALUE, such as spread=even", message.Quote(assignment))
 		case pluginOf(name) == "":
-			return nil, fmt.Errorf("%w --set %s: %s", cluster.ErrRefused, message.Quote(key), settings.UnknownCause(name))
+			return nil, fmt.Errorf("%w --set %s: %s", reader.ErrRefused, message.Quote(key), settings.UnknownCause(name))
 		case repeated && earlier != value:
 			return nil, fmt.Errorf("--set gives %s two values, %s and %s", name, message.Quote(earlier), message.Quote(value))
 		}

@@ -10,14 +10,14 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	"k8s.io/utils/ptr"
 
-	"github.com/zone-scheduler/zone-scheduler/internal/cli/cluster"
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/manifest"
-	clusterstate "github.com/zone-scheduler/zone-scheduler/internal/cluster"
+	"github.com/zone-scheduler/zone-scheduler/internal/cli/reader"
+	"github.com/zone-scheduler/zone-scheduler/internal/cluster"
 )
 
 // findRestarts says for each change which pods its controller will replace, and how.
 func (a *adopter) findRestarts(ctx context.Context) error {
-	restarting := map[clusterstate.Ref]*Workload{}
+	restarting := map[cluster.Ref]*Workload{}
 	for _, w := range a.report.with(Planned) {
 		if len(w.Changes) == 0 {
 			continue
@@ -29,8 +29,8 @@ func (a *adopter) findRestarts(ctx context.Context) error {
 	if len(restarting) == 0 {
 		return nil
 	}
-	err := cluster.Pods.List(ctx, a.cluster, a.Namespace)
-	for _, pod := range cluster.Pods.In(a.cluster) {
+	err := reader.Pods.List(ctx, a.cluster, a.Namespace)
+	for _, pod := range reader.Pods.In(a.cluster) {
 		ordinal, _ := strconv.Atoi(pod.Name[strings.LastIndex(pod.Name, "-")+1:])
 		if w := restarting[a.cluster.State.WorkloadOf(pod).Top]; w != nil && pod.DeletionTimestamp == nil && ordinal >= w.firstRestarted {
 			w.Restarts = append(w.Restarts, pod.Name)

@@ -10,9 +10,9 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/check"
-	"github.com/zone-scheduler/zone-scheduler/internal/cli/cluster"
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/manifest"
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/output"
+	"github.com/zone-scheduler/zone-scheduler/internal/cli/reader"
 	"github.com/zone-scheduler/zone-scheduler/internal/text/message"
 	"github.com/zone-scheduler/zone-scheduler/internal/text/textfile"
 	"github.com/zone-scheduler/zone-scheduler/internal/text/yamledit"
@@ -153,7 +153,7 @@ func (w *rewriter) judge() error {
 	}
 	refusals, warnings := findings(check.Objects(w.judged, w.Setup, w.Namespace), "")
 	if w.Warnings = append(w.Warnings, warnings...); len(refusals) > 0 {
-		return fmt.Errorf("%w manifests that kubectl zone check would:\n  %s", cluster.ErrRefused, strings.Join(refusals, "\n  "))
+		return fmt.Errorf("%w manifests that kubectl zone check would:\n  %s", reader.ErrRefused, strings.Join(refusals, "\n  "))
 	}
 	return nil
 }

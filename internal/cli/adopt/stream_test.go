@@ -11,8 +11,8 @@ import (
 	"golang.org/x/text/encoding/unicode"
 	"k8s.io/apimachinery/pkg/labels"
 
-	"github.com/zone-scheduler/zone-scheduler/internal/cli/cluster"
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/manifest"
+	"github.com/zone-scheduler/zone-scheduler/internal/cli/reader"
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/setup"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
 	"github.com/zone-scheduler/zone-scheduler/internal/text/textfile"
@@ -153,7 +153,7 @@ func TestAStreamIsRefusedAsByCheck(t *testing.T) {
 {apiVersion: scheduling.x-k8s.io/v1alpha1, kind: PodGroup, metadata: {name: g}, spec: {minMember: 3}}`, "zones=a", "set it to Parallel"},
 		{workload("StatefulSet", "db", "") + "---\n{apiVersion: v1, kind: Namespace, metadata: {name: default, annotations: {zone-scheduler.io/zones: c}}}", "zone-by-ordinal=a", "on the Namespace"},
 	} {
-		if _, err := stream(c.text, request(t, c.setting)); !errors.Is(err, cluster.ErrRefused) || !strings.Contains(err.Error(), c.want) {
+		if _, err := stream(c.text, request(t, c.setting)); !errors.Is(err, reader.ErrRefused) || !strings.Contains(err.Error(), c.want) {
 			t.Errorf("%s: got %v, want a refusal with %q", c.setting, err, c.want)
 		}
 	}

@@ -20,9 +20,9 @@ import (
 	"k8s.io/client-go/tools/pager"
 	jobutil "k8s.io/kubernetes/pkg/controller/job/util"
 
-	"github.com/zone-scheduler/zone-scheduler/internal/cli/cluster"
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/manifest"
-	clusterstate "github.com/zone-scheduler/zone-scheduler/internal/cluster"
+	"github.com/zone-scheduler/zone-scheduler/internal/cli/reader"
+	"github.com/zone-scheduler/zone-scheduler/internal/cluster"
 	"github.com/zone-scheduler/zone-scheduler/internal/text/message"
 )
 
@@ -34,7 +34,7 @@ func (a *adopter) each(ctx context.Context, resource schema.GroupVersionResource
 		visit(manifest.NewObject(item.(*unstructured.Unstructured).Object))
 		return nil
 	})
-	return cluster.Denied(err, "list "+resource.Resource+" in "+cluster.Scope(namespace))
+	return reader.Denied(err, "list "+resource.Resource+" in "+reader.Scope(namespace))
 }
 
 // as returns an object as its type. One that does not convert cannot be stored in a cluster either.
@@ -78,7 +78,7 @@ func (a *adopter) planSweep(ctx context.Context) error {
 
 // mention reports what a sweep cannot change: what it leaves on other schedulers, or with --undo on this one.
 // It does so once for each object, which its pods may lead to again.
-func (a *adopter) mention(name clusterstate.Ref, reason string) {
+func (a *adopter) mention(name cluster.Ref, reason string) {
 	switch {
 	case a.mentioned.Has(name):
 	case a.Undo:
@@ -89,8 +89,8 @@ func (a *adopter) mention(name clusterstate.Ref, reason string) {
 	a.mentioned.Insert(name)
 }
 
-func refOf(object *manifest.Object) clusterstate.Ref {
-	return clusterstate.Ref{Namespace: object.GetNamespace(), Kind: object.GetKind(), Name: object.GetName()}
+func refOf(object *manifest.Object) cluster.Ref {
+	return cluster.Ref{Namespace: object.GetNamespace(), Kind: object.GetKind(), Name: object.GetName()}
 }
 
 func (a *adopter) mentionRemaining(object *manifest.Object) {
@@ -120,7 +120,7 @@ func (a *adopter) mentionCustom(object *manifest.Object) {
 
 // mentionTheRest looks beyond the built-in workloads.
 func (a *adopter) mentionTheRest(ctx context.Context) error {
-	if err := cmp.Or(a.cluster.Tolerate(leftOut, cluster.Pods.List(ctx, a.cluster, a.Namespace)), a.mentionCustomResources(ctx)); err != nil {
+	if err := cmp.Or(a.cluster.Tolerate(leftOut, reader.Pods.List(ctx, a.cluster, a.Namespace)), a.mentionCustomResources(ctx)); err != nil {
 		return err
 	}
 	restarted := sets.New[string]()
@@ -130,7 +130,7 @@ func (a *adopter) mentionTheRest(ctx context.Context) error {
 		}
 	}
 	var bare []string
-	for _, pod := range cluster.Pods.In(a.cluster) {
+	for _, pod := range reader.Pods.In(a.cluster) {
 		switch owner, name := metav1.GetControllerOfNoCopy(pod), pod.Namespace+"/"+pod.Name; {
 		case pod.DeletionTimestamp != nil, restarted.Has(name), !a.Selector.Matches(labels.Set(pod.Labels)):
 		case a.Undo && a.need(&pod.Spec) != "":
@@ -154,14 +154,14 @@ func (a *adopter) mentionTheRest(ctx context.Context) error {
 // mentionNamespaces finds those whose new pods the chart's admission policy takes in.
 func (a *adopter) mentionNamespaces(ctx context.Context) (err error) {
 	if a.Namespace == metav1.NamespaceAll {
-		err = cluster.Namespaces.List(ctx, a.cluster, "")
+		err = reader.Namespaces.List(ctx, a.cluster, "")
 	} else {
-		_, err = cluster.Namespaces.Get(ctx, a.cluster, "", a.Namespace)
+		_, err = reader.Namespaces.Get(ctx, a.cluster, "", a.Namespace)
 	}
-	for _, namespace := range cluster.Namespaces.In(a.cluster) {
+	for _, namespace := range reader.Namespaces.In(a.cluster) {
 		var pod v1.Pod
 		if manifest.Admit(&pod, namespace); a.need(&pod.Spec) != "" {
-			a.mention(clusterstate.Ref{Kind: "Namespace", Name: namespace.Name}, "by its labels, each new pod "+a.need(&pod.Spec))
+			a.mention(cluster.Ref{Kind: "Namespace", Name: namespace.Name}, "by its labels, each new pod "+a.need(&pod.Spec))
 		}
 	}
 	return a.cluster.Tolerate(leftOut, err)

@@ -13,8 +13,8 @@ import (
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/utils/ptr"
 
-	"github.com/zone-scheduler/zone-scheduler/internal/cli/cluster"
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/manifest"
+	"github.com/zone-scheduler/zone-scheduler/internal/cli/reader"
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/setup"
 	"github.com/zone-scheduler/zone-scheduler/internal/config"
 	"github.com/zone-scheduler/zone-scheduler/internal/text/message"
@@ -88,7 +88,7 @@ func (a *adopter) readWebhooks(ctx context.Context) error {
 	// The chart keeps the records beside the scheduler. Where nothing says where they are, they are looked for in kube-system.
 	if namespace := a.cluster.RecordNamespace; namespace != metav1.NamespaceSystem {
 		a.hooks.home = labels.Set{v1.LabelMetadataName: namespace}
-		if home, _ := cluster.Namespaces.Get(ctx, a.cluster, "", namespace); home != nil {
+		if home, _ := reader.Namespaces.Get(ctx, a.cluster, "", namespace); home != nil {
 			a.hooks.home = home.Labels
 		}
 	}

@@ -15,7 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/util/retry"
 
-	"github.com/zone-scheduler/zone-scheduler/internal/cli/cluster"
+	"github.com/zone-scheduler/zone-scheduler/internal/cli/reader"
 )
 
 const fieldManager = "kubectl-zone"
@@ -34,7 +34,7 @@ func (a *adopter) write(ctx context.Context, w *Workload, dryRun bool) error {
 		case err == nil && w.Outcome == Planned:
 			return conflict
 		case err == nil && w.Outcome == Refused:
-			return fmt.Errorf("someone has just changed it, and %w it now: %s", cluster.ErrRefused, cmp.Or(w.Reasons...))
+			return fmt.Errorf("someone has just changed it, and %w it now: %s", reader.ErrRefused, cmp.Or(w.Reasons...))
 		default:
 			return err
 		}
@@ -46,10 +46,10 @@ func (a *adopter) write(ctx context.Context, w *Workload, dryRun bool) error {
 	switch {
 	case apierrors.IsForbidden(err) && strings.Contains(err.Error(), "cannot patch resource"):
 		// A missing right is the one refusal in which the API server names the verb.
-		return cluster.Denied(err, w.action("patch"))
+		return reader.Denied(err, w.action("patch"))
 	case apierrors.IsForbidden(err), apierrors.IsInvalid(err), apierrors.IsBadRequest(err):
 		w.Outcome = Refused
-		return fmt.Errorf("the API server is %w the change to %s", cluster.ErrRefused, w)
+		return fmt.Errorf("the API server is %w the change to %s", reader.ErrRefused, w)
 	}
 	return fmt.Errorf("cannot change %s: %w", w, err)
 }

@@ -1,8 +1,8 @@
 package capacity
 
 import (
-	"github.com/zone-scheduler/zone-scheduler/internal/cli/cluster"
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/output"
+	"github.com/zone-scheduler/zone-scheduler/internal/cli/reader"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/zones"
 	"github.com/zone-scheduler/zone-scheduler/internal/state/outages"
 )
@@ -13,7 +13,7 @@ type NotReady struct {
 }
 
 // FindNotReady lists a zone's nodes that are not ready. It fails if the zone has no node at all.
-func FindNotReady(c *cluster.Cluster, labels zones.Labels, zone string) (*NotReady, error) {
+func FindNotReady(c *reader.Cluster, labels zones.Labels, zone string) (*NotReady, error) {
 	nodes, err := c.Nodes()
 	if err != nil {
 		return nil, err
@@ -24,7 +24,7 @@ func FindNotReady(c *cluster.Cluster, labels zones.Labels, zone string) (*NotRea
 			found.Nodes = append(found.Nodes, node.Name)
 		}
 	}
-	return found, cluster.CheckZone(zone, labels.Existing(nodes), labels)
+	return found, reader.CheckZone(zone, labels.Existing(nodes), labels)
 }
 
 // Print prints the names and nothing else.

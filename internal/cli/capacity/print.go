@@ -8,8 +8,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/zone-scheduler/zone-scheduler/internal/cli/cluster"
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/output"
+	"github.com/zone-scheduler/zone-scheduler/internal/cli/reader"
 	"github.com/zone-scheduler/zone-scheduler/internal/text/message"
 )
 
@@ -58,11 +58,11 @@ func (z *Zone) state(now time.Time) string {
 	switch {
 	case z.State == "":
 		return "-"
-	case z.State == cluster.InService:
+	case z.State == reader.InService:
 		facts = []string{"in service"}
-	case z.State == cluster.Closed && z.ClosedUntil.IsZero():
+	case z.State == reader.Closed && z.ClosedUntil.IsZero():
 		facts = []string{"closed until opened"}
-	case z.State == cluster.Closed:
+	case z.State == reader.Closed:
 		facts = []string{"closed " + output.Until(z.ClosedUntil, now)}
 	}
 	if z.Down {

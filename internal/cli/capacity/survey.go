@@ -12,7 +12,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	resourcehelper "k8s.io/component-helpers/resource"
 
-	"github.com/zone-scheduler/zone-scheduler/internal/cli/cluster"
+	"github.com/zone-scheduler/zone-scheduler/internal/cli/reader"
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/setup"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/fields"
 	"github.com/zone-scheduler/zone-scheduler/internal/state/outages"
@@ -39,8 +39,8 @@ type Zone struct {
 	// Open counts the nodes that are ready and not cordoned.
 	Open int `json:"openNodes"`
 	// State is "" for the nodes that have no zone. Down may also be set for a zone that is closed.
-	State cluster.State `json:"state,omitempty"`
-	Down  bool          `json:"down,omitempty"`
+	State reader.ZoneState `json:"state,omitempty"`
+	Down  bool             `json:"down,omitempty"`
 	// NodesCounted leaves out nodes that have never been ready or are being removed. NodesOut of them are cordoned or not ready.
 	NodesCounted int `json:"nodesCounted"`
 	NodesOut     int `json:"nodesOut"`
@@ -74,13 +74,13 @@ type Gap struct {
 }
 
 // Survey adds up each zone, with the pods of a namespace, or of all for "". It uses the named profile's zone labels and fields, or the first's.
-func Survey(ctx context.Context, c *cluster.Cluster, s *setup.Setup, profileName, namespace string, now time.Time) (*Report, error) {
+func Survey(ctx context.Context, c *reader.Cluster, s *setup.Setup, profileName, namespace string, now time.Time) (*Report, error) {
 	nodes, err := c.Nodes()
 	if err != nil {
 		return nil, err
 	}
-	allErr := cluster.Pods.List(ctx, c, metav1.NamespaceAll)
-	ownErr := cluster.Pods.List(ctx, c, namespace)
+	allErr := reader.Pods.List(ctx, c, metav1.NamespaceAll)
+	ownErr := reader.Pods.List(ctx, c, namespace)
 	podsErr := c.Tolerate("Usage is not shown", ownErr)
 	if ownErr == nil {
 		podsErr = c.Tolerate("Free room is not shown", allErr)
@@ -119,7 +119,7 @@ func Survey(ctx context.Context, c *cluster.Cluster, s *setup.Setup, profileName
 			zone.Usage.MilliCPU.Free, zone.Usage.MemoryBytes.Free = nil, nil
 		}
 		if count := state.Counts[name]; name != "" {
-			zone.State, zone.Down, zone.NodesCounted, zone.NodesOut = cluster.StateOf(name, state.Service), state.Down(name), count.Nodes, count.Out
+			zone.State, zone.Down, zone.NodesCounted, zone.NodesOut = reader.StateOf(name, state.Service), state.Down(name), count.Nodes, count.Out
 		}
 		if closing := closings.Of(name, labels[0], now); closing != nil {
 			zone.ClosedSince, zone.ClosedUntil = closing.Since.UTC().Truncate(time.Second), closing.Until.UTC().Truncate(time.Second)

@@ -13,7 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/resourceversion"
 	"k8s.io/client-go/util/retry"
 
-	"github.com/zone-scheduler/zone-scheduler/internal/cli/cluster"
+	"github.com/zone-scheduler/zone-scheduler/internal/cli/reader"
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/setup"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/scope"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/zones"
@@ -33,15 +33,15 @@ type Request struct {
 
 type closer struct {
 	Request
-	cluster *cluster.Cluster
+	cluster *reader.Cluster
 	nodes   []*v1.Node
 	now     time.Time
 	out     *Report
 }
 
 // Close writes the closing. It reads no pods, so that listing them cannot delay or fail it. Report.ListPods lists them afterwards.
-func Close(ctx context.Context, c *cluster.Cluster, s *setup.Setup, request Request, now time.Time) (*Report, error) {
-	if err := cluster.CheckZoneName(request.Zone); err != nil {
+func Close(ctx context.Context, c *reader.Cluster, s *setup.Setup, request Request, now time.Time) (*Report, error) {
+	if err := reader.CheckZoneName(request.Zone); err != nil {
 		return nil, err
 	}
 	nodes, err := c.Nodes()
@@ -55,7 +55,7 @@ func Close(ctx context.Context, c *cluster.Cluster, s *setup.Setup, request Requ
 		} else if lease == nil {
 			return nil, fmt.Errorf("%w to close zone %s: %s, so the scheduler does not seem to look for closings there. "+
 				"Name its namespace with --scheduler-namespace, or its config with --config. If it runs without leader election, pass --force.\nConfig: %s",
-				cluster.ErrRefused, message.Quote(request.Zone), c.NoLeaderLease(s), s.Source)
+				reader.ErrRefused, message.Quote(request.Zone), c.NoLeaderLease(s), s.Source)
 		}
 	}
 	w := &closer{Request: request, cluster: c, nodes: nodes, now: now}
@@ -91,7 +91,7 @@ func (w *closer) close(ctx context.Context) error {
 	}
 	current := before.Of(w.Zone, w.Labels[0], w.now)
 	if w.out.WasClosed = current != nil; current == nil {
-		if err := cluster.CheckZone(w.Zone, before.Zones(w.nodes, w.Labels), w.Labels); err != nil && !w.AllowEmpty && stored == nil {
+		if err := reader.CheckZone(w.Zone, before.Zones(w.nodes, w.Labels), w.Labels); err != nil && !w.AllowEmpty && stored == nil {
 			return fmt.Errorf("%w. If it is scaled to zero, pass --allow-empty", err)
 		}
 		if err := w.checkOthers(before); err != nil {
@@ -121,7 +121,7 @@ func (w *closer) close(ctx context.Context) error {
 }
 
 // wanted returns the closing to write, and the stored closing that it replaces, which may be nil or expired.
-func (w *closer) wanted(found cluster.Closings) (wanted, stored *outages.Closing, err error) {
+func (w *closer) wanted(found reader.Closings) (wanted, stored *outages.Closing, err error) {
 	wanted = &outages.Closing{Zone: w.Zone, ZoneLabels: w.Labels, Since: w.now}
 	if w.For > 0 {
 		wanted.Until = w.now.Add(w.For)
@@ -156,7 +156,7 @@ func (w *closer) left(service zones.Service) (inService, down []string) {
 
 // checkOthers refuses to close the last zone in service. A zone that is down or has no node is not in service anyway,
 // so it may be closed as long as another zone stays open, even one that is down.
-func (w *closer) checkOthers(closings cluster.Closings) error {
+func (w *closer) checkOthers(closings reader.Closings) error {
 	service := closings.Assess(w.nodes, w.Labels, w.now).Service
 	inService, down := w.left(service)
 	serves := !service.Down(w.Zone) && slices.Contains(w.Labels.Existing(w.nodes), w.Zone)
@@ -167,7 +167,7 @@ func (w *closer) checkOthers(closings cluster.Closings) error {
 	if note := service.Note(func(zone string) bool { return zone != w.Zone }); note != "" {
 		why = "no other zone is in service (" + note + "); open or mend one first"
 	}
-	return fmt.Errorf("%w to close the last zone, %s: %s", cluster.ErrRefused, message.Quote(w.Zone), why)
+	return fmt.Errorf("%w to close the last zone, %s: %s", reader.ErrRefused, message.Quote(w.Zone), why)
 }
 
 func (w *closer) write(ctx context.Context, lease *coordinationv1.Lease) (*coordinationv1.Lease, error) {
@@ -181,7 +181,7 @@ func (w *closer) write(ctx context.Context, lease *coordinationv1.Lease) (*coord
 
 // confirm deletes the new closing again if concurrent closings have left no zone in service. Of two commands that race,
 // the one that wrote later is sure to see the other's closing, so only the later one gives way.
-func (w *closer) confirm(ctx context.Context, written *outages.Closing, before cluster.Closings) (cluster.Closings, error) {
+func (w *closer) confirm(ctx context.Context, written *outages.Closing, before reader.Closings) (reader.Closings, error) {
 	after, err := w.cluster.Closings(ctx)
 	if err != nil {
 		w.out.Notes = append(w.out.Notes, "Check with kubectl zone zones that nobody has closed another zone meanwhile: "+err.Error()+".")
@@ -205,7 +205,7 @@ func (w *closer) confirm(ctx context.Context, written *outages.Closing, before c
 	return after, fmt.Errorf("%w. Someone closed another zone at the same moment, so this closing was taken back", refusal)
 }
 
-func (w *closer) describe(written *outages.Closing, others cluster.Closings) {
+func (w *closer) describe(written *outages.Closing, others reader.Closings) {
 	out := w.out
 	out.Lease, out.Since, out.Until = written.LeaseName(), written.Since.UTC().Truncate(time.Second), written.Until.UTC().Truncate(time.Second)
 	others.Readable = append(slices.Clone(others.Readable), written)

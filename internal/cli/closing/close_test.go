@@ -19,8 +19,8 @@ import (
 	"k8s.io/client-go/kubernetes/fake"
 	clienttesting "k8s.io/client-go/testing"
 
-	"github.com/zone-scheduler/zone-scheduler/internal/cli/cluster"
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/output"
+	"github.com/zone-scheduler/zone-scheduler/internal/cli/reader"
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/setup"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/zones"
@@ -59,7 +59,7 @@ func closeZone(t *testing.T, client *fake.Clientset, zone string) (*Report, erro
 	if err != nil {
 		t.Fatal(err)
 	}
-	c := cluster.New(t.Context(), client, "records")
+	c := reader.New(t.Context(), client, "records")
 	report, err := Close(t.Context(), c, config, Request{Zone: zone, Labels: zoneLabels, AllowEmpty: true}, now)
 	if err == nil {
 		report.ListPods(t.Context(), c, config, "shop")
@@ -69,7 +69,7 @@ func closeZone(t *testing.T, client *fake.Clientset, zone string) (*Report, erro
 
 func isClosed(t *testing.T, client *fake.Clientset, zone string) bool {
 	t.Helper()
-	closings, err := cluster.New(t.Context(), client, "records").Closings(t.Context())
+	closings, err := reader.New(t.Context(), client, "records").Closings(t.Context())
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -101,7 +101,7 @@ func TestTheLastZoneStaysOpen(t *testing.T) {
 			objects = append(objects, record(string(zone), 1, now))
 		}
 		client := newClient(c.down, objects...)
-		if _, err := closeZone(t, client, c.zone); errors.Is(err, cluster.ErrRefused) != c.refused || isClosed(t, client, c.zone) == c.refused {
+		if _, err := closeZone(t, client, c.zone); errors.Is(err, reader.ErrRefused) != c.refused || isClosed(t, client, c.zone) == c.refused {
 			t.Errorf("%s: got %v", name, err)
 		}
 	}
@@ -113,7 +113,7 @@ func TestTheLaterOfTwoClosingsGivesWay(t *testing.T) {
 		client.PrependReactor("create", "leases", func(clienttesting.Action) (bool, runtime.Object, error) {
 			return false, nil, client.Tracker().Add(record("b", otherVersion, time.Time{}))
 		})
-		if _, err := closeZone(t, client, "c"); errors.Is(err, cluster.ErrRefused) != givesWay || isClosed(t, client, "c") == givesWay {
+		if _, err := closeZone(t, client, "c"); errors.Is(err, reader.ErrRefused) != givesWay || isClosed(t, client, "c") == givesWay {
 			t.Errorf("with a rival at version %d: got %v", otherVersion, err)
 		}
 	}

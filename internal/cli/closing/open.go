@@ -5,8 +5,8 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/zone-scheduler/zone-scheduler/internal/cli/cluster"
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/output"
+	"github.com/zone-scheduler/zone-scheduler/internal/cli/reader"
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/setup"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/zones"
@@ -29,7 +29,7 @@ type Opening struct {
 }
 
 // Open deletes the closings of the zone called name, or the closing whose Lease is called name.
-func Open(ctx context.Context, c *cluster.Cluster, s *setup.Setup, name string, labels zones.Labels, dryRun bool, now time.Time) (*Opening, error) {
+func Open(ctx context.Context, c *reader.Cluster, s *setup.Setup, name string, labels zones.Labels, dryRun bool, now time.Time) (*Opening, error) {
 	found, err := c.Closings(ctx)
 	if err != nil {
 		return nil, whereClosingsAre(err)
@@ -57,7 +57,7 @@ func Open(ctx context.Context, c *cluster.Cluster, s *setup.Setup, name string, 
 	if err != nil {
 		return out, nil
 	}
-	if err := cluster.CheckZone(name, found.Zones(nodes, labels), labels); err != nil && len(out.Deleted) == 0 {
+	if err := reader.CheckZone(name, found.Zones(nodes, labels), labels); err != nil && len(out.Deleted) == 0 {
 		if len(out.StillClosed) > 0 {
 			err = fmt.Errorf("%w, and the closed ones are %s", err, message.QuoteAll(out.StillClosed))
 		}

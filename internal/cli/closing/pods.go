@@ -10,30 +10,30 @@ import (
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/zone-scheduler/zone-scheduler/internal/cli/cluster"
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/drill"
+	"github.com/zone-scheduler/zone-scheduler/internal/cli/reader"
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/setup"
-	clusterstate "github.com/zone-scheduler/zone-scheduler/internal/cluster"
+	"github.com/zone-scheduler/zone-scheduler/internal/cluster"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/zones"
 	"github.com/zone-scheduler/zone-scheduler/internal/state/workloads"
 )
 
 // ListPods adds the pods that the closing affects. The zone is already closed, so a failure only becomes a note.
-func (r *Report) ListPods(ctx context.Context, c *cluster.Cluster, s *setup.Setup, ownNamespace string) {
+func (r *Report) ListPods(ctx context.Context, c *reader.Cluster, s *setup.Setup, ownNamespace string) {
 	if err := r.listPods(ctx, c, s, ownNamespace); err != nil {
 		r.Notes = append(r.Notes, "The pods that wait for the zone are not listed: "+err.Error()+".")
 	}
 }
 
-func (r *Report) listPods(ctx context.Context, c *cluster.Cluster, s *setup.Setup, ownNamespace string) error {
-	cluster.Leases.Put(c, r.written.Lease(r.RecordNamespace))
+func (r *Report) listPods(ctx context.Context, c *reader.Cluster, s *setup.Setup, ownNamespace string) error {
+	reader.Leases.Put(c, r.written.Lease(r.RecordNamespace))
 	if err := c.ReadAll(ctx, nil); err != nil {
 		return err
 	}
 	namespace, drained := metav1.NamespaceAll, &drill.Drained{Incomplete: true}
-	if hidden := cluster.Pods.List(ctx, c, namespace); hidden != nil {
-		if namespace = ownNamespace; cluster.Pods.List(ctx, c, namespace) != nil {
+	if hidden := reader.Pods.List(ctx, c, namespace); hidden != nil {
+		if namespace = ownNamespace; reader.Pods.List(ctx, c, namespace) != nil {
 			return hidden
 		}
 		drained.Notes = []string{"Only the pods of namespace " + namespace + " are listed, and only for their zone settings: " + hidden.Error() + "."}
@@ -52,7 +52,7 @@ func (r *Report) listPods(ctx context.Context, c *cluster.Cluster, s *setup.Setu
 }
 
 // refusedBySettings returns why the scheduler would make a pod, or else its replacement, wait for the zone. It takes the zone to lose all of its pods at once.
-func (r *Report) refusedBySettings(ctx context.Context, c *cluster.Cluster, s *setup.Setup, namespace string) (map[*v1.Pod]string, error) {
+func (r *Report) refusedBySettings(ctx context.Context, c *reader.Cluster, s *setup.Setup, namespace string) (map[*v1.Pod]string, error) {
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
 	scheduler, err := c.Placement(ctx, s, namespace)
@@ -64,12 +64,12 @@ func (r *Report) refusedBySettings(ctx context.Context, c *cluster.Cluster, s *s
 	toPlace := map[*v1.Pod]*v1.Pod{}
 	for _, pod := range c.State.PodsIn(namespace) {
 		waits := pod.Spec.NodeName == "" && pod.DeletionTimestamp == nil
-		if cluster.Replaced(pod) || !c.State.Follows(s.Config, pod) || waits && !clusterstate.Gated(pod) && !s.Serves(pod.Spec.SchedulerName) {
+		if reader.Replaced(pod) || !c.State.Follows(s.Config, pod) || waits && !cluster.Gated(pod) && !s.Serves(pod.Spec.SchedulerName) {
 			continue
 		}
 		next := new(*pod)
 		if !waits {
-			next = cluster.WithLastingVolumes(pod)
+			next = reader.WithLastingVolumes(pod)
 			next.DeletionTimestamp, next.CreationTimestamp = nil, metav1.NewTime(r.now)
 		}
 		if toPlace[pod] = next; volumesHidden {
@@ -98,14 +98,14 @@ func (r *Report) refusedBySettings(ctx context.Context, c *cluster.Cluster, s *s
 }
 
 // sort classifies the pods. For a pod that would wait, a reason from its zone settings takes precedence over one from the drain.
-func (r *Report) sort(c *cluster.Cluster, s *setup.Setup, refused map[*v1.Pod]string, drained map[*v1.Pod]drill.Wait) *Pods {
+func (r *Report) sort(c *reader.Cluster, s *setup.Setup, refused map[*v1.Pod]string, drained map[*v1.Pod]drill.Wait) *Pods {
 	out := &Pods{Waiting: []Waiting{}, Resolved: []Resolved{}}
-	for _, pod := range cluster.Pods.In(c) {
+	for _, pod := range reader.Pods.In(c) {
 		switch {
 		case settings.OfDaemonSet(pod):
 		case c.State.ZoneOf(pod, r.labels) == r.Zone:
 			out.Running++
-		case pod.Spec.NodeName != "" || pod.DeletionTimestamp != nil || clusterstate.Gated(pod) || refused[pod] != "":
+		case pod.Spec.NodeName != "" || pod.DeletionTimestamp != nil || cluster.Gated(pod) || refused[pod] != "":
 		default:
 			// This scheduler ignores a preference for a closed zone, but other schedulers follow it.
 			ours := s.Serves(pod.Spec.SchedulerName)

@@ -15,8 +15,8 @@ import (
 	"k8s.io/client-go/kubernetes/fake"
 	"sigs.k8s.io/scheduler-plugins/apis/scheduling/v1alpha1"
 
-	"github.com/zone-scheduler/zone-scheduler/internal/cli/cluster"
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/drill"
+	"github.com/zone-scheduler/zone-scheduler/internal/cli/reader"
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/setup"
 	"github.com/zone-scheduler/zone-scheduler/internal/testing/sample"
 )
@@ -30,7 +30,7 @@ type builder struct {
 	objects   []runtime.Object
 	podGroups []*v1alpha1.PodGroup
 	// edit changes the snapshot once it is read.
-	edit func(*cluster.Cluster)
+	edit func(*reader.Cluster)
 	// config is the scheduler's, after its kind.
 	config string
 }
@@ -122,19 +122,19 @@ func (b *builder) volume(pod *v1.Pod, zones ...string) {
 	b.add(claim, &v1.PersistentVolume{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: v1.PersistentVolumeSpec{NodeAffinity: &v1.VolumeNodeAffinity{Required: reach}}})
 }
 
-func (b *builder) read(t testing.TB) (*cluster.Cluster, *setup.Setup) {
+func (b *builder) read(t testing.TB) (*reader.Cluster, *setup.Setup) {
 	t.Helper()
 	config, err := setup.FromText("{apiVersion: kubescheduler.config.k8s.io/v1, kind: KubeSchedulerConfiguration, "+b.config+"}", "a test")
 	if err != nil {
 		t.Fatal(err)
 	}
-	snapshot := cluster.New(t.Context(), fake.NewSimpleClientset(b.objects...), "records")
+	snapshot := reader.New(t.Context(), fake.NewSimpleClientset(b.objects...), "records")
 	err = snapshot.ReadAll(t.Context(), nil)
 	if err != nil {
 		t.Fatal(err)
 	}
 	for _, group := range b.podGroups {
-		cluster.PodGroups.Put(snapshot, group)
+		reader.PodGroups.Put(snapshot, group)
 	}
 	if b.edit != nil {
 		b.edit(snapshot)

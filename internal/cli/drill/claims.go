@@ -11,7 +11,7 @@ import (
 	"k8s.io/component-helpers/storage/ephemeral"
 	"k8s.io/utils/ptr"
 
-	"github.com/zone-scheduler/zone-scheduler/internal/cli/cluster"
+	"github.com/zone-scheduler/zone-scheduler/internal/cli/reader"
 	"github.com/zone-scheduler/zone-scheduler/internal/kube/storage"
 	"github.com/zone-scheduler/zone-scheduler/internal/text/message"
 )
@@ -20,7 +20,7 @@ func isEphemeral(volume v1.Volume) bool { return volume.Ephemeral != nil }
 
 // strands reports whether a pod's volumes can be used only in the lost zone.
 func (o *outage) strands(pod *v1.Pod) bool {
-	pod = cluster.WithLastingVolumes(pod)
+	pod = reader.WithLastingVolumes(pod)
 	return o.State.Confines(pod, o.labels, o.zone) && !slices.ContainsFunc(o.zoneless, o.State.Storage.Of(pod).Reach)
 }
 
@@ -76,18 +76,18 @@ func (o *outage) unreadClaims(pod *v1.Pod) findings {
 	for _, name := range storage.ClaimNames(pod) {
 		switch claim, err := o.State.Storage.Claims.PersistentVolumeClaims(pod.Namespace).Get(name); {
 		case err != nil:
-			needed = append(needed, cluster.VolumeClaims.Resource())
+			needed = append(needed, reader.VolumeClaims.Resource())
 		case claim.Spec.VolumeName == "":
-			needed = append(needed, cluster.StorageClasses.Resource())
+			needed = append(needed, reader.StorageClasses.Resource())
 		default:
-			needed = append(needed, cluster.Volumes.Resource())
+			needed = append(needed, reader.Volumes.Resource())
 		}
-		if o.Gap(cluster.CSINodes.Resource()) != nil {
-			o.noteMissing(cluster.CSINodes.Resource(), "a node's limit of volumes is not checked")
+		if o.Gap(reader.CSINodes.Resource()) != nil {
+			o.noteMissing(reader.CSINodes.Resource(), "a node's limit of volumes is not checked")
 		}
 	}
 	if len(pod.Spec.ResourceClaims) > 0 {
-		needed = append(needed, cluster.ResourceClaims.Resource(), cluster.ResourceSlices.Resource(), cluster.DeviceClasses.Resource())
+		needed = append(needed, reader.ResourceClaims.Resource(), reader.ResourceSlices.Resource(), reader.DeviceClasses.Resource())
 	}
 	for _, resource := range needed {
 		if gap := o.Gap(resource); gap != nil {

@@ -11,7 +11,7 @@ import (
 	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
 	fwk "k8s.io/kube-scheduler/framework"
 
-	"github.com/zone-scheduler/zone-scheduler/internal/cli/cluster"
+	"github.com/zone-scheduler/zone-scheduler/internal/cli/reader"
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/setup"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/zones"
 )
@@ -38,14 +38,14 @@ type drain struct {
 }
 
 // Drain finds the pods of every scheduler that would wait if a zone were cordoned and drained. If it is closed too, c must have that Lease.
-func Drain(ctx context.Context, c *cluster.Cluster, config *setup.Setup, zone string, labels zones.Labels, now time.Time) (*Drained, error) {
+func Drain(ctx context.Context, c *reader.Cluster, config *setup.Setup, zone string, labels zones.Labels, now time.Time) (*Drained, error) {
 	w := &world{Cluster: c, setup: config, now: now, labels: labels, draining: zone}
 	if err := w.read(); err != nil {
 		return nil, err
 	}
 	d := drain{newOutage(w, zone), map[*v1.Pod]Wait{}}
 	err := d.simulate(ctx, d.findWaits)
-	forbidden := slices.DeleteFunc(slices.Clone(c.Gaps), func(gap cluster.Gap) bool { return gap.Cause != cluster.Forbidden })
+	forbidden := slices.DeleteFunc(slices.Clone(c.Gaps), func(gap reader.Gap) bool { return gap.Cause != reader.Forbidden })
 	return &Drained{Waits: d.waits, Incomplete: w.incomplete || len(forbidden) > 0, Notes: append(sets.List(w.notes), unread(forbidden)...)}, err
 }
 

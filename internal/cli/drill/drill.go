@@ -14,7 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/sets"
 
-	"github.com/zone-scheduler/zone-scheduler/internal/cli/cluster"
+	"github.com/zone-scheduler/zone-scheduler/internal/cli/reader"
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/setup"
 	"github.com/zone-scheduler/zone-scheduler/internal/config"
 	"github.com/zone-scheduler/zone-scheduler/internal/text/message"
@@ -39,7 +39,7 @@ var assumptions = []string{
 }
 
 // Run simulates the loss of each zone in turn, on what c.ReadAll has read.
-func Run(ctx context.Context, c *cluster.Cluster, config *setup.Setup, request Request) (*Report, error) {
+func Run(ctx context.Context, c *reader.Cluster, config *setup.Setup, request Request) (*Report, error) {
 	withZones := max(slices.IndexFunc(config.Profiles, hasZones), 0)
 	w := &world{Cluster: c, Request: request, setup: config, now: time.Now(), labels: setup.ZoneLabels(&config.Profiles[withZones])}
 	if err := w.read(); err != nil {
@@ -65,8 +65,8 @@ func Run(ctx context.Context, c *cluster.Cluster, config *setup.Setup, request R
 	if !w.knowsReadiness && len(w.bound) > 0 {
 		w.notes.Insert("No pod has a Ready condition, so each that has a node is taken to be ready.")
 	}
-	if c.Gap(cluster.Leases.Resource()) != nil && !config.Guessed {
-		w.noteMissing(cluster.Leases.Resource(), "no zone is known to be closed")
+	if c.Gap(reader.Leases.Resource()) != nil && !config.Guessed {
+		w.noteMissing(reader.Leases.Resource(), "no zone is known to be closed")
 	}
 	if len(w.zoneless) > 0 {
 		w.notes.Insert("Some nodes have no label " + w.labels[0] + ". They are taken to outlast every zone.")
@@ -80,7 +80,7 @@ func hasZones(profile config.Profile) bool { return profile.Zones != nil }
 func (w *world) chooseZones() (chosen []string, _ error) {
 	existing := w.labels.Existing(w.nodes)
 	for _, zone := range w.Zones {
-		if err := cluster.CheckZone(zone, existing, w.labels); err != nil {
+		if err := reader.CheckZone(zone, existing, w.labels); err != nil {
 			return nil, err
 		}
 		if !slices.Contains(chosen, zone) {
@@ -112,7 +112,7 @@ func (w *world) chooseWorkloads() (chosen []*workload, _ error) {
 			idle = append(idle, each.String())
 		}
 	}
-	where := "in " + cluster.Scope(w.Namespace)
+	where := "in " + reader.Scope(w.Namespace)
 	if !selector.Empty() {
 		where += " with the labels " + message.Quote(selector.String())
 	}

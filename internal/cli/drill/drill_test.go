@@ -18,9 +18,9 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/intstr"
 
-	"github.com/zone-scheduler/zone-scheduler/internal/cli/cluster"
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/drill"
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/output"
+	"github.com/zone-scheduler/zone-scheduler/internal/cli/reader"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
 	"github.com/zone-scheduler/zone-scheduler/internal/simulate"
 	"github.com/zone-scheduler/zone-scheduler/internal/testing/sample"
@@ -250,9 +250,9 @@ func TestAProfileOfOurs(t *testing.T) {
 	b.wantWithoutC(t, "Deployment/ours 1-1+0 Down pin oneZone", "Deployment/stock 1-1+1 Interrupted oneZone")
 }
 
-func withGap(resource string) func(*cluster.Cluster) {
-	return func(s *cluster.Cluster) {
-		s.Gaps = append(s.Gaps, cluster.Gap{Resource: resource, Cause: cluster.NotDumped, Reason: "the dump has no " + resource})
+func withGap(resource string) func(*reader.Cluster) {
+	return func(s *reader.Cluster) {
+		s.Gaps = append(s.Gaps, reader.Gap{Resource: resource, Cause: reader.NotDumped, Reason: "the dump has no " + resource})
 	}
 }
 

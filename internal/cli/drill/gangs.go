@@ -13,7 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 
-	"github.com/zone-scheduler/zone-scheduler/internal/cli/cluster"
+	"github.com/zone-scheduler/zone-scheduler/internal/cli/reader"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/podgroups"
 	"github.com/zone-scheduler/zone-scheduler/internal/simulate"
 	"github.com/zone-scheduler/zone-scheduler/internal/simulate/planner"
@@ -33,7 +33,7 @@ type gang struct {
 
 func (w *world) findGangs() {
 	w.gangs = map[podgroups.Name]*gang{}
-	read := func(object cluster.Object, native bool) {
+	read := func(object reader.Object, native bool) {
 		g := &gang{Name: podgroups.Name{Namespace: object.GetNamespace(), Name: object.GetName(), Native: native}}
 		var written unstructured.Unstructured
 		if written.Object, g.unusable = runtime.DefaultUnstructuredConverter.ToUnstructured(object); g.unusable == nil {
@@ -42,10 +42,10 @@ func (w *world) findGangs() {
 		}
 		w.gangs[g.Name] = g
 	}
-	for _, group := range cluster.PodGroups.In(w.Cluster) {
+	for _, group := range reader.PodGroups.In(w.Cluster) {
 		read(group, false)
 	}
-	for _, group := range cluster.NativePodGroups.In(w.Cluster) {
+	for _, group := range reader.NativePodGroups.In(w.Cluster) {
 		read(group, true)
 	}
 	for _, pod := range w.bound {
@@ -64,7 +64,7 @@ func (w *world) gangOf(pod *v1.Pod) *gang {
 	if w.gangs[name] == nil {
 		w.gangs[name] = &gang{Name: name}
 		// The PodGroup is missing only if its kind was read, or its CRD is absent. The native kind may be served in a version unknown here.
-		if gap := w.Gap(podgroups.Resource(name.Native).String()); gap == nil || gap.Cause == cluster.NotServed && !name.Native {
+		if gap := w.Gap(podgroups.Resource(name.Native).String()); gap == nil || gap.Cause == reader.NotServed && !name.Native {
 			w.gangs[name].unusable = name.Missing()
 		}
 	}

@@ -8,7 +8,7 @@ import (
 	schedulingv1beta1 "k8s.io/api/scheduling/v1beta1"
 	"k8s.io/apimachinery/pkg/api/resource"
 
-	"github.com/zone-scheduler/zone-scheduler/internal/cli/cluster"
+	"github.com/zone-scheduler/zone-scheduler/internal/cli/reader"
 	"github.com/zone-scheduler/zone-scheduler/internal/simulate"
 	"github.com/zone-scheduler/zone-scheduler/internal/testing/sample"
 )
@@ -53,9 +53,9 @@ func TestAGangWithoutItsPodGroup(t *testing.T) {
 	b := threeZones()
 	b.job("train", "c1 c1", sample.Gang("train"), sample.CPU("2"))
 	wantText(t, b.wantWithoutC(t, "Job/train 2-2+0 Down unknown oneZone"), `PodGroup "train" does not exist`)
-	b.edit = func(s *cluster.Cluster) {
+	b.edit = func(s *reader.Cluster) {
 		s.Gaps = nil
-		withGap(cluster.PodGroups.Resource())(s)
+		withGap(reader.PodGroups.Resource())(s)
 	}
 	wantText(t, b.wantWithoutC(t, "Job/train 2-2+2 Interrupted oneZone"), "so a gang is taken to need all of its pods")
 }

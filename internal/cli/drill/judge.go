@@ -17,8 +17,8 @@ import (
 	quota "k8s.io/apiserver/pkg/quota/v1"
 	resourcehelper "k8s.io/component-helpers/resource"
 
-	"github.com/zone-scheduler/zone-scheduler/internal/cli/cluster"
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/output"
+	"github.com/zone-scheduler/zone-scheduler/internal/cli/reader"
 	"github.com/zone-scheduler/zone-scheduler/internal/text/message"
 )
 
@@ -170,8 +170,8 @@ type budget struct {
 }
 
 func (w *world) findBudgets() {
-	if w.Gap(cluster.DisruptionBudgets.Resource()) != nil {
-		w.noteMissing(cluster.DisruptionBudgets.Resource(), "any that the cluster has are not checked")
+	if w.Gap(reader.DisruptionBudgets.Resource()) != nil {
+		w.noteMissing(reader.DisruptionBudgets.Resource(), "any that the cluster has are not checked")
 		return
 	}
 	// Index the pods by label, so that a budget need not scan its namespace. The empty key has all pods of a namespace.
@@ -187,7 +187,7 @@ func (w *world) findBudgets() {
 			}
 		}
 	}
-	for _, object := range cluster.DisruptionBudgets.In(w.Cluster) {
+	for _, object := range reader.DisruptionBudgets.In(w.Cluster) {
 		selector, err := metav1.LabelSelectorAsSelector(object.Spec.Selector)
 		if err != nil {
 			continue // The disruption controller selects no pod for an invalid selector either.

@@ -23,7 +23,7 @@ import (
 	"k8s.io/utils/clock"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/assembly/offline"
-	"github.com/zone-scheduler/zone-scheduler/internal/cli/cluster"
+	"github.com/zone-scheduler/zone-scheduler/internal/cli/reader"
 	"github.com/zone-scheduler/zone-scheduler/internal/search"
 	"github.com/zone-scheduler/zone-scheduler/internal/simulate"
 )
@@ -161,7 +161,7 @@ type objectKey struct {
 	name cache.ObjectName
 }
 
-func keyOf(object cluster.Object) objectKey {
+func keyOf(object reader.Object) objectKey {
 	return objectKey{reflect.TypeOf(object), cache.MetaObjectToName(object)}
 }
 

@@ -9,8 +9,8 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/sets"
 
-	"github.com/zone-scheduler/zone-scheduler/internal/cli/cluster"
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/output"
+	"github.com/zone-scheduler/zone-scheduler/internal/cli/reader"
 )
 
 // maxExplained limits the workloads whose findings are printed for one zone, so that the next zone's stay in sight.
@@ -126,15 +126,15 @@ func (z *Zone) printFindings(p *output.Printer, advice sets.Set[string]) {
 }
 
 // unread returns notes on the kinds that could not be read, though the cluster may have such objects.
-func unread(gaps []cluster.Gap) (lines []string) {
-	byCause := map[cluster.Cause][]string{}
+func unread(gaps []reader.Gap) (lines []string) {
+	byCause := map[reader.Cause][]string{}
 	for _, gap := range gaps {
 		byCause[gap.Cause] = append(byCause[gap.Cause], gap.Resource)
 	}
-	if kinds := byCause[cluster.Forbidden]; len(kinds) > 0 {
+	if kinds := byCause[reader.Forbidden]; len(kinds) > 0 {
 		lines = append(lines, "You may not list: "+strings.Join(kinds, ", ")+".")
 	}
-	if kinds := byCause[cluster.NotDumped]; len(kinds) > 0 {
+	if kinds := byCause[reader.NotDumped]; len(kinds) > 0 {
 		lines = append(lines, "Not in the dump, though the cluster may have them: "+strings.Join(kinds, ", ")+".")
 	}
 	return lines

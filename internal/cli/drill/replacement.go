@@ -11,7 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/uuid"
 
-	clusterstate "github.com/zone-scheduler/zone-scheduler/internal/cluster"
+	"github.com/zone-scheduler/zone-scheduler/internal/cluster"
 	"github.com/zone-scheduler/zone-scheduler/internal/kube/storage"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/zones"
@@ -48,7 +48,7 @@ var longAgo = time.Unix(0, 0)
 
 // isLike reports whether two pods of a ReplicaSet are interchangeable, so that one refusal holds for both.
 func (p *pendingPod) isLike(other *pendingPod) bool {
-	return p.controller == other.controller && clusterstate.OfReplicaSet(p.Pod) && (p.replaces == nil) == (other.replaces == nil) &&
+	return p.controller == other.controller && cluster.OfReplicaSet(p.Pod) && (p.replaces == nil) == (other.replaces == nil) &&
 		!p.HasShare && !other.HasShare && !p.ownClaims && !other.ownClaims
 }
 
@@ -85,7 +85,7 @@ func (o *outage) replace(pod *v1.Pod) *pendingPod {
 	}
 	p.gated = o.State.Gates(pod, template)
 	next := successor.Of(pod, template, p.gated, longAgo)
-	if clusterstate.OfReplicaSet(pod) {
+	if cluster.OfReplicaSet(pod) {
 		next.Name = pod.Name + "-next"
 	}
 	if next.Spec.NodeName != "" {
@@ -95,7 +95,7 @@ func (o *outage) replace(pod *v1.Pod) *pendingPod {
 	o.renewClaims(next, pod)
 	p.Pod = next
 	o.describe(p)
-	if p.obstacle = o.unreadClaims(next); clusterstate.OfReplicaSet(pod) && !p.ownClaims && p.obstacle == nil {
+	if p.obstacle = o.unreadClaims(next); cluster.OfReplicaSet(pod) && !p.ownClaims && p.obstacle == nil {
 		o.siblings[c] = p
 	}
 	return p

@@ -6,8 +6,8 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 
-	"github.com/zone-scheduler/zone-scheduler/internal/cli/cluster"
-	clusterstate "github.com/zone-scheduler/zone-scheduler/internal/cluster"
+	"github.com/zone-scheduler/zone-scheduler/internal/cli/reader"
+	"github.com/zone-scheduler/zone-scheduler/internal/cluster"
 )
 
 // Report is the forecast for each zone.
@@ -19,8 +19,8 @@ type Report struct {
 	Assumptions []string `json:"assumptions"`
 	Notes       []string `json:"notes,omitempty"`
 	// Missing are the kinds that were not read, whether or not the forecast needed them.
-	Missing []cluster.Gap `json:"missing,omitempty"`
-	Config  string        `json:"config"`
+	Missing []reader.Gap `json:"missing,omitempty"`
+	Config  string       `json:"config"`
 }
 
 // Survives reports whether every workload survives the loss of any one zone.
@@ -45,7 +45,7 @@ type Zone struct {
 }
 
 // Ref names a workload.
-type Ref = clusterstate.Ref
+type Ref = cluster.Ref
 
 // Workload is the forecast for one workload.
 type Workload struct {

@@ -14,7 +14,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/output"
-	clusterstate "github.com/zone-scheduler/zone-scheduler/internal/cluster"
+	"github.com/zone-scheduler/zone-scheduler/internal/cluster"
 )
 
 const defaultBackoffLimit = 6
@@ -31,7 +31,7 @@ type workload struct {
 
 // controller is the direct owner of some of a workload's pods, such as one ReplicaSet. It creates their replacements.
 type controller struct {
-	*clusterstate.Workload
+	*cluster.Workload
 	partOf *workload
 	// running are its pods on reachable nodes, ready or not.
 	running []*v1.Pod
@@ -42,7 +42,7 @@ type controller struct {
 
 func (w *world) findWorkloads() {
 	workloads, controllers := map[Ref]*workload{}, map[Ref]*controller{}
-	for _, pod := range slices.DeleteFunc(slices.Concat(w.bound, w.waiting), clusterstate.Static) {
+	for _, pod := range slices.DeleteFunc(slices.Concat(w.bound, w.waiting), cluster.Static) {
 		owner := w.State.WorkloadOf(pod)
 		c := controllers[owner.Ref]
 		if c == nil {

@@ -12,7 +12,7 @@ import (
 	"k8s.io/client-go/tools/cache"
 	podutil "k8s.io/kubernetes/pkg/api/v1/pod"
 
-	"github.com/zone-scheduler/zone-scheduler/internal/cli/cluster"
+	"github.com/zone-scheduler/zone-scheduler/internal/cli/reader"
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/setup"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/podgroups"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/zones"
@@ -21,7 +21,7 @@ import (
 
 // world is the cluster as it is, before any zone is lost.
 type world struct {
-	*cluster.Cluster
+	*reader.Cluster
 	Request
 	setup  *setup.Setup
 	now    time.Time
@@ -51,20 +51,20 @@ type world struct {
 }
 
 func (w *world) read() error {
-	if gap := cmp.Or(w.Gap(cluster.Nodes.Resource()), w.Gap(cluster.Pods.Resource())); gap != nil {
+	if gap := cmp.Or(w.Gap(reader.Nodes.Resource()), w.Gap(reader.Pods.Resource())); gap != nil {
 		return errors.New(gap.Reason + ", and a drill needs all nodes and all pods; docs/drill.md lists what it reads")
 	}
-	w.nodes, w.nodeZones, w.notes = cluster.Nodes.In(w.Cluster), map[string]string{}, sets.New[string]()
+	w.nodes, w.nodeZones, w.notes = reader.Nodes.In(w.Cluster), map[string]string{}, sets.New[string]()
 	w.claims, w.controllerOf = map[cache.ObjectName]*resourcev1.ResourceClaim{}, map[*v1.Pod]*controller{}
 	for _, node := range w.nodes {
 		if w.nodeZones[node.Name] = w.labels.Of(node); w.labels.Of(node) == "" {
 			w.zoneless = append(w.zoneless, node)
 		}
 	}
-	for _, claim := range cluster.ResourceClaims.In(w.Cluster) {
+	for _, claim := range reader.ResourceClaims.In(w.Cluster) {
 		w.claims[cache.MetaObjectToName(claim)] = claim
 	}
-	for _, pod := range cluster.Pods.In(w.Cluster) {
+	for _, pod := range reader.Pods.In(w.Cluster) {
 		w.add(pod)
 	}
 	w.findWorkloads()
@@ -77,12 +77,12 @@ func (w *world) read() error {
 
 func (w *world) add(pod *v1.Pod) {
 	if _, err := w.State.Namespaces.Get(pod.Namespace); err != nil {
-		cluster.Namespaces.Put(w.Cluster, w.State.Namespace(pod.Namespace)) // The plugins refuse a pod without one.
-		w.noteMissing(cluster.Namespaces.Resource(), "their labels and settings are not taken into account")
+		reader.Namespaces.Put(w.Cluster, w.State.Namespace(pod.Namespace)) // The plugins refuse a pod without one.
+		w.noteMissing(reader.Namespaces.Resource(), "their labels and settings are not taken into account")
 	}
 	w.knowsReadiness = w.knowsReadiness || podutil.GetPodReadyCondition(pod.Status) != nil
 	switch {
-	case w.drains(pod) && !cluster.Replaced(pod):
+	case w.drains(pod) && !reader.Replaced(pod):
 		w.bound = append(w.bound, pod)
 	case pod.DeletionTimestamp != nil:
 	case pod.Spec.NodeName == "":

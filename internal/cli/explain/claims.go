@@ -22,7 +22,7 @@ import (
 	"k8s.io/kubernetes/pkg/features"
 	"k8s.io/utils/ptr"
 
-	"github.com/zone-scheduler/zone-scheduler/internal/cli/cluster"
+	"github.com/zone-scheduler/zone-scheduler/internal/cli/reader"
 )
 
 // readVolumes reads the pod's claims, volumes and StorageClasses. Claims that cannot be checked are removed from the simulated pod.
@@ -43,8 +43,8 @@ func (e *explainer) readVolumes(ctx context.Context) {
 	})
 	// Hidden objects only make a node's count of volumes too low, so the pod keeps its volumes.
 	if attaches && e.Pod.Spec.NodeName == "" && len(e.missingClaims) == 0 {
-		e.sees("how many more volumes each node can attach", e.readDrivers(ctx), e.list(ctx, cluster.VolumeAttachments, ""),
-			e.list(ctx, cluster.VolumeClaims, metav1.NamespaceAll), e.list(ctx, cluster.Volumes, ""), e.list(ctx, cluster.StorageClasses, ""))
+		e.sees("how many more volumes each node can attach", e.readDrivers(ctx), e.list(ctx, reader.VolumeAttachments, ""),
+			e.list(ctx, reader.VolumeClaims, metav1.NamespaceAll), e.list(ctx, reader.Volumes, ""), e.list(ctx, reader.StorageClasses, ""))
 	}
 }
 
@@ -57,9 +57,9 @@ func isCloudDisk(v v1.Volume) bool {
 func (e *explainer) readClaim(ctx context.Context, name string, madeForPod bool) bool {
 	check, provisioning := fmt.Sprintf("the volume of claim %q", name), fmt.Sprintf("where claim %q can get a volume", name)
 	// If a list is forbidden, the gets below may still work.
-	_ = e.list(ctx, cluster.VolumeClaims, metav1.NamespaceAll)
-	volumesHidden := e.list(ctx, cluster.Volumes, "")
-	switch claim, err := get(ctx, e, cluster.VolumeClaims, e.Pod.Namespace, name); {
+	_ = e.list(ctx, reader.VolumeClaims, metav1.NamespaceAll)
+	volumesHidden := e.list(ctx, reader.Volumes, "")
+	switch claim, err := get(ctx, e, reader.VolumeClaims, e.Pod.Namespace, name); {
 	case e.From != "" && madeForPod, errors.Is(err, errNotYet), claim != nil && volumehelpers.GetPersistentVolumeClaimClass(claim) == standInClass:
 		e.sees(provisioning, fmt.Errorf("the claim %w", errNotYet))
 		return !madeForPod && e.standInForClaim(name)
@@ -71,7 +71,7 @@ func (e *explainer) readClaim(ctx context.Context, name string, madeForPod bool)
 	case claim.Spec.VolumeName == "":
 		return e.sees(provisioning, e.readProvisioning(ctx, claim, volumesHidden))
 	default:
-		volume, err := cluster.Volumes.Get(ctx, e.Cluster, "", claim.Spec.VolumeName)
+		volume, err := reader.Volumes.Get(ctx, e.Cluster, "", claim.Spec.VolumeName)
 		if volume != nil {
 			e.volumes[name] = volume
 		}
@@ -88,10 +88,10 @@ func (e *explainer) standInForClaim(name string) bool {
 	if e.State.WorkloadOf(e.Pod).Kind != "StatefulSet" {
 		return false
 	}
-	cluster.StorageClasses.Put(e.Cluster, &storagev1.StorageClass{
+	reader.StorageClasses.Put(e.Cluster, &storagev1.StorageClass{
 		ObjectMeta: metav1.ObjectMeta{Name: standInClass}, Provisioner: standInClass, VolumeBindingMode: new(storagev1.VolumeBindingWaitForFirstConsumer),
 	})
-	cluster.VolumeClaims.Put(e.Cluster, &v1.PersistentVolumeClaim{
+	reader.VolumeClaims.Put(e.Cluster, &v1.PersistentVolumeClaim{
 		ObjectMeta: metav1.ObjectMeta{Namespace: e.Pod.Namespace, Name: name, ResourceVersion: "1"}, Spec: v1.PersistentVolumeClaimSpec{StorageClassName: new(standInClass)},
 	})
 	return true
@@ -99,8 +99,8 @@ func (e *explainer) standInForClaim(name string) bool {
 
 // readProvisioning reads what decides where a claim without a volume can get one.
 func (e *explainer) readProvisioning(ctx context.Context, claim *v1.PersistentVolumeClaim, volumesHidden error) error {
-	_ = e.list(ctx, cluster.StorageClasses, "") // If the list is forbidden, the get may still work.
-	class, err := cluster.StorageClasses.Get(ctx, e.Cluster, "", volumehelpers.GetPersistentVolumeClaimClass(claim))
+	_ = e.list(ctx, reader.StorageClasses, "") // If the list is forbidden, the get may still work.
+	class, err := reader.StorageClasses.Get(ctx, e.Cluster, "", volumehelpers.GetPersistentVolumeClaimClass(claim))
 	switch {
 	case class == nil || ptr.Deref(class.VolumeBindingMode, "") != storagev1.VolumeBindingWaitForFirstConsumer:
 		return e.hidden(err) // Such a claim is bound regardless of the pod's node.
@@ -110,18 +110,18 @@ func (e *explainer) readProvisioning(ctx context.Context, claim *v1.PersistentVo
 		return nil
 	}
 	// The drivers were just listed, so this sends no request and cannot fail.
-	if driver, _ := get(ctx, e, cluster.CSIDrivers, "", class.Provisioner); driver == nil || !ptr.Deref(driver.Spec.StorageCapacity, false) {
+	if driver, _ := get(ctx, e, reader.CSIDrivers, "", class.Provisioner); driver == nil || !ptr.Deref(driver.Spec.StorageCapacity, false) {
 		return nil
 	}
-	return e.list(ctx, cluster.StorageCapacities, metav1.NamespaceAll)
+	return e.list(ctx, reader.StorageCapacities, metav1.NamespaceAll)
 }
 
 // readDrivers reads the CSIDrivers only if the CSINodes can be read, because a driver may refuse every node without a CSINode.
 func (e *explainer) readDrivers(ctx context.Context) error {
-	if err := e.list(ctx, cluster.CSINodes, ""); err != nil {
+	if err := e.list(ctx, reader.CSINodes, ""); err != nil {
 		return err
 	}
-	return e.list(ctx, cluster.CSIDrivers, "")
+	return e.list(ctx, reader.CSIDrivers, "")
 }
 
 // readDevices reads what dynamic resource allocation (DRA) needs. Requests that cannot be checked are removed from the simulated pod.
@@ -131,15 +131,15 @@ func (e *explainer) readDevices(ctx context.Context) {
 		return
 	}
 	served := enabled(features.DRAExtendedResource) && e.readExtendedResources(ctx)
-	if len(spec.ResourceClaims) > 0 && !e.sees("the pod's resource claims (DRA)", e.list(ctx, cluster.DeviceClasses, ""), e.list(ctx, cluster.ResourceSlices, "")) {
+	if len(spec.ResourceClaims) > 0 && !e.sees("the pod's resource claims (DRA)", e.list(ctx, reader.DeviceClasses, ""), e.list(ctx, reader.ResourceSlices, "")) {
 		spec.ResourceClaims = nil
 	}
 	if len(spec.ResourceClaims) == 0 && !served {
 		return
 	}
-	e.sees("the devices that other pods have taken", e.list(ctx, cluster.ResourceClaims, metav1.NamespaceAll))
+	e.sees("the devices that other pods have taken", e.list(ctx, reader.ResourceClaims, metav1.NamespaceAll))
 	if enabled(features.DRADeviceTaintRules) {
-		e.sees("the rules that taint devices", e.list(ctx, cluster.DeviceTaintRules, ""))
+		e.sees("the rules that taint devices", e.list(ctx, reader.DeviceTaintRules, ""))
 	}
 	spec.ResourceClaims = slices.DeleteFunc(spec.ResourceClaims, func(entry v1.PodResourceClaim) bool {
 		return !e.sees(fmt.Sprintf("the pod's resource claim %q", entry.Name), e.readResourceClaim(ctx, entry))
@@ -155,10 +155,10 @@ func (e *explainer) readExtendedResources(ctx context.Context) (served bool) {
 		if !v1helper.IsExtendedResourceName(name) && !strings.HasPrefix(string(name), resourcev1.ResourceDeviceClassPrefix) {
 			continue
 		}
-		classesHidden := e.list(ctx, cluster.DeviceClasses, "")
+		classesHidden := e.list(ctx, reader.DeviceClasses, "")
 		switch {
-		case classesHidden == nil && !slices.ContainsFunc(cluster.DeviceClasses.In(e.Cluster), serves):
-		case e.sees(fmt.Sprintf("the pod's request for %s, which DRA may serve", name), classesHidden, e.list(ctx, cluster.ResourceSlices, "")):
+		case classesHidden == nil && !slices.ContainsFunc(reader.DeviceClasses.In(e.Cluster), serves):
+		case e.sees(fmt.Sprintf("the pod's request for %s, which DRA may serve", name), classesHidden, e.list(ctx, reader.ResourceSlices, "")):
 			served = true
 		default:
 			for _, container := range slices.Concat(e.simulated.Spec.InitContainers, e.simulated.Spec.Containers) {
@@ -174,10 +174,10 @@ func (e *explainer) readExtendedResources(ctx context.Context) (served bool) {
 func (e *explainer) readResourceClaim(ctx context.Context, entry v1.PodResourceClaim) error {
 	if e.From == "" || entry.ResourceClaimTemplateName == nil {
 		name, _, _ := resourceclaim.Name(e.Pod, &entry) // The plugin reports a claim that has not been made yet.
-		_, err := get(ctx, e, cluster.ResourceClaims, e.Pod.Namespace, ptr.Deref(name, ""))
+		_, err := get(ctx, e, reader.ResourceClaims, e.Pod.Namespace, ptr.Deref(name, ""))
 		return err
 	}
-	template, err := get(ctx, e, cluster.ResourceClaimTemplates, e.Pod.Namespace, *entry.ResourceClaimTemplateName)
+	template, err := get(ctx, e, reader.ResourceClaimTemplates, e.Pod.Namespace, *entry.ResourceClaimTemplateName)
 	if err != nil {
 		return err
 	}
@@ -187,7 +187,7 @@ func (e *explainer) readResourceClaim(ctx context.Context, entry v1.PodResourceC
 		Namespace: e.Pod.Namespace, Name: e.Pod.Name + "-" + entry.Name + "-" + string(id), UID: id, ResourceVersion: "1",
 		OwnerReferences: []metav1.OwnerReference{*metav1.NewControllerRef(e.Pod, v1.SchemeGroupVersion.WithKind("Pod"))},
 	}}
-	cluster.ResourceClaims.Put(e.Cluster, claim)
+	reader.ResourceClaims.Put(e.Cluster, claim)
 	status.ResourceClaimStatuses = append(status.ResourceClaimStatuses, v1.PodResourceClaimStatus{Name: entry.Name, ResourceClaimName: &claim.Name})
 	return nil
 }

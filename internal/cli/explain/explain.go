@@ -15,8 +15,9 @@ import (
 	clocktesting "k8s.io/utils/clock/testing"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/assembly/offline"
-	"github.com/zone-scheduler/zone-scheduler/internal/cli/cluster"
+	"github.com/zone-scheduler/zone-scheduler/internal/cli/reader"
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/setup"
+	"github.com/zone-scheduler/zone-scheduler/internal/cluster"
 	"github.com/zone-scheduler/zone-scheduler/internal/config"
 	"github.com/zone-scheduler/zone-scheduler/internal/controller/gate"
 	"github.com/zone-scheduler/zone-scheduler/internal/placement"
@@ -27,13 +28,13 @@ import (
 
 // world holds what all subjects of one command share.
 type world struct {
-	*cluster.Cluster
+	*reader.Cluster
 	setup *setup.Setup
 	now   time.Time
 
 	nodes       []*v1.Node
 	nodesHidden error
-	closings    func() (cluster.Closings, error)
+	closings    func() (reader.Closings, error)
 	leader      func() (leader, error)
 	// simulator is built after all reads, and only if a subject needs it.
 	simulator func() (*simulate.Simulator, error)
@@ -73,24 +74,24 @@ type explainer struct {
 }
 
 // Explain reads what the subjects need from the cluster, once, and explains each as if it were the only new pod.
-func Explain(ctx context.Context, c *cluster.Cluster, s *setup.Setup, subjects []Subject, now time.Time) (explanations []*Explanation, _ error) {
+func Explain(ctx context.Context, c *reader.Cluster, s *setup.Setup, subjects []Subject, now time.Time) (explanations []*Explanation, _ error) {
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
 	w := &world{Cluster: c, setup: s, now: now}
-	w.closings = sync.OnceValues(func() (cluster.Closings, error) { return c.Closings(ctx) })
+	w.closings = sync.OnceValues(func() (reader.Closings, error) { return c.Closings(ctx) })
 	w.leader = sync.OnceValues(func() (leader, error) { return w.readLeader(ctx) })
 	w.simulator = sync.OnceValues(func() (*simulate.Simulator, error) {
 		// The clock stands still, so that the simulation and the report agree on every deadline.
 		return offline.New(ctx, offline.Cluster{Objects: c.Objects(), Config: s.Scheduler, RecordNamespace: c.RecordNamespace}, clocktesting.NewFakePassiveClock(now))
 	})
-	w.nodesHidden = w.list(ctx, cluster.Nodes, "")
-	w.nodes = cluster.Nodes.In(c)
+	w.nodesHidden = w.list(ctx, reader.Nodes, "")
+	w.nodes = reader.Nodes.In(c)
 	var all []*explainer
 	for _, subject := range subjects {
 		all = append(all, w.read(ctx, subject))
 	}
 	for _, e := range all {
-		cluster.Namespaces.Put(w.Cluster, e.namespace) // It may be from the files, or a stand-in.
+		reader.Namespaces.Put(w.Cluster, e.namespace) // It may be from the files, or a stand-in.
 	}
 	if w.readGangs(ctx, all); w.failure != nil {
 		return nil, w.failure
@@ -161,7 +162,7 @@ func (e *explainer) decide(ctx context.Context) {
 			e.invalid = append(e.invalid, err.Error())
 		}
 	}
-	if !gate.Gated(e.Pod) || e.nodesHidden != nil {
+	if !cluster.Gated(e.Pod) || e.nodesHidden != nil {
 		return
 	}
 	// If the pod would keep its gate, the plugins have just said why.

@@ -17,9 +17,9 @@ import (
 	"k8s.io/client-go/kubernetes/fake"
 	clienttesting "k8s.io/client-go/testing"
 
-	"github.com/zone-scheduler/zone-scheduler/internal/cli/cluster"
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/manifest"
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/output"
+	"github.com/zone-scheduler/zone-scheduler/internal/cli/reader"
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/setup"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/zones"
@@ -74,7 +74,7 @@ func (s *scene) explain(t *testing.T, subjects ...Subject) ([]*Explanation, []cl
 		denied := slices.Contains(s.forbidden, rule) || action.GetNamespace() != "shop" && slices.Contains(s.forbidden, rule+" everywhere")
 		return denied, nil, apierrors.NewForbidden(action.GetResource().GroupResource(), "", errors.New("a test"))
 	})
-	got, err := Explain(t.Context(), cluster.New(t.Context(), client, "records"), config, subjects, s.now)
+	got, err := Explain(t.Context(), reader.New(t.Context(), client, "records"), config, subjects, s.now)
 	if err != nil {
 		t.Fatal(err)
 	}

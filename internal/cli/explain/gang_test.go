@@ -9,9 +9,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/zone-scheduler/zone-scheduler/internal/cli/cluster"
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/manifest"
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/output"
+	"github.com/zone-scheduler/zone-scheduler/internal/cli/reader"
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/setup"
 )
 
@@ -97,7 +97,7 @@ func explainOnDump(t *testing.T, files, objects string) []*Explanation {
 	for i := range subjects {
 		subjects[i].Pod.Namespace, subjects[i].DefaultNamespace = cmp.Or(subjects[i].Pod.Namespace, "default"), "default"
 	}
-	dump, err := cluster.ReadDump(t.Context(), []string{"-"}, strings.NewReader(objects), cluster.DumpOptions{})
+	dump, err := reader.ReadDump(t.Context(), []string{"-"}, strings.NewReader(objects), reader.DumpOptions{})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -105,7 +105,7 @@ func explainOnDump(t *testing.T, files, objects string) []*Explanation {
 	if err != nil {
 		t.Fatal(err)
 	}
-	all, err := Explain(t.Context(), cluster.New(t.Context(), dump, "records"), config, subjects, time.Now())
+	all, err := Explain(t.Context(), reader.New(t.Context(), dump, "records"), config, subjects, time.Now())
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -10,8 +10,8 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 
-	"github.com/zone-scheduler/zone-scheduler/internal/cli/cluster"
-	"github.com/zone-scheduler/zone-scheduler/internal/controller/gate"
+	"github.com/zone-scheduler/zone-scheduler/internal/cli/reader"
+	"github.com/zone-scheduler/zone-scheduler/internal/cluster"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/shares"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/zones"
@@ -22,7 +22,7 @@ const requiredUntilReplaced = "requiredUntilReplaced"
 func (e *explainer) listOutages() {
 	service := e.Situation.Service
 	for _, zone := range sets.List(sets.New(service.ClosedZones()...).Insert(service.DownZones()...)) {
-		outage := Outage{Zone: zone, State: cluster.StateOf(zone, service)}
+		outage := Outage{Zone: zone, State: reader.StateOf(zone, service)}
 		closings, _ := e.closings() // readClosings has reported the error.
 		if closing := closings.Of(zone, e.labels[0], e.now); closing != nil {
 			outage.Until = closing.Until.UTC()
@@ -96,7 +96,7 @@ func (e *explainer) describeShare() {
 	}
 	switch record, resolved := shares.RecordOf(e.simulated); {
 	case (record.HoldOutSeconds > 0 || record.OnOutage) && !bound:
-		if out.Gate = requiredUntilReplaced; gate.Gated(e.Pod) {
+		if out.Gate = requiredUntilReplaced; cluster.Gated(e.Pod) {
 			e.skip("whether a pod of this workload has just been replaced: the gate would then only prefer the share")
 		}
 	case record.Required:

@@ -16,8 +16,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/util/validation"
 
-	"github.com/zone-scheduler/zone-scheduler/internal/cli/cluster"
-	clusterstate "github.com/zone-scheduler/zone-scheduler/internal/cluster"
+	"github.com/zone-scheduler/zone-scheduler/internal/cli/reader"
+	"github.com/zone-scheduler/zone-scheduler/internal/cluster"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/podgroups"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/zones"
 	"github.com/zone-scheduler/zone-scheduler/internal/simulate/planner"
@@ -75,7 +75,7 @@ func (w *world) readGangs(ctx context.Context, all []*explainer) {
 		return
 	}
 	members := map[*gang][]*v1.Pod{}
-	for _, pod := range cluster.Pods.In(w.Cluster) {
+	for _, pod := range reader.Pods.In(w.Cluster) {
 		if name, _ := podgroups.Of(pod); gangs[name] != nil && pod.DeletionTimestamp == nil {
 			members[gangs[name]] = append(members[gangs[name]], pod)
 		}
@@ -108,7 +108,7 @@ func (e *explainer) readPodGroup(ctx context.Context) (err error) {
 		written = e.podGroups[podgroups.Name{Name: g.Name.Name, Native: g.Name.Native}]
 	}
 	notServed := "the API server does not serve " + podgroups.Resource(g.Name.Native).String() + " in a version that the scheduler knows"
-	switch g.unserved = errors.Is(err, cluster.ErrNotServed); {
+	switch g.unserved = errors.Is(err, reader.ErrNotServed); {
 	case written != nil && g.unserved: // The files may install the CRD too.
 		g.unchecked = append(g.unchecked, "whether the PodGroup can be created: "+notServed)
 	case written != nil:
@@ -134,11 +134,11 @@ func (e *explainer) readPodGroup(ctx context.Context) (err error) {
 // readMembers collects the members: the subjects, their other replicas, and the pods in the cluster that neither would replace.
 func (e *explainer) readMembers(ctx context.Context, existing []*v1.Pod) error {
 	g := e.gang
-	if err := e.list(ctx, cluster.Pods, g.Name.Namespace); err != nil {
+	if err := e.list(ctx, reader.Pods, g.Name.Namespace); err != nil {
 		return err
 	}
 	// settled are the pods that are already accounted for: subjects, replicas, and the pods that those replace by name.
-	settled, controllers := sets.New[types.UID](), sets.New[clusterstate.Ref]()
+	settled, controllers := sets.New[types.UID](), sets.New[cluster.Ref]()
 	for _, subject := range g.subjects {
 		replicas, err := subject.replicas(ctx)
 		if err != nil {
@@ -241,9 +241,9 @@ func (e *explainer) countFinished(ctx context.Context) error {
 		}
 		created := member.Pod.CreationTimestamp.Time // If the Job cannot be read: it is at least as old as its pod.
 		if owner.UID != "" {
-			if job, err := get(ctx, e, cluster.Jobs, g.Name.Namespace, owner.Name); job != nil && job.UID == owner.UID {
+			if job, err := get(ctx, e, reader.Jobs, g.Name.Namespace, owner.Name); job != nil && job.UID == owner.UID {
 				created = job.CreationTimestamp.Time
-			} else if cluster.Hidden(err) {
+			} else if reader.Hidden(err) {
 				g.unchecked = append(g.unchecked, "which of the gang's finished pods are of this run: "+err.Error())
 			}
 		}

@@ -19,7 +19,7 @@ import (
 	"k8s.io/kubernetes/pkg/scheduler/framework/plugins/volumebinding"
 	"k8s.io/utils/ptr"
 
-	"github.com/zone-scheduler/zone-scheduler/internal/controller/gate"
+	"github.com/zone-scheduler/zone-scheduler/internal/cluster"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/fields"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
 	"github.com/zone-scheduler/zone-scheduler/internal/simulate"
@@ -133,7 +133,7 @@ func qualifiedNames(pods []*v1.Pod) (names []string) {
 
 // valuesOn lists the annotations and labels that the pod would get on nodes. A gated pod of another scheduler gets none.
 func (e *explainer) valuesOn(nodes []*v1.Node) (all []Value) {
-	if e.values == nil || !e.ours() && gate.Gated(e.Pod) {
+	if e.values == nil || !e.ours() && cluster.Gated(e.Pod) {
 		return nil
 	}
 	var written []*fields.Writes

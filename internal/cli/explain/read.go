@@ -16,8 +16,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/uuid"
 	fwk "k8s.io/kube-scheduler/framework"
 
-	"github.com/zone-scheduler/zone-scheduler/internal/cli/cluster"
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/manifest"
+	"github.com/zone-scheduler/zone-scheduler/internal/cli/reader"
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/setup"
 	"github.com/zone-scheduler/zone-scheduler/internal/kube/storage"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
@@ -27,15 +27,15 @@ import (
 
 // hidden returns err. Any error other than one about hidden objects also becomes w.failure.
 func (w *world) hidden(err error) error {
-	if w.failure == nil && !cluster.Hidden(err) {
+	if w.failure == nil && !reader.Hidden(err) {
 		w.failure = err
 	}
 	return err
 }
 
-// lister is a cluster.Kind of any type.
+// lister is a reader.Kind of any type.
 type lister interface {
-	List(ctx context.Context, c *cluster.Cluster, namespace string) error
+	List(ctx context.Context, c *reader.Cluster, namespace string) error
 }
 
 // list reads a kind in one namespace, or in all for "".
@@ -47,7 +47,7 @@ func (w *world) list(ctx context.Context, kind lister, namespace string) error {
 }
 
 // get reads one object, which is nil if it does not exist. For a pod from a file that is an errNotYet.
-func get[T cluster.Object](ctx context.Context, e *explainer, kind cluster.Kind[T], namespace, name string) (object T, err error) {
+func get[T reader.Object](ctx context.Context, e *explainer, kind reader.Kind[T], namespace, name string) (object T, err error) {
 	if e.failure != nil {
 		return object, e.failure
 	}
@@ -99,8 +99,8 @@ func (w *world) read(ctx context.Context, subject Subject) *explainer {
 func (e *explainer) readNamespace(ctx context.Context) {
 	name := e.Pod.Namespace
 	if e.namespace = e.namespaces[name]; e.namespace == nil {
-		_ = e.list(ctx, cluster.Namespaces, "") // If the list is forbidden, the get may still work.
-		namespace, err := get(ctx, e, cluster.Namespaces, "", name)
+		_ = e.list(ctx, reader.Namespaces, "") // If the list is forbidden, the get may still work.
+		namespace, err := get(ctx, e, reader.Namespaces, "", name)
 		if e.namespace = namespace; namespace != nil {
 			return
 		}
@@ -151,21 +151,21 @@ func (e *explainer) readClosings() {
 	e.sees("whether a zone is closed", e.hidden(err))
 	e.skip(closings.Problems...)
 	for _, lease := range closings.Leases {
-		cluster.Leases.Put(e.Cluster, lease)
+		reader.Leases.Put(e.Cluster, lease)
 	}
 	for _, failure := range closings.Failures {
-		cluster.Leases.Put(e.Cluster, failure.Lease(e.RecordNamespace))
+		reader.Leases.Put(e.Cluster, failure.Lease(e.RecordNamespace))
 	}
 }
 
 // readPods reads the other pods that matter: for the room that they take, for topology spread, and for affinity and anti-affinity.
 func (e *explainer) readPods(ctx context.Context) {
-	e.podsHidden = e.list(ctx, cluster.Pods, metav1.NamespaceAll)
+	e.podsHidden = e.list(ctx, reader.Pods, metav1.NamespaceAll)
 	if e.sees("other pods' anti-affinity, and the CPU, memory and ports that other pods take", e.podsHidden) {
-		e.budgetsHidden = e.list(ctx, cluster.DisruptionBudgets, metav1.NamespaceAll)
+		e.budgetsHidden = e.list(ctx, reader.DisruptionBudgets, metav1.NamespaceAll)
 	}
 	// Topology spread counts only the pod's own namespace. If those pods are hidden it counts none, and may accept too many nodes.
-	if own := e.list(ctx, cluster.Pods, e.Pod.Namespace); zones.HasHardSpread(e.Pod) || e.hasHardDefaultSpread() {
+	if own := e.list(ctx, reader.Pods, e.Pod.Namespace); zones.HasHardSpread(e.Pod) || e.hasHardDefaultSpread() {
 		e.sees("the pod's topology spread constraints", own)
 	}
 	affinity := e.simulated.Spec.Affinity
@@ -181,13 +181,13 @@ func (e *explainer) readPodsOf(ctx context.Context, terms []v1.PodAffinityTerm) 
 		namespaces := term.Namespaces
 		if selector := term.NamespaceSelector; selector != nil {
 			if namespaces = []string{metav1.NamespaceAll}; len(selector.MatchLabels)+len(selector.MatchExpressions) > 0 {
-				err = cmp.Or(err, e.list(ctx, cluster.Namespaces, ""))
+				err = cmp.Or(err, e.list(ctx, reader.Namespaces, ""))
 			}
 		} else if len(namespaces) == 0 {
 			namespaces = []string{e.Pod.Namespace}
 		}
 		for _, namespace := range namespaces {
-			err = cmp.Or(err, e.list(ctx, cluster.Pods, namespace))
+			err = cmp.Or(err, e.list(ctx, reader.Pods, namespace))
 		}
 	}
 	return err
@@ -200,14 +200,14 @@ func (e *explainer) readPriority(ctx context.Context) {
 		return
 	}
 	var class *schedulingv1.PriorityClass
-	e.priorityHidden = e.list(ctx, cluster.PriorityClasses, "")
-	for _, other := range cluster.PriorityClasses.In(e.Cluster) {
+	e.priorityHidden = e.list(ctx, reader.PriorityClasses, "")
+	for _, other := range reader.PriorityClasses.In(e.Cluster) {
 		if other.GlobalDefault && (class == nil || other.Value < class.Value) { // Of several defaults, the API server takes the lowest.
 			class = other
 		}
 	}
 	if spec.PriorityClassName != "" {
-		if class, e.priorityHidden = get(ctx, e, cluster.PriorityClasses, "", spec.PriorityClassName); errors.Is(e.priorityHidden, errNotYet) {
+		if class, e.priorityHidden = get(ctx, e, reader.PriorityClasses, "", spec.PriorityClassName); errors.Is(e.priorityHidden, errNotYet) {
 			e.sees("the pod's priority", e.priorityHidden)
 		}
 	}
@@ -228,7 +228,7 @@ func (w *world) nominated() []*v1.Pod {
 	return pods
 }
 
-var controllerKinds = map[string]lister{"ReplicaSet": cluster.ReplicaSets, "StatefulSet": cluster.StatefulSets, "ReplicationController": cluster.ReplicationControllers}
+var controllerKinds = map[string]lister{"ReplicaSet": reader.ReplicaSets, "StatefulSet": reader.StatefulSets, "ReplicationController": reader.ReplicationControllers}
 
 // readControllers reads the pod's controller and Services. A label copied from the node must not break the controller's
 // selector, and default spread constraints take their selector from both.
@@ -241,7 +241,7 @@ func (e *explainer) readControllers(ctx context.Context) {
 	if e.controlled {
 		notMade = errors.New("they go by the selector of the pod's controller")
 	}
-	if e.hasHardDefaultSpread() && !e.sees(check, e.controllerHidden, e.list(ctx, cluster.Services, e.Pod.Namespace), notMade) {
+	if e.hasHardDefaultSpread() && !e.sees(check, e.controllerHidden, e.list(ctx, reader.Services, e.Pod.Namespace), notMade) {
 		// An incomplete selector would count too many pods. So a soft constraint is added, which switches the defaults off.
 		e.simulated.Spec.TopologySpreadConstraints = []v1.TopologySpreadConstraint{{MaxSkew: 1, TopologyKey: v1.LabelHostname, WhenUnsatisfiable: v1.ScheduleAnyway}}
 	}
@@ -252,29 +252,29 @@ func (e *explainer) hasHardDefaultSpread() bool {
 }
 
 func (e *explainer) readGroup(ctx context.Context, group zones.Group) {
-	switch lease, err := get(ctx, e, cluster.Leases, e.RecordNamespace, groups.ID{Group: group, ZoneLabel: e.labels[0]}.LeaseName()); {
+	switch lease, err := get(ctx, e, reader.Leases, e.RecordNamespace, groups.ID{Group: group, ZoneLabel: e.labels[0]}.LeaseName()); {
 	case lease != nil:
 		if _, err := groups.Decode(lease); err != nil {
 			e.skip(err.Error())
 		}
-	case cluster.Hidden(err):
+	case reader.Hidden(err):
 		e.sees("the group's record", err)
 	}
-	e.sees("the group's running members", e.list(ctx, cluster.Pods, e.Pod.Namespace))
+	e.sees("the group's running members", e.list(ctx, reader.Pods, e.Pod.Namespace))
 	if slices.ContainsFunc(e.State.PodsIn(e.Pod.Namespace), func(other *v1.Pod) bool {
 		value, member := groups.MemberOf(other, group.Key)
 		return member && value == group.Value && other.UID != e.Pod.UID && len(storage.ClaimNames(other)) > 0
 	}) {
-		e.sees("whether another member's volume decides the zone of the group", e.list(ctx, cluster.VolumeClaims, e.Pod.Namespace), e.list(ctx, cluster.Volumes, ""))
+		e.sees("whether another member's volume decides the zone of the group", e.list(ctx, reader.VolumeClaims, e.Pod.Namespace), e.list(ctx, reader.Volumes, ""))
 	}
 }
 
 // readWorkload reads the other pods of the pod's controller, which decide its share.
 func (e *explainer) readWorkload(ctx context.Context) {
-	e.workloadHidden = e.list(ctx, cluster.Pods, e.Pod.Namespace)
+	e.workloadHidden = e.list(ctx, reader.Pods, e.Pod.Namespace)
 	e.sees("the workload's other pods, which decide this one's share", e.workloadHidden)
 	if e.Rules.Sharing.Zones.Even && len(e.volumes) > 0 {
-		e.sees("the zones that the StorageClasses of its claims allow", e.list(ctx, cluster.StorageClasses, ""))
+		e.sees("the zones that the StorageClasses of its claims allow", e.list(ctx, reader.StorageClasses, ""))
 	}
 	owner := metav1.GetControllerOfNoCopy(e.simulated)
 	if !e.controlled || owner.UID != "" {

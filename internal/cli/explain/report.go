@@ -7,7 +7,7 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
-	"github.com/zone-scheduler/zone-scheduler/internal/cli/cluster"
+	"github.com/zone-scheduler/zone-scheduler/internal/cli/reader"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/fields"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/shares"
@@ -90,8 +90,8 @@ type Setting struct {
 
 // Outage is a zone that is out of service.
 type Outage struct {
-	Zone  string        `json:"zone"`
-	State cluster.State `json:"state"`
+	Zone  string           `json:"zone"`
+	State reader.ZoneState `json:"state"`
 	// Until is set for a closing that ends by itself.
 	Until time.Time `json:"until,omitzero"`
 }

@@ -10,7 +10,7 @@ import (
 
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/manifest"
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/output"
-	"github.com/zone-scheduler/zone-scheduler/internal/controller/gate"
+	"github.com/zone-scheduler/zone-scheduler/internal/cluster"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/fields"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
 	"github.com/zone-scheduler/zone-scheduler/internal/text/message"
@@ -19,7 +19,7 @@ import (
 func (e *explainer) ours() bool { return e.setup.Serves(e.Pod.Spec.SchedulerName) }
 
 // refused reports whether a scheduler has tried the pod. The condition of a gated pod says only that it is gated.
-func (e *explainer) refused() bool { return e.out.SchedulerSays != "" && !gate.Gated(e.Pod) }
+func (e *explainer) refused() bool { return e.out.SchedulerSays != "" && !cluster.Gated(e.Pod) }
 
 func otherGates(pod *v1.Pod) (names []string) {
 	for _, g := range pod.Spec.SchedulingGates {
@@ -36,13 +36,13 @@ func (e *explainer) verdict() (Verdict, string) {
 		remark = " Its gang was not checked: " + e.gang.unknown.Error() + "."
 	}
 	switch gates, fits := otherGates(e.Pod), len(e.out.Candidates) > 0; {
-	case !e.ours() && !gate.Gated(e.Pod):
+	case !e.ours() && !cluster.Gated(e.Pod):
 		return OtherScheduler, fmt.Sprintf("Its scheduler is %s. The rest shows what %s would do.", message.Quote(e.Pod.Spec.SchedulerName), e.profile.Name)
 	case len(e.invalid) > 0:
 		return Invalid, "Its settings cannot be followed."
 	case len(gates) > 0:
 		return Gated, "It waits for the scheduling gate " + message.QuoteAll(gates) + "."
-	case e.closed != nil && gate.Gated(e.Pod):
+	case e.closed != nil && cluster.Gated(e.Pod):
 		return NoNodeFits, fmt.Sprintf("It keeps its gate: zone %s is closed, and %s.", message.QuoteAll(e.closed.Zones), e.closed.Cause)
 	case e.closed != nil:
 		return NoNodeFits, fmt.Sprintf("It waits: zone %s is closed, and %s.", message.QuoteAll(e.closed.Zones), e.closed.Cause)

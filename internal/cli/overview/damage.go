@@ -15,10 +15,10 @@ import (
 	podutil "k8s.io/kubernetes/pkg/api/v1/pod"
 	"k8s.io/utils/ptr"
 
-	"github.com/zone-scheduler/zone-scheduler/internal/cli/cluster"
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/output"
+	"github.com/zone-scheduler/zone-scheduler/internal/cli/reader"
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/setup"
-	clusterstate "github.com/zone-scheduler/zone-scheduler/internal/cluster"
+	"github.com/zone-scheduler/zone-scheduler/internal/cluster"
 	"github.com/zone-scheduler/zone-scheduler/internal/state/outages"
 )
 
@@ -29,9 +29,9 @@ const worstShown = 15
 type Damage struct {
 	Config string `json:"configSource"`
 	// OutOfService has the zones that are down or closed. NodesNotReady counts the nodes that are not ready, in any zone.
-	OutOfService  map[string]cluster.State `json:"outOfService,omitempty"`
-	NodesNotReady map[string]int           `json:"nodesNotReady,omitempty"`
-	Checked       int                      `json:"workloadsChecked"`
+	OutOfService  map[string]reader.ZoneState `json:"outOfService,omitempty"`
+	NodesNotReady map[string]int              `json:"nodesNotReady,omitempty"`
+	Checked       int                         `json:"workloadsChecked"`
 	// Workloads are those that have fewer ready pods than they want, the worst first.
 	Workloads []*Shortfall `json:"workloads"`
 	Notes     []string     `json:"notes,omitempty"`
@@ -39,7 +39,7 @@ type Damage struct {
 
 // Shortfall counts one workload's ready pods against the number that it wants.
 type Shortfall struct {
-	clusterstate.Ref
+	cluster.Ref
 	Ready  int `json:"ready"`
 	Wanted int `json:"wanted"`
 	// OnLostNodes counts the pods whose node is not ready or is gone, and Pending the pods without a node.
@@ -51,7 +51,7 @@ type Shortfall struct {
 }
 
 // SurveyDamage lists the workloads that have too few ready pods. It selects workloads as Survey does.
-func SurveyDamage(ctx context.Context, c *cluster.Cluster, config *setup.Setup, namespace string, selector labels.Selector, now time.Time) (*Damage, error) {
+func SurveyDamage(ctx context.Context, c *reader.Cluster, config *setup.Setup, namespace string, selector labels.Selector, now time.Time) (*Damage, error) {
 	s, err := newSurveyor(ctx, c, config, namespace, selector, now)
 	if err != nil {
 		return nil, err
@@ -60,8 +60,8 @@ func SurveyDamage(ctx context.Context, c *cluster.Cluster, config *setup.Setup, 
 	if err != nil {
 		return nil, err
 	}
-	all := map[clusterstate.Ref]*Shortfall{}
-	of := func(id clusterstate.Ref) *Shortfall {
+	all := map[cluster.Ref]*Shortfall{}
+	of := func(id cluster.Ref) *Shortfall {
 		if all[id] == nil {
 			all[id] = &Shortfall{Ref: id}
 		}
@@ -76,7 +76,7 @@ func SurveyDamage(ctx context.Context, c *cluster.Cluster, config *setup.Setup, 
 			of(id).Wanted = replicas
 		}
 	}
-	d := &Damage{Config: config.Source, Checked: len(all), Workloads: []*Shortfall{}, Notes: s.Notes, OutOfService: map[string]cluster.State{}, NodesNotReady: map[string]int{}}
+	d := &Damage{Config: config.Source, Checked: len(all), Workloads: []*Shortfall{}, Notes: s.Notes, OutOfService: map[string]reader.ZoneState{}, NodesNotReady: map[string]int{}}
 	for _, w := range all {
 		if w.Ready < w.Wanted {
 			d.Workloads = append(d.Workloads, w)
@@ -86,7 +86,7 @@ func SurveyDamage(ctx context.Context, c *cluster.Cluster, config *setup.Setup, 
 	zoneLabels := setup.ZoneLabels(&config.Profiles[0])
 	service := s.services[&config.Profiles[0]]
 	for _, zone := range slices.Concat(service.ClosedZones(), service.DownZones()) {
-		d.OutOfService[zone] = cluster.StateOf(zone, service)
+		d.OutOfService[zone] = reader.StateOf(zone, service)
 	}
 	for _, node := range c.State.AllNodes() {
 		if !outages.IsReady(node) {
@@ -97,32 +97,32 @@ func SurveyDamage(ctx context.Context, c *cluster.Cluster, config *setup.Setup, 
 }
 
 // readReplicas returns spec.replicas of Deployments, ReplicaSets and StatefulSets. Counting pods would miss those not created yet.
-func (s *surveyor) readReplicas(ctx context.Context, namespace string) (map[clusterstate.Ref]int, error) {
-	for _, list := range []func(context.Context, *cluster.Cluster, string) error{cluster.ReplicaSets.List, cluster.StatefulSets.List, cluster.Deployments.List} {
+func (s *surveyor) readReplicas(ctx context.Context, namespace string) (map[cluster.Ref]int, error) {
+	for _, list := range []func(context.Context, *reader.Cluster, string) error{reader.ReplicaSets.List, reader.StatefulSets.List, reader.Deployments.List} {
 		if err := s.Tolerate("Replicas that have no pod may be missed", list(ctx, s.Cluster, namespace)); err != nil {
 			return nil, err
 		}
 	}
-	wanted := map[clusterstate.Ref]int{}
+	wanted := map[cluster.Ref]int{}
 	replicas := func(object metav1.Object, count *int32) int {
 		if object.GetDeletionTimestamp() != nil {
 			return 0
 		}
 		return int(ptr.Deref(count, 1))
 	}
-	for _, set := range cluster.ReplicaSets.In(s.Cluster) {
-		id := clusterstate.Ref{Namespace: set.Namespace, Kind: "ReplicaSet", Name: set.Name}
+	for _, set := range reader.ReplicaSets.In(s.Cluster) {
+		id := cluster.Ref{Namespace: set.Namespace, Kind: "ReplicaSet", Name: set.Name}
 		if parent := metav1.GetControllerOfNoCopy(set); parent != nil {
 			id.Kind, id.Name = parent.Kind, parent.Name
 		}
 		wanted[id] += replicas(set, set.Spec.Replicas)
 	}
 	// A Deployment's own count overrides the sum of its ReplicaSets', which is higher during a rollout.
-	for _, deployment := range cluster.Deployments.In(s.Cluster) {
-		wanted[clusterstate.Ref{Namespace: deployment.Namespace, Kind: "Deployment", Name: deployment.Name}] = replicas(deployment, deployment.Spec.Replicas)
+	for _, deployment := range reader.Deployments.In(s.Cluster) {
+		wanted[cluster.Ref{Namespace: deployment.Namespace, Kind: "Deployment", Name: deployment.Name}] = replicas(deployment, deployment.Spec.Replicas)
 	}
-	for _, set := range cluster.StatefulSets.In(s.Cluster) {
-		wanted[clusterstate.Ref{Namespace: set.Namespace, Kind: "StatefulSet", Name: set.Name}] = replicas(set, set.Spec.Replicas)
+	for _, set := range reader.StatefulSets.In(s.Cluster) {
+		wanted[cluster.Ref{Namespace: set.Namespace, Kind: "StatefulSet", Name: set.Name}] = replicas(set, set.Spec.Replicas)
 	}
 	return wanted, nil
 }

@@ -17,8 +17,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/kubernetes/fake"
 
-	"github.com/zone-scheduler/zone-scheduler/internal/cli/cluster"
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/output"
+	"github.com/zone-scheduler/zone-scheduler/internal/cli/reader"
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/setup"
 	"github.com/zone-scheduler/zone-scheduler/internal/testing/sample"
 )
@@ -37,7 +37,7 @@ func damage(t *testing.T, objects ...[]runtime.Object) (lines []string) {
 	silent := sample.Node("c1", "c")
 	sample.Silent.Apply(silent)
 	client := fake.NewSimpleClientset(append(slices.Concat(objects...), sample.Node("a1", "a"), sample.Node("b1", "b"), silent)...)
-	report, err := SurveyDamage(t.Context(), cluster.New(t.Context(), client, "records"), config, metav1.NamespaceAll, labels.Everything(), time.Now().Add(time.Minute))
+	report, err := SurveyDamage(t.Context(), reader.New(t.Context(), client, "records"), config, metav1.NamespaceAll, labels.Everything(), time.Now().Add(time.Minute))
 	if err != nil {
 		t.Fatal(err)
 	}

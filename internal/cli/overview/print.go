@@ -7,8 +7,8 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/zone-scheduler/zone-scheduler/internal/cli/cluster"
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/output"
+	"github.com/zone-scheduler/zone-scheduler/internal/cli/reader"
 	"github.com/zone-scheduler/zone-scheduler/internal/text/message"
 )
 
@@ -55,7 +55,7 @@ func (r *Report) Print(p *output.Printer) {
 		}
 	}
 	if len(r.Workloads) == 0 {
-		p.Linef("Found no workload in %s.", cluster.Scope(r.namespace))
+		p.Linef("Found no workload in %s.", reader.Scope(r.namespace))
 	} else {
 		rows[0] = append(rows[0], "")
 		if p.Table("", rows); p.Terminal {
@@ -82,7 +82,7 @@ func (r Row) title() string {
 	switch {
 	case r.Label != "":
 		return r.Label + "=" + cmp.Or(r.Name, "<other>")
-	case r.State != cluster.InService:
+	case r.State != reader.InService:
 		return r.Name + " (" + string(r.State) + ")"
 	}
 	return cmp.Or(r.Name, "<none>")

@@ -2,8 +2,8 @@
 package overview
 
 import (
-	"github.com/zone-scheduler/zone-scheduler/internal/cli/cluster"
-	clusterstate "github.com/zone-scheduler/zone-scheduler/internal/cluster"
+	"github.com/zone-scheduler/zone-scheduler/internal/cli/reader"
+	"github.com/zone-scheduler/zone-scheduler/internal/cluster"
 )
 
 // Report is the result of kubectl zone workloads.
@@ -17,7 +17,7 @@ type Report struct {
 
 // Workload is a top-level controller, such as a Deployment, or a pod without a controller.
 type Workload struct {
-	clusterstate.Ref
+	cluster.Ref
 	Counts
 	// Revisions are the workload's ReplicaSets or Jobs. Each has shares of its own, and Counts is their sum.
 	Revisions []Revision `json:"revisions,omitempty"`
@@ -46,9 +46,9 @@ type Row struct {
 	// Name is "" for the nodes that have no zone, or none of the listed values.
 	Name string `json:"name"`
 	// Label is set for a value of a split, and is the split-by label. State is set for a zone.
-	Label string        `json:"label,omitempty"`
-	State cluster.State `json:"state,omitempty"`
-	Pods  int           `json:"pods"`
+	Label string           `json:"label,omitempty"`
+	State reader.ZoneState `json:"state,omitempty"`
+	Pods  int              `json:"pods"`
 	// Share is how many pods belong here now: by the shares, of those that have a node, or else by their home zones.
 	// It is nil if the workload has neither.
 	Share *int `json:"share,omitempty"`

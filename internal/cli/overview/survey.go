@@ -11,9 +11,9 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/utils/ptr"
 
-	"github.com/zone-scheduler/zone-scheduler/internal/cli/cluster"
+	"github.com/zone-scheduler/zone-scheduler/internal/cli/reader"
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/setup"
-	clusterstate "github.com/zone-scheduler/zone-scheduler/internal/cluster"
+	"github.com/zone-scheduler/zone-scheduler/internal/cluster"
 	"github.com/zone-scheduler/zone-scheduler/internal/config"
 	"github.com/zone-scheduler/zone-scheduler/internal/placement"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
@@ -23,12 +23,12 @@ import (
 
 // revision is the pods of one controller, or one pod that has none. It has a terminating pod only in a zone out of service, where that can linger for long.
 type revision struct {
-	*clusterstate.Workload
+	*cluster.Workload
 	pods []*v1.Pod
 }
 
 type surveyor struct {
-	*cluster.Cluster
+	*reader.Cluster
 	setup *setup.Setup
 	// services has the zones' states under each profile's labels.
 	services  map[*config.Profile]zones.Service
@@ -36,7 +36,7 @@ type surveyor struct {
 }
 
 // newSurveyor reads a namespace, or all for "". It keeps the revisions that have a pod which selector matches.
-func newSurveyor(ctx context.Context, c *cluster.Cluster, cfg *setup.Setup, namespace string, selector labels.Selector, now time.Time) (*surveyor, error) {
+func newSurveyor(ctx context.Context, c *reader.Cluster, cfg *setup.Setup, namespace string, selector labels.Selector, now time.Time) (*surveyor, error) {
 	nodes, err := c.Nodes()
 	if err != nil {
 		return nil, err
@@ -45,19 +45,19 @@ func newSurveyor(ctx context.Context, c *cluster.Cluster, cfg *setup.Setup, name
 	if c.Notes = append(c.Notes, closings.Problems...); c.Tolerate("Closed zones are not shown", err) != nil {
 		return nil, err
 	}
-	if err := cluster.Pods.List(ctx, c, namespace); err != nil {
+	if err := reader.Pods.List(ctx, c, namespace); err != nil {
 		return nil, err
 	}
 	s := &surveyor{Cluster: c, setup: cfg, services: map[*config.Profile]zones.Service{}}
 	for i := range cfg.Profiles {
 		s.services[&cfg.Profiles[i]] = closings.Assess(nodes, setup.ZoneLabels(&cfg.Profiles[i]), now).Service
 	}
-	byKey := map[clusterstate.Key]*revision{}
-	for _, pod := range cluster.Pods.In(c) {
-		if clusterstate.Static(pod) || pod.DeletionTimestamp != nil && s.stateOf(pod, s.zoneOf(pod)) == cluster.InService {
+	byKey := map[cluster.Key]*revision{}
+	for _, pod := range reader.Pods.In(c) {
+		if cluster.Static(pod) || pod.DeletionTimestamp != nil && s.stateOf(pod, s.zoneOf(pod)) == reader.InService {
 			continue
 		}
-		key, _ := clusterstate.KeyOf(pod)
+		key, _ := cluster.KeyOf(pod)
 		if byKey[key] == nil {
 			byKey[key] = &revision{Workload: c.State.WorkloadOf(pod)}
 			s.revisions = append(s.revisions, byKey[key])
@@ -73,10 +73,10 @@ func newSurveyor(ctx context.Context, c *cluster.Cluster, cfg *setup.Setup, name
 // readOwners reads the kinds of controller that have a parent, if any revision is of that kind.
 func (s *surveyor) readOwners(ctx context.Context, namespace string) (err error) {
 	if slices.ContainsFunc(s.revisions, func(r *revision) bool { return r.Kind == "ReplicaSet" }) {
-		err = s.Tolerate("Deployments are told by their ReplicaSets' names", cluster.ReplicaSets.List(ctx, s.Cluster, namespace))
+		err = s.Tolerate("Deployments are told by their ReplicaSets' names", reader.ReplicaSets.List(ctx, s.Cluster, namespace))
 	}
 	if slices.ContainsFunc(s.revisions, func(r *revision) bool { return r.Kind == "Job" }) {
-		err = cmp.Or(err, s.Tolerate("Jobs are not put together by CronJob", cluster.Jobs.List(ctx, s.Cluster, namespace)))
+		err = cmp.Or(err, s.Tolerate("Jobs are not put together by CronJob", reader.Jobs.List(ctx, s.Cluster, namespace)))
 	}
 	for _, r := range s.revisions {
 		r.Workload = s.State.WorkloadOf(r.pods[0])
@@ -89,12 +89,12 @@ func (s *surveyor) zoneOf(pod *v1.Pod) string {
 }
 
 // stateOf returns a zone's state under the pod's profile.
-func (s *surveyor) stateOf(pod *v1.Pod, zone string) cluster.State {
-	return cluster.StateOf(zone, s.services[s.setup.ProfileFor(pod.Spec.SchedulerName)])
+func (s *surveyor) stateOf(pod *v1.Pod, zone string) reader.ZoneState {
+	return reader.StateOf(zone, s.services[s.setup.ProfileFor(pod.Spec.SchedulerName)])
 }
 
 // Survey reports on the workloads of a namespace, or of all for "", that have a pod which selector matches.
-func Survey(ctx context.Context, c *cluster.Cluster, cfg *setup.Setup, namespace string, selector labels.Selector, now time.Time) (*Report, error) {
+func Survey(ctx context.Context, c *reader.Cluster, cfg *setup.Setup, namespace string, selector labels.Selector, now time.Time) (*Report, error) {
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
 	s, err := newSurveyor(ctx, c, cfg, namespace, selector, now)

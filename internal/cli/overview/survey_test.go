@@ -17,8 +17,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/kubernetes/fake"
 
-	"github.com/zone-scheduler/zone-scheduler/internal/cli/cluster"
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/output"
+	"github.com/zone-scheduler/zone-scheduler/internal/cli/reader"
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/setup"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/zones"
@@ -60,7 +60,7 @@ func showWith(t *testing.T, args string, terminal bool, selector labels.Selector
 		t.Fatal(err)
 	}
 	objects = append(objects, sample.Node("a1", "a", "pool=spot"), sample.Node("b1", "b", "pool=spot"), sample.Node("c1", "c", "pool=od"))
-	report, err := Survey(t.Context(), cluster.New(t.Context(), fake.NewSimpleClientset(objects...), "records"), config, "shop", selector, time.Now())
+	report, err := Survey(t.Context(), reader.New(t.Context(), fake.NewSimpleClientset(objects...), "records"), config, "shop", selector, time.Now())
 	if err != nil {
 		t.Fatal(err)
 	}

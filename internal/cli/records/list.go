@@ -15,10 +15,10 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/duration"
 
-	"github.com/zone-scheduler/zone-scheduler/internal/cli/cluster"
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/output"
+	"github.com/zone-scheduler/zone-scheduler/internal/cli/reader"
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/setup"
-	clusterstate "github.com/zone-scheduler/zone-scheduler/internal/cluster"
+	"github.com/zone-scheduler/zone-scheduler/internal/cluster"
 	"github.com/zone-scheduler/zone-scheduler/internal/placement"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/zones"
@@ -35,8 +35,8 @@ type Group struct {
 	// Moved is set from kubectl zone groups move until the members have followed.
 	Moved bool `json:"moved,omitempty"`
 	// ZoneState is "" if it is not known. FallbackZone is where new members go while Zone is out of service.
-	ZoneState    cluster.State `json:"zoneState,omitempty"`
-	FallbackZone string        `json:"refuge,omitempty"`
+	ZoneState    reader.ZoneState `json:"zoneState,omitempty"`
+	FallbackZone string           `json:"refuge,omitempty"`
 	// Members is nil if the user may not list pods.
 	Members *Members `json:"members,omitempty"`
 	// Expires is set once the scheduler has recorded that the group has no members left.
@@ -69,7 +69,7 @@ type Listing struct {
 }
 
 // List reads the records of the groups in a namespace, or in all for "".
-func List(ctx context.Context, c *cluster.Cluster, s *setup.Setup, namespace string, now time.Time) (*Listing, error) {
+func List(ctx context.Context, c *reader.Cluster, s *setup.Setup, namespace string, now time.Time) (*Listing, error) {
 	leases, err := c.Leases(ctx, namespace)
 	if err != nil {
 		return nil, whereRecordsAre(err)
@@ -106,7 +106,7 @@ func whereRecordsAre(err error) error {
 // memberIndex has a namespace's pods by the value of a label. Its keys are groups without a value.
 type memberIndex map[zones.Group]map[string][]*v1.Pod
 
-func (index memberIndex) of(state *clusterstate.State, group zones.Group) []*v1.Pod {
+func (index memberIndex) of(state *cluster.State, group zones.Group) []*v1.Pod {
 	all := zones.Group{Namespace: group.Namespace, Key: group.Key}
 	if index[all] == nil {
 		index[all] = map[string][]*v1.Pod{}
@@ -120,7 +120,7 @@ func (index memberIndex) of(state *clusterstate.State, group zones.Group) []*v1.
 }
 
 // describe turns a record into a Group. scheduler is nil if the pods could not be read.
-func describe(lease *coordinationv1.Lease, c *cluster.Cluster, scheduler *placement.Shared, members memberIndex, closings cluster.Closings, now time.Time) Group {
+func describe(lease *coordinationv1.Lease, c *reader.Cluster, scheduler *placement.Shared, members memberIndex, closings reader.Closings, now time.Time) Group {
 	group := Group{Namespace: lease.Labels[groups.NamespaceLabel], Lease: lease.Name, uid: lease.UID}
 	record, err := groups.Decode(lease)
 	if err != nil {
@@ -132,12 +132,12 @@ func describe(lease *coordinationv1.Lease, c *cluster.Cluster, scheduler *placem
 		group.Expires = record.IdleSince.Add(record.TTL).UTC()
 	}
 	if closings.Of(record.Zone, record.ZoneLabels[0], now) != nil {
-		group.ZoneState = cluster.Closed
+		group.ZoneState = reader.Closed
 	}
 	if scheduler == nil || scheduler.State == nil {
 		return group
 	}
-	group.ZoneState, group.Members = cmp.Or(group.ZoneState, cluster.StateOf(record.Zone, scheduler.Outages.Service(record.ZoneLabels))), &Members{}
+	group.ZoneState, group.Members = cmp.Or(group.ZoneState, reader.StateOf(record.Zone, scheduler.Outages.Service(record.ZoneLabels))), &Members{}
 	group.FallbackZone = scheduler.Locate(record.Group, record.ZoneLabels).FallbackZone
 	for _, pod := range members.of(c.State, record.Group) {
 		zone := scheduler.State.ZoneOf(pod, record.ZoneLabels)
@@ -167,7 +167,7 @@ func (g Group) state() string {
 	if g.Moved && g.Members != nil && g.Members.Elsewhere > 0 {
 		facts = append(facts, output.Count(g.Members.Elsewhere, "member")+" still elsewhere")
 	}
-	if g.ZoneState == cluster.Closed || g.ZoneState == cluster.Down {
+	if g.ZoneState == reader.Closed || g.ZoneState == reader.Down {
 		facts = append(facts, "zone "+string(g.ZoneState))
 	}
 	if g.FallbackZone != "" {
@@ -194,7 +194,7 @@ func (l *Listing) Print(p *output.Printer) {
 		}
 	}
 	if len(l.Groups) == 0 {
-		p.Linef("No group of %s has a record.", cluster.Scope(l.namespace))
+		p.Linef("No group of %s has a record.", reader.Scope(l.namespace))
 	} else {
 		p.Table("", rows)
 	}

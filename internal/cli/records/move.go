@@ -9,8 +9,8 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
-	"github.com/zone-scheduler/zone-scheduler/internal/cli/cluster"
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/output"
+	"github.com/zone-scheduler/zone-scheduler/internal/cli/reader"
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/setup"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/zones"
@@ -55,7 +55,7 @@ type Straggler struct {
 }
 
 // MoveGroup writes a record whose zone overrides that of the group's running members. It changes no pod.
-func MoveGroup(ctx context.Context, c *cluster.Cluster, s *setup.Setup, request MoveRequest, now time.Time) (*Move, error) {
+func MoveGroup(ctx context.Context, c *reader.Cluster, s *setup.Setup, request MoveRequest, now time.Time) (*Move, error) {
 	key, value, valid := strings.Cut(request.Group, "=")
 	if !valid || key == "" {
 		return nil, fmt.Errorf("%s is not a group: name one as KEY=VALUE", message.Quote(request.Group))
@@ -103,8 +103,8 @@ func MoveGroup(ctx context.Context, c *cluster.Cluster, s *setup.Setup, request 
 	return m, nil
 }
 
-func (m *Move) checkZone(ctx context.Context, c *cluster.Cluster, request MoveRequest, now time.Time) error {
-	if err := cluster.CheckZoneName(m.Zone); err != nil {
+func (m *Move) checkZone(ctx context.Context, c *reader.Cluster, request MoveRequest, now time.Time) error {
+	if err := reader.CheckZoneName(m.Zone); err != nil {
 		return err
 	}
 	nodes, err := c.Nodes()
@@ -116,22 +116,22 @@ func (m *Move) checkZone(ctx context.Context, c *cluster.Cluster, request MoveRe
 		return whereRecordsAre(err)
 	}
 	labels := request.Policy.Labels
-	switch cluster.StateOf(m.Zone, closings.Assess(nodes, labels, now).Service) {
-	case cluster.Closed:
-		return fmt.Errorf("%w to move a group to zone %s, which is closed: run kubectl zone open %s first", cluster.ErrRefused, message.Quote(m.Zone), m.Zone)
-	case cluster.Down:
+	switch reader.StateOf(m.Zone, closings.Assess(nodes, labels, now).Service) {
+	case reader.Closed:
+		return fmt.Errorf("%w to move a group to zone %s, which is closed: run kubectl zone open %s first", reader.ErrRefused, message.Quote(m.Zone), m.Zone)
+	case reader.Down:
 		m.Notes = append(m.Notes, fmt.Sprintf("Zone %s is down, so new members may find no node there.", message.Quote(m.Zone)))
-	case cluster.InService:
+	case reader.InService:
 	}
-	if err := cluster.CheckZone(m.Zone, labels.Existing(nodes), labels); err != nil && !request.AllowEmpty {
+	if err := reader.CheckZone(m.Zone, labels.Existing(nodes), labels); err != nil && !request.AllowEmpty {
 		return fmt.Errorf("%w. If it is scaled to zero, pass --allow-empty", err)
 	}
 	return nil
 }
 
 // listMembers fills in m.Members, and returns the size of the group. A pod with the label but no group-by is not a member.
-func (m *Move) listMembers(c *cluster.Cluster, config *setup.Setup, group zones.Group, labels zones.Labels) (count int) {
-	for _, pod := range cluster.Pods.In(c) {
+func (m *Move) listMembers(c *reader.Cluster, config *setup.Setup, group zones.Group, labels zones.Labels) (count int) {
+	for _, pod := range reader.Pods.In(c) {
 		policy := config.ProfileFor(pod.Spec.SchedulerName).Zones
 		if _, member := groups.MemberOf(pod, group.Key); !member || policy == nil {
 			continue
@@ -141,7 +141,7 @@ func (m *Move) listMembers(c *cluster.Cluster, config *setup.Setup, group zones.
 			continue
 		}
 		count++
-		s, next := Straggler{Name: pod.Name, Zone: c.State.ZoneOf(pod, labels)}, cluster.WithLastingVolumes(pod)
+		s, next := Straggler{Name: pod.Name, Zone: c.State.ZoneOf(pod, labels)}, reader.WithLastingVolumes(pod)
 		if reached := c.State.VolumeZones(next, labels, m.Zone); !slices.Contains(reached, m.Zone) {
 			s.VolumeZones = reached
 		}
@@ -159,7 +159,7 @@ func (m *Move) listMembers(c *cluster.Cluster, config *setup.Setup, group zones.
 }
 
 // findRecord returns the group's record. If there is none, it returns nil and the names of the namespace's other groups.
-func findRecord(ctx context.Context, c *cluster.Cluster, id groups.ID) (found *groups.Record, known []string, _ error) {
+func findRecord(ctx context.Context, c *reader.Cluster, id groups.ID) (found *groups.Record, known []string, _ error) {
 	leases, err := c.Leases(ctx, id.Namespace)
 	if err != nil {
 		return nil, nil, whereRecordsAre(err)

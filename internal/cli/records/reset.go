@@ -8,8 +8,8 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/sets"
 
-	"github.com/zone-scheduler/zone-scheduler/internal/cli/cluster"
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/output"
+	"github.com/zone-scheduler/zone-scheduler/internal/cli/reader"
 	"github.com/zone-scheduler/zone-scheduler/internal/text/message"
 )
 
@@ -28,7 +28,7 @@ type Deletion struct {
 
 // Reset deletes the records of the named groups, or with no names all. An unknown name is a typing error, so it deletes nothing.
 // On an error it also returns the records deleted so far, if there are any.
-func (l *Listing) Reset(ctx context.Context, c *cluster.Cluster, names []string, dryRun bool) (*Deletion, error) {
+func (l *Listing) Reset(ctx context.Context, c *reader.Cluster, names []string, dryRun bool) (*Deletion, error) {
 	var known []string
 	var chosen []Group
 	unknown := sets.New(names...)

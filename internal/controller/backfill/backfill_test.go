@@ -22,7 +22,7 @@ import (
 	"k8s.io/client-go/kubernetes/fake"
 	clienttesting "k8s.io/client-go/testing"
 
-	clusterstate "github.com/zone-scheduler/zone-scheduler/internal/cluster"
+	"github.com/zone-scheduler/zone-scheduler/internal/cluster"
 	"github.com/zone-scheduler/zone-scheduler/internal/controller"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/fields"
 	"github.com/zone-scheduler/zone-scheduler/internal/testing/sample"
@@ -36,15 +36,15 @@ func TestMain(m *testing.M) {
 
 var podResource = v1.SchemeGroupVersion.WithResource("pods")
 
-// cluster has the Namespace team, and the nodes a1 (zone a), racked (zone a, rack r1) and bare.
-type cluster struct {
+// rig has the Namespace team, and the nodes a1 (zone a), racked (zone a, rack r1) and bare.
+type rig struct {
 	*fake.Clientset
 	t *testing.T
 }
 
-func newCluster(t *testing.T, objects ...runtime.Object) cluster {
+func newRig(t *testing.T, objects ...runtime.Object) rig {
 	objects = append(objects, namespace("team"), sample.Node("a1", "a"), sample.Node("racked", "a", sample.Rack+"=r1"), sample.Node("bare", ""))
-	return cluster{fake.NewClientset(objects...), t}
+	return rig{fake.NewClientset(objects...), t}
 }
 
 func namespace(name string, labels ...string) *v1.Namespace {
@@ -58,23 +58,23 @@ func pod(name string, options ...sample.Option) *v1.Pod {
 }
 
 // standBy starts a controller that does not lead. Its always fields are the built-in annotations and a rack label.
-func (c cluster) standBy(scope fields.Backfill) *Controller {
+func (c rig) standBy(scope fields.Backfill) *Controller {
 	scope.Enabled = true
 	catalog, errs := fields.NewCatalog(fields.Args{Backfill: scope, Fields: []fields.Field{
 		{Key: sample.Rack, Always: true, As: []fields.Form{fields.Label}}, {Key: v1.LabelHostname},
 	}}, nil)
 	c.must(errs.ToAggregate())
 	factory := informers.NewSharedInformerFactory(c.Clientset, 0)
-	backfiller, err := NewController(c.t.Context(), controller.Parts{Client: c.Clientset, Informers: factory, State: clusterstate.New(factory)}, catalog)
+	backfiller, err := NewController(c.t.Context(), controller.Parts{Client: c.Clientset, Informers: factory, State: cluster.New(factory)}, catalog)
 	c.must(err)
 	factory.Start(c.t.Context().Done())
 	synctest.Wait()
 	return backfiller
 }
 
-func (c cluster) lead(scope fields.Backfill) { c.standBy(scope).Lead(c.t.Context()) }
+func (c rig) lead(scope fields.Backfill) { c.standBy(scope).Lead(c.t.Context()) }
 
-func (c cluster) must(err error) {
+func (c rig) must(err error) {
 	c.t.Helper()
 	if err != nil {
 		c.t.Fatal(err)
@@ -82,7 +82,7 @@ func (c cluster) must(err error) {
 }
 
 // wantRequests moves the fake clock by d, and counts all requests so far of one verb for pods.
-func (c cluster) wantRequests(d time.Duration, verb string, want int) {
+func (c rig) wantRequests(d time.Duration, verb string, want int) {
 	c.t.Helper()
 	time.Sleep(d)
 	synctest.Wait()
@@ -97,7 +97,7 @@ func (c cluster) wantRequests(d time.Duration, verb string, want int) {
 	}
 }
 
-func (c cluster) stored(name string) *v1.Pod {
+func (c rig) stored(name string) *v1.Pod {
 	stored, err := c.Tracker().Get(podResource, "team", name)
 	c.must(err)
 	return stored.(*v1.Pod)
@@ -128,18 +128,18 @@ func TestWhatIsPatched(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
-				cluster := newCluster(t, c.pod, &appsv1.ReplicaSet{
+				rig := newRig(t, c.pod, &appsv1.ReplicaSet{
 					ObjectMeta: metav1.ObjectMeta{Namespace: "team", Name: "owner"},
 					Spec: appsv1.ReplicaSetSpec{Selector: &metav1.LabelSelector{
 						MatchExpressions: []metav1.LabelSelectorRequirement{{Key: sample.Rack, Operator: metav1.LabelSelectorOpDoesNotExist}},
 					}},
 				})
-				cluster.lead(c.scope)
-				cluster.wantRequests(time.Hour, "patch", c.patches)
+				rig.lead(c.scope)
+				rig.wantRequests(time.Hour, "patch", c.patches)
 				if c.patches == 0 {
-					cluster.wantRequests(0, "get", 0)
+					rig.wantRequests(0, "get", 0)
 				}
-				got := cluster.stored("p")
+				got := rig.stored("p")
 				if got.Annotations[sample.Zone] != c.zone || got.Labels[sample.Rack] != c.rack || got.Annotations[v1.LabelHostname] != "" {
 					t.Errorf("got annotations %v and labels %v, want zone %q, rack %q and no host name", got.Annotations, got.Labels, c.zone, c.rack)
 				}
@@ -149,31 +149,31 @@ func TestWhatIsPatched(t *testing.T) {
 }
 
 func TestAChangeBringsAPodIn(t *testing.T) {
-	edit := func(c cluster) error { return c.Tracker().Update(podResource, pod("p"), "team") }
+	edit := func(c rig) error { return c.Tracker().Update(podResource, pod("p"), "team") }
 	for name, c := range map[string]struct {
 		before *v1.Pod
 		scope  fields.Backfill
-		change func(cluster) error
+		change func(rig) error
 	}{
-		"it is created bound": {before: pod("other", sample.OnNode("")), change: func(c cluster) error { return c.Tracker().Add(pod("p")) }},
+		"it is created bound": {before: pod("other", sample.OnNode("")), change: func(c rig) error { return c.Tracker().Add(pod("p")) }},
 		"it is bound":         {before: pod("p", sample.OnNode("")), change: edit},
 		"it is relabelled":    {before: pod("p", sample.Label("skip", "")), scope: fields.Backfill{PodSelector: "!skip"}, change: edit},
-		"its node appears":    {before: pod("p", sample.OnNode("new")), change: func(c cluster) error { return c.Tracker().Add(sample.Node("new", "a")) }},
-		"its node is labelled": {before: pod("p", sample.OnNode("bare")), change: func(c cluster) error {
+		"its node appears":    {before: pod("p", sample.OnNode("new")), change: func(c rig) error { return c.Tracker().Add(sample.Node("new", "a")) }},
+		"its node is labelled": {before: pod("p", sample.OnNode("bare")), change: func(c rig) error {
 			return c.Tracker().Update(v1.SchemeGroupVersion.WithResource("nodes"), sample.Node("bare", "a"), "")
 		}},
-		"its Namespace is labelled": {before: pod("p"), scope: fields.Backfill{NamespaceSelector: "cost"}, change: func(c cluster) error {
+		"its Namespace is labelled": {before: pod("p"), scope: fields.Backfill{NamespaceSelector: "cost"}, change: func(c rig) error {
 			return c.Tracker().Update(v1.SchemeGroupVersion.WithResource("namespaces"), namespace("team", "cost=true"), "")
 		}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
-				cluster := newCluster(t, c.before)
-				cluster.lead(c.scope)
-				cluster.wantRequests(time.Hour, "patch", 0)
-				cluster.must(c.change(cluster))
-				cluster.wantRequests(0, "patch", 1)
-				if got, want := cluster.stored("p").Annotations, sample.Map(sample.Zone+"=a"); !maps.Equal(got, want) {
+				rig := newRig(t, c.before)
+				rig.lead(c.scope)
+				rig.wantRequests(time.Hour, "patch", 0)
+				rig.must(c.change(rig))
+				rig.wantRequests(0, "patch", 1)
+				if got, want := rig.stored("p").Annotations, sample.Map(sample.Zone+"=a"); !maps.Equal(got, want) {
 					t.Errorf("got %v, want %v", got, want)
 				}
 			})
@@ -183,11 +183,11 @@ func TestAChangeBringsAPodIn(t *testing.T) {
 
 func TestOnlyTheLeaderPatches(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		cluster := newCluster(t, pod("p"))
-		controller := cluster.standBy(fields.Backfill{})
-		cluster.wantRequests(time.Hour, "patch", 0)
+		rig := newRig(t, pod("p"))
+		controller := rig.standBy(fields.Backfill{})
+		rig.wantRequests(time.Hour, "patch", 0)
 		controller.Lead(t.Context())
-		cluster.wantRequests(0, "patch", 1)
+		rig.wantRequests(0, "patch", 1)
 	})
 }
 
@@ -202,11 +202,11 @@ func TestTheLivePodOverrulesTheCachedOne(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
-				cluster := newCluster(t, pod("p"))
-				cluster.PrependReactor("get", "pods", func(clienttesting.Action) (bool, runtime.Object, error) { return true, c.live, c.err })
-				cluster.lead(fields.Backfill{})
-				cluster.wantRequests(time.Hour, "patch", 0)
-				cluster.wantRequests(0, "get", 1)
+				rig := newRig(t, pod("p"))
+				rig.PrependReactor("get", "pods", func(clienttesting.Action) (bool, runtime.Object, error) { return true, c.live, c.err })
+				rig.lead(fields.Backfill{})
+				rig.wantRequests(time.Hour, "patch", 0)
+				rig.wantRequests(0, "get", 1)
 			})
 		})
 	}
@@ -223,17 +223,17 @@ func TestAPatchThatFailsTwice(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
-				cluster := newCluster(t, pod("p", func(pod *v1.Pod) { pod.ResourceVersion = "7" }))
+				rig := newRig(t, pod("p", func(pod *v1.Pod) { pod.ResourceVersion = "7" }))
 				var tries atomic.Int32
-				cluster.PrependReactor("patch", "pods", func(action clienttesting.Action) (bool, runtime.Object, error) {
+				rig.PrependReactor("patch", "pods", func(action clienttesting.Action) (bool, runtime.Object, error) {
 					if patch := string(action.(clienttesting.PatchAction).GetPatch()); !strings.Contains(patch, `"resourceVersion":"7"`) {
 						t.Errorf("the patch %s could overwrite a newer pod", patch)
 					}
 					return tries.Add(1) <= 2, nil, c.err
 				})
-				cluster.lead(fields.Backfill{})
-				cluster.wantRequests(0, "patch", c.atOnce)
-				cluster.wantRequests(time.Hour, "patch", c.inAll)
+				rig.lead(fields.Backfill{})
+				rig.wantRequests(0, "patch", c.atOnce)
+				rig.wantRequests(time.Hour, "patch", c.inAll)
 			})
 		})
 	}
@@ -246,11 +246,11 @@ func TestTwentyPodsASecondAfterABurstOfFifty(t *testing.T) {
 			// Pods that lack nothing must not use up the allowance.
 			pods = append(pods, pod(fmt.Sprint("lacking-", i)), pod(fmt.Sprint("complete-", i), sample.Annotation(sample.Zone, "a")))
 		}
-		cluster := newCluster(t, pods...)
-		cluster.lead(fields.Backfill{})
-		cluster.wantRequests(10*time.Millisecond, "patch", 50)
-		cluster.wantRequests(time.Second, "patch", 70)
-		cluster.wantRequests(time.Second, "patch", 90)
-		cluster.wantRequests(time.Hour, "patch", 100)
+		rig := newRig(t, pods...)
+		rig.lead(fields.Backfill{})
+		rig.wantRequests(10*time.Millisecond, "patch", 50)
+		rig.wantRequests(time.Second, "patch", 70)
+		rig.wantRequests(time.Second, "patch", 90)
+		rig.wantRequests(time.Hour, "patch", 100)
 	})
 }

@@ -7,8 +7,8 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/wait"
 
+	"github.com/zone-scheduler/zone-scheduler/internal/cluster"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/shares"
-	"github.com/zone-scheduler/zone-scheduler/internal/state/workloads"
 )
 
 const (
@@ -20,11 +20,11 @@ const (
 // backoffs are the periods in which a workload's new pods only prefer their share, because a pod that required it found no room.
 type backoffs struct {
 	mu     sync.Mutex
-	latest map[workloads.Key]shares.Backoff
+	latest map[cluster.Key]shares.Backoff
 }
 
 // at returns nil unless the workload is in a back-off.
-func (r *backoffs) at(key workloads.Key, now time.Time) *shares.Backoff {
+func (r *backoffs) at(key cluster.Key, now time.Time) *shares.Backoff {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if last := r.latest[key]; now.Before(last.Until) {
@@ -35,7 +35,7 @@ func (r *backoffs) at(key workloads.Key, now time.Time) *shares.Backoff {
 
 // begin starts a back-off before a pod is deleted, since its replacement can arrive before the response.
 // undo is for a deletion that was refused. It is only right if no other deletion has begun meanwhile.
-func (r *backoffs) begin(key workloads.Key, holdOut time.Duration, now time.Time) (next shares.Backoff, undo func()) {
+func (r *backoffs) begin(key cluster.Key, holdOut time.Duration, now time.Time) (next shares.Backoff, undo func()) {
 	r.mu.Lock()
 	last := r.latest[key]
 	r.mu.Unlock()
@@ -59,10 +59,10 @@ func (r *backoffs) begin(key workloads.Key, holdOut time.Duration, now time.Time
 }
 
 // note remembers a back-off. It also gets those in pods' records, so that a new leader continues them.
-func (r *backoffs) note(key workloads.Key, backoff shares.Backoff, now time.Time) {
+func (r *backoffs) note(key cluster.Key, backoff shares.Backoff, now time.Time) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	over := func(_ workloads.Key, old shares.Backoff) bool { return !now.Before(old.Until.Add(longestBackoff)) }
+	over := func(_ cluster.Key, old shares.Backoff) bool { return !now.Before(old.Until.Add(longestBackoff)) }
 	if backoff.Until.After(r.latest[key].Until) && !over(key, backoff) && backoff.Until.Before(now.Add(2*longestBackoff)) {
 		maps.DeleteFunc(r.latest, over)
 		r.latest[key] = backoff

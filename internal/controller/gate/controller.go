@@ -11,6 +11,7 @@ import (
 	"k8s.io/client-go/tools/cache"
 	basemetrics "k8s.io/component-base/metrics"
 
+	"github.com/zone-scheduler/zone-scheduler/internal/cluster"
 	"github.com/zone-scheduler/zone-scheduler/internal/controller"
 	"github.com/zone-scheduler/zone-scheduler/internal/kube/requeue"
 	"github.com/zone-scheduler/zone-scheduler/internal/kube/worker"
@@ -18,7 +19,6 @@ import (
 	"github.com/zone-scheduler/zone-scheduler/internal/placement"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/shares"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/zones"
-	"github.com/zone-scheduler/zone-scheduler/internal/state/workloads"
 )
 
 // Controller resolves the gate on pods of any scheduler, and replaces pods whose required affinity has become outdated.
@@ -42,7 +42,7 @@ func NewController(ctx context.Context, parts controller.Parts) (*Controller, er
 	c := &Controller{
 		Parts: parts, queue: worker.NewQueue[cache.ObjectName](ctx, "zone_gate"), deadlines: worker.NewQueue[cache.ObjectName](ctx, "zone_hold_outs"),
 		rounds: worker.NewQueue[struct{}](ctx, "zone_gate_waitlist"), waitlist: waitlist{pods: map[types.UID]*waiter{}},
-		backoffs: backoffs{latest: map[workloads.Key]shares.Backoff{}}, refusals: refusals{since: map[types.UID]time.Time{}},
+		backoffs: backoffs{latest: map[cluster.Key]shares.Backoff{}}, refusals: refusals{since: map[types.UID]time.Time{}},
 		firstMembers: firstMembers{sent: map[zones.Group]firstMember{}}, written: utilcache.NewExpiring(),
 	}
 	_, err := worker.Observe(c.Informers.Core().V1().Pods().TypedInformer(), c.podChanged)
@@ -71,7 +71,7 @@ func (c *Controller) unbound(pod *v1.Pod) *v1.Pod {
 
 func (c *Controller) enqueue(pods ...*v1.Pod) {
 	for _, pod := range pods {
-		if Gated(pod) {
+		if cluster.Gated(pod) {
 			c.queue.Add(cache.MetaObjectToName(pod))
 		} else if _, waits := provisional(pod); waits {
 			c.deadlines.Add(cache.MetaObjectToName(pod))

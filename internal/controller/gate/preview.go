@@ -37,11 +37,6 @@ func (in Input) replaceable() bool { return in.Profile.Zones.ReplacesGatedPods &
 
 func isOurs(gate v1.PodSchedulingGate) bool { return gate.Name == settings.ResolveGate }
 
-// Gated reports whether the pod waits for the gate to be lifted.
-func Gated(pod *v1.Pod) bool {
-	return pod.DeletionTimestamp == nil && slices.ContainsFunc(pod.Spec.SchedulingGates, isOurs)
-}
-
 // Preview returns a copy of the pod as the gate would leave it, or why the pod keeps its gate.
 // The affinity leaves out what would hinder an autoscaler, so it can admit nodes that the plugins do not.
 func Preview(in Input) (*v1.Pod, error) {

@@ -18,10 +18,10 @@ import (
 	"k8s.io/klog/v2"
 	podutil "k8s.io/kubernetes/pkg/api/v1/pod"
 
+	"github.com/zone-scheduler/zone-scheduler/internal/cluster"
 	"github.com/zone-scheduler/zone-scheduler/internal/metrics"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/shares"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/zones"
-	"github.com/zone-scheduler/zone-scheduler/internal/state/workloads"
 	"github.com/zone-scheduler/zone-scheduler/internal/text/message"
 )
 
@@ -40,7 +40,7 @@ func unschedulable(pod *v1.Pod) bool {
 // replaceable reports whether the pod's controller makes another at no cost. A Job would count the deletion as a failure.
 func replaceable(pod *v1.Pod) bool {
 	owner := metav1.GetControllerOfNoCopy(pod)
-	return workloads.OfReplicaSet(pod) || owner != nil && owner.Kind == "StatefulSet" && owner.APIVersion == appsv1.SchemeGroupVersion.String()
+	return cluster.OfReplicaSet(pod) || owner != nil && owner.Kind == "StatefulSet" && owner.APIVersion == appsv1.SchemeGroupVersion.String()
 }
 
 // provisional reports whether a replaceable pod is pending with required affinity from the gate that may become outdated:
@@ -60,7 +60,7 @@ func (c *Controller) podChanged(before, after *v1.Pod) {
 	}
 	if before == nil || before.Spec.NodeName == "" {
 		record, _ := shares.RecordOf(after)
-		key, _ := workloads.KeyOf(after)
+		key, _ := cluster.KeyOf(after)
 		c.backoffs.note(key, record.Backoff, c.Clock.Now())
 	}
 	c.enqueue(after)
@@ -147,14 +147,14 @@ func (c *Controller) replace(ctx context.Context, name cache.ObjectName) error {
 	if due == nil {
 		return nil
 	}
-	key, _ := workloads.KeyOf(pod)
+	key, _ := cluster.KeyOf(pod)
 	owner := c.State.Workload(key)
 	if owner == nil {
 		c.deadlines.AddAfter(name, time.Minute) // Nothing would replace it, unless the cache is behind.
 		return nil
 	}
 	note, undo := "Deleted "+due.cause, func() {}
-	if due.backsOff && workloads.OfReplicaSet(pod) {
+	if due.backsOff && cluster.OfReplicaSet(pod) {
 		var backoff shares.Backoff
 		backoff, undo = c.backoffs.begin(key, due.holdOut, c.Clock.Now())
 		note += ". Until " + backoff.Until.Format(time.RFC3339) + ", new pods of ReplicaSet " + key.Name + " only prefer their share"

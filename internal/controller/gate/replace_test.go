@@ -37,7 +37,7 @@ const holdOut = 2 * time.Minute
 
 var (
 	lifted   = time.Date(2026, 1, 2, 3, 0, 0, 0, time.UTC)
-	workload = workloads.Key{Namespace: "ns", Name: "owner", UID: "owner"}
+	workload = cluster.Key{Namespace: "ns", Name: "owner", UID: "owner"}
 )
 
 // holding is a Controller that is handed the versions of one pod, on a fake clock.
@@ -214,7 +214,7 @@ func TestOnlyADeletionThatMayHaveHappenedBeginsABackoff(t *testing.T) {
 }
 
 func TestBackoffsGrowAndAreForgotten(t *testing.T) {
-	r, now := &backoffs{latest: map[workloads.Key]shares.Backoff{}}, lifted
+	r, now := &backoffs{latest: map[cluster.Key]shares.Backoff{}}, lifted
 	var lengths []string
 	// Each pause runs from the end of the last backoff.
 	for _, pause := range []time.Duration{0, -time.Minute, 0, time.Minute, 0, 0, 0, time.Hour} {

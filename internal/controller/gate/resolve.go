@@ -14,10 +14,10 @@ import (
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/klog/v2"
 
+	"github.com/zone-scheduler/zone-scheduler/internal/cluster"
 	"github.com/zone-scheduler/zone-scheduler/internal/metrics"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/zones"
-	"github.com/zone-scheduler/zone-scheduler/internal/state/workloads"
 )
 
 const (
@@ -30,7 +30,7 @@ const (
 // resolve lifts a pod's gate, unless the pod has to wait.
 func (c *Controller) resolve(ctx context.Context, name cache.ObjectName) error {
 	pod := c.toWrite(name)
-	if pod == nil || !Gated(pod) {
+	if pod == nil || !cluster.Gated(pod) {
 		return nil
 	}
 	in, d := c.decide(pod)
@@ -86,7 +86,7 @@ func (c *Controller) prepare(ctx context.Context, in Input, rules *zones.Rules) 
 		c.queue.AddAfter(name, shortly)
 		return nil, nil
 	}
-	key, _ := workloads.KeyOf(in.Pod)
+	key, _ := cluster.KeyOf(in.Pod)
 	in.Share, in.Backoff = &answer, c.backoffs.at(key, now)
 	lifted, err := Preview(in)
 	if err == nil {

@@ -14,6 +14,7 @@ import (
 	"k8s.io/client-go/tools/cache"
 	corev1helpers "k8s.io/component-helpers/scheduling/corev1"
 
+	"github.com/zone-scheduler/zone-scheduler/internal/cluster"
 	"github.com/zone-scheduler/zone-scheduler/internal/metrics"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/shares"
 	"github.com/zone-scheduler/zone-scheduler/internal/simulate"
@@ -91,7 +92,7 @@ func (c *Controller) waiters() (admitted, waiting []waiter) {
 		switch pod := c.unbound(w.pod); {
 		case pod != nil && c.Clock.Since(w.admitted) < longestReservation:
 			admitted = append(admitted, *w)
-		case pod != nil && w.admitted.IsZero() && Gated(pod):
+		case pod != nil && w.admitted.IsZero() && cluster.Gated(pod):
 			waiting = append(waiting, *w)
 		default:
 			delete(c.waitlist.pods, uid)

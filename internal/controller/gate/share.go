@@ -6,9 +6,9 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
+	"github.com/zone-scheduler/zone-scheduler/internal/cluster"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/shares"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/zones"
-	"github.com/zone-scheduler/zone-scheduler/internal/state/workloads"
 )
 
 // shareRecord decides whether the pod's home is required or preferred. Affinity cannot be loosened later, so a home is
@@ -24,7 +24,7 @@ func (in Input) shareRecord() shares.Record {
 	case s.Strict:
 		record.Required = true
 	case s.HoldOut == zones.Never && s.Home.Zone == "": // Only an outage ends this hold-out, but the record would name no zone to watch.
-	case s.HoldOut <= 0, !workloads.OfReplicaSet(in.Pod), !in.Profile.Zones.ReplacesGatedPods:
+	case s.HoldOut <= 0, !cluster.OfReplicaSet(in.Pod), !in.Profile.Zones.ReplacesGatedPods:
 	case in.Backoff != nil:
 		record.Backoff = *in.Backoff
 	default:

@@ -17,6 +17,7 @@ import (
 	"k8s.io/klog/v2"
 	"k8s.io/utils/ptr"
 
+	"github.com/zone-scheduler/zone-scheduler/internal/cluster"
 	"github.com/zone-scheduler/zone-scheduler/internal/controller"
 	"github.com/zone-scheduler/zone-scheduler/internal/kube/requeue"
 	"github.com/zone-scheduler/zone-scheduler/internal/kube/worker"
@@ -24,7 +25,6 @@ import (
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/shares"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/zones"
-	"github.com/zone-scheduler/zone-scheduler/internal/state/workloads"
 )
 
 const (
@@ -42,27 +42,27 @@ const (
 type Controller struct {
 	controller.Parts
 	limiter flowcontrol.RateLimiter
-	queue   *worker.Queue[workloads.Key]
+	queue   *worker.Queue[cluster.Key]
 
 	mu sync.Mutex
 	// putOff holds when each workload's reconcile was first postponed because it was still changing.
-	putOff map[workloads.Key]time.Time
+	putOff map[cluster.Key]time.Time
 	// beyond has an entry for each workload with shares: how many of its pods are beyond their share.
-	beyond    map[workloads.Key]int64
+	beyond    map[cluster.Key]int64
 	allBeyond int64
 }
 
 // everyWorkload is the queue key for all workloads with shares, so that a burst of node changes costs one pass.
-var everyWorkload workloads.Key
+var everyWorkload cluster.Key
 
 // NewController needs a profile with ZonePlacement.
 func NewController(ctx context.Context, parts controller.Parts) (*Controller, error) {
 	c := &Controller{
-		Parts: parts, limiter: controller.NewPatchLimiter(), queue: worker.NewQueue[workloads.Key](ctx, "zone_order"),
-		beyond: map[workloads.Key]int64{}, putOff: map[workloads.Key]time.Time{},
+		Parts: parts, limiter: controller.NewPatchLimiter(), queue: worker.NewQueue[cluster.Key](ctx, "zone_order"),
+		beyond: map[cluster.Key]int64{}, putOff: map[cluster.Key]time.Time{},
 	}
 	return c, requeue.OnSettingsChange(c.Informers, func(namespace string) {
-		c.enqueue(func(key workloads.Key, _ bool) bool { return key.Namespace == namespace }, Steady)
+		c.enqueue(func(key cluster.Key, _ bool) bool { return key.Namespace == namespace }, Steady)
 	})
 }
 
@@ -76,8 +76,8 @@ func (c *Controller) Lead(ctx context.Context) {
 	c.publish(everyWorkload, nil)
 	c.queue.Start(ctx, workers, func() {
 		c.Workloads.Watch(c)
-		c.enqueue(func(workloads.Key, bool) bool { return true }, Steady)
-	}, func(ctx context.Context, key workloads.Key) error {
+		c.enqueue(func(cluster.Key, bool) bool { return true }, Steady)
+	}, func(ctx context.Context, key cluster.Key) error {
 		again, err := c.Reconcile(ctx, key)
 		if again > 0 {
 			c.queue.AddAfter(key, again)
@@ -86,14 +86,14 @@ func (c *Controller) Lead(ctx context.Context) {
 	})
 }
 
-func (c *Controller) enqueue(which func(key workloads.Key, shared bool) bool, delay time.Duration) {
+func (c *Controller) enqueue(which func(key cluster.Key, shared bool) bool, delay time.Duration) {
 	for _, key := range c.Workloads.Keys(which) {
 		c.queue.AddAfter(key, delay)
 	}
 }
 
 // PodChanged implements workloads.Watcher.
-func (c *Controller) PodChanged(key workloads.Key, pod *v1.Pod) {
+func (c *Controller) PodChanged(key cluster.Key, pod *v1.Pod) {
 	if c.ours(pod) {
 		c.queue.AddAfter(key, Steady)
 	}
@@ -126,7 +126,7 @@ func (c *Controller) sharingOf(pod *v1.Pod) *zones.Sharing {
 }
 
 // untilSteady returns how much longer a workload has to be left alone.
-func (c *Controller) untilSteady(key workloads.Key) time.Duration {
+func (c *Controller) untilSteady(key cluster.Key) time.Duration {
 	now, steadyAt := c.Clock.Now(), c.Workloads.Changed(key).Add(Steady)
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -142,7 +142,7 @@ func (c *Controller) untilSteady(key workloads.Key) time.Duration {
 }
 
 // publish updates the gauges. beyond is nil for a workload without shares.
-func (c *Controller) publish(key workloads.Key, beyond *int64) {
+func (c *Controller) publish(key cluster.Key, beyond *int64) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.allBeyond += ptr.Deref(beyond, 0) - c.beyond[key]
@@ -154,9 +154,9 @@ func (c *Controller) publish(key workloads.Key, beyond *int64) {
 }
 
 // Reconcile corrects one workload's costs. If again is above zero, call it again after that long.
-func (c *Controller) Reconcile(ctx context.Context, key workloads.Key) (again time.Duration, _ error) {
+func (c *Controller) Reconcile(ctx context.Context, key cluster.Key) (again time.Duration, _ error) {
 	if key == everyWorkload {
-		c.enqueue(func(_ workloads.Key, shared bool) bool { return shared }, 0)
+		c.enqueue(func(_ cluster.Key, shared bool) bool { return shared }, 0)
 		return 0, nil
 	}
 	if wait := c.untilSteady(key); wait > 0 {
@@ -170,7 +170,7 @@ func (c *Controller) Reconcile(ctx context.Context, key workloads.Key) (again ti
 	}
 	review := c.Workloads.Review(c.Request(ctx, c.Config.ProfileFor(newest.Spec.SchedulerName).Name, newest, sharing))
 	c.publish(key, &review.Beyond)
-	if !workloads.OfReplicaSet(newest) {
+	if !cluster.OfReplicaSet(newest) {
 		return 0, nil
 	}
 	for i, pod := range review.Pods {

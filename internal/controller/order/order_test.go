@@ -35,7 +35,7 @@ import (
 	"github.com/zone-scheduler/zone-scheduler/internal/testing/sample"
 )
 
-var key = workloads.Key{Namespace: "ns", Name: "owner", UID: "owner"}
+var key = cluster.Key{Namespace: "ns", Name: "owner", UID: "owner"}
 
 // rig calls Reconcile by hand, on a fake clock.
 type rig struct {

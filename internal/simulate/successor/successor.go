@@ -16,8 +16,8 @@ import (
 	quota "k8s.io/apiserver/pkg/quota/v1"
 	"k8s.io/utils/ptr"
 
+	"github.com/zone-scheduler/zone-scheduler/internal/cluster"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
-	"github.com/zone-scheduler/zone-scheduler/internal/state/workloads"
 )
 
 // Of returns pod's replacement as the scheduler would see it. It merges the template and the pod, since neither is enough: the template lacks
@@ -32,7 +32,7 @@ func Of(pod *v1.Pod, template *v1.PodTemplateSpec, gated bool, now time.Time) *v
 		Namespace: pod.Namespace, Name: pod.Name, UID: uuid.NewUUID(), CreationTimestamp: metav1.NewTime(now), OwnerReferences: pod.OwnerReferences,
 		Labels: labels.Merge(pod.Labels, template.Labels), Annotations: labels.Merge(pod.Annotations, template.Annotations),
 	}}
-	if workloads.OfReplicaSet(pod) {
+	if cluster.OfReplicaSet(pod) {
 		next.Name = pod.GenerateName + "next"
 	}
 
@@ -61,7 +61,7 @@ func Of(pod *v1.Pod, template *v1.PodTemplateSpec, gated bool, now time.Time) *v
 		// A StatefulSet's claim replaces a volume of the same name.
 		if i := slices.IndexFunc(spec.Volumes, func(v v1.Volume) bool { return v.Name == volume.Name }); i < 0 {
 			spec.Volumes = append(spec.Volumes, volume)
-		} else if volume.PersistentVolumeClaim != nil && !workloads.OfReplicaSet(pod) {
+		} else if volume.PersistentVolumeClaim != nil && !cluster.OfReplicaSet(pod) {
 			spec.Volumes[i] = volume
 		}
 	}

@@ -25,16 +25,11 @@ import (
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
 )
 
-// Key, KeyOf, OfReplicaSet and DeploymentOf are package cluster's.
-type Key = cluster.Key
-
-var KeyOf, OfReplicaSet, DeploymentOf = cluster.KeyOf, cluster.OfReplicaSet, cluster.DeploymentOf
-
 // parentOf returns a key for the Deployment or Rollout that the pod's ReplicaSet is a revision of, or "". It
 // uses only the name, since the ReplicaSet may reach the informer after its pods.
-func parentOf(pod *v1.Pod, key Key) string {
+func parentOf(pod *v1.Pod, key cluster.Key) string {
 	for _, label := range []string{appsv1.DefaultDeploymentUniqueLabelKey, "rollouts-pod-template-hash"} {
-		if name, found := strings.CutSuffix(key.Name, "-"+pod.Labels[label]); found && OfReplicaSet(pod) {
+		if name, found := strings.CutSuffix(key.Name, "-"+pod.Labels[label]); found && cluster.OfReplicaSet(pod) {
 			return key.Namespace + "/" + name + "-"
 		}
 	}
@@ -60,7 +55,7 @@ type Cache struct {
 	mu sync.Mutex
 	// updated is signalled after each pod event.
 	updated   sync.Cond
-	workloads map[Key]*workload
+	workloads map[cluster.Key]*workload
 	byParent  map[string][]*workload
 	// relabellings counts the label changes on nodes with members, since each can move a bound pod to another domain.
 	relabellings uint64
@@ -75,7 +70,7 @@ type Cache struct {
 func newCache(state *cluster.State, clock clock.PassiveClock, nodes func() []*v1.Node, node func(string) *v1.Node) *Cache {
 	c := &Cache{
 		clock: clock, state: state, layout: &layout{list: nodes}, node: node,
-		workloads: map[Key]*workload{}, byParent: map[string][]*workload{}, bound: map[string]int{}, holdingOut: map[*member]choice{},
+		workloads: map[cluster.Key]*workload{}, byParent: map[string][]*workload{}, bound: map[string]int{}, holdingOut: map[*member]choice{},
 	}
 	c.updated.L = &c.mu
 	return c
@@ -127,7 +122,7 @@ func (c *Cache) find(pod *v1.Pod) (*workload, *member) {
 	if pod == nil {
 		return nil, nil
 	}
-	key, _ := KeyOf(pod)
+	key, _ := cluster.KeyOf(pod)
 	if w := c.workloads[key]; w != nil {
 		return w, w.members[pod.UID]
 	}
@@ -138,7 +133,7 @@ func (c *Cache) find(pod *v1.Pod) (*workload, *member) {
 func (c *Cache) addPod(pod *v1.Pod) (*workload, *member) {
 	w, m := c.find(pod)
 	if w == nil {
-		key, _ := KeyOf(pod)
+		key, _ := cluster.KeyOf(pod)
 		w = &workload{key: key, parent: parentOf(pod, key), members: map[types.UID]*member{}}
 		if c.workloads[key] = w; w.parent != "" {
 			c.byParent[w.parent] = append(c.byParent[w.parent], w)
@@ -228,8 +223,8 @@ func (c *Cache) current(pod *v1.Pod) *v1.Pod {
 	if err != nil || cached.UID != pod.UID || !isMember(cached) {
 		return nil
 	}
-	was, _ := KeyOf(pod)
-	if is, _ := KeyOf(cached); is != was {
+	was, _ := cluster.KeyOf(pod)
+	if is, _ := cluster.KeyOf(cached); is != was {
 		return nil
 	}
 	return cached

@@ -398,7 +398,7 @@ func TestAKeptCopyAgreesWithANewOne(t *testing.T) {
 		if got := w.Peek(kept, w.request(pod), snapshot); got.Home.Zone == "" {
 			t.Errorf("%s has no home", pod.Name)
 		}
-		key, _ := KeyOf(pod)
+		key, _ := cluster.KeyOf(pod)
 		if first == nil {
 			first = kept[key]
 		} else if kept[key] != first {
@@ -450,7 +450,7 @@ func TestTheCountsFollowAnyHistory(t *testing.T) {
 			fresh.set(pod)
 		}
 		kept, opened := w.Review(w.request(pods[0])), fresh.Review(fresh.request(pods[0]))
-		key, _ := KeyOf(pods[0])
+		key, _ := cluster.KeyOf(pods[0])
 		keptZones, _ := kept.Shares.Standings(&w.workloads[key].counts.tally)
 		openedZones, _ := opened.Shares.Standings(&fresh.workloads[key].counts.tally)
 		if !slices.Equal(keptZones, openedZones) || len(kept.Order) != len(pods) || slices.Contains(kept.Pods, nil) {

@@ -7,15 +7,17 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	fwk "k8s.io/kube-scheduler/framework"
+
+	"github.com/zone-scheduler/zone-scheduler/internal/cluster"
 )
 
 // Peeks keeps the copies of workloads that Peek makes. They are valid for one snapshot, until a pod is removed from it.
-type Peeks map[Key]*peek
+type Peeks map[cluster.Key]*peek
 
 // Peek is Home for a simulation. It works on a copy of the pod's workload, whose bound pods it takes from snapshot, and so walks all pods.
 // For many pods that are placed in turn, kept saves that walk for all but the first of a workload. It may be nil.
 func (c *Cache) Peek(kept Peeks, request Request, snapshot []fwk.NodeInfo) Answer {
-	key, _ := KeyOf(request.Pod)
+	key, _ := cluster.KeyOf(request.Pod)
 	// A pod that is not really waiting would stay in a kept copy and count, even if it is never placed.
 	if pod := c.current(request.Pod); kept == nil || pod == nil || pod.Spec.NodeName != "" || len(pod.Spec.SchedulingGates) > 0 {
 		kept = Peeks{}
@@ -32,7 +34,7 @@ func (c *Cache) Peek(kept Peeks, request Request, snapshot []fwk.NodeInfo) Answe
 // peek is a Cache of one workload and its revisions, as they stand in a simulation.
 type peek struct {
 	*Cache
-	key    Key
+	key    cluster.Key
 	parent string
 	// next is the lowest NodeInfo generation that the copy does not include.
 	next int64
@@ -45,7 +47,7 @@ func (c *Cache) copyFor(request Request, snapshot []fwk.NodeInfo) *peek {
 		nodes[info.Node().Name] = info.Node()
 	}
 	p := &peek{Cache: newCache(c.state, c.clock, func() []*v1.Node { return slices.Collect(maps.Values(nodes)) }, func(name string) *v1.Node { return nodes[name] })}
-	p.key, _ = KeyOf(request.Pod)
+	p.key, _ = cluster.KeyOf(request.Pod)
 	p.parent = parentOf(request.Pod, p.key)
 	w, subject := p.follow(snapshot).addPod(request.Pod)
 	c.copyWaiting(p, subject)
@@ -72,7 +74,7 @@ func (p *peek) follow(snapshot []fwk.NodeInfo) *peek {
 		p.next = max(p.next, info.GetGeneration()+1)
 		for _, placed := range info.GetPods() {
 			if pod := placed.GetPod(); pod.Namespace == p.key.Namespace && isMember(pod) {
-				if key, _ := KeyOf(pod); key == p.key || p.parent != "" && parentOf(pod, key) == p.parent {
+				if key, _ := cluster.KeyOf(pod); key == p.key || p.parent != "" && parentOf(pod, key) == p.parent {
 					p.addPod(pod)
 				}
 			}

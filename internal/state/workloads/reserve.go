@@ -5,6 +5,7 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
+	"github.com/zone-scheduler/zone-scheduler/internal/cluster"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/shares"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/zones"
 )
@@ -59,7 +60,7 @@ func hasRecord(pod *v1.Pod) bool {
 
 // assign counts a member in a domain, and returns the annotations of its deletion cost, if it gets one.
 func (w *workload) assign(m *member, domain shares.Domain) map[string]string {
-	if !OfReplicaSet(m.pod) || shares.CostOf(m.pod).By == shares.Author {
+	if !cluster.OfReplicaSet(m.pod) || shares.CostOf(m.pod).By == shares.Author {
 		w.setEntry(m, entry{counted: true, domain: domain})
 		return nil
 	}

@@ -7,13 +7,14 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	"github.com/zone-scheduler/zone-scheduler/internal/cluster"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/shares"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/zones"
 )
 
 // Watcher is told of changes that may put a workload's deletion costs out of order. It is called under the cache's lock.
 type Watcher interface {
-	PodChanged(key Key, pod *v1.Pod)
+	PodChanged(key cluster.Key, pod *v1.Pod)
 	NodesChanged()
 }
 
@@ -25,7 +26,7 @@ func (c *Cache) Watch(watcher Watcher) {
 }
 
 // Keys lists the workloads for which keep is true. shared tells keep whether the workload has had a pod with a share.
-func (c *Cache) Keys(keep func(key Key, shared bool) bool) (keys []Key) {
+func (c *Cache) Keys(keep func(key cluster.Key, shared bool) bool) (keys []cluster.Key) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for key, w := range c.workloads {
@@ -37,7 +38,7 @@ func (c *Cache) Keys(keep func(key Key, shared bool) bool) (keys []Key) {
 }
 
 // Changed returns when one of a workload's pods last came, went, was bound or was annotated.
-func (c *Cache) Changed(key Key) time.Time {
+func (c *Cache) Changed(key cluster.Key) time.Time {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if w := c.workloads[key]; w != nil {
@@ -52,7 +53,7 @@ func CompareAge(a, b *v1.Pod) int {
 }
 
 // Newest returns the youngest of a workload's pods for which ours is true, or nil. Its settings are taken as the workload's.
-func (c *Cache) Newest(key Key, ours func(*v1.Pod) bool) (newest *v1.Pod) {
+func (c *Cache) Newest(key cluster.Key, ours func(*v1.Pod) bool) (newest *v1.Pod) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if w := c.workloads[key]; w != nil {

@@ -9,13 +9,14 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/zone-scheduler/zone-scheduler/internal/cluster"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/shares"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/zones"
 )
 
 // workload is the pods of one controller that are neither terminating nor finished.
 type workload struct {
-	key Key
+	key cluster.Key
 	// parent is the same for all revisions of a Deployment, and "" for other workloads.
 	parent  string
 	members map[types.UID]*member
@@ -130,7 +131,7 @@ func (wc *counts) entryOf(m *member, nodeNamed func(string) *v1.Node) entry {
 		return entry{}
 	}
 	switch stored := shares.CostOf(m.pod); {
-	case !OfReplicaSet(m.pod):
+	case !cluster.OfReplicaSet(m.pod):
 	case assumed.cost != 0 && stored.By != shares.Author:
 		e.ordered, e.cost = true, assumed.cost
 	// A cost on a pod without a node is valid only for the home that the gate wrote with it.

@@ -12,7 +12,7 @@ import (
 	coreinformers "k8s.io/client-go/informers/core/v1"
 	fwk "k8s.io/kube-scheduler/framework"
 
-	clusterstate "github.com/zone-scheduler/zone-scheduler/internal/cluster"
+	"github.com/zone-scheduler/zone-scheduler/internal/cluster"
 	"github.com/zone-scheduler/zone-scheduler/internal/config/pluginargs"
 	"github.com/zone-scheduler/zone-scheduler/internal/kube/requeue"
 	"github.com/zone-scheduler/zone-scheduler/internal/metrics"
@@ -41,7 +41,7 @@ type plugin struct {
 	handle     fwk.Handle
 	catalog    *fields.Catalog
 	namespaces *requeue.Namespaces
-	state      *clusterstate.State
+	state      *cluster.State
 }
 
 var (
@@ -80,7 +80,7 @@ func New(ctx context.Context, args runtime.Object, handle fwk.Handle) (fwk.Plugi
 		return nil, err
 	}
 	metrics.Register()
-	return &plugin{handle: handle, catalog: catalog, namespaces: namespaces, state: clusterstate.New(factory)}, nil
+	return &plugin{handle: handle, catalog: catalog, namespaces: namespaces, state: cluster.New(factory)}, nil
 }
 
 func (*plugin) Name() string { return Name }

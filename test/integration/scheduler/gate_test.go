@@ -12,7 +12,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
 
-	"github.com/zone-scheduler/zone-scheduler/internal/controller/gate"
+	"github.com/zone-scheduler/zone-scheduler/internal/cluster"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
 	"github.com/zone-scheduler/zone-scheduler/internal/testing/sample"
 	"github.com/zone-scheduler/zone-scheduler/test/fixture"
@@ -99,7 +99,7 @@ func TestInvalidSettingsKeepTheGate(t *testing.T) {
 	f.AddPod("p", gated, sample.Set(settings.NodeSelector, "a b"))
 	event := f.AwaitEvent("p", "InvalidSetting", "node-selector on the pod")
 	equal(t, "type", event.Type, v1.EventTypeWarning)
-	equal(t, "gated", gate.Gated(f.Pod("p")), true)
+	equal(t, "gated", cluster.Gated(f.Pod("p")), true)
 	f.EditPod("p", sample.Set(settings.NodeSelector, v1.LabelHostname+"=c1"))
 	f.BoundTo("p", "c1")
 }

@@ -8,7 +8,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
 
-	"github.com/zone-scheduler/zone-scheduler/internal/controller/gate"
+	clusterstate "github.com/zone-scheduler/zone-scheduler/internal/cluster"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
 	"github.com/zone-scheduler/zone-scheduler/internal/testing/sample"
 	"github.com/zone-scheduler/zone-scheduler/test/fixture"
@@ -51,8 +51,8 @@ func (c *cluster) favoured(pod *v1.Pod) (names []string) {
 func (c *cluster) allResolved(app string, count int) (pods []v1.Pod) {
 	c.T.Helper()
 	c.Eventually("the gates of "+app+" to be lifted", func() error {
-		if pods = c.live(app); len(pods) != count || len(only(pods, gate.Gated)) > 0 {
-			return fmt.Errorf("%d of %d pods are gated", len(only(pods, gate.Gated)), len(pods))
+		if pods = c.live(app); len(pods) != count || len(only(pods, clusterstate.Gated)) > 0 {
+			return fmt.Errorf("%d of %d pods are gated", len(only(pods, clusterstate.Gated)), len(pods))
 		}
 		return nil
 	})

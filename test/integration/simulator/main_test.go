@@ -25,7 +25,7 @@ import (
 	clocktesting "k8s.io/utils/clock/testing"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/assembly"
-	"github.com/zone-scheduler/zone-scheduler/internal/cli/cluster"
+	"github.com/zone-scheduler/zone-scheduler/internal/cli/reader"
 	"github.com/zone-scheduler/zone-scheduler/internal/config"
 	"github.com/zone-scheduler/zone-scheduler/internal/search"
 	"github.com/zone-scheduler/zone-scheduler/internal/simulate"
@@ -53,7 +53,7 @@ type running struct {
 // start returns once the scheduler knows of everything that the test has created so far.
 func start(f *fixture.Fixture) *running {
 	f.T.Helper()
-	matchServer.Do(func() { f.Must(cluster.MatchServer(f.Client)) })
+	matchServer.Do(func() { f.Must(reader.MatchServer(f.Client)) })
 	cfg, err := config.Complete(&configv1.KubeSchedulerConfiguration{})
 	f.Must(err)
 

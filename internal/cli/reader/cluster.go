@@ -1,5 +1,5 @@
-// Package cluster fills the State of a cluster for a command, from the API server or from a dump.
-package cluster
+// Package reader fills the State of a cluster for a command, from the API server or from a dump.
+package reader
 
 import (
 	"context"
@@ -16,7 +16,7 @@ import (
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/tools/pager"
 
-	clusterstate "github.com/zone-scheduler/zone-scheduler/internal/cluster"
+	"github.com/zone-scheduler/zone-scheduler/internal/cluster"
 )
 
 const unfinished = "status.phase!=Succeeded,status.phase!=Failed"
@@ -28,7 +28,7 @@ type Cluster struct {
 	// RecordNamespace holds the group records and the closings.
 	RecordNamespace string
 	// State has all that has been read or put so far.
-	State *clusterstate.State
+	State *cluster.State
 	// Gaps are the kinds that ReadAll could not read. The cluster may well have such objects.
 	Gaps []Gap
 	// Notes say what Tolerate has let pass.
@@ -50,7 +50,7 @@ type Cluster struct {
 func New(ctx context.Context, client kubernetes.Interface, recordNamespace string) *Cluster {
 	stores := informers.NewSharedInformerFactory(client, 0)
 	c := &Cluster{
-		Client: client, RecordNamespace: recordNamespace, State: clusterstate.New(stores),
+		Client: client, RecordNamespace: recordNamespace, State: cluster.New(stores),
 		stores: stores, slimmer: newSlimmer(), answers: map[request]error{}, put: sets.New[request](),
 	}
 	c.State.Jobs = stores.Batch().V1().Jobs().Lister()

@@ -1,4 +1,4 @@
-package cluster
+package reader
 
 import (
 	"context"
@@ -22,7 +22,7 @@ import (
 	schedulingbeta "k8s.io/client-go/kubernetes/typed/scheduling/v1beta1"
 	storage "k8s.io/client-go/kubernetes/typed/storage/v1"
 
-	clusterstate "github.com/zone-scheduler/zone-scheduler/internal/cluster"
+	"github.com/zone-scheduler/zone-scheduler/internal/cluster"
 )
 
 // The kinds that decide where a pod can go.
@@ -75,7 +75,7 @@ var (
 )
 
 // Object is an API object.
-type Object = clusterstate.Object
+type Object = cluster.Object
 
 // Kind reads objects of type T into a Cluster.
 type Kind[T Object] struct{ *kind }

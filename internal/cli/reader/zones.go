@@ -1,4 +1,4 @@
-package cluster
+package reader
 
 import (
 	"errors"
@@ -14,18 +14,18 @@ import (
 // ErrRefused starts the error of a command that could do what was asked, but will not, for the state of the zones.
 var ErrRefused = errors.New("refusing")
 
-// State is whether a zone is in service.
-type State string
+// ZoneState is whether a zone is in service.
+type ZoneState string
 
 // The states. A zone that is both closed and down is Closed.
 const (
-	InService State = "inService"
-	Down      State = "down"
-	Closed    State = "closed"
+	InService ZoneState = "inService"
+	Down      ZoneState = "down"
+	Closed    ZoneState = "closed"
 )
 
 // StateOf returns the state of a zone.
-func StateOf(zone string, service zones.Service) State {
+func StateOf(zone string, service zones.Service) ZoneState {
 	switch {
 	case service.Closed(zone):
 		return Closed
