@@ -10,7 +10,6 @@ import (
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/apimachinery/pkg/util/sets"
 	clocktesting "k8s.io/utils/clock/testing"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/podgroups"
@@ -19,11 +18,13 @@ import (
 
 // cluster is what the model test has for an API server and a planner. A node has some slots, and a pod takes one or two.
 type cluster struct {
-	clock  *clocktesting.FakePassiveClock
-	slots  map[string]int
-	pods   []*modelPod
-	groups map[string]*modelGroup
-	holds  heldRoom
+	clock *clocktesting.FakePassiveClock
+	slots map[string]int
+	pods  []*modelPod
+	// departed are the bound members that have gone.
+	departed []*modelPod
+	groups   map[string]*modelGroup
+	reserved reservedRoom
 }
 
 type modelGroup struct {
@@ -40,8 +41,6 @@ type shape struct {
 	grace    time.Duration
 	// meek never preempts.
 	meek, packs bool
-	// opaque is for a gang of which the counts say nothing, such as one with volumes.
-	opaque bool
 	// denied cannot be bound, guarded cannot be evicted, and stuck does not end once it has been.
 	denied, guarded, stuck bool
 }
@@ -96,21 +95,26 @@ func (c *cluster) census(gang string) (unplaced []*modelPod, placed, lacking int
 // room is the free slots by node.
 type room map[string]int
 
-// roomFor counts holds and nominations as the framework does: against pods that do not outrank them.
+// roomFor counts reservations and nominations as the framework does: against pods that do not outrank them.
 func (c *cluster) roomFor(priority int32, ignored func(*modelPod) bool) room {
 	free := room(maps.Clone(c.slots))
 	for _, p := range c.pods {
 		if node := p.node(); node != "" {
 			free[node] -= p.size
-		} else if node := cmp.Or(c.holds[p.api.UID], p.api.Status.NominatedNodeName); node != "" && p.priority >= priority && !ignored(p) {
+		} else if node := cmp.Or(c.reserved[p.api.UID], p.api.Status.NominatedNodeName); node != "" && p.priority >= priority && !ignored(p) {
+			free[node] -= p.size
+		}
+	}
+	for _, p := range c.departed {
+		if node := c.reserved[p.api.UID]; node != "" && p.priority >= priority && !ignored(p) {
 			free[node] -= p.size
 		}
 	}
 	return free
 }
 
-func (c *cluster) roomForGang(member *modelPod, deferring sets.Set[types.UID]) room {
-	return c.roomFor(member.priority, func(p *modelPod) bool { return p.gang == member.gang || deferring.Has(p.api.UID) })
+func (c *cluster) roomForGang(member *modelPod) room {
+	return c.roomFor(member.priority, func(p *modelPod) bool { return p.gang == member.gang })
 }
 
 func (r room) without(pods []*modelPod) room {
@@ -121,7 +125,7 @@ func (r room) without(pods []*modelPod) room {
 	return r
 }
 
-// pack seats the smallest count of the members, or returns nil. With sizes of one and two, the largest first is exact.
+// pack assigns the smallest count of the members, or returns nil. With sizes of one and two, the largest first is exact.
 func (r room) pack(members []*modelPod, count int) (seats []planner.Seat) {
 	if count > len(members) {
 		return nil
@@ -151,12 +155,7 @@ func (c *cluster) seatsFit(r room, seats []planner.Seat) bool {
 }
 
 // plan keeps the real planner's promises, and takes its steps in the same order.
-func (c *cluster) plan(request planner.Request, members []*modelPod, deferring sets.Set[types.UID]) (outcome planner.Outcome) {
-	defer func() {
-		if outcome.Plan != nil {
-			outcome.Plan.UsesClaims = members[0].opaque
-		}
-	}()
+func (c *cluster) plan(request planner.Request, members []*modelPod) planner.Outcome {
 	lacking, kept := request.Lacking(), request.Kept
 	need, want, evictFor := lacking, len(members), lacking
 	if lacking <= 0 {
@@ -167,7 +166,7 @@ func (c *cluster) plan(request planner.Request, members []*modelPod, deferring s
 	if kept != nil && (len(kept.Seats) < need || slices.ContainsFunc(kept.Seats, func(s planner.Seat) bool { return !slices.Contains(members, c.pod(s.Pod.UID)) })) {
 		kept = nil
 	}
-	free := c.roomForGang(members[0], deferring)
+	free := c.roomForGang(members[0])
 	if kept != nil && c.seatsFit(free, kept.Seats) {
 		return planner.Outcome{Plan: &planner.Plan{Seats: kept.Seats, Same: true}}
 	}
@@ -206,17 +205,7 @@ func (c *cluster) plan(request planner.Request, members []*modelPod, deferring s
 	if gap.Brief = fmt.Sprint(gap.Room, evictFor, gap.Spared); gap.Brief != request.Known {
 		gap.Reason = request.Name.Refusal(fmt.Sprintf("does not fit: the cluster has room for %d of %d", gap.Room, evictFor))
 	}
-	outcome.Gap = gap
-	if c.seatsByCount(members, need) == nil && !members[0].opaque {
-		outcome.Shortage = &planner.Shortage{}
-	}
-	return outcome
-}
-
-// seatsByCount is what a Shortage goes by: it heeds no hold, and lower pods only if the gang may not preempt.
-func (c *cluster) seatsByCount(members []*modelPod, need int) []planner.Seat {
-	lower := c.where(func(p *modelPod) bool { return !members[0].meek && p.node() != "" && p.priority < members[0].priority })
-	return c.roomFor(0, func(*modelPod) bool { return true }).without(lower).pack(members, need)
+	return planner.Outcome{Gap: gap}
 }
 
 func withVictims(seats []planner.Seat, victims []*modelPod, same bool) planner.Outcome {
@@ -236,14 +225,14 @@ func (c *cluster) learn(g *gang) facts {
 		return facts{unusable: g.name.Missing()}
 	}
 	known := facts{spec: podgroups.Spec{MinMember: group.minMember, Timeout: timeout}}
-	if g.unplaced() > 0 && g.placed() < group.minMember {
+	if g.unplaced()+len(g.vacancies) > 0 && g.placed() < group.minMember {
 		known.finished = min(group.succeeded, group.minMember)
 	}
 	return known
 }
 
 func (c *cluster) newPod(serial int, of shape) *modelPod {
-	api := podNamed(fmt.Sprint(cmp.Or(of.gang, "plain"), "-", serial))
+	api := podNamed(fmt.Sprint(cmp.Or(of.gang, "plain"), "-", serial), controlled)
 	// No two are of one age, so that a seed has one course.
 	api.CreationTimestamp = metav1.NewTime(c.clock.Now().Add(time.Duration(serial)))
 	api.Spec.Priority, api.Spec.TerminationGracePeriodSeconds = &of.priority, new(int64(of.grace.Seconds()))

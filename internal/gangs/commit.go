@@ -21,20 +21,13 @@ import (
 // commitment is a plan that is being carried out.
 type commitment struct {
 	plan *planner.Plan
-	// inPlan are the members that have a seat in it, and siblings those that had no node when seating began.
+	// inPlan are the members that it assigns a node. siblings are those that had none when assigning began, and the vacancies.
 	inPlan, siblings sets.Set[types.UID]
-	// held are the seats whose room is kept.
-	held map[types.UID]planner.Seat
-	// deferred is when its room was found, for as long as those who come first have yet to be offered that.
-	deferred time.Time
-	// ahead are the gangs among those, and found is the count of freedRoom that they have to see, or 0.
-	ahead []*gang
-	found int
-	// jostled is set if a pod has come to one of its nodes meanwhile. It is then planned although it defers.
-	jostled bool
-	// next is the seat whose turn it is.
+	// reserved are the assignments whose room is kept.
+	reserved map[types.UID]planner.Seat
+	// next is the assignment whose turn it is.
 	next int
-	// deadline ends the phases evicting and seating.
+	// deadline ends the phases evicting and assigning.
 	deadline time.Time
 
 	// evicted is set if pods were evicted for it, and amended if others than doomed were later.
@@ -59,7 +52,7 @@ func (g *gang) stopEvicting() {
 }
 
 func (m *machine) dropPlan(g *gang) {
-	m.dropHolds(g, func(planner.Seat) bool { return true })
+	m.dropReservations(g, func(planner.Seat) bool { return true })
 	g.stopEvicting()
 	g.commitment = commitment{}
 }
@@ -76,7 +69,7 @@ func (m *machine) giveUp(g *gang, cause string) {
 
 // evict keeps a plan's room, and has its victims evicted unless that is under way.
 func (m *machine) evict(g *gang, plan *planner.Plan) {
-	m.hold(g, plan)
+	m.reserve(g, plan)
 	if plan.Same && g.phase == evicting && g.eviction != nil {
 		return
 	}
@@ -137,20 +130,23 @@ func (m *machine) evictionRefused(e *eviction, victim *v1.Pod, err error) {
 	}
 }
 
-// seat calls the first member of a plan that needs no victim.
-func (m *machine) seat(g *gang, plan *planner.Plan) {
-	m.hold(g, plan, g.leftOver(plan)...)
+// assign activates the first member of a plan that needs no victim.
+func (m *machine) assign(g *gang, plan *planner.Plan) {
+	m.reserve(g, plan, g.leftOver(plan)...)
 	g.stopEvicting()
-	m.enter(g, seating)
+	m.enter(g, assigning)
 	g.siblings = make(sets.Set[types.UID], g.unplaced())
 	for uid, mem := range g.members {
-		if mem.standing < released {
+		if mem.status < released {
 			g.siblings.Insert(uid)
 		}
 	}
+	for _, pod := range g.vacancies {
+		g.siblings.Insert(pod.UID)
+	}
 	g.next, g.deadline = 0, m.clock.Now().Add(g.spec.Timeout)
 	m.logger.V(2).Info("The gang has a plan", "podGroup", g.name, "domain", plan.Domain, "members", len(plan.Seats))
-	m.effects.wake = append(m.effects.wake, plan.Seats[0].Pod)
+	m.effects.activate = append(m.effects.activate, plan.Seats[0].Pod)
 }
 
 // permit takes a pod that has its node, after the turn that it was given. It reports whether the pod has to wait for its siblings.
@@ -161,42 +157,42 @@ func (m *machine) permit(uid types.UID, node string, turn Turn) (wait bool, _ *p
 		return false, nil
 	case g == nil:
 		return false, podgroups.Name{}.Refusal("is no longer the pod's")
-	case mem.standing == bound:
+	case mem.status == bound:
 		return false, g.name.Refusal("has the pod on a node already")
 	case turn.Node == "" && g.phase == running:
 		m.release(g, mem, node)
 		m.settle(g)
 		return false, nil
-	case g.phase != seating || g.turnOf(mem).Node != node || m.stopping:
+	case g.phase != assigning || g.turnOf(mem).Node != node || m.stopping:
 		refusal := g.name.Refusal("is being placed")
 		mem.node = node
 		if g.set(mem, leaving, mem.packs); m.stopping {
-			m.unseat(g, refusal)
+			m.unassign(g, refusal)
 		}
 		return false, refusal
 	}
 	// From here on the scheduler's cache has the pod.
-	delete(g.held, uid)
-	m.holds.Drop(uid)
+	delete(g.reserved, uid)
+	m.reservations.Drop(uid)
 	mem.node = node
-	g.set(mem, seated, mem.packs)
+	g.set(mem, assigned, mem.packs)
 	if g.next++; g.next < len(g.plan.Seats) {
-		m.effects.wake = append(m.effects.wake, g.plan.Seats[g.next].Pod)
+		m.effects.activate = append(m.effects.activate, g.plan.Seats[g.next].Pod)
 		return true, nil
 	}
 	metrics.GangRounds.WithLabelValues("admitted").Inc()
 	m.logger.V(2).Info("The gang is complete, and its members are bound", "podGroup", g.name, "domain", g.plan.Domain, "members", len(g.plan.Seats))
-	for _, seat := range g.plan.Seats {
-		m.release(g, g.members[seat.Pod.UID], seat.Node)
-		m.effects.allow = append(m.effects.allow, seat.Pod.UID)
+	for _, assignment := range g.plan.Seats {
+		m.release(g, g.members[assignment.Pod.UID], assignment.Node)
+		m.effects.allow = append(m.effects.allow, assignment.Pod.UID)
 	}
-	if len(g.held) == 0 {
+	if len(g.reserved) == 0 {
 		m.dropPlan(g)
-	} else { // Other members' room stays held until the next plan.
+	} else { // Other members' room stays reserved until the next plan.
 		g.plan, g.inPlan, g.siblings, g.deadline = nil, nil, nil, time.Time{}
 	}
 	m.enter(g, waiting)
-	m.makeDue(g)
+	g.makeDue()
 	m.settle(g)
 	return false, nil
 }
@@ -210,22 +206,22 @@ func (m *machine) release(g *gang, mem *member, node string) {
 	m.binding.Insert(mem.pod.UID)
 }
 
-// unseat turns away the members that wait at Permit. Their room stays held until the next plan.
-func (m *machine) unseat(g *gang, reason *podgroups.Refusal) {
-	if g.phase != seating {
+// unassign turns away the members that wait at Permit. Their room stays reserved until the next plan.
+func (m *machine) unassign(g *gang, reason *podgroups.Refusal) {
+	if g.phase != assigning {
 		return
 	}
-	m.logger.V(2).Info("The gang's plan is void", "podGroup", g.name, "seated", g.counts[seated], "cause", reason)
+	m.logger.V(2).Info("The gang's plan is void", "podGroup", g.name, "assigned", g.counts[assigned], "cause", reason)
 	for _, mem := range g.members {
-		if mem.standing == seated {
+		if mem.status == assigned {
 			g.set(mem, leaving, mem.packs)
-			m.holdOne(g, mem)
+			m.reserveOne(g, mem)
 			m.dismiss(mem.pod.UID, reason.Error())
 		}
 	}
 	m.enter(g, waiting)
 	g.deadline = time.Time{}
-	m.makeDue(g)
+	g.makeDue()
 }
 
 // dismiss turns a pod away at Permit. That is repeated until it has left, since it is lost in the moment between its Permit and its waiting.
@@ -234,33 +230,33 @@ func (m *machine) dismiss(uid types.UID, reason string) {
 	m.effects.reject = append(m.effects.reject, rejection{uid, reason})
 }
 
-// backOff has the gang rest as a pod does. Failures during that rest are part of the same one.
+// backOff has the gang back off as a pod does. Failures during the back-off are part of the same one.
 func (m *machine) backOff(g *gang) {
-	// After this long, a failure has nothing to do with the last. A seating may take its whole time-out to fail.
+	// After this long, a failure has nothing to do with the last. Assigning may take its whole time-out to fail.
 	forgotten := g.failedAt.Add(g.spec.Timeout + time.Minute)
 	switch now := m.clock.Now(); {
-	case now.Before(g.rests):
+	case now.Before(g.backoffUntil):
 		return
 	case g.failures == 0 || now.After(forgotten):
 		g.failures, g.failingSince, g.failedAt = 1, now, now
 	default:
 		g.failures, g.failedAt = g.failures+1, now
 	}
-	g.rests = g.failedAt.Add(upstream.DefaultBackoff.After(g.failures))
+	g.backoffUntil = g.failedAt.Add(upstream.DefaultBackoff.After(g.failures))
 }
 
-// unfit takes a member that the filters have refused its seat, because the cluster has changed since the plan.
+// unfit takes a member that the filters have refused its assigned node, because the cluster has changed since the plan.
 func (m *machine) unfit(uid types.UID) {
-	if g, mem := m.find(uid); g != nil && g.phase == seating && g.turnOf(mem).Refusal == nil {
-		m.seatingFailed(g, mem)
+	if g, mem := m.find(uid); g != nil && g.phase == assigning && g.turnOf(mem).Refusal == nil {
+		m.assigningFailed(g, mem)
 	}
 }
 
-// seatingFailed plans again at once the first time, since the room may only have moved.
-func (m *machine) seatingFailed(g *gang, cause *member) {
-	m.unseat(g, g.name.Refusal("lost the node of its member "+message.Quote(cause.pod.Name)+" before it was complete"))
+// assigningFailed plans again at once the first time, since the room may only have moved.
+func (m *machine) assigningFailed(g *gang, cause *member) {
+	m.unassign(g, g.name.Refusal("lost the node of its member "+message.Quote(cause.pod.Name)+" before it was complete"))
 	if m.backOff(g); g.failures == 1 {
-		g.rests = time.Time{}
+		g.backoffUntil = time.Time{}
 	}
 	m.settle(g)
 }
@@ -272,10 +268,10 @@ func (m *machine) preempted(uid types.UID, node string) bool {
 	if g == nil {
 		return false
 	}
-	if mem.standing == seated && mem.node == node {
-		m.seatingFailed(g, mem)
+	if mem.status == assigned && mem.node == node {
+		m.assigningFailed(g, mem)
 	}
-	return mem.standing == seated || mem.standing == leaving
+	return mem.status == assigned || mem.status == leaving
 }
 
 // unreserved takes a member that has lost its node, before the scheduler's cache frees that.
@@ -284,20 +280,20 @@ func (m *machine) unreserved(uid types.UID) {
 	g, mem := m.find(uid)
 	switch {
 	case g == nil:
-	case mem.standing == released:
+	case mem.status == released:
 		m.bindingFailed(g, mem)
-	case mem.standing == seated:
-		m.seatingFailed(g, mem)
-	case mem.standing == pending && g.phase == seating && g.turnOf(mem).Refusal == nil: // Another plugin's Reserve has failed.
+	case mem.status == assigned:
+		m.assigningFailed(g, mem)
+	case mem.status == pending && g.phase == assigning && g.turnOf(mem).Refusal == nil: // Another plugin's Reserve has failed.
 		g.set(mem, leaving, mem.packs)
-		m.seatingFailed(g, mem)
+		m.assigningFailed(g, mem)
 	}
 	delete(m.dismissed, uid)
 }
 
 // bindingFailed keeps the member's room for another try, since the others may be running.
 func (m *machine) bindingFailed(g *gang, mem *member) {
-	mem.planned, mem.prepared, mem.weighedIn = planner.NewMember(mem.pod), false, nil // It may have been edited since it was released.
+	mem.planned = nil // It may have been edited since it was released.
 	g.set(mem, leaving, mem.packs)
 	m.losePlaced(g)
 	m.lose(g, mem.pod.UID)
@@ -305,19 +301,19 @@ func (m *machine) bindingFailed(g *gang, mem *member) {
 		return
 	}
 	g.evicted = g.evicted || mem.evictedFor
-	m.holdOne(g, mem)
+	m.reserveOne(g, mem)
 	m.backOff(g)
 	m.settle(g)
 }
 
 // returned takes a member that had a node, once it is back in the queue and the cache has freed that node.
 func (m *machine) returned(uid types.UID) {
-	if g, mem := m.find(uid); g != nil && mem.standing == leaving {
+	if g, mem := m.find(uid); g != nil && mem.status == leaving {
 		mem.node, mem.told = "", ""
 		g.set(mem, pending, mem.packs)
-		m.makeDue(g)
+		g.makeDue()
 		if m.settle(g); g.reason != nil || g.turnOf(mem).Refusal == nil {
-			m.effects.wake = append(m.effects.wake, mem.pod)
+			m.effects.activate = append(m.effects.activate, mem.pod)
 		}
 	}
 }
@@ -328,13 +324,13 @@ func (m *machine) wasBound(uid types.UID) { m.binding.Delete(uid) }
 // expire ends a phase whose deadline has passed.
 func (m *machine) expire(g *gang) {
 	metrics.GangRounds.WithLabelValues("timeout").Inc()
-	if g.phase == seating {
-		m.unseat(g, g.name.Refusal("timed out before its members had their nodes"))
+	if g.phase == assigning {
+		m.unassign(g, g.name.Refusal("timed out before its members had their nodes"))
 		m.backOff(g)
 		m.yield(g)
 		return
 	}
 	m.giveUp(g, "its last victims did not end in time")
 	m.enter(g, waiting)
-	m.makeDue(g)
+	g.makeDue()
 }

@@ -1,13 +1,14 @@
 // Package gangs binds the pods of a PodGroup together or not at all: it plans first, and then commits.
 //
-// The machine has every gang's phase. The Coordinator feeds it events, carries out its effects, and has the planner
-// make the plans that are due. Members wait outside the queue meanwhile, and get a cycle only to take a seat or hear a reason.
+// The machine has every gang's phase. The Coordinator feeds it events, carries out its effects, and has a gang planned when its
+// turn in the scheduling queue comes. Members wait outside the queue meanwhile, and get a cycle only to take a node or report a reason.
 package gangs
 
 import (
 	"context"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
@@ -19,10 +20,10 @@ import (
 	corev1helpers "k8s.io/component-helpers/scheduling/corev1"
 	"k8s.io/klog/v2"
 	fwk "k8s.io/kube-scheduler/framework"
+	"k8s.io/kubernetes/pkg/scheduler/framework"
 	"k8s.io/kubernetes/pkg/scheduler/util"
 	"k8s.io/utils/clock"
 
-	"github.com/zone-scheduler/zone-scheduler/internal/kube/requeue"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/podgroups"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
 	"github.com/zone-scheduler/zone-scheduler/internal/search"
@@ -60,18 +61,15 @@ type Coordinator struct {
 	sources   map[bool]*source
 	jobs      *jobTimes
 	simulator *simulate.Simulator
-	planner   planner.Planner
-	supply    upstream.Supply
-	nodeNow   func(name string) fwk.NodeInfo
-	// screening is held while Shortages are in use. It is taken before mu.
-	screening sync.Mutex
+	// idlePlanner is nil while a plan is using it.
+	idlePlanner atomic.Pointer[planner.Planner]
+	nodeOf      func(*v1.Pod) string
 	// poked has the loop look again.
 	poked chan struct{}
 
 	// mu is never held while the queue is called, which calls MayQueue under its own lock.
 	mu sync.Mutex
 	*machine
-	turns
 }
 
 // NewCoordinator must be called before the handle's informers start.
@@ -82,9 +80,12 @@ func NewCoordinator(ctx context.Context, parts Parts) (*Coordinator, error) {
 	}
 	c := &Coordinator{
 		Parts: parts, ctx: ctx, pods: parts.Handle.SharedInformerFactory().Core().V1().Pods().Lister(),
-		simulator: simulate.New(parts.Search, parts.Clock), poked: make(chan struct{}, 1), sources: map[bool]*source{}, nodeNow: parts.Search.NodeNow,
+		simulator: simulate.New(parts.Search, parts.Clock), poked: make(chan struct{}, 1), sources: map[bool]*source{}, nodeOf: parts.Search.NodeOf,
 	}
-	c.machine, c.finishedPlan = newMachine(parts.Clock, klog.FromContext(ctx), c.lookUp, parts.Search.Holds()), make(chan struct{})
+	enqueues := func(pod *v1.Pod) bool {
+		return upstream.OthersEnqueue(ctx, c.Profile(pod.Spec.SchedulerName).Handle().(framework.Framework), pod)
+	}
+	c.machine = newMachine(parts.Clock, klog.FromContext(ctx), c.lookUp, enqueues, parts.Search.Reservations())
 	c.jobs = newJobTimes(ctx, parts.Handle.ClientSet(), func(name podgroups.Name) { c.do(func() { c.recount(name) }) })
 	for _, native := range []bool{false, true} {
 		c.sources[native] = c.newSource(client, native)
@@ -95,7 +96,6 @@ func NewCoordinator(ctx context.Context, parts Parts) (*Coordinator, error) {
 	for _, s := range c.sources {
 		go s.run(ctx)
 	}
-	parts.Search.GiveWayTo(c)
 	return c, nil
 }
 
@@ -106,20 +106,31 @@ func (c *Coordinator) Lead(ctx context.Context) {
 	_ = wait.PollUntilContextTimeout(ctx, 10*time.Millisecond, 5*time.Second, true, func(context.Context) (bool, error) {
 		return !c.sources[false].awaited() && !c.sources[true].awaited(), nil
 	})
-	c.do(func() { c.leading = true })
+	c.do(func() { c.tick() }) // Every gang is in the queue before the first pod is taken from it.
 	go c.loop(ctx)
+}
+
+// loop has the machine tick after each event, and when a time that it waits for has come.
+func (c *Coordinator) loop(ctx context.Context) {
+	for ctx.Err() == nil {
+		var due <-chan time.Time
+		c.apply(func() {
+			if next := c.tick(); !next.IsZero() {
+				due = time.After(next.Sub(c.clock.Now()))
+			}
+		})
+		select {
+		case <-c.poked:
+		case <-due:
+		case <-ctx.Done():
+		}
+	}
 }
 
 // do hands the machine an event, and carries out the effects.
 func (c *Coordinator) do(event func()) {
-	c.mu.Lock()
-	event()
-	todo, idle := c.takeEffects(), len(c.active)+len(c.dismissed)+len(c.awaited) == 0
-	c.mu.Unlock()
-	c.carryOut(todo)
-	if !idle {
-		c.poke()
-	}
+	c.apply(event)
+	c.poke()
 }
 
 func (c *Coordinator) poke() {
@@ -129,7 +140,11 @@ func (c *Coordinator) poke() {
 	}
 }
 
-func (c *Coordinator) carryOut(todo effects) {
+func (c *Coordinator) apply(event func()) {
+	c.mu.Lock()
+	event()
+	todo := c.takeEffects()
+	c.mu.Unlock()
 	for _, uid := range todo.allow {
 		if waiting := c.Handle.GetWaitingPod(uid); waiting != nil {
 			waiting.Allow(settings.ZonePlacementPlugin)
@@ -140,7 +155,7 @@ func (c *Coordinator) carryOut(todo effects) {
 			waiting.Reject(settings.ZonePlacementPlugin, r.reason)
 		}
 	}
-	// One event for each sort of pod wakes whom they all would, and each event walks the queue.
+	// One event for each sort of pod requeues whom they all would, and each event walks the queue.
 	sorts := sets.New[string]()
 	for _, pod := range todo.freed {
 		if sort := fmt.Sprint(pod.Namespace, pod.GenerateName, corev1helpers.PodPriority(pod), util.GetHostPorts(pod)); !sorts.Has(sort) {
@@ -151,7 +166,7 @@ func (c *Coordinator) carryOut(todo effects) {
 	for _, e := range todo.evict {
 		go c.evictAll(c.ctx, e)
 	}
-	requeue.Activate(c.ctx, c.Search.Queue.ForTurns(), todo.wake)
+	c.Search.Queue.ActivateNow(c.logger, todo.activate)
 }
 
 // MayQueue is the plugin's PreEnqueue. It keeps a member out of the queue until it has something to do.
@@ -166,7 +181,21 @@ func (c *Coordinator) MayQueue(pod *v1.Pod) bool {
 		c.sync(pod)
 		c.poke()
 	}
-	return c.mayQueue(pod)
+	return c.needsCycle(pod, true) || c.isEntry(pod)
+}
+
+// IsEntry reports whether a pod should be in the queue to have its gang planned.
+func (c *Coordinator) IsEntry(pod *v1.Pod) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.isEntry(pod)
+}
+
+// HoldsBack implements upstream.Gangs.
+func (c *Coordinator) HoldsBack(pod *v1.Pod) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.holdsBack(pod)
 }
 
 // Turn starts a pod's cycle.
@@ -187,22 +216,15 @@ func (c *Coordinator) Turn(pod *v1.Pod) (turn Turn) {
 
 // Permit takes a pod that has its node. It reports whether the pod has to wait for its siblings.
 func (c *Coordinator) Permit(pod *v1.Pod, node string, turn Turn) (wait bool, refusal *podgroups.Refusal) {
-	c.do(func() {
-		if c.nodeTaken(node); isMember(pod) {
-			wait, refusal = c.permit(pod.UID, node, turn)
-		}
-	})
+	c.ifMember(pod, func() { wait, refusal = c.permit(pod.UID, node, turn) })
 	return wait, refusal
 }
 
 // Unfit takes a pod whose cycle has found no node.
 func (c *Coordinator) Unfit(pod *v1.Pod) { c.ifMember(pod, func() { c.unfit(pod.UID) }) }
 
-// Unreserved takes any pod that has lost its node, before other plugins free its volumes and devices.
-func (c *Coordinator) Unreserved(pod *v1.Pod) {
-	c.RoomFreed(pod.Spec.NodeName)
-	c.ifMember(pod, func() { c.unreserved(pod.UID) })
-}
+// Unreserved takes a pod that has lost its node, before the scheduler's cache forgets it.
+func (c *Coordinator) Unreserved(pod *v1.Pod) { c.ifMember(pod, func() { c.unreserved(pod.UID) }) }
 
 // Returned must follow Unreserved, once the scheduler's cache has forgotten the pod.
 func (c *Coordinator) Returned(pod *v1.Pod) { c.ifMember(pod, func() { c.returned(pod.UID) }) }

@@ -5,14 +5,12 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	apiequality "k8s.io/apimachinery/pkg/api/equality"
-	"k8s.io/apimachinery/pkg/labels"
 	coreinformers "k8s.io/client-go/informers/core/v1"
 	fwk "k8s.io/kube-scheduler/framework"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/kube/requeue"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/podgroups"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
-	"github.com/zone-scheduler/zone-scheduler/internal/simulate/planner"
 	"github.com/zone-scheduler/zone-scheduler/internal/upstream"
 )
 
@@ -43,7 +41,7 @@ func (c *Coordinator) follow() error {
 		return err
 	}
 	c.synced = events.HasSyncedChecker()
-	c.Search.Queue.Tell(c)
+	c.Search.Queue.SetGangs(c)
 	return requeue.OnSettingsChange(factory, c.namespaceChanged)
 }
 
@@ -73,76 +71,40 @@ func edited(before, after *v1.Pod) bool {
 		!apiequality.Semantic.DeepEqual(before.Spec.Tolerations, after.Spec.Tolerations))
 }
 
-// RoomFreed implements upstream.Listener.
-func (c *Coordinator) RoomFreed(node string) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.roomFreed(node)
-	c.roomFound = c.clock.Now()
-}
-
-func (c *Coordinator) foundSupply(node string) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.supplyFreed(node)
-	c.supplyFound = c.clock.Now()
-}
-
-// Changed implements upstream.Listener. It hears of every change that any plugin waits for.
-func (c *Coordinator) Changed(event fwk.ClusterEvent, node string) (woken func()) {
+// Changed implements upstream.Gangs.
+func (c *Coordinator) Changed(event fwk.ClusterEvent) (requeued func()) {
 	what := otherChange
-	switch event.Resource {
-	case fwk.UnscheduledPod, fwk.TargetPod:
+	switch isPod := event.Resource == fwk.AssignedPod || event.Resource == fwk.Pod; {
+	case isPod && event.ActionType == fwk.Add:
+		what = podCame
+	case isPod && event.ActionType&(fwk.Delete|fwk.UpdatePodScaleDown|fwk.UpdatePodLabel) != 0:
+		what = podWent
+	case isPod || event.Resource == fwk.UnscheduledPod || event.Resource == fwk.TargetPod:
 		return func() {}
-	case fwk.AssignedPod, fwk.Pod:
-		if what = podWent; event.ActionType == fwk.Add {
-			what = podCame
-		} else if event.ActionType&(fwk.Delete|fwk.UpdatePodScaleDown|fwk.UpdatePodLabel) == 0 {
-			return func() {}
-		}
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if len(c.active) == 0 {
-		return func() {}
-	}
-	if c.moving++; what != podCame {
-		c.roomFreed(node)
-	}
 	c.clusterChanged(what)
-	// A DeviceClass changes how a resource is counted on every node, and a label may move a started gang's domain.
-	if relabelled := event.Resource == fwk.Node && event.ActionType&fwk.UpdateNodeLabel != 0; relabelled || event.Resource == fwk.DeviceClass {
-		for g := range c.active {
-			if !relabelled || g.placed() > 0 {
-				c.reroute(g)
-			}
-		}
-	}
-	return func() { c.do(func() { c.moving-- }) }
+	return c.poke
 }
 
-// Woken implements upstream.Listener. A member that is held back gets no cycle, so its gang is planned instead.
-func (c *Coordinator) Woken(pods map[string]*v1.Pod) {
+// Activated implements upstream.Gangs. A member that is held back gets no cycle, so its gang is planned instead.
+func (c *Coordinator) Activated(pods map[string]*v1.Pod) (requeued func()) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
 	for _, pod := range pods {
-		c.ifMember(pod, func() {
-			if g := c.gangOf[pod.UID]; g != nil {
-				c.reroute(g)
-			}
-		})
+		if g := c.gangOf[pod.UID]; g != nil {
+			c.changed(g, otherChange)
+		}
 	}
+	return c.poke
 }
 
-// ZonesChanged follows a zone that goes out of service or returns.
-func (c *Coordinator) ZonesChanged() {
-	nodes, _ := c.Handle.SharedInformerFactory().Core().V1().Nodes().Lister().List(labels.Everything()) // A lister has no errors.
-	c.do(func() {
-		for _, node := range nodes {
-			c.roomFreed(node.Name)
-		}
-		for g := range c.active {
-			c.reroute(g)
-		}
-	})
+// Removing implements upstream.Gangs.
+func (c *Coordinator) Removing(pod *v1.Pod) {
+	if name, _ := podgroups.Of(pod); c.Profile(pod.Spec.SchedulerName) != nil {
+		c.ifMember(pod, func() { c.vacate(name, pod) })
+	}
 }
 
 func (c *Coordinator) namespaceChanged(namespace string) {
@@ -151,8 +113,8 @@ func (c *Coordinator) namespaceChanged(namespace string) {
 			if name.Namespace != namespace || g.unplaced() == 0 {
 				continue
 			}
-			for _, mem := range g.waitingMembers() {
-				mem.planned, mem.told, mem.prepared = planner.NewMember(mem.pod), "", false
+			for _, mem := range g.pendingMembers() {
+				mem.planned, mem.told = nil, ""
 				c.sync(mem.pod)
 			}
 			c.podGroupChanged(name)

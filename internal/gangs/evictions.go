@@ -8,7 +8,6 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/util/workqueue"
 	"k8s.io/klog/v2"
-	fwk "k8s.io/kube-scheduler/framework"
 	"k8s.io/kubernetes/pkg/scheduler/framework"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/upstream"
@@ -42,7 +41,7 @@ func (c *Coordinator) evictAll(ctx context.Context, e *eviction) {
 				}
 			}
 		}
-		rest := time.Duration(0)
+		backoff := time.Duration(0)
 		if left = append(refused, left[len(batch):]...); len(refused) == 0 {
 			if failures > 0 {
 				c.do(func() { c.evictionGoesOn(e) })
@@ -50,9 +49,9 @@ func (c *Coordinator) evictAll(ctx context.Context, e *eviction) {
 			failures = 0
 		} else {
 			failures++
-			rest = upstream.DefaultBackoff.After(failures)
+			backoff = upstream.DefaultBackoff.After(failures)
 		}
-		if !e.goesOnAfter(ctx, rest) {
+		if !e.goesOnAfter(ctx, backoff) {
 			return
 		}
 	}
@@ -60,9 +59,9 @@ func (c *Coordinator) evictAll(ctx context.Context, e *eviction) {
 	klog.FromContext(ctx).V(2).Info("The gang's victims have been evicted", "podGroup", e.gang, "victims", len(e.victims))
 }
 
-func (e *eviction) goesOnAfter(ctx context.Context, rest time.Duration) bool {
+func (e *eviction) goesOnAfter(ctx context.Context, backoff time.Duration) bool {
 	select {
-	case <-time.After(rest):
+	case <-time.After(backoff):
 	case <-e.over:
 	case <-ctx.Done():
 	}
@@ -85,9 +84,6 @@ func (c *Coordinator) needsEvicting(victim *v1.Pod) bool {
 		return current.Spec.NodeName == victim.Spec.NodeName
 	}
 	leaves := false
-	if c.do(func() { leaves = c.preempted(victim.UID, victim.Spec.NodeName) }); leaves {
-		return false
-	}
-	node := c.nodeNow(victim.Spec.NodeName)
-	return node != nil && slices.ContainsFunc(node.GetPods(), func(info fwk.PodInfo) bool { return info.GetPod().UID == victim.UID })
+	c.do(func() { leaves = c.preempted(victim.UID, victim.Spec.NodeName) })
+	return !leaves && c.nodeOf(victim) == victim.Spec.NodeName
 }

@@ -5,8 +5,6 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	fwk "k8s.io/kube-scheduler/framework"
-	"k8s.io/kubernetes/pkg/scheduler/framework"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/testing/sample"
 )
@@ -24,11 +22,11 @@ func TestWhichVictimsAreEvicted(t *testing.T) {
 		"it is ending":                {podNamed("v", sample.OnNode("n1"), func(pod *v1.Pod) { pod.DeletionTimestamp = new(metav1.Now()) }), true, false},
 		"it has a successor":          {podNamed("v", sample.OnNode("n1"), func(pod *v1.Pod) { pod.UID = "next" }), false, false},
 	} {
-		d, node := newDesk(t), framework.NewNodeInfo()
+		d, node := newDesk(t), ""
 		if d.put(test.now); test.assumed {
-			node.AddPod(victim)
+			node = "n1"
 		}
-		if d.nodeNow = func(string) fwk.NodeInfo { return node }; d.needsEvicting(victim) != test.want {
+		if d.nodeOf = func(*v1.Pod) string { return node }; d.needsEvicting(victim) != test.want {
 			t.Errorf("%s: want %t", name, test.want)
 		}
 	}
@@ -39,10 +37,10 @@ func TestAVictimAtPermitLeavesWithItsSiblings(t *testing.T) {
 	if !r.preempted("a", "n1") || !r.preempted("b", "n1") {
 		t.Error("one is deleted")
 	}
-	if got, want := r.do(permits("c@n2")), "refuse, reject a b -> waiting, holds a@n1 b@n1 c@n2"; got != want {
+	if got, want := r.do(permits("c@n2")), "refuse, reject a b -> waiting, reserves a@n1 b@n1 c@n2"; got != want {
 		t.Errorf("got %q, want %q", got, want)
 	}
-	if r = newRig(t, isSeating, takes("a@n1 b@n2")); r.preempted("a", "n1") {
+	if r = newRig(t, isAssigning, takes("a@n1 b@n2")); r.preempted("a", "n1") {
 		t.Error("one that is being bound stays")
 	}
 }

@@ -3,6 +3,7 @@ package gangs
 import (
 	"time"
 
+	"golang.org/x/time/rate"
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -10,7 +11,6 @@ import (
 	"k8s.io/utils/clock"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/podgroups"
-	"github.com/zone-scheduler/zone-scheduler/internal/simulate/planner"
 )
 
 // machine is the state of every gang. Each of its methods takes one event, and leaves what is to be done in effects.
@@ -20,10 +20,12 @@ type machine struct {
 	logger klog.Logger
 	// learn looks up what a gang's live pods do not tell.
 	learn func(*gang) facts
-	holds holder
+	// enqueues reports whether the other plugins let a pod into the scheduling queue.
+	enqueues     func(*v1.Pod) bool
+	reservations reserver
 
 	gangs map[podgroups.Name]*gang
-	// active are the gangs that are not running.
+	// active are the gangs that are not running, or have vacancies.
 	active sets.Set[*gang]
 	gangOf map[types.UID]*gang
 	// binding are the pods that were let through Permit, and have no outcome yet.
@@ -33,30 +35,29 @@ type machine struct {
 	dismissAgain time.Time
 	// stopping is set once no further gang may be released.
 	stopping bool
-	freed    freedRoom
-	// awaited are the gangs for whose next plan others have waited, with the pods that still do.
-	awaited      map[*gang]map[types.UID]*v1.Pod
-	awaitedSince time.Time
-	round        int
-	hearings     hearings
+	// inVain has a token for each nanosecond that plans in vain may take.
+	inVain *rate.Limiter
+	// outdated are the members whose reason has changed since they were told. The next one is told at retellAt.
+	outdated sets.Set[*member]
+	retellAt time.Time
 
 	effects effects
 }
 
-// holder keeps room against the pods that do not outrank a member.
-type holder interface {
-	Hold(pod *v1.Pod, node string)
+// reserver keeps room against the pods that do not outrank a member.
+type reserver interface {
+	Reserve(pod *v1.Pod, node string)
 	Drop(pod types.UID)
 }
 
 // effects are what the machine asks for.
 type effects struct {
-	// wake are members that have a seat to take, a reason to hear, or nothing more to wait for, and pods that were set aside.
-	wake  []*v1.Pod
-	allow []types.UID
+	// activate are members to move to the active queue, as far as PreEnqueue agrees.
+	activate []*v1.Pod
+	allow    []types.UID
 	// reject are members to turn away at Permit.
 	reject []rejection
-	// freed are members whose room is no longer held, each naming its node.
+	// freed are members whose room is no longer reserved, each naming its node.
 	freed []*v1.Pod
 	evict []*eviction
 }
@@ -66,12 +67,12 @@ type rejection struct {
 	reason string
 }
 
-func newMachine(clock clock.PassiveClock, logger klog.Logger, learn func(*gang) facts, holds holder) *machine {
+func newMachine(clock clock.PassiveClock, logger klog.Logger, learn func(*gang) facts, enqueues func(*v1.Pod) bool, reservations reserver) *machine {
 	return &machine{
-		clock: clock, logger: logger, learn: learn, holds: holds,
+		clock: clock, logger: logger, learn: learn, enqueues: enqueues, reservations: reservations,
 		gangs: map[podgroups.Name]*gang{}, active: sets.New[*gang](), gangOf: map[types.UID]*gang{},
-		binding: sets.New[types.UID](), dismissed: map[types.UID]string{},
-		freed: freedRoom{lastOn: map[string]freeing{}, kept: sets.New[string]()}, awaited: map[*gang]map[types.UID]*v1.Pod{},
+		binding: sets.New[types.UID](), dismissed: map[types.UID]string{}, outdated: sets.New[*member](),
+		inVain: rate.NewLimiter(rate.Every(shareInVain*time.Nanosecond), int(turnLimit)),
 	}
 }
 
@@ -100,16 +101,16 @@ func (m *machine) observe(name podgroups.Name, pod *v1.Pod, packs bool) {
 	}
 	mem := known
 	if known == nil {
-		mem, m.gangOf[pod.UID] = &member{pod: pod, planned: planner.NewMember(pod), arrived: m.clock.Now()}, g
+		mem, m.gangOf[pod.UID] = &member{pod: pod}, g
 	}
 	before := mem.pod
 	mem.pod = pod
 	switch {
-	case pod.Spec.NodeName != "" && known != nil && known.standing >= released:
+	case pod.Spec.NodeName != "" && known != nil && known.status >= released:
 		mem.node, mem.planned = pod.Spec.NodeName, nil
 		g.set(mem, bound, false)
 	case pod.Spec.NodeName != "":
-		if mem.standing == seated { // A Binding of the last leader's may come this late.
+		if mem.status == assigned { // A Binding of the last leader's may come this late.
 			m.dismiss(pod.UID, "the pod has been bound meanwhile")
 		}
 		if started := startOf(pod); g.placed() == 0 || started.Before(g.admitted) {
@@ -120,13 +121,13 @@ func (m *machine) observe(name podgroups.Name, pod *v1.Pod, packs bool) {
 		m.lose(g, pod.UID)
 	case known == nil:
 		g.set(mem, pending, packs)
-		m.makeDue(g)
-	case known.standing < released && (packs != known.packs || edited(before, pod)):
-		mem.planned, mem.told, mem.prepared = planner.NewMember(pod), "", false
-		g.set(mem, mem.standing, packs)
+		g.makeDue()
+	case known.status < released && (packs != known.packs || edited(before, pod)):
+		mem.planned, mem.told = nil, ""
+		g.set(mem, mem.status, packs)
 		m.revise(g, g.name.Refusal("was changed while it was being placed"))
 	default:
-		m.mendReason(mem, before)
+		m.repeatReason(mem, before)
 		return
 	}
 	m.settle(g)
@@ -146,19 +147,19 @@ func (m *machine) forget(uid types.UID) {
 	if g == nil {
 		return
 	}
-	if mem.standing == seated {
+	if mem.status == assigned {
 		m.dismiss(uid, "the pod has left its PodGroup")
 	}
 	g.remove(uid)
 	delete(m.gangOf, uid)
-	if mem.standing >= released {
+	if mem.status >= released {
 		m.losePlaced(g)
 	}
 	m.lose(g, uid)
 	m.settle(g)
 }
 
-// losePlaced follows a member that had a node for good.
+// losePlaced follows a member that had passed Permit.
 func (m *machine) losePlaced(g *gang) {
 	if g.placed() == 0 { // The plan may be for fewer members than it takes to start again.
 		m.revise(g, g.name.Refusal("has lost its last running member"))
@@ -170,10 +171,10 @@ func (m *machine) lose(g *gang, uid types.UID) {
 	g.revision++
 	if g.inPlan.Has(uid) {
 		g.stopEvicting()
-		m.unseat(g, g.name.Refusal("lost a member before it was complete"))
+		m.unassign(g, g.name.Refusal("lost a member before it was complete"))
 	}
-	m.dropHold(g, uid)
-	m.makeDue(g)
+	m.dropReservation(g, uid)
+	g.makeDue()
 }
 
 // podGroupChanged follows a PodGroup that was created, edited or deleted.
@@ -184,13 +185,13 @@ func (m *machine) podGroupChanged(name podgroups.Name) {
 	}
 }
 
-// revise follows an edit that may rule the gang's plan out. Until the next plan its room stays held, and nobody is evicted.
+// revise follows an edit that may rule the gang's plan out. Until the next plan its room stays reserved, and nobody is evicted.
 func (m *machine) revise(g *gang, reason *podgroups.Refusal) {
 	g.revision++
 	g.stopEvicting()
-	m.unseat(g, reason)
-	g.plan, g.known, g.retold, g.needs = nil, "", 0, &planner.Needs{}
-	m.makeDue(g)
+	m.unassign(g, reason)
+	g.plan, g.known, g.retold = nil, "", 0
+	g.makeDue()
 }
 
 // recount follows a change among a gang's succeeded pods.
@@ -206,10 +207,10 @@ func (m *machine) settle(g *gang) {
 	if g.facts = m.learn(g); g.finished < finished {
 		m.revise(g, g.name.Refusal("has lost a member that had succeeded"))
 	} else if g.finished > finished {
-		m.makeDue(g)
+		g.makeDue()
 	}
 	switch {
-	case g.unplaced() == 0, g.unusable == nil && g.lacking() <= 0 && g.packing == 0 && g.phase != seating:
+	case g.unplaced() == 0, g.unusable == nil && g.lacking() <= 0 && g.packing == 0 && g.phase != assigning:
 		m.run(g)
 	case g.unusable != nil:
 		m.gather(g, g.unusable)
@@ -217,10 +218,16 @@ func (m *machine) settle(g *gang) {
 		m.gather(g, g.name.TooFew(g.spec))
 	case g.phase == gathering || g.phase == running:
 		m.enter(g, waiting)
-		m.makeDue(g)
+		g.makeDue()
 	}
-	if g.phase == waiting && len(g.held) > 0 && m.clock.Now().Before(g.rests) && !g.mayRestOnRoom() {
+	if g.phase == waiting && len(g.reserved) > 0 && m.clock.Now().Before(g.backoffUntil) && !g.keepsRoomInBackoff() {
 		m.yield(g)
+	}
+	m.dropVacancies(g, func(*v1.Pod) bool { return !g.isPartial() })
+	if g.phase != running || len(g.vacancies) > 0 {
+		m.active.Insert(g)
+	} else {
+		m.active.Delete(g)
 	}
 	if len(g.members) == 0 {
 		delete(m.gangs, g.name)
@@ -232,20 +239,13 @@ func (m *machine) enter(g *gang, next phase) {
 		return
 	}
 	m.logger.V(2).Info("The gang enters a phase", "podGroup", g.name, "phase", next, "from", g.phase, "placed", g.placed(), "unplaced", g.unplaced())
-	if g.phase == gathering || g.phase == running {
-		g.seen, g.needs, g.short, g.fit = m.freed.count, &planner.Needs{}, shortfall{}, fit{}
-	}
-	if g.phase, g.voice, g.known = next, (voice{}), ""; next == running {
-		m.active.Delete(g)
-	} else {
-		m.active.Insert(g)
-	}
+	g.phase, g.reasons, g.known = next, reasons{}, ""
 }
 
 // run lets the members beyond minMember go their own ways.
 func (m *machine) run(g *gang) {
 	if g.counts[released] == 0 { // Only now has it used its room.
-		g.failures, g.rests, g.losses, g.pause = 0, time.Time{}, 0, time.Time{}
+		g.failures, g.backoffUntil, g.losses, g.pause = 0, time.Time{}, 0, time.Time{}
 	}
 	if g.phase == running {
 		return
@@ -253,30 +253,28 @@ func (m *machine) run(g *gang) {
 	g.revision++
 	m.dropPlan(g)
 	m.enter(g, running)
-	g.due = time.Time{}
-	for _, mem := range g.waitingMembers() {
-		m.effects.wake = append(m.effects.wake, mem.pod)
+	for _, mem := range g.pendingMembers() {
+		m.effects.activate = append(m.effects.activate, mem.pod)
 	}
 }
 
 func (m *machine) gather(g *gang, reason *podgroups.Refusal) {
 	if g.phase != gathering {
-		m.unseat(g, reason)
+		m.unassign(g, reason)
 		m.giveUp(g, "it lost members or its PodGroup after the last ones")
 		m.enter(g, gathering)
-		g.due = time.Time{}
 	}
 	m.sayOnceQuiet(g, reason)
 }
 
-// tick applies what time alone brings about. It returns when it is next needed, or zero.
+// tick applies what time alone brings about, and queues the gangs that are ready. It returns when it is next needed, or zero.
 func (m *machine) tick() (next time.Time) {
 	now := m.clock.Now()
 	passed := func(at time.Time) bool { return !at.IsZero() && !now.Before(at) }
 	await := func(times ...time.Time) {
 		for _, at := range times {
-			if at.After(now) && (next.IsZero() || at.Before(next)) {
-				next = at
+			if at.After(now) {
+				next = earliest(next, at)
 			}
 		}
 	}
@@ -286,16 +284,20 @@ func (m *machine) tick() (next time.Time) {
 			m.settle(g)
 		}
 		if passed(g.recheck) {
-			g.recheck, g.short = time.Time{}, shortfall{}
-			m.makeDue(g)
+			g.recheck = time.Time{}
+			g.makeDue()
 		}
 		if passed(g.tellAt) {
 			m.tell(g)
 		}
-		await(g.deadline, g.recheck, g.tellAt, g.plannable())
+		if passed(g.vacantUntil) {
+			m.dropVacancies(g, func(*v1.Pod) bool { return true })
+			m.settle(g)
+		}
+		m.enqueue(g)
+		await(g.deadline, g.recheck, g.tellAt, g.vacantUntil, g.backoffUntil, g.throttledUntil)
 	}
-	m.tendAwaited()
-	await(m.callHearers())
+	await(m.retell())
 	if len(m.dismissed) > 0 {
 		if passed(m.dismissAgain) {
 			for uid, reason := range m.dismissed {

@@ -34,11 +34,11 @@ func podNamed(name string, options ...sample.Option) *v1.Pod {
 	return sample.Pod(name, func(pod *v1.Pod) { pod.Namespace, pod.UID = "ns", types.UID(name) }, sample.All(options...))
 }
 
-// heldRoom implements holder.
-type heldRoom map[types.UID]string
+// reservedRoom implements reserver.
+type reservedRoom map[types.UID]string
 
-func (h heldRoom) Hold(pod *v1.Pod, node string) { h[pod.UID] = node }
-func (h heldRoom) Drop(pod types.UID)            { delete(h, pod) }
+func (h reservedRoom) Reserve(pod *v1.Pod, node string) { h[pod.UID] = node }
+func (h reservedRoom) Drop(pod types.UID)               { delete(h, pod) }
 
 func listOf[T any](items []T, text func(T) string) string {
 	texts := make([]string, len(items))
@@ -53,7 +53,7 @@ func namesOf(pods []*v1.Pod) string {
 	return listOf(pods, func(pod *v1.Pod) string { return pod.Name })
 }
 
-func seatsOf(seats []planner.Seat) string {
+func assignmentsOf(seats []planner.Seat) string {
 	return listOf(seats, func(seat planner.Seat) string { return seat.Pod.Name + "@" + seat.Node })
 }
 
@@ -62,10 +62,12 @@ type rig struct {
 	*machine
 	t     *testing.T
 	time  *clocktesting.FakePassiveClock
-	held  heldRoom
+	held  reservedRoom
 	facts facts
 	job   *job
 	turns map[string]Turn
+	// blocked is a pod that another plugin keeps out of the queue.
+	blocked string
 	// answer is the last of Permit, and running are the evictions that were not over after the last step.
 	answer  string
 	running []*eviction
@@ -74,9 +76,9 @@ type rig struct {
 type step func(*rig)
 
 func newRig(t *testing.T, steps ...step) *rig {
-	r := &rig{t: t, time: clocktesting.NewFakePassiveClock(epoch), held: heldRoom{}, turns: map[string]Turn{}}
+	r := &rig{t: t, time: clocktesting.NewFakePassiveClock(epoch), held: reservedRoom{}, turns: map[string]Turn{}}
 	r.facts.spec = podgroups.Spec{MinMember: 2, Timeout: timeout}
-	r.machine = newMachine(r.time, klog.Logger{}, func(*gang) facts { return r.facts }, r.held)
+	r.machine = newMachine(r.time, klog.Logger{}, func(*gang) facts { return r.facts }, func(pod *v1.Pod) bool { return pod.Name != r.blocked }, r.held)
 	r.do(steps...)
 	return r
 }
@@ -102,12 +104,12 @@ func (r *rig) do(steps ...step) string {
 		add("stop", "evicting")
 	}
 	add("evict", listOf(todo.evict, func(e *eviction) string { return namesOf(e.victims) }))
-	add("wake", namesOf(todo.wake))
+	add("activate", namesOf(todo.activate))
 	r.running = slices.DeleteFunc(append(r.running, todo.evict...), (*eviction).isOver)
 
 	state := "gone"
 	if g := r.gang(); g != nil {
-		if state = string(g.phase); r.first() == g {
+		if state = string(g.phase); r.isReady(g) {
 			state += ", due"
 		}
 	}
@@ -116,7 +118,7 @@ func (r *rig) do(steps ...step) string {
 		held = append(held, planner.Seat{Pod: podNamed(string(uid)), Node: node})
 	}
 	if len(held) > 0 {
-		state += ", holds " + seatsOf(held)
+		state += ", reserves " + assignmentsOf(held)
 	}
 	return strings.TrimSpace(strings.Join(parts, ", ") + " -> " + state)
 }
@@ -175,6 +177,22 @@ var (
 	takes = each(func(r *rig, name, node string) { all(hasTurn(name), permits(name+"@"+node))(r) })
 )
 
+func vacatesAs(option sample.Option) func(pods string) step {
+	return each(func(r *rig, name, node string) {
+		r.vacate(named("g"), podNamed(name, sample.OnNode(node), controlled, option))
+	})
+}
+
+var vacates = vacatesAs(sample.All())
+
+func controlled(pod *v1.Pod) {
+	pod.OwnerReferences = []metav1.OwnerReference{{Kind: "StatefulSet", Name: "set", Controller: new(true)}}
+}
+
+func preempted(pod *v1.Pod) {
+	pod.Status.Conditions = []v1.PodCondition{{Type: v1.DisruptionTarget, Status: v1.ConditionTrue, Reason: v1.PodReasonPreemptionByScheduler}}
+}
+
 func minMember(count int) step {
 	return func(r *rig) { r.facts.spec.MinMember = count; r.podGroupChanged(named("g")) }
 }
@@ -189,17 +207,20 @@ func stops(r *rig)        { r.stopping = true }
 func changed(what change) step { return func(r *rig) { r.clusterChanged(what) } }
 
 func after(d time.Duration) step {
-	return func(r *rig) { r.time.SetTime(r.time.Now().Add(d)); r.tick() }
+	return func(r *rig) {
+		for _, g := range r.gangs {
+			g.queued = true // TestTheEntry is about that.
+		}
+		r.time.SetTime(r.time.Now().Add(d))
+		r.tick()
+	}
 }
 
-// beginNow begins a plan on a snapshot that holds every change.
-func (m *machine) beginNow(g *gang) *job { return m.begin(g, g.changes, m.freed.count) }
-
 func planBegins(r *rig) {
-	if r.first() != r.gang() {
+	if !r.isReady(r.gang()) {
 		r.t.Fatal("the gang is not due")
 	}
-	r.job = r.beginNow(r.gang())
+	r.job = r.begin(r.gang())
 }
 
 type planOption func(*planner.Plan)
@@ -230,7 +251,7 @@ func planEnds(seats string, options ...planOption) step {
 		for _, option := range options {
 			option(plan)
 		}
-		r.planned(r.job, planner.Outcome{Plan: plan}, 0)
+		r.planned(r.job, planner.Outcome{Plan: plan})
 	}
 }
 
@@ -244,7 +265,8 @@ func gapFound(brief string, took time.Duration) step {
 		if brief != r.job.Known {
 			gap.Reason = r.job.Name.Refusal(brief)
 		}
-		r.planned(r.job, planner.Outcome{Gap: gap}, took)
+		r.time.SetTime(r.time.Now().Add(took))
+		r.planned(r.job, planner.Outcome{Gap: gap})
 	}
 }
 
@@ -254,37 +276,38 @@ func planFails(r *rig) { planBegins(r); r.planFailed(r.job, errInjected) }
 
 // States that the tables start from.
 var (
-	isWaiting    = seen("a b")
-	lacksRoom    = all(isWaiting, misses("lacks 1"))
-	isEvicting   = all(isWaiting, plans("a@n1 b@n2", victims("v w")))
-	isSeating    = all(isWaiting, plans("a@n1 b@n2"))
-	isHalfSeated = all(isSeating, takes("a@n1"))
-	isReleased   = all(isHalfSeated, takes("b@n2"))
-	isBound      = all(isReleased, seen("a@n1 b@n2"))
-	// hasEvicted is seating in its victims' room.
+	isWaiting      = seen("a b")
+	lacksRoom      = all(isWaiting, misses("lacks 1"))
+	takesLong      = all(planBegins, gapFound("lacks 1", turnLimit))
+	isEvicting     = all(isWaiting, plans("a@n1 b@n2", victims("v w")))
+	isAssigning    = all(isWaiting, plans("a@n1 b@n2"))
+	isHalfAssigned = all(isAssigning, takes("a@n1"))
+	isReleased     = all(isHalfAssigned, takes("b@n2"))
+	isBound        = all(isReleased, seen("a@n1 b@n2"))
+	// hasEvicted is assigning in its victims' room.
 	hasEvicted = all(isEvicting, changed(podWent), plans("a@n1 b@n2", same))
 	// evictsForTwoMore has started, and lacks b and c.
 	evictsForTwoMore = all(minMember(3), seen("a@n0 b c"), plans("b@n1 c@n2", victims("v w")), changed(podWent))
 )
 
 func TestEvents(t *testing.T) {
-	const both = "holds a@n1 b@n2"
+	const both = "reserves a@n1 b@n2"
 	for _, test := range []struct {
 		name         string
 		given, event step
 		want         string
 	}{
 		{"the first member", all(), seen("a"), "-> gathering"},
-		{"too few are told once no more come", seen("a"), after(quiet), "wake a -> gathering"},
+		{"too few are told once no more come", seen("a"), after(quiet), "activate a -> gathering"},
 		{"nobody is told while more come", all(minMember(3), seen("a"), after(quiet/2), seen("b")), after(quiet / 2), "-> gathering"},
 		{"the quorum", seen("a"), seen("b"), "-> waiting, due"},
 		{"succeeded pods make the quorum", seen("a"), succeeded(1), "-> waiting, due"},
-		{"enough have succeeded", seen("a"), succeeded(2), "wake a -> running"},
+		{"enough have succeeded", seen("a"), succeeded(2), "activate a -> running"},
 		{"a started gang needs no quorum", all(minMember(3), seen("a@n1")), seen("b"), "-> waiting, due"},
 		{"no PodGroup", podGroupGone, seen("a b"), "-> gathering"},
 		{"the last member goes", seen("a"), gone("a"), "-> gone"},
 
-		{"no room", isWaiting, misses("lacks 1"), "wake a b -> waiting"},
+		{"no room", isWaiting, misses("lacks 1"), "activate a b -> waiting"},
 		{"a pod goes", lacksRoom, changed(podWent), "-> waiting, due"},
 		{"a pod comes", lacksRoom, changed(podCame), "-> waiting"},
 		{"a member's status changes", lacksRoom, seenNominated("a@n1"), "-> waiting"},
@@ -292,65 +315,66 @@ func TestEvents(t *testing.T) {
 		{"time passes", lacksRoom, after(time.Hour), "-> waiting"},
 		{"the same gap", all(lacksRoom, after(time.Hour), changed(otherChange)), misses("lacks 1"), "-> waiting"},
 		{"another gap at once", all(lacksRoom, changed(podWent)), misses("lacks 2"), "-> waiting"},
-		{"another gap is told later", all(lacksRoom, changed(podWent), misses("lacks 2")), after(time.Second), "wake a b -> waiting"},
+		{"another gap is told later", all(lacksRoom, changed(podWent), misses("lacks 2")), after(time.Second), "activate a b -> waiting"},
 		{"a gap that does not last is not told", all(lacksRoom, changed(podWent), misses("lacks 2"), changed(podWent), misses("lacks 1")), after(time.Hour), "-> waiting"},
-		{"a change during the plan", all(isWaiting, planBegins, changed(podWent)), gapFound("lacks 1", 0), "wake a b -> waiting, due"},
+		{"a change during the plan", all(isWaiting, planBegins, changed(podWent)), gapFound("lacks 1", 0), "activate a b -> waiting, due"},
 		{"a plan for a member that has gone", all(seen("a b c"), planBegins, gone("a")), planEnds("a@n1 b@n2", victims("v")), "-> waiting, due"},
 		{"a plan for a gang that has gone", all(isWaiting, planBegins, gone("a b")), planEnds("a@n1 b@n2"), "-> gone"},
 		{"a plan from before the gang ran", all(isWaiting, planBegins, succeeded(2), takes("a@n1"), seenPacking("c")), planEnds("a@n1 b@n2"), "-> waiting, due"},
-		{"the planner fails", isWaiting, planFails, "wake a b -> waiting"},
+		{"the planner fails", isWaiting, planFails, "activate a b -> waiting"},
 		{"the planner fails while it evicts", all(isEvicting, after(time.Second), changed(podWent)), planFails, "-> evicting, " + both},
 		{"the planner is asked again", all(isWaiting, planFails), after(time.Second), "-> waiting, due"},
-		{"a dear plan in vain", all(isWaiting, planBegins, gapFound("lacks 1", 2*time.Second)), changed(podWent), "-> waiting"},
-		{"a dear plan is paid for", all(isWaiting, planBegins, gapFound("lacks 1", 2*time.Second), changed(podWent)), after(10 * time.Second), "-> waiting, due"},
+		{"one long plan in vain", all(isWaiting, takesLong), changed(podWent), "-> waiting, due"},
+		{"a second one", all(isWaiting, takesLong, changed(podWent), takesLong), changed(podWent), "-> waiting"},
+		{"it is paid for", all(isWaiting, takesLong, changed(podWent), takesLong, changed(podWent)), after((shareInVain - 1) * turnLimit), "-> waiting, due"},
 
-		{"a plan with victims", isWaiting, plans("a@n1 b@n2", victims("v w")), "evict v w, wake a b -> evicting, " + both},
-		{"victims that are ending", isWaiting, plans("a@n1 b@n2", endingVictim), "wake a b -> evicting, " + both},
+		{"a plan with victims", isWaiting, plans("a@n1 b@n2", victims("v w")), "evict v w, activate a b -> evicting, " + both},
+		{"victims that are ending", isWaiting, plans("a@n1 b@n2", endingVictim), "activate a b -> evicting, " + both},
 		{"a stale plan evicts nobody", isWaiting, plans("a@n1 b@n2", victims("v"), stale), "-> waiting, due, " + both},
-		{"a stale plan is confirmed", all(isWaiting, plans("a@n1 b@n2", victims("v"), stale)), plans("a@n1 b@n2", victims("v"), stale, same), "evict v, wake a b -> evicting, " + both},
+		{"a stale plan is confirmed", all(isWaiting, plans("a@n1 b@n2", victims("v"), stale)), plans("a@n1 b@n2", victims("v"), stale, same), "evict v, activate a b -> evicting, " + both},
 		{"the plan still holds", all(isEvicting, changed(podWent)), plans("a@n1 b@n2", victims("w"), same), "-> evicting, " + both},
-		{"the plan is checked after a pod has come", all(isEvicting, changed(podCame)), after(lookAgain), "-> evicting, due, " + both},
+		{"the plan is checked after a pod has come", all(isEvicting, changed(podCame)), after(lookAgain), "activate a -> evicting, due, " + both},
 		{"the time-out does not end the wait for victims", isEvicting, after(grace + planner.Patience - 1), "-> evicting, " + both},
-		{"the victims stay too long", isEvicting, after(grace + planner.Patience), "free a@n1 b@n2, stop evicting -> waiting, due"},
+		{"the victims stay too long", isEvicting, after(grace + planner.Patience), "free a@n1 b@n2, stop evicting, activate a -> waiting, due"},
 		{"victims that were evicted late have their whole time", all(isEvicting, after(time.Second), func(r *rig) { r.evictionDone(r.gang().eviction) }),
 			after(grace + planner.Patience - 1), "-> evicting, " + both},
-		{"the victims have gone", all(isEvicting, changed(podWent)), plans("a@n1 b@n2", same), "stop evicting, wake a -> seating, " + both},
-		{"other room comes free", all(isEvicting, changed(podWent)), plans("a@n1 b@n3"), "free b@n2, stop evicting, wake a -> seating, holds a@n1 b@n3"},
-		{"the room is lost", all(isEvicting, changed(podWent)), misses("lacks 1"), "free a@n1 b@n2, stop evicting, wake a b -> waiting"},
-		{"the pause ends", all(isEvicting, changed(podWent), misses("lacks 1")), after(30 * time.Second), "-> waiting, due"},
+		{"the victims have gone", all(isEvicting, changed(podWent)), plans("a@n1 b@n2", same), "stop evicting, activate a -> assigning, " + both},
+		{"other room comes free", all(isEvicting, changed(podWent)), plans("a@n1 b@n3"), "free b@n2, stop evicting, activate a -> assigning, reserves a@n1 b@n3"},
+		{"the room is lost", all(isEvicting, changed(podWent)), misses("lacks 1"), "free a@n1 b@n2, stop evicting, activate a b -> waiting"},
+		{"the pause ends", all(isEvicting, changed(podWent), misses("lacks 1")), after(30 * time.Second), "activate a -> waiting, due"},
 		{"the pause ends during a plan", all(isEvicting, changed(podWent), misses("lacks 1"), changed(podWent), planBegins, func(r *rig) { r.time.SetTime(epoch.Add(time.Minute)) }),
-			all(gapFound("lacks 1", 0), after(0)), "wake a b -> waiting, due"},
+			all(gapFound("lacks 1", 0), after(0)), "activate a b -> waiting, due"},
 		{"the quorum is lost while it evicts", isEvicting, gone("a"), "free a@n1 b@n2, stop evicting -> gathering"},
-		{"a planned member is lost while it evicts", all(isEvicting, seen("c")), gone("a"), "free a@n1, stop evicting -> evicting, due, holds b@n2"},
+		{"a planned member is lost while it evicts", all(isEvicting, seen("c")), gone("a"), "free a@n1, stop evicting -> evicting, due, reserves b@n2"},
 		{"another member is lost while it evicts", all(isEvicting, seen("c")), gone("c"), "-> evicting, due, " + both},
 		{"the PodGroup is edited while it evicts", all(isEvicting, seen("c")), minMember(3), "stop evicting -> evicting, due, " + both},
-		{"one victim's room is taken, and the other's kept", evictsForTwoMore, plans("b@n1"), "stop evicting, wake b -> seating, holds b@n1 c@n2"},
-		{"a sibling's room is taken in exchange", evictsForTwoMore, all(plans("b@n2"), takes("b@n2")), "pass, allow b, free b@n1 c@n2, stop evicting, wake b -> waiting, due, holds c@n1"},
+		{"one victim's room is taken, and the other's kept", evictsForTwoMore, plans("b@n1"), "stop evicting, activate b -> assigning, reserves b@n1 c@n2"},
+		{"a sibling's room is taken in exchange", evictsForTwoMore, all(plans("b@n2"), takes("b@n2")), "pass, allow b, free b@n1 c@n2, stop evicting, activate b -> waiting, due, reserves c@n1"},
 
-		{"a plan in free room", isWaiting, plans("a@n1 b@n2"), "wake a -> seating, " + both},
-		{"the first takes its seat", isSeating, takes("a@n1"), "wait, wake b -> seating, holds b@n2"},
-		{"the last takes its seat", isHalfSeated, takes("b@n2"), "pass, allow a b -> running"},
-		{"members beyond the plan are let go", all(isHalfSeated, seen("c")), takes("b@n2"), "pass, allow a b, wake c -> running"},
-		{"members beyond the plan that pack are planned", all(isHalfSeated, seenPacking("c")), takes("b@n2"), "pass, allow a b -> waiting, due"},
-		{"a seat of an earlier plan", isHalfSeated, takes("b@n3"), "refuse -> seating, holds b@n2"},
-		{"it is still that member's turn", all(isHalfSeated, takes("b@n3"), losesNode("b")), returns("b"), "wake b -> seating, holds b@n2"},
-		{"a seat is taken by another pod", isHalfSeated, findsNone("b"), "reject a -> waiting, " + both},
-		{"a rejection is repeated", all(isHalfSeated, findsNone("b")), after(time.Second), "reject a -> waiting, " + both},
-		{"it is planned again once all are back", all(isHalfSeated, findsNone("b"), losesNode("a")), all(returns("a"), after(time.Second)), "-> waiting, due, " + both},
-		{"it rests after the second failure", all(isSeating, findsNone("a"), plans("a@n1 b@n2")), findsNone("a"), "free a@n1 b@n2 -> waiting"},
-		{"it rests on room that it has evicted for", all(hasEvicted, findsNone("a"), plans("a@n1 b@n2")), findsNone("a"), "-> waiting, " + both},
-		{"nominations end with the holds", all(isSeating, seenNominated("b@n2"), findsNone("a"), plans("a@n1 b@n2")), findsNone("a"), "free a@n1 b@n2, wake a b -> waiting"},
-		{"another plugin's Reserve fails", isHalfSeated, losesNode("b"), "reject a -> waiting, " + both},
-		{"a member that has left Permit is rejected no more", all(isHalfSeated, losesNode("a")), after(time.Second), "-> waiting, " + both},
-		{"seating times out", isHalfSeated, after(timeout), "reject a, free a@n1 b@n2 -> waiting"},
-		{"a seated member goes", isHalfSeated, gone("a"), "reject a, free b@n2 -> gathering"},
-		{"a seated member is relabelled", isHalfSeated, seenElsewhere("a"), "reject a, free b@n2 -> gathering"},
-		{"the awaited member goes", isHalfSeated, gone("b"), "reject a, free a@n1 b@n2 -> gathering"},
-		{"the PodGroup goes", isHalfSeated, podGroupGone, "reject a, free a@n1 b@n2 -> gathering"},
-		{"the last leader binds a seated member", isHalfSeated, seen("a@n3"), "reject a -> waiting, due, holds b@n2"},
+		{"a plan in free room", isWaiting, plans("a@n1 b@n2"), "activate a -> assigning, " + both},
+		{"the first takes its node", isAssigning, takes("a@n1"), "wait, activate b -> assigning, reserves b@n2"},
+		{"the last takes its node", isHalfAssigned, takes("b@n2"), "pass, allow a b -> running"},
+		{"members beyond the plan are let go", all(isHalfAssigned, seen("c")), takes("b@n2"), "pass, allow a b, activate c -> running"},
+		{"members beyond the plan that pack are planned", all(isHalfAssigned, seenPacking("c")), takes("b@n2"), "pass, allow a b -> waiting, due"},
+		{"an assignment of an earlier plan", isHalfAssigned, takes("b@n3"), "refuse -> assigning, reserves b@n2"},
+		{"it is still that member's turn", all(isHalfAssigned, takes("b@n3"), losesNode("b")), returns("b"), "activate b -> assigning, reserves b@n2"},
+		{"a node is taken by another pod", isHalfAssigned, findsNone("b"), "reject a -> waiting, " + both},
+		{"a rejection is repeated", all(isHalfAssigned, findsNone("b")), after(time.Second), "reject a -> waiting, " + both},
+		{"it is planned again once all are back", all(isHalfAssigned, findsNone("b"), losesNode("a")), all(returns("a"), after(time.Second)), "-> waiting, due, " + both},
+		{"it backs off after the second failure", all(isAssigning, findsNone("a"), plans("a@n1 b@n2")), findsNone("a"), "free a@n1 b@n2 -> waiting"},
+		{"it backs off on room that it has evicted for", all(hasEvicted, findsNone("a"), plans("a@n1 b@n2")), findsNone("a"), "-> waiting, " + both},
+		{"nominations end with the reservations", all(isAssigning, seenNominated("b@n2"), findsNone("a"), plans("a@n1 b@n2")), findsNone("a"), "free a@n1 b@n2, activate a b -> waiting"},
+		{"another plugin's Reserve fails", isHalfAssigned, losesNode("b"), "reject a -> waiting, " + both},
+		{"a member that has left Permit is rejected no more", all(isHalfAssigned, losesNode("a")), after(time.Second), "-> waiting, " + both},
+		{"assigning times out", isHalfAssigned, after(timeout), "reject a, free a@n1 b@n2 -> waiting"},
+		{"an assigned member goes", isHalfAssigned, gone("a"), "reject a, free b@n2 -> gathering"},
+		{"an assigned member is relabelled", isHalfAssigned, seenElsewhere("a"), "reject a, free b@n2 -> gathering"},
+		{"the awaited member goes", isHalfAssigned, gone("b"), "reject a, free a@n1 b@n2 -> gathering"},
+		{"the PodGroup goes", isHalfAssigned, podGroupGone, "reject a, free a@n1 b@n2 -> gathering"},
+		{"the last leader binds an assigned member", isHalfAssigned, seen("a@n3"), "reject a -> waiting, due, reserves b@n2"},
 		{"the last leader binds a member in its cycle", all(isBound, seen("c"), hasTurn("c"), seen("c@n3")), permits("c@n4"), "refuse -> running"},
-		{"a member that was turned away is let go", all(minMember(3), seen("a@n0 b c"), plans("b@n1 c@n2"), takes("b@n1"), minMember(1), losesNode("b")), returns("b"), "wake b -> running"},
-		{"a leader that stops releases nothing", all(isHalfSeated, stops), all(takes("b@n2"), losesNode("b"), returns("b")), "refuse, reject a -> waiting, " + both},
+		{"a member that was turned away is let go", all(minMember(3), seen("a@n0 b c"), plans("b@n1 c@n2"), takes("b@n1"), minMember(1), losesNode("b")), returns("b"), "activate b -> running"},
+		{"a leader that stops releases nothing", all(isHalfAssigned, stops), all(takes("b@n2"), losesNode("b"), returns("b")), "refuse, reject a -> waiting, " + both},
 
 		{"a later member", all(isBound, seen("c")), takes("c@n3"), "pass -> running"},
 		{"a later member's Binding fails", all(isBound, seen("c"), takes("c@n3")), losesNode("c"), "-> running"},
@@ -358,17 +382,29 @@ func TestEvents(t *testing.T) {
 		{"a bound member is lost", isBound, gone("a"), "-> running"},
 		{"its replacement", all(isBound, gone("a")), seen("c"), "-> waiting, due"},
 		{"a replacement whose cycle began before the loss", all(isBound, seen("c"), hasTurn("c"), gone("a b")), permits("c@n3"), "refuse -> gathering"},
-		{"one Binding fails", isReleased, all(losesNode("b"), returns("b")), "-> waiting, holds b@n2"},
-		{"it is tried again", all(isReleased, losesNode("b"), returns("b")), after(time.Second), "-> waiting, due, holds b@n2"},
+		{"a member leaves its node", isBound, vacates("a@n1"), "-> running, reserves a@n1"},
+		{"its replacement takes the place", all(isBound, vacates("a@n1"), seen("c")), plans("c@n1"), "free a@n1, activate c -> assigning, reserves c@n1"},
+		{"its replacement goes elsewhere", all(isBound, vacates("a@n1"), seen("c"), plans("c@n3")), takes("c@n3"), "pass, allow c, free a@n1 -> running"},
+		{"its replacement cannot use the place", all(isBound, vacates("a@n1"), seen("c")), misses("lacks 1"), "free a@n1, activate c -> waiting"},
+		{"the place came free during the plan", all(isBound, gone("a"), seen("c"), planBegins, vacates("a@n1")), gapFound("lacks 1", 0), "activate c -> waiting, reserves a@n1"},
+		{"one of two replacements takes the other's place", all(minMember(3), seen("a@n1 b@n2 z@n0"), vacates("a@n1 b@n2"), seen("c"), plans("c@n2")), takes("c@n2"), "pass, allow c -> running, reserves a@n1"},
+		{"no replacement comes", all(isBound, vacates("a@n1"), after(timeout-1)), after(1), "free a@n1 -> running"},
+		{"the member had succeeded", all(isBound, vacates("a@n1")), succeeded(1), "free a@n1 -> running"},
+		{"the gang has enough without it", seen("a@n1 b@n2 c@n3"), vacates("a@n1"), "free a@n1 -> running"},
+		{"the whole gang goes", all(isBound, vacates("a@n1")), gone("b"), "free a@n1 -> gone"},
+		{"nothing will replace it", isBound, vacatesAs(func(pod *v1.Pod) { pod.OwnerReferences = nil })("a@n1"), "-> running"},
+		{"it was preempted", isBound, vacatesAs(preempted)("a@n1"), "-> running"},
+		{"one Binding fails", isReleased, all(losesNode("b"), returns("b")), "-> waiting, reserves b@n2"},
+		{"it is tried again", all(isReleased, losesNode("b"), returns("b")), after(time.Second), "-> waiting, due, reserves b@n2"},
 		{"it fails past the time-out", all(isReleased, losesNode("b"), returns("b"), after(timeout), plans("b@n2"), takes("b@n2")), losesNode("b"), "free b@n2 -> waiting"},
 		{"an old failure is forgotten", all(minMember(3), seen("a@n0 b c"), plans("b@n1"), takes("b@n1"), losesNode("b"), returns("b"), after(time.Hour), plans("b@n1"), takes("b@n1")),
-			losesNode("b"), "-> waiting, holds b@n1"},
+			losesNode("b"), "-> waiting, reserves b@n1"},
 		{"a Binding fails after the PodGroup has gone", all(isReleased, podGroupGone), losesNode("b"), "-> gathering"},
 		{"every Binding fails", isReleased, losesNode("a b"), "free a@n1 b@n2 -> waiting"},
 		{"every Binding fails after evictions", all(hasEvicted, takes("a@n1 b@n2")), losesNode("a b"), "-> waiting, " + both},
 		{"a Binding that seemed to fail", all(isReleased, losesNode("b"), returns("b")), seen("b@n2"), "free b@n2 -> running"},
-		{"a plan for too few to start again", all(minMember(3), seen("a@n0 b c d"), plans("b@n1")), gone("a"), "-> waiting, due, holds b@n1"},
-		{"the last bound member goes while the rest are seated", all(minMember(3), seen("a@n0 b c"), plans("b@n1 c@n2"), takes("b@n1")), gone("a"), "reject b, free b@n1 c@n2 -> gathering"},
+		{"a plan for too few to start again", all(minMember(3), seen("a@n0 b c d"), plans("b@n1")), gone("a"), "-> waiting, due, reserves b@n1"},
+		{"the last bound member goes while the rest are assigned", all(minMember(3), seen("a@n0 b c"), plans("b@n1 c@n2"), takes("b@n1")), gone("a"), "reject b, free b@n1 c@n2 -> gathering"},
 	} {
 		t.Run(test.name, func(t *testing.T) {
 			if got := newRig(t, test.given).do(test.event); got != test.want {
@@ -421,32 +457,32 @@ func TestWhatAMemberHears(t *testing.T) {
 		"while victims end":   {isEvicting, "waits for the pods that it preempts", "n2", true},
 		"a refused eviction":  {all(isEvicting, after(time.Second), refused), `cannot preempt pod "ns/v": no`, "n2", true},
 		"a pause":             {all(isEvicting, changed(podWent), planBegins, takenBy, func(r *rig) { r.job.Spares = true }, gapFound("", 0)), `until 2030-01-01T00:00:30Z, because another scheduler, "theirs"`, "", true},
-		"before its turn":     {isSeating, "is being placed", "", false},
-		"in its turn":         {isHalfSeated, "", "n2", true},
+		"before its turn":     {isAssigning, "is being placed", "", false},
+		"in its turn":         {isHalfAssigned, "", "n2", true},
 		"when the gang runs":  {seen("a@n1 c@n1 b"), "", "", true},
 		"a planner that errs": {all(isWaiting, planFails), "could not be planned: injected", "", true},
 	} {
 		t.Run(name, func(t *testing.T) {
 			r, pod := newRig(t, test.given), podNamed("b")
-			if got := r.mayQueue(pod); got != test.queued {
+			if got := r.needsCycle(pod, true); got != test.queued {
 				t.Errorf("queued: got %t", got)
 			}
 			turn := r.turn("b")
 			if text := fmt.Sprint(turn.Refusal); turn.Node != test.node || (turn.Refusal == nil) != (test.text == "") || !strings.Contains(text, test.text) || strings.Contains(text, "\x1b") {
 				t.Errorf("got node %q and reason %q", turn.Node, text)
 			}
-			if got := r.mayQueue(pod); got != test.queued {
+			if got := r.needsCycle(pod, true); got != test.queued {
 				t.Errorf("queued while its status lacks the reason: got %t", got)
 			}
 			pod.Status.Conditions = []v1.PodCondition{{Type: v1.PodScheduled, Reason: v1.PodReasonUnschedulable}}
-			if got := r.mayQueue(pod); got != (turn.Refusal == nil) {
+			if got := r.needsCycle(pod, true); got != (turn.Refusal == nil) {
 				t.Errorf("queued once it has heard: got %t", got)
 			}
 		})
 	}
 }
 
-func TestASeatIgnoresTheNominationsOfMembersOutsideThePlan(t *testing.T) {
+func TestAnAssignmentIgnoresTheNominationsOfMembersOutsideThePlan(t *testing.T) {
 	if got := newRig(t, evictsForTwoMore, plans("b@n2")).turn("b").Siblings; !got.Has("c") {
 		t.Errorf("got %v", got)
 	}
@@ -455,7 +491,7 @@ func TestASeatIgnoresTheNominationsOfMembersOutsideThePlan(t *testing.T) {
 func TestAReasonThatKeepsChangingIsToldEverMoreRarely(t *testing.T) {
 	r, told := newRig(t, isWaiting), 0
 	for second := range 600 {
-		if strings.Contains(r.do(changed(podWent), misses(fmt.Sprint("lacks ", second)), after(time.Second)), "wake") {
+		if strings.Contains(r.do(changed(podWent), misses(fmt.Sprint("lacks ", second)), after(time.Second)), "activate") {
 			told++
 		}
 	}
@@ -473,26 +509,9 @@ func TestAGapIsExplainedAgainAfterAChangeDuringItsPlan(t *testing.T) {
 	}
 }
 
-func TestAChangeBetweenASnapshotAndItsPlanIsNotLost(t *testing.T) {
-	for what, want := range map[change]struct{ state, known string }{
-		podCame: {"waiting", "lacks 1"}, podWent: {"waiting, due", "lacks 1"}, otherChange: {"waiting, due", ""},
-	} {
-		r := newRig(t, isWaiting)
-		inSnapshot := r.gang().changes
-		r.clusterChanged(what)
-		r.job = r.begin(r.gang(), inSnapshot, 0)
-		if got := r.do(gapFound("lacks 1", 0)); got != "wake a b -> "+want.state {
-			t.Errorf("after change %d: got %q, want it %s", what, got, want.state)
-		}
-		if j := r.beginNow(r.gang()); j.Known != want.known {
-			t.Errorf("after change %d, the known gap is %q", what, j.Known)
-		}
-	}
-}
-
 func TestTickSaysWhenItIsNeeded(t *testing.T) {
 	widens := func(r *rig) {
-		r.planned(r.job, planner.Outcome{Gap: &planner.Gap{}, Changes: epoch.Add(time.Hour)}, 0)
+		r.planned(r.job, planner.Outcome{Gap: &planner.Gap{}, Changes: epoch.Add(time.Hour)})
 	}
 	for name, test := range map[string]struct {
 		given step
@@ -501,9 +520,9 @@ func TestTickSaysWhenItIsNeeded(t *testing.T) {
 		"to tell too few":          {seen("a"), quiet},
 		"for settings that widen":  {all(isWaiting, planBegins, widens), time.Hour},
 		"for victims":              {isEvicting, grace + planner.Patience},
-		"for seats":                {isSeating, timeout},
-		"to end a rest":            {all(isWaiting, planFails), time.Second},
-		"to reject a former again": {all(isHalfSeated, gone("b a")), 100 * time.Millisecond},
+		"for assignments":          {isAssigning, timeout},
+		"to end a back-off":        {all(isWaiting, planFails), time.Second},
+		"to reject a former again": {all(isHalfAssigned, gone("b a")), 100 * time.Millisecond},
 		"never, with no room":      {lacksRoom, 0},
 		"never, when it runs":      {isBound, 0},
 	} {
@@ -513,36 +532,10 @@ func TestTickSaysWhenItIsNeeded(t *testing.T) {
 	}
 }
 
-func TestTheOrderOfOffers(t *testing.T) {
-	r := newRig(t)
-	add := func(gang string, age time.Duration, options ...sample.Option) {
-		for i, option := range options {
-			pod := podNamed(fmt.Sprint(gang, i), option)
-			pod.CreationTimestamp = metav1.NewTime(epoch.Add(-age))
-			r.observe(named(gang), pod, false)
-		}
-		r.do(after(time.Millisecond))
-	}
-	plain, high := sample.Priority(0), sample.Priority(9)
-	add("young", 0, plain, plain)
-	add("later", 0, plain, plain)
-	add("mixed", time.Minute, high, plain)
-	add("old", time.Hour, plain, plain)
-	add("short", 0, sample.OnNode("n1"), plain)
-	add("high", 0, high, high)
-	var got []string
-	for g := r.first(); g != nil; g = r.first() {
-		got = append(got, r.beginNow(g).Name.Name)
-	}
-	if want := []string{"high", "short", "old", "mixed", "young", "later"}; !slices.Equal(got, want) {
-		t.Errorf("got %v, want %v", got, want)
-	}
-}
-
 func TestAPodThatComesMayHelpAGangWithPodAffinity(t *testing.T) {
 	r := newRig(t, seen("a"))
 	r.observe(named("g"), podNamed("b", sample.Joins("zone", "app=db")), false)
-	if r.do(misses("lacks 1"), changed(podCame)); r.first() == nil {
+	if r.do(misses("lacks 1"), changed(podCame)); !r.isReady(r.gang()) {
 		t.Error("it is not planned again")
 	}
 }
@@ -552,7 +545,7 @@ func TestMinResourcesSteerOtherGangsUntilTheTimeOut(t *testing.T) {
 		r := newRig(t)
 		r.facts.spec.MinResources = v1.ResourceList{v1.ResourceCPU: resource.MustParse("8")}
 		r.do(isReleased, after(passed), seenElsewhere("x y"))
-		if got := r.beginNow(r.first()).Expected; len(got) != want || want > 0 && len(got[0].Bound) != 2 {
+		if got := r.begin(r.gangs[named("other")]).Expected; len(got) != want || want > 0 && len(got[0].Bound) != 2 {
 			t.Errorf("after %v: got %+v", passed, got)
 		}
 	}

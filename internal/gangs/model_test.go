@@ -3,7 +3,6 @@ package gangs
 import (
 	"flag"
 	"fmt"
-	"maps"
 	"slices"
 	"testing"
 	"time"
@@ -25,98 +24,51 @@ func (w *world) checkPlanIsComplete(e *evicter) {
 		w.fail("%s evicts for a plan that is no longer complete", e.gang)
 	}
 	for _, seat := range seats {
-		if w.holds[seat.Pod.UID] != seat.Node {
+		if w.reserved[seat.Pod.UID] != seat.Node {
 			w.fail("%s evicts for room that is not held for %s", e.gang, seat.Pod.Name)
 		}
 	}
 }
 
-// checkPrecedence holds whenever room is given out: no gang that comes first fits with that room, but not without it.
-// With onlyNew, that is asked only of the nodes that are kept for the gang, or have more room than it was last offered, until that lapses.
-// That much holds under a slow planner too.
-func (w *world) checkPrecedence(seats []planner.Seat, started, onlyNew bool) {
-	taker := w.pod(seats[0].Pod.UID)
-	for _, name := range w.gangNames() {
-		members, placed, lacking := w.census(name)
-		if name == taker.gang || w.groups[name].missing || len(members) == 0 || lacking <= 0 {
-			continue
-		}
-		// A gang that backs off, or whose members are on the move, is offered nothing.
-		if g := w.machine.gangs[named(name)]; w.clock.Now().Before(g.rests) || g.counts[leaving] > 0 || g.phase == seating {
-			continue
-		}
-		if priority := members[0].priority; priority < taker.priority || priority == taker.priority && (placed == 0 || started) {
-			continue
-		}
-		before := w.roomForGang(members[0], nil)
-		// A plan that has only been found may yet defer to one that defers.
-		if !onlyNew && taker.gang != "" && !w.machine.gangs[named(name)].deferred.IsZero() {
-			continue
-		}
-		if onlyNew {
-			offered, planned := w.offered[name]
-			if !planned || !slices.ContainsFunc(seats, func(seat planner.Seat) bool {
-				last, noted := w.machine.freed.lastOn[seat.Node]
-				lapsed := noted && (w.clock.Since(last.at) >= longestOffer || !w.machine.holdsBack(taker.api) && w.clock.Since(last.at) >= moment)
-				return before[seat.Node] > offered[seat.Node] && !lapsed || w.machine.gangs[named(name)].fit.at(w.clock.Now()).Has(seat.Node)
-			}) {
-				continue
-			}
-		}
-		after := maps.Clone(before)
-		for _, seat := range seats {
-			after[seat.Node] -= w.pod(seat.Pod.UID).size
-		}
-		if placed > 0 {
-			lacking = min(lacking, len(members))
-		}
-		if before.pack(members, lacking) != nil && after.pack(members, lacking) == nil {
-			w.fail("%s takes room that gang %s could have used", seatsOf(seats), name)
-		}
-	}
-}
-
-func (w *world) checkNothingHeld(gang string) {
+func (w *world) checkNothingReserved(gang string) {
 	for _, p := range w.pods {
-		if p.gang == gang && (w.holds[p.api.UID] != "" || p.stage == atPermit) {
+		if p.gang == gang && (w.reserved[p.api.UID] != "" || p.stage == atPermit) {
 			w.fail("%s keeps room for a gang that does not fit", p.api.Name)
 		}
 	}
 }
 
-// checkBooks holds after every event.
-func (w *world) checkBooks() {
+// checkCounts holds after every event.
+func (w *world) checkCounts() {
 	m, held, members := w.machine, 0, 0
-	maps.DeleteFunc(w.offered, func(name string, _ room) bool {
-		g := m.gangs[named(name)]
-		return g == nil || g.phase == gathering || g.phase == running
-	})
 	for _, g := range m.gangs {
 		var counts [bound + 1]int
 		for _, mem := range g.members {
-			counts[mem.standing]++
+			counts[mem.status]++
 		}
-		held, members = held+len(g.held), members+len(g.members)
+		held, members = held+len(g.reserved)+len(g.vacancies), members+len(g.members)
 		switch {
-		case counts != g.counts || m.active.Has(g) == (g.phase == running):
-			w.fail("the books of %s are wrong", g.name)
-		case len(g.held) > 0 && (g.phase == gathering || g.phase == running), g.counts[seated] > 0 && g.phase != seating:
+		case counts != g.counts || m.active.Has(g) == (g.phase == running && len(g.vacancies) == 0):
+			w.fail("the counts of %s are wrong", g.name)
+		case len(g.reserved) > 0 && (g.phase == gathering || g.phase == running), g.counts[assigned] > 0 && g.phase != assigning:
 			w.fail("%s keeps room while it is %s", g.name, g.phase)
-		case g.eviction != nil && g.phase != evicting, g.deadline.IsZero() == (g.phase == evicting || g.phase == seating):
+		case len(g.vacancies) > 0 && (!g.isPartial() || g.vacantUntil.IsZero()):
+			w.fail("%s keeps the room of members that it does not need", g.name)
+		case g.eviction != nil && g.phase != evicting, g.deadline.IsZero() == (g.phase == evicting || g.phase == assigning):
 			w.fail("the eviction or the deadline of %s does not go with the phase %s", g.name, g.phase)
-		case g.rests.Sub(w.clock.Now()) > upstream.DefaultBackoff.Max:
-			w.fail("%s rests for longer than a pod", g.name)
+		case g.backoffUntil.Sub(w.clock.Now()) > upstream.DefaultBackoff.Max:
+			w.fail("%s backs off for longer than a pod", g.name)
 		}
 	}
-	if held != len(w.holds) || members != len(m.gangOf) {
-		w.fail("%d holds and %d members belong to no gang", len(w.holds)-held, len(m.gangOf)-members)
+	if held != len(w.reserved) || members != len(m.gangOf) {
+		w.fail("%d reservations and %d members belong to no gang", len(w.reserved)-held, len(m.gangOf)-members)
 	}
 }
 
 // checkAtRest holds once nothing fails any more and all waits are over.
 func (w *world) checkAtRest() {
 	for _, name := range w.gangNames() {
-		w.checkNothingHeld(name)
+		w.checkNothingReserved(name)
 		members, placed, lacking := w.census(name)
 		for _, p := range members {
 			if len(p.api.Status.Conditions) == 0 || p.api.Status.NominatedNodeName != "" {
@@ -129,12 +81,9 @@ func (w *world) checkAtRest() {
 		request := planner.Request{Bound: make([]*v1.Pod, placed), Finished: w.groups[name].succeeded}
 		request.Spec.MinMember = w.groups[name].minMember
 		// Members beyond minMember are plain pods, which do not preempt here.
-		if plan := w.plan(request, members, nil).Plan; plan != nil && (len(plan.Victims) == 0 || lacking > 0 || members[0].packs) {
-			w.fail("%s has %d members bound and waits, although there is room: %s", name, placed, seatsOf(plan.Seats))
+		if plan := w.plan(request, members).Plan; plan != nil && (len(plan.Victims) == 0 || lacking > 0 || members[0].packs) {
+			w.fail("%s has %d members bound and waits, although there is room: %s", name, placed, assignmentsOf(plan.Seats))
 		}
-	}
-	if len(w.machine.awaited) > 0 {
-		w.fail("someone still waits for a plan")
 	}
 	for _, p := range w.where(func(p *modelPod) bool { return p.gang == "" && p.node() == "" }) {
 		if w.roomFor(p.priority, func(*modelPod) bool { return false }).pack([]*modelPod{p}, 1) != nil {
@@ -163,8 +112,8 @@ func (w *world) checkNothingIsLeft() {
 		w.carryOut()
 	}
 	m := w.machine
-	if left := len(m.gangs) + len(m.active) + len(m.gangOf) + len(m.binding) + len(m.dismissed) + len(w.holds) + len(w.evicters); left > 0 || !m.tick().IsZero() {
-		w.fail("with no pod left, there are holds %v, evictions %v and %+v", w.holds, w.evicters, *m)
+	if left := len(m.gangs) + len(m.active) + len(m.gangOf) + len(m.binding) + len(m.dismissed) + len(w.reserved) + len(w.evicters); left > 0 || !m.tick().IsZero() {
+		w.fail("with no pod left, there are holds %v, evictions %v and %+v", w.reserved, w.evicters, *m)
 	}
 }
 
@@ -172,7 +121,7 @@ func (w *world) randomShape(gang string) shape {
 	r := w.random
 	return shape{
 		gang: gang, size: 1 + r.IntN(2), priority: r.Int32N(3), grace: []time.Duration{0, 2 * time.Second, 75 * time.Second}[r.IntN(3)],
-		meek: r.OneIn(4), opaque: r.OneIn(3), packs: r.OneIn(4), guarded: r.OneIn(10), stuck: r.OneIn(10),
+		meek: r.OneIn(4), packs: r.OneIn(4), guarded: r.OneIn(10), stuck: r.OneIn(10),
 	}
 }
 
@@ -254,11 +203,10 @@ func TestRandomHistories(t *testing.T) {
 			w.runFor(time.Hour)
 			w.checkAtRest()
 			w.checkNothingIsLeft()
-			all.evictions, all.plans, all.asides = all.evictions+w.evictions, all.plans+w.plans, all.asides+w.asides
-			all.ruledOut, all.fits = all.ruledOut+w.ruledOut, all.fits+w.fits
+			all.evictions, all.plans = all.evictions+w.evictions, all.plans+w.plans
 		})
 	}
-	t.Logf("%d plans, %d evictions, %d pods set aside; the counts ruled a gang out %d times, and kept room %d times", all.plans, all.evictions, all.asides, all.ruledOut, all.fits)
+	t.Logf("%d plans, %d evictions", all.plans, all.evictions)
 }
 
 func (w *world) expect(gang string, running, evictions int) {
@@ -342,6 +290,16 @@ func TestStories(t *testing.T) {
 				w.fail("the plain pod still waits")
 			}
 			w.pods[0].denied = false
+		},
+		"a member's place is kept for its replacement": func(w *world) {
+			w.createGang(6, 6, shape{gang: "g", size: 1})
+			w.runFor(time.Second)
+			w.create(1, low)
+			w.remove(w.pods[0])
+			w.runFor(timeout - time.Second)
+			w.create(1, shape{gang: "g", size: 1})
+			w.runFor(time.Second)
+			w.expect("g", 6, 0)
 		},
 		"freed room goes to the high gang that may not preempt": func(w *world) {
 			w.fill(low)

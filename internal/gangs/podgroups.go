@@ -30,7 +30,7 @@ type source struct {
 	native bool
 	groups dynamic.Interface
 	pods   kubernetes.Interface
-	// wanted reports whether any pod waits for this kind. Until one does, it costs no requests.
+	// wanted reports whether any pod of ours names this kind. Until one does, it costs no requests.
 	wanted           func() bool
 	changed, recount func(podgroups.Name)
 	changedAll       func()
@@ -66,8 +66,8 @@ func (c *Coordinator) newSource(client dynamic.Interface, native bool) *source {
 		wanted: func() bool {
 			c.mu.Lock()
 			defer c.mu.Unlock()
-			for g := range c.active {
-				if g.name.Native == native {
+			for uid, g := range c.gangOf {
+				if g.name.Native == native && c.Profile(g.members[uid].pod.Spec.SchedulerName) != nil {
 					return true
 				}
 			}
@@ -79,7 +79,7 @@ func (c *Coordinator) newSource(client dynamic.Interface, native bool) *source {
 func (s *source) run(ctx context.Context) {
 	ticker := time.NewTicker(probeInterval)
 	defer ticker.Stop()
-	// Kubernetes' own kind has no label to select its succeeded pods by, so it is not watched on spec.
+	// Kubernetes' own kind has no label to select its succeeded pods by, so it is watched only when it is wanted.
 	for probe := !s.native; ; probe = s.wanted() {
 		if probe {
 			s.fail(ctx, s.probe(ctx))
@@ -184,7 +184,7 @@ func (s *source) fail(ctx context.Context, err error) {
 	}
 }
 
-// awaited reports whether a pod waits for this kind, and it is not yet known whether it can be read.
+// awaited reports whether a pod names this kind, and it is not yet known whether it can be read.
 func (s *source) awaited() bool {
 	s.mu.Lock()
 	unknown := s.specs == nil && s.err == nil

@@ -33,7 +33,7 @@ func watchSucceeded(client kubernetes.Interface, native bool, changed func(podgr
 			return nil, nil
 		}},
 		func(options *metav1.ListOptions) { podgroups.SelectSucceeded(options, native) })
-	if err := informer.SetTransform(epitaph); err != nil {
+	if err := informer.SetTransform(trimSucceeded); err != nil {
 		return nil, err
 	}
 	tell := func(pod *v1.Pod) {
@@ -52,8 +52,8 @@ func watchSucceeded(client kubernetes.Interface, native bool, changed func(podgr
 	return informer, err
 }
 
-// epitaph is an informer transform that keeps only what tells a pod's gang, its Job and when it finished.
-func epitaph(object any) (any, error) {
+// trimSucceeded is an informer transform that keeps only what tells a pod's gang, its Job and when it finished.
+func trimSucceeded(object any) (any, error) {
 	pod, isPod := object.(*v1.Pod)
 	if !isPod {
 		return object, nil
@@ -74,7 +74,7 @@ func (c *Coordinator) lookUp(g *gang) facts {
 	s.mu.Lock()
 	informer := s.succeeded
 	s.mu.Unlock()
-	if informer == nil || lacking <= 0 || g.unplaced() == 0 {
+	if informer == nil || lacking <= 0 || g.unplaced()+len(g.vacancies) == 0 {
 		return known
 	}
 	succeeded, _ := informer.GetTypedIndexer().ByTypedIndex(gangIndex, g.name.String()) // Fails only for an unknown index.
@@ -106,13 +106,21 @@ func newJobTimes(ctx context.Context, client kubernetes.Interface, learned func(
 	return &jobTimes{ctx: ctx, client: client, learned: learned, created: utilcache.NewExpiring()}
 }
 
-// of returns the Jobs of the members that have no node.
+// of returns the Jobs of the members that have no node, or have left theirs.
 func (j *jobTimes) of(g *gang) (jobs []podgroups.Job) {
 	oldest := map[types.UID]*v1.Pod{}
-	for _, mem := range g.members {
-		if job := podgroups.JobOf(mem.pod); job != nil && mem.standing < released && (oldest[job.UID] == nil || mem.pod.CreationTimestamp.Before(&oldest[job.UID].CreationTimestamp)) {
-			oldest[job.UID] = mem.pod
+	note := func(pod *v1.Pod) {
+		if job := podgroups.JobOf(pod); job != nil && (oldest[job.UID] == nil || pod.CreationTimestamp.Before(&oldest[job.UID].CreationTimestamp)) {
+			oldest[job.UID] = pod
 		}
+	}
+	for _, mem := range g.members {
+		if mem.status < released {
+			note(mem.pod)
+		}
+	}
+	for _, pod := range g.vacancies {
+		note(pod)
 	}
 	for uid, pod := range oldest {
 		jobs = append(jobs, podgroups.Job{UID: uid, Created: sync.OnceValue(func() time.Time { return j.createdOf(g.name, pod) })})

@@ -110,11 +110,11 @@ func TestAPodThatBothInformersHaveCountsOnce(t *testing.T) {
 	})
 }
 
-func TestAnEpitaphTellsWhatCounts(t *testing.T) {
+func TestATrimmedPodTellsWhatCounts(t *testing.T) {
 	for _, membership := range []sample.Option{sample.Gang("g"), sample.SchedulingGroup("g")} {
 		pod := podNamed("done", membership, ofJob("job"), succeededAt(epoch), sample.Annotation("large", "value"))
-		once, _ := epitaph(pod)
-		twice, _ := epitaph(once)
+		once, _ := trimSucceeded(pod)
+		twice, _ := trimSucceeded(once)
 		kept := once.(*v1.Pod)
 		want, _ := podgroups.Of(pod)
 		if got, _ := podgroups.Of(kept); got != want || !podgroups.FinishedAt(kept).Equal(epoch) || podgroups.JobOf(kept) == nil || kept.Status.Phase != v1.PodSucceeded {
@@ -124,4 +124,8 @@ func TestAnEpitaphTellsWhatCounts(t *testing.T) {
 			t.Errorf("it keeps too much, or changes when it is applied again: %v", twice)
 		}
 	}
+}
+
+func createdAt(at time.Time) sample.Option {
+	return func(pod *v1.Pod) { pod.CreationTimestamp = metav1.NewTime(at) }
 }

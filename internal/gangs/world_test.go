@@ -27,14 +27,16 @@ type world struct {
 	machine *machine
 	// flaky lets Bindings, Reserve, plans and evictions fail now and then.
 	flaky bool
-	// slow has plans take so long that pods never stop for them, and that gangs use up their share of the planner's time.
+	// slow has some plans outlast their turn.
 	slow bool
-	// offered is the free room that each waiting gang last had a chance to take.
-	offered map[string]room
 
 	// inCycle is the pod between its turn and its Permit.
-	inCycle  *modelPod
-	planning *modelPlan
+	inCycle *modelPod
+	// popped is a pod that waits for the plans of its turn. planning are those, and the ones that have outlasted theirs.
+	popped   *modelPod
+	planning []*modelPlan
+	// ended is the plan whose effects are being carried out.
+	ended    *modelPlan
 	evicters []*evicter
 
 	serial  int
@@ -43,13 +45,14 @@ type world struct {
 }
 
 // tally counts what costs something.
-type tally struct{ cycles, writes, plans, evictions, asides, ruledOut, fits int }
+type tally struct{ cycles, writes, plans, evictions int }
 
 // stage is where a pod is in kube-scheduler.
 type stage int
 
 const (
 	inQueue stage = iota
+	popped
 	beingTried
 	// nearPermit has been told to wait, but cannot be rejected yet.
 	nearPermit
@@ -65,7 +68,7 @@ type attempt struct {
 	stage   stage
 	assumed string
 	turn    Turn
-	// active is set if it is to be tried. If not, only the machine wakes it, unless it wantsRoom or has a retry.
+	// active is set if it is to be tried. If not, only the machine activates it, unless it wantsRoom or has a retry.
 	active, summoned, wantsRoom bool
 	retry                       time.Time
 	errored                     bool
@@ -75,8 +78,7 @@ type modelPlan struct {
 	job       *job
 	outcome   planner.Outcome
 	minMember int
-	// room is what it was made in.
-	room room
+	inTurn    bool
 }
 
 type evicter struct {
@@ -113,7 +115,7 @@ func (w *world) note(format string, args ...any) {
 func (w *world) fail(format string, args ...any) {
 	w.t.Helper()
 	for _, p := range w.pods {
-		w.note("- %s %+v: node %q, stage %d, held %q, nominated %q", p.api.Name, p.shape, p.node(), p.stage, w.holds[p.api.UID], p.api.Status.NominatedNodeName)
+		w.note("- %s %+v: node %q, stage %d, held %q, nominated %q", p.api.Name, p.shape, p.node(), p.stage, w.reserved[p.api.UID], p.api.Status.NominatedNodeName)
 	}
 	for name, g := range w.machine.gangs {
 		w.note("- %s %+v is %s", name.Name, *w.groups[name.Name], g.phase)
@@ -124,8 +126,8 @@ func (w *world) fail(format string, args ...any) {
 // restart gives a new machine what the API server has. A Binding that was on its way may still arrive.
 func (w *world) restart() {
 	w.note("restart")
-	w.holds, w.inCycle, w.planning, w.evicters, w.offered = heldRoom{}, nil, nil, nil, map[string]room{}
-	w.machine = newMachine(w.clock, klog.Logger{}, w.learn, w.holds)
+	w.reserved, w.inCycle, w.popped, w.planning, w.evicters = reservedRoom{}, nil, nil, nil, nil
+	w.machine = newMachine(w.clock, klog.Logger{}, w.learn, func(*v1.Pod) bool { return true }, w.reserved)
 	for _, i := range w.random.Perm(len(w.pods)) {
 		p := w.pods[i]
 		if p.stage == beingBound && !p.denied && w.random.OneIn(2) {
@@ -149,15 +151,14 @@ func (w *world) sync(p *modelPod) {
 
 func (w *world) enqueue(p *modelPod) {
 	if p.stage == inQueue && p.node() == "" && p.retry.IsZero() {
-		p.active = p.active || w.machine.mayQueue(p.api)
+		p.active = p.active || w.machine.needsCycle(p.api, true) || w.machine.isEntry(p.api)
 	}
 }
 
-func (w *world) roomFreed(node string) {
-	w.machine.roomFreed(node)
+func (w *world) roomFreed() {
 	w.machine.clusterChanged(podWent)
 	for _, p := range w.pods {
-		if p.wantsRoom {
+		if p.wantsRoom || w.machine.isEntry(p.api) {
 			w.enqueue(p)
 		}
 	}
@@ -187,8 +188,12 @@ func (w *world) remove(p *modelPod) {
 	if w.pods = slices.DeleteFunc(w.pods, func(other *modelPod) bool { return other == p }); w.inCycle == p {
 		w.inCycle = nil
 	}
+	if p.gang != "" && p.api.Spec.NodeName != "" {
+		w.departed = append(w.departed, p)
+		w.machine.vacate(named(p.gang), p.api)
+	}
 	if w.sync(p); p.node() != "" || p.api.Status.NominatedNodeName != "" {
-		w.roomFreed(cmp.Or(p.node(), p.api.Status.NominatedNodeName))
+		w.roomFreed()
 	}
 }
 
@@ -212,22 +217,22 @@ func (w *world) carryOut() {
 		}
 	}
 	if len(todo.freed) > 0 {
-		w.roomFreed("")
+		w.roomFreed()
 	}
 	for _, e := range todo.evict {
-		if w.planning == nil || w.planning.outcome.Plan == nil || w.planning.outcome.Plan.Stale && !w.planning.outcome.Plan.Same {
+		if w.ended == nil || w.ended.outcome.Plan == nil || w.ended.outcome.Plan.Stale && !w.ended.outcome.Plan.Same {
 			w.fail("%s evicts without a plan that has been checked", e.gang)
 		}
-		w.evicters = append(w.evicters, &evicter{eviction: e, plan: w.planning, left: e.victims})
+		w.evicters = append(w.evicters, &evicter{eviction: e, plan: w.ended, left: e.victims})
 	}
-	for _, pod := range todo.wake {
+	for _, pod := range todo.activate {
 		if p := w.pod(pod.UID); p != nil {
-			p.summoned = p.stage == beingTried
+			p.summoned = p.summoned || p.stage == beingTried || p.stage == popped
 			w.enqueue(p)
 		}
 	}
 	w.evicters = slices.DeleteFunc(w.evicters, func(e *evicter) bool { return e.isOver() || len(e.left) == 0 })
-	w.checkBooks()
+	w.checkCounts()
 }
 
 // step does one of the things that are ready. If there is none, it returns when there will be, or zero.
@@ -240,19 +245,16 @@ func (w *world) step() (done bool, next time.Time) {
 			next = when
 		}
 	}
-	if w.planning != nil {
-		ready = append(ready, w.endPlan)
-	} else {
-		for _, name := range w.gangNames() {
-			if g := w.machine.gangs[named(name)]; g != nil && !g.deferred.IsZero() && !w.machine.awaitsGangs(g) && !w.hasRivals(g.rank()) {
-				w.machine.resume(g)
-			}
-		}
-		w.screen()
-		next = w.machine.tick()
-		if w.carryOut(); w.machine.first() != nil {
-			ready = append(ready, w.beginPlan)
-		}
+	next = w.machine.tick()
+	w.carryOut()
+	for _, plan := range w.planning {
+		ready = append(ready, func() { w.endPlan(plan) })
+	}
+	switch {
+	case w.popped != nil && !slices.ContainsFunc(w.planning, func(plan *modelPlan) bool { return plan.inTurn }):
+		ready = append(ready, w.endTurn)
+	case w.popped == nil && w.inCycle == nil && slices.ContainsFunc(w.pods, isActive):
+		ready = append(ready, w.pop)
 	}
 	for _, e := range w.evicters {
 		at(e.retry, func() { w.evict(e) })
@@ -276,8 +278,6 @@ func (w *world) step() (done bool, next time.Time) {
 			at(p.api.DeletionTimestamp.Time, func() { w.remove(p) })
 		case !p.retry.IsZero():
 			at(p.retry, func() { p.retry = time.Time{}; w.enqueue(p) })
-		case p.active && w.inCycle == nil:
-			ready = append(ready, func() { w.beginCycle(p) })
 		}
 	}
 	if len(ready) > 0 {
@@ -304,69 +304,63 @@ func (w *world) runFor(d time.Duration) {
 	}
 }
 
-// screen is the Coordinator's.
-func (w *world) screen() {
-	for _, s := range w.machine.toScreen() {
-		members, placed, need := w.census(s.gang.name.Name)
-		if need <= 0 || placed > 0 {
-			need = 1
+func isActive(p *modelPod) bool { return p.active }
+
+// pop hands out any pod of the highest priority.
+func (w *world) pop() {
+	active := w.where(isActive)
+	w.random.Shuffle(len(active), func(i, j int) { active[i], active[j] = active[j], active[i] })
+	p := slices.MaxFunc(active, func(a, b *modelPod) int { return cmp.Compare(a.priority, b.priority) })
+	w.popped, p.stage, p.active = p, popped, false
+	for _, g := range w.machine.toPlan(p.api) {
+		members, placed, _ := w.census(g.name.Name)
+		j := w.machine.begin(g)
+		if len(members) == 0 || len(j.Pending) != len(members) || len(j.Bound) != placed {
+			w.fail("%s is planned with %d pending and %d bound members, but has %d and %d", g.name, len(j.Pending), len(j.Bound), len(members), placed)
 		}
-		var fitsOn []string
-		for _, seat := range w.seatsByCount(members, need) {
-			fitsOn = append(fitsOn, seat.Node)
-		}
-		w.note("%s fits on %v, by its counts", s.gang.name.Name, fitsOn)
-		if w.machine.screened(s, fitsOn == nil, fitsOn); fitsOn == nil {
-			w.offered[s.gang.name.Name] = w.roomForGang(members[0], nil)
-			w.ruledOut++
-		} else {
-			w.fits++
+		w.plans++
+		plan := &modelPlan{job: j, outcome: w.plan(j.Request, members), minMember: j.Spec.MinMember, inTurn: !w.slow || w.random.OneIn(2)}
+		w.note("%s is planned: %+v", g.name.Name, plan.outcome.Gap)
+		if w.planning = append(w.planning, plan); plan.inTurn && w.random.OneIn(2) || g.isPartial() && plan.inTurn {
+			w.endPlan(plan)
 		}
 	}
 }
 
-func (w *world) beginPlan() {
-	g := w.machine.first()
-	members, placed, _ := w.census(g.name.Name)
-	j := w.machine.beginNow(g)
-	if len(members) == 0 || len(j.Pending) != len(members) || len(j.Bound) != placed {
-		w.fail("%s is planned with %d pending and %d bound members, but has %d and %d", g.name, len(j.Pending), len(j.Bound), len(members), placed)
-	}
-	w.plans++
-	w.planning = &modelPlan{j, w.plan(j.Request, members, j.deferring), j.Spec.MinMember, w.roomForGang(members[0], j.deferring)}
-	if plan := w.planning.outcome.Plan; plan == nil {
-		w.note("%s has no plan: %s", g.name.Name, w.planning.outcome.Gap.Brief)
-	} else if w.note("%s has a plan: %s, victims %s", g.name.Name, seatsOf(plan.Seats), namesOf(plan.Victims)); len(plan.Victims) == 0 && !w.slow && !w.machine.isBehind() {
-		w.checkPrecedence(plan.Seats, placed > 0, false)
-	}
-}
-
-func (w *world) endPlan() {
-	w.note("the plan ends")
-	w.screen()
-	w.planning.job.contested = w.hasRivals(w.planning.job.rank)
-	took, j, heldBefore := time.Duration(0), w.planning.job, maps.Clone(w.holds)
-	if w.slow {
-		took = 2 * time.Second
-	}
+func (w *world) endPlan(plan *modelPlan) {
+	j := plan.job
+	w.note("the plan of %s ends", j.Name.Name)
+	w.planning, w.ended = slices.DeleteFunc(w.planning, func(other *modelPlan) bool { return other == plan }), plan
 	counts := j.revision == j.gang.revision && j.gang.counts[leaving] == 0
 	if w.flaky && w.random.OneIn(30) {
-		w.machine.planFailed(w.planning.job, errInjected)
-		counts = false
-	} else if w.machine.planned(w.planning.job, w.planning.outcome, took); w.planning.outcome.Gap != nil && counts {
-		w.checkNothingHeld(w.planning.job.Name.Name)
-	}
-	if j.gang.deferred.IsZero() && counts {
-		w.offered[j.Name.Name] = w.planning.room
-	}
-	if plan := w.planning.outcome.Plan; j.gang.phase == seating && !plan.Same && !j.gang.evicted {
-		holds := w.holds
-		w.holds = heldBefore
-		w.checkPrecedence(plan.Seats, len(j.Bound) > 0, true)
-		w.holds = holds
+		w.machine.planFailed(j, errInjected)
+	} else if w.machine.planned(j, plan.outcome); plan.outcome.Gap != nil && counts {
+		w.checkNothingReserved(j.Name.Name)
 	}
 	w.carryOut()
-	w.planning = nil
+	w.ended = nil
+}
+
+// endTurn starts the popped pod's cycle, or puts it back.
+func (w *world) endTurn() {
+	p := w.popped
+	switch w.popped = nil; {
+	case w.pod(p.api.UID) == nil:
+	case p.api.Spec.NodeName != "":
+		p.attempt = attempt{}
+	case w.machine.needsCycle(p.api, true):
+		w.cycles++
+		p.stage, p.summoned, p.wantsRoom, p.turn, w.inCycle = beingTried, false, false, w.machine.turn(p.api.UID), p
+	default:
+		w.putBack(p)
+	}
+}
+
+func (w *world) putBack(p *modelPod) {
+	if p.stage = inQueue; p.summoned {
+		p.summoned = false
+		w.enqueue(p)
+	}
 }
 
 func (w *world) evict(e *evicter) {
@@ -393,28 +387,13 @@ func (w *world) evict(e *evicter) {
 	}
 }
 
-func (w *world) beginCycle(p *modelPod) {
-	w.cycles++
-	p.stage, p.active, p.wantsRoom, p.turn, w.inCycle = beingTried, false, false, w.machine.turn(p.api.UID), p
-}
-
 func (w *world) endCycle(p *modelPod) {
-	w.screen()
-	w.machine.lapseOffers()
-	if plain := p.turn.Node == "" && p.turn.Refusal == nil; plain && !w.slow && w.givesWay(p) {
-		return
-	}
 	w.inCycle = nil
 	if p.turn.Refusal != nil {
 		w.refuse(p, p.turn.Refusal.Error(), p.turn.Node)
 		return
 	}
-	own := rankOf(p.api, time.Time{})
-	ignored := p.turn.Siblings
-	if p.turn.Node == "" {
-		ignored = w.machine.deferringTo(own)
-	}
-	free := w.roomFor(p.priority, func(other *modelPod) bool { return other == p || ignored.Has(other.api.UID) })
+	free := w.roomFor(p.priority, func(other *modelPod) bool { return other == p || p.turn.Siblings.Has(other.api.UID) })
 	if p.turn.Node != "" {
 		free = room{p.turn.Node: free[p.turn.Node]}
 	}
@@ -426,16 +405,10 @@ func (w *world) endCycle(p *modelPod) {
 		w.refuse(p, "no room", "")
 		return
 	}
-	if p.turn.Node == "" {
-		if seats = w.avoidOffers(p, free, seats[0].Node); seats == nil {
-			return
+	for _, plan := range w.planning {
+		if plan.outcome.Plan != nil {
+			plan.outcome.Plan.Stale = true
 		}
-	}
-	if p.turn.Node == "" && !w.machine.holdsBack(p.api) {
-		w.checkPrecedence(seats, false, w.slow || w.machine.isBehind())
-	}
-	if w.planning != nil && w.planning.outcome.Plan != nil {
-		w.planning.outcome.Plan.Stale = true
 	}
 	w.note("%s takes %s", p.api.Name, seats[0].Node)
 	p.assumed = seats[0].Node
@@ -449,45 +422,10 @@ func (w *world) endCycle(p *modelPod) {
 	}
 }
 
-func (w *world) hasRivals(own rank) bool {
-	return slices.ContainsFunc(w.pods, func(p *modelPod) bool {
-		return p.gang == "" && (p.active || p.stage == beingTried) && rankOf(p.api, time.Time{}).before(own)
-	})
-}
-
-// avoidOffers is the search's step of that name. It returns nil if the pod is set aside.
-func (w *world) avoidOffers(p *modelPod, free room, best string) []planner.Seat {
-	takers := func(node string) []*gang {
-		return slices.DeleteFunc(w.machine.offeredBefore(rankOf(p.api, time.Time{})), func(g *gang) bool {
-			return w.machine.freedForPods(node) <= g.seen && !g.fit.at(w.clock.Now()).Has(node)
-		})
-	}
-	maps.DeleteFunc(free, func(node string, _ int) bool { return len(takers(node)) > 0 })
-	seats := free.pack([]*modelPod{p}, 1)
-	if seats == nil {
-		w.note("%s is set aside", p.api.Name)
-		w.asides++
-		w.machine.setAside(p.api, takers(best))
-		if p.stage = inQueue; p.summoned {
-			p.summoned = false
-			w.enqueue(p)
-		}
-	}
-	return seats
-}
-
-// givesWay is the Coordinator's Ahead, for a planner that is never slow.
-func (w *world) givesWay(p *modelPod) bool {
-	own := rankOf(p.api, time.Time{})
-	stopsFor := func(g *gang) bool { return g != nil && g.rank().before(own) && !w.machine.isRuledOut(g) }
-	return stopsFor(w.machine.first()) || w.planning != nil && stopsFor(w.planning.job.gang)
-}
-
 func (w *world) permit(p *modelPod) {
 	started := p.gang == "" || len(w.where(func(other *modelPod) bool {
 		return other.gang == p.gang && !other.ending() && (other.api.Spec.NodeName != "" || other.stage == beingBound)
 	})) > 0
-	w.machine.nodeTaken(p.assumed)
 	switch wait, refusal := w.machine.permit(p.api.UID, p.assumed, p.turn); {
 	case refusal != nil:
 		w.unreserve(p)
@@ -507,10 +445,7 @@ func (w *world) permit(p *modelPod) {
 func (w *world) refuse(p *modelPod, reason, nominated string) {
 	w.note("%s hears %q %s", p.api.Name, reason, nominated)
 	w.setStatus(p, reason, nominated)
-	if p.stage = inQueue; p.summoned {
-		p.summoned = false
-		w.enqueue(p)
-	}
+	w.putBack(p)
 }
 
 func (w *world) setStatus(p *modelPod, reason, nominated string) {
@@ -525,7 +460,7 @@ func (w *world) setStatus(p *modelPod, reason, nominated string) {
 	w.writes++
 	p.update(func(pod *v1.Pod) { pod.Status.Conditions, pod.Status.NominatedNodeName = conditions, nominated })
 	if w.sync(p); before.NominatedNodeName != "" && before.NominatedNodeName != nominated {
-		w.roomFreed(before.NominatedNodeName)
+		w.roomFreed()
 	}
 }
 
@@ -537,14 +472,13 @@ func (w *world) unreserve(p *modelPod) {
 
 func (w *world) requeue(p *modelPod) {
 	w.note("%s returns", p.api.Name)
-	node := p.assumed
 	if p.stage, p.assumed = inQueue, ""; p.errored && p.node() == "" {
 		p.errored, p.retry = false, w.clock.Now().Add(time.Second)
 		if p.denied {
 			p.retry = w.clock.Now().Add(upstream.DefaultBackoff.Max)
 		}
 	}
-	w.roomFreed(node)
+	w.roomFreed()
 	w.machine.returned(p.api.UID)
 }
 
@@ -568,7 +502,7 @@ func (w *world) bind(p *modelPod, node string) {
 	p.active, p.retry = false, time.Time{}
 	w.sync(p)
 	if w.machine.clusterChanged(podCame); expected != node {
-		w.roomFreed(expected)
+		w.roomFreed()
 	}
 }
 

@@ -74,7 +74,7 @@ func (p *plugin) Filter(_ context.Context, state fwk.CycleState, _ *v1.Pod, node
 }
 
 func (p *plugin) EventsToRegister(context.Context) ([]fwk.ClusterEventWithHint, error) {
-	return requeue.Hints(fwk.UpdateNodeLabel, func(pod *v1.Pod, before, after *v1.Node) bool {
+	hints := requeue.Hints(fwk.UpdateNodeLabel, func(pod *v1.Pod, before, after *v1.Node) bool {
 		zone := p.policy.Labels.Of(after)
 		sameZone := before != nil && p.policy.Labels.Of(before) == zone
 		if _, owned := cluster.KeyOf(pod); sameZone && !owned {
@@ -86,7 +86,8 @@ func (p *plugin) EventsToRegister(context.Context) ([]fwk.ClusterEventWithHint, 
 		}
 		// A node that changes zone can change the zone of a group with members on it.
 		return known && (rules.Allows(zone) || rules.Group != nil && before != nil)
-	}), nil
+	})
+	return append(hints, p.gangHints()...), nil
 }
 
 // cachedRules reads only the informer's cache, for callers that hold the scheduling queue's lock.

@@ -36,12 +36,29 @@ func (p *plugin) Prepare(ctx context.Context, pod *v1.Pod) {
 	}
 }
 
-// PreEnqueue keeps a gang's member out of the queue until it has an assigned node, or a reason for waiting to report.
+// PreEnqueue keeps a gang's member out of the queue until it is its gang's entry, has an assigned node, or has a reason to report.
 func (p *plugin) PreEnqueue(_ context.Context, pod *v1.Pod) *fwk.Status {
 	if p.shared.gangs == nil || cycle.Resizing(pod) || p.shared.gangs.MayQueue(pod) {
 		return nil
 	}
 	return fwk.NewStatus(fwk.UnschedulableAndUnresolvable, "the pod waits for its PodGroup")
+}
+
+// gangHints move a gang's entry into the active queue together with the pods that the same event moves, so that they are
+// served by priority. The coordinator hears of every other event too, and then activates the entry a moment later.
+func (p *plugin) gangHints() []fwk.ClusterEventWithHint {
+	hint := func(_ klog.Logger, pod *v1.Pod, _, _ any) (fwk.QueueingHint, error) {
+		if p.shared.gangs != nil && p.shared.gangs.IsEntry(pod) {
+			return fwk.Queue, nil
+		}
+		return fwk.QueueSkip, nil
+	}
+	return []fwk.ClusterEventWithHint{
+		{Event: fwk.ClusterEvent{Resource: fwk.AssignedPod, ActionType: fwk.Delete | fwk.UpdatePodScaleDown}, QueueingHintFn: hint},
+		{Event: fwk.ClusterEvent{Resource: fwk.Node, ActionType: fwk.Add | fwk.UpdateNodeAllocatable | fwk.UpdateNodeLabel | fwk.UpdateNodeTaint}, QueueingHintFn: hint},
+		{Event: fwk.ClusterEvent{Resource: fwk.PersistentVolume, ActionType: fwk.Add | fwk.Update}, QueueingHintFn: hint},
+		{Event: fwk.ClusterEvent{Resource: fwk.ResourceSlice, ActionType: fwk.Add | fwk.Update}, QueueingHintFn: hint},
+	}
 }
 
 // takeTurn confines a gang's member to its assigned node, or refuses it. The pod's own refusal takes precedence over its gang's.
@@ -53,7 +70,7 @@ func (p *plugin) takeTurn(ctx context.Context, state fwk.CycleState, d *Decision
 	case d.turn.Refusal != nil && d.Refusal == nil:
 		d.Refusal = d.turn.Refusal
 	case d.hasAssignment():
-		klog.FromContext(ctx).V(4).Info("The member takes its seat", "node", d.turn.Node)
+		klog.FromContext(ctx).V(4).Info("The member takes its assigned node", "node", d.turn.Node)
 		cycle.Confined.Write(state, cycle.Limits{InOrder: []string{d.turn.Node}, Siblings: d.turn.Siblings})
 	}
 }

@@ -45,9 +45,7 @@ func (s *Shared) serviceChanged(ctx context.Context, handle fwk.Handle) {
 	for _, waiting := range rejected {
 		waiting.Reject(Name, justClosed) // Its gang is planned again.
 	}
-	if s.groups.ServiceChanged(); s.gangs != nil {
-		s.gangs.ZonesChanged()
-	}
+	s.groups.ServiceChanged()
 	s.requeueAll(ctx, handle)
 }
 

@@ -126,10 +126,8 @@ func (a *attempt) relax(ctx context.Context) (Result, error) {
 	}
 	cycle.Relaxed.Write(a.state, true)
 	result, err := a.choose(ctx, upstream.Pass{Among: among}, wider.Open)
-	if err != nil {
+	if result.Refusal == nil {
 		return result, err
-	} else if result.Refusal == nil {
-		return a.avoidOffers(ctx, result, nil)
 	}
 	cycle.Relaxed.Write(a.state, false)
 	a.lastRefusers = result.Refusal.Diagnosis.UnschedulablePlugins

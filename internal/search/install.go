@@ -6,21 +6,16 @@ import (
 	"time"
 
 	v1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/apimachinery/pkg/util/sets"
 	utilfeature "k8s.io/apiserver/pkg/util/feature"
 	"k8s.io/client-go/tools/cache"
-	"k8s.io/klog/v2"
 	fwk "k8s.io/kube-scheduler/framework"
 	"k8s.io/kubernetes/pkg/features"
 	"k8s.io/kubernetes/pkg/scheduler"
 	schedulerconfig "k8s.io/kubernetes/pkg/scheduler/apis/config"
-	"k8s.io/kubernetes/pkg/scheduler/framework"
 	"k8s.io/utils/clock"
 	"k8s.io/utils/ptr"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/kube/owners"
-	"github.com/zone-scheduler/zone-scheduler/internal/kube/requeue"
 	"github.com/zone-scheduler/zone-scheduler/internal/search/batching"
 	"github.com/zone-scheduler/zone-scheduler/internal/search/cycle"
 	"github.com/zone-scheduler/zone-scheduler/internal/search/failures"
@@ -62,7 +57,6 @@ type Installed struct {
 	preemption *preemption
 	lead       func()
 	snapshot   snapshotLock
-	precedence Precedence
 }
 
 // Install replaces the scheduler's choice of a node with the search. It must be called once, before the informers start.
@@ -76,7 +70,7 @@ func Install(ctx context.Context, sched *scheduler.Scheduler, opts Options) (*In
 		percentage = new(ptr.Deref(file.PercentageOfNodesToScore, 0))
 	}
 	in := &Installed{Queue: upstream.WrapQueue(sched, backoff, opts.Clock), opts: opts, sched: sched, searches: map[string]*Search{}}
-	in.snapshot.token, in.snapshot.lent = make(chan struct{}, 1), make(chan struct{}, 1)
+	in.snapshot.token = make(chan struct{}, 1)
 	for name, profile := range sched.Profiles {
 		s := &Search{Profile: profile, algorithm: upstream.AlgorithmOf(sched, percentage), index: &nodeindex.Index{}, lentIndex: &nodeindex.Index{}}
 		if routers := upstream.Plugins[Router](profile); len(routers) > 0 {
@@ -132,11 +126,13 @@ func (in *Installed) AwaitSync(ctx context.Context) {
 	cache.WaitFor(ctx, "", in.preemption.synced)
 }
 
-// Holds returns the reservations that keep room for the members of planned gangs.
-func (in *Installed) Holds() *nominations.Holds { return &in.preemption.foreign.Holds }
+// Reservations returns what keeps room for the members of gangs.
+func (in *Installed) Reservations() *nominations.Reservations {
+	return &in.preemption.foreign.Reservations
+}
 
-// NodeNow returns a copy of a node from the scheduler's cache, or nil. Unlike the snapshot, it is safe to use at any time.
-func (in *Installed) NodeNow(name string) fwk.NodeInfo { return upstream.CachedNode(in.sched, name) }
+// NodeOf returns the node that a pod is bound to or has been given, or "". It is safe to call at any time.
+func (in *Installed) NodeOf(pod *v1.Pod) string { return upstream.CachedNodeOf(in.sched, pod) }
 
 // RoomFreed is called when nominee's nomination or reservation ends. It requeues the pods that this may have kept off the node.
 func (in *Installed) RoomFreed(ctx context.Context, nominee *v1.Pod) {
@@ -149,44 +145,20 @@ type hooks struct{ *Installed }
 // refusalKey carries a failed search's outcome to the step that decides on preemption.
 const refusalKey cycle.Key[*Refusal] = "zone-scheduler.io/refusal"
 
-// asideKey tells that step that the pod was set aside.
-const asideKey cycle.Key[bool] = "zone-scheduler.io/aside"
-
 func (h hooks) BetweenCycles() {
 	h.snapshot.endCycle()
-	h.Queue.CycleEnded()
 	h.lead()
 	if h.opts.Pacer != nil {
 		h.opts.Pacer.AwaitRoom()
 	}
 }
 
-func (h hooks) CycleBegins(entity framework.QueuedEntityInfo) {
-	h.Queue.AttemptBegins(entity)
-	h.snapshot.beginCycle()
-}
+func (h hooks) CycleBegins() { h.snapshot.beginCycle() }
 
 func (h hooks) Search(ctx context.Context, profileName string, state fwk.CycleState, pod *v1.Pod) (scheduler.ScheduleResult, error) {
 	s := h.searches[profileName]
-	var deferring sets.Set[types.UID]
-	// The cycle of one of Kubernetes' own PodGroups has pods of its own in the snapshot.
-	if h.precedence != nil && !state.IsPodGroupSchedulingCycle() {
-		if err := h.giveWay(ctx, s.Profile, pod); err != nil {
-			return scheduler.ScheduleResult{}, err
-		}
-		if h.Queue.Overtakes(pod) && !cycle.Resizing(pod) {
-			h.Queue.SetAside(pod.UID, "", 0)
-			requeue.Activate(ctx, h.Queue.ForTurns(), []*v1.Pod{pod})
-			return scheduler.ScheduleResult{}, endAside(state, pod)
-		}
-		deferring = h.precedence.Deferring(pod)
-	}
 	h.preemption.foreign.Align(s.Profile.SnapshotSharedLister().NodeInfos())
-	h.preemption.foreign.Ignore(deferring)
 	result, err := s.Run(ctx, state, pod)
-	if result.Aside {
-		return scheduler.ScheduleResult{}, endAside(state, pod)
-	}
 	if result.Refusal != nil {
 		refusalKey.Write(state, result.Refusal)
 		if err = result.Refusal.FitError; s.Profile.HasPostFilterPlugins() && !state.IsPodGroupSchedulingCycle() {
@@ -202,21 +174,8 @@ func (h hooks) Search(ctx context.Context, profileName string, state fwk.CycleSt
 	return result.ScheduleResult, err
 }
 
-// endAside returns the only kind of error that kube-scheduler does not log.
-func endAside(state fwk.CycleState, pod *v1.Pod) error {
-	asideKey.Write(state, true)
-	return &framework.FitError{Pod: pod, Diagnosis: framework.Diagnosis{NodeToStatus: framework.NewDefaultNodeToStatus()}}
-}
-
-func (h hooks) PutBack(ctx context.Context, profileName string, info *framework.QueuedPodInfo) bool {
-	return h.Queue.PutBack(klog.FromContext(ctx), h.searches[profileName].Profile.SharedInformerFactory().Core().V1().Pods().Lister(), info)
-}
-
 func (h hooks) NoNodeFits(ctx context.Context, profileName string, state fwk.CycleState, pod *v1.Pod, refused fwk.NodeToStatusReader) (*fwk.PostFilterResult, *fwk.Status) {
 	s := h.searches[profileName]
-	if aside, _ := asideKey.Read(state); aside {
-		return nil, fwk.NewStatus(fwk.Unschedulable)
-	}
 	refusal, found := refusalKey.Read(state)
 	if !found {
 		return s.Profile.RunPostFilterPlugins(ctx, state, pod, refused)
@@ -235,7 +194,6 @@ func (h hooks) Failed(pod *v1.Pod, status *fwk.Status) {
 	if s := h.searches[pod.Spec.SchedulerName]; s != nil && s.router != nil && pod.Spec.NodeName != "" {
 		s.router.Lost(pod)
 	}
-	h.snapshot.failed(pod)
 	if h.opts.OnFailure != nil {
 		h.opts.OnFailure(pod, status)
 	}

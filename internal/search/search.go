@@ -49,9 +49,6 @@ type Search struct {
 	owners *owners.Cache
 	// nominations is nil in a simulation, which decides for itself whose nominations count.
 	nominations *nominations.Foreign
-	// precedence and queue are nil there too, and where no gangs are planned.
-	precedence Precedence
-	queue      *upstream.BackoffQueue
 	// The shortcuts save work without changing the answer. rankings and failures may be nil.
 	index    *nodeindex.Index
 	rankings *batching.Batcher
@@ -60,14 +57,12 @@ type Search struct {
 	lentIndex *nodeindex.Index
 }
 
-// Result is a search's outcome. Without a node, only Refusal or Aside is set.
+// Result is a search's outcome. Without a node, only Refusal is set.
 type Result struct {
 	scheduler.ScheduleResult
 	// Scope is the one in which the node was found.
 	Scope   scope.Scope
 	Refusal *Refusal
-	// Aside is set if the pod fits only where a gang has yet to be offered the room.
-	Aside bool
 }
 
 // Refusal is why no node fits.
@@ -122,7 +117,7 @@ func (s *Search) Run(ctx context.Context, state fwk.CycleState, pod *v1.Pod) (Re
 		ranking := slot.In(within)
 		if node := ranking.Best(ctx); node != nil {
 			logger.Info("Reused a ranking", "scope", within, "node", node.Name)
-			return a.avoidOffers(ctx, Result{Scope: within, ScheduleResult: scheduler.ScheduleResult{SuggestedHost: node.Name, EvaluatedNodes: 1, FeasibleNodes: 1}}, ranking)
+			return Result{Scope: within, ScheduleResult: scheduler.ScheduleResult{SuggestedHost: node.Name, EvaluatedNodes: 1, FeasibleNodes: 1}}, nil
 		}
 
 		// 5. Leave out the nodes that the index rules out, and those that refused this shape and have not changed.
@@ -133,18 +128,15 @@ func (s *Search) Run(ctx context.Context, state fwk.CycleState, pod *v1.Pod) (Re
 			continue
 		}
 
-		// 6. kube-scheduler filters and scores the rest. Here and above, a node that is on offer to a gang is passed over.
+		// 6. kube-scheduler filters and scores the rest.
 		result, err := a.choose(ctx, upstream.Pass{Among: candidates, Scored: ranking.Store}, within)
 		logger.Info("Filtered and scored", "scope", within, "narrowedTo", len(candidates), "node", result.SuggestedHost)
-		if err != nil {
-			return result, err
-		}
 		if tried = result.Refusal; tried == nil {
-			return a.avoidOffers(ctx, result, ranking)
+			return result, err
 		}
 	}
 
-	if result, err := a.relax(ctx); err != nil || result.SuggestedHost != "" || result.Aside {
+	if result, err := a.relax(ctx); err != nil || result.SuggestedHost != "" {
 		return result, err
 	}
 
@@ -152,14 +144,7 @@ func (s *Search) Run(ctx context.Context, state fwk.CycleState, pod *v1.Pod) (Re
 	if limits.Terse {
 		return Result{Refusal: a.bareRefusal()}, nil
 	}
-	switch result, err := a.refusal(ctx, tried); {
-	case err != nil:
-		return result, err
-	case result.Refusal == nil:
-		return a.avoidOffers(ctx, result, nil)
-	default:
-		return a.awaitBeforePreempting(ctx, result), nil
-	}
+	return a.refusal(ctx, tried)
 }
 
 // Route returns the pod's route, without searching.

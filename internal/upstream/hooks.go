@@ -21,15 +21,13 @@ type Hooks interface {
 	// call comes on the leader once the caches have synced; upstream offers no other sign of that.
 	BetweenCycles()
 	// CycleBegins runs once the queue has returned a pod or a PodGroup, before the snapshot is updated.
-	CycleBegins(entity framework.QueuedEntityInfo)
+	CycleBegins()
 	// Search replaces kube-scheduler's choice of a node.
 	Search(ctx context.Context, profileName string, state fwk.CycleState, pod *v1.Pod) (scheduler.ScheduleResult, error)
 	// NoNodeFits replaces RunPostFilterPlugins.
 	NoNodeFits(ctx context.Context, profileName string, state fwk.CycleState, pod *v1.Pod, refused fwk.NodeToStatusReader) (*fwk.PostFilterResult, *fwk.Status)
 	// Binding runs before the Bind plugins, and done after them.
 	Binding() (done func())
-	// PutBack runs before a failure is handled, and reports whether it has done that itself.
-	PutBack(ctx context.Context, profileName string, info *framework.QueuedPodInfo) bool
 	// Failed runs once a pod is back in the queue. If the pod had been given a node, spec.nodeName is still set,
 	// the cache has forgotten the pod, and the call may come from its binding goroutine.
 	Failed(pod *v1.Pod, status *fwk.Status)
@@ -42,7 +40,7 @@ func Install(sched *scheduler.Scheduler, hooks Hooks) {
 		hooks.BetweenCycles()
 		entity, err := next(logger)
 		if entity != nil {
-			hooks.CycleBegins(entity)
+			hooks.CycleBegins()
 		}
 		return entity, err
 	}
@@ -50,9 +48,6 @@ func Install(sched *scheduler.Scheduler, hooks Hooks) {
 		return hooks.Search(ctx, profile.ProfileName(), state, info.Pod)
 	}
 	sched.FailureHandler = func(ctx context.Context, profile framework.Framework, info *framework.QueuedPodInfo, status *fwk.Status, nominated *fwk.NominatingInfo, start time.Time) {
-		if hooks.PutBack(ctx, profile.ProfileName(), info) {
-			return
-		}
 		pod, ours := info.Pod, detached(status) // Once it is back in the queue, others may write to info.
 		handleFailure(ctx, profile, info, status, nominated, start)
 		hooks.Failed(pod, ours)
@@ -97,4 +92,9 @@ func (h hooked) RunBindPlugins(ctx context.Context, state fwk.CycleState, pod *v
 // RoomFreed requeues the pods that keptOff accepts, with the event that kube-scheduler raises when one of its own nominations ends.
 func RoomFreed(logger klog.Logger, sched *scheduler.Scheduler, nominee *v1.Pod, keptOff func(*v1.Pod) bool) {
 	sched.SchedulingQueue.MoveAllToActiveOrBackoffQueue(logger, framework.EventAssignedPodDelete, nominee, nil, keptOff)
+}
+
+// RequeueAll requeues every waiting pod, whatever its queueing hints say.
+func RequeueAll(logger klog.Logger, sched *scheduler.Scheduler) {
+	sched.SchedulingQueue.MoveAllToActiveOrBackoffQueue(logger, framework.EventForceActivate, nil, nil, nil)
 }

@@ -51,8 +51,8 @@ type recorder struct {
 	profile   framework.Framework
 }
 
-func (r recorder) BetweenCycles()                         { r.calls <- "between" }
-func (r recorder) CycleBegins(framework.QueuedEntityInfo) { r.calls <- "begins" }
+func (r recorder) BetweenCycles() { r.calls <- "between" }
+func (r recorder) CycleBegins()   { r.calls <- "begins" }
 
 func (r recorder) Search(ctx context.Context, _ string, state fwk.CycleState, pod *v1.Pod) (scheduler.ScheduleResult, error) {
 	r.calls <- "search"
@@ -68,8 +68,6 @@ func (r recorder) Binding() func() {
 	r.calls <- "binding"
 	return func() { r.calls <- "done" }
 }
-
-func (r recorder) PutBack(context.Context, string, *framework.QueuedPodInfo) bool { return false }
 
 func (r recorder) Failed(pod *v1.Pod, _ *fwk.Status) { r.calls <- "failed " + pod.Spec.NodeName }
 

@@ -8,7 +8,6 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/klog/v2"
-	fwk "k8s.io/kube-scheduler/framework"
 	"k8s.io/kubernetes/pkg/scheduler"
 	"k8s.io/kubernetes/pkg/scheduler/backend/queue"
 	"k8s.io/kubernetes/pkg/scheduler/framework"
@@ -21,12 +20,10 @@ import (
 type countingQueue struct {
 	queue.SchedulingQueue
 	activations int
-	handedOut   bool
+	info        *framework.QueuedPodInfo
 }
 
-func (q *countingQueue) GetPod(string, string, *v1.PodSchedulingGroup) (*framework.QueuedPodInfo, bool) {
-	return nil, !q.handedOut
-}
+func (q *countingQueue) Pop(klog.Logger) (framework.QueuedEntityInfo, error) { return q.info, nil }
 
 func (q *countingQueue) Activate(_ klog.Logger, pods map[string]*v1.Pod) { q.activations += len(pods) }
 func (*countingQueue) Delete(klog.Logger, *v1.Pod)                       {}
@@ -40,18 +37,17 @@ func TestRequeuesWaitForTheBackoff(t *testing.T) {
 		steps []string
 		want  int
 	}{
-		"a pod that has not failed":                 {[]string{"wake"}, 1},
-		"during the back-off":                       {[]string{"pop", "unfit", "wake", "tick"}, 0},
-		"many wake-ups are one, at its end":         {[]string{"pop", "unfit", "wake", "wake", "tick", "wake", "tick", "tick"}, 1},
-		"after the back-off":                        {[]string{"pop", "unfit", "tick", "tick", "wake"}, 1},
-		"one is enough until the next attempt":      {[]string{"pop", "unfit", "wake", "tick", "tick", "hand out", "wake"}, 1},
-		"a first attempt that is about to begin":    {[]string{"hand out", "wake"}, 0},
-		"no wake-up, no retry":                      {[]string{"pop", "unfit", "tick", "tick"}, 0},
-		"during the attempt, it is kept":            {[]string{"pop", "wake", "unfit", "tick", "tick"}, 1},
-		"but not delivered early":                   {[]string{"pop", "wake", "unfit", "tick"}, 0},
-		"the second back-off is longer":             {[]string{"pop", "error", "pop", "error", "wake", "tick", "tick", "tick"}, 0},
-		"another cause of a retry settles it":       {[]string{"pop", "unfit", "wake", "pop", "unfit", "tick", "tick", "tick", "tick"}, 0},
-		"a deleted pod":                             {[]string{"pop", "unfit", "wake", "delete", "tick", "tick"}, 0},
+		"a pod that has not failed":                 {[]string{"activate"}, 1},
+		"during the back-off":                       {[]string{"pop", "unfit", "activate", "tick"}, 0},
+		"many activations are one, at its end":      {[]string{"pop", "unfit", "activate", "activate", "tick", "activate", "tick", "tick"}, 1},
+		"after the back-off":                        {[]string{"pop", "unfit", "tick", "tick", "activate"}, 1},
+		"one is enough until the next attempt":      {[]string{"pop", "unfit", "activate", "tick", "tick", "activate"}, 1},
+		"no activation, no retry":                   {[]string{"pop", "unfit", "tick", "tick"}, 0},
+		"during the attempt, it is kept":            {[]string{"pop", "activate", "unfit", "tick", "tick"}, 1},
+		"but not delivered early":                   {[]string{"pop", "activate", "unfit", "tick"}, 0},
+		"the second back-off is longer":             {[]string{"pop", "error", "pop", "error", "activate", "tick", "tick", "tick"}, 0},
+		"another cause of a retry settles it":       {[]string{"pop", "unfit", "activate", "pop", "unfit", "tick", "tick", "tick", "tick"}, 0},
+		"a deleted pod":                             {[]string{"pop", "unfit", "activate", "delete", "tick", "tick"}, 0},
 		"a member's turn comes at once":             {[]string{"pop", "unfit", "turn"}, 1},
 		"also if it was called during its attempt":  {[]string{"pop", "turn", "unfit"}, 1},
 		"unless it met an error":                    {[]string{"pop", "error", "turn", "tick"}, 0},
@@ -60,9 +56,8 @@ func TestRequeuesWaitForTheBackoff(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			logger, clock, inner := klog.Logger{}, clocktesting.NewFakeClock(time.Now()), &countingQueue{}
 			info := &framework.QueuedPodInfo{PodInfo: &framework.PodInfo{Pod: sample.Pod("p")}}
-			sched := &scheduler.Scheduler{SchedulingQueue: inner}
-			q := WrapQueue(sched, DefaultBackoff, clock)
-			activate := func(by fwk.PodActivator) { by.Activate(logger, map[string]*v1.Pod{"p": info.Pod}) }
+			inner.info = info
+			q := WrapQueue(&scheduler.Scheduler{SchedulingQueue: inner}, DefaultBackoff, clock)
 			fail := func(count *int, plugins ...string) (err error) {
 				info.UnschedulablePlugins = sets.New(plugins...)
 				defer func() { *count++ }()
@@ -71,18 +66,16 @@ func TestRequeuesWaitForTheBackoff(t *testing.T) {
 			for _, step := range c.steps {
 				var err error
 				switch step {
-				case "hand out":
-					inner.handedOut = true
 				case "pop":
-					q.AttemptBegins(info)
+					_, err = q.Pop(logger)
 				case "unfit":
 					err = fail(&info.UnschedulableCount, "SomePlugin")
 				case "error":
 					err = fail(&info.ConsecutiveErrorsCount)
-				case "wake":
-					activate(q)
+				case "activate":
+					q.Activate(logger, map[string]*v1.Pod{"p": info.Pod})
 				case "turn":
-					activate(q.ForTurns())
+					q.ActivateNow(logger, []*v1.Pod{info.Pod})
 				case "tick":
 					clock.Step(tick)
 				case "delete":

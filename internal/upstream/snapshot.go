@@ -3,6 +3,8 @@ package upstream
 import (
 	"fmt"
 
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/klog/v2"
 	fwk "k8s.io/kube-scheduler/framework"
 	"k8s.io/kubernetes/pkg/scheduler"
 	"k8s.io/kubernetes/pkg/scheduler/backend/cache"
@@ -24,12 +26,20 @@ func SnapshotOf(handle fwk.Handle) (*cache.Snapshot, error) {
 	return snapshot, nil
 }
 
-// CachedNode returns a copy of one node in the scheduler's cache, or nil. kube-scheduler uses GetNode
-// only in its tests, but the alternatives change the snapshot or copy the whole cluster.
-func CachedNode(sched *scheduler.Scheduler, name string) fwk.NodeInfo {
-	node, err := sched.Cache.GetNode(name)
-	if err != nil || node.Node() == nil { // The cache keeps a deleted node until its pods have gone.
-		return nil
+// UpdateSnapshot brings that snapshot up to the scheduler's cache, as the start of a cycle does, and returns it.
+func UpdateSnapshot(logger klog.Logger, sched *scheduler.Scheduler, handle fwk.Handle) (*cache.Snapshot, error) {
+	snapshot, err := SnapshotOf(handle)
+	if err != nil {
+		return nil, err
 	}
-	return node
+	return snapshot, sched.Cache.UpdateSnapshot(logger, snapshot)
+}
+
+// CachedNodeOf returns the node on which the scheduler's cache has a pod, bound or assumed, or "".
+func CachedNodeOf(sched *scheduler.Scheduler, pod *v1.Pod) string {
+	cached, err := sched.Cache.GetPod(pod)
+	if err != nil {
+		return ""
+	}
+	return cached.Spec.NodeName
 }

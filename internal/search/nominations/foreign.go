@@ -1,4 +1,4 @@
-// Package nominations keeps two schedulers from undoing each other's preemptions, and holds the reservations of gangs.
+// Package nominations keeps two schedulers from undoing each other's preemptions, and has the reservations of gangs.
 //
 // A preemptor is nominated to its victims' node, and its scheduler keeps the room for it. But a scheduler knows only its own nominations.
 // So the victims' replacements could take that room through the other scheduler, and be evicted in turn, without end.
@@ -29,7 +29,7 @@ const cacheLag = 10 * time.Second
 // then treat those pods as already on their nodes, for each of our pods that has no higher priority.
 type Foreign struct {
 	fwk.PodNominator
-	Holds Holds
+	Reservations Reservations
 
 	serves func(schedulerName string) bool
 	// freed is called for another scheduler's pod whose nomination has ended.
@@ -124,7 +124,7 @@ func (f *Foreign) Align(snapshot fwk.NodeInfoLister) {
 
 // NominatedPodsForNode implements fwk.PodNominator.
 func (f *Foreign) NominatedPodsForNode(name string) []fwk.PodInfo {
-	nominees := f.Holds.addTo(append(f.PodNominator.NominatedPodsForNode(name), (*f.byNode.Load())[name]...), name)
+	nominees := f.Reservations.addTo(append(f.PodNominator.NominatedPodsForNode(name), (*f.byNode.Load())[name]...), name)
 	if len(nominees) == 0 {
 		return nominees
 	}

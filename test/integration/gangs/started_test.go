@@ -5,6 +5,7 @@ import (
 	"testing"
 	"time"
 
+	appsv1 "k8s.io/api/apps/v1"
 	batchv1 "k8s.io/api/batch/v1"
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -12,6 +13,7 @@ import (
 
 	"github.com/zone-scheduler/zone-scheduler/internal/testing/localcluster"
 	"github.com/zone-scheduler/zone-scheduler/internal/testing/sample"
+	"github.com/zone-scheduler/zone-scheduler/test/fixture"
 )
 
 // drained has a gang of three that ran on a.0 to a.2, and whose members on the given nodes have been
@@ -58,6 +60,38 @@ func TestAGangThatHasStartedIsCompleted(t *testing.T) {
 			c.awaitBound(of("g"), 2)
 			c.cost(1, 0)
 		},
+		"in the place of a StatefulSet's member that is deleted while a pod waits": func(c *cluster) {
+			c.addNodes(counts{"a": 4})
+			c.ApplyPodGroup("g", "minMember: 4")
+			c.addStatefulSet("db", 4, wholeNode)
+			c.AllBound(of("g"), 4)
+			c.Pending(c.addPod("waits", wholeNode))
+			for _, name := range []string{"db-2", "db-0"} {
+				node := c.Pod(name).Spec.NodeName
+				c.DeletePod(name)
+				c.AllBound(of("g"), 4)
+				equal(c.T, "the node of "+name, c.Pod(name).Spec.NodeName, node)
+			}
+			c.cost(6, 0)
+		},
+		"which is given up at the time-out if no replacement comes": func(c *cluster) {
+			c.addNodes(counts{"a": 2})
+			c.ApplyPodGroup("g", "minMember: 2, scheduleTimeoutSeconds: 5")
+			c.addStatefulSet("db", 2, wholeNode)
+			c.AllBound(of("g"), 2)
+			c.Pending(c.addPod("waits", wholeNode))
+			c.Scale(fixture.StatefulSet, "db", 1)
+			c.Bound("waits")
+		},
+		"and at once if the member has succeeded": func(c *cluster) {
+			c.addNodes(counts{"a": 2})
+			c.ApplyPodGroup("g", "minMember: 2, scheduleTimeoutSeconds: 800")
+			c.addJob("job", 2, wholeNode)
+			pods := c.AllBound(of("g"), 2)
+			c.Pending(c.addPod("waits", wholeNode))
+			c.succeed(pods[0].Name)
+			c.Bound("waits")
+		},
 		"and holds no room that it cannot use": func(c *cluster) {
 			c.drained(func() { c.addPod("small", sample.CPU("1")) }, "a.2")
 			c.addNode("a.small", has(v1.ResourceCPU, "2"))
@@ -102,6 +136,17 @@ func TestAGangThatHasStartedIsCompleted(t *testing.T) {
 			c.cost(0, 0)
 		},
 	})
+}
+
+// addStatefulSet creates one whose pods all start at once, as members of the gang g.
+func (c *cluster) addStatefulSet(name string, pods int32, options ...sample.Option) {
+	c.T.Helper()
+	spec := appsv1.StatefulSetSpec{
+		Replicas: &pods, PodManagementPolicy: appsv1.ParallelPodManagement, Selector: &metav1.LabelSelector{MatchLabels: map[string]string{"app": name}},
+		Template: sample.Template(c.own(), in("g"), sample.Label("app", name), sample.All(options...)),
+	}
+	_, err := c.Client.AppsV1().StatefulSets(c.Namespace).Create(c.Ctx, &appsv1.StatefulSet{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: spec}, metav1.CreateOptions{})
+	c.Must(err)
 }
 
 // addJob creates an Indexed Job whose pods all run at once, as members of the gang g.

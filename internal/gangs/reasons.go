@@ -20,8 +20,12 @@ const quiet = time.Second
 // retelling spaces the changes of a gang's reason, each of which is a write for every member.
 var retelling = upstream.Backoff{Initial: time.Second, Max: time.Minute}
 
-// voice is what a gang tells its members in one phase.
-type voice struct {
+// retellEvery spaces the members that are told a changed reason. kube-scheduler writes a reason within
+// the pod's cycle, so a thousand members at once would keep every lower pod waiting for seconds.
+const retellEvery = 10 * time.Millisecond
+
+// reasons is what a gang tells its members in one phase.
+type reasons struct {
 	// reason is what they hear. coming takes its place at tellAt.
 	reason, coming *podgroups.Refusal
 	tellAt, toldAt time.Time
@@ -61,22 +65,35 @@ func (m *machine) tell(g *gang) {
 	g.reason, g.coming, g.tellAt, g.toldAt = g.coming, nil, time.Time{}, m.clock.Now()
 	g.retold++
 	m.logger.V(2).Info("The gang waits", "podGroup", g.name, "phase", g.phase, "cause", g.reason)
-	for _, mem := range g.waitingMembers() {
+	for _, mem := range g.pendingMembers() {
 		if hadOne && mem.told != "" {
-			m.lineUp(mem)
+			m.outdated.Insert(mem)
 		} else {
-			mem.inLine, m.effects.wake = false, append(m.effects.wake, mem.pod)
+			m.outdated.Delete(mem)
+			m.effects.activate = append(m.effects.activate, mem.pod)
 		}
 	}
-	m.callHearers()
+}
+
+// retell activates one member whose reason is out of date. It returns when the next is due, or zero.
+func (m *machine) retell() time.Time {
+	if now := m.clock.Now(); !now.Before(m.retellAt) {
+		if mem, found := m.outdated.PopAny(); found {
+			m.retellAt, m.effects.activate = now.Add(retellEvery), append(m.effects.activate, mem.pod)
+		}
+	}
+	if len(m.outdated) == 0 {
+		return time.Time{}
+	}
+	return m.retellAt
 }
 
 // Turn is what a member may do in its cycle. The zero value is to find a node as a plain pod does.
 type Turn struct {
-	// Node is its seat. With a Refusal it is nominated there, while the victims end.
+	// Node is the one that its gang's plan assigns it. With a Refusal it is nominated there, while the victims end.
 	Node    string
 	Refusal *podgroups.Refusal
-	// Siblings are the members that had no node when it was planned. The plan has ignored their holds and nominations.
+	// Siblings are the pods whose reservations and nominations the plan has ignored.
 	Siblings sets.Set[types.UID]
 }
 
@@ -86,21 +103,21 @@ func (g *gang) turnOf(mem *member) Turn {
 	switch {
 	case g.phase == running:
 		return Turn{}
-	case g.phase == seating && g.plan.Seats[g.next].Pod.UID == mem.pod.UID:
+	case g.phase == assigning && g.plan.Seats[g.next].Pod.UID == mem.pod.UID:
 		return Turn{Node: g.plan.Seats[g.next].Node, Siblings: g.siblings}
 	case g.phase == evicting && g.reason != nil:
-		return Turn{Refusal: g.reason, Node: g.held[mem.pod.UID].Node}
+		return Turn{Refusal: g.reason, Node: g.reserved[mem.pod.UID].Node}
 	}
 	return Turn{Refusal: cmp.Or(g.reason, g.coming, g.name.Refusal("is being placed"))}
 }
 
 // turn starts a pod's cycle.
 func (m *machine) turn(uid types.UID) Turn {
-	m.heard(uid)
 	g, mem := m.find(uid)
 	if g == nil {
 		return Turn{}
 	}
+	g.queued = false // If this is its entry, the cycle takes that out of the queue.
 	turn := g.turnOf(mem)
 	if mem.told = ""; turn.Refusal != nil {
 		mem.told = turn.text()
@@ -108,8 +125,8 @@ func (m *machine) turn(uid types.UID) Turn {
 	return turn
 }
 
-// mayQueue reports whether a cycle would do a pod any good. Without one it costs nothing.
-func (m *machine) mayQueue(pod *v1.Pod) bool {
+// needsCycle reports whether a cycle would do a pod any good. With repair, so would one that only makes up for a lost status patch.
+func (m *machine) needsCycle(pod *v1.Pod, repair bool) bool {
 	g, mem := m.find(pod.UID)
 	if g == nil {
 		return true
@@ -118,21 +135,20 @@ func (m *machine) mayQueue(pod *v1.Pod) bool {
 	if turn.Refusal == nil {
 		return true
 	}
-	hasNews := mem.told == "" || mem.told != turn.text() && !mem.inLine
-	// If the patch of its reason was lost, the queue's next flush makes up for it.
-	return g.reason != nil && (hasNews || !slices.ContainsFunc(pod.Status.Conditions, isUnschedulable))
+	hasNews := mem.told == "" || mem.told != turn.text() && !m.outdated.Has(mem)
+	return g.reason != nil && (hasNews || repair && !slices.ContainsFunc(pod.Status.Conditions, isUnschedulable))
 }
 
-// mendReason has a member hear its reason again if an older one turns up in its status. kube-scheduler
+// repeatReason tells a member its reason again if an older one turns up in its status. kube-scheduler
 // skips a write that its cache makes look needless, and that cache may not have had the older one yet.
-func (m *machine) mendReason(mem *member, before *v1.Pod) {
-	if mem.told == "" || mem.told == mem.mended {
+func (m *machine) repeatReason(mem *member, before *v1.Pod) {
+	if mem.told == "" || mem.told == mem.repeated {
 		return
 	}
 	reason := mem.told[:strings.LastIndex(mem.told, "\n")]
 	if shown := reasonOf(mem.pod); shown != reasonOf(before) && !strings.Contains(shown, reason) {
-		mem.told, mem.mended = "", mem.told
-		m.effects.wake = append(m.effects.wake, mem.pod)
+		mem.told, mem.repeated = "", mem.told
+		m.effects.activate = append(m.effects.activate, mem.pod)
 	}
 }
 

@@ -1,0 +1,128 @@
+package gangs
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	corev1helpers "k8s.io/component-helpers/scheduling/corev1"
+)
+
+// A gang is one entry in kube-scheduler's queue. PreEnqueue keeps its members out, but for one whenever the gang needs a
+// plan. When the queue hands that member out, the gang is planned.
+
+// Plans in vain get a fifth of the scheduler's time, after a burst of turnLimit. Without that bound, gangs that never fit
+// would keep all lower pods waiting for as long as the cluster changes.
+const shareInVain = 5
+
+// lookAgain is how soon a gang that evicts checks its plan when a pod has come. Most come to other nodes, so it does not hurry.
+const lookAgain = time.Second
+
+// change is what has happened to the cluster.
+type change int
+
+const (
+	// podCame can help only a gang with pod affinity or a hard spread.
+	podCame change = iota
+	podWent
+	// otherChange may also change why a gang does not fit.
+	otherChange
+)
+
+func (m *machine) clusterChanged(what change) {
+	for g := range m.active {
+		m.changed(g, what)
+	}
+}
+
+func (m *machine) changed(g *gang, what change) {
+	g.doubted = g.doubted || what == otherChange
+	if what != podCame || g.dependent > 0 {
+		g.makeDue()
+	} else if g.phase == evicting {
+		g.recheck = earliest(g.recheck, m.clock.Now().Add(lookAgain))
+	}
+}
+
+func (g *gang) makeDue() {
+	if g.seeksPlan() {
+		g.due, g.queued = true, false
+	}
+}
+
+// isReady reports whether a gang needs a plan, and may have one now.
+func (m *machine) isReady(g *gang) bool {
+	if !g.due || !g.seeksPlan() || g.planning || g.counts[leaving] > 0 || m.stopping {
+		return false
+	}
+	now := m.clock.Now()
+	return !now.Before(g.backoffUntil) && !now.Before(g.throttledUntil)
+}
+
+// throttle charges a gang for a plan that has changed nothing.
+func (m *machine) throttle(g *gang, took time.Duration) {
+	now := m.clock.Now()
+	g.throttledUntil = now.Add(m.inVain.ReserveN(now, int(min(took, turnLimit))).DelayFrom(now))
+}
+
+// entryOf returns the oldest of the pending members of the lowest priority. It leaves out
+// those that another plugin keeps out of the queue, and returns nil if that is all of them.
+func (m *machine) entryOf(g *gang) *member {
+	if g.entry == nil || !m.enqueues(g.entry.pod) {
+		g.entry = nil
+		for _, mem := range g.members {
+			if mem.status == pending && (g.entry == nil || cmp.Or(cmp.Compare(priorityOf(mem), priorityOf(g.entry)), byAge(mem, g.entry)) < 0) && m.enqueues(mem.pod) {
+				g.entry = mem
+			}
+		}
+	}
+	return g.entry
+}
+
+func priorityOf(mem *member) int32 { return corev1helpers.PodPriority(mem.pod) }
+
+// isEntry reports whether a pod should be in the queue to have its gang planned.
+func (m *machine) isEntry(pod *v1.Pod) bool {
+	g, mem := m.find(pod.UID)
+	return g != nil && (g.entry == nil || g.entry == mem) && m.isReady(g) && m.entryOf(g) == mem
+}
+
+// enqueue activates the entry of a gang that has become ready.
+func (m *machine) enqueue(g *gang) {
+	if !g.queued && m.isReady(g) && m.entryOf(g) != nil {
+		g.queued, m.effects.activate = true, append(m.effects.activate, g.entry.pod)
+	}
+}
+
+// toPlan returns the gangs to plan when the queue hands out a pod, the highest first: the pod's own, and each partial gang
+// that the pod does not outrank. The members that such a gang has on nodes are of no use until it is complete.
+func (m *machine) toPlan(pod *v1.Pod) (gangs []*gang) {
+	own := m.gangOf[pod.UID]
+	for g := range m.active {
+		if g != own && g.isPartial() && m.isReady(g) && m.entryOf(g) != nil && priorityOf(g.entry) >= corev1helpers.PodPriority(pod) {
+			gangs = append(gangs, g)
+		}
+	}
+	slices.SortFunc(gangs, func(a, b *gang) int {
+		return cmp.Or(cmp.Compare(priorityOf(b.entry), priorityOf(a.entry)), byAge(a.entry, b.entry))
+	})
+	if own != nil && m.isReady(own) {
+		gangs = append(gangs, own)
+	}
+	return gangs
+}
+
+// holdsBack reports whether a pod waits for its gang.
+func (m *machine) holdsBack(pod *v1.Pod) bool {
+	g := m.gangOf[pod.UID]
+	return g != nil && g.phase != running
+}
+
+// earliest takes zero for never.
+func earliest(a, b time.Time) time.Time {
+	if a.IsZero() || !b.IsZero() && b.Before(a) {
+		return b
+	}
+	return a
+}

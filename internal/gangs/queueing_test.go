@@ -1,0 +1,82 @@
+package gangs
+
+import (
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/zone-scheduler/zone-scheduler/internal/testing/sample"
+)
+
+func TestTheEntry(t *testing.T) {
+	ticks := func(r *rig) { r.tick() }
+	comes := func(name string, option sample.Option) step {
+		return func(r *rig) { r.observe(named("g"), podNamed(name, option), false) }
+	}
+	older := func(pod *v1.Pod) { pod.CreationTimestamp = metav1.NewTime(time.Time{}.Add(-time.Hour)) }
+	for name, test := range map[string]struct {
+		given step
+		// activated is what the next tick activates, and admitted what PreEnqueue would let in as the entry.
+		activated, admitted string
+	}{
+		"the oldest member":                 {all(isWaiting, comes("c", older)), "c", "c"},
+		"of the lowest priority":            {all(isWaiting, comes("c", sample.Priority(-1))), "c", "c"},
+		"that other plugins let in":         {all(isWaiting, func(r *rig) { r.blocked = "a" }), "b", "b"},
+		"is activated once":                 {all(isWaiting, ticks), "", "a"},
+		"and again if it had a cycle":       {all(isWaiting, ticks, hasTurn("a")), "a", "a"},
+		"is replaced if it goes":            {all(seen("a b c"), ticks, gone("a")), "b", "b"},
+		"or if another plugin keeps it out": {all(isWaiting, ticks, func(r *rig) { r.blocked = "a" }, changed(otherChange)), "b", "b"},
+		"none before the quorum":            {seen("a"), "", ""},
+		"none during a plan":                {all(isWaiting, planBegins, changed(podWent)), "", ""},
+		"none until a change":               {lacksRoom, "", ""},
+		"none in a back-off":                {all(isWaiting, planFails), "", ""},
+	} {
+		r := newRig(t, test.given)
+		r.tick()
+		admitted := slices.DeleteFunc([]string{"a", "b", "c"}, func(name string) bool { return !r.isEntry(podNamed(name)) })
+		if activated := namesOf(r.takeEffects().activate); activated != test.activated || strings.Join(admitted, " ") != test.admitted {
+			t.Errorf("%s: %q is activated and %q admitted", name, activated, admitted)
+		}
+	}
+}
+
+func TestAPartialGangIsPlannedBeforePodsThatDoNotOutrankIt(t *testing.T) {
+	r := newRig(t)
+	for gang, priority := range map[string]int32{"low": 1, "high": 5} {
+		r.observe(named(gang), podNamed(gang+"-runs", sample.OnNode("n1")), false)
+		r.observe(named(gang), podNamed(gang+"-waits", sample.Priority(priority)), false)
+	}
+	r.do(isWaiting)
+	for pod, want := range map[*v1.Pod]string{
+		podNamed("plain", sample.Priority(6)): "",
+		podNamed("plain", sample.Priority(5)): "high",
+		podNamed("plain"):                     "high low",
+		podNamed("a"):                         "high low g",
+	} {
+		var got []string
+		for _, g := range r.toPlan(pod) {
+			got = append(got, g.name.Name)
+		}
+		if strings.Join(got, " ") != want {
+			t.Errorf("before %s of priority %v: got %q, want %q", pod.Name, pod.Spec.Priority, got, want)
+		}
+	}
+}
+
+func TestPlansInVainGetAShareOfTheTime(t *testing.T) {
+	const plan, period = 100 * time.Millisecond, 10 * time.Minute
+	r, planning := newRig(t, isWaiting), time.Duration(0)
+	for r.time.Since(epoch) < period {
+		if r.do(changed(podWent), after(10*time.Millisecond)); r.isReady(r.gang()) {
+			r.do(planBegins, gapFound("lacks 1", plan))
+			planning += plan
+		}
+	}
+	if share := period / shareInVain; planning < share || planning > share+2*turnLimit {
+		t.Errorf("they took %v of %v", planning, period)
+	}
+}

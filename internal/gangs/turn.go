@@ -1,0 +1,126 @@
+package gangs
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"runtime/debug"
+	"slices"
+	"sync"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
+	corev1helpers "k8s.io/component-helpers/scheduling/corev1"
+
+	"github.com/zone-scheduler/zone-scheduler/internal/simulate"
+	"github.com/zone-scheduler/zone-scheduler/internal/simulate/planner"
+	"github.com/zone-scheduler/zone-scheduler/internal/upstream"
+)
+
+// turnLimit is how long the queue stands still for plans. A plan that takes longer goes on
+// between the cycles of other pods, which may take its room. To end it would keep a large gang from ever starting.
+const turnLimit = time.Second
+
+// Popped implements upstream.Gangs. It plans the gangs whose turn has come with this pod's.
+func (c *Coordinator) Popped(pod *v1.Pod) (needsCycle bool) {
+	c.mu.Lock()
+	gangs := c.toPlan(pod)
+	wasPlanned := slices.Contains(gangs, c.gangOf[pod.UID])
+	c.mu.Unlock()
+	if len(gangs) > 0 {
+		turn, end := context.WithTimeout(c.ctx, turnLimit)
+		defer end()
+		for _, g := range gangs {
+			done := make(chan struct{})
+			go c.plan(g, sync.OnceFunc(func() { close(done) }))
+			select {
+			case <-done:
+			case <-turn.Done():
+			}
+		}
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.needsCycle(pod, !wasPlanned)
+}
+
+// plan makes one plan, and calls done when the machine has the outcome.
+func (c *Coordinator) plan(g *gang, done func()) {
+	defer done()
+	var j *job
+	c.do(func() {
+		if c.isReady(g) {
+			j = c.begin(g)
+		}
+	})
+	if j == nil {
+		return
+	}
+	var stranded []upstream.Stranded
+	err := c.simulator.RunLazily(c.ctx, func(sim *simulate.Simulation) error {
+		outcome, err := c.runPlanner(sim, j)
+		if err == nil && outcome.Plan == nil && !outcome.Gap.Spared {
+			stranded, err = findStranded(c.ctx, sim, j.pods)
+		}
+		if err == nil { // The room is reserved before the snapshot is given back, so that no pod slips into it.
+			c.do(func() { c.planned(j, outcome) })
+		}
+		return err
+	})
+	if err == nil {
+		done()
+		err = release(c.ctx, stranded)
+	}
+	if err != nil && c.ctx.Err() == nil {
+		utilruntime.HandleErrorWithContext(c.ctx, err, "Planning a gang failed; will retry", "podGroup", j.Name)
+		c.do(func() { c.planFailed(j, err) })
+	}
+}
+
+// runPlanner keeps one gang that trips the planner up from ending the scheduler.
+func (c *Coordinator) runPlanner(sim *simulate.Simulation, j *job) (_ planner.Outcome, err error) {
+	defer func() {
+		if fault := recover(); fault != nil {
+			err = fmt.Errorf("internal error: %v", fault)
+			utilruntime.HandleErrorWithContext(c.ctx, err, "The planner panicked", "podGroup", j.Name, "stack", string(debug.Stack()))
+		}
+	}()
+	for _, pod := range j.unprepared {
+		c.Profile(pod.Spec.SchedulerName).Prepare(c.ctx, pod)
+		if err := sim.Yield(c.ctx); err != nil {
+			return planner.Outcome{}, err
+		}
+	}
+	for _, pod := range j.vacancies {
+		sim.IgnoreNomination(pod.UID)
+	}
+	j.takenBy = intruder(sim, j)
+	j.Spares = j.Spares || j.takenBy != ""
+	// A long plan may still be using the last planner, with its caches.
+	p := cmp.Or(c.idlePlanner.Swap(nil), &planner.Planner{})
+	outcome, err := p.Plan(c.ctx, sim, j.Request)
+	c.idlePlanner.Store(p)
+	return outcome, err
+}
+
+// intruder names the scheduler of a lower pod that has come to one of the plan's nodes since the gang evicted there.
+// It knows nothing of our reservations, so the victims' replacements would take the room again and again.
+func intruder(sim *simulate.Simulation, j *job) string {
+	if j.Kept == nil || !j.evicted {
+		return ""
+	}
+	for _, assignment := range j.Kept.Seats {
+		node, err := sim.Node(assignment.Node)
+		if err != nil {
+			continue
+		}
+		for _, info := range node.GetPods() {
+			pod := info.GetPod()
+			if sim.Profile(pod.Spec.SchedulerName) == nil && corev1helpers.PodPriority(pod) < corev1helpers.PodPriority(assignment.Pod) && !j.Kept.Residents.Has(pod.UID) {
+				return pod.Spec.SchedulerName
+			}
+		}
+	}
+	return ""
+}
