@@ -181,7 +181,7 @@ func (c *Coordinator) MayQueue(pod *v1.Pod) bool {
 		c.sync(pod)
 		c.poke()
 	}
-	return c.needsCycle(pod, true) || c.isEntry(pod)
+	return c.mayQueue(pod)
 }
 
 // IsEntry reports whether a pod should be in the queue to have its gang planned.

@@ -74,7 +74,7 @@ type gang struct {
 
 	// entry stands for the gang in the scheduling queue. It is nil until it is asked for.
 	entry *member
-	// due is set if it needs a new plan, queued once its entry has been activated for that, and planning while the plan is made.
+	// due is set if it needs a new plan, queued while its entry is in the queue, and planning while the plan is made.
 	due, queued, planning bool
 	// It gets no plan before backoffUntil, after a failure, or throttledUntil, after a plan in vain. At recheck it needs one anyway.
 	backoffUntil, throttledUntil, recheck time.Time
@@ -137,7 +137,7 @@ func (g *gang) count(m *member, by int) {
 	if m.status < released && m.dependent {
 		g.dependent += by
 	}
-	g.entry = nil
+	g.entry, g.queued = nil, false
 }
 
 // pendingMembers returns them the oldest first.

@@ -209,6 +209,7 @@ func changed(what change) step { return func(r *rig) { r.clusterChanged(what) } 
 func after(d time.Duration) step {
 	return func(r *rig) {
 		for _, g := range r.gangs {
+			r.entryOf(g)
 			g.queued = true // TestTheEntry is about that.
 		}
 		r.time.SetTime(r.time.Now().Add(d))
@@ -333,15 +334,15 @@ func TestEvents(t *testing.T) {
 		{"a stale plan evicts nobody", isWaiting, plans("a@n1 b@n2", victims("v"), stale), "-> waiting, due, " + both},
 		{"a stale plan is confirmed", all(isWaiting, plans("a@n1 b@n2", victims("v"), stale)), plans("a@n1 b@n2", victims("v"), stale, same), "evict v, activate a b -> evicting, " + both},
 		{"the plan still holds", all(isEvicting, changed(podWent)), plans("a@n1 b@n2", victims("w"), same), "-> evicting, " + both},
-		{"the plan is checked after a pod has come", all(isEvicting, changed(podCame)), after(lookAgain), "activate a -> evicting, due, " + both},
+		{"the plan is checked after a pod has come", all(isEvicting, changed(podCame)), after(lookAgain), "-> evicting, due, " + both},
 		{"the time-out does not end the wait for victims", isEvicting, after(grace + planner.Patience - 1), "-> evicting, " + both},
-		{"the victims stay too long", isEvicting, after(grace + planner.Patience), "free a@n1 b@n2, stop evicting, activate a -> waiting, due"},
+		{"the victims stay too long", isEvicting, after(grace + planner.Patience), "free a@n1 b@n2, stop evicting -> waiting, due"},
 		{"victims that were evicted late have their whole time", all(isEvicting, after(time.Second), func(r *rig) { r.evictionDone(r.gang().eviction) }),
 			after(grace + planner.Patience - 1), "-> evicting, " + both},
 		{"the victims have gone", all(isEvicting, changed(podWent)), plans("a@n1 b@n2", same), "stop evicting, activate a -> assigning, " + both},
 		{"other room comes free", all(isEvicting, changed(podWent)), plans("a@n1 b@n3"), "free b@n2, stop evicting, activate a -> assigning, reserves a@n1 b@n3"},
 		{"the room is lost", all(isEvicting, changed(podWent)), misses("lacks 1"), "free a@n1 b@n2, stop evicting, activate a b -> waiting"},
-		{"the pause ends", all(isEvicting, changed(podWent), misses("lacks 1")), after(30 * time.Second), "activate a -> waiting, due"},
+		{"the pause ends", all(isEvicting, changed(podWent), misses("lacks 1")), after(30 * time.Second), "-> waiting, due"},
 		{"the pause ends during a plan", all(isEvicting, changed(podWent), misses("lacks 1"), changed(podWent), planBegins, func(r *rig) { r.time.SetTime(epoch.Add(time.Minute)) }),
 			all(gapFound("lacks 1", 0), after(0)), "activate a b -> waiting, due"},
 		{"the quorum is lost while it evicts", isEvicting, gone("a"), "free a@n1 b@n2, stop evicting -> gathering"},

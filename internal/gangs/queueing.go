@@ -10,7 +10,7 @@ import (
 )
 
 // A gang is one entry in kube-scheduler's queue. PreEnqueue keeps its members out, but for one whenever the gang needs a
-// plan. When the queue hands that member out, the gang is planned.
+// plan. When the queue hands out that member, or any pod of lower priority, the gang is planned.
 
 // Plans in vain get a fifth of the scheduler's time, after a burst of turnLimit. Without that bound, gangs that never fit
 // would keep all lower pods waiting for as long as the cluster changes.
@@ -47,7 +47,7 @@ func (m *machine) changed(g *gang, what change) {
 
 func (g *gang) makeDue() {
 	if g.seeksPlan() {
-		g.due, g.queued = true, false
+		g.due = true
 	}
 }
 
@@ -70,7 +70,7 @@ func (m *machine) throttle(g *gang, took time.Duration) {
 // those that another plugin keeps out of the queue, and returns nil if that is all of them.
 func (m *machine) entryOf(g *gang) *member {
 	if g.entry == nil || !m.enqueues(g.entry.pod) {
-		g.entry = nil
+		g.entry, g.queued = nil, false
 		for _, mem := range g.members {
 			if mem.status == pending && (g.entry == nil || cmp.Or(cmp.Compare(priorityOf(mem), priorityOf(g.entry)), byAge(mem, g.entry)) < 0) && m.enqueues(mem.pod) {
 				g.entry = mem
@@ -88,29 +88,50 @@ func (m *machine) isEntry(pod *v1.Pod) bool {
 	return g != nil && (g.entry == nil || g.entry == mem) && m.isReady(g) && m.entryOf(g) == mem
 }
 
+// mayQueue answers PreEnqueue.
+func (m *machine) mayQueue(pod *v1.Pod) bool {
+	may := m.isEntry(pod) || m.needsCycle(pod, true)
+	if g, mem := m.find(pod.UID); g != nil && g.entry == mem {
+		g.queued = may
+	}
+	return may
+}
+
 // enqueue activates the entry of a gang that has become ready.
 func (m *machine) enqueue(g *gang) {
-	if !g.queued && m.isReady(g) && m.entryOf(g) != nil {
+	if m.isReady(g) && m.entryOf(g) != nil && !g.queued {
 		g.queued, m.effects.activate = true, append(m.effects.activate, g.entry.pod)
 	}
 }
 
-// toPlan returns the gangs to plan when the queue hands out a pod, the highest first: the pod's own, and each partial gang
-// that the pod does not outrank. The members that such a gang has on nodes are of no use until it is complete.
+// toPlan returns the gangs to plan when the queue hands out a pod, in order: those that outrank it, and its own.
+// A partial gang also comes before pods of its own priority, since the members that it has on nodes are of no use until it is complete.
 func (m *machine) toPlan(pod *v1.Pod) (gangs []*gang) {
-	own := m.gangOf[pod.UID]
+	own, priority := m.gangOf[pod.UID], corev1helpers.PodPriority(pod)
 	for g := range m.active {
-		if g != own && g.isPartial() && m.isReady(g) && m.entryOf(g) != nil && priorityOf(g.entry) >= corev1helpers.PodPriority(pod) {
+		if g == own || !m.isReady(g) || g.entry == nil && m.entryOf(g) == nil {
+			continue
+		}
+		if priorityOf(g.entry) > priority || priorityOf(g.entry) == priority && g.isPartial() {
 			gangs = append(gangs, g)
 		}
 	}
 	slices.SortFunc(gangs, func(a, b *gang) int {
-		return cmp.Or(cmp.Compare(priorityOf(b.entry), priorityOf(a.entry)), byAge(a.entry, b.entry))
+		return cmp.Or(cmp.Compare(priorityOf(b.entry), priorityOf(a.entry)), cmp.Compare(b.placed(), a.placed()), byAge(a.entry, b.entry))
 	})
 	if own != nil && m.isReady(own) {
 		gangs = append(gangs, own)
 	}
 	return gangs
+}
+
+// endTurn follows those plans. It reports whether the pod needs a cycle.
+func (m *machine) endTurn(pod *v1.Pod, wasPlanned bool) bool {
+	if g, mem := m.find(pod.UID); g != nil && g.entry == mem {
+		g.queued = false
+	}
+	// The pod's status may not show the reason yet that it was given just before its gang's plan.
+	return m.needsCycle(pod, !wasPlanned)
 }
 
 // holdsBack reports whether a pod waits for its gang.

@@ -23,17 +23,18 @@ func TestTheEntry(t *testing.T) {
 		// activated is what the next tick activates, and admitted what PreEnqueue would let in as the entry.
 		activated, admitted string
 	}{
-		"the oldest member":                 {all(isWaiting, comes("c", older)), "c", "c"},
-		"of the lowest priority":            {all(isWaiting, comes("c", sample.Priority(-1))), "c", "c"},
-		"that other plugins let in":         {all(isWaiting, func(r *rig) { r.blocked = "a" }), "b", "b"},
-		"is activated once":                 {all(isWaiting, ticks), "", "a"},
-		"and again if it had a cycle":       {all(isWaiting, ticks, hasTurn("a")), "a", "a"},
-		"is replaced if it goes":            {all(seen("a b c"), ticks, gone("a")), "b", "b"},
-		"or if another plugin keeps it out": {all(isWaiting, ticks, func(r *rig) { r.blocked = "a" }, changed(otherChange)), "b", "b"},
-		"none before the quorum":            {seen("a"), "", ""},
-		"none during a plan":                {all(isWaiting, planBegins, changed(podWent)), "", ""},
-		"none until a change":               {lacksRoom, "", ""},
-		"none in a back-off":                {all(isWaiting, planFails), "", ""},
+		"the oldest member":                       {all(isWaiting, comes("c", older)), "c", "c"},
+		"of the lowest priority":                  {all(isWaiting, comes("c", sample.Priority(-1))), "c", "c"},
+		"that other plugins let in":               {all(isWaiting, func(r *rig) { r.blocked = "a" }), "b", "b"},
+		"is activated once":                       {all(isWaiting, ticks), "", "a"},
+		"and again if it had a cycle":             {all(isWaiting, ticks, hasTurn("a")), "a", "a"},
+		"or not at all if an event has queued it": {all(isWaiting, func(r *rig) { r.mayQueue(podNamed("a")) }), "", "a"},
+		"is replaced if it goes":                  {all(seen("a b c"), ticks, gone("a")), "b", "b"},
+		"or if another plugin keeps it out":       {all(isWaiting, ticks, func(r *rig) { r.blocked = "a" }, changed(otherChange)), "b", "b"},
+		"none before the quorum":                  {seen("a"), "", ""},
+		"none during a plan":                      {all(isWaiting, planBegins, changed(podWent)), "", ""},
+		"none until a change":                     {lacksRoom, "", ""},
+		"none in a back-off":                      {all(isWaiting, planFails), "", ""},
 	} {
 		r := newRig(t, test.given)
 		r.tick()
@@ -44,7 +45,7 @@ func TestTheEntry(t *testing.T) {
 	}
 }
 
-func TestAPartialGangIsPlannedBeforePodsThatDoNotOutrankIt(t *testing.T) {
+func TestWhichGangsArePlannedBeforeAPod(t *testing.T) {
 	r := newRig(t)
 	for gang, priority := range map[string]int32{"low": 1, "high": 5} {
 		r.observe(named(gang), podNamed(gang+"-runs", sample.OnNode("n1")), false)
@@ -52,10 +53,11 @@ func TestAPartialGangIsPlannedBeforePodsThatDoNotOutrankIt(t *testing.T) {
 	}
 	r.do(isWaiting)
 	for pod, want := range map[*v1.Pod]string{
-		podNamed("plain", sample.Priority(6)): "",
-		podNamed("plain", sample.Priority(5)): "high",
-		podNamed("plain"):                     "high low",
-		podNamed("a"):                         "high low g",
+		podNamed("plain", sample.Priority(6)):  "",
+		podNamed("plain", sample.Priority(5)):  "high",
+		podNamed("plain"):                      "high low",
+		podNamed("plain", sample.Priority(-1)): "high low g",
+		podNamed("a"):                          "high low g",
 	} {
 		var got []string
 		for _, g := range r.toPlan(pod) {

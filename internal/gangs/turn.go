@@ -26,23 +26,23 @@ const turnLimit = time.Second
 func (c *Coordinator) Popped(pod *v1.Pod) (needsCycle bool) {
 	c.mu.Lock()
 	gangs := c.toPlan(pod)
-	wasPlanned := slices.Contains(gangs, c.gangOf[pod.UID])
+	own := c.gangOf[pod.UID]
 	c.mu.Unlock()
-	if len(gangs) > 0 {
-		turn, end := context.WithTimeout(c.ctx, turnLimit)
-		defer end()
-		for _, g := range gangs {
-			done := make(chan struct{})
-			go c.plan(g, sync.OnceFunc(func() { close(done) }))
-			select {
-			case <-done:
-			case <-turn.Done():
-			}
+	if len(gangs) == 0 && own == nil {
+		return true
+	}
+	turn, end := context.WithTimeout(c.ctx, turnLimit)
+	defer end()
+	for i := 0; i < len(gangs) && turn.Err() == nil; i++ {
+		done := make(chan struct{})
+		go c.plan(gangs[i], sync.OnceFunc(func() { close(done) }))
+		select {
+		case <-done:
+		case <-turn.Done():
 		}
 	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return c.needsCycle(pod, !wasPlanned)
+	c.do(func() { needsCycle = c.endTurn(pod, slices.Contains(gangs, own)) })
+	return needsCycle
 }
 
 // plan makes one plan, and calls done when the machine has the outcome.

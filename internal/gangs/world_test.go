@@ -151,7 +151,7 @@ func (w *world) sync(p *modelPod) {
 
 func (w *world) enqueue(p *modelPod) {
 	if p.stage == inQueue && p.node() == "" && p.retry.IsZero() {
-		p.active = p.active || w.machine.needsCycle(p.api, true) || w.machine.isEntry(p.api)
+		p.active = p.active || w.machine.mayQueue(p.api)
 	}
 }
 
@@ -306,13 +306,15 @@ func (w *world) runFor(d time.Duration) {
 
 func isActive(p *modelPod) bool { return p.active }
 
-// pop hands out any pod of the highest priority.
+// pop hands out any active pod: one that backs off can be overtaken by a lower one.
 func (w *world) pop() {
 	active := w.where(isActive)
-	w.random.Shuffle(len(active), func(i, j int) { active[i], active[j] = active[j], active[i] })
-	p := slices.MaxFunc(active, func(a, b *modelPod) int { return cmp.Compare(a.priority, b.priority) })
+	p := active[w.random.IntN(len(active))]
 	w.popped, p.stage, p.active = p, popped, false
 	for _, g := range w.machine.toPlan(p.api) {
+		if !w.machine.isReady(g) {
+			continue
+		}
 		members, placed, _ := w.census(g.name.Name)
 		j := w.machine.begin(g)
 		if len(members) == 0 || len(j.Pending) != len(members) || len(j.Bound) != placed {
@@ -321,7 +323,7 @@ func (w *world) pop() {
 		w.plans++
 		plan := &modelPlan{job: j, outcome: w.plan(j.Request, members), minMember: j.Spec.MinMember, inTurn: !w.slow || w.random.OneIn(2)}
 		w.note("%s is planned: %+v", g.name.Name, plan.outcome.Gap)
-		if w.planning = append(w.planning, plan); plan.inTurn && w.random.OneIn(2) || g.isPartial() && plan.inTurn {
+		if w.planning = append(w.planning, plan); plan.inTurn && (g.name.Name != p.gang || w.random.OneIn(2)) {
 			w.endPlan(plan)
 		}
 	}
@@ -348,7 +350,7 @@ func (w *world) endTurn() {
 	case w.pod(p.api.UID) == nil:
 	case p.api.Spec.NodeName != "":
 		p.attempt = attempt{}
-	case w.machine.needsCycle(p.api, true):
+	case w.machine.endTurn(p.api, false):
 		w.cycles++
 		p.stage, p.summoned, p.wantsRoom, p.turn, w.inCycle = beingTried, false, false, w.machine.turn(p.api.UID), p
 	default:

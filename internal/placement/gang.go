@@ -44,8 +44,8 @@ func (p *plugin) PreEnqueue(_ context.Context, pod *v1.Pod) *fwk.Status {
 	return fwk.NewStatus(fwk.UnschedulableAndUnresolvable, "the pod waits for its PodGroup")
 }
 
-// gangHints move a gang's entry into the active queue together with the pods that the same event moves, so that they are
-// served by priority. The coordinator hears of every other event too, and then activates the entry a moment later.
+// gangHints requeue a gang's entry together with the pods that the same event requeues. The coordinator hears of every
+// other event too, and then activates the entry itself.
 func (p *plugin) gangHints() []fwk.ClusterEventWithHint {
 	hint := func(_ klog.Logger, pod *v1.Pod, _, _ any) (fwk.QueueingHint, error) {
 		if p.shared.gangs != nil && p.shared.gangs.IsEntry(pod) {

@@ -76,9 +76,13 @@ func (q *BackoffQueue) putBack(logger klog.Logger, info *framework.QueuedPodInfo
 	}
 }
 
-// skipBackoff makes ZonePlacement the pod's pending plugin. A hint of such a plugin moves the pod straight to the active queue.
-func skipBackoff(info *framework.QueuedPodInfo) {
-	info.UnschedulablePlugins, info.PendingPlugins = sets.New[string](), sets.New(settings.ZonePlacementPlugin)
+// manyFailures is enough for the longest back-off.
+const manyFailures = 20
+
+// waitForGang has ZonePlacement's hints requeue a pod, whichever plugin refused it, and with the longest back-off. The
+// queue hands such a pod out when no other is active, and after those that back off, so a gang does not overtake them.
+func waitForGang(info *framework.QueuedPodInfo) {
+	info.UnschedulablePlugins, info.UnschedulableCount = sets.New(settings.ZonePlacementPlugin), manyFailures
 }
 
 // MoveAllToActiveOrBackoffQueue implements queue.SchedulingQueue.

@@ -95,10 +95,10 @@ func TestAnEntryIsPutBackUntried(t *testing.T) {
 	edited.Labels = map[string]string{"edited": "meanwhile"}
 	w.popPast(t, entry, edited)
 	info, _ := w.GetPod(entry.Name, entry.Namespace, nil)
-	if len(w.UnschedulablePods()) != 1 || info.Attempts != 0 || info.Pod.Labels["edited"] == "" || !info.PendingPlugins.Has(settings.ZonePlacementPlugin) {
+	if len(w.UnschedulablePods()) != 1 || info.Attempts != 0 || info.Pod.Labels["edited"] == "" || !info.UnschedulablePlugins.Has(settings.ZonePlacementPlugin) {
 		t.Errorf("got %+v with labels %v", info.QueueingParams, info.Pod.Labels)
 	}
-	if w.Activate(klog.Logger{}, map[string]*v1.Pod{"entry": entry}); len(w.PodsInActiveQ()) != 1 {
+	if w.ActivateNow(klog.Logger{}, []*v1.Pod{entry}); len(w.PodsInActiveQ()) != 1 {
 		t.Error("it has a back-off")
 	}
 }
@@ -117,14 +117,17 @@ func TestOnlyAnEntryThatStillWaitsIsPutBack(t *testing.T) {
 	}
 }
 
-// NodeResourcesFit stands in for ZonePlacement, which a stock profile lacks.
-func TestAPendingPluginsHintSkipsTheBackoff(t *testing.T) {
-	w := newWrapped(t)
-	info := w.popPast(t, stockPod("entry"), nil)
-	info.PendingPlugins.Insert(names.NodeResourcesFit)
+func TestAnEntryComesAfterPodsThatBackOff(t *testing.T) {
+	w, entry := newWrapped(t), stockPod("entry")
+	info := w.popPast(t, entry, entry)
+	info.UnschedulablePlugins.Insert(names.NodeResourcesFit)
 	must(t, w.AddUnschedulablePodIfNotPresent(klog.Logger{}, info, w.SchedulingCycle()))
-	if w.MoveAllToActiveOrBackoffQueue(klog.Logger{}, fwk.ClusterEvent{Resource: fwk.Node, ActionType: fwk.Add}, nil, sample.Node("n", "a"), nil); len(w.PodsInActiveQ()) != 1 {
-		t.Error("it is not in the active queue")
+	upstream.RequeueAll(klog.Logger{}, w.sched)
+	for _, want := range []string{"plain", "entry"} {
+		entity, err := w.SchedulingQueue.Pop(klog.Logger{})
+		if must(t, err); entity.GetName() != want {
+			t.Fatalf("got %s, want %s", entity.GetName(), want)
+		}
 	}
 }
 

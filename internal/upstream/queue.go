@@ -108,7 +108,7 @@ func (q *BackoffQueue) AddUnschedulablePodIfNotPresent(logger klog.Logger, info 
 	failed.backoffUntil = q.clock.Now().Add(q.backoff.After(earlier + 1))
 	pod, running := info.Pod, q.pods[info.Pod.UID] // Once it is back in the queue, others may write to info.
 	if q.pods[pod.UID] = failed; !failed.errored && q.gangs.HoldsBack(pod) {
-		skipBackoff(info) // Its gang has a back-off of its own.
+		waitForGang(info)
 	}
 	err := q.SchedulingQueue.AddUnschedulablePodIfNotPresent(logger, info, cycle)
 	// The attempt may have missed the change behind an Activate that came while it ran, so the pod is tried again.
@@ -125,22 +125,22 @@ func (q *BackoffQueue) AddUnschedulablePodIfNotPresent(logger klog.Logger, info 
 // Activate implements fwk.PodActivator. However often it is called, a pod is tried only once per back-off.
 func (q *BackoffQueue) Activate(logger klog.Logger, pods map[string]*v1.Pod) {
 	defer q.gangs.Activated(pods)()
-	q.activate(logger, maps.Values(pods), q.gangs.HoldsBack)
+	q.activate(logger, maps.Values(pods), false)
 }
 
 // ActivateNow is for pods that have only waited for their gang. It skips their back-off, unless their last attempt ended in an error.
 func (q *BackoffQueue) ActivateNow(logger klog.Logger, pods []*v1.Pod) {
 	if len(pods) > 0 {
-		q.activate(logger, slices.Values(pods), func(*v1.Pod) bool { return true })
+		q.activate(logger, slices.Values(pods), true)
 	}
 }
 
-func (q *BackoffQueue) activate(logger klog.Logger, pods iter.Seq[*v1.Pod], isUrgent func(*v1.Pod) bool) {
+func (q *BackoffQueue) activate(logger klog.Logger, pods iter.Seq[*v1.Pod], urgent bool) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	now, ready := q.clock.Now(), map[string]*v1.Pod{}
 	for pod := range pods {
-		switch last, urgent := q.pods[pod.UID], isUrgent(pod); {
+		switch last := q.pods[pod.UID]; {
 		case last == nil:
 			ready[string(pod.UID)] = pod
 		case last.backoffUntil.IsZero():

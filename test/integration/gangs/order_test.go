@@ -51,14 +51,13 @@ func served(arrivals []contender, want ...string) func(*cluster) {
 	}
 }
 
-func TestRoomIsOfferedByPriorityThenAge(t *testing.T) {
+func TestRoomGoesToTheHigherPriority(t *testing.T) {
 	newCluster(t).start().together(cases{
 		"an old gang of high priority before younger low ones": served(
-			[]contender{{"high", 2, patient}, {"low", 2, plain}, {"lower", 2, plain}, {"pod", 1, plain}}, "high", "low", "lower", "pod"),
+			[]contender{{"high", 2, patient}, {"low", 2, plain}, {"lower", 2, plain}, {"pod", 1, plain}}, "high"),
 		"a young gang of high priority before an old pod": served([]contender{{"pod", 1, plain}, {"high", 2, patient}}, "high", "pod"),
 		"a young pod of high priority before an old gang": served([]contender{{"gang", 2, plain}, {"high", 1, patient}}, "high", "gang"),
-		"gangs and pods of one priority by age": served(
-			[]contender{{"z", 1, plain}, {"y", 2, plain}, {"x", 1, plain}, {"w", 2, plain}}, "z", "y", "x", "w"),
+		"a young gang of high priority before an old one": served([]contender{{"low", 2, plain}, {"high", 2, patient}}, "high", "low"),
 		"a gang of high priority before small pods": func(c *cluster) {
 			c.addNodes(counts{"a": 1})
 			c.fill(plain, "a.0")
@@ -96,7 +95,6 @@ func TestRoomIsOfferedByPriorityThenAge(t *testing.T) {
 	})
 }
 
-// No count tells whether these gangs fit, so their order rests on a quick plan.
 func TestTheOrderHoldsForVolumesDevicesAndZones(t *testing.T) {
 	contest := func(gangFirst bool, newClass func(*cluster) (claim func(string) sample.Option), supply func(*cluster)) func(*cluster) {
 		return func(c *cluster) {
