@@ -20,7 +20,7 @@ import (
 
 // turnLimit is how long the queue stands still for plans. A plan that takes longer goes on
 // between the cycles of other pods, which may take its room. To end it would keep a large gang from ever starting.
-const turnLimit = time.Second
+const turnLimit = 500 * time.Millisecond
 
 // Popped implements upstream.Gangs. It plans the gangs whose turn has come with this pod's.
 func (c *Coordinator) Popped(pod *v1.Pod) (needsCycle bool) {
