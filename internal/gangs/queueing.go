@@ -7,6 +7,8 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	corev1helpers "k8s.io/component-helpers/scheduling/corev1"
+
+	"github.com/zone-scheduler/zone-scheduler/internal/simulate"
 )
 
 // A gang is one entry in kube-scheduler's queue. PreEnqueue keeps its members out, but for one whenever the gang needs a
@@ -125,19 +127,25 @@ func (m *machine) toPlan(pod *v1.Pod) (gangs []*gang) {
 	return gangs
 }
 
-// endTurn follows those plans. It reports whether the pod needs a cycle.
-func (m *machine) endTurn(pod *v1.Pod, wasPlanned bool) bool {
-	if g, mem := m.find(pod.UID); g != nil && g.entry == mem {
-		g.queued = false
+// endTurn follows the plans of those gangs. It reports whether the pod gets a cycle now.
+func (m *machine) endTurn(pod *v1.Pod, planned []*gang) bool {
+	own, mem := m.find(pod.UID)
+	if own != nil && own.entry == mem {
+		own.queued = false
+	}
+	// A reservation covers no volume or device. Only the members' own cycles take those, so they go first.
+	if slices.ContainsFunc(planned, func(g *gang) bool { return g != own && g.phase == assigning }) && simulate.HasClaims(pod) {
+		m.effects.activate = append(m.effects.activate, pod)
+		return false
 	}
 	// The pod's status may not show the reason yet that it was given just before its gang's plan.
-	return m.needsCycle(pod, !wasPlanned)
+	return m.needsCycle(pod, !slices.Contains(planned, own))
 }
 
 // holdsBack reports whether a pod waits for its gang.
 func (m *machine) holdsBack(pod *v1.Pod) bool {
 	g := m.gangOf[pod.UID]
-	return g != nil && g.phase != running
+	return g != nil && g.phase != running && pod.Spec.NodeName == ""
 }
 
 // earliest takes zero for never.

@@ -82,3 +82,22 @@ func TestPlansInVainGetAShareOfTheTime(t *testing.T) {
 		t.Errorf("they took %v of %v", planning, period)
 	}
 }
+
+func TestAPodWithAClaimLetsTheMembersOfAHigherGangGoFirst(t *testing.T) {
+	withClaim := func(pod *v1.Pod) { pod.Spec.ResourceClaims = []v1.PodResourceClaim{{Name: "gpu"}} }
+	for name, test := range map[string]struct {
+		given step
+		pod   *v1.Pod
+		waits bool
+	}{
+		"the gang has a plan":  {isAssigning, podNamed("lower", withClaim), true},
+		"it has none":          {lacksRoom, podNamed("lower", withClaim), false},
+		"the pod has no claim": {isAssigning, podNamed("lower"), false},
+		"it is the member":     {isAssigning, podNamed("a", withClaim), false},
+	} {
+		r := newRig(t, test.given)
+		if now := r.endTurn(test.pod, []*gang{r.gang()}); now == test.waits || (len(r.takeEffects().activate) == 1) != test.waits {
+			t.Errorf("%s: it gets its cycle now: %t", name, now)
+		}
+	}
+}

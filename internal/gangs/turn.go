@@ -5,7 +5,6 @@ import (
 	"context"
 	"fmt"
 	"runtime/debug"
-	"slices"
 	"sync"
 	"time"
 
@@ -13,6 +12,7 @@ import (
 	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
 	corev1helpers "k8s.io/component-helpers/scheduling/corev1"
 
+	"github.com/zone-scheduler/zone-scheduler/internal/search/cycle"
 	"github.com/zone-scheduler/zone-scheduler/internal/simulate"
 	"github.com/zone-scheduler/zone-scheduler/internal/simulate/planner"
 	"github.com/zone-scheduler/zone-scheduler/internal/upstream"
@@ -28,7 +28,7 @@ func (c *Coordinator) Popped(pod *v1.Pod) (needsCycle bool) {
 	gangs := c.toPlan(pod)
 	own := c.gangOf[pod.UID]
 	c.mu.Unlock()
-	if len(gangs) == 0 && own == nil {
+	if len(gangs) == 0 && own == nil || cycle.Resizing(pod) {
 		return true
 	}
 	turn, end := context.WithTimeout(c.ctx, turnLimit)
@@ -41,7 +41,7 @@ func (c *Coordinator) Popped(pod *v1.Pod) (needsCycle bool) {
 		case <-turn.Done():
 		}
 	}
-	c.do(func() { needsCycle = c.endTurn(pod, slices.Contains(gangs, own)) })
+	c.do(func() { needsCycle = c.endTurn(pod, gangs) })
 	return needsCycle
 }
 

@@ -350,7 +350,7 @@ func (w *world) endTurn() {
 	case w.pod(p.api.UID) == nil:
 	case p.api.Spec.NodeName != "":
 		p.attempt = attempt{}
-	case w.machine.endTurn(p.api, false):
+	case w.machine.endTurn(p.api, nil):
 		w.cycles++
 		p.stage, p.summoned, p.wantsRoom, p.turn, w.inCycle = beingTried, false, false, w.machine.turn(p.api.UID), p
 	default:
