@@ -45,37 +45,37 @@ func namesOn(f *Foreign, node string) (names []string) {
 func TestAHeldPodCountsOnceAndOnOneNode(t *testing.T) {
 	a, b, nominee := pod("a"), pod("b"), pod("nominee", nominated("n"))
 	for name, c := range map[string]struct {
-		steps    func(*Holds)
+		steps    func(*Reservations)
 		onN, onM []string
 	}{
-		"nothing is held":             {func(*Holds) {}, []string{"nominee"}, nil},
-		"beside a nomination":         {func(h *Holds) { h.Hold(a, "n"); h.Hold(b, "m") }, []string{"a", "nominee"}, []string{"b"}},
-		"held twice":                  {func(h *Holds) { h.Hold(a, "m"); h.Hold(a, "m") }, []string{"nominee"}, []string{"a"}},
-		"moved":                       {func(h *Holds) { h.Hold(a, "n"); h.Hold(a, "m") }, []string{"nominee"}, []string{"a"}},
-		"one of two is dropped":       {func(h *Holds) { h.Hold(a, "m"); h.Hold(b, "m"); h.Drop(a.UID) }, []string{"nominee"}, []string{"b"}},
-		"a drop without a hold":       {func(h *Holds) { h.Drop(b.UID); h.Hold(a, "m") }, []string{"nominee"}, []string{"a"}},
-		"held where it is nominated":  {func(h *Holds) { h.Hold(nominee, "n") }, []string{"nominee"}, nil},
-		"held on another node":        {func(h *Holds) { h.Hold(nominee, "m") }, nil, []string{"nominee"}},
-		"its nomination then returns": {func(h *Holds) { h.Hold(nominee, "m"); h.Drop(nominee.UID) }, []string{"nominee"}, nil},
+		"nothing is reserved":            {func(*Reservations) {}, []string{"nominee"}, nil},
+		"beside a nomination":            {func(h *Reservations) { h.Reserve(a, "n"); h.Reserve(b, "m") }, []string{"a", "nominee"}, []string{"b"}},
+		"reserved twice":                 {func(h *Reservations) { h.Reserve(a, "m"); h.Reserve(a, "m") }, []string{"nominee"}, []string{"a"}},
+		"moved":                          {func(h *Reservations) { h.Reserve(a, "n"); h.Reserve(a, "m") }, []string{"nominee"}, []string{"a"}},
+		"one of two is dropped":          {func(h *Reservations) { h.Reserve(a, "m"); h.Reserve(b, "m"); h.Drop(a.UID) }, []string{"nominee"}, []string{"b"}},
+		"a drop without a reservation":   {func(h *Reservations) { h.Drop(b.UID); h.Reserve(a, "m") }, []string{"nominee"}, []string{"a"}},
+		"reserved where it is nominated": {func(h *Reservations) { h.Reserve(nominee, "n") }, []string{"nominee"}, nil},
+		"reserved on another node":       {func(h *Reservations) { h.Reserve(nominee, "m") }, nil, []string{"nominee"}},
+		"its nomination then returns":    {func(h *Reservations) { h.Reserve(nominee, "m"); h.Drop(nominee.UID) }, []string{"nominee"}, nil},
 	} {
 		f := withNominees(nominee)
-		c.steps(&f.Holds)
+		c.steps(&f.Reservations)
 		if onN, onM := namesOn(f, "n"), namesOn(f, "m"); !slices.Equal(onN, c.onN) || !slices.Equal(onM, c.onM) {
 			t.Errorf("%s: n has %q and m has %q, want %q and %q", name, onN, onM, c.onN, c.onM)
 		}
 		for _, reserved := range []*v1.Pod{a, b, nominee} {
-			f.Holds.Drop(reserved.UID)
+			f.Reservations.Drop(reserved.UID)
 		}
-		if h := &f.Holds; h.count.Load() != 0 || len(h.nodeOf)+len(h.byNode) > 0 {
+		if h := &f.Reservations; h.count.Load() != 0 || len(h.nodeOf)+len(h.byNode) > 0 {
 			t.Errorf("%s: something of a hold outlives it", name)
 		}
 	}
 }
 
-func TestIgnoringAHoldLastsOneCycle(t *testing.T) {
+func TestIgnoringAReservationLastsOneCycle(t *testing.T) {
 	f := withNominees()
-	f.Holds.Hold(pod("a"), "n")
-	f.Holds.Hold(pod("b"), "n")
+	f.Reservations.Reserve(pod("a"), "n")
+	f.Reservations.Reserve(pod("b"), "n")
 	if f.Ignore(sets.New[types.UID]("a")); !slices.Equal(namesOn(f, "n"), []string{"b"}) {
 		t.Errorf("with a ignored, the node has %q", namesOn(f, "n"))
 	}
@@ -87,19 +87,19 @@ func TestIgnoringAHoldLastsOneCycle(t *testing.T) {
 // Filters go through their list without a lock.
 func TestAListOfNomineesOutlastsADrop(t *testing.T) {
 	f := withNominees()
-	f.Holds.Hold(pod("a"), "n")
-	f.Holds.Hold(pod("b"), "n")
+	f.Reservations.Reserve(pod("a"), "n")
+	f.Reservations.Reserve(pod("b"), "n")
 	read := f.NominatedPodsForNode("n")
 	want := slices.Clone(read)
-	if f.Holds.Drop("a"); !slices.Equal(read, want) {
+	if f.Reservations.Drop("a"); !slices.Equal(read, want) {
 		t.Errorf("the list became %v", read)
 	}
 }
 
-func TestAHoldHasThePodsRequestsAndNotItsNomination(t *testing.T) {
+func TestAReservationHasThePodsRequestsAndNotItsNomination(t *testing.T) {
 	f, member := withNominees(), pod("member", nominated("n"), sample.CPU("3"), sample.Shuns(sample.Zone, "app=a"))
 	member.Spec.Affinity.PodAntiAffinity.RequiredDuringSchedulingIgnoredDuringExecution[0].LabelSelector.MatchExpressions = []metav1.LabelSelectorRequirement{{Operator: "does not parse"}}
-	f.Holds.Hold(member, "n")
+	f.Reservations.Reserve(member, "n")
 	reserved := f.NominatedPodsForNode("n")[0]
 	if cpu := reserved.CalculateResource().Resource.GetMilliCPU(); cpu != 3000 || reserved.GetPod().Status.NominatedNodeName != "" {
 		t.Errorf("the hold has %dm of CPU, and the nomination %q", cpu, reserved.GetPod().Status.NominatedNodeName)
