@@ -34,9 +34,7 @@ func started(t *testing.T, objects ...runtime.Object) (*State, *fake.Clientset) 
 }
 
 func inShop(options ...sample.Option) *v1.Pod {
-	pod := sample.Pod("p", options...)
-	pod.Namespace = "shop"
-	return pod
+	return sample.Pod("p", func(pod *v1.Pod) { pod.Namespace = "shop" }, sample.All(options...))
 }
 
 func TestAVolumesZonesFollowTheNodes(t *testing.T) {
