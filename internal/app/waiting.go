@@ -5,10 +5,10 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/informers"
-	coreinformers "k8s.io/client-go/informers/core/v1"
 	fwk "k8s.io/kube-scheduler/framework"
 	"k8s.io/kubernetes/pkg/scheduler/framework"
 
+	"github.com/zone-scheduler/zone-scheduler/internal/kube/worker"
 	"github.com/zone-scheduler/zone-scheduler/internal/metrics"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/fields"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/podgroups"
@@ -26,17 +26,10 @@ func countWaitingPods(factory informers.SharedInformerFactory, heldOut func(*v1.
 			waiting.Set(pod.UID, "")
 		}
 	}
-	_, err := pods.TypedInformer().AddTypedEventHandler(coreinformers.PodHandlerFuncs{
-		UpdateFunc: func(before, after *v1.Pod) {
-			if before.Spec.NodeName == "" && (after.Spec.NodeName != "" || after.UID != before.UID) {
-				waiting.Set(before.UID, "")
-			}
-		},
-		DeleteFunc: func(pod coreinformers.DeletedPod) {
-			if pod.OptionalObj != nil {
-				waiting.Set(pod.OptionalObj.UID, "")
-			}
-		},
+	_, err := worker.Observe(pods.TypedInformer(), func(before, after *v1.Pod) {
+		if before != nil && (after == nil || before.Spec.NodeName == "" && (after.Spec.NodeName != "" || after.UID != before.UID)) {
+			waiting.Set(before.UID, "")
+		}
 	})
 	return failed, err
 }

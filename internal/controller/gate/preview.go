@@ -35,8 +35,6 @@ func (in Input) scheduledHere() bool { return in.Pod.Spec.SchedulerName == in.Pr
 // replaceable reports whether the gate may delete the pod if the affinity that it wrote becomes outdated.
 func (in Input) replaceable() bool { return in.Profile.Zones.ReplacesGatedPods && replaceable(in.Pod) }
 
-func isOurs(gate v1.PodSchedulingGate) bool { return gate.Name == settings.ResolveGate }
-
 // Preview returns a copy of the pod as the gate would leave it, or why the pod keeps its gate.
 // The affinity leaves out what would hinder an autoscaler, so it can admit nodes that the plugins do not.
 func Preview(in Input) (*v1.Pod, error) {
@@ -52,7 +50,7 @@ func Preview(in Input) (*v1.Pod, error) {
 	}
 	terms.require(read...)
 	terms.mergeInto(pod)
-	pod.Spec.SchedulingGates = slices.DeleteFunc(pod.Spec.SchedulingGates, isOurs)
+	pod.Spec.SchedulingGates = slices.DeleteFunc(pod.Spec.SchedulingGates, func(gate v1.PodSchedulingGate) bool { return gate.Name == settings.ResolveGate })
 	return pod, nil
 }
 

@@ -9,7 +9,6 @@ import (
 	"time"
 
 	v1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/tools/cache"
 	corev1helpers "k8s.io/component-helpers/scheduling/corev1"
@@ -134,21 +133,18 @@ func (c *Controller) findRoom(ctx context.Context, _ struct{}) error {
 
 // tryInTurn tries to place each waiter, and reports whether it finished in time. Once a pod is refused, its controller's other pods wait for the next round.
 func (c *Controller) tryInTurn(waiting []waiter, place func(waiter) error) bool {
-	start, refusals, complete := c.Clock.Now(), map[types.UID]error{}, true
+	start, refusals, complete := c.Clock.Now(), map[cluster.Key]error{}, true
 	for _, w := range waiting {
-		controller := w.pod.UID
-		if owner := metav1.GetControllerOfNoCopy(w.pod); owner != nil {
-			controller = owner.UID
-		}
-		if refusals[controller] == nil {
+		owner, _ := cluster.KeyOf(w.pod)
+		if refusals[owner] == nil {
 			if !complete {
 				continue
 			}
 			w.tries++
-			refusals[controller] = place(w)
+			refusals[owner] = place(w)
 			complete = c.Clock.Since(start) < longestRound
 		}
-		c.settle(w, refusals[controller], start)
+		c.settle(w, refusals[owner], start)
 	}
 	return complete
 }

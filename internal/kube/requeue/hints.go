@@ -2,12 +2,12 @@
 package requeue
 
 import (
+	"fmt"
 	"maps"
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/klog/v2"
 	fwk "k8s.io/kube-scheduler/framework"
-	"k8s.io/kubernetes/pkg/scheduler/util"
 )
 
 // Hints returns a plugin's queueing hints: the pod's own edits, and node changes
@@ -21,9 +21,12 @@ func Hints(nodeChanges fwk.ActionType, helps func(pod *v1.Pod, before, after *v1
 
 func hint[T *v1.Pod | *v1.Node](helps func(pod *v1.Pod, before, after T) bool) fwk.QueueingHintFn {
 	return func(_ klog.Logger, pod *v1.Pod, oldObj, newObj any) (fwk.QueueingHint, error) {
-		before, after, err := util.As[T](oldObj, newObj)
-		if err != nil || helps(pod, before, after) {
-			return fwk.Queue, err
+		before, _ := oldObj.(T) // It is nil for a new object.
+		after, expected := newObj.(T)
+		if !expected {
+			return fwk.Queue, fmt.Errorf("got an event for a %T, want a %T", newObj, after)
+		} else if helps(pod, before, after) {
+			return fwk.Queue, nil
 		}
 		return fwk.QueueSkip, nil
 	}

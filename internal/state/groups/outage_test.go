@@ -65,7 +65,7 @@ func TestAGroupFallsBackFromAVacantZone(t *testing.T) {
 	inWorld(t, func(w *world) {
 		w.found("c")
 		w.zones.service.Store(new(zones.Service{}.UnusableExcept([]string{"a", "b"})))
-		w.add("refugee", fellBackTo("b"))
+		w.add("first", fellBackTo("b"))
 		want := occupied("c")
 		want.FallbackZone = "b"
 		w.want(want)

@@ -6,6 +6,8 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	fwk "k8s.io/kube-scheduler/framework"
+	"k8s.io/kubernetes/pkg/scheduler/framework"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/zones"
@@ -43,6 +45,29 @@ func TestWhichBoundPodsGiveAGroupItsZone(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestASimulationTakesTheMembersFromItsOwnNodes(t *testing.T) {
+	inWorld(t, func(w *world) {
+		peek := func(want Answer, members ...*v1.Pod) {
+			t.Helper()
+			node := framework.NewNodeInfo(members...)
+			node.SetNode(sample.Node("b1", "b"))
+			if got := w.store.Peek(group, policy.Labels, []fwk.NodeInfo{node}, time.Now()); got != want {
+				t.Errorf("got %+v, want %+v", got, want)
+			}
+		}
+		peek(occupied("b"), member("simulated", sample.OnNode("b1")))
+		w.wantNoEntry()
+		w.add("p")
+		w.nominate("p", "c")
+		peek(Answer{Zone: "c", Nominee: "p"})
+		w.found("a")
+		peek(idle("a"))
+		peek(occupied("b"), member("p", sample.OnNode("b1")))
+		w.want(occupied("a"))
+		w.wantWrites()
+	})
 }
 
 func TestGroupsAreSeparate(t *testing.T) {
