@@ -2,18 +2,19 @@ package simulate
 
 import (
 	"context"
+	"errors"
 	"math"
 	"slices"
 
 	v1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/apimachinery/pkg/types"
 	corev1helpers "k8s.io/component-helpers/scheduling/corev1"
-	"k8s.io/klog/v2"
 	fwk "k8s.io/kube-scheduler/framework"
 	"k8s.io/utils/ptr"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/scope"
 	"github.com/zone-scheduler/zone-scheduler/internal/search"
+	"github.com/zone-scheduler/zone-scheduler/internal/search/cycle"
 	"github.com/zone-scheduler/zone-scheduler/internal/upstream"
 )
 
@@ -31,12 +32,10 @@ type Bulk struct {
 	sim *Simulation
 	// lowest is a lower bound on the priorities of all pods.
 	lowest int32
-	// placed are the pods whose Reserve has not been undone, because they may have volumes or devices.
-	placed sets.Set[*v1.Pod]
 	// The remaining fields are nil in a small cluster.
-	uncached map[string]*search.Search
-	related  *relatedIndex
-	classes  *nodeClasses
+	related *relatedIndex
+	// classes caches classesBy.
+	classes  map[string][]*nodeClass
 	failures map[string]*knownFailure
 	// freed logs the node of each pod that was removed.
 	freed []fwk.NodeInfo
@@ -66,13 +65,9 @@ type Outcome struct {
 
 // NewBulk returns a Bulk that takes over sim.
 func NewBulk(sim *Simulation) *Bulk {
-	b := &Bulk{sim: sim, lowest: math.MaxInt32, placed: sets.New[*v1.Pod]()}
-	if nodes := sim.Nodes(); len(nodes) > SampledAbove {
-		b.uncached, b.related, b.classes = map[string]*search.Search{}, newRelatedIndex(), newNodeClasses(nodes)
-		b.failures = map[string]*knownFailure{}
-		for name, searcher := range sim.searches {
-			b.uncached[name] = searcher.Uncached()
-		}
+	b := &Bulk{sim: sim, lowest: math.MaxInt32}
+	if len(sim.Nodes()) > SampledAbove {
+		b.related, b.classes, b.failures = newRelatedIndex(), map[string][]*nodeClass{}, map[string]*knownFailure{}
 	}
 	for _, node := range sim.Nodes() {
 		for _, pod := range node.GetPods() {
@@ -100,10 +95,6 @@ func (b *Bulk) Remove(ctx context.Context, pod *v1.Pod) error {
 		b.related.remove(pod)
 		b.freed = append(b.freed, node)
 	}
-	if !b.placed.Has(pod) { // It has nothing to unreserve, so skip the walk over all reservations.
-		b.sim.rebase()
-		return b.sim.snapshot.RemovePod(klog.FromContext(ctx), pod)
-	}
 	return b.sim.RemovePod(ctx, pod)
 }
 
@@ -113,6 +104,31 @@ func (b *Bulk) Inspect(r Request, look func(*Simulation)) error {
 		look(b.sim)
 		return nil
 	})
+}
+
+// Sketch lets steps add and remove pods in the whole cluster, and then undoes those changes.
+// A pod that was placed before keeps its volumes and devices meanwhile, as a real pod does.
+func (b *Bulk) Sketch(ctx context.Context, steps func(*Simulation) error) error {
+	sim, reserved := b.sim, b.sim.reserved
+	sim.undo, sim.reserved = []func(context.Context) error{}, map[types.UID]attempt{}
+	err := steps(sim)
+	undo := sim.undo
+	sim.undo = nil
+	for _, step := range slices.Backward(undo) {
+		err = errors.Join(err, step(ctx))
+	}
+	sim.unreserveAll(ctx)
+	sim.reserved = reserved
+	return err
+}
+
+// Seat puts a copy of a pod on the node that a Sketch has found for it. It returns nil if the filters refuse that node.
+func (b *Bulk) Seat(ctx context.Context, pod *v1.Pod, node string) (*v1.Pod, error) {
+	placed, _, err := b.sim.Seat(ctx, pod, cycle.Limits{InOrder: []string{node}, Terse: true})
+	if placed != nil {
+		b.keep(ctx, placed)
+	}
+	return placed, err
 }
 
 // Place puts a copy of the pod on a node, and evicts pods of lower priority if it has to.
@@ -155,14 +171,13 @@ func (b *Bulk) within(part *excerpt, steps func() error) error {
 	if part == nil {
 		return steps()
 	}
-	restore, err := b.sim.snapshot.Show(part.Excerpt)
+	restore, err := b.sim.lent.Snapshot.Show(part.Excerpt)
 	if err != nil {
 		return err
 	}
 	defer restore()
-	cached := b.sim.searches
-	b.sim.searches = b.uncached
-	defer func() { b.sim.searches = cached }()
+	b.sim.inExcerpt = true
+	defer func() { b.sim.inExcerpt = false }()
 	return steps()
 }
 
@@ -174,27 +189,17 @@ func (b *Bulk) placeWithin(ctx context.Context, r Request, part *excerpt) (outco
 	if err != nil || outcome.Placed == nil {
 		return outcome, err
 	}
-	if b.keep(ctx, r.Pod, outcome.Placed); part != nil {
-		return outcome, b.Add(outcome.Placed)
+	if b.keep(ctx, outcome.Placed); part != nil {
+		return outcome, b.sim.AddPod(outcome.Placed)
 	}
-	b.note(outcome.Placed)
 	return outcome, nil
 }
 
-// keep saves memory after a pod is placed: the copy shares the original's spec, and its cycle state is dropped unless it has claims.
-// The two would otherwise be a quarter of the heap.
-func (b *Bulk) keep(ctx context.Context, pod, placed *v1.Pod) {
-	node := placed.Spec.NodeName
-	placed.Spec = pod.Spec
-	placed.Spec.NodeName = node
-	last := len(b.sim.reserved) - 1
-	if HasClaims(pod) || last < 0 || b.sim.reserved[last].pod != placed {
-		b.placed.Insert(placed)
-		return
+// keep notes a pod that was placed. To save memory, it drops the pod's cycle state, unless that holds volumes or devices.
+func (b *Bulk) keep(ctx context.Context, placed *v1.Pod) {
+	if b.note(placed); !HasClaims(placed) {
+		b.sim.unreserve(ctx, placed.UID)
 	}
-	r := b.sim.reserved[last]
-	r.profile.RunReservePluginsUnreserve(ctx, r.state, placed, node)
-	b.sim.reserved = slices.Delete(b.sim.reserved, last, last+1)
 }
 
 func (b *Bulk) mayPreempt(pod *v1.Pod) bool {
@@ -225,11 +230,11 @@ func (b *Bulk) withVictims(pod *v1.Pod, refusal *search.Refusal, within scope.Sc
 // preemptWithin dry-runs DefaultPreemption as the scheduler would run it: first in the pod's home, and then on all nodes.
 func (b *Bulk) preemptWithin(ctx context.Context, r Request, part *excerpt) (found upstream.Preemption, _ error) {
 	err := b.within(part, func() error {
-		searcher, state, result, err := b.sim.search(ctx, r.Profile, r.Pod)
-		if err != nil || result.Refusal == nil || result.Refusal.Outright || result.Refusal.PreemptionUseless(ctx, state, r.Pod) {
+		a, err := b.sim.search(ctx, r.Profile, r.Pod, cycle.Limits{})
+		if err != nil || a.Refusal == nil || a.Refusal.Outright || a.Refusal.PreemptionUseless(ctx, a.state, r.Pod) {
 			return err
 		}
-		found, err = dryRunPreemption(ctx, searcher, state, r.Pod, result.Refusal)
+		found, err = a.dryRunPreemption(ctx)
 		return err
 	})
 	return found, err

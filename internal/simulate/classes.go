@@ -12,77 +12,57 @@ import (
 	fwk "k8s.io/kube-scheduler/framework"
 )
 
-const (
-	// With more classes than this, an excerpt would cost as much as the whole cluster.
-	maxClasses = 250
-	// sample looks at this many nodes for each one that it returns.
-	lookAhead = 8
-)
+// With more classes than this, an excerpt would cost as much as the whole cluster.
+const maxClasses = 250
 
-// nodeClasses sorts nodes into classes: nodes with the same taints, CPUs, kinds of resource and values of some labels.
-type nodeClasses struct {
-	nodes []fwk.NodeInfo
-	// baseKeys has each node's class, without the labels.
-	baseKeys []string
-	byKeys   map[string][]*nodeClass
-}
-
+// nodeClass is the nodes with the same taints, CPUs, kinds of resource and values of some labels.
 type nodeClass struct {
 	nodes []fwk.NodeInfo
 	// next is where the next sample starts, so that all nodes get their turn.
 	next int
 }
 
-func newNodeClasses(nodes []fwk.NodeInfo) *nodeClasses {
-	c := &nodeClasses{nodes: nodes, byKeys: map[string][]*nodeClass{}}
-	for _, info := range nodes {
-		node, room := info.Node(), info.GetAllocatable()
-		_, hasHostname := node.Labels[v1.LabelHostname]
-		baseKey := fmt.Sprint(node.Spec.Unschedulable, hasHostname, room.GetMilliCPU(), slices.Sorted(maps.Keys(room.GetScalarResources())))
-		for _, taint := range node.Spec.Taints {
-			baseKey += " " + taint.ToString()
-		}
-		c.baseKeys = append(c.baseKeys, baseKey)
-	}
-	return c
-}
-
-// by returns the classes for some label keys, or nil if there are too many. It changes keys in place.
-func (c *nodeClasses) by(keys []string) []*nodeClass {
+// classesBy returns the classes for some label keys, or nil if there are too many. It changes keys in place.
+func (b *Bulk) classesBy(keys []string) []*nodeClass {
 	slices.Sort(keys)
 	keys = slices.Compact(keys)
 	id := strings.Join(keys, " ")
-	classes, known := c.byKeys[id]
+	classes, known := b.classes[id]
 	if known {
 		return classes
 	}
 	byName := map[string]*nodeClass{}
-	for i, info := range c.nodes {
-		name := c.baseKeys[i]
-		for _, key := range keys {
-			if value, has := info.Node().Labels[key]; has {
-				name += "\n" + key + "=" + value
-			}
-		}
+	for _, node := range b.sim.Nodes() {
+		name := className(node, keys)
 		if byName[name] == nil {
 			byName[name] = &nodeClass{}
 			classes = append(classes, byName[name])
 		}
-		byName[name].nodes = append(byName[name].nodes, info)
+		byName[name].nodes = append(byName[name].nodes, node)
 	}
 	if len(classes) > maxClasses {
 		classes = nil
 	}
-	c.byKeys[id] = classes
+	b.classes[id] = classes
 	return classes
 }
 
-// sample returns up to count of the emptiest among the next few nodes outside skip. The result is empty only if skip has the whole class.
-func (c *nodeClass) sample(count int, skip sets.Set[fwk.NodeInfo]) []fwk.NodeInfo {
-	return c.emptiest(count, count*lookAhead, skip)
+func className(info fwk.NodeInfo, keys []string) string {
+	node, room := info.Node(), info.GetAllocatable()
+	_, hasHostname := node.Labels[v1.LabelHostname]
+	name := fmt.Sprint(node.Spec.Unschedulable, hasHostname, room.GetMilliCPU(), slices.Sorted(maps.Keys(room.GetScalarResources())))
+	for _, taint := range node.Spec.Taints {
+		name += " " + taint.ToString()
+	}
+	for _, key := range keys {
+		if value, has := node.Labels[key]; has {
+			name += "\n" + key + "=" + value
+		}
+	}
+	return name
 }
 
-// emptiest returns up to count of the emptiest among the next lookAt nodes outside skip.
+// emptiest returns up to count of the emptiest among the next lookAt nodes outside skip. The result is empty only if skip has the whole class.
 func (c *nodeClass) emptiest(count, lookAt int, skip sets.Set[fwk.NodeInfo]) (sampled []fwk.NodeInfo) {
 	type loaded struct {
 		node fwk.NodeInfo

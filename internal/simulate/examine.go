@@ -10,7 +10,7 @@ import (
 	fwk "k8s.io/kube-scheduler/framework"
 	"k8s.io/kubernetes/pkg/scheduler"
 
-	"github.com/zone-scheduler/zone-scheduler/internal/search"
+	"github.com/zone-scheduler/zone-scheduler/internal/search/cycle"
 	"github.com/zone-scheduler/zone-scheduler/internal/upstream"
 )
 
@@ -27,44 +27,44 @@ type Examination struct {
 // Examine runs the search for a pod, and then the filters on every node. It changes nothing.
 func (s *Simulation) Examine(ctx context.Context, profile string, pod *v1.Pod) (*Examination, error) {
 	e := &Examination{Refusals: map[string]*fwk.Status{}}
-	searcher, state, result, err := s.search(ctx, profile, pod)
+	a, err := s.search(ctx, profile, pod, cycle.Limits{})
 	switch {
 	case errors.Is(err, scheduler.ErrNoNodesAvailable):
 		e.Preemption = &upstream.Preemption{WhyNot: "the cluster has no nodes"}
 		return e, nil
 	case err != nil:
 		return nil, err
-	case result.Refusal != nil && result.Refusal.Diagnosis.PreFilterMsg != "":
+	case a.Refusal != nil && a.Refusal.Diagnosis.PreFilterMsg != "":
 		for _, node := range s.Nodes() {
-			e.Refusals[node.Node().Name] = result.Refusal.Diagnosis.NodeToStatus.AbsentNodesStatus()
+			e.Refusals[node.Node().Name] = a.Refusal.Diagnosis.NodeToStatus.AbsentNodesStatus()
 		}
 	default:
 		for _, node := range s.Nodes() {
-			switch status := searcher.Profile.RunFilterPluginsWithNominatedPods(ctx, state, pod, node); {
+			switch status := a.Profile.RunFilterPluginsWithNominatedPods(ctx, a.state, pod, node); {
 			case status.IsRejected():
 				e.Refusals[node.Node().Name] = status
 			case !status.IsSuccess():
 				return nil, fmt.Errorf("filtering node %q: %w", node.Node().Name, status.AsError())
-			case result.Refusal == nil && result.Scope.Contains(node.Node()):
+			case a.Refusal == nil && a.Scope.Contains(node.Node()):
 				e.Candidates = append(e.Candidates, node.Node().Name)
 			}
 		}
 		slices.Sort(e.Candidates)
 	}
-	if result.Refusal == nil {
+	if a.Refusal == nil {
 		return e, nil
 	}
-	preemption, err := dryRunPreemption(ctx, searcher, state, pod, result.Refusal)
+	preemption, err := a.dryRunPreemption(ctx)
 	e.Preemption = &preemption
 	return e, err
 }
 
 // dryRunPreemption looks for victims in the pod's home first, and then on all nodes.
-func dryRunPreemption(ctx context.Context, searcher *search.Search, state fwk.CycleState, pod *v1.Pod, refusal *search.Refusal) (upstream.Preemption, error) {
-	refused, home := refusal.Diagnosis.NodeToStatus, refusal.Home
-	preemption, err := upstream.DryRunPreemption(ctx, searcher.Profile, state, pod, upstream.OnlyOn(refused, home.Contains))
+func (a attempt) dryRunPreemption(ctx context.Context) (upstream.Preemption, error) {
+	refused, home := a.Refusal.Diagnosis.NodeToStatus, a.Refusal.Home
+	preemption, err := upstream.DryRunPreemption(ctx, a.Profile, a.state, a.pod, upstream.OnlyOn(refused, home.Contains))
 	if err == nil && preemption.Node == "" && !home.Everywhere() {
-		return upstream.DryRunPreemption(ctx, searcher.Profile, state, pod, refused)
+		return upstream.DryRunPreemption(ctx, a.Profile, a.state, a.pod, refused)
 	}
 	return preemption, err
 }

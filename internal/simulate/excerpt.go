@@ -19,8 +19,12 @@ import (
 	"github.com/zone-scheduler/zone-scheduler/internal/upstream"
 )
 
-// excerptCandidates is how many candidate nodes an excerpt has, unless there are more classes than that.
-const excerptCandidates = 12
+const (
+	// excerptCandidates is how many candidate nodes an excerpt has, unless there are more classes than that.
+	excerptCandidates = 12
+	// Each candidate is the emptiest of this many nodes.
+	lookAhead = 8
+)
 
 // excerpt is the part of a cluster on which one pod's filters give the same answers as on the whole.
 type excerpt struct {
@@ -42,17 +46,17 @@ func (b *Bulk) excerptFor(r Request) *excerpt {
 	}
 	keys = append(keys, r.NodeLabels...)
 	for pod := range related {
-		for _, term := range requiredTerms(pod).antiAffinity {
+		for _, term := range fwk.GetPodAntiAffinityTerms(pod.Spec.Affinity) {
 			if term.TopologyKey != v1.LabelHostname && !slices.Contains(keys, term.TopologyKey) {
 				keys = append(keys, term.TopologyKey)
 			}
 		}
 	}
-	classes := b.classes.by(keys)
+	classes := b.classesBy(keys)
 	if classes == nil {
 		return nil
 	}
-	e := &excerpt{Excerpt: upstream.Excerpt{Shows: related.Has}, classes: classes, typical: len(requiredTerms(r.Pod).affinity) == 0}
+	e := &excerpt{Excerpt: upstream.Excerpt{Shows: related.Has}, classes: classes, typical: len(fwk.GetPodAffinityTerms(r.Pod.Spec.Affinity)) == 0}
 	relatedNodes := sets.New[fwk.NodeInfo]()
 	for pod := range related {
 		if node, err := b.sim.Node(pod.Spec.NodeName); err == nil {
@@ -64,9 +68,9 @@ func (b *Bulk) excerptFor(r Request) *excerpt {
 	// Sample nodes without related pods. They also stand for the empty hosts, from which a spread over hosts measures its skew.
 	each := e.candidatesPerClass()
 	for _, class := range classes {
-		sampled := class.sample(each, relatedNodes)
+		sampled := class.emptiest(each, each*lookAhead, relatedNodes)
 		if len(sampled) == 0 {
-			sampled, e.typical = class.sample(each, nil), false
+			sampled, e.typical = class.emptiest(each, each*lookAhead, nil), false
 		}
 		e.Candidates = append(e.Candidates, sampled...)
 	}
@@ -126,7 +130,7 @@ func nodeLabelsOf(pod *v1.Pod) (keys []string, complete bool) {
 			keys = append(keys, constraint.TopologyKey)
 		}
 	}
-	for _, term := range requiredTerms(pod).all() {
+	for _, term := range slices.Concat(fwk.GetPodAffinityTerms(pod.Spec.Affinity), fwk.GetPodAntiAffinityTerms(pod.Spec.Affinity)) {
 		keys = append(keys, term.TopologyKey)
 	}
 	// As a topology key, the hostname only distinguishes the nodes that have related pods, and the excerpt has all of those.

@@ -36,7 +36,7 @@ func refusedLocally(refusal *search.Refusal, nodes int) bool {
 func (b *Bulk) placeAnywhere(ctx context.Context, r Request, part *excerpt) (Outcome, *knownFailure, error) {
 	var shape string
 	if part != nil {
-		if shape = upstream.NewFilterShaper(b.sim.searches[r.Profile].Profile).Shape(ctx, r.Pod); shape != "" {
+		if shape = upstream.NewFilterShaper(b.sim.Profile(r.Profile)).Shape(ctx, r.Pod); shape != "" {
 			shape += r.Profile
 		}
 	}

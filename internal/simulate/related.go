@@ -39,15 +39,6 @@ type antiAffinityTerm struct {
 	selector labels.Selector
 }
 
-// terms are a pod's required affinity and anti-affinity.
-type terms struct{ affinity, antiAffinity []v1.PodAffinityTerm }
-
-func (t terms) all() []v1.PodAffinityTerm { return slices.Concat(t.affinity, t.antiAffinity) }
-
-func requiredTerms(pod *v1.Pod) terms {
-	return terms{fwk.GetPodAffinityTerms(pod.Spec.Affinity), fwk.GetPodAntiAffinityTerms(pod.Spec.Affinity)}
-}
-
 func newRelatedIndex() *relatedIndex {
 	return &relatedIndex{present: map[*v1.Pod]bool{}, namespaces: sets.New[string](), pods: map[indexKey][]*v1.Pod{}, antiAffinityTerms: map[indexKey][]antiAffinityTerm{}}
 }
@@ -65,7 +56,7 @@ func (x *relatedIndex) add(pod *v1.Pod) {
 	for _, t := range indexKeys {
 		x.pods[t] = append(x.pods[t], pod)
 	}
-	for _, term := range requiredTerms(pod).antiAffinity {
+	for _, term := range fwk.GetPodAntiAffinityTerms(pod.Spec.Affinity) {
 		selector, err := metav1.LabelSelectorAsSelector(term.LabelSelector)
 		if err != nil || term.TopologyKey == v1.LabelHostname {
 			continue
@@ -145,10 +136,10 @@ func (x *relatedIndex) of(r Request) (_ sets.Set[*v1.Pod], known bool) {
 			selects(constraint.LabelSelector, pod.Namespace)
 		}
 	}
-	own := requiredTerms(pod)
-	for i, term := range own.all() {
+	affinity := fwk.GetPodAffinityTerms(pod.Spec.Affinity)
+	for i, term := range slices.Concat(affinity, fwk.GetPodAntiAffinityTerms(pod.Spec.Affinity)) {
 		switch {
-		case i >= len(own.affinity) && term.TopologyKey == v1.LabelHostname: // Only a node's own pods matter, and candidates have all of theirs.
+		case i >= len(affinity) && term.TopologyKey == v1.LabelHostname: // Only a node's own pods matter, and candidates have all of theirs.
 		case term.NamespaceSelector != nil:
 			selects(term.LabelSelector, x.namespaces.UnsortedList()...)
 		case len(term.Namespaces) > 0:

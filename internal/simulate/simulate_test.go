@@ -75,11 +75,10 @@ func TestChangesCountAndLeaveNoTrace(t *testing.T) {
 			sim.must(sim.RemovePod(t.Context(), load))
 			sim.place(pod("second", inOrder), "a1")
 			sim.must(sim.RemovePod(t.Context(), first))
-			sim.must(sim.RemoveNodes(t.Context(), "b1"))
-			sim.place(pod("third", inOrder), "0/2 nodes")
+			sim.place(pod("third", inOrder), "b1")
 			sim.place(pod("small", sample.CPU("3")), "c1")
-			if sim.AddPod(pod("lost", sample.OnNode("b1"))) == nil {
-				t.Error("a pod was added to a node that is gone")
+			if sim.AddPod(pod("lost", sample.OnNode("d1"))) == nil {
+				t.Error("a pod was added to a node that does not exist")
 			}
 		})
 	}
@@ -89,16 +88,6 @@ func TestChangesCountAndLeaveNoTrace(t *testing.T) {
 	if result, err := s.Place(pod("real", inOrder)); result.SuggestedHost != "b1" {
 		t.Errorf("a real pod got %q and %v", result.SuggestedHost, err)
 	}
-}
-
-func TestARemovedNodeNoLongerCountsForSpread(t *testing.T) {
-	spread := sample.All(sample.Label("app", "x"), sample.SpreadOver(sample.Zone, "app=x"), sample.Set(settings.NodeSelector, sample.Zone+"=a"))
-	simulateOn(t, plugintest.New(t, "", sample.Node("a1", "a"), sample.Node("b1", "b")), func(sim steps) {
-		sim.place(pod("first", spread), "a1")
-		sim.place(pod("second", spread), "topology spread")
-		sim.must(sim.RemoveNodes(t.Context(), "b1"))
-		sim.place(pod("second", spread), "a1")
-	})
 }
 
 func TestASimulatedGroupStaysTogetherAndFoundsNothing(t *testing.T) {
@@ -255,7 +244,7 @@ func TestSimulationsBesideARunningScheduler(t *testing.T) {
 	go func() { defer close(bound); bound <- s.RunUntilBound() }()
 	for {
 		simulateOn(t, s, func(sim steps) {
-			sim.must(sim.RemoveNodes(t.Context(), "n0"))
+			sim.must(sim.AddPod(pod("added", sample.OnNode("n0"), sample.CPU("4"))))
 			_, _, err := sim.Place(t.Context(), config.Name, pod("simulated", sample.CPU("4")))
 			sim.must(err)
 		})

@@ -15,6 +15,7 @@ import (
 	"k8s.io/kubernetes/pkg/scheduler/framework"
 	"k8s.io/kubernetes/pkg/scheduler/framework/plugins/defaultpreemption"
 	"k8s.io/kubernetes/pkg/scheduler/framework/plugins/names"
+	"k8s.io/kubernetes/pkg/scheduler/framework/preemption"
 	"k8s.io/kubernetes/pkg/scheduler/metrics"
 )
 
@@ -39,16 +40,21 @@ func (p Preempter) Budgets() ([]*policyv1.PodDisruptionBudget, error) {
 	return p.plugin.Evaluator.PdbLister.List(labels.Everything())
 }
 
-// Victims returns, by node, the pods that would have to be evicted. A node is left out if no eviction helps there, or none is needed.
-// The pod's PreFilter must have run on state.
-func (p Preempter) Victims(ctx context.Context, state fwk.CycleState, pod *v1.Pod, nodes []fwk.NodeInfo, budgets []*policyv1.PodDisruptionBudget) map[string]*extenderv1.Victims {
-	// As in the plugin, an error on one node only leaves that node out.
-	candidates, _, _ := p.plugin.Evaluator.DryRunPreemption(ctx, state, pod, nodes, budgets, 0, int32(len(nodes)))
-	victims := make(map[string]*extenderv1.Victims, len(candidates))
-	for _, candidate := range candidates {
-		victims[candidate.Name()] = candidate.Victims()
+// Victims returns the pods to evict from a node so that pod fits there, and how many of them violate a budget. Within what the budgets allow,
+// it prefers those that compare puts first, and then the plugin's own choice. The pod's PreFilter must have run on state.
+func (p Preempter) Victims(ctx context.Context, state fwk.CycleState, pod *v1.Pod, node fwk.NodeInfo,
+	budgets []*policyv1.PodDisruptionBudget, compare func(a, b *v1.Pod) int) (victims []*v1.Pod, violations int, fits bool) {
+	all, err := p.plugin.Evaluator.GetVictimsOnNode(ctx, node)
+	if err != nil { // As in the plugin, an error on one node only leaves that node out.
+		return nil, 0, false
 	}
-	return victims
+	plugin := *p.plugin
+	plugin.MoreImportantVictim = func(a, b preemption.Victim) bool {
+		order := compare(a.Pods()[0].GetPod(), b.Pods()[0].GetPod())
+		return order > 0 || order == 0 && p.plugin.MoreImportantVictim(a, b)
+	}
+	victims, violations, status := plugin.SelectVictimsOnNode(ctx, state.Clone(), pod, node.Snapshot(), all, budgets)
+	return victims, violations, status.IsSuccess()
 }
 
 // Evict marks a victim, deletes it and records the Event, as preemption does. A victim that is not bound yet only loses its node.

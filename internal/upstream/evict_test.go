@@ -6,6 +6,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"strings"
 	"testing"
 	"time"
 
@@ -57,7 +58,7 @@ func TestAProfileWithoutPreemptionEvictsNobody(t *testing.T) {
 	}
 }
 
-func TestVictimsAreFoundOnEveryNodeAndNotEvicted(t *testing.T) {
+func TestVictimsAreFoundAndNotEvicted(t *testing.T) {
 	budget := &policyv1.PodDisruptionBudget{
 		ObjectMeta: metav1.ObjectMeta{Namespace: plugintest.Namespace, Name: "budget"},
 		Spec:       policyv1.PodDisruptionBudgetSpec{Selector: &metav1.LabelSelector{MatchLabels: sample.Map("app=guarded")}},
@@ -65,28 +66,29 @@ func TestVictimsAreFoundOnEveryNodeAndNotEvicted(t *testing.T) {
 	pod, objects := plugintest.Admitted(sample.Pod("p", sample.CPU("2"), sample.Priority(10))), []runtime.Object{budget,
 		running("equal", "no-help", "4", 10), running("bystander", "no-need", "1", 0), running("guarded", "budget", "4", 0),
 		running("lower", "choice", "2", 1), running("higher", "choice", "2", 2),
+		running("first", "order", "1", 0), running("second", "order", "1", 0), running("third", "order", "1", 0),
 	}
-	for _, name := range []string{"no-help", "no-need", "budget", "choice"} {
+	for _, name := range []string{"no-help", "no-need", "budget", "choice", "order"} {
 		objects = append(objects, sample.Node(name, "a"))
 	}
-	want := map[string]string{"budget": "[guarded] 1", "choice": "[lower] 0"}
-	// The plugin itself would stop at 100 candidates.
-	for i := range 130 {
-		name := fmt.Sprint("n", i)
-		objects, want[name] = append(objects, sample.Node(name, "a"), running(name, name, "4", 0)), "["+name+"] 0"
-	}
+	want := map[string]string{"budget": "[guarded] 1", "choice": "[lower] 0", "order": "[second] 0", "no-need": "[] 0"}
 	s := plugintest.New(t, "", objects...)
 	preempter := preempterOf(t, s)
 	budgets, err := preempter.Budgets()
 	must(t, err)
 	_, state := s.Reasons(pod)
 	got := map[string]string{}
-	for node, victims := range preempter.Victims(t.Context(), state, pod, s.Nodes(), budgets) {
+	// The plugin has no preference between the pods on "order", but the caller has.
+	secondFirst := func(a, b *v1.Pod) int { return strings.Count(b.Name, "second") - strings.Count(a.Name, "second") }
+	for _, node := range s.Nodes() {
+		victims, violations, fits := preempter.Victims(t.Context(), state, pod, node, budgets, secondFirst)
 		var names []string
-		for _, victim := range victims.Pods {
+		for _, victim := range victims {
 			names = append(names, victim.Name)
 		}
-		got[node] = fmt.Sprint(names, victims.NumPDBViolations)
+		if fits {
+			got[node.Node().Name] = fmt.Sprint(names, violations)
+		}
 	}
 	if !maps.Equal(got, want) {
 		t.Errorf("got %v, want %v", got, want)
@@ -95,11 +97,8 @@ func TestVictimsAreFoundOnEveryNodeAndNotEvicted(t *testing.T) {
 	for _, node := range s.Nodes() {
 		pods += len(node.GetPods())
 	}
-	if pods != 135 || writesOf(s.Client) != nil {
+	if pods != 8 || writesOf(s.Client) != nil {
 		t.Errorf("the snapshot is left with %d pods, after the writes %q", pods, writesOf(s.Client))
-	}
-	if found := preempter.Victims(t.Context(), state, pod, nil, budgets); len(found) > 0 {
-		t.Errorf("without nodes: %v", found)
 	}
 }
 

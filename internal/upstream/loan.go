@@ -4,7 +4,6 @@ import (
 	"slices"
 
 	v1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/klog/v2"
 	"k8s.io/kubernetes/pkg/scheduler/backend/cache"
 	"k8s.io/kubernetes/pkg/scheduler/framework"
@@ -102,28 +101,6 @@ func (l *Loan) Suspend() (resume func(), _ error) {
 	suspended := *l.Snapshot
 	l.Return()
 	return func() { l.original, *l.Snapshot = *l.Snapshot, suspended }, nil
-}
-
-// RemoveNodes drops nodes with their pods. The snapshot cannot do that, so it is built anew.
-func (l *Loan) RemoveNodes(names ...string) error {
-	removed := sets.New(names...)
-	var nodes []*v1.Node
-	var pods []*v1.Pod
-	all, err := l.List()
-	if err != nil {
-		return err
-	}
-	for _, info := range all {
-		if !removed.Has(info.Node().Name) {
-			nodes = append(nodes, info.Node())
-			for _, pod := range info.GetPods() {
-				pods = append(pods, pod.GetPod())
-			}
-		}
-	}
-	l.Return()
-	*l.Snapshot, l.copied = *cache.NewSnapshot(pods, nodes), true
-	return l.StartMutations()
 }
 
 // Return undoes every change.

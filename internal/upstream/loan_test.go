@@ -70,10 +70,9 @@ func TestALoanIsCopiedAtItsFirstChangeAndLeavesNoTrace(t *testing.T) {
 		change func(*upstream.Loan) error
 		want   []string
 	}{
-		"a copy alone":   {(*upstream.Loan).Copy, []string{"old"}},
-		"an added pod":   {addSimulated, []string{"old", "simulated"}},
-		"a removed pod":  {func(l *upstream.Loan) error { return l.RemovePod(klog.Logger{}, indexed("old", "n0")) }, nil},
-		"a removed node": {func(l *upstream.Loan) error { return l.RemoveNodes("n0") }, nil},
+		"a copy alone":  {(*upstream.Loan).Copy, []string{"old"}},
+		"an added pod":  {addSimulated, []string{"old", "simulated"}},
+		"a removed pod": {func(l *upstream.Loan) error { return l.RemovePod(klog.Logger{}, indexed("old", "n0")) }, nil},
 	} {
 		s, snapshot, loan := lend(t)
 		own := slices.Clone(s.Nodes())
@@ -111,12 +110,11 @@ func TestPodsWithoutClaimsCostNoCopyAndLeaveNoTrace(t *testing.T) {
 		copies bool
 		want   []string
 	}{
-		"nothing more":      {func(*upstream.Loan) error { return nil }, false, []string{"first", "real", "second"}},
-		"the last goes":     {remove("second"), false, []string{"first", "real"}},
-		"the first goes":    {remove("first"), true, []string{"real", "second"}},
-		"a real pod goes":   {remove("real"), true, []string{"first", "second"}},
-		"a copy":            {(*upstream.Loan).Copy, true, []string{"first", "real", "second"}},
-		"another node goes": {func(l *upstream.Loan) error { return l.RemoveNodes("n1") }, true, []string{"first", "real", "second"}},
+		"nothing more":    {func(*upstream.Loan) error { return nil }, false, []string{"first", "real", "second"}},
+		"the last goes":   {remove("second"), false, []string{"first", "real"}},
+		"the first goes":  {remove("first"), true, []string{"real", "second"}},
+		"a real pod goes": {remove("real"), true, []string{"first", "second"}},
+		"a copy":          {(*upstream.Loan).Copy, true, []string{"first", "real", "second"}},
 	} {
 		s := plugintest.New(t, "", sample.Node("n0", "a"), sample.Node("n1", "a"), plugintest.Admitted(sample.Pod("real", sample.OnNode("n0"), sample.HostPort(80, v1.ProtocolTCP))))
 		snapshot, err := upstream.SnapshotOf(s.Profile)

@@ -2,12 +2,14 @@ package planner
 
 import (
 	"cmp"
-	"context"
 	"fmt"
 	"slices"
 	"strings"
 
+	v1 "k8s.io/api/core/v1"
+
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/podgroups"
+	"github.com/zone-scheduler/zone-scheduler/internal/search/cycle"
 	"github.com/zone-scheduler/zone-scheduler/internal/text/message"
 )
 
@@ -32,130 +34,126 @@ func (r *run) plainGap(predicate string) *Gap {
 	return &Gap{Brief: predicate, Reason: r.Name.Refusal(predicate)}
 }
 
+func (r *run) timedOut() *Gap {
+	gap := r.plainGap("has no plan yet: the time limit ended the search")
+	gap.TimedOut = true
+	return gap
+}
+
 // explain fills the best domain as far as it goes, and has the search say why the next member finds no node.
-func (r *run) explain(ctx context.Context) (*Gap, error) {
-	g, needed := r.loosest, max(r.need, r.evictFor)
-	widest, _ := g.widestLevel()
-	best, room := r.nearest(ctx, widest)
+func (r *run) explain() *Gap {
+	l, _ := r.loosest.widestLevel()
+	best, room := r.nearest(l)
+	needed := max(r.need, r.evictFor)
 	switch {
-	case r.later != nil && r.later.lacking && room >= needed:
+	case r.later.lacking && room >= needed:
 		where := "the cluster does not have"
-		if widest.depth > 0 {
-			where = "no single " + r.noun(widest) + " has"
+		if l.depth > 0 {
+			where = "no single " + l.noun() + " has"
 		}
-		return r.plainGap(fmt.Sprintf("does not fit: %s room for its minResources (%s)", where, message.Clip(describe(r.Spec.MinResources), 500))), nil
-	case best == nil && g.zone != "":
-		return r.plainGap(fmt.Sprintf("does not fit: its group is in zone %s, where no node has the label %s", message.Quote(g.zone), g.labels[widest.depth-1][0])), nil
+		return r.plainGap(fmt.Sprintf("does not fit: %s room for its minResources (%s)", where, message.Clip(describe(r.Spec.MinResources), 500)))
+	case best == nil && l.zone != "":
+		return r.plainGap(fmt.Sprintf("does not fit: its group is in zone %s, where no node has the label %s", message.Quote(l.zone), l.labels[l.depth-1][0]))
 	case best == nil:
-		return r.plainGap(fmt.Sprintf("does not fit: it must share one %s, and no node has the label %s", r.noun(widest), g.labels[widest.depth-1][0])), nil
+		return r.plainGap(fmt.Sprintf("does not fit: it must share one %s, and no node has the label %s", l.noun(), l.labels[l.depth-1][0]))
 	}
 	gap := &Gap{Domain: best.String(), Room: room, Needed: needed, Spared: r.needsEviction, Shared: r.findSharedClaim(needed)}
-	if gap.Brief = fmt.Sprintln(best.wider(), gap.Domain, room, needed, r.needsEviction, gap.Shared); gap.Brief == r.Known {
-		return gap, nil
+	if gap.Brief = fmt.Sprintln(best.wider(), gap.Domain, room, needed, gap.Spared, gap.Shared); gap.Brief == r.Known {
+		return gap
 	}
-	best, room, err := r.confirmNearest(ctx, widest, needed)
-	if err != nil {
-		return nil, err
+	// Counts are too high where kinds compete for nodes, or other filters refuse. So check a few domains by trials.
+	for trials := 0; trials < retries && best.placed < 0 && l.depth > 0 && !r.isUniform(); trials++ {
+		t := r.fillAsFarAsItGoes(best, needed)
+		best.placed = len(t.placed)
+		t.undo()
+		best, room = r.nearest(l)
 	}
-	gap.Domain = best.String()
 	evenSo := ""
-	if r.preempts && !r.needsEviction && len(r.Bound) == 0 {
-		if most := r.atMost(ctx, best, emptied); most > room && most < needed {
+	if r.preempts && !gap.Spared && len(r.Bound) == 0 {
+		if most := r.atMost(best, emptied); most > room && most < needed {
 			evenSo = fmt.Sprintf(", and for %d at most without the pods of lower priority", most)
 		}
 	}
-	placed, cause, err := r.findCause(ctx, best, needed)
-	if err != nil {
-		return nil, err
-	}
+	t := r.fillAsFarAsItGoes(best, needed)
+	cause := t.cause()
 	if gap.Shared != nil {
 		cause = gap.Shared.obstacle() + ". " + cause
 	}
 	// A failed trial proved that fewer than needed fit, whatever this one placed.
-	gap.Room = min(max(placed, best.placed), needed-1)
-	gap.Reason = r.Name.Refusal(fmt.Sprintf("does not fit: %s has room for %d of %d%s. %s", r.where(widest, best), gap.Room, needed, evenSo, cause))
-	return gap, nil
+	gap.Domain, gap.Room = best.String(), min(max(len(t.placed), best.placed), needed-1)
+	gap.Reason = r.Name.Refusal(fmt.Sprintf("does not fit: %s has room for %d of %d%s. %s", l.where(best), gap.Room, needed, evenSo, cause))
+	if r.stopped() { // Those numbers are then too low.
+		gap.Reason = r.Name.Refusal("does not fit, and the time limit ended the search for what it lacks")
+	}
+	return gap
 }
 
 // nearest returns the domain with room for the most members, and about how many. It is nil if the level has no domain.
-func (r *run) nearest(ctx context.Context, l level) (best *domain, most int) {
-	preference := r.preference(ctx, free)
+func (r *run) nearest(l level) (best *domain, most int) {
 	for _, d := range l.domains() {
 		room := d.placed
 		if room < 0 {
-			room = r.atMost(ctx, d, free)
+			room = r.atMost(d, free)
 		}
-		open := func(d *domain) bool { return slices.ContainsFunc(d.nodes, r.kinds[0].route.Open.Contains) }
-		if best == nil || room > most || room == most && cmp.Or(compareBools(open(best), open(d)), cmp.Compare(preference(d), preference(best)),
-			cmp.Compare(d.value, best.value), cmp.Compare(d.wider(), best.wider())) < 0 {
+		if best == nil || room > most || room == most && cmp.Or(compareBools(r.isOpen(best), r.isOpen(d)), cmp.Compare(r.preference(d, free), r.preference(best, free))) < 0 {
 			best, most = d, room
 		}
 	}
 	return best, most
 }
 
-// confirmNearest is nearest, checked by trials in a few domains. Counts are too high where kinds compete for nodes, or other filters refuse.
-func (r *run) confirmNearest(ctx context.Context, l level, needed int) (best *domain, room int, _ error) {
-	for trials := 0; ; trials++ {
-		if best, room = r.nearest(ctx, l); best.placed >= 0 || l.depth == 0 || r.isUniform() || trials == retries {
-			return best, room, nil
-		}
-		t, err := r.fillAsFarAsItGoes(ctx, best, needed)
-		if best.placed = len(t.placed); err == nil {
-			err = t.undo(ctx)
-		}
-		if err != nil {
-			return nil, 0, err
-		}
-	}
+// isOpen reports whether the route of the largest kind allows any node of a domain.
+func (r *run) isOpen(d *domain) bool {
+	return slices.ContainsFunc(d.indexes, func(index int) bool { return r.kinds[0].route.Open.Contains(r.sim.Nodes()[index].Node()) })
 }
 
-func (r *run) noun(l level) string {
+func (l level) noun() string {
 	if l.byZone && l.depth == 1 {
 		return "zone"
 	}
 	return l.labels[l.depth-1][0]
 }
 
-func (r *run) where(l level, d *domain) string {
+func (l level) where(d *domain) string {
 	if l.depth == 0 {
 		return "the cluster"
 	}
-	name := r.noun(l) + " " + d.value
+	name := l.noun() + " " + d.value
 	if wider := d.wider(); wider != "" {
 		name = "in " + wider + ", " + name
 	}
 	if d.bound == 0 && (l.zone == "" || l.depth > 1) {
-		name = "no single " + r.noun(l) + " holds it, and " + name
+		name = "no single " + l.noun() + " holds it, and " + name
 	}
 	return name
 }
 
 // fillAsFarAsItGoes places as many members as fit. Its trial has no goal, since a trial stops once its goal is out of reach.
-func (r *run) fillAsFarAsItGoes(ctx context.Context, d *domain, needed int) (*trial, error) {
-	t := &trial{run: r, domain: d, most: r.want}
-	return t, t.assignAll(ctx, r.order(needed), t.byTightness([]*domain{d}))
+func (r *run) fillAsFarAsItGoes(d *domain, needed int) *trial {
+	t := &trial{run: r, domain: d}
+	t.assignAll(r.order(needed), t.byTightness(d))
+	return t
 }
 
-// findCause returns how many members a domain takes, and why it takes no more.
-func (r *run) findCause(ctx context.Context, d *domain, needed int) (placed int, cause string, _ error) {
-	t, err := r.fillAsFarAsItGoes(ctx, d, needed)
-	if err != nil {
-		return 0, "", err
-	}
-	cause = fmt.Sprintf("It cannot place its %s of %d pods", r.Spec.MinField(), r.Spec.MinMember)
-	if r.Lacking() <= 0 {
+// cause says why the trial's domain takes no more members.
+func (t *trial) cause() string {
+	cause := fmt.Sprintf("It cannot place its %s of %d pods", t.Spec.MinField(), t.Spec.MinMember)
+	if t.Lacking() <= 0 {
 		cause = "It cannot place its later members"
 	}
-	if t.unplaced == nil {
-		return len(t.placed), cause, nil
+	if t.unplaced == nil || t.stopped() {
+		return cause
 	}
-	placed = len(t.placed)
-	limits := t.limits(t.unplaced, d)
-	limits.Terse = false
-	_, refusal, err := r.sim.Seat(ctx, t.unplaced.pod, limits)
-	if refusal != nil {
+	if _, refusal, err := t.sim.Seat(t.ctx, t.unplaced.pod, cycle.Limits{Within: t.domain.matches()}); t.ok(err) && refusal != nil {
 		cause += fmt.Sprintf(": pod %s: %s", message.Quote(t.unplaced.pod.Name), message.Clip(strings.TrimSuffix(refusal.Error(), "."), 600))
 	}
-	return placed, cause, err
+	return cause
+}
+
+func describe(list v1.ResourceList) string {
+	var parts []string
+	for _, name := range amountsOf(list).names() {
+		parts = append(parts, fmt.Sprintf("%s=%s", name, new(list[name])))
+	}
+	return strings.Join(parts, ", ")
 }

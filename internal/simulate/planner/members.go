@@ -5,10 +5,11 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"sync"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
-	resourcehelper "k8s.io/component-helpers/resource"
+	"k8s.io/apimachinery/pkg/util/sets"
 	corev1helpers "k8s.io/component-helpers/scheduling/corev1"
 	fwk "k8s.io/kube-scheduler/framework"
 	"k8s.io/kubernetes/pkg/scheduler/framework"
@@ -18,7 +19,7 @@ import (
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/scope"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/zones"
-	"github.com/zone-scheduler/zone-scheduler/internal/simulate"
+	"github.com/zone-scheduler/zone-scheduler/internal/search/cycle"
 	"github.com/zone-scheduler/zone-scheduler/internal/text/message"
 	"github.com/zone-scheduler/zone-scheduler/internal/upstream"
 )
@@ -26,7 +27,7 @@ import (
 // Member is a gang's pending pod. It caches the planner's work, so reuse it until the pod's spec or settings change.
 type Member struct {
 	pod      *v1.Pod
-	requests v1.ResourceList
+	requests amounts
 	shape    string
 	// ownClaims is set if the pod names volumes or devices, so that where it fits says little about the others of its kind.
 	ownClaims bool
@@ -44,7 +45,7 @@ func (m *Member) prepare(ctx context.Context, profile framework.Framework) {
 	m.requests = requestsOf(m.pod)
 	spec := &m.pod.Spec
 	if m.shape = upstream.NewFilterShaper(profile).Shape(ctx, m.pod); m.shape == "" {
-		m.shape = fmt.Sprint(describe(m.requests), util.GetHostPorts(m.pod), (&v1.PodSpec{NodeSelector: spec.NodeSelector, Tolerations: spec.Tolerations, Priority: spec.Priority}).String())
+		m.shape = fmt.Sprint(m.requests, util.GetHostPorts(m.pod), (&v1.PodSpec{NodeSelector: spec.NodeSelector, Tolerations: spec.Tolerations, Priority: spec.Priority}).String())
 	}
 	m.ownClaims = slices.ContainsFunc(spec.Volumes, func(volume v1.Volume) bool { return volume.PersistentVolumeClaim != nil || volume.Ephemeral != nil })
 	var templates []string
@@ -53,10 +54,6 @@ func (m *Member) prepare(ctx context.Context, profile framework.Framework) {
 	}
 	selector, selects := m.pod.Annotations[settings.NodeSelector.Key()]
 	m.shape += fmt.Sprintln(spec.SchedulerName, selects, selector, m.ownClaims, templates, spec.Affinity.String(), len(spec.TopologySpreadConstraints), zones.HasHardSpread(m.pod))
-}
-
-func requestsOf(pod *v1.Pod) v1.ResourceList {
-	return resourcehelper.PodRequests(pod, resourcehelper.PodResourcesOptions{})
 }
 
 // DependsOnOtherPods reports whether placing other pods can make this one fit, through its pod affinity or its hard topology spread.
@@ -71,34 +68,26 @@ func hasAntiAffinity(pod *v1.Pod) bool {
 // kind is a set of members that the local filters treat alike.
 type kind struct {
 	*Member
-	route scope.Route
+	counter
+	profile framework.Framework
+	route   scope.Route
 	// count is its number of members, and index its position in run.kinds.
 	count, index int
-	dependent    bool
+	// dependent is set if it DependsOnOtherPods.
+	dependent bool
 	// devices are the extended resources that DRA may serve. They are found for each plan, since that can change while a gang waits.
 	devices []v1.ResourceName
 	// size is the sum, over resources, of one member's request as a fraction of the whole gang's.
 	size float64
-	// counter is made when it is first needed.
-	counter *counter
 }
 
 // looksBeyondItsNode reports whether more than a node and its pods may decide if the kind fits there.
 func (k *kind) looksBeyondItsNode() bool {
-	return k.dependent || k.usesSupply() || hasAntiAffinity(k.pod)
+	return k.dependent || k.ownClaims || len(k.devices)+len(k.pod.Spec.ResourceClaims) > 0 || hasAntiAffinity(k.pod)
 }
 
-func (k *kind) usesSupply() bool {
-	return k.ownClaims || len(k.devices)+len(k.pod.Spec.ResourceClaims) > 0
-}
-
-func newKind(profile framework.Framework, m *Member, route scope.Route) *kind {
-	devices := slices.DeleteFunc(resourcesOf(m.requests), func(name v1.ResourceName) bool { return !servedByDRA(profile, name) })
-	return &kind{Member: m, route: route, dependent: DependsOnOtherPods(m.pod), devices: devices}
-}
-
-func servedByDRA(profile framework.Framework, name v1.ResourceName) bool {
-	devices := profile.SharedDRAManager()
+func (k *kind) servedByDRA(name v1.ResourceName) bool {
+	devices := k.profile.SharedDRAManager()
 	return util.IsDRAExtendedResourceName(name) && devices != nil && devices.DeviceClassResolver() != nil && devices.DeviceClassResolver().GetDeviceClass(name) != nil
 }
 
@@ -112,8 +101,8 @@ type member struct {
 // run is the state of one call of Planner.Plan.
 type run struct {
 	Request
+	session
 	planner *Planner
-	sim     *simulate.Simulation
 
 	// members are sorted smallest first, and kinds largest first.
 	members []*member
@@ -122,92 +111,102 @@ type run struct {
 	need, want, evictFor int
 	total                amounts
 	// priority is the lowest among the members, so that none is ever another's victim.
-	priority  int32
-	preempts  bool
-	preempter upstream.Preempter
-	changes   time.Time
+	priority int32
+	preempts bool
+	changes  time.Time
 
-	// sharesGroup is set if all members are of one group-by group.
+	// sharesGroup is set if all members are of one group-by group. packing is their pack-by.
 	sharesGroup bool
-	packs       bool
+	packing     scope.Packing
 	// hierarchies are in the order in which they are tried. loosest is the one that constrains the gang least.
 	hierarchies []*hierarchy
 	loosest     *hierarchy
 	later       *laterRoom
-	// leadState is the PreFilter state of the largest kind, once it has been needed.
-	leadState fwk.CycleState
+	// zones returns the zones that have nodes, and leadState the PreFilter state of the largest kind, or nil. Each is worked out once, if at all.
+	zones     func() sets.Set[string]
+	leadState func() fwk.CycleState
 	// needsEviction is set if a plan with victims was found, which Request.Spares forbids.
 	needsEviction bool
 }
 
-// setUp sorts the members into kinds, and builds the hierarchies. It returns a gap if there are no nodes, or the members' pack-by differs.
-func (r *run) setUp(ctx context.Context) (*Gap, error) {
+// setUp sorts the members into kinds, and builds the hierarchies. It returns a gap if there is nothing to search.
+func (r *run) setUp() *Gap {
 	if len(r.sim.Nodes()) == 0 {
-		return r.plainGap("does not fit: the cluster has no nodes"), nil
+		return r.plainGap("does not fit: the cluster has no nodes")
 	}
-	byShape, packer := map[string]*kind{}, (*member)(nil)
 	r.total, r.priority, r.preempts = amounts{}, corev1helpers.PodPriority(r.Pending[0].pod), true
-	for _, pending := range r.Pending {
-		profile := r.sim.Profile(pending.pod.Spec.SchedulerName)
-		if profile == nil {
-			return nil, fmt.Errorf("there is no profile %q", pending.pod.Spec.SchedulerName)
-		}
-		pending.prepare(ctx, profile)
-		r.sim.IgnoreNomination(pending.pod.UID)
-		route, _ := r.sim.Route(ctx, profile.ProfileName(), pending.pod)
-		key := pending.shape + "\n" + route.Open.Key() + "\n" + route.Together.Group
-		if byShape[key] == nil {
-			byShape[key] = newKind(profile, pending, route)
-			r.kinds = append(r.kinds, byShape[key])
-			preempter, preempts := upstream.PreempterOf(profile)
-			r.preempter, r.preempts = preempter, r.preempts && preempts
-		}
-		m := &member{pending, byShape[key], route.Together}
-		m.kind.count++
-		r.add(m)
-		if len(m.together.Keys) > 0 {
-			packer = cmp.Or(packer, m)
-			if !slices.Equal(packer.together.Keys, m.together.Keys) || packer.together.Anywhere != m.together.Anywhere {
-				return r.plainGap(fmt.Sprintf("has members whose %s differs: %s and %s", settings.PackBy.Key(), message.Quote(packer.pod.Name), message.Quote(m.pod.Name))), nil
-			}
-		}
-		if err := r.sim.Yield(ctx); err != nil {
-			return nil, err
-		}
-	}
 	for _, pod := range r.Bound {
 		r.priority = min(r.priority, corev1helpers.PodPriority(pod))
 	}
+	kinds := map[string]*kind{}
+	for _, pending := range r.Pending {
+		if !r.ok(r.addMember(pending, kinds)) {
+			return r.timedOut()
+		}
+	}
+	var packer *member
+	for _, m := range r.members {
+		if len(m.together.Keys) == 0 {
+			continue
+		}
+		packer, r.packing = cmp.Or(packer, m), m.together.Packing
+		if !slices.Equal(packer.together.Keys, m.together.Keys) || packer.together.Anywhere != m.together.Anywhere {
+			return r.plainGap(fmt.Sprintf("has members whose %s differs: %s and %s", settings.PackBy.Key(), message.Quote(packer.pod.Name), message.Quote(m.pod.Name)))
+		}
+	}
 	r.sortBySize()
 	r.setGoals()
-	if packer == nil {
-		r.layOut(scope.Packing{})
-	} else {
-		r.layOut(packer.together.Packing)
-	}
+	r.layOut()
 	r.later = r.newLaterRoom()
-	return nil, nil
+	r.zones = sync.OnceValue(func() sets.Set[string] {
+		zones := sets.New[string]()
+		for node := range r.nodesIn(r.loosest.root) {
+			zones.Insert(r.kinds[0].route.Label.Of(node.Node()))
+		}
+		return zones.Delete("")
+	})
+	r.leadState = sync.OnceValue(func() fwk.CycleState { return r.prefilter(r.kinds[0].pod, cycle.Limits{}) })
+	return nil
 }
 
-func (r *run) add(m *member) {
-	r.members = append(r.members, m)
+func (r *run) addMember(m *Member, kinds map[string]*kind) error {
+	profile := r.sim.Profile(m.pod.Spec.SchedulerName)
+	if profile == nil {
+		return fmt.Errorf("there is no profile %q", m.pod.Spec.SchedulerName)
+	}
+	m.prepare(r.ctx, profile)
+	r.sim.IgnoreNomination(m.pod.UID)
+	route, _ := r.sim.Route(r.ctx, profile.ProfileName(), m.pod)
+	key := m.shape + "\n" + route.Open.Key() + "\n" + route.Together.Group
+	k := kinds[key]
+	if k == nil {
+		k = &kind{Member: m, profile: profile, route: route, dependent: DependsOnOtherPods(m.pod)}
+		k.devices = slices.DeleteFunc(m.requests.names(), func(name v1.ResourceName) bool { return !k.servedByDRA(name) })
+		kinds[key], r.kinds = k, append(r.kinds, k)
+		_, preempts := upstream.PreempterOf(profile)
+		r.preempts = r.preempts && preempts
+	}
+	k.count++
+	r.members = append(r.members, &member{m, k, route.Together})
 	r.total.add(m.requests, 1)
 	r.priority = min(r.priority, corev1helpers.PodPriority(m.pod))
-	r.preempts = r.preempts && ptr.Deref(m.pod.Spec.PreemptionPolicy, v1.PreemptLowerPriority) != v1.PreemptNever
-	if changes := m.together.Changes; changes.After(r.sim.Now()) && (r.changes.IsZero() || changes.Before(r.changes)) {
+	r.preempts = r.preempts && ptr.Deref(m.pod.Spec.PreemptionPolicy, "") != v1.PreemptNever
+	if changes := route.Together.Changes; changes.After(r.sim.Now()) && (r.changes.IsZero() || changes.Before(r.changes)) {
 		r.changes = changes
 	}
+	return nil
 }
 
 func (r *run) sortBySize() {
 	for _, k := range r.kinds {
-		for _, name := range resourcesOf(k.requests) {
-			k.size += float64(amountOf(name, k.requests[name])) / float64(r.total[name])
+		for _, name := range k.requests.names() {
+			k.size += k.requests[name] / r.total[name]
 		}
 	}
 	slices.SortStableFunc(r.kinds, func(a, b *kind) int { return cmp.Compare(b.size, a.size) })
 	for i, k := range r.kinds {
 		k.index = i
+		k.counter = r.newCounter(k)
 	}
 	slices.SortStableFunc(r.members, func(a, b *member) int {
 		return cmp.Or(cmp.Compare(a.kind.size, b.kind.size), cmp.Compare(a.together.Ordinal, b.together.Ordinal))

@@ -45,28 +45,24 @@ func (r *Request) Lacking() int { return r.Spec.MinMember - len(r.Bound) - r.Fin
 type Outcome struct {
 	Plan *Plan
 	Gap  *Gap
-	// Shortage may come with a Gap.
-	Shortage *Shortage
 	// Changes is when a member's route next widens by itself, as when a hold-out ends, or zero.
 	Changes time.Time
 }
 
 // Plan assigns nodes to enough members for the gang to start or grow.
 type Plan struct {
-	// Seats are the assignments, in an order in which each member passes the filters.
+	// Seats are in an order in which each member passes the filters.
 	Seats []Seat
 	// Domain says where the nodes are, as in "example.com/rack r7". It is "" for the cluster.
 	Domain string
 	// Victims must be gone first. Those with a deletion timestamp are already terminating.
 	Victims []*v1.Pod
-	// Residents are the pods that the plan's nodes had when it was first made. It is set only for a plan with victims.
+	// Residents are the pods that the plan's nodes had when it was first made. It is set only for a plan that preempts.
 	Residents sets.Set[types.UID]
 	// Same is set if this is Request.Kept, reused.
 	Same bool
 	// Stale is set if real pods were scheduled during planning. The plan must be made again before anyone is evicted for it.
 	Stale bool
-	// UsesClaims is set if members use volumes or devices, which a reservation of room does not cover.
-	UsesClaims bool
 	// within are the labels that the plan's nodes must keep to stay in its domain.
 	within []scope.Match
 }
@@ -77,77 +73,66 @@ type Seat struct {
 	Node string
 }
 
-// Planner caches each node's labels and room from one plan to the next. The zero value is ready for use, by one goroutine at a time.
+// Planner caches each node's room from one plan to the next. The zero value is ready for use, by one goroutine at a time.
 type Planner struct {
 	counts map[string]nodeCounts
-	labels map[string]*labelValues
 }
 
 // Plan returns a plan for the gang, or why it has none. It leaves its changes in sim, which must not be used for anything else afterwards.
-// If the context's deadline passes first, the Gap has TimedOut set.
+//
+// After half of the time to the context's deadline, it looks for any plan before a good one.
+// At the deadline it returns the best complete plan so far, or else a Gap with TimedOut set.
 func (p *Planner) Plan(ctx context.Context, sim *simulate.Simulation, request Request) (Outcome, error) {
-	outcome, err := p.plan(ctx, sim, request)
-	if err != nil && errors.Is(ctx.Err(), context.DeadlineExceeded) {
-		const predicate = "has no plan yet: the time limit ended the search"
-		return Outcome{Gap: &Gap{Brief: predicate, Reason: request.Name.Refusal(predicate), TimedOut: true}}, nil
-	}
-	return outcome, err
-}
-
-func (p *Planner) plan(ctx context.Context, sim *simulate.Simulation, request Request) (Outcome, error) {
 	if len(request.Pending) == 0 {
 		return Outcome{}, errors.New("the gang has no member that waits")
 	}
-	r := &run{Request: request, planner: p, sim: sim}
-
-	// 1. What kinds of member are there, and which domains may they share?
-	if gap, err := r.setUp(ctx); gap != nil || err != nil {
-		return Outcome{Gap: gap}, err
-	}
-	if r.Kept != nil && r.hasLeftItsDomain(r.Kept) {
-		r.Kept = nil
-	}
-	// 2. Try free room first, even for a gang that is waiting for its victims to end.
-	plan, err := r.inFreeRoom(ctx)
-	// 3. Then try evicting pods of lower priority.
-	if plan == nil && err == nil && r.preempts {
-		plan, err = r.withVictims(ctx)
-	}
-	if err != nil {
+	r := &run{Request: request, planner: p, session: newSession(ctx, sim)}
+	plan, gap := r.solve()
+	if err := r.failure(); err != nil {
 		return Outcome{}, err
 	}
 	if plan != nil {
-		plan.UsesClaims = slices.ContainsFunc(r.kinds, (*kind).usesSupply)
-		if plan.Stale = sim.Stale(); len(plan.Victims) > 0 && plan.Residents == nil {
-			plan.Residents = r.residents(plan)
-		}
-		return Outcome{Plan: plan}, nil
+		plan.Stale = sim.Stale()
 	}
-	// 4. The gang does not fit. Work out how close it comes.
-	shortage := r.shortage(ctx)
-	gap, err := r.explain(ctx)
-	return Outcome{Gap: gap, Shortage: shortage, Changes: r.changes}, err
+	return Outcome{Plan: plan, Gap: gap, Changes: r.changes}, nil
 }
 
-func (r *run) inFreeRoom(ctx context.Context) (*Plan, error) {
-	if r.Kept != nil && r.mayFit(ctx, r.loosest.root, len(r.Kept.Seats), free) {
-		if t, err := r.replay(ctx, r.Kept.Seats, nil); t != nil || err != nil {
-			return t.kept(), err
+func (r *run) solve() (*Plan, *Gap) {
+	// 1. What kinds of member are there, and which domains may they share?
+	if gap := r.setUp(); gap != nil {
+		return nil, gap
+	}
+	// 2. Try free room first, even for a gang that is waiting for its victims to end.
+	if plan := r.inFreeRoom(); plan != nil {
+		return plan, nil
+	}
+	// 3. Then try evicting pods of lower priority.
+	if plan := r.withVictims(); plan != nil {
+		return plan, nil
+	}
+	if r.stopped() {
+		return nil, r.timedOut()
+	}
+	// 4. The gang does not fit. Work out how close it comes.
+	return nil, r.explain()
+}
+
+func (r *run) inFreeRoom() *Plan {
+	if r.Kept != nil && r.mayFit(r.loosest.root, len(r.Kept.Seats), free) {
+		if plan := r.reuse(nil); plan != nil {
+			return plan
 		}
 	}
 	// Try to fit all members first, and then only the required number.
 	for _, goal := range slices.Compact([]int{r.want, r.need}) {
-		for level := range r.levels {
-			domains, err := r.candidates(ctx, level, goal, free)
-			if err != nil {
-				return nil, err
+		for c := range r.candidates(goal, free) {
+			if goal > r.need && r.hurried() {
+				break
 			}
-			for _, d := range domains {
-				if t, err := r.fill(ctx, d.domain, goal); t != nil || err != nil {
-					return t.plan(), err
-				}
+			if plan := r.fill(c.domain, goal); plan != nil {
+				return plan
 			}
 		}
 	}
-	return nil, nil
+	return nil
 }

@@ -2,7 +2,6 @@ package planner
 
 import (
 	"cmp"
-	"context"
 	"slices"
 
 	v1 "k8s.io/api/core/v1"
@@ -11,32 +10,30 @@ import (
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/scope"
 )
 
-// hasLeftItsDomain reports whether a node of the plan has been relabelled out of its domain. replay would not notice, since no filter reads pack-by.
-func (r *run) hasLeftItsDomain(plan *Plan) bool {
-	domain := scope.Scope{}.Within(plan.within)
-	return slices.ContainsFunc(plan.Seats, func(assignment Seat) bool {
+// reuse returns Request.Kept with the given victims, if it fits without them, or else nil.
+func (r *run) reuse(victims []*v1.Pod) *Plan {
+	// A node may have been relabelled out of the plan's domain. No filter would notice, since none reads pack-by.
+	within := scope.Scope{}.Within(r.Kept.within)
+	hasLeft := func(assignment Seat) bool {
 		node, err := r.sim.Node(assignment.Node)
-		return err == nil && !domain.Contains(node.Node())
-	})
+		return err != nil || !within.Contains(node.Node())
+	}
+	if len(r.Kept.Seats) < r.need || slices.ContainsFunc(r.Kept.Seats, hasLeft) {
+		return nil
+	}
+	r.remove(victims...)
+	t := &trial{run: r, domain: &domain{}, victims: victims}
+	defer t.undo()
+	if !t.replay(r.Kept.Seats, t.assignTo) {
+		return nil
+	}
+	plan := t.plan()
+	plan.Domain, plan.within, plan.Residents, plan.Same = r.Kept.Domain, r.Kept.within, r.Kept.Residents, true
+	return plan
 }
 
-// replay removes the victims, and puts members on the nodes of an earlier plan. It returns nil if a member does not fit.
-func (r *run) replay(ctx context.Context, assignments []Seat, victims []*v1.Pod) (*trial, error) {
-	if len(assignments) < r.need {
-		return nil, nil
-	}
-	if err := r.removeAll(ctx, victims); err != nil {
-		return nil, err
-	}
-	t := &trial{run: r, domain: &domain{}, goal: len(assignments), most: len(assignments), victims: victims}
-	if fits, err := t.reassign(ctx, assignments, t.assignTo); fits || err != nil {
-		return t, err
-	}
-	return nil, t.undo(ctx)
-}
-
-// reassign removes the trial's members, makes the given assignments, and reports whether all of them fit. The trial's victims stay removed.
-func (t *trial) reassign(ctx context.Context, assignments []Seat, assignTo func(context.Context, *member, ...string) (bool, error)) (bool, error) {
+// replay takes the trial's members out, makes the given assignments, and reports whether all of them fit. The trial's victims stay removed.
+func (t *trial) replay(assignments []Seat, assignTo func(*member, string) bool) bool {
 	members, nodes := make(map[types.UID]*member, len(t.members)), make(map[*member]string, len(assignments))
 	for _, m := range t.members {
 		members[m.pod.UID] = m
@@ -45,49 +42,42 @@ func (t *trial) reassign(ctx context.Context, assignments []Seat, assignTo func(
 	for _, assignment := range assignments {
 		m := members[assignment.Pod.UID]
 		if m == nil {
-			return false, nil
+			return false
 		}
 		order, nodes[m] = append(order, m), assignment.Node
 	}
-	if err := t.unassign(ctx); err != nil {
-		return false, err
-	}
-	err := t.assignAll(ctx, order, func(ctx context.Context, m *member) (bool, error) { return assignTo(ctx, m, nodes[m]) })
-	return err == nil && len(t.placed) == len(assignments), err
+	t.unassign()
+	t.assignAll(order, func(m *member) bool { return assignTo(m, nodes[m]) })
+	return len(t.placed) == len(assignments)
 }
 
-// sortByOrdinal swaps nodes between members of a kind, so that consecutive ordinals share a leaf, if the filters allow it.
-func (t *trial) sortByOrdinal(ctx context.Context) error {
+// planByOrdinal is plan with nodes swapped between members of a kind, so that consecutive ordinals share a leaf, if the filters allow it.
+func (t *trial) planByOrdinal() *Plan {
+	plan := t.plan()
 	if len(t.leaves) < 2 {
-		return nil
+		return plan
 	}
-	leafOf := make(map[string]int, len(t.domain.nodes))
+	leafOf := map[string]int{}
 	for i, leaf := range t.leaves {
-		for _, node := range leaf.nodes {
-			leafOf[node.Name] = i
+		for node := range t.nodesIn(leaf) {
+			leafOf[node.Node().Name] = i
 		}
 	}
 	byKind := map[*kind][]int{}
 	for i, p := range t.placed {
 		byKind[p.kind] = append(byKind[p.kind], i)
 	}
-	before := t.assignments()
-	traded := slices.Clone(before)
+	swapped := slices.Clone(plan.Seats)
 	for _, byOrdinal := range byKind {
 		byLeaf := slices.Clone(byOrdinal)
-		slices.SortStableFunc(byLeaf, func(a, b int) int { return cmp.Compare(leafOf[before[a].Node], leafOf[before[b].Node]) })
+		slices.SortStableFunc(byLeaf, func(a, b int) int { return cmp.Compare(leafOf[t.placed[a].node()], leafOf[t.placed[b].node()]) })
 		slices.SortStableFunc(byOrdinal, func(a, b int) int { return cmp.Compare(t.placed[a].together.Ordinal, t.placed[b].together.Ordinal) })
 		for i, at := range byOrdinal {
-			traded[at].Node = before[byLeaf[i]].Node
+			swapped[at].Node = t.placed[byLeaf[i]].node()
 		}
 	}
-	if slices.Equal(before, traded) {
-		return nil
+	if !slices.Equal(swapped, plan.Seats) && t.replay(swapped, t.assignTo) {
+		return t.plan()
 	}
-	for _, assignments := range [][]Seat{traded, before} {
-		if fits, err := t.reassign(ctx, assignments, t.assignTo); fits || err != nil {
-			return err
-		}
-	}
-	return errChanged
+	return plan
 }

@@ -1,9 +1,7 @@
 package planner
 
 import (
-	"context"
 	"fmt"
-	"math"
 	"slices"
 
 	v1 "k8s.io/api/core/v1"
@@ -28,12 +26,10 @@ const (
 
 const (
 	// Room is counted for the largest kinds only, since each costs a pass over the nodes.
-	countedKinds     = 8
-	rememberedShapes = 32
+	countedKinds = 8
+	cachedShapes = 32
 	// mostOnANode stops the count under a profile that does not limit a node's pods.
 	mostOnANode = 4096
-	// nodesBetweenChecks is how often a pass over the nodes calls Yield.
-	nodesBetweenChecks = 64
 )
 
 // nodeCounts caches how many pods of one shape fit on a node, by the node's unique generation and by basis. It stores one more, so that 0 is unknown.
@@ -42,176 +38,129 @@ type nodeCounts map[int64][2]int32
 // counter counts how many pods of a kind the local filters admit on a node, by adding one after another. The other filters
 // can only lower that count, so it rules domains out for certain, and a waiting gang needs few trials.
 type counter struct {
-	// key is equal for counters that give the same counts.
-	key        string
-	profile    framework.Framework
-	passes     func(fwk.NodeInfo) bool
-	info       *framework.PodInfo
-	remembered nodeCounts
-	// most is the limit for one node. It is 1 for a kind with anti-affinity to itself by hostname.
-	most int
+	passes func(fwk.NodeInfo) bool
+	info   *framework.PodInfo
+	cache  nodeCounts
+	// onePerHost is set for a kind with anti-affinity to itself by hostname.
+	onePerHost bool
 }
 
-func (r *run) newCounter(ctx context.Context, k *kind) *counter {
-	c, state := &counter{profile: r.sim.Profile(k.pod.Spec.SchedulerName), remembered: nodeCounts{}, most: mostOnANode}, framework.NewCycleState()
-	c.passes = localFilters(ctx, c.profile, state, k.pod)
-	c.info, _ = framework.NewPodInfo(k.pod) // With affinity that does not parse, its requests still count.
-	if r.avoidsItself(k, c.info) {
-		c.most = 1
+func (r *run) newCounter(k *kind) counter {
+	state := framework.NewCycleState()
+	c := counter{passes: upstream.Passes(r.ctx, k.profile, append(upstream.LocalFilters(), settings.NodeSelectorPlugin), state, k.pod), cache: nodeCounts{}}
+	c.info, _ = framework.NewPodInfo(k.pod) // With affinity that does not parse, its requests still count. The filters report it.
+	c.onePerHost = slices.ContainsFunc(c.info.GetRequiredAntiAffinityTerms(), func(term fwk.AffinityTerm) bool {
+		return term.TopologyKey == v1.LabelHostname && !slices.ContainsFunc(r.members, func(m *member) bool { return m.kind == k && !term.Matches(m.pod, nil) })
+	})
+	if k.index >= countedKinds {
+		return c
 	}
 	own, _ := cycle.OwnShape(state)
-	key, p := fmt.Sprintln(k.shape, k.devices, own, c.most, r.priority), r.planner
-	if p.counts == nil || len(p.counts) >= rememberedShapes && p.counts[key] == nil {
+	key, p := fmt.Sprintln(k.shape, k.devices, own, c.onePerHost, r.priority), r.planner
+	if p.counts == nil || len(p.counts) >= cachedShapes && p.counts[key] == nil {
 		p.counts = map[string]nodeCounts{}
 	}
-	// Drop the counts of past generations, which would pile up.
-	if known, nodes := p.counts[key], r.sim.Nodes(); known == nil || len(known) > 2*len(nodes) {
-		for _, node := range nodes {
-			if count, found := known[node.GetGeneration()]; found {
-				c.remembered[node.GetGeneration()] = count
-			}
-		}
-		p.counts[key] = c.remembered
+	if known := p.counts[key]; known != nil && len(known) <= 2*len(r.sim.Nodes()) { // Beyond that, it is mostly of past generations.
+		c.cache = known
 	}
-	c.key, c.remembered = key, p.counts[key]
+	p.counts[key] = c.cache
 	return c
 }
 
-func localFilters(ctx context.Context, profile framework.Framework, state fwk.CycleState, pod *v1.Pod) func(fwk.NodeInfo) bool {
-	return upstream.Passes(ctx, profile, append(upstream.LocalFilters(), settings.NodeSelectorPlugin), state, pod)
-}
+func (r *run) counted() []*kind { return r.kinds[:min(len(r.kinds), countedKinds)] }
 
-// avoidsItself reports whether the kind's anti-affinity allows only one of its members on a host.
-func (r *run) avoidsItself(k *kind, info *framework.PodInfo) bool {
-	return slices.ContainsFunc(info.GetRequiredAntiAffinityTerms(), func(term fwk.AffinityTerm) bool {
-		return term.TopologyKey == v1.LabelHostname && !slices.ContainsFunc(r.members, func(m *member) bool { return m.kind == k && !term.Matches(m.pod, nil) })
-	})
-}
-
-func (r *run) counterOf(ctx context.Context, k *kind) *counter {
-	if k.counter == nil {
-		k.counter = r.newCounter(ctx, k)
-	}
-	return k.counter
-}
-
-// roomIgnoringNominees is roomOn without the node's nominations and reservations. Its result is cached.
-func (r *run) roomIgnoringNominees(ctx context.Context, k *kind, index int, on basis) int {
-	node := r.sim.Nodes()[index]
+// roomOn returns the most pods of a kind that a node could take, with its nominees and the pods in beside added.
+func (r *run) roomOn(k *kind, node fwk.NodeInfo, on basis, beside ...fwk.PodInfo) int {
 	if !k.route.Open.Contains(node.Node()) {
 		return 0
 	}
-	c := r.counterOf(ctx, k)
-	plusOne := c.remembered[node.GetGeneration()]
+	plusOne := k.cache[node.GetGeneration()]
 	if plusOne[on] == 0 {
-		plusOne[on] = int32(c.count(ctx, node, r.evictable(node, on), nil)) + 1
-		c.remembered[node.GetGeneration()] = plusOne
+		plusOne[on] = int32(r.countOn(k, node, on, nil)) + 1
+		k.cache[node.GetGeneration()] = plusOne
+	}
+	if plusOne[on] > 1 {
+		nominees := slices.DeleteFunc(k.profile.NominatedPodsForNode(node.Node().Name), func(nominee fwk.PodInfo) bool {
+			return corev1helpers.PodPriority(nominee.GetPod()) < corev1helpers.PodPriority(k.pod)
+		})
+		if others := slices.Concat(nominees, beside); len(others) > 0 {
+			return r.countOn(k, node, on, others)
+		}
 	}
 	return int(plusOne[on]) - 1
 }
 
-// roomOn returns the most pods of a kind that the node at index could take, with its nominees and the pods in beside added.
-func (r *run) roomOn(ctx context.Context, k *kind, index int, on basis, beside ...fwk.PodInfo) int {
-	unreserved := r.roomIgnoringNominees(ctx, k, index, on)
-	if unreserved == 0 {
-		return 0
-	}
-	node, c := r.sim.Nodes()[index], k.counter
-	nominees := slices.DeleteFunc(c.profile.NominatedPodsForNode(node.Node().Name), func(nominee fwk.PodInfo) bool {
-		return corev1helpers.PodPriority(nominee.GetPod()) < corev1helpers.PodPriority(k.pod)
-	})
-	if others := slices.Concat(nominees, beside); len(others) > 0 {
-		return c.count(ctx, node, r.evictable(node, on), others)
-	}
-	return unreserved
-}
-
-func (r *run) evictable(node fwk.NodeInfo, on basis) []fwk.PodInfo {
-	return podsBelow(r.priority, node, on)
-}
-
-func podsBelow(priority int32, node fwk.NodeInfo, on basis) (lower []fwk.PodInfo) {
-	if on == free {
-		return nil
-	}
-	for _, info := range node.GetPods() {
-		if corev1helpers.PodPriority(info.GetPod()) < priority {
-			lower = append(lower, info)
-		}
-	}
-	return lower
-}
-
-func (c *counter) count(ctx context.Context, node fwk.NodeInfo, without, with []fwk.PodInfo) (pods int) {
-	if len(without) == 0 && !c.passes(node) {
+func (r *run) countOn(k *kind, node fwk.NodeInfo, on basis, with []fwk.PodInfo) (pods int) {
+	without := r.evictable(node, on)
+	if len(without) == 0 && !k.passes(node) {
 		return 0
 	}
 	node = node.Snapshot()
 	for _, info := range without {
-		_ = node.RemovePod(klog.FromContext(ctx), info.GetPod()) // It fails only for a pod that is not on the node.
+		_ = node.RemovePod(klog.FromContext(r.ctx), info.GetPod()) // It fails only for a pod that is not on the node.
 	}
 	for _, info := range with {
 		node.AddPodInfo(info)
 	}
-	most := c.most
-	if node.Node().Labels[v1.LabelHostname] == "" {
-		most = mostOnANode
-	}
-	for ; pods < most && c.passes(node); pods++ {
-		node.AddPodInfo(c.info)
+	for ; pods < k.mostOn(node) && k.passes(node); pods++ {
+		node.AddPodInfo(k.info)
 	}
 	return pods
 }
 
+func (c *counter) mostOn(node fwk.NodeInfo) int {
+	if c.onePerHost && node.Node().Labels[v1.LabelHostname] != "" {
+		return 1
+	}
+	return mostOnANode
+}
+
+func (r *run) evictable(node fwk.NodeInfo, on basis) (lower []fwk.PodInfo) {
+	if on == free {
+		return nil
+	}
+	return slices.DeleteFunc(slices.Clone(node.GetPods()), func(info fwk.PodInfo) bool { return corev1helpers.PodPriority(info.GetPod()) >= r.priority })
+}
+
 // roomIn is roomOn for a domain. It stops counting at enough.
-func (r *run) roomIn(ctx context.Context, k *kind, d *domain, on basis, enough int) (pods int) {
-	for i, index := range d.indexes {
-		if pods >= enough || i%nodesBetweenChecks == 0 && r.sim.Yield(ctx) != nil { // The next trial reports that error.
-			break
+func (r *run) roomIn(k *kind, d *domain, on basis, enough int) (pods int) {
+	for node := range r.nodesIn(d) {
+		if pods += r.roomOn(k, node, on); pods >= enough {
+			return enough
 		}
-		pods += r.roomOn(ctx, k, index, on)
 	}
 	return pods
 }
 
 // atMost returns an upper bound on the number of members that fit in a domain.
-func (r *run) atMost(ctx context.Context, d *domain, on basis) (members int) {
-	for i, k := range r.kinds {
-		if i < countedKinds {
-			members += min(r.roomIn(ctx, k, d, on, k.count), k.count)
-		} else {
-			members += k.count
-		}
+func (r *run) atMost(d *domain, on basis) int {
+	members := len(r.members)
+	for _, k := range r.counted() {
+		members -= k.count - r.roomIn(k, d, on, k.count)
 	}
 	return members
 }
 
-func (r *run) mayFit(ctx context.Context, d *domain, goal int, on basis) bool {
-	return r.atMost(ctx, d, on) >= goal
-}
+func (r *run) mayFit(d *domain, goal int, on basis) bool { return r.atMost(d, on) >= goal }
 
 // crowdEachOther reports whether a member, wherever it goes in d, leaves too little room for another kind, as a launcher may for its workers.
-func (r *run) crowdEachOther(ctx context.Context, d *domain, on basis) bool {
-	counted := r.kinds[:min(len(r.kinds), countedKinds)]
-	for _, one := range counted {
-		if slices.ContainsFunc(counted, func(others *kind) bool { return one != others && r.crowdsOut(ctx, one, others, d, on) }) {
-			return true
-		}
-	}
-	return false
+func (r *run) crowdEachOther(d *domain, on basis) bool {
+	return slices.ContainsFunc(r.counted(), func(one *kind) bool {
+		return slices.ContainsFunc(r.counted(), func(others *kind) bool { return one != others && r.crowdsOut(one, others, d, on) })
+	})
 }
 
-func (r *run) crowdsOut(ctx context.Context, one, others *kind, d *domain, on basis) bool {
+func (r *run) crowdsOut(one, others *kind, d *domain, on basis) bool {
 	room := -1
-	for _, index := range d.indexes {
-		if r.roomOn(ctx, one, index, on) == 0 {
+	for node := range r.nodesIn(d) {
+		if r.roomOn(one, node, on) == 0 {
 			continue
 		}
-		needed := others.count + r.roomOn(ctx, others, index, on) - r.roomOn(ctx, others, index, on, one.counter.info)
+		needed := others.count + r.roomOn(others, node, on) - r.roomOn(others, node, on, one.info)
 		if room < 0 { // roomIn stops at needed, so a smaller result is the whole domain's room.
-			room = r.roomIn(ctx, others, d, on, needed)
+			room = r.roomIn(others, d, on, needed)
 		}
-		if room >= needed || r.sim.Yield(ctx) != nil { // The next trial reports that error.
+		if room >= needed {
 			return false
 		}
 	}
@@ -219,31 +168,25 @@ func (r *run) crowdsOut(ctx context.Context, one, others *kind, d *domain, on ba
 }
 
 // roomFor returns a domain's room, in members of the largest kind. It is used only to sort domains.
-func (r *run) roomFor(ctx context.Context, d *domain, on basis) int {
+func (r *run) roomFor(d *domain, on basis) int {
 	if d.room[on] < 0 {
-		usable := d
-		if on == free {
-			usable = &domain{indexes: r.usableNow(ctx, d.indexes)}
+		d.room[on] = 0
+		for node := range r.nodesIn(d) {
+			if room := r.roomOn(r.kinds[0], node, on); room > 0 && (on == emptied || r.usableNow(node)) {
+				d.room[on] += room
+			}
 		}
-		d.room[on] = r.roomIn(ctx, r.kinds[0], usable, on, math.MaxInt)
 	}
 	return d.room[on]
 }
 
-// usableNow drops the nodes that any filter refuses for the largest kind, such as nodes whose devices are taken. Counts use only the local filters.
-func (r *run) usableNow(ctx context.Context, indexes []int) []int {
+// usableNow is false if any filter refuses the node for the largest kind, as when its devices are taken. Counts use only the local filters.
+func (r *run) usableNow(node fwk.NodeInfo) bool {
 	lead := r.kinds[0]
 	if lead.dependent || !lead.looksBeyondItsNode() {
-		return indexes
+		return true
 	}
-	// PreFilter may read the whole cluster, so it runs once for all domains. That is exact enough for sorting.
-	if r.leadState == nil {
-		if r.leadState, _ = r.sim.Prefilter(ctx, lead.pod, cycle.Limits{}); r.leadState == nil { // The next trial reports an error.
-			return indexes
-		}
-	}
-	profile := r.sim.Profile(lead.pod.Spec.SchedulerName)
-	return slices.DeleteFunc(slices.Clone(indexes), func(index int) bool {
-		return !profile.RunFilterPlugins(ctx, r.leadState, lead.pod, r.sim.Nodes()[index]).IsSuccess()
-	})
+	// PreFilter may read the whole cluster, so it runs once for all nodes. That is exact enough for sorting.
+	state := r.leadState()
+	return state == nil || lead.profile.RunFilterPlugins(r.ctx, state, lead.pod, node).IsSuccess()
 }

@@ -5,7 +5,8 @@ import (
 	"slices"
 
 	v1 "k8s.io/api/core/v1"
-	"k8s.io/kubernetes/pkg/scheduler/framework"
+	"k8s.io/apimachinery/pkg/util/sets"
+	fwk "k8s.io/kube-scheduler/framework"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/kube/storage"
 	"github.com/zone-scheduler/zone-scheduler/internal/text/message"
@@ -30,11 +31,8 @@ func (c SharedClaim) obstacle() string {
 func (r *run) findSharedClaim(needed int) *SharedClaim {
 	users, spare := map[SharedClaim]int{}, max(len(r.members)-needed, 0)
 	for _, m := range r.members {
-		if !m.ownClaims {
-			continue
-		}
 		for _, claim := range namedClaims(m.pod) {
-			if users[claim]++; users[claim] == spare+2 && claim.awaitsBinding(r.sim.Profile(m.pod.Spec.SchedulerName), m.pod.Namespace) {
+			if users[claim]++; users[claim] == spare+2 && claim.awaitsBinding(m.kind.profile, m.pod.Namespace) {
 				return &claim
 			}
 		}
@@ -44,23 +42,18 @@ func (r *run) findSharedClaim(needed int) *SharedClaim {
 
 // namedClaims returns the claims that the pod names. Claims from templates are left out, since they are never shared.
 func namedClaims(pod *v1.Pod) (claims []SharedClaim) {
-	add := func(claim SharedClaim) {
-		if !slices.Contains(claims, claim) {
-			claims = append(claims, claim)
-		}
-	}
-	for _, name := range storage.ClaimNames(pod) {
-		add(SharedClaim{Name: name})
+	for _, name := range sets.List(sets.New(storage.ClaimNames(pod)...)) {
+		claims = append(claims, SharedClaim{Name: name})
 	}
 	for _, claim := range pod.Spec.ResourceClaims {
-		if name := claim.ResourceClaimName; name != nil {
-			add(SharedClaim{Name: *name, Devices: true})
+		if name := claim.ResourceClaimName; name != nil && !slices.Contains(claims, SharedClaim{*name, true}) {
+			claims = append(claims, SharedClaim{*name, true})
 		}
 	}
 	return claims
 }
 
-func (c SharedClaim) awaitsBinding(profile framework.Framework, namespace string) bool {
+func (c SharedClaim) awaitsBinding(profile fwk.Handle, namespace string) bool {
 	if !c.Devices {
 		return storage.NewReader(profile.SharedInformerFactory()).ProvisionsForFirstPod(namespace, c.Name)
 	}

@@ -44,6 +44,7 @@ func BenchmarkPlan(b *testing.B) {
 		{name: "2000 with spread", members: 2000, option: spread},
 		{name: "2000 by ordinal", members: 2000, option: sample.Set(settings.ZoneByOrdinal, "a,b,c")},
 		{name: "200 on hosts of their own", members: 200, option: sample.Shuns(v1.LabelHostname, ourGang)},
+		{name: "8 evicting", members: 8, option: urgent, taken: 5000},
 		{name: "2000 evicting", members: 2000, option: urgent, taken: 5000},
 		{name: "200 with spread, evicting", members: 200, option: sample.All(spread, urgent), taken: 5000},
 		{name: "50 with a hard spread, evicting", members: 50, option: sample.All(sample.SpreadOver(sample.Zone, ourGang), urgent), taken: 5000},

@@ -2,10 +2,10 @@ package planner
 
 import (
 	"cmp"
-	"context"
 	"slices"
 
 	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/scope"
 	"github.com/zone-scheduler/zone-scheduler/internal/search/cycle"
@@ -16,6 +16,8 @@ const (
 	refusalsPerKind = 3
 	// retries bounds how often a failed trial is adjusted and repeated in one domain.
 	retries = 8
+	// smallGang is the size up to which members of one kind are handled singly, because their volumes and devices differ.
+	smallGang = 16
 )
 
 // trial puts members into one domain of the simulation, until undo takes them out again.
@@ -23,8 +25,8 @@ type trial struct {
 	*run
 	domain *domain
 	on     basis
-	// The trial succeeds once goal members are placed, and stops once most are.
-	goal, most int
+	// The trial succeeds once goal members are placed.
+	goal int
 	// leaves are the narrowest domains within domain, in the order in which they are filled.
 	leaves []*domain
 	// excluded holds, by group, the zones in which an earlier try could not place the whole group.
@@ -37,54 +39,54 @@ type trial struct {
 	stuckIn  string
 }
 
+// placement is a member, with its copy in the simulation.
 type placement struct {
 	*member
-	// copy is the pod in the simulation.
 	copy *v1.Pod
 }
 
-// assigner finds a node for one member, and reports whether it did.
-type assigner func(context.Context, *member) (bool, error)
+func (p placement) node() string { return p.copy.Spec.NodeName }
 
-// fill returns the first trial that places goal members in a domain's free room, or nil.
-func (r *run) fill(ctx context.Context, d *domain, goal int) (*trial, error) {
-	t, order := r.newTrial(ctx, d, goal, free), r.order(goal)
-	if reached, err := t.try(ctx, order, t.byScores()); reached || err != nil {
-		return t, err
+// fill returns a plan with goal members or more in a domain's free room, or nil.
+func (r *run) fill(d *domain, goal int) *Plan {
+	t, order := r.newTrial(d, goal, free), r.order(goal)
+	switch {
+	case t.try(order, t.byScores()):
+		return t.plan()
+	case r.isUniform(): // Another order cannot fit more.
+		return nil
+	case len(t.leaves) > 1 && t.try(order, t.byTightness(t.leaves...)):
+		return t.plan()
+	case t.tryRepeatedly(order, func() assigner { return t.byTightness(d) }):
+		return t.planByOrdinal()
 	}
-	// If all members are alike and only local filters apply, another order cannot fit more.
-	if r.isUniform() {
-		return nil, nil
-	}
-	if len(t.leaves) > 1 {
-		if reached, err := t.try(ctx, order, t.byTightness(t.leaves)); reached || err != nil {
-			return t, err
-		}
-	}
-	reached, err := t.tryRepeatedly(ctx, order, func() assigner { return t.byTightness([]*domain{d}) })
-	if !reached {
-		return nil, err
-	}
-	return t, t.sortByOrdinal(ctx)
+	return nil
 }
 
+// isUniform reports whether all members are alike, and only local filters apply to them.
 func (r *run) isUniform() bool { return len(r.kinds) == 1 && !r.kinds[0].looksBeyondItsNode() }
 
 // newTrial orders the leaves as if all members were of the largest kind. Overestimating uses no extra leaf, but underestimating may.
-func (r *run) newTrial(ctx context.Context, d *domain, goal int, on basis) *trial {
-	most := r.want
-	if on == emptied {
-		most = goal
+func (r *run) newTrial(d *domain, goal int, on basis) *trial {
+	t := &trial{run: r, domain: d, on: on, goal: goal, excluded: map[string][]string{}}
+	t.leaves = r.arrange(d, t.most(), on)
+	return t
+}
+
+// most is how many members the trial places if it can. Those beyond the goal take free room only.
+func (t *trial) most() int {
+	if t.on == emptied {
+		return t.goal
 	}
-	return &trial{run: r, domain: d, on: on, goal: goal, most: most, leaves: r.arrange(ctx, d, most, on), excluded: map[string][]string{}}
+	return t.want
 }
 
 // tryRepeatedly adjusts a failed try and repeats it. The unplaced member goes first next time; if that order has failed too, its group avoids that zone.
-func (t *trial) tryRepeatedly(ctx context.Context, order []*member, newAssigner func() assigner) (bool, error) {
+func (t *trial) tryRepeatedly(order []*member, newAssigner func() assigner) bool {
 	var tried [][]*member
 	for range retries {
-		if reached, err := t.try(ctx, order, newAssigner()); reached || err != nil || t.unplaced == nil {
-			return reached, err
+		if reached := t.try(order, newAssigner()); reached || t.unplaced == nil {
+			return reached
 		}
 		tried, order = append(tried, order), t.promote(order, t.unplaced)
 		if !slices.ContainsFunc(tried, func(before []*member) bool { return slices.Equal(before, order) }) {
@@ -96,36 +98,32 @@ func (t *trial) tryRepeatedly(ctx context.Context, order []*member, newAssigner 
 		group := t.unplaced.together.Group
 		t.excluded[group], tried = append(t.excluded[group], t.stuckIn), nil
 	}
-	return false, nil
+	return false
 }
-
-// smallGang is the size up to which members of one kind are handled singly, because their volumes and devices differ.
-const smallGang = 16
 
 // promote moves first's kind to the front of the order. In a small gang, first itself leads if it has its own claims.
 func (t *trial) promote(order []*member, first *member) []*member {
 	alone := first.ownClaims && len(order) <= smallGang && t.stuckIn == ""
-	order = slices.Clone(order)
-	slices.SortStableFunc(order, func(a, b *member) int {
+	return slices.SortedStableFunc(slices.Values(order), func(a, b *member) int {
 		return cmp.Or(compareBools(a.kind != first.kind, b.kind != first.kind), compareBools(alone && a != first, alone && b != first))
 	})
-	return order
 }
 
 // try assigns members in order. If it does not reach the goal, it leaves the simulation as it was.
-func (t *trial) try(ctx context.Context, order []*member, assign assigner) (reached bool, _ error) {
-	if err := t.assignAll(ctx, order, assign); err != nil || len(t.placed) >= t.goal {
-		return err == nil, err
+func (t *trial) try(order []*member, assign assigner) (reached bool) {
+	// Once time is up, the required members are enough. The others get a later plan.
+	if t.assignAll(order, assign); len(t.placed) >= t.goal || t.on == free && t.stopped() && len(t.placed) >= t.need {
+		return true
 	}
-	t.stuckIn = t.chosenZone()
-	if t.on == free {
+	if t.stuckIn = t.chosenZone(); t.on == free {
 		t.domain.placed = max(t.domain.placed, len(t.placed))
 	}
-	return false, t.undo(ctx)
+	t.undo()
+	return false
 }
 
 // assignAll assigns members in order. It retries the refused dependent members for as long as other members are being placed.
-func (t *trial) assignAll(ctx context.Context, order []*member, assign assigner) error {
+func (t *trial) assignAll(order []*member, assign assigner) {
 	t.unplaced = nil
 	spare := len(order) - t.goal
 	for before := -1; len(order) > 0 && len(t.placed) > before; {
@@ -133,18 +131,11 @@ func (t *trial) assignAll(ctx context.Context, order []*member, assign assigner)
 		refusals := map[*kind]int{}
 		before = len(t.placed)
 		for _, m := range order {
-			if len(t.placed) >= t.most || spare < -refusalsPerKind {
-				return nil
+			if len(t.placed) >= t.most() || spare < -refusalsPerKind || t.stopped() {
+				return
 			}
-			if refusals[m.kind] < refusalsPerKind || m.ownClaims && len(t.placed) < t.goal {
-				if err := t.sim.Yield(ctx); err != nil {
-					return err
-				}
-				if assigned, err := assign(ctx, m); err != nil {
-					return err
-				} else if assigned {
-					continue
-				}
+			if (refusals[m.kind] < refusalsPerKind || m.ownClaims && len(t.placed) < t.goal) && assign(m) {
+				continue
 			}
 			if refusals[m.kind]++; m.kind.dependent {
 				again = append(again, m)
@@ -157,7 +148,6 @@ func (t *trial) assignAll(ctx context.Context, order []*member, assign assigner)
 	if len(order) > 0 {
 		t.unplaced = cmp.Or(t.unplaced, order[0])
 	}
-	return nil
 }
 
 // chosenZone returns the zone that this trial gave the unplaced member's group, or "" if the zone was not the trial's choice.
@@ -166,8 +156,8 @@ func (t *trial) chosenZone() string {
 		return ""
 	}
 	for _, p := range t.placed {
-		if node, err := t.sim.Node(p.copy.Spec.NodeName); err == nil && p.together.Group == t.unplaced.together.Group {
-			return p.kind.route.Label.Of(node.Node())
+		if p.together.Group == t.unplaced.together.Group {
+			return p.kind.route.Label.Of(t.node(p.node()).Node())
 		}
 	}
 	return ""
@@ -175,154 +165,46 @@ func (t *trial) chosenZone() string {
 
 func (t *trial) limits(m *member, d *domain) cycle.Limits {
 	limits := cycle.Limits{Within: d.matches(), Terse: true}
-	if excluded, zone := t.excluded[m.together.Group], m.kind.route.Label; len(excluded) > 0 {
-		others := slices.DeleteFunc(zone.Existing(t.domain.nodes), func(name string) bool { return slices.Contains(excluded, name) })
-		limits.Within = append(limits.Within, scope.Match{Label: zone, Values: scope.NewSet(others...)})
+	if excluded := t.excluded[m.together.Group]; len(excluded) > 0 {
+		others := sets.List(t.zones().Difference(sets.New(excluded...)))
+		limits.Within = append(limits.Within, scope.Match{Label: m.kind.route.Label, Values: scope.NewSet(others...)})
 	}
 	return limits
 }
 
-func (t *trial) assign(ctx context.Context, m *member, limits cycle.Limits) (bool, error) {
-	placed, _, err := t.sim.Seat(ctx, m.pod, limits)
+// assign puts a member on the first of nodes that fits. With no nodes, the scheduler's own search chooses one in d.
+func (t *trial) assign(m *member, d *domain, nodes ...string) bool {
+	limits := t.limits(m, d)
+	limits.InOrder = nodes
+	placed := t.place(m.pod, limits)
 	if placed != nil {
 		t.placed = append(t.placed, placement{m, placed})
 	}
-	return placed != nil, err
+	return placed != nil
 }
 
-// assignTo puts a member on the first of nodes that fits.
-func (t *trial) assignTo(ctx context.Context, m *member, nodes ...string) (bool, error) {
-	if len(nodes) == 0 {
-		return false, nil
-	}
-	limits := t.limits(m, t.domain)
-	limits.InOrder = nodes
-	return t.assign(ctx, m, limits)
-}
+func (t *trial) assignTo(m *member, node string) bool { return t.assign(m, t.domain, node) }
 
-// byScores lets the scheduler's own search choose the node, in one leaf after another. Members come by ordinal, so neighbours share a leaf.
-func (t *trial) byScores() assigner {
-	current := map[*kind]int{}
-	return func(ctx context.Context, m *member) (bool, error) {
-		for i := range t.leaves {
-			at := (current[m.kind] + i) % len(t.leaves)
-			if len(t.leaves) > 1 && t.roomIn(ctx, m.kind, t.leaves[at], free, 1) == 0 {
-				continue
-			}
-			limits := t.limits(m, t.leaves[at])
-			if nodes := t.leaves[at].nodes; len(nodes) == 1 { // Name the only node, which saves the search a pass over the cluster.
-				limits.InOrder = []string{nodes[0].Name}
-			}
-			if assigned, err := t.assign(ctx, m, limits); assigned || err != nil {
-				current[m.kind] = at
-				return assigned, err
-			}
-		}
-		return false, nil
-	}
-}
+func (t *trial) lastNode() string { return t.placed[len(t.placed)-1].node() }
 
-// byTightness gives each member the fitting node with the least free room, in the first of domains that has one.
-func (t *trial) byTightness(domains []*domain) assigner {
-	var last *kind
-	var nodes []string
-	var current int
-	return func(ctx context.Context, m *member) (bool, error) {
-		if m.kind != last {
-			last, nodes, current = m.kind, t.tightestFirst(m.kind, domains), 0
-		}
-		// The nodes that refused the previous member are tried last.
-		for _, part := range [][2]int{{current, len(nodes)}, {0, current}} {
-			if assigned, err := t.assignTo(ctx, m, nodes[part[0]:part[1]]...); assigned || err != nil {
-				if assigned {
-					current = part[0] + slices.Index(nodes[part[0]:], t.placed[len(t.placed)-1].copy.Spec.NodeName)
-				}
-				return assigned, err
-			}
-		}
-		return false, nil
-	}
-}
-
-func (t *trial) tightestFirst(k *kind, domains []*domain) (names []string) {
-	type measured struct {
-		name string
-		left float64
-	}
-	resources := resourcesOf(k.requests)
-	for _, d := range domains {
-		nodes := make([]measured, 0, len(d.nodes))
-		for i, node := range d.nodes {
-			if info := t.sim.Nodes()[d.indexes[i]]; k.route.Open.Contains(node) {
-				var left float64
-				for _, resource := range resources {
-					left += float64(unusedOn(info, resource)) / float64(t.total[resource])
-				}
-				nodes = append(nodes, measured{node.Name, left})
-			}
-		}
-		slices.SortFunc(nodes, func(a, b measured) int { return cmp.Or(cmp.Compare(a.left, b.left), cmp.Compare(a.name, b.name)) })
-		for _, node := range nodes {
-			names = append(names, node.name)
-		}
-	}
-	return names
-}
-
-func (t *trial) undo(ctx context.Context) error {
-	err := cmp.Or(t.unassign(ctx), t.addAll(ctx, t.victims))
-	t.victims = nil
-	return err
-}
-
-func (t *trial) unassign(ctx context.Context) error {
+// unassign takes the members out, the last one first: a simulation can undo that without copying the nodes.
+func (t *trial) unassign() {
 	for _, p := range slices.Backward(t.placed) {
-		if err := cmp.Or(t.sim.Yield(ctx), t.sim.RemovePod(ctx, p.copy)); err != nil {
-			return err
-		}
+		t.remove(p.copy)
 	}
 	t.placed = nil
-	return nil
 }
 
-func (r *run) addAll(ctx context.Context, pods []*v1.Pod) error {
-	for _, pod := range pods {
-		if err := cmp.Or(r.sim.Yield(ctx), r.sim.AddPod(pod)); err != nil {
-			return err
-		}
-	}
-	return nil
+func (t *trial) undo() {
+	t.unassign()
+	t.add(t.victims...)
+	t.victims = nil
 }
 
-func (r *run) removeAll(ctx context.Context, pods []*v1.Pod) error {
-	for _, pod := range pods {
-		if err := cmp.Or(r.sim.Yield(ctx), r.sim.RemovePod(ctx, pod)); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// plan returns the trial as a Plan, or nil for a nil trial.
 func (t *trial) plan() *Plan {
-	if t == nil {
-		return nil
-	}
-	return &Plan{Seats: t.assignments(), Domain: t.domain.String(), Victims: slices.Clone(t.victims), within: t.domain.matches()}
-}
-
-func (t *trial) assignments() (assignments []Seat) {
+	plan := &Plan{Domain: t.domain.String(), Victims: slices.Clone(t.victims), within: t.domain.matches()}
 	for _, p := range t.placed {
-		assignments = append(assignments, Seat{p.pod, p.copy.Spec.NodeName})
-	}
-	return assignments
-}
-
-// kept returns the Plan of a trial that has replayed Request.Kept.
-func (t *trial) kept() *Plan {
-	plan := t.plan()
-	if plan != nil {
-		plan.Domain, plan.within, plan.Residents, plan.Same = t.Kept.Domain, t.Kept.within, t.Kept.Residents, true
+		plan.Seats = append(plan.Seats, Seat{p.pod, p.node()})
 	}
 	return plan
 }

@@ -63,6 +63,9 @@ type world struct {
 	planner planner.Planner
 	members []*v1.Pod
 	running int
+	// A hurried plan has used up half of its time. With a stepLimit, its time ends once it has looked at the context that often.
+	hurried   bool
+	stepLimit int
 }
 
 func newWorld(t testing.TB, s *plugintest.Scheduler) *world {
@@ -185,7 +188,7 @@ func (w *world) simulate(steps func(*simulate.Simulation) error) {
 func (w *world) planOnce() (outcome planner.Outcome) {
 	w.Helper()
 	w.simulate(func(sim *simulate.Simulation) (err error) {
-		outcome, err = w.planner.Plan(w.Context(), sim, w.Request)
+		outcome, err = w.planner.Plan(w.limitedContext(), sim, w.Request)
 		return err
 	})
 	return outcome

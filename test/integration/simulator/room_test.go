@@ -27,8 +27,7 @@ func TestChangesCountAndLeaveNoTrace(t *testing.T) {
 			f.Must(sim.RemovePod(f.Ctx, load))
 			sim.fits("a1", inOrder)
 			f.Must(sim.RemovePod(f.Ctx, first))
-			f.Must(sim.RemoveNodes(f.Ctx, "b1"))
-			sim.refused("0/2 nodes", inOrder)
+			sim.fits("b1", inOrder)
 			sim.fits("c1", sample.CPU("3"))
 		})
 	}

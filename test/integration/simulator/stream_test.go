@@ -94,12 +94,9 @@ func freeCPUs(sim *simulate.Simulation) (free int) {
 	return free
 }
 
-// fillUp frees the full node, removes another, and checks that exactly as many pods fit as there are free CPUs.
+// fillUp frees the full node, and checks that exactly as many pods fit as there are free CPUs.
 func fillUp(f *fixture.Fixture, sim *simulate.Simulation, load *v1.Pod) error {
 	if err := sim.RemovePod(f.Ctx, load); err != nil {
-		return err
-	}
-	if err := sim.RemoveNodes(f.Ctx, "n0"); err != nil {
 		return err
 	}
 	for free := freeCPUs(sim); free >= 0; free-- {
