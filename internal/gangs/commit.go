@@ -141,8 +141,8 @@ func (m *machine) assign(g *gang, plan *planner.Plan) {
 			g.siblings.Insert(uid)
 		}
 	}
-	for _, pod := range g.vacancies {
-		g.siblings.Insert(pod.UID)
+	for _, vacant := range g.vacancies {
+		g.siblings.Insert(vacant.pod.UID)
 	}
 	g.next, g.deadline = 0, m.clock.Now().Add(g.spec.Timeout)
 	m.logger.V(2).Info("The gang has a plan", "podGroup", g.name, "domain", plan.Domain, "members", len(plan.Seats))

@@ -184,7 +184,7 @@ func (c *Coordinator) MayQueue(pod *v1.Pod) bool {
 	return c.mayQueue(pod)
 }
 
-// IsEntry reports whether a pod should be in the queue to have its gang planned.
+// IsEntry implements upstream.Gangs.
 func (c *Coordinator) IsEntry(pod *v1.Pod) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -193,6 +193,9 @@ func (c *Coordinator) IsEntry(pod *v1.Pod) bool {
 
 // HoldsBack implements upstream.Gangs.
 func (c *Coordinator) HoldsBack(pod *v1.Pod) bool {
+	if !isMember(pod) {
+		return false
+	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return c.holdsBack(pod)

@@ -74,8 +74,8 @@ type gang struct {
 
 	// entry stands for the gang in the scheduling queue. It is nil until it is asked for.
 	entry *member
-	// due is set if it needs a new plan, queued while its entry is in the queue, and planning while the plan is made.
-	due, queued, planning bool
+	// due is set if it needs a new plan, and queued while its entry is in the queue.
+	due, queued bool
 	// It gets no plan before backoffUntil, after a failure, or throttledUntil, after a plan in vain. At recheck it needs one anyway.
 	backoffUntil, throttledUntil, recheck time.Time
 	// known is the gap that has been explained. doubted is set if the explanation may have changed since the last plan began.
@@ -83,9 +83,8 @@ type gang struct {
 	doubted bool
 
 	commitment
-	// vacancies are bound members that have gone, the oldest first. Their room is reserved for their replacements until vacantUntil.
-	vacancies   []*v1.Pod
-	vacantUntil time.Time
+	// vacancies has the oldest first.
+	vacancies []vacancy
 	// failures are the plans in a row that could not be carried out, from failingSince to failedAt.
 	failures               int
 	failingSince, failedAt time.Time

@@ -3,7 +3,6 @@ package gangs
 import (
 	"time"
 
-	"golang.org/x/time/rate"
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -35,8 +34,10 @@ type machine struct {
 	dismissAgain time.Time
 	// stopping is set once no further gang may be released.
 	stopping bool
-	// inVain has a token for each nanosecond that plans in vain may take.
-	inVain *rate.Limiter
+	// planning are the plans that are under way.
+	planning map[*gang]*job
+	// busyUntil is how far the plans in vain have used up their share of the time, by priority.
+	busyUntil map[int32]time.Time
 	// outdated are the members whose reason has changed since they were told. The next one is told at retellAt.
 	outdated sets.Set[*member]
 	retellAt time.Time
@@ -72,7 +73,7 @@ func newMachine(clock clock.PassiveClock, logger klog.Logger, learn func(*gang) 
 		clock: clock, logger: logger, learn: learn, enqueues: enqueues, reservations: reservations,
 		gangs: map[podgroups.Name]*gang{}, active: sets.New[*gang](), gangOf: map[types.UID]*gang{},
 		binding: sets.New[types.UID](), dismissed: map[types.UID]string{}, outdated: sets.New[*member](),
-		inVain: rate.NewLimiter(rate.Every(shareInVain*time.Nanosecond), int(turnLimit)),
+		planning: map[*gang]*job{}, busyUntil: map[int32]time.Time{},
 	}
 }
 
@@ -223,7 +224,7 @@ func (m *machine) settle(g *gang) {
 	if g.phase == waiting && len(g.reserved) > 0 && m.clock.Now().Before(g.backoffUntil) && !g.keepsRoomInBackoff() {
 		m.yield(g)
 	}
-	m.dropVacancies(g, func(*v1.Pod) bool { return !g.isPartial() })
+	m.trimVacancies(g)
 	if g.phase != running || len(g.vacancies) > 0 {
 		m.active.Insert(g)
 	} else {
@@ -290,12 +291,11 @@ func (m *machine) tick() (next time.Time) {
 		if passed(g.tellAt) {
 			m.tell(g)
 		}
-		if passed(g.vacantUntil) {
-			m.dropVacancies(g, func(*v1.Pod) bool { return true })
+		if passed(g.vacantUntil()) {
 			m.settle(g)
 		}
 		m.enqueue(g)
-		await(g.deadline, g.recheck, g.tellAt, g.vacantUntil, g.backoffUntil, g.throttledUntil)
+		await(g.deadline, g.recheck, g.tellAt, g.vacantUntil(), g.backoffUntil, g.throttledUntil)
 	}
 	await(m.retell())
 	if len(m.dismissed) > 0 {

@@ -52,7 +52,7 @@ func (w *world) checkCounts() {
 			w.fail("the counts of %s are wrong", g.name)
 		case len(g.reserved) > 0 && (g.phase == gathering || g.phase == running), g.counts[assigned] > 0 && g.phase != assigning:
 			w.fail("%s keeps room while it is %s", g.name, g.phase)
-		case len(g.vacancies) > 0 && (!g.isPartial() || g.vacantUntil.IsZero()):
+		case len(g.vacancies) > 0 && (g.placed() == 0 || len(g.vacancies) > g.lacking()):
 			w.fail("%s keeps the room of members that it does not need", g.name)
 		case g.eviction != nil && g.phase != evicting, g.deadline.IsZero() == (g.phase == evicting || g.phase == assigning):
 			w.fail("the eviction or the deadline of %s does not go with the phase %s", g.name, g.phase)
@@ -111,8 +111,9 @@ func (w *world) checkNothingIsLeft() {
 		w.remove(w.pods[w.random.IntN(len(w.pods))])
 		w.carryOut()
 	}
+	w.runFor(time.Second)
 	m := w.machine
-	if left := len(m.gangs) + len(m.active) + len(m.gangOf) + len(m.binding) + len(m.dismissed) + len(w.reserved) + len(w.evicters); left > 0 || !m.tick().IsZero() {
+	if left := len(m.gangs) + len(m.active) + len(m.gangOf) + len(m.planning) + len(m.binding) + len(m.dismissed) + len(w.reserved) + len(w.evicters); left > 0 || !m.tick().IsZero() {
 		w.fail("with no pod left, there are holds %v, evictions %v and %+v", w.reserved, w.evicters, *m)
 	}
 }

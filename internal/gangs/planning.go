@@ -2,6 +2,7 @@ package gangs
 
 import (
 	"fmt"
+	"math"
 	"slices"
 	"time"
 
@@ -17,11 +18,13 @@ type job struct {
 	planner.Request
 	gang     *gang
 	revision int
+	// priority is the lowest among the pending members.
+	priority int32
 	began    time.Time
 	// pods are the pending members, and unprepared those of them that are in their first plan.
 	pods, unprepared []*v1.Pod
 	// vacancies are the gang's own, whose room it may use.
-	vacancies []*v1.Pod
+	vacancies []vacancy
 	// evicted is set if the gang has evicted for its kept plan.
 	evicted bool
 	// takenBy names another scheduler that has put a pod into that room since.
@@ -33,9 +36,9 @@ func (m *machine) begin(g *gang) *job {
 	if g.doubted {
 		g.known = ""
 	}
-	g.due, g.planning, g.doubted = false, true, false
+	g.due, g.doubted = false, false
 	now := m.clock.Now()
-	j := &job{gang: g, revision: g.revision, began: now, vacancies: slices.Clone(g.vacancies), evicted: g.evicted, Request: planner.Request{
+	j := &job{gang: g, revision: g.revision, priority: math.MaxInt32, began: now, vacancies: slices.Clone(g.vacancies), evicted: g.evicted, Request: planner.Request{
 		Name: g.name, Spec: g.spec, Bound: g.placedPods(), Finished: g.finished, Kept: g.plan, Known: g.known,
 		// A plan that no longer holds may be mended with more victims once. Otherwise there would be no end to them.
 		Spares: now.Before(g.pause) || g.amended,
@@ -44,26 +47,27 @@ func (m *machine) begin(g *gang) *job {
 		if mem.planned == nil {
 			mem.planned, j.unprepared = planner.NewMember(mem.pod), append(j.unprepared, mem.pod)
 		}
-		j.Pending, j.pods = append(j.Pending, mem.planned), append(j.pods, mem.pod)
+		j.Pending, j.pods, j.priority = append(j.Pending, mem.planned), append(j.pods, mem.pod), min(j.priority, priorityOf(mem))
 	}
 	for _, other := range m.gangs {
 		if len(other.spec.MinResources) > 0 && other != g && other.placed() > 0 && now.Before(other.admitted.Add(other.spec.Timeout)) {
 			j.Expected = append(j.Expected, planner.Expectation{MinResources: other.spec.MinResources, Bound: other.placedPods()})
 		}
 	}
+	m.planning[g] = j
 	return j
 }
 
 // planned takes a job's outcome.
 func (m *machine) planned(j *job, outcome planner.Outcome) {
-	g, plan, took := j.gang, outcome.Plan, m.clock.Since(j.began)
-	switch g.planning = false; {
+	g, plan := j.gang, outcome.Plan
+	switch delete(m.planning, g); {
 	case j.revision != g.revision || !g.seeksPlan() || g.counts[leaving] > 0:
-		m.throttle(g, took)
+		m.throttle(j)
 		g.makeDue()
 	case plan == nil:
-		m.throttle(g, took)
 		m.missed(j, outcome)
+		m.throttle(j)
 	case len(plan.Victims) == 0:
 		m.assign(g, plan)
 	case plan.Stale && !plan.Same: // Nobody is evicted until a second look confirms the plan.
@@ -71,7 +75,7 @@ func (m *machine) planned(j *job, outcome planner.Outcome) {
 		g.makeDue()
 	default:
 		if plan.Same && g.phase == evicting {
-			m.throttle(g, took)
+			m.throttle(j)
 		}
 		m.evict(g, plan)
 	}
@@ -84,9 +88,6 @@ func (m *machine) missed(j *job, outcome planner.Outcome) {
 	if j.takenBy != "" {
 		metrics.PreemptionsLost.WithLabelValues().Inc()
 		cause = "another scheduler, " + message.Quote(j.takenBy) + ", took the room that was freed"
-	}
-	if g.unplaced() >= g.lacking() { // Every replacement has come, and none can use that room.
-		m.dropVacancies(g, func(pod *v1.Pod) bool { return slices.Contains(j.vacancies, pod) })
 	}
 	m.giveUp(g, cause)
 	m.enter(g, waiting)
@@ -102,10 +103,13 @@ func (m *machine) missed(j *job, outcome planner.Outcome) {
 	}
 }
 
-// planFailed takes an error in place of an outcome.
+// planFailed takes an error in place of an outcome, or after one.
 func (m *machine) planFailed(j *job, err error) {
 	g := j.gang
-	if g.planning = false; !g.seeksPlan() {
+	if m.planning[g] == j {
+		delete(m.planning, g)
+	}
+	if !g.seeksPlan() {
 		return
 	}
 	m.backOff(g)

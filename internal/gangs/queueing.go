@@ -2,6 +2,7 @@ package gangs
 
 import (
 	"cmp"
+	"maps"
 	"slices"
 	"time"
 
@@ -14,9 +15,12 @@ import (
 // A gang is one entry in kube-scheduler's queue. PreEnqueue keeps its members out, but for one whenever the gang needs a
 // plan. When the queue hands out that member, or any pod of lower priority, the gang is planned.
 
-// Plans in vain get a fifth of the scheduler's time, after a burst of turnLimit. Without that bound, gangs that never fit
-// would keep all lower pods waiting for as long as the cluster changes.
+// The plans in vain of one priority get a fifth of the scheduler's time, after a burst of turnLimit. Without that bound,
+// gangs that never fit would keep all lower pods waiting for as long as the cluster changes.
 const shareInVain = 5
+
+// maxPlans bounds the plans that go on beyond their turn, since each has its own copy of the nodes.
+const maxPlans = 4
 
 // lookAgain is how soon a gang that evicts checks its plan when a pod has come. Most come to other nodes, so it does not hurry.
 const lookAgain = time.Second
@@ -55,7 +59,7 @@ func (g *gang) makeDue() {
 
 // isReady reports whether a gang needs a plan, and may have one now.
 func (m *machine) isReady(g *gang) bool {
-	if !g.due || !g.seeksPlan() || g.planning || g.counts[leaving] > 0 || m.stopping {
+	if !g.due || !g.seeksPlan() || m.planning[g] != nil || len(m.planning) >= maxPlans || g.counts[leaving] > 0 || m.stopping {
 		return false
 	}
 	now := m.clock.Now()
@@ -63,13 +67,20 @@ func (m *machine) isReady(g *gang) bool {
 }
 
 // throttle charges a gang for a plan that has changed nothing.
-func (m *machine) throttle(g *gang, took time.Duration) {
-	now := m.clock.Now()
-	g.throttledUntil = now.Add(m.inVain.ReserveN(now, int(min(took, turnLimit))).DelayFrom(now))
+func (m *machine) throttle(j *job) {
+	g, now := j.gang, m.clock.Now()
+	took := now.Sub(j.began)
+	maps.DeleteFunc(m.busyUntil, func(_ int32, until time.Time) bool { return until.Before(now) })
+	busyUntil := cmp.Or(m.busyUntil[j.priority], now).Add(shareInVain * min(took, turnLimit))
+	m.busyUntil[j.priority], g.throttledUntil = busyUntil, busyUntil.Add(-shareInVain*turnLimit)
+	// A long plan is its own gang's to pay for. A gang that keeps room idle pays for no other's.
+	if own := now.Add((shareInVain - 1) * took); took > turnLimit && own.After(g.throttledUntil) || len(g.reserved)+len(g.vacancies) > 0 {
+		g.throttledUntil = own
+	}
 }
 
 // entryOf returns the oldest of the pending members of the lowest priority. It leaves out
-// those that another plugin keeps out of the queue, and returns nil if that is all of them.
+// those that another plugin keeps out of the queue, and returns nil if that is all of them. Only a change can end that.
 func (m *machine) entryOf(g *gang) *member {
 	if g.entry == nil || !m.enqueues(g.entry.pod) {
 		g.entry, g.queued = nil, false
@@ -78,6 +89,7 @@ func (m *machine) entryOf(g *gang) *member {
 				g.entry = mem
 			}
 		}
+		g.due = g.due && g.entry != nil
 	}
 	return g.entry
 }

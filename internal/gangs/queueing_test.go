@@ -101,3 +101,41 @@ func TestAPodWithAClaimLetsTheMembersOfAHigherGangGoFirst(t *testing.T) {
 		}
 	}
 }
+
+func TestWhoPaysForOtherGangsPlans(t *testing.T) {
+	for name, test := range map[string]struct {
+		priority int32
+		plan     step
+		pays     bool
+	}{
+		"a gang of their priority": {0, misses("lacks 1"), true},
+		"one of another":           {1, misses("lacks 1"), false},
+		"one that evicts":          {0, all(plans("a@n1 b@n2", victims("v")), changed(podWent), plans("a@n1 b@n2", victims("v"), same)), false},
+	} {
+		r := newRig(t)
+		for _, gang := range []string{"x", "y", "z"} {
+			r.observe(named(gang), podNamed(gang+"0"), false)
+			r.observe(named(gang), podNamed(gang+"1"), false)
+			r.job = r.begin(r.gangs[named(gang)])
+			r.do(gapFound("lacks 1", turnLimit))
+		}
+		r.observe(named("g"), podNamed("a", sample.Priority(test.priority)), false)
+		r.observe(named("g"), podNamed("b", sample.Priority(test.priority)), false)
+		if r.do(test.plan, changed(podWent)); r.isReady(r.gang()) == test.pays {
+			t.Errorf("%s: it is ready: %t", name, test.pays)
+		}
+	}
+}
+
+func TestAGangWhoseMembersAreAllKeptOutIsLookedAtOncePerChange(t *testing.T) {
+	r, asked := newRig(t, isWaiting), 0
+	r.enqueues = func(*v1.Pod) bool { asked++; return false }
+	for range 10 {
+		r.isEntry(podNamed("a"))
+		r.tick()
+	}
+	r.enqueues = func(*v1.Pod) bool { return true }
+	if r.do(changed(otherChange)); asked != 2 || !r.isEntry(podNamed("a")) {
+		t.Errorf("the plugins were asked %d times, and it is ready: %t", asked, r.isReady(r.gang()))
+	}
+}

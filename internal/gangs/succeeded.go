@@ -119,8 +119,8 @@ func (j *jobTimes) of(g *gang) (jobs []podgroups.Job) {
 			note(mem.pod)
 		}
 	}
-	for _, pod := range g.vacancies {
-		note(pod)
+	for _, vacant := range g.vacancies {
+		note(vacant.pod)
 	}
 	for uid, pod := range oldest {
 		jobs = append(jobs, podgroups.Job{UID: uid, Created: sync.OnceValue(func() time.Time { return j.createdOf(g.name, pod) })})

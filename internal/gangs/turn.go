@@ -92,8 +92,8 @@ func (c *Coordinator) runPlanner(sim *simulate.Simulation, j *job) (_ planner.Ou
 			return planner.Outcome{}, err
 		}
 	}
-	for _, pod := range j.vacancies {
-		sim.IgnoreNomination(pod.UID)
+	for _, vacant := range j.vacancies {
+		sim.IgnoreNomination(vacant.pod.UID)
 	}
 	j.takenBy = intruder(sim, j)
 	j.Spares = j.Spares || j.takenBy != ""
@@ -117,7 +117,7 @@ func intruder(sim *simulate.Simulation, j *job) string {
 		}
 		for _, info := range node.GetPods() {
 			pod := info.GetPod()
-			if sim.Profile(pod.Spec.SchedulerName) == nil && corev1helpers.PodPriority(pod) < corev1helpers.PodPriority(assignment.Pod) && !j.Kept.Residents.Has(pod.UID) {
+			if sim.Profile(pod.Spec.SchedulerName) == nil && corev1helpers.PodPriority(pod) < j.priority && !j.Kept.Residents.Has(pod.UID) {
 				return pod.Spec.SchedulerName
 			}
 		}

@@ -17,6 +17,8 @@ type snapshotLock struct {
 	// token is a semaphore, so that the longest waiter goes first. waiters counts the cycles and new simulations that wait for it.
 	token   chan struct{}
 	waiters atomic.Int32
+	// resumeAt is when the simulations that have paused may go on. It belongs to the holder of the token.
+	resumeAt time.Time
 	// inCycle belongs to the scheduling goroutine.
 	inCycle bool
 }
@@ -92,9 +94,12 @@ func (l Lent) Yield(pause time.Duration, holding func() bool) (bool, error) {
 		return false, err
 	}
 	*l.hidClaims = *l.hidClaims || holding()
-	l.lock.unlock()
-	time.Sleep(pause)
-	l.lock.token <- struct{}{}
+	// All share one pause. Otherwise two would take turns, with room for only one cycle between them.
+	for l.lock.resumeAt = time.Now().Add(pause); time.Now().Before(l.lock.resumeAt); l.lock.token <- struct{}{} {
+		left := time.Until(l.lock.resumeAt)
+		l.lock.unlock()
+		time.Sleep(left)
+	}
 	resume()
 	return true, nil
 }

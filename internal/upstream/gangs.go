@@ -20,6 +20,8 @@ import (
 type Gangs interface {
 	// HoldsBack reports whether a pod waits for its gang.
 	HoldsBack(pod *v1.Pod) bool
+	// IsEntry reports whether such a pod should be in the queue, to have its gang planned.
+	IsEntry(pod *v1.Pod) bool
 	// Popped is called on the scheduling goroutine, and may block. If it returns false, the pod goes back into the queue untried.
 	Popped(pod *v1.Pod) (needsCycle bool)
 	// Changed is called when the cache has a change, and before that requeues any pod. Its result is called afterwards.
@@ -34,6 +36,7 @@ type Gangs interface {
 type noGangs struct{}
 
 func (noGangs) HoldsBack(*v1.Pod) bool              { return false }
+func (noGangs) IsEntry(*v1.Pod) bool                { return false }
 func (noGangs) Popped(*v1.Pod) bool                 { return true }
 func (noGangs) Changed(fwk.ClusterEvent) func()     { return func() {} }
 func (noGangs) Activated(map[string]*v1.Pod) func() { return func() {} }
@@ -88,6 +91,11 @@ func waitForGang(info *framework.QueuedPodInfo) {
 // MoveAllToActiveOrBackoffQueue implements queue.SchedulingQueue.
 func (q *BackoffQueue) MoveAllToActiveOrBackoffQueue(logger klog.Logger, event fwk.ClusterEvent, before, after any, check queue.PreEnqueueCheck) {
 	defer q.gangs.Changed(event)()
+	if given := check; event == framework.EventAssignedPodDelete { // The commonest event skips the hints of thousands of members.
+		check = func(pod *v1.Pod) bool {
+			return (given == nil || given(pod)) && (!q.gangs.HoldsBack(pod) || q.gangs.IsEntry(pod))
+		}
+	}
 	q.SchedulingQueue.MoveAllToActiveOrBackoffQueue(logger, event, before, after, check)
 }
 

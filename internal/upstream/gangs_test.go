@@ -47,6 +47,7 @@ func (w *wrapped) note(name string) {
 }
 
 func (*wrapped) HoldsBack(pod *v1.Pod) bool          { return pod.Name == "entry" }
+func (*wrapped) IsEntry(*v1.Pod) bool                { return true }
 func (w *wrapped) Popped(pod *v1.Pod) bool           { return !w.HoldsBack(pod) }
 func (*wrapped) Activated(map[string]*v1.Pod) func() { return func() {} }
 func (w *wrapped) Removing(*v1.Pod)                  { w.note("removing") }
