@@ -273,6 +273,11 @@ func gapFound(brief string, took time.Duration) step {
 
 func misses(brief string) step { return all(planBegins, gapFound(brief, 0)) }
 
+func timesOut(r *rig) {
+	planBegins(r)
+	r.planned(r.job, planner.Outcome{Gap: &planner.Gap{TimedOut: true, Reason: r.job.Name.Refusal("has no plan yet")}})
+}
+
 func planFails(r *rig) { planBegins(r); r.planFailed(r.job, errInjected) }
 
 // States that the tables start from.
@@ -324,6 +329,9 @@ func TestEvents(t *testing.T) {
 		{"a plan from before the gang ran", all(isWaiting, planBegins, succeeded(2), takes("a@n1"), seenPacking("c")), planEnds("a@n1 b@n2"), "-> waiting, due"},
 		{"the planner fails", isWaiting, planFails, "activate a b -> waiting"},
 		{"the planner fails while it evicts", all(isEvicting, after(time.Second), changed(podWent)), planFails, "-> evicting, " + both},
+		{"time runs out", isWaiting, timesOut, "activate a b -> waiting"},
+		{"time runs out while it evicts", all(isEvicting, changed(podWent)), timesOut, "-> evicting, " + both},
+		{"it is planned again with no change", all(isWaiting, timesOut), after(time.Second), "-> waiting, due"},
 		{"the planner is asked again", all(isWaiting, planFails), after(time.Second), "-> waiting, due"},
 		{"one long plan in vain", all(isWaiting, takesLong), changed(podWent), "-> waiting, due"},
 		{"a second one", all(isWaiting, takesLong, changed(podWent), takesLong), changed(podWent), "-> waiting"},

@@ -9,6 +9,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/metrics"
+	"github.com/zone-scheduler/zone-scheduler/internal/policy/podgroups"
 	"github.com/zone-scheduler/zone-scheduler/internal/simulate/planner"
 	"github.com/zone-scheduler/zone-scheduler/internal/text/message"
 )
@@ -65,6 +66,9 @@ func (m *machine) planned(j *job, outcome planner.Outcome) {
 	case j.revision != g.revision || !g.seeksPlan() || g.counts[leaving] > 0:
 		m.throttle(j)
 		g.makeDue()
+	case plan == nil && outcome.Gap.TimedOut: // That rules nothing out, so an earlier plan stays.
+		m.retry(g, outcome.Gap.Reason)
+		m.throttle(j)
 	case plan == nil:
 		m.missed(j, outcome)
 		m.throttle(j)
@@ -109,12 +113,16 @@ func (m *machine) planFailed(j *job, err error) {
 	if m.planning[g] == j {
 		delete(m.planning, g)
 	}
-	if !g.seeksPlan() {
-		return
+	if g.seeksPlan() {
+		m.retry(g, g.name.Refusal("could not be planned: "+message.Clip(err.Error(), 500)))
 	}
+}
+
+// retry has a gang planned again after a back-off.
+func (m *machine) retry(g *gang, reason *podgroups.Refusal) {
 	m.backOff(g)
 	if g.phase == waiting { // One that evicts still has its plan, and its reason.
-		m.say(g, g.name.Refusal("could not be planned: "+message.Clip(err.Error(), 500)))
+		m.say(g, reason)
 	}
 	g.known = ""
 	g.makeDue()

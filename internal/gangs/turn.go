@@ -18,9 +18,13 @@ import (
 	"github.com/zone-scheduler/zone-scheduler/internal/upstream"
 )
 
-// turnLimit is how long the queue stands still for plans. A plan that takes longer goes on
-// between the cycles of other pods, which may take its room. To end it would keep a large gang from ever starting.
-const turnLimit = 500 * time.Millisecond
+const (
+	// turnLimit is how long the queue stands still for plans. A plan that takes longer goes on between
+	// the cycles of other pods, which may take its room. To end it there would keep a large gang from ever starting.
+	turnLimit = 500 * time.Millisecond
+	// planLimit ends a plan that hangs, as on a slow extender.
+	planLimit = time.Minute
+)
 
 // Popped implements upstream.Gangs. It plans the gangs whose turn has come with this pod's.
 func (c *Coordinator) Popped(pod *v1.Pod) (needsCycle bool) {
@@ -60,7 +64,7 @@ func (c *Coordinator) plan(g *gang, done func()) {
 	var stranded []upstream.Stranded
 	err := c.simulator.RunLazily(c.ctx, func(sim *simulate.Simulation) error {
 		outcome, err := c.runPlanner(sim, j)
-		if err == nil && outcome.Plan == nil && !outcome.Gap.Spared {
+		if err == nil && outcome.Plan == nil && !outcome.Gap.Spared && !outcome.Gap.TimedOut {
 			stranded, err = findStranded(c.ctx, sim, j.pods)
 		}
 		if err == nil { // The room is reserved before the snapshot is given back, so that no pod slips into it.
@@ -99,7 +103,9 @@ func (c *Coordinator) runPlanner(sim *simulate.Simulation, j *job) (_ planner.Ou
 	j.Spares = j.Spares || j.takenBy != ""
 	// A long plan may still be using the last planner, with its caches.
 	p := cmp.Or(c.idlePlanner.Swap(nil), &planner.Planner{})
-	outcome, err := p.Plan(c.ctx, sim, j.Request)
+	ctx, cancel := context.WithTimeout(c.ctx, planLimit)
+	defer cancel()
+	outcome, err := p.Plan(ctx, sim, j.Request)
 	c.idlePlanner.Store(p)
 	return outcome, err
 }
