@@ -6,7 +6,6 @@ import (
 	"maps"
 	"slices"
 	"strings"
-	"strings"
 	"testing"
 	"time"
 
