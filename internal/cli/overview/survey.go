@@ -150,7 +150,7 @@ func (s *surveyor) count(counts *Counts, r *revision, status *placement.Status) 
 		} else {
 			inZone(s.zoneOf(pod)).Pods++
 		}
-		if status.Profile != nil {
+		if status.Profile != nil && s.State.Node(pod.Spec.NodeName) == nil { // It is not among status.Pods.
 			if home := status.HomeOf(pod).Home; home != "" {
 				inZone(home).addShare(1)
 			}
@@ -159,7 +159,9 @@ func (s *surveyor) count(counts *Counts, r *revision, status *placement.Status) 
 	var tally shares.Tally
 	for _, pod := range status.Pods {
 		tally.Add(pod.Domain, 1)
-		withValue(pod.Domain.Value).Pods++
+		if withValue(pod.Domain.Value).Pods++; pod.Home != "" {
+			inZone(pod.Home).addShare(1)
+		}
 	}
 	for _, i := range status.Away {
 		inZone(status.Pods[i].Zone).Away++

@@ -14,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/client-go/informers"
 	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/tools/cache"
 	"k8s.io/client-go/tools/pager"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/cluster"
@@ -37,10 +38,11 @@ type Cluster struct {
 	// Nodes lists the nodes, by name.
 	Nodes func() ([]*v1.Node, error)
 
-	// stores holds the objects. Its informers never run.
-	stores  informers.SharedInformerFactory
-	slimmer slimmer
-	counter counter
+	// informers never run. They only own the stores, which State reads.
+	informers informers.SharedInformerFactory
+	stores    map[*kind]cache.Indexer
+	slimmer   slimmer
+	counter   counter
 	// answers has the outcome of each request so far, and put the objects that count instead of the cluster's.
 	answers map[request]error
 	put     sets.Set[request]
@@ -48,12 +50,12 @@ type Cluster struct {
 
 // New reads nothing until asked.
 func New(ctx context.Context, client kubernetes.Interface, recordNamespace string) *Cluster {
-	stores := informers.NewSharedInformerFactory(client, 0)
+	factory := informers.NewSharedInformerFactory(client, 0)
 	c := &Cluster{
-		Client: client, RecordNamespace: recordNamespace, State: cluster.New(stores),
-		stores: stores, slimmer: newSlimmer(), answers: map[request]error{}, put: sets.New[request](),
+		Client: client, RecordNamespace: recordNamespace, State: cluster.New(factory),
+		informers: factory, stores: map[*kind]cache.Indexer{}, slimmer: newSlimmer(), answers: map[request]error{}, put: sets.New[request](),
 	}
-	c.State.Jobs = stores.Batch().V1().Jobs().Lister()
+	c.State.Jobs = factory.Batch().V1().Jobs().Lister()
 	c.Nodes = func() ([]*v1.Node, error) {
 		err := Nodes.List(ctx, c, metav1.NamespaceAll)
 		return Nodes.In(c), err

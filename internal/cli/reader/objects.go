@@ -20,9 +20,12 @@ import (
 type request struct{ resource, namespace, name string }
 
 func (c *Cluster) store(k *kind) cache.Indexer {
-	return c.stores.InformerFor(k.empty(), func(kubernetes.Interface, time.Duration) cache.SharedIndexInformer {
-		return cache.NewSharedIndexInformer(nil, k.empty(), 0, nil)
-	}).GetIndexer()
+	if c.stores[k] == nil {
+		c.stores[k] = c.informers.InformerFor(k.empty(), func(kubernetes.Interface, time.Duration) cache.SharedIndexInformer {
+			return cache.NewSharedIndexInformer(nil, k.empty(), 0, nil)
+		}).GetIndexer()
+	}
+	return c.stores[k]
 }
 
 // keep adds an object that was read, unless another was put in its place.

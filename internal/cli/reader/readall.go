@@ -1,19 +1,11 @@
 package reader
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"slices"
 
-	v1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-
-	"github.com/zone-scheduler/zone-scheduler/internal/assembly/offline"
-	"github.com/zone-scheduler/zone-scheduler/internal/cli/setup"
-	"github.com/zone-scheduler/zone-scheduler/internal/kube/storage"
-	"github.com/zone-scheduler/zone-scheduler/internal/placement"
 )
 
 // Gap is a kind that ReadAll could not read.
@@ -77,45 +69,4 @@ func (c *Cluster) ReadAll(ctx context.Context, progress Progress) error {
 		}
 	}
 	return nil
-}
-
-// Placement reads a namespace's pods and all that their homes depend on, and starts a scheduler in memory that answers until ctx ends.
-// It fails if the pods are hidden. Whatever else is hidden becomes a note.
-func (c *Cluster) Placement(ctx context.Context, s *setup.Setup, namespace string) (*placement.Shared, error) {
-	if err := Pods.List(ctx, c, namespace); err != nil {
-		return nil, err
-	}
-	var namespacesErr error
-	if namespace == metav1.NamespaceAll {
-		namespacesErr = Namespaces.List(ctx, c, metav1.NamespaceAll)
-	} else {
-		_, namespacesErr = Namespaces.Get(ctx, c, "", namespace)
-	}
-	tolerate := func(what string, err error) error { return c.Tolerate(what+" are not taken into account", err) }
-	err := cmp.Or(tolerate("Nodes", Nodes.List(ctx, c, "")), tolerate("The settings of Namespaces", namespacesErr), tolerate("Group records", Leases.List(ctx, c, c.RecordNamespace)))
-	hasClaims := false
-	for _, pod := range c.State.PodsIn(namespace) {
-		Namespaces.Put(c, c.State.Namespace(pod.Namespace)) // The plugins refuse a pod without one.
-		hasClaims = hasClaims || slices.ContainsFunc(pod.Spec.Volumes, func(volume v1.Volume) bool { return storage.ClaimName(pod, &volume) != "" })
-	}
-	if hasClaims {
-		err = cmp.Or(err, tolerate("Volumes", c.ListVolumes(ctx, namespace)), tolerate("The zones that StorageClasses allow", StorageClasses.List(ctx, c, "")))
-	}
-	if err != nil {
-		return nil, err
-	}
-	sched, err := offline.Assemble(ctx, offline.Cluster{Objects: c.Objects(), Config: s.Scheduler, RecordNamespace: c.RecordNamespace})
-	if err != nil {
-		return nil, fmt.Errorf("cannot simulate the scheduler: %w", err)
-	}
-	sched.Placement.Freeze()
-	return sched.Placement, nil
-}
-
-// ListVolumes reads a namespace's claims, and the volumes.
-func (c *Cluster) ListVolumes(ctx context.Context, namespace string) error {
-	if err := VolumeClaims.List(ctx, c, namespace); err != nil {
-		return err
-	}
-	return Volumes.List(ctx, c, "")
 }

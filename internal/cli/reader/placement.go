@@ -1,0 +1,94 @@
+package reader
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+
+	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/zone-scheduler/zone-scheduler/internal/assembly/offline"
+	"github.com/zone-scheduler/zone-scheduler/internal/cli/setup"
+	"github.com/zone-scheduler/zone-scheduler/internal/cluster"
+	"github.com/zone-scheduler/zone-scheduler/internal/kube/storage"
+	"github.com/zone-scheduler/zone-scheduler/internal/placement"
+	"github.com/zone-scheduler/zone-scheduler/internal/state/groups"
+)
+
+// Placement reads a namespace's pods and all that their homes depend on, and starts a scheduler in memory that answers until ctx ends.
+// It fails if the pods are hidden. Whatever else is hidden becomes a note.
+func (c *Cluster) Placement(ctx context.Context, s *setup.Setup, namespace string) (*placement.Shared, error) {
+	if err := Pods.List(ctx, c, namespace); err != nil {
+		return nil, err
+	}
+	var namespacesErr error
+	if namespace == metav1.NamespaceAll {
+		namespacesErr = Namespaces.List(ctx, c, metav1.NamespaceAll)
+	} else {
+		_, namespacesErr = Namespaces.Get(ctx, c, "", namespace)
+	}
+	tolerate := func(what string, err error) error { return c.Tolerate(what+" are not taken into account", err) }
+	err := cmp.Or(tolerate("Nodes", Nodes.List(ctx, c, "")), tolerate("The settings of Namespaces", namespacesErr), tolerate("Group records", Leases.List(ctx, c, c.RecordNamespace)))
+	hasClaims := false
+	for _, pod := range c.State.PodsIn(namespace) {
+		Namespaces.Put(c, c.State.Namespace(pod.Namespace)) // The plugins refuse a pod without one.
+		hasClaims = hasClaims || slices.ContainsFunc(pod.Spec.Volumes, func(volume v1.Volume) bool { return storage.ClaimName(pod, &volume) != "" })
+	}
+	if hasClaims {
+		err = cmp.Or(err, tolerate("Volumes", c.ListVolumes(ctx, namespace)), tolerate("The zones that StorageClasses allow", StorageClasses.List(ctx, c, "")))
+	}
+	if err != nil {
+		return nil, err
+	}
+	sched, err := offline.Assemble(ctx, offline.Cluster{Objects: c.sharedObjects(s), Config: s.Scheduler, RecordNamespace: c.RecordNamespace})
+	if err != nil {
+		return nil, fmt.Errorf("cannot simulate the scheduler: %w", err)
+	}
+	sched.Placement.Freeze()
+	return sched.Placement, nil
+}
+
+// ListVolumes reads a namespace's claims, and the volumes.
+func (c *Cluster) ListVolumes(ctx context.Context, namespace string) error {
+	if err := VolumeClaims.List(ctx, c, namespace); err != nil {
+		return err
+	}
+	return Volumes.List(ctx, c, "")
+}
+
+// sharedObjects leaves out of Objects the pods that decide nothing for others, since a scheduler spends much on each.
+// It keeps the members of groups, and the workloads whose pods may wait for a share in a closed zone.
+func (c *Cluster) sharedObjects(s *setup.Setup) []runtime.Object {
+	groupKeys, strict := sets.New[string](), sets.New[cluster.Key]()
+	for _, lease := range Leases.In(c) {
+		if record, err := groups.Decode(lease); err == nil {
+			groupKeys.Insert(record.Key)
+		}
+	}
+	for _, pod := range c.State.PodsIn(metav1.NamespaceAll) {
+		policy := s.ProfileFor(pod.Spec.SchedulerName).Zones
+		if policy == nil {
+			continue
+		}
+		rules, err := policy.Rules(pod, c.State.Namespace(pod.Namespace))
+		if err == nil && rules.Group != nil {
+			groupKeys.Insert(rules.Group.Key)
+		}
+		if key, _ := cluster.KeyOf(pod); err == nil && rules.Sharing != nil && rules.Sharing.Strict(len(storage.ClaimNames(pod)) > 0) {
+			strict.Insert(key)
+		}
+	}
+	return slices.DeleteFunc(c.Objects(), func(object runtime.Object) bool {
+		pod, isPod := object.(*v1.Pod)
+		if !isPod {
+			return false
+		}
+		key, _ := cluster.KeyOf(pod)
+		return !strict.Has(key) && !groupKeys.HasAny(slices.Collect(maps.Keys(pod.Labels))...)
+	})
+}
