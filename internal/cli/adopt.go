@@ -4,10 +4,8 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 
 	"github.com/spf13/cobra"
-	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/client-go/dynamic"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/adopt"
@@ -17,16 +15,9 @@ import (
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
 )
 
-// adoptFlags are a request as it was typed.
-type adoptFlags struct {
-	adopt.Request
-	files, assignments []string
-	selector           string
-	all, everywhere    bool
-}
-
 func newAdopt(o *options) *cobra.Command {
-	var f adoptFlags
+	var request adopt.Request
+	var assignments []string
 	cmd := &cobra.Command{
 		Use:   "adopt (KIND/NAME... | --all | -f FILE)",
 		Short: "Put workloads on this scheduler, or take that back",
@@ -43,27 +34,26 @@ post-renderer must, and sends no request.`,
   helm template ./chart | kubectl zone adopt -f - --set spread=even`,
 		ValidArgsFunction: cobra.NoFileCompletions,
 		RunE: func(cmd *cobra.Command, args []string) error {
-			if err := cmp.Or(f.checkUsage(args, o.format), f.parse(args)); err != nil {
+			request.Selector = o.selector
+			if err := cmp.Or(o.checkAdoptUsage(request, args, assignments), request.Parse(args, assignments)); err != nil {
 				return err
-			} else if len(f.files) > 0 {
-				return o.adoptStream(f)
+			} else if len(o.files) > 0 {
+				return o.adoptStream(request)
 			}
-			return reporting(o, func(ctx context.Context, s *session, _ []string) (*adopt.Report, error) {
-				return o.adoptLive(ctx, s, f.Request)
-			})(cmd, args)
+			return o.adoptLive(cmd.Context(), request)
 		},
 	}
-	addFilenameFlag(cmd, &f.files)
+	o.addFilenameFlag(cmd)
+	o.addSelectorFlag(cmd, "Take the workloads that have these labels.")
 	flags := cmd.Flags()
-	flags.BoolVar(&f.all, "all", false, "Take every workload of the namespace.")
-	flags.BoolVarP(&f.everywhere, allNamespacesFlag, "A", false, "With --all or -l, take those of every namespace but kube-system.")
-	flags.StringVarP(&f.selector, "selector", "l", "", "Take the workloads that have these labels.")
-	flags.StringArrayVar(&f.assignments, "set", nil, "A setting for the pods as NAME=VALUE, such as spread=even. May be repeated.")
-	flags.BoolVar(&f.Gate, "gate", false, "Add the scheduling gate instead, and leave the pods their scheduler.")
-	flags.StringVar(&f.Profile, "profile", "", "The schedulerName to give. Default: the first profile's.")
-	flags.BoolVar(&f.DryRun, "dry-run", false, "Show the change and ask the API server, but change nothing.")
-	flags.BoolVar(&f.Undo, "undo", false, "Put back what adopt has changed.")
-	flags.BoolVar(&f.Force, "force", false, "Go on though the scheduler has no leader, or a workload has another scheduler, or a named one an operator. With --undo, put back fields that were edited since too.")
+	flags.BoolVar(&o.all, "all", false, "Take every workload of the namespace.")
+	flags.BoolVarP(&o.everywhere, "all-namespaces", "A", false, "With --all or -l, take those of every namespace but kube-system.")
+	flags.StringArrayVar(&assignments, "set", nil, "A setting for the pods as NAME=VALUE, such as spread=even. May be repeated.")
+	flags.BoolVar(&request.Gate, "gate", false, "Add the scheduling gate instead, and leave the pods their scheduler.")
+	flags.StringVar(&request.Profile, "profile", "", "The schedulerName to give. Default: the first profile's.")
+	flags.BoolVar(&request.DryRun, "dry-run", false, "Show the change and ask the API server, but change nothing.")
+	flags.BoolVar(&request.Undo, "undo", false, "Put back what adopt has changed.")
+	flags.BoolVar(&request.Force, "force", false, "Go on though the scheduler has no leader, or a workload has another scheduler, or a named one an operator. With --undo, put back fields that were edited since too.")
 	cobra.CheckErr(cmd.RegisterFlagCompletionFunc("set", func(*cobra.Command, []string, string) (names []string, _ cobra.ShellCompDirective) {
 		for _, definition := range settings.Definitions() {
 			names = append(names, string(definition.Name)+"=")
@@ -73,63 +63,57 @@ post-renderer must, and sends no request.`,
 	return cmd
 }
 
-func (f *adoptFlags) checkUsage(args []string, format output.Format) error {
-	switch sweeps, streams := f.all || f.selector != "", len(f.files) > 0; {
-	case len(args) > 0 && (sweeps || f.everywhere):
+func (o *options) checkAdoptUsage(request adopt.Request, args, assignments []string) error {
+	switch sweeps, streams := o.all || !o.selector.Empty(), len(o.files) > 0; {
+	case len(args) > 0 && (sweeps || o.everywhere):
 		return errors.New("name workloads, or else pass --all or -l; -A goes with those")
 	case len(args) == 0 && !sweeps && !streams:
 		return errors.New("name workloads as KIND/NAME, or pass --all, -l or -f")
-	case f.Undo && streams:
+	case request.Undo && streams:
 		return errors.New("--undo does not go with -f, which keeps no record: apply the manifests without adopt")
-	case f.Undo && (f.Gate || f.Profile != "" || len(f.assignments) > 0):
+	case request.Undo && (request.Gate || request.Profile != "" || len(assignments) > 0):
 		return errors.New("--undo puts everything back, so it takes no --set, --gate or --profile")
-	case f.Gate && f.Profile != "":
+	case request.Gate && request.Profile != "":
 		return errors.New("--gate leaves the pods their scheduler, so it takes no --profile")
-	case streams && format != "":
+	case streams && o.format != "":
 		return errors.New("-f prints the manifests as they are written, so it takes no -o")
 	}
 	return nil
 }
 
-func (f *adoptFlags) parse(args []string) (err error) {
-	if f.Selector, err = labels.Parse(f.selector); err != nil {
-		return fmt.Errorf("--selector: %w", err)
-	}
-	if f.Names, err = adopt.ParseNames(args); err != nil {
+func (o *options) adoptLive(ctx context.Context, request adopt.Request) error {
+	s, err := o.connect(ctx, toRead)
+	if err != nil {
 		return err
 	}
-	f.Settings, err = adopt.ParseSettings(f.assignments)
-	return err
-}
-
-func (o *options) adoptLive(ctx context.Context, s *session, request adopt.Request) (*adopt.Report, error) {
-	config, err := o.restConfig()
-	if err != nil {
-		return nil, err
-	}
+	config, _ := o.kube.ToRESTConfig() // The session's client was made from the same.
 	request.Setup, request.Namespace = s.setup, s.namespace
-	return adopt.Live(ctx, s.Cluster, dynamic.NewForConfigOrDie(config), request) // The session's client has the same config.
+	report, err := adopt.Live(ctx, s.Cluster, dynamic.NewForConfigOrDie(config), request)
+	if report == nil {
+		return err
+	}
+	return cmp.Or(err, o.answer(report, true))
 }
 
-func (o *options) adoptStream(f adoptFlags) (err error) {
+func (o *options) adoptStream(request adopt.Request) (err error) {
 	if o.configFile != "" {
-		f.Setup, err = setup.FromFile(o.configFile)
+		request.Setup, err = setup.FromFile(o.configFile)
 	} else {
-		f.Setup, err = setup.Defaults("-f reads no cluster")
+		request.Setup, err = setup.Defaults("-f reads no cluster")
 	}
 	if err != nil {
 		return err
 	}
-	if f.Setup.Guessed && f.Profile != "" {
+	if request.Setup.Guessed && request.Profile != "" {
 		// With no config to say otherwise, the name is taken on trust.
-		f.Setup.Profiles[0].Name = f.Profile
+		request.Setup.Profiles[0].Name = request.Profile
 	}
-	files, err := manifest.ReadFiles(f.files, o.In)
+	files, err := manifest.ReadFiles(o.files, o.In)
 	if err != nil {
 		return err
 	}
-	f.Namespace = o.fileNamespace()
-	rewritten, err := adopt.Stream(files, f.Request)
+	request.Namespace = o.fileNamespace()
+	rewritten, err := adopt.Stream(files, request)
 	if err != nil {
 		return err
 	}
@@ -137,7 +121,7 @@ func (o *options) adoptStream(f adoptFlags) (err error) {
 	for _, warning := range rewritten.Warnings {
 		printer.Styledf(output.Yellow, "warning: %s", warning)
 	}
-	for i := 0; i < len(rewritten.Changes) && f.DryRun; i++ {
+	for i := 0; i < len(rewritten.Changes) && request.DryRun; i++ {
 		printer.Linef("%s", rewritten.Changes[i])
 	}
 	_, err = o.Out.Write(rewritten.Text)

@@ -1,8 +1,6 @@
 package cli
 
 import (
-	"errors"
-
 	"github.com/spf13/cobra"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/check"
@@ -11,7 +9,6 @@ import (
 )
 
 func newCheck(o *options) *cobra.Command {
-	var names []string
 	var opts check.Options
 	var strict bool
 	cmd := &cobra.Command{
@@ -19,19 +16,17 @@ func newCheck(o *options) *cobra.Command {
 		Short: "Find mistakes in manifests and scheduler configs, without a cluster",
 		Example: `  kubectl zone check -f deploy/*.yaml
   helm template ./chart | kubectl zone check --config scheduler.yaml -f -`,
+		Args: func(_ *cobra.Command, args []string) error {
+			return usage(len(o.files)+len(args) > 0, "name what to check: -f FILE, -f DIRECTORY, or -f - for standard input")
+		},
 		RunE: func(_ *cobra.Command, args []string) error {
 			// A shell expands "-f *.yaml" into one value and many arguments.
-			if names = append(names, args...); len(names) == 0 {
-				return errors.New("name what to check: -f FILE, -f DIRECTORY, or -f - for standard input")
+			files, err := manifest.ReadFiles(append(o.files, args...), o.In)
+			if err == nil && o.configFile != "" {
+				opts.Setup, err = setup.FromFile(o.configFile)
 			}
-			files, err := manifest.ReadFiles(names, o.In)
 			if err != nil {
 				return err
-			}
-			if o.configFile != "" {
-				if opts.Setup, err = setup.FromFile(o.configFile); err != nil {
-					return err
-				}
 			}
 			opts.Namespace = o.fileNamespace()
 			report, err := check.Files(files, opts)
@@ -41,13 +36,8 @@ func newCheck(o *options) *cobra.Command {
 			return o.answer(report, report.Errors == 0 && (!strict || report.Warnings == 0))
 		},
 	}
-	addFilenameFlag(cmd, &names)
+	o.addFilenameFlag(cmd)
 	cmd.Flags().BoolVar(&strict, "strict", false, "Fail on warnings too.")
 	cmd.Flags().StringVar(&opts.SchedulerName, "assume-scheduler", "", "The schedulerName that an admission policy gives to pods that name none.")
 	return cmd
-}
-
-func addFilenameFlag(cmd *cobra.Command, names *[]string) {
-	cmd.Flags().StringArrayVarP(names, "filename", "f", nil, "A YAML or JSON file of up to 16 MiB, a directory of them, or - for standard input.")
-	cobra.CheckErr(cmd.MarkFlagFilename("filename", "yaml", "yml", "json"))
 }

@@ -2,8 +2,6 @@ package cli
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -14,15 +12,11 @@ import (
 )
 
 func oneZone(_ *cobra.Command, args []string) error {
-	if len(args) != 1 || args[0] == "" {
-		return errors.New("name one zone")
-	}
-	return nil
+	return usage(len(args) == 1 && args[0] != "", "name one zone")
 }
 
 func newClose(o *options) *cobra.Command {
 	var request closing.Request
-	var profile string
 	cmd := &cobra.Command{
 		Use:   "close ZONE",
 		Short: "Keep new pods out of a zone, and end every hold-out for it",
@@ -35,46 +29,36 @@ wait for the zone, or would after a drain, are listed. Closing it again replaces
   kubectl zone close us-east-1c --for 4h`,
 		Args:              oneZone,
 		ValidArgsFunction: o.completeArgs(openZones),
-		RunE: func(cmd *cobra.Command, args []string) error {
-			if cmd.Flags().Changed("for") && (request.For < time.Second || request.For > outages.LongestClosing) {
-				return fmt.Errorf("--for %s is not from 1s to 68 years; leave it out to close the zone until it is opened", request.For)
-			}
-			request.Zone = args[0]
-			return o.close(cmd.Context(), request, profile)
+		PreRunE: func(cmd *cobra.Command, _ []string) error {
+			valid := !cmd.Flags().Changed("for") || request.For >= time.Second && request.For <= outages.LongestClosing
+			return usage(valid, "--for "+request.For.String()+" is not from 1s to 68 years; leave it out to close the zone until it is opened")
 		},
+		RunE: o.reporting(toSimulate, func(ctx context.Context, s *session, args []string) (output.Report, error) {
+			policy, err := s.zonePolicy(o.profile)
+			if err != nil {
+				return nil, err
+			}
+			request.Zone, request.Labels = args[0], policy.Labels
+			report, err := closing.Close(ctx, s.Cluster, s.setup, request, time.Now())
+			if err != nil {
+				return nil, err
+			}
+			if o.format == "" {
+				report.Announce(output.NewPrinter(o.Out))
+			}
+			report.ListPods(ctx, s.Cluster, s.setup, s.namespace)
+			return report, nil
+		}),
 	}
 	cmd.Flags().DurationVar(&request.For, "for", 0, "Open the zone again after this long, such as 4h. Default: only by kubectl zone open.")
 	cmd.Flags().BoolVar(&request.DryRun, "dry-run", false, "List the pods and ask the API server, but close nothing.")
 	cmd.Flags().BoolVar(&request.AllowEmpty, "allow-empty", false, "Close a zone that has no node, such as one that is scaled to zero.")
 	cmd.Flags().BoolVar(&request.Force, "force", false, "Write the closing although no leader Lease shows that the scheduler looks for it there.")
-	addProfileFlag(cmd, &profile)
+	o.addProfileFlag(cmd)
 	return cmd
 }
 
-func (o *options) close(ctx context.Context, request closing.Request, profile string) error {
-	s, err := o.connectToSimulate(ctx, nil)
-	if err != nil {
-		return err
-	}
-	policy, err := s.zonePolicy(profile)
-	if err != nil {
-		return err
-	}
-	request.Labels = policy.Labels
-	report, err := closing.Close(ctx, s.Cluster, s.setup, request, time.Now())
-	if err != nil {
-		return err
-	}
-	if o.format == "" {
-		report.Announce(output.NewPrinter(o.Out))
-	}
-	report.ListPods(ctx, s.Cluster, s.setup, s.namespace)
-	return o.answer(report, true)
-}
-
 func newOpen(o *options) *cobra.Command {
-	var dryRun bool
-	var profile string
 	cmd := &cobra.Command{
 		Use:   "open ZONE",
 		Short: "Let new pods into a zone that was closed",
@@ -83,27 +67,19 @@ func newOpen(o *options) *cobra.Command {
 No pod is moved. Name a record that is unreadable by its Lease.`,
 		Args:              oneZone,
 		ValidArgsFunction: o.completeArgs(closedZones),
-		RunE: func(cmd *cobra.Command, args []string) error {
-			s, err := o.connect(cmd.Context())
+		RunE: o.reporting(toRead, func(ctx context.Context, s *session, args []string) (output.Report, error) {
+			policy, err := s.zonePolicy(o.profile)
 			if err != nil {
-				return err
+				return nil, err
 			}
-			policy, err := s.zonePolicy(profile)
-			if err != nil {
-				return err
-			}
-			report, err := closing.Open(cmd.Context(), s.Cluster, s.setup, args[0], policy.Labels, dryRun, time.Now())
-			if err != nil {
-				return err
-			}
-			return o.answer(report, true)
-		},
+			return closing.Open(ctx, s.Cluster, s.setup, args[0], policy.Labels, o.dryRun, time.Now())
+		}),
 	}
-	cmd.Flags().BoolVar(&dryRun, "dry-run", false, "Ask the API server, but open nothing.")
-	addProfileFlag(cmd, &profile)
+	cmd.Flags().BoolVar(&o.dryRun, "dry-run", false, "Ask the API server, but open nothing.")
+	o.addProfileFlag(cmd)
 	return cmd
 }
 
-func addProfileFlag(cmd *cobra.Command, profile *string) {
-	cmd.Flags().StringVar(profile, "profile", "", "The profile whose zone labels name the zone. Default: the first with ZonePlacement.")
+func (o *options) addProfileFlag(cmd *cobra.Command) {
+	cmd.Flags().StringVar(&o.profile, "profile", "", "The profile whose zone labels name the zone. Default: the first with ZonePlacement.")
 }

@@ -57,12 +57,11 @@ func (o *options) completeFlags(root *cobra.Command) {
 // completeArgs takes what the cluster has for each argument in turn. The last repeats if the command's usage has "...".
 func (o *options) completeArgs(each ...func(_ context.Context, s *session, profile string) []string) cobra.CompletionFunc {
 	return completer(func(ctx context.Context, cmd *cobra.Command, position int) []string {
-		s, err := o.connect(ctx)
+		s, err := o.connect(ctx, toRead)
 		if err != nil || position >= len(each) && !strings.Contains(cmd.Use, "...") {
 			return nil
 		}
-		profile, _ := cmd.Flags().GetString("profile") // Not every command has it.
-		return each[min(position, len(each)-1)](ctx, s, profile)
+		return each[min(position, len(each)-1)](ctx, s, o.profile)
 	})
 }
 

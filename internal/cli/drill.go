@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
-	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/drill"
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/output"
@@ -23,9 +22,6 @@ const (
 )
 
 func newDrill(o *options) *cobra.Command {
-	var dumps []string
-	var selectorText string
-	var everywhere bool
 	cmd := &cobra.Command{
 		Use:   "drill [ZONE...]",
 		Short: "Forecast what the loss of each zone would do to every workload",
@@ -37,39 +33,27 @@ It exits with 1 unless every workload survives.`,
   kubectl zone drill eu-west-1a -n shop
   kubectl get nodes,ns,pods,rs,sts,jobs,pdb,pvc,pv,sc,csinodes -A -o json | kubectl zone drill -f -`,
 		ValidArgsFunction: o.completeArgs(zoneNames),
-		RunE: func(cmd *cobra.Command, args []string) (err error) {
-			request := drill.Request{Zones: args}
-			if request.Selector, err = labels.Parse(selectorText); err != nil {
-				return fmt.Errorf("--selector: %w", err)
-			}
-			if !everywhere {
-				request.Namespace = *o.kube.Namespace
-			}
-			return o.drill(cmd.Context(), request, dumps)
-		},
+		RunE:              func(cmd *cobra.Command, zones []string) error { return o.drill(cmd.Context(), zones) },
 	}
-	cmd.Flags().StringArrayVarP(&dumps, "filename", "f", nil, "Take the cluster from the YAML or JSON of kubectl get: a file, a directory, or - for standard input. May be repeated.")
-	cmd.Flags().StringVarP(&selectorText, "selector", "l", "", "Report only the workloads that have a pod with these labels. The others still compete for room.")
-	cmd.Flags().BoolVarP(&everywhere, "all-namespaces", "A", false, "Report on every namespace, as it does without -n.")
+	cmd.Flags().StringArrayVarP(&o.dumps, "filename", "f", nil, "Take the cluster from the YAML or JSON of kubectl get: a file, a directory, or - for standard input. May be repeated.")
+	o.addSelectorFlag(cmd, "Report only the workloads that have a pod with these labels. The others still compete for room.")
+	cmd.Flags().BoolVarP(&o.everywhere, "all-namespaces", "A", false, "Report on every namespace, as it does without -n.")
 	return cmd
 }
 
-func (o *options) drill(ctx context.Context, request drill.Request, dumps []string) error {
+func (o *options) drill(ctx context.Context, zones []string) error {
 	printer, last := output.NewPrinter(o.ErrOut), time.Now()
-	o.progress = func(done string) {
+	o.dumpOptions.Progress = func(done string) {
 		if time.Since(last) >= progressInterval {
 			last = time.Now()
 			printer.Linef("%s", done)
 		}
 	}
-	request.Progress = func(zone string, tried, toTry int) {
-		o.progress(fmt.Sprintf("zone %s: tried %d of %d pods", zone, tried, toTry))
-	}
-	s, err := o.connectToSimulate(ctx, dumps)
+	s, err := o.connect(ctx, toSimulate)
 	if err != nil {
 		return err
 	}
-	if err := s.ReadAll(ctx, o.progress); err != nil {
+	if err := s.ReadAll(ctx, o.dumpOptions.Progress); err != nil {
 		return err
 	}
 	if os.Getenv("GOMEMLIMIT") == "" {
@@ -77,6 +61,9 @@ func (o *options) drill(ctx context.Context, request drill.Request, dumps []stri
 		pods := int64(len(s.State.PodsIn("")))
 		defer debug.SetMemoryLimit(debug.SetMemoryLimit(max(pods*bytesPerPod, leastMemoryLimit)))
 	}
+	request := drill.Request{Zones: zones, Namespace: s.givenNamespace, Selector: o.selector, Progress: func(zone string, tried, toTry int) {
+		o.dumpOptions.Progress(fmt.Sprintf("zone %s: tried %d of %d pods", zone, tried, toTry))
+	}}
 	report, err := drill.Run(ctx, s.Cluster, s.setup, request)
 	if err != nil {
 		return err

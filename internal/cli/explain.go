@@ -19,7 +19,6 @@ import (
 )
 
 func newExplain(o *options) *cobra.Command {
-	var names, dumps []string
 	var ordinal int64
 	cmd := &cobra.Command{
 		Use:   "explain (POD | -f FILE)",
@@ -34,34 +33,35 @@ With --dump, take the cluster from the output of kubectl get, and send no reques
 		ValidArgsFunction: o.completeArgs(podNames),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			switch {
-			case len(args) > 1 || (len(args) == 1) == (len(names) > 0):
+			case len(args) > 1 || (len(args) == 1) == (len(o.files) > 0):
 				return errors.New("name one pod, or else a file with -f")
-			case cmd.Flags().Changed("ordinal") && (ordinal < 0 || len(names) == 0):
+			case cmd.Flags().Changed("ordinal") && (ordinal < 0 || len(o.files) == 0):
 				return errors.New("--ordinal goes with -f, and cannot be negative")
-			case slices.Contains(names, "-") && slices.Contains(dumps, "-"):
+			case slices.Contains(o.files, "-") && slices.Contains(o.dumps, "-"):
 				return errors.New("only one of -f and --dump can read standard input")
 			case !cmd.Flags().Changed("ordinal"):
 				ordinal = -1
 			}
-			files, err := manifest.ReadFiles(names, o.In)
-			if err != nil {
-				return err
-			}
-			subjects, err := explain.FromFiles(files, ordinal)
-			if err != nil {
-				return err
-			}
-			return o.explain(cmd.Context(), args, subjects, dumps)
+			return o.explain(cmd.Context(), args, ordinal)
 		},
 	}
-	addFilenameFlag(cmd, &names)
+	o.addFilenameFlag(cmd)
 	cmd.Flags().Int64Var(&ordinal, "ordinal", 0, "With -f, which replica of a StatefulSet or Indexed Job to explain. Default: the first.")
-	cmd.Flags().StringArrayVar(&dumps, "dump", nil, "Take the cluster from the YAML or JSON of kubectl get: a file, a directory, or - for standard input. May be repeated.")
+	cmd.Flags().StringArrayVar(&o.dumps, "dump", nil, "Take the cluster from the YAML or JSON of kubectl get: a file, a directory, or - for standard input. May be repeated.")
 	return cmd
 }
 
-func (o *options) explain(ctx context.Context, podNames []string, subjects []explain.Subject, dumps []string) error {
-	s, err := o.connectToSimulate(ctx, dumps, podNames...)
+func (o *options) explain(ctx context.Context, podNames []string, ordinal int64) error {
+	files, err := manifest.ReadFiles(o.files, o.In)
+	if err != nil {
+		return err
+	}
+	subjects, err := explain.FromFiles(files, ordinal)
+	if err != nil {
+		return err
+	}
+	o.dumpOptions.WholePods = podNames
+	s, err := o.connect(ctx, toSimulate)
 	if err != nil {
 		return err
 	}
@@ -75,7 +75,7 @@ func (o *options) explain(ctx context.Context, podNames []string, subjects []exp
 	for i, subject := range subjects {
 		pod := subject.Pod
 		subjects[i].DefaultNamespace = s.namespace
-		if pod.Namespace = cmp.Or(pod.Namespace, s.namespace); s.namespaceGiven && pod.Namespace != s.namespace {
+		if pod.Namespace = cmp.Or(pod.Namespace, s.namespace); s.givenNamespace != "" && pod.Namespace != s.namespace {
 			return fmt.Errorf("%s is not in namespace %s, which -n names", subject.From, s.namespace)
 		}
 	}

@@ -2,20 +2,13 @@ package cli
 
 import (
 	"context"
-	"errors"
 	"time"
 
 	"github.com/spf13/cobra"
 
+	"github.com/zone-scheduler/zone-scheduler/internal/cli/output"
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/records"
 )
-
-func usage(right bool, advice string) error {
-	if right {
-		return nil
-	}
-	return errors.New(advice)
-}
 
 func newGroups(o *options) *cobra.Command {
 	cmd := &cobra.Command{
@@ -23,17 +16,16 @@ func newGroups(o *options) *cobra.Command {
 		Short:             "List the zones recorded for group-by groups",
 		Args:              cobra.NoArgs,
 		ValidArgsFunction: cobra.NoFileCompletions,
-		RunE: reporting(o, func(ctx context.Context, s *session, _ []string) (*records.Listing, error) {
+		RunE: o.reporting(toRead, func(ctx context.Context, s *session, _ []string) (output.Report, error) {
 			return records.List(ctx, s.Cluster, s.setup, s.namespace, time.Now())
 		}),
 	}
-	cmd.Flags().BoolP(allNamespacesFlag, "A", false, "List the groups of every namespace.")
+	cmd.Flags().BoolVarP(&o.everywhere, "all-namespaces", "A", false, "List the groups of every namespace.")
 	cmd.AddCommand(newReset(o), newMove(o))
 	return cmd
 }
 
 func newReset(o *options) *cobra.Command {
-	var all, dryRun bool
 	cmd := &cobra.Command{
 		Use:   "reset (KEY=VALUE... | --all)",
 		Short: "Delete a group's record, so that it may choose another zone",
@@ -44,24 +36,27 @@ Name a record that is unreadable by its Lease.`,
 		Example:           "  kubectl zone groups reset -n ci execution-id=run-42",
 		ValidArgsFunction: o.completeArgs(groupNames),
 		Args: func(_ *cobra.Command, names []string) error {
-			return usage(all != (len(names) > 0), "name groups as KEY=VALUE, or else pass --all")
+			return usage(o.all != (len(names) > 0), "name groups as KEY=VALUE, or else pass --all")
 		},
-		RunE: reporting(o, func(ctx context.Context, s *session, names []string) (*records.Deletion, error) {
+		RunE: o.reporting(toRead, func(ctx context.Context, s *session, names []string) (output.Report, error) {
 			listing, err := records.List(ctx, s.Cluster, s.setup, s.namespace, time.Now())
 			if err != nil {
 				return nil, err
 			}
-			return listing.Reset(ctx, s.Cluster, names, dryRun)
+			deletion, err := listing.Reset(ctx, s.Cluster, names, o.dryRun)
+			if err != nil && len(deletion.Groups) > 0 {
+				_ = o.answer(deletion, true) // It says what was done before the error.
+			}
+			return deletion, err
 		}),
 	}
-	cmd.Flags().BoolVar(&all, "all", false, "Reset every group of the namespace.")
-	cmd.Flags().BoolVar(&dryRun, "dry-run", false, "Ask the API server, but delete nothing.")
+	cmd.Flags().BoolVar(&o.all, "all", false, "Reset every group of the namespace.")
+	cmd.Flags().BoolVar(&o.dryRun, "dry-run", false, "Ask the API server, but delete nothing.")
 	return cmd
 }
 
 func newMove(o *options) *cobra.Command {
-	var request records.MoveRequest
-	var profile string
+	var move records.Move
 	cmd := &cobra.Command{
 		Use:   "move KEY=VALUE ZONE",
 		Short: "Give a group a new home, also while it runs",
@@ -74,16 +69,17 @@ they are until they are deleted, or their return-after moves them.`,
 		Args: func(_ *cobra.Command, args []string) error {
 			return usage(len(args) == 2, "name one group as KEY=VALUE, and then its new zone")
 		},
-		RunE: reporting(o, func(ctx context.Context, s *session, args []string) (_ *records.Move, err error) {
-			if request.Policy, err = s.zonePolicy(profile); err != nil {
+		RunE: o.reporting(toRead, func(ctx context.Context, s *session, args []string) (output.Report, error) {
+			policy, err := s.zonePolicy(o.profile)
+			if err != nil {
 				return nil, err
 			}
-			request.Namespace, request.Group, request.Zone = s.namespace, args[0], args[1]
-			return records.MoveGroup(ctx, s.Cluster, s.setup, request, time.Now())
+			move.Namespace, move.Group, move.Zone = s.namespace, args[0], args[1]
+			return &move, move.Do(ctx, s.Cluster, s.setup, policy, time.Now())
 		}),
 	}
-	cmd.Flags().BoolVar(&request.DryRun, "dry-run", false, "List the members and ask the API server, but move nothing.")
-	cmd.Flags().BoolVar(&request.AllowEmpty, "allow-empty", false, "Move to a zone that has no node, such as one that is scaled to zero.")
-	addProfileFlag(cmd, &profile)
+	cmd.Flags().BoolVar(&move.DryRun, "dry-run", false, "List the members and ask the API server, but move nothing.")
+	cmd.Flags().BoolVar(&move.AllowEmpty, "allow-empty", false, "Move to a zone that has no node, such as one that is scaled to zero.")
+	o.addProfileFlag(cmd)
 	return cmd
 }

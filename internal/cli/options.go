@@ -3,10 +3,12 @@ package cli
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 
 	"github.com/spf13/cobra"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/cli-runtime/pkg/genericclioptions"
 	"k8s.io/cli-runtime/pkg/genericiooptions"
@@ -21,95 +23,89 @@ import (
 	"github.com/zone-scheduler/zone-scheduler/internal/version"
 )
 
-const allNamespacesFlag = "all-namespaces"
-
-// options are the flags that all commands share.
+// options are the values of the flags.
 type options struct {
 	genericiooptions.IOStreams
-	kube               *genericclioptions.ConfigFlags
-	format             output.Format
-	configFile         string
-	schedulerNamespace string
-	// progress is set by a command that shows how far a long read has come.
-	progress reader.Progress
+	kube                           *genericclioptions.ConfigFlags
+	format                         output.Format
+	configFile, schedulerNamespace string
+
+	// Only some commands have these.
+	files, dumps            []string
+	dumpOptions             reader.DumpOptions
+	selector                labels.Selector
+	profile                 string
+	all, everywhere, dryRun bool
 }
 
-// session is a connected command's view.
+func (o *options) addFilenameFlag(cmd *cobra.Command) {
+	cmd.Flags().StringArrayVarP(&o.files, "filename", "f", nil, "A YAML or JSON file of up to 16 MiB, a directory of them, or - for standard input.")
+	cobra.CheckErr(cmd.MarkFlagFilename("filename", "yaml", "yml", "json"))
+}
+
+func (o *options) addSelectorFlag(cmd *cobra.Command, usage string) {
+	cmd.Flags().FuncP("selector", "l", usage, func(text string) (err error) {
+		o.selector, err = labels.Parse(text)
+		return err
+	})
+}
+
+// fileNamespace is that of the objects in files which name none.
+func (o *options) fileNamespace() string { return cmp.Or(*o.kube.Namespace, metav1.NamespaceDefault) }
+
+// session is what a command has once it is connected.
 type session struct {
 	*reader.Cluster
 	setup *setup.Setup
-	// namespace is that of -n or the context, and namespaceGiven says whether it was -n.
-	namespace      string
-	namespaceGiven bool
+	// namespace is that of -n, or else of the context, and givenNamespace only that of -n. With -A, both are "".
+	namespace, givenNamespace string
 }
 
-func (o *options) restConfig() (*rest.Config, error) {
-	config, err := o.kube.ToRESTConfig()
-	if err != nil {
-		return nil, err
-	}
+func tuneClient(config *rest.Config) *rest.Config {
 	config.UserAgent = "kubectl-zone/" + version.Get()
 	config.ContentType = runtime.ContentTypeProtobuf
 	// Requests go one at a time, and a limit would only slow down the pages of a long list.
 	config.QPS = -1
 	config.WarningHandler = rest.NoWarnings{}
-	return config, nil
+	return config
 }
 
 func (o *options) client() (kubernetes.Interface, error) {
-	config, err := o.restConfig()
+	config, err := o.kube.ToRESTConfig()
 	if err != nil {
 		return nil, err
 	}
 	return kubernetes.NewForConfig(config)
 }
 
-func (o *options) connect(ctx context.Context) (*session, error) {
-	client, err := o.client()
-	if err != nil {
-		return nil, err
-	}
-	return o.open(ctx, client)
-}
+// purpose says whether a command runs the scheduler's plugins, which must then match the API server's version. A dump can serve for that.
+type purpose bool
 
-// connectToSimulate is connect for a command that runs the scheduler's plugins. With dumps, it reads no kubeconfig,
-// and keeps only what scheduling reads of any pod that wholePods does not name.
-func (o *options) connectToSimulate(ctx context.Context, dumps []string, wholePods ...string) (*session, error) {
-	if len(dumps) > 0 {
-		client, err := reader.ReadDump(ctx, dumps, o.In, reader.DumpOptions{WholePods: wholePods, Progress: o.progress})
-		if err != nil {
-			return nil, err
-		}
-		return o.open(ctx, client)
-	}
-	client, err := o.client()
-	if err != nil {
-		return nil, err
-	}
-	if err := reader.MatchServer(client); err != nil {
-		return nil, err
-	}
-	return o.open(ctx, client)
-}
+const toRead, toSimulate purpose = false, true
 
-// fileNamespace is that of the objects in files which name none.
-func (o *options) fileNamespace() string { return cmp.Or(*o.kube.Namespace, metav1.NamespaceDefault) }
-
-// open takes the namespace from -n, or else from the kubeconfig, which a dump does without.
-func (o *options) open(ctx context.Context, client kubernetes.Interface) (_ *session, err error) {
-	s := &session{namespace: o.fileNamespace(), namespaceGiven: *o.kube.Namespace != ""}
-	if _, dumped := client.(*reader.Dump); !dumped {
-		if s.namespace, _, err = o.kube.ToRawKubeConfigLoader().Namespace(); err != nil {
-			return nil, err
+// connect finds the cluster and the scheduler's config. With a dump, it reads no kubeconfig.
+func (o *options) connect(ctx context.Context, why purpose) (_ *session, err error) {
+	s := &session{namespace: o.fileNamespace(), givenNamespace: *o.kube.Namespace}
+	var client kubernetes.Interface
+	if why == toSimulate && len(o.dumps) > 0 {
+		client, err = reader.ReadDump(ctx, o.dumps, o.In, o.dumpOptions)
+	} else if client, err = o.client(); err == nil {
+		if s.namespace, _, err = o.kube.ToRawKubeConfigLoader().Namespace(); err == nil && why == toSimulate {
+			err = reader.MatchServer(client)
 		}
 	}
-	if o.configFile != "" {
+	switch {
+	case err != nil:
+	case o.configFile != "":
 		s.setup, err = setup.FromFile(o.configFile)
-	} else {
+	default:
 		s.setup, err = setup.Installed(ctx, client, o.schedulerNamespace)
 	}
 	if err != nil {
 		return nil, err
+	}
+	if o.everywhere {
+		s.namespace, s.givenNamespace = metav1.NamespaceAll, metav1.NamespaceAll
 	}
 	s.Cluster = reader.New(ctx, client, s.setup.RecordNamespace(o.schedulerNamespace))
 	return s, nil
@@ -129,25 +125,17 @@ func (s *session) zonePolicy(profile string) (*zones.Policy, error) {
 }
 
 // reporting returns the RunE of a command that connects, does its work, and prints the report.
-// One that comes with an error is printed too, since it says what was done before that.
-func reporting[R interface {
-	output.Report
-	comparable
-}](o *options, work func(ctx context.Context, s *session, args []string) (R, error)) func(*cobra.Command, []string) error {
+func (o *options) reporting(why purpose, work func(ctx context.Context, s *session, args []string) (output.Report, error)) func(*cobra.Command, []string) error {
 	return func(cmd *cobra.Command, args []string) error {
-		s, err := o.connect(cmd.Context())
+		s, err := o.connect(cmd.Context(), why)
 		if err != nil {
 			return err
 		}
-		if everywhere, _ := cmd.Flags().GetBool(allNamespacesFlag); everywhere {
-			s.namespace = metav1.NamespaceAll
-		}
-		var none R
 		report, err := work(cmd.Context(), s, args)
-		if report == none {
+		if err != nil {
 			return err
 		}
-		return cmp.Or(err, o.answer(report, true))
+		return o.answer(report, true)
 	}
 }
 
@@ -157,4 +145,12 @@ func (o *options) answer(report output.Report, yes bool) error {
 		return err
 	}
 	return errNo
+}
+
+// usage returns the advice as an error, unless the command line is right.
+func usage(right bool, advice string) error {
+	if right {
+		return nil
+	}
+	return errors.New(advice)
 }

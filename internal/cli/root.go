@@ -9,6 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/cli-runtime/pkg/genericclioptions"
 	"k8s.io/cli-runtime/pkg/genericiooptions"
 
@@ -36,6 +37,8 @@ func Run(ctx context.Context, commandLine []string, streams genericiooptions.IOS
 	if strings.HasPrefix(filepath.Base(commandLine[0]), "kubectl_complete-") {
 		args = append([]string{cobra.ShellCompRequestCmd}, args...)
 	}
+	ctx, stop := context.WithCancel(ctx) // It ends a simulated scheduler's goroutines.
+	defer stop()
 	root := newRoot(streams)
 	root.SetArgs(args)
 	err := root.ExecuteContext(ctx)
@@ -60,7 +63,7 @@ func Run(ctx context.Context, commandLine []string, streams genericiooptions.IOS
 }
 
 func newRoot(streams genericiooptions.IOStreams) *cobra.Command {
-	opts := &options{IOStreams: streams, kube: genericclioptions.NewConfigFlags(true)}
+	opts := &options{IOStreams: streams, kube: genericclioptions.NewConfigFlags(true).WithWrapConfigFn(tuneClient), selector: labels.Everything()}
 	opts.kube.CacheDir = nil // Nothing here uses discovery.
 	root := &cobra.Command{
 		Use:         "kubectl-zone",

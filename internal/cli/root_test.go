@@ -69,7 +69,7 @@ func TestCommandsThatNeedNoCluster(t *testing.T) {
 		{"kubectl-zone close a --for 0s", "", ExitFailed, "--for 0s is not from 1s to 68 years"},
 		{"kubectl-zone close a --for 1000000h", "", ExitFailed, "is not from 1s to 68 years"},
 		{"kubectl-zone close a --for 4", "", ExitFailed, "missing unit"},
-		{"kubectl-zone workloads -l a=(", "", ExitFailed, "--selector: "},
+		{"kubectl-zone workloads -l a=(", "", ExitFailed, `--selector" flag: `},
 		{"kubectl-zone groups rest", "", ExitFailed, "unknown command"},
 		{"kubectl-zone explian", "", ExitFailed, "Did you mean this?\n  explain"},
 		{"kubectl-zone --help", "", ExitOK, "kubectl zone [command]"},

@@ -80,47 +80,33 @@ type Name struct{ Kind, Name string }
 
 func (n Name) String() string { return n.Kind + "/" + n.Name }
 
-// ParseNames reads arguments of the form KIND/NAME. A kind that is built in gets its proper name.
-func ParseNames(args []string) (names []Name, _ error) {
+// Parse reads the arguments, of the form KIND/NAME, and the values of --set. Whether a setting's value is valid depends on the workload.
+func (r *Request) Parse(args, assignments []string) error {
 	for _, arg := range args {
 		kindName, name, _ := strings.Cut(arg, "/")
 		if kindName == "" || name == "" || strings.Contains(name, "/") {
-			return nil, fmt.Errorf("%s is not KIND/NAME, such as deployment/web", message.Quote(arg))
+			return fmt.Errorf("%s is not KIND/NAME, such as deployment/web", message.Quote(arg))
 		}
 		if kind := kindNamed(kindName); kind != nil {
 			kindName = kind.name
 		}
-		if parsed := (Name{kindName, name}); !slices.Contains(names, parsed) {
-			names = append(names, parsed)
+		if parsed := (Name{kindName, name}); !slices.Contains(r.Names, parsed) {
+			r.Names = append(r.Names, parsed)
 		}
 	}
-	return names, nil
-}
-
-// ParseSettings reads the values of --set. Whether a setting's value is valid depends on the workload.
-func ParseSettings(assignments []string) (map[settings.Name]string, error) {
-	parsed := map[settings.Name]string{}
+	r.Settings = map[settings.Name]string{}
 	for _, assignment := range assignments {
 		key, value, found := strings.Cut(assignment, "=")
 		name := settings.Name(strings.TrimPrefix(key, settings.Prefix))
-		switch earlier, repeated := parsed[name]; {
+		switch earlier, repeated := r.Settings[name]; {
 		case !found:
-			return nil, fmt.Errorf("--set %s is not NAME=VALUE, such as spread=even", message.Quote(assignment))
-		case pluginOf(name) == "":
-			return nil, fmt.Errorf("%w --set %s: %s", reader.ErrRefused, message.Quote(key), settings.UnknownCause(name))
+			return fmt.Errorf("--set %s is not NAME=VALUE, such as spread=even", message.Quote(assignment))
+		case name.Plugin() == "":
+			return fmt.Errorf("%w --set %s: %s", reader.ErrRefused, message.Quote(key), settings.UnknownCause(name))
 		case repeated && earlier != value:
-			return nil, fmt.Errorf("--set gives %s two values, %s and %s", name, message.Quote(earlier), message.Quote(value))
+			return fmt.Errorf("--set gives %s two values, %s and %s", name, message.Quote(earlier), message.Quote(value))
 		}
-		parsed[name] = value
+		r.Settings[name] = value
 	}
-	return parsed, nil
-}
-
-func pluginOf(name settings.Name) string {
-	for _, definition := range settings.Definitions() {
-		if definition.Name == name {
-			return definition.Plugin
-		}
-	}
-	return ""
+	return nil
 }

@@ -51,7 +51,7 @@ func (r Request) adopt(template *manifest.Template, earlier record) (_ []Change,
 // unfit says why a sweep keeps a setting from a template. Charts hold node agents and test pods beside what is meant.
 func (r Request) unfit(template *manifest.Template, name settings.Name) string {
 	isShare := slices.Contains([]settings.Name{settings.Spread, settings.SplitBy, settings.Split, settings.SplitMin}, name)
-	onlyPrefers := isShare || name == settings.PreferZones || name == settings.ReturnAfter || pluginOf(name) == settings.ZoneAnnotatePlugin
+	onlyPrefers := isShare || name == settings.PreferZones || name == settings.ReturnAfter || name.Plugin() == settings.ZoneAnnotatePlugin
 	setsShare := r.Settings[settings.Spread] != "" || r.Settings[settings.SplitBy] != ""
 	switch {
 	case !r.sweeps():

@@ -20,11 +20,11 @@ import (
 
 func request(t testing.TB, assignments ...string) Request {
 	config, err := setup.Defaults("a test")
-	parsed, parseErr := ParseSettings(assignments)
-	if err := errors.Join(err, parseErr); err != nil {
+	r := Request{Selector: labels.Everything(), Namespace: "default", Setup: config}
+	if err := errors.Join(err, r.Parse(nil, assignments)); err != nil {
 		t.Fatal(err)
 	}
-	return Request{Selector: labels.Everything(), Namespace: "default", Setup: config, Settings: parsed}
+	return r
 }
 
 func stream(text string, r Request) (*Rewritten, error) {
@@ -128,7 +128,7 @@ func TestWhichTemplatesAStreamChanges(t *testing.T) {
 		"forced":  {func(r *Request) { r.Force = true }, []string{web + scheduler, web + zones, agent + scheduler, db + replaced, db + zones}, "agent: It does not get zones"},
 		"gated":   {func(r *Request) { r.Gate = true }, []string{web + gate, web + zones, agent + gate, db + gate, db + zones}, "fixed is left as it is: its pods have a nodeName"},
 		"labels":  {func(r *Request) { r.Selector = labels.SelectorFromSet(labels.Set{"app": "web"}) }, []string{web + scheduler, web + zones}, ""},
-		"by name": {func(r *Request) { r.Names, _ = ParseNames([]string{"ds/agent", "statefulsets.apps/db"}) }, []string{agent + scheduler, agent + zones, db + replaced, db + zones}, "It leaves the scheduler"},
+		"by name": {func(r *Request) { _ = r.Parse([]string{"ds/agent", "statefulsets.apps/db"}, []string{"zones=a"}) }, []string{agent + scheduler, agent + zones, db + replaced, db + zones}, "It leaves the scheduler"},
 	} {
 		r := request(t, "zones=a")
 		c.edit(&r)

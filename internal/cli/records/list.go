@@ -18,7 +18,6 @@ import (
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/output"
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/reader"
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/setup"
-	"github.com/zone-scheduler/zone-scheduler/internal/cluster"
 	"github.com/zone-scheduler/zone-scheduler/internal/placement"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/zones"
@@ -82,16 +81,14 @@ func List(ctx context.Context, c *reader.Cluster, s *setup.Setup, namespace stri
 	if err != nil {
 		return nil, err
 	}
-	ctx, stop := context.WithCancel(ctx)
-	defer stop()
 	scheduler, err := c.Placement(ctx, s, namespace)
 	if c.Tolerate("Members are not counted", err) != nil {
 		return nil, err
 	}
 	listing.Notes = append(c.Notes, closings.Problems...)
-	members := memberIndex{}
+	labelled := podsByLabel(c)
 	for _, lease := range leases {
-		listing.Groups = append(listing.Groups, describe(lease, c, scheduler, members, closings, now))
+		listing.Groups = append(listing.Groups, describe(lease, scheduler, labelled, closings, now))
 	}
 	slices.SortStableFunc(listing.Groups, func(a, b Group) int {
 		return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name))
@@ -103,24 +100,20 @@ func whereRecordsAre(err error) error {
 	return fmt.Errorf("%w, where the group records are looked for (--scheduler-namespace names another)", err)
 }
 
-// memberIndex has a namespace's pods by the value of a label. Its keys are groups without a value.
-type memberIndex map[zones.Group]map[string][]*v1.Pod
-
-func (index memberIndex) of(state *cluster.State, group zones.Group) []*v1.Pod {
-	all := zones.Group{Namespace: group.Namespace, Key: group.Key}
-	if index[all] == nil {
-		index[all] = map[string][]*v1.Pod{}
-		for _, pod := range state.PodsIn(group.Namespace) {
-			if value, member := groups.MemberOf(pod, group.Key); member {
-				index[all][value] = append(index[all][value], pod)
-			}
+// podsByLabel has each pod under every group whose label it has.
+func podsByLabel(c *reader.Cluster) map[zones.Group][]*v1.Pod {
+	labelled := map[zones.Group][]*v1.Pod{}
+	for _, pod := range reader.Pods.In(c) {
+		for key, value := range pod.Labels {
+			group := zones.Group{Namespace: pod.Namespace, Key: key, Value: value}
+			labelled[group] = append(labelled[group], pod)
 		}
 	}
-	return index[all][group.Value]
+	return labelled
 }
 
 // describe turns a record into a Group. scheduler is nil if the pods could not be read.
-func describe(lease *coordinationv1.Lease, c *reader.Cluster, scheduler *placement.Shared, members memberIndex, closings reader.Closings, now time.Time) Group {
+func describe(lease *coordinationv1.Lease, scheduler *placement.Shared, labelled map[zones.Group][]*v1.Pod, closings reader.Closings, now time.Time) Group {
 	group := Group{Namespace: lease.Labels[groups.NamespaceLabel], Lease: lease.Name, uid: lease.UID}
 	record, err := groups.Decode(lease)
 	if err != nil {
@@ -139,10 +132,10 @@ func describe(lease *coordinationv1.Lease, c *reader.Cluster, scheduler *placeme
 	}
 	group.ZoneState, group.Members = cmp.Or(group.ZoneState, reader.StateOf(record.Zone, scheduler.Outages.Service(record.ZoneLabels))), &Members{}
 	group.FallbackZone = scheduler.Locate(record.Group, record.ZoneLabels).FallbackZone
-	for _, pod := range members.of(c.State, record.Group) {
+	for _, pod := range labelled[record.Group] {
 		zone := scheduler.State.ZoneOf(pod, record.ZoneLabels)
-		switch {
-		case pod.DeletionTimestamp != nil:
+		switch _, member := groups.MemberOf(pod, record.Key); {
+		case !member, pod.DeletionTimestamp != nil:
 			continue
 		case pod.Spec.NodeName == "":
 			group.Members.Pending++
@@ -171,7 +164,7 @@ func (g Group) state() string {
 		facts = append(facts, "zone "+string(g.ZoneState))
 	}
 	if g.FallbackZone != "" {
-		facts = append(facts, "refuge in "+g.FallbackZone)
+		facts = append(facts, "falling back to "+g.FallbackZone)
 	}
 	return strings.Join(facts, ", ")
 }

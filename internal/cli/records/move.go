@@ -1,6 +1,7 @@
 package records
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -18,16 +19,7 @@ import (
 	"github.com/zone-scheduler/zone-scheduler/internal/text/message"
 )
 
-// MoveRequest asks for a group's home to be changed to Zone.
-type MoveRequest struct {
-	// Group is KEY=VALUE.
-	Namespace, Group, Zone string
-	Policy                 *zones.Policy
-	// AllowEmpty allows a move to a zone that has no node.
-	AllowEmpty, DryRun bool
-}
-
-// Move is the result of moving a group.
+// Move changes a group's home. The caller sets Namespace, Group (as KEY=VALUE), Zone and the two switches, and Do sets the rest.
 type Move struct {
 	Config          string `json:"configSource"`
 	RecordNamespace string `json:"recordNamespace"`
@@ -38,6 +30,8 @@ type Move struct {
 	Zone   string `json:"zone"`
 	Lease  string `json:"lease"`
 	DryRun bool   `json:"dryRun"`
+	// AllowEmpty allows a move to a zone that has no node.
+	AllowEmpty bool `json:"-"`
 	// Members are those that are outside the new home, or cannot go there.
 	Members []Straggler `json:"members"`
 	Notes   []string    `json:"notes,omitempty"`
@@ -54,56 +48,47 @@ type Straggler struct {
 	ReturnAfter  string   `json:"returnAfter,omitempty"`
 }
 
-// MoveGroup writes a record whose zone overrides that of the group's running members. It changes no pod.
-func MoveGroup(ctx context.Context, c *reader.Cluster, s *setup.Setup, request MoveRequest, now time.Time) (*Move, error) {
-	key, value, valid := strings.Cut(request.Group, "=")
+// Do writes a record whose zone overrides that of the group's running members. It changes no pod.
+func (m *Move) Do(ctx context.Context, c *reader.Cluster, s *setup.Setup, policy *zones.Policy, now time.Time) error {
+	key, value, valid := strings.Cut(m.Group, "=")
 	if !valid || key == "" {
-		return nil, fmt.Errorf("%s is not a group: name one as KEY=VALUE", message.Quote(request.Group))
+		return fmt.Errorf("%s is not a group: name one as KEY=VALUE", message.Quote(m.Group))
 	}
-	labels := request.Policy.Labels
-	wanted := &groups.Record{Group: zones.Group{Namespace: request.Namespace, Key: key, Value: value}, ZoneLabels: labels, Zone: request.Zone, TTL: request.Policy.GroupTTL, Moved: true}
-	m := &Move{
-		Config: s.Source, RecordNamespace: c.RecordNamespace, Namespace: request.Namespace, Group: request.Group, Zone: request.Zone,
-		Lease: wanted.ID().LeaseName(), DryRun: request.DryRun, Members: []Straggler{},
+	group := zones.Group{Namespace: m.Namespace, Key: key, Value: value}
+	wanted := &groups.Record{Group: group, ZoneLabels: policy.Labels, Zone: m.Zone, TTL: policy.GroupTTL, Moved: true}
+	m.Config, m.RecordNamespace, m.Lease, m.Members = s.Source, c.RecordNamespace, wanted.ID().LeaseName(), []Straggler{}
+	if err := m.checkZone(ctx, c, policy.Labels, now); err != nil {
+		return err
 	}
-	if err := m.checkZone(ctx, c, request, now); err != nil {
-		return nil, err
-	}
-	ctx, stop := context.WithCancel(ctx)
-	defer stop()
-	scheduler, err := c.Placement(ctx, s, request.Namespace)
+	scheduler, err := c.Placement(ctx, s, m.Namespace)
 	if err == nil {
-		m.From = scheduler.Locate(wanted.Group, labels).Zone
+		m.From = scheduler.Locate(group, policy.Labels).Zone
 	} else if c.Tolerate("Members are not listed", err) != nil {
-		return nil, err
+		return err
 	}
 	m.Notes = append(m.Notes, c.Notes...)
-	members := m.listMembers(c, s, wanted.Group, labels)
+	members := m.listMembers(c, s, group, policy.Labels)
 	// Read the record last, so that it has little time to change before the conditional write.
 	stored, known, err := findRecord(ctx, c, wanted.ID())
 	switch {
 	case err != nil:
-		return nil, err
+		return err
 	case stored == nil && members == 0:
-		return nil, unknownGroup(fmt.Errorf("group %s of namespace %s has no member, and no record among the Leases in %s", message.Quote(request.Group), request.Namespace, c.RecordNamespace), request.Group, known)
+		return unknownGroup(c, m.Namespace, m.Group, "no member, and no record", known)
 	case stored == nil:
 		m.Notes = append(m.Notes, c.RecordWarnings(ctx, s)...)
 	default:
 		wanted.UID, wanted.ResourceVersion, wanted.TTL = stored.UID, stored.ResourceVersion, stored.TTL
-		if m.From == "" {
-			m.From = stored.Zone
-		}
+		m.From = cmp.Or(m.From, stored.Zone)
 	}
 	// The write fails if the stored record has changed since it was read.
-	if _, err := c.WriteLease(ctx, wanted.Lease(c.RecordNamespace), request.DryRun); apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) {
-		return nil, fmt.Errorf("the record of group %s has just changed, so nothing was moved: look at kubectl zone groups, and try again", message.Quote(wanted.String()))
-	} else if err != nil {
-		return nil, err
+	if _, err = c.WriteLease(ctx, wanted.Lease(c.RecordNamespace), m.DryRun); apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) {
+		return fmt.Errorf("the record of group %s has just changed, so nothing was moved: look at kubectl zone groups, and try again", message.Quote(m.Group))
 	}
-	return m, nil
+	return err
 }
 
-func (m *Move) checkZone(ctx context.Context, c *reader.Cluster, request MoveRequest, now time.Time) error {
+func (m *Move) checkZone(ctx context.Context, c *reader.Cluster, labels zones.Labels, now time.Time) error {
 	if err := reader.CheckZoneName(m.Zone); err != nil {
 		return err
 	}
@@ -115,15 +100,12 @@ func (m *Move) checkZone(ctx context.Context, c *reader.Cluster, request MoveReq
 	if err != nil {
 		return whereRecordsAre(err)
 	}
-	labels := request.Policy.Labels
-	switch reader.StateOf(m.Zone, closings.Assess(nodes, labels, now).Service) {
-	case reader.Closed:
+	if service := closings.Assess(nodes, labels, now).Service; service.Closed(m.Zone) {
 		return fmt.Errorf("%w to move a group to zone %s, which is closed: run kubectl zone open %s first", reader.ErrRefused, message.Quote(m.Zone), m.Zone)
-	case reader.Down:
+	} else if service.Down(m.Zone) {
 		m.Notes = append(m.Notes, fmt.Sprintf("Zone %s is down, so new members may find no node there.", message.Quote(m.Zone)))
-	case reader.InService:
 	}
-	if err := reader.CheckZone(m.Zone, labels.Existing(nodes), labels); err != nil && !request.AllowEmpty {
+	if err := reader.CheckZone(m.Zone, labels.Existing(nodes), labels); err != nil && !m.AllowEmpty {
 		return fmt.Errorf("%w. If it is scaled to zero, pass --allow-empty", err)
 	}
 	return nil

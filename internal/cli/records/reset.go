@@ -6,14 +6,13 @@ import (
 	"fmt"
 	"slices"
 
-	"k8s.io/apimachinery/pkg/util/sets"
-
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/output"
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/reader"
 	"github.com/zone-scheduler/zone-scheduler/internal/text/message"
 )
 
-func unknownGroup(err error, name string, known []string) error {
+func unknownGroup(c *reader.Cluster, namespace, name, lacks string, known []string) error {
+	err := fmt.Errorf("group %s of namespace %s has %s among the Leases in %s", message.Quote(name), namespace, lacks, c.RecordNamespace)
 	if len(known) == 0 {
 		return err
 	}
@@ -27,28 +26,23 @@ type Deletion struct {
 }
 
 // Reset deletes the records of the named groups, or with no names all. An unknown name is a typing error, so it deletes nothing.
-// On an error it also returns the records deleted so far, if there are any.
+// With an error, it returns the records deleted so far.
 func (l *Listing) Reset(ctx context.Context, c *reader.Cluster, names []string, dryRun bool) (*Deletion, error) {
-	var known []string
-	var chosen []Group
-	unknown := sets.New(names...)
+	deletion := &Deletion{DryRun: dryRun, Groups: []Group{}}
+	var known, leases []string
 	for _, g := range l.Groups {
-		known = append(known, cmp.Or(g.Name, g.Lease))
-		if len(names) == 0 || slices.Contains(names, cmp.Or(g.Name, g.Lease)) || slices.Contains(names, g.Lease) {
-			chosen = append(chosen, g)
-			unknown.Delete(cmp.Or(g.Name, g.Lease), g.Lease)
+		known, leases = append(known, cmp.Or(g.Name, g.Lease)), append(leases, g.Lease)
+	}
+	for _, name := range names {
+		if !slices.Contains(known, name) && !slices.Contains(leases, name) {
+			return deletion, unknownGroup(c, l.namespace, name, "no record", known)
 		}
 	}
-	if len(unknown) > 0 {
-		name := sets.List(unknown)[0]
-		return nil, unknownGroup(fmt.Errorf("group %s of namespace %s has no record among the Leases in %s", message.Quote(name), l.namespace, l.RecordNamespace), name, known)
-	}
-	deletion := &Deletion{DryRun: dryRun, Groups: []Group{}}
-	for _, g := range chosen {
+	for _, g := range l.Groups {
+		if len(names) > 0 && !slices.Contains(names, g.Name) && !slices.Contains(names, g.Lease) {
+			continue
+		}
 		if err := c.DeleteLease(ctx, g.Lease, g.uid, dryRun); err != nil {
-			if len(deletion.Groups) == 0 {
-				deletion = nil
-			}
 			return deletion, err
 		}
 		deletion.Groups = append(deletion.Groups, g)

@@ -102,8 +102,8 @@ var definitions = []Definition{
 // Definitions lists every setting.
 func Definitions() []Definition { return slices.Clone(definitions) }
 
-// owner returns the plugin that reads a setting, or "" for a name that is no setting.
-func (n Name) owner() string {
+// Plugin returns the plugin that reads a setting, or "" for a name that is no setting.
+func (n Name) Plugin() string {
 	for _, d := range definitions {
 		if d.Name == n {
 			return d.Plugin
@@ -116,7 +116,7 @@ func (n Name) owner() string {
 func Unknown(annotations map[string]string) []Name {
 	var unknown []Name
 	for key := range annotations {
-		if name, found := nameIn(key); found && name.owner() == "" {
+		if name, found := nameIn(key); found && name.Plugin() == "" {
 			unknown = append(unknown, name)
 		}
 	}

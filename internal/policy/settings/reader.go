@@ -66,7 +66,7 @@ func ValidateDefaults(plugin string, defaults map[string]string, path *field.Pat
 	var errs field.ErrorList
 	for _, name := range slices.Sorted(maps.Keys(defaults)) {
 		refuse := func(cause string) { errs = append(errs, field.Invalid(path.Key(name), name, cause)) }
-		switch owner := Name(name).owner(); {
+		switch owner := Name(name).Plugin(); {
 		case strings.HasPrefix(name, Prefix):
 			refuse("leave out the prefix " + Prefix)
 		case owner == "":

@@ -77,7 +77,7 @@ func TestGroupsMove(t *testing.T) {
 	scheduler.AwaitZone("b", "closed", 1)
 	run("groups", "move", "run=1", "b").Want(cli.ExitNo, "which is closed")
 	f.BoundTo(f.AddPod("refugee", member, sample.RequireZones("c")), "c1")
-	run("groups").Want(cli.ExitOK, "run=1 b 1 1 0", "zone closed, refuge in c")
+	run("groups").Want(cli.ExitOK, "run=1 b 1 1 0", "zone closed, falling back to c")
 	f.Pending(f.AddPod("stuck", member, sample.RequireZones("a")), `outside zone "c"`)
 	run("explain", "stuck").Want(cli.ExitNo, `in zone "c", their refuge`)
 }
