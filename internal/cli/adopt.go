@@ -21,9 +21,7 @@ func newAdopt(o *options) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "adopt (KIND/NAME... | --all | -f FILE)",
 		Short: "Put workloads on this scheduler, or take that back",
-		Long: `Put workloads on this scheduler, or take that back.
-
-It changes their pod templates, so their pods restart. It refuses what check
+		Long: `It changes their pod templates, so their pods restart. It refuses what check
 would, and refuses while the scheduler has no leader.
 
 With -f it prints the manifests with the same change and no other, as a Helm

@@ -20,9 +20,7 @@ func newClose(o *options) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "close ZONE",
 		Short: "Keep new pods out of a zone, and end every hold-out for it",
-		Long: `Keep new pods out of a zone, and end every hold-out for it.
-
-Nothing is evicted, and no workload is changed. The pods of every scheduler that
+		Long: `Nothing is evicted, and no workload is changed. The pods of every scheduler that
 wait for the zone, or would after a drain, are listed. Closing it again replaces
 --for. The last zone is never closed.`,
 		Example: `  kubectl zone close us-east-1c --dry-run
@@ -60,11 +58,9 @@ wait for the zone, or would after a drain, are listed. Closing it again replaces
 
 func newOpen(o *options) *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "open ZONE",
-		Short: "Let new pods into a zone that was closed",
-		Long: `Let new pods into a zone that was closed.
-
-No pod is moved. Name a record that is unreadable by its Lease.`,
+		Use:               "open ZONE",
+		Short:             "Let new pods into a zone that was closed",
+		Long:              `No pod is moved. Name a record that is unreadable by its Lease.`,
 		Args:              oneZone,
 		ValidArgsFunction: o.completeArgs(closedZones),
 		RunE: o.reporting(toRead, func(ctx context.Context, s *session, args []string) (output.Report, error) {

@@ -25,9 +25,7 @@ func newDrill(o *options) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "drill [ZONE...]",
 		Short: "Forecast what the loss of each zone would do to every workload",
-		Long: `Forecast what the loss of each zone would do to every workload.
-
-It runs the schedulers' real filters on a copy of the cluster, changes nothing, and needs nothing installed.
+		Long: `It runs the schedulers' real filters on a copy of the cluster, changes nothing, and needs nothing installed.
 It exits with 1 unless every workload survives.`,
 		Example: `  kubectl zone drill
   kubectl zone drill eu-west-1a -n shop

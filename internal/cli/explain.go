@@ -23,9 +23,7 @@ func newExplain(o *options) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "explain (POD | -f FILE)",
 		Short: "Say where a pod can go, what it gets there, and why it is Pending",
-		Long: `Say where a pod can go, what it gets there, and why it is Pending.
-
-With -f, explain the pod that each workload in the file would create. Nothing is created.
+		Long: `With -f, explain the pod that each workload in the file would create. Nothing is created.
 With --dump, take the cluster from the output of kubectl get, and send no request.`,
 		Example: `  kubectl zone explain web-0
   kubectl zone explain -f statefulset.yaml --ordinal 2

@@ -29,9 +29,7 @@ func newReset(o *options) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "reset (KEY=VALUE... | --all)",
 		Short: "Delete a group's record, so that it may choose another zone",
-		Long: `Delete a group's record, so that it may choose another zone.
-
-No pod is touched. Members that are running still hold the group in their zone.
+		Long: `No pod is touched. Members that are running still hold the group in their zone.
 Name a record that is unreadable by its Lease.`,
 		Example:           "  kubectl zone groups reset -n ci execution-id=run-42",
 		ValidArgsFunction: o.completeArgs(groupNames),
@@ -60,9 +58,7 @@ func newMove(o *options) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "move KEY=VALUE ZONE",
 		Short: "Give a group a new home, also while it runs",
-		Long: `Give a group a new home, also while it runs.
-
-No pod is touched. New members go to the new zone, and those that run stay where
+		Long: `No pod is touched. New members go to the new zone, and those that run stay where
 they are until they are deleted, or their return-after moves them.`,
 		Example:           "  kubectl zone groups move -n ci execution-id=run-42 us-east-1b",
 		ValidArgsFunction: o.completeArgs(groupNames, openZones),

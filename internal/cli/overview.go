@@ -16,11 +16,9 @@ import (
 func newZones(o *options) *cobra.Command {
 	var notReady *string
 	cmd := &cobra.Command{
-		Use:   "zones",
-		Short: "Show each zone's state, nodes, room and pods, and the nodes that lack a zone or a field",
-		Long: `Show each zone's state, nodes, room and pods, and the nodes that lack a zone or a field.
-
-With -n, use and pods are those of that namespace. Free room is what all pods leave.`,
+		Use:               "zones",
+		Short:             "Show each zone's state, nodes, room and pods, and the nodes that lack a zone or a field",
+		Long:              `With -n, use and pods are those of that namespace. Free room is what all pods leave.`,
 		Args:              cobra.NoArgs,
 		ValidArgsFunction: cobra.NoFileCompletions,
 		RunE: o.reporting(toRead, func(ctx context.Context, s *session, _ []string) (output.Report, error) {

@@ -69,9 +69,7 @@ func newRoot(streams genericiooptions.IOStreams) *cobra.Command {
 		Use:         "kubectl-zone",
 		Annotations: map[string]string{cobra.CommandDisplayNameAnnotation: "kubectl zone"},
 		Short:       "See and check what zone-scheduler does with your pods, and take zones out of service",
-		Long: `See and check what zone-scheduler does with your pods, and take zones out of service.
-
-Exit codes: 0 for yes, 1 for no (the pod cannot be placed, the files have
+		Long: `Exit codes: 0 for yes, 1 for no (the pod cannot be placed, the files have
 errors, the change is refused), 2 if there is no answer (bad usage, unreadable
 input, no access).`,
 		Version:       version.Get(),
@@ -83,10 +81,19 @@ input, no access).`,
 	root.SetErr(streams.ErrOut)
 	flags := root.PersistentFlags()
 	opts.kube.AddFlags(flags)
-	flags.VarP(&opts.format, "output", "o", "Print json or yaml instead of text.")
+	flags.FuncP("output", "o", "Print this `format`, json or yaml, instead of text.", opts.format.Set)
 	flags.StringVar(&opts.configFile, "config", "", "The scheduler's config file, instead of the installed config.")
 	flags.StringVar(&opts.schedulerNamespace, "scheduler-namespace", "", "Where to look for the installed config, and for group records and closings unless the config says.")
 	root.AddCommand(newDrill(opts), newExplain(opts), newZones(opts), newWorkloads(opts), newClose(opts), newOpen(opts), newGroups(opts), newCheck(opts), newAdopt(opts))
 	opts.completeFlags(root)
+	leadWithShort(root)
 	return root
+}
+
+// leadWithShort starts each command's help with its summary, which cobra leaves out once there is a longer text.
+func leadWithShort(cmd *cobra.Command) {
+	cmd.Long = cmd.Short + ".\n\n" + cmd.Long
+	for _, child := range cmd.Commands() {
+		leadWithShort(child)
+	}
 }

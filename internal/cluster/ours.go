@@ -21,9 +21,10 @@ func Static(pod *v1.Pod) bool {
 }
 
 // Gated reports whether the pod waits for the gate.
-func Gated(pod *v1.Pod) bool { return pod.DeletionTimestamp == nil && hasGate(&pod.Spec) }
+func Gated(pod *v1.Pod) bool { return pod.DeletionTimestamp == nil && HasGate(&pod.Spec) }
 
-func hasGate(spec *v1.PodSpec) bool {
+// HasGate reports whether a pod or template has the gate.
+func HasGate(spec *v1.PodSpec) bool {
 	return slices.Contains(spec.SchedulingGates, v1.PodSchedulingGate{Name: settings.ResolveGate})
 }
 
@@ -44,7 +45,7 @@ func (s *State) Follows(cfg *config.Config, pod *v1.Pod) bool {
 	if name := pod.Spec.SchedulerName; cfg.ProfileFor(name).Name == name || pod.Annotations[settings.ReturnAfter.Key()] != "" {
 		return true
 	}
-	return hasGate(&pod.Spec) || metav1.HasAnnotation(pod.ObjectMeta, settings.Home) || s.gatesAllIn(pod.Namespace) ||
+	return HasGate(&pod.Spec) || metav1.HasAnnotation(pod.ObjectMeta, settings.Home) || s.gatesAllIn(pod.Namespace) ||
 		nodeAffinity(&pod.Spec) != nil && (settings.Changed(nil, pod.Annotations) || settings.Changed(nil, s.Namespace(pod.Namespace).Annotations))
 }
 
@@ -56,6 +57,6 @@ func (s *State) Gates(pod *v1.Pod, template *v1.PodTemplateSpec) bool {
 // SurelyGates is Gates for a caller that would evict the pod. A Namespace's label does nothing unless the admission policy
 // is installed, so it counts only if the pod shows that the gate has written node affinity.
 func (s *State) SurelyGates(pod *v1.Pod, template *v1.PodTemplateSpec) bool {
-	return metav1.HasAnnotation(pod.ObjectMeta, settings.Home) || hasGate(&template.Spec) ||
+	return metav1.HasAnnotation(pod.ObjectMeta, settings.Home) || HasGate(&template.Spec) ||
 		s.gatesAllIn(pod.Namespace) && !equality.Semantic.DeepEqual(nodeAffinity(&template.Spec), nodeAffinity(&pod.Spec))
 }

@@ -58,11 +58,7 @@ func gitOpsOf(object *manifest.Object) *gitOps {
 }
 
 func (g *gitOps) String() string {
-	reverts := "can revert"
-	if g.revertsAll {
-		reverts = "would revert"
-	}
-	return fmt.Sprintf("%s %s a live change: make it in Git, with adopt -f on the manifest, in the chart's values, or as a patch in that object's %s", g.owner, reverts, g.patches)
+	return fmt.Sprintf("%s would revert a live change: make it in Git, with adopt -f on the manifest, in the chart's values, or as a patch in that object's %s", g.owner, g.patches)
 }
 
 // lastingPatch is a workload's changes as an entry of kustomize's patches. It names no namespace, which a manifest in Git often lacks.

@@ -12,6 +12,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/manifest"
+	"github.com/zone-scheduler/zone-scheduler/internal/cluster"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
 	"github.com/zone-scheduler/zone-scheduler/internal/text/yamledit"
 )
@@ -25,16 +26,12 @@ const (
 	Gate          Field = "schedulingGate"
 )
 
-func hasGate(spec *v1.PodSpec) bool {
-	return slices.Contains(spec.SchedulingGates, v1.PodSchedulingGate{Name: settings.ResolveGate})
-}
-
 // in returns nil for a field that the template lacks. An empty setting is not a missing one: it switches an inherited one off.
 func (f Field) in(template *manifest.Template) *string {
 	switch value, found := template.Annotations[string(f)]; {
 	case f == SchedulerName:
 		return new(cmp.Or(template.WrittenSchedulerName(), v1.DefaultSchedulerName))
-	case f == Gate && hasGate(&template.Spec):
+	case f == Gate && cluster.HasGate(&template.Spec):
 		return new(settings.ResolveGate)
 	case f != Gate && found:
 		return &value

@@ -12,8 +12,6 @@ import (
 	"github.com/zone-scheduler/zone-scheduler/internal/text/message"
 )
 
-const maxPodsShown = 20
-
 // Outcome is what became of a workload.
 type Outcome string
 
@@ -129,12 +127,7 @@ func (w *Workload) print(p *output.Printer, done string) {
 		if w.Rollout != "" {
 			p.Linef("  %s", w.Rollout)
 		}
-		for _, pod := range w.Restarts[:min(len(w.Restarts), maxPodsShown)] {
-			p.Linef("    %s", pod)
-		}
-		if rest := len(w.Restarts) - maxPodsShown; rest > 0 {
-			p.Linef("    and %d more, which -o json lists", rest)
-		}
+		p.FirstRows("    ", slices.Collect(slices.Chunk(w.Restarts, 1)))
 	}
 	for _, note := range w.Notes {
 		p.Styledf(output.Yellow, "  %s", note)

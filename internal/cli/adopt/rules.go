@@ -15,6 +15,7 @@ import (
 
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/manifest"
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/setup"
+	"github.com/zone-scheduler/zone-scheduler/internal/cluster"
 	"github.com/zone-scheduler/zone-scheduler/internal/config"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
 	"github.com/zone-scheduler/zone-scheduler/internal/text/message"
@@ -111,7 +112,7 @@ func (r Request) need(spec *v1.PodSpec) string {
 	switch {
 	case r.Setup.Serves(spec.SchedulerName):
 		return "has the schedulerName " + message.Quote(spec.SchedulerName)
-	case hasGate(spec):
+	case cluster.HasGate(spec):
 		return "has the gate " + settings.ResolveGate
 	}
 	return ""

@@ -28,7 +28,7 @@ type Rewritten struct {
 type rewriter struct {
 	Request
 	Rewritten
-	hooks webhooks
+	hooks *webhooks
 	// judged are the adopted objects, their PodGroups, and the Namespaces whose settings they inherit.
 	judged  []*manifest.Object
 	found   []Name
@@ -40,7 +40,7 @@ func Stream(files []manifest.File, request Request) (_ *Rewritten, err error) {
 	if err := request.checkProfile(); err != nil {
 		return nil, err
 	}
-	w := &rewriter{Request: request}
+	w := &rewriter{Request: request, hooks: newWebhooks()}
 	// All are read first, since a webhook may come after the workload that serves it.
 	objects, budget := make([][]*manifest.Object, len(files)), new(textfile.Budget)
 	for i, file := range files {
@@ -92,7 +92,7 @@ func (w *rewriter) edit(object *manifest.Object) error {
 	}
 	templates, invalid := podTemplates(object)
 	if invalid != nil {
-		return fmt.Errorf("%s: %.1000s", object, invalid.Error())
+		return fmt.Errorf("%s: %w", object, invalid)
 	} else if len(templates) == 0 {
 		w.noteUneditable(object)
 	} else if named >= 0 {
@@ -104,7 +104,7 @@ func (w *rewriter) edit(object *manifest.Object) error {
 		if template.Custom {
 			where += fmt.Sprintf(" at %.300s", strings.TrimSuffix(template.MetadataPath.String(), ".metadata"))
 		}
-		if obstacle := cmp.Or(controlled, w.obstacle(template, &w.hooks)); obstacle != "" {
+		if obstacle := cmp.Or(controlled, w.obstacle(template, w.hooks)); obstacle != "" {
 			w.warnf("%s is left as it is: %s", where, obstacle)
 			continue
 		}

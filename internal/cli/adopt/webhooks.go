@@ -22,20 +22,22 @@ import (
 
 // webhooks are the admission webhooks without which no pod of the scheduler can be created.
 type webhooks struct {
-	// home has the labels of the scheduler's Namespace. If it is nil, that is taken to be the default one, with only its name.
+	// home has the labels of the scheduler's Namespace.
 	home     labels.Set
 	required []admissionv1.ValidatingWebhook
 	// selectors are those of Services.
 	selectors map[cache.ObjectName]labels.Set
 }
 
+// newWebhooks takes the scheduler to be in its default Namespace.
+func newWebhooks() *webhooks {
+	return &webhooks{home: labels.Set{v1.LabelMetadataName: config.Name}, selectors: map[cache.ObjectName]labels.Set{}}
+}
+
 // add takes note of a webhook configuration or a Service. namespace is that of one which names none.
 func (w *webhooks) add(object *manifest.Object, namespace string) {
 	switch object.GetKind() {
 	case "Service":
-		if w.selectors == nil {
-			w.selectors = map[cache.ObjectName]labels.Set{}
-		}
 		w.selectors[cache.NewObjectName(cmp.Or(object.GetNamespace(), namespace), object.GetName())], _, _ = unstructured.NestedStringMap(object.Object, "spec", "selector")
 	case "ValidatingWebhookConfiguration", "MutatingWebhookConfiguration": // The two kinds agree in all that is read here.
 		for _, hook := range as[admissionv1.ValidatingWebhookConfiguration](object).Webhooks {
@@ -47,12 +49,8 @@ func (w *webhooks) add(object *manifest.Object, namespace string) {
 }
 
 func (w *webhooks) mustAdmitScheduler(hook admissionv1.ValidatingWebhook) bool {
-	home := w.home
-	if home == nil {
-		home = labels.Set{v1.LabelMetadataName: config.Name}
-	}
 	return ptr.Deref(hook.FailurePolicy, admissionv1.Fail) == admissionv1.Fail && slices.ContainsFunc(hook.Rules, coversNewPods) &&
-		selects(hook.NamespaceSelector, home) && selects(hook.ObjectSelector, labels.Set{setup.ConfigMapLabel: config.Name})
+		selects(hook.NamespaceSelector, w.home) && selects(hook.ObjectSelector, labels.Set{setup.ConfigMapLabel: config.Name})
 }
 
 func coversNewPods(rule admissionv1.RuleWithOperations) bool {

@@ -7,7 +7,6 @@ import (
 	"slices"
 
 	v1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/manifest"
@@ -31,7 +30,6 @@ type checker struct {
 	report     *Report
 	namespaces map[string]*v1.Namespace
 	gangs      map[podgroups.Name]*gang
-	sources    sets.Set[string]
 	// configs has the config in each file, and sharedConfig is for the other files.
 	configs      map[string]*setup.Setup
 	sharedConfig *setup.Setup
@@ -39,7 +37,7 @@ type checker struct {
 
 func newChecker(opts Options) *checker {
 	return &checker{Options: opts, report: &Report{Sources: []string{}, Findings: []Finding{}},
-		namespaces: map[string]*v1.Namespace{}, gangs: map[podgroups.Name]*gang{}, sources: sets.New[string](), configs: map[string]*setup.Setup{}}
+		namespaces: map[string]*v1.Namespace{}, gangs: map[podgroups.Name]*gang{}, configs: map[string]*setup.Setup{}}
 }
 
 // Files checks every object of files.
@@ -145,8 +143,7 @@ func (s subject) checkObject() {
 		s.report.PodTemplates++
 		s.checkTemplate(template)
 	}
-	if source := s.setup().Source; len(templates) > 0 && !s.sources.Has(source) {
-		s.sources.Insert(source)
+	if source := s.setup().Source; len(templates) > 0 && !slices.Contains(s.report.Sources, source) {
 		s.report.Sources = append(s.report.Sources, source)
 	}
 }

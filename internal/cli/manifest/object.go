@@ -39,7 +39,7 @@ func NewObject(content map[string]any) *Object {
 
 // Objects parses the file. All files of a command share the budget.
 func (f File) Objects(budget *textfile.Budget) ([]*Object, error) {
-	documents, err := budget.Documents(f.Text)
+	documents, err := budget.Earn(len(f.Text)).Documents(f.Text)
 	if err != nil {
 		return nil, err
 	}
@@ -75,7 +75,7 @@ func (o *Object) Data(key string) (text string, found bool) {
 // Embedded returns the maps among the documents in a ConfigMap's text. That may be any text, so the only error is that it outgrows the budget.
 func (o *Object) Embedded(key string) (objects []*Object, _ *Invalid) {
 	text, _ := o.Data(key)
-	documents, err := o.budget.Embedded([]byte(strings.TrimPrefix(text, "\ufeff")))
+	documents, err := o.budget.Documents([]byte(strings.TrimPrefix(text, "\ufeff")))
 	if errors.Is(err, textfile.ErrExpansion) {
 		return nil, &Invalid{Path: field.NewPath("data").Key(key), Detail: err.Error()}
 	}
@@ -147,3 +147,36 @@ func (o *Object) PodGroupName() (_ podgroups.Name, isPodGroup bool) {
 
 // CheckMinResources refuses a PodGroup whose quantities would take far more to parse than their size suggests.
 func (o *Object) CheckMinResources() *Invalid { return checkQuantities(o.Object, nil, false) }
+
+// tree is a JSON object of a kind that may be unknown.
+type tree = map[string]any
+
+// walk visits every map in order, and those below it where visit says so.
+func walk(value any, path *field.Path, visit func(tree, *field.Path) (descend bool)) {
+	switch value := value.(type) {
+	case tree:
+		if visit(value, path) {
+			for _, key := range slices.Sorted(maps.Keys(value)) {
+				walk(value[key], path.Child(clipName(key)), visit)
+			}
+		}
+	case []any:
+		for i, item := range value {
+			walk(item, path.Index(i), visit)
+		}
+	}
+}
+
+// subtree returns the map that keys lead to, or nil.
+func subtree(node tree, keys ...string) tree {
+	for _, key := range keys {
+		node, _ = node[key].(tree)
+	}
+	return node
+}
+
+// textAt returns the string that keys lead to, or "".
+func textAt(node tree, keys ...string) string {
+	text, _ := subtree(node, keys[:len(keys)-1]...)[keys[len(keys)-1]].(string)
+	return text
+}

@@ -22,11 +22,6 @@ const (
 	YAML Format = "yaml"
 )
 
-func (f *Format) String() string { return string(*f) }
-
-// Type names the value in the help.
-func (*Format) Type() string { return "format" }
-
 // Set parses the flag, so that an unknown format is refused before any work is done.
 func (f *Format) Set(value string) error {
 	if *f = Format(value); *f != JSON && *f != YAML {
@@ -45,7 +40,7 @@ func (f Format) Write(out io.Writer, report Report) error {
 	if f == "" {
 		printer := NewPrinter(out)
 		report.Print(printer)
-		return printer.Err()
+		return printer.err
 	}
 	text, err := json.MarshalIndent(report, "", "  ")
 	if err != nil {

@@ -33,6 +33,7 @@ type Printer struct {
 	Out             io.Writer
 	Terminal, Color bool
 
+	// err is that of the first write that failed.
 	err error
 }
 
@@ -40,9 +41,6 @@ type Printer struct {
 func NewPrinter(out io.Writer) *Printer {
 	return &Printer{Out: out, Terminal: printers.IsTerminal(out), Color: printers.AllowsColorOutput(out)}
 }
-
-// Err returns the error of the first write that failed.
-func (p *Printer) Err() error { return p.err }
 
 // Linef prints one line.
 func (p *Printer) Linef(format string, args ...any) { p.Styledf(Plain, format, args...) }

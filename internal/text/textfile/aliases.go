@@ -35,10 +35,12 @@ type Budget struct {
 	balance int
 }
 
-func (b *Budget) earn(read int) {
+// Earn accounts for input that has been read. A text inside a document earns nothing, as it was read with that.
+func (b *Budget) Earn(read int) *Budget {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.balance = min(b.balance+growthFactor*read, maxEarnedBytes)
+	return b
 }
 
 // Spend accounts for size bytes that are used once more. If they do not fit, it takes nothing and returns ErrExpansion.
@@ -52,7 +54,7 @@ func (b *Budget) Spend(size int) error {
 	return nil
 }
 
-// hiddenTag is a %TAG directive whose "---" the parser sees and Split does not. The parser copies its text for every use.
+// hiddenTag is a %TAG directive whose "---" the parser sees and Parse does not. The parser copies its text for every use.
 var hiddenTag = regexp.MustCompile(`%TAG(?s:.*)[\r\x{85}\x{2028}\x{2029}]---[\s\x{85}\x{2028}\x{2029}]`)
 
 // inspection finds what Kubernetes' converter would miss. That counts aliases but not their bytes, ignores

@@ -69,13 +69,13 @@ func TestTextsShareABudget(t *testing.T) {
 	if _, err := budget.Documents([]byte(aliased(long(10_000), "*a", 5000))); !errors.Is(err, ErrExpansion) {
 		t.Errorf("a text over the budget: got %v", err)
 	}
-	if _, err := budget.Documents(half); err != nil {
+	if _, err := budget.Earn(len(half)).Documents(half); err != nil {
 		t.Errorf("the refused text took from the budget: %v", err)
 	}
-	if _, err := budget.Embedded(append(half, "#"+long(4<<20)...)); !errors.Is(err, ErrExpansion) {
+	if _, err := budget.Documents(append(half, "#"+long(4<<20)...)); !errors.Is(err, ErrExpansion) {
 		t.Errorf("an embedded text, whose length must earn nothing: got %v", err)
 	}
-	if _, err := budget.Documents(half); !errors.Is(err, ErrExpansion) {
+	if _, err := budget.Earn(len(half)).Documents(half); !errors.Is(err, ErrExpansion) {
 		t.Errorf("a second file: got %v", err)
 	}
 }
@@ -94,7 +94,7 @@ func FuzzExpansion(f *testing.F) {
 		}
 		budget := Budget{balance: int(left) - freeBytes}
 		var documents [][]byte
-		used := allocated(func() { documents, err = budget.Embedded(text) })
+		used := allocated(func() { documents, err = budget.Documents(text) })
 		size := 0
 		for _, document := range documents {
 			size += len(document)

@@ -147,14 +147,14 @@ func (c *cutter) cutYAML(input io.Reader, linesRead int) (err error) {
 	flush := func(linesBefore int) error {
 		whole := document
 		document, itemsAt, listEnded = Document{LinesBefore: linesBefore, documentsBefore: whole.documentsBefore + min(len(whole.Text), 1)}, 0, false
-		return c.emit(len(whole.Text), func() ([][]byte, error) { return whole.values(c.budget.toJSON) })
+		return c.emit(len(whole.Text), func() ([][]byte, error) { return whole.convert(c.budget.toJSON) })
 	}
 	for ; err == nil && lines.Scan(); linesRead++ {
 		line := lines.Bytes()
 		full := itemsAt > 0 && len(document.Text)-itemsAt >= c.batchBytes
 		switch {
 		case bytes.HasPrefix(line, separator):
-			if _, err := Split(line); err != nil {
+			if _, err := Documents(line); err != nil {
 				return fmt.Errorf("line %d: %w", linesRead+1, errors.Unwrap(err))
 			}
 			err = flush(linesRead + 1)
@@ -193,13 +193,14 @@ func (c *cutter) cutYAML(input io.Reader, linesRead int) (err error) {
 func (c *cutter) emitItems(document *Document, itemsAt int, opening, closing string) (int, error) {
 	head, items := document.Text[:itemsAt], document.Text[itemsAt:]
 	// The kind comes last, so a List proves that the converter has read to the end.
-	batch := Document{slices.Concat([]byte(opening), items, []byte(closing)), document.LinesBefore + bytes.Count(head, newline) - 1, document.documentsBefore}
+	batch := *document
+	batch.Text, batch.LinesBefore = slices.Concat([]byte(opening), items, []byte(closing)), batch.LinesBefore+bytes.Count(head, newline)-1
 	if hasAnchor(head) || hasAnchor(batch.Text) {
 		return 0, nil
 	}
 	document.Text, document.LinesBefore = head, document.LinesBefore+bytes.Count(items, newline)
 	return itemsAt, c.emit(len(items), func() ([][]byte, error) {
-		return batch.values(func(text []byte) ([][]byte, error) {
+		return batch.convert(func(text []byte) ([][]byte, error) {
 			value, err := yaml.YAMLToJSONStrict(text)
 			return [][]byte{value}, err
 		})

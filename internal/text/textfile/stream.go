@@ -49,7 +49,7 @@ func (s Stream[T]) read(reader io.Reader, batchBytes int) (failure error) {
 		return failure
 	}
 	c := cutter{budget: s.Budget, batchBytes: batchBytes, maxBytes: s.MaxBytes, emit: func(size int, parse piece) error {
-		s.Budget.earn(size)
+		s.Budget.Earn(size)
 		done := make(chan outcome[T], 1)
 		go func() { done <- s.decode(parse) }()
 		if running = append(running, done); size > 4*batchBytes {

@@ -3,11 +3,14 @@ package yamledit
 
 import (
 	"bytes"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"maps"
 	"reflect"
+	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 
 	utiljson "k8s.io/apimachinery/pkg/util/json"
@@ -25,46 +28,39 @@ var ErrUnusual = errors.New("its YAML is written in a way that cannot be edited:
 // Rewrite returns text in which each object, as textfile.Documents finds them, has become the one in after.
 // It removes no key. A document that does not change stays as it is, but for its line ends, which are Unix's.
 func Rewrite(text []byte, after []Object) ([]byte, error) {
-	documents, err := textfile.Split(text)
+	documents, err := new(textfile.Budget).Earn(len(text)).Parse(text)
 	if err != nil {
 		return nil, err
 	}
 	lines := slices.Collect(bytes.Lines(bytes.ReplaceAll(text, []byte("\r\n"), []byte("\n"))))
 	left := objects(after)
 	for i, document := range documents {
-		rewritten, err := rewrite(document, &left)
-		if err != nil {
-			return nil, fmt.Errorf("document %d: %w", i+1, err)
-		} else if rewritten != nil {
+		before := trees(document)
+		if after := left.replace(before).([]any); !reflect.DeepEqual(before, after) {
 			own := lines[document.LinesBefore:][:bytes.Count(document.Text, []byte("\n"))]
 			clear(own)
-			own[0] = rewritten
+			if own[0], err = rewrite(document, before, after); err != nil {
+				return nil, fmt.Errorf("document %d: %w", i+1, err)
+			}
 		}
 	}
 	return bytes.Join(lines, nil), nil
 }
 
-// rewrite returns nil if the document does not change.
-func rewrite(document textfile.Document, left *objects) ([]byte, error) {
-	var budget textfile.Budget
-	before, err := read(document, &budget)
-	after := left.replace(before).([]any)
-	if err != nil || reflect.DeepEqual(before, after) {
-		return nil, err
-	}
-	if err := budget.Spend(indentation(after, 0)); err != nil {
+func rewrite(document textfile.Document, before, after []any) ([]byte, error) {
+	if err := new(textfile.Budget).Earn(len(document.Text)).Spend(indentation(after, 0)); err != nil {
 		return nil, fmt.Errorf("it is nested too deeply: once indented, %w", err)
 	}
-	write := editJSON
-	if _, err := textfile.JSONValues(document.Text); err != nil {
-		write = editYAML
+	write := editYAML
+	if _, err := textfile.JSONValues(document.Text); err == nil {
+		write = editJSON
 	}
-	text, err := write(document.Text, before, after)
+	text, err := write(document, before, after)
 	if err != nil {
 		return nil, fmt.Errorf("%w (%.200s)", ErrUnusual, err.Error())
 	}
 	// kyaml follows YAML 1.2 and Kubernetes 1.1, so only Kubernetes' reader can tell that the result is right.
-	if got, err := read(textfile.Document{Text: text}, new(textfile.Budget)); err != nil || !reflect.DeepEqual(got, after) {
+	if got, _ := new(textfile.Budget).Earn(len(text)).Parse(text); len(got) != 1 || !reflect.DeepEqual(trees(got[0]), after) {
 		return nil, ErrUnusual
 	}
 	return text, nil
@@ -83,22 +79,21 @@ func indentation(value any, depth int) int {
 	return total
 }
 
-func read(document textfile.Document, budget *textfile.Budget) ([]any, error) {
-	values, err := document.Values(budget)
-	trees := make([]any, len(values))
-	for i := 0; i < len(values) && err == nil; i++ {
-		err = utiljson.Unmarshal(values[i], &trees[i])
+func trees(document textfile.Document) []any {
+	trees := make([]any, len(document.Values))
+	for i, value := range document.Values {
+		_ = utiljson.Unmarshal(value, &trees[i]) // It has been parsed.
 	}
-	return trees, err
+	return trees
 }
 
-func editYAML(text []byte, before, after []any) ([]byte, error) {
-	var document yaml.Node
-	if err := yaml.Unmarshal(text, &document); err != nil {
+func editYAML(document textfile.Document, before, after []any) ([]byte, error) {
+	var root yaml.Node
+	if err := yaml.Unmarshal(document.Text, &root); err != nil {
 		return nil, err
 	}
-	document.Content[0] = anchors{}.printable(edited(document.Content[0], before[0], after[0]), false)
-	return yaml.MarshalWithOptions(&document, &yaml.EncoderOptions{SeqIndent: yaml.SequenceIndentStyle(yaml.DeriveSeqIndentStyle(string(text)))})
+	root.Content[0] = anchors{}.printable(edited(root.Content[0], before[0], after[0]), false)
+	return yaml.MarshalWithOptions(&root, &yaml.EncoderOptions{SeqIndent: yaml.SequenceIndentStyle(yaml.DeriveSeqIndentStyle(string(document.Text)))})
 }
 
 // objects are those that have not been put in their place yet.
@@ -126,4 +121,58 @@ func (o *objects) replace(value any) any {
 		}
 	}
 	return value
+}
+
+var jsonString = regexp.MustCompile(`"(\\.|[^"\\])*"`)
+
+// editJSON returns JSON, indented as kubectl does unless a value was on one line.
+func editJSON(document textfile.Document, before, after []any) ([]byte, error) {
+	var out bytes.Buffer
+	for i, value := range document.Values {
+		var compact bytes.Buffer
+		var root yaml.Node
+		_ = json.Compact(&compact, value) // It has been parsed.
+		if err := yaml.Unmarshal(jsonString.ReplaceAllFunc(compact.Bytes(), asYAML), &root); err != nil {
+			return nil, err
+		}
+		if text := appendJSON(nil, edited(root.Content[0], before[i], after[i])); !bytes.ContainsRune(value, '\n') {
+			out.Write(text)
+		} else if err := json.Indent(&out, text, "", "    "); err != nil {
+			return nil, err
+		}
+		out.WriteByte('\n')
+	}
+	return out.Bytes(), nil
+}
+
+// asYAML quotes a JSON string again, since the YAML parser knows neither "\/" nor surrogates.
+func asYAML(quoted []byte) []byte {
+	var text string
+	_ = json.Unmarshal(quoted, &text) // It has been parsed.
+	return strconv.AppendQuoteToASCII(nil, text)
+}
+
+// appendJSON keeps the order of keys, which kyaml's MarshalJSON sorts.
+func appendJSON(out []byte, node *yaml.Node) []byte {
+	brackets, separators := "[]", ",,"
+	switch {
+	case node.Kind == yaml.ScalarNode && node.Tag == yaml.NodeTagString:
+		quoted := bytes.NewBuffer(out)
+		encoder := json.NewEncoder(quoted)
+		encoder.SetEscapeHTML(false)
+		_ = encoder.Encode(node.Value) // It is a string.
+		return bytes.TrimSuffix(quoted.Bytes(), []byte("\n"))
+	case node.Kind == yaml.ScalarNode:
+		return append(out, node.Value...)
+	case node.Kind == yaml.MappingNode:
+		brackets, separators = "{}", ",:"
+	}
+	out = append(out, brackets[0])
+	for i, child := range node.Content {
+		if i > 0 {
+			out = append(out, separators[i%2])
+		}
+		out = appendJSON(out, child)
+	}
+	return append(out, brackets[1])
 }

@@ -1,6 +1,7 @@
 package manifest
 
 import (
+	"bytes"
 	"cmp"
 	"encoding/json"
 	"errors"
@@ -9,43 +10,17 @@ import (
 	"regexp"
 	"slices"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	utiljson "k8s.io/apimachinery/pkg/util/json"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/util/validation/field"
+	kjson "sigs.k8s.io/json"
+
+	"github.com/zone-scheduler/zone-scheduler/internal/cli/output"
+	"github.com/zone-scheduler/zone-scheduler/internal/text/textfile"
 )
-
-// tree is a JSON object of a kind that may be unknown.
-type tree = map[string]any
-
-// walk visits every map in order, and those below it where visit says so.
-func walk(value any, path *field.Path, visit func(tree, *field.Path) (descend bool)) {
-	switch value := value.(type) {
-	case tree:
-		if visit(value, path) {
-			for _, key := range slices.Sorted(maps.Keys(value)) {
-				walk(value[key], path.Child(clipName(key)), visit)
-			}
-		}
-	case []any:
-		for i, item := range value {
-			walk(item, path.Index(i), visit)
-		}
-	}
-}
-
-// subtree returns the map that keys lead to, or nil.
-func subtree(node tree, keys ...string) tree {
-	for _, key := range keys {
-		node, _ = node[key].(tree)
-	}
-	return node
-}
-
-// textAt returns the string that keys lead to, or "".
-func textAt(node tree, keys ...string) string {
-	text, _ := subtree(node, keys[:len(keys)-1]...)[keys[len(keys)-1]].(string)
-	return text
-}
 
 // Invalid is a value that cannot be read. Unlike field.Error it spells out its path only when shown, as that takes long for a deep one.
 type Invalid struct {
@@ -58,9 +33,9 @@ type Invalid struct {
 
 func (i *Invalid) Error() string {
 	if i.Path == nil {
-		return i.Detail
+		return output.Shorten(i.Detail, maxErrorBytes)
 	}
-	return i.Path.String() + ": " + i.Detail
+	return output.Shorten(i.Path.String()+": "+i.Detail, maxErrorBytes)
 }
 
 // decode is as lenient as the API server about unknown fields, which a newer one may know.
@@ -118,4 +93,63 @@ func checkQuantities(value any, path *field.Path, inside bool) (first *Invalid) 
 		return false
 	})
 	return first
+}
+
+const (
+	// Real objects have a map for every 30 bytes or so.
+	minBytesPerMap = 10
+	maxErrorBytes  = 1000
+)
+
+// DecodeDumped reads one value of a dump into the object that empty returns for its kind. If that is nil, so is the result.
+// It may be called by several goroutines at once.
+func DecodeDumped(value []byte, budget *textfile.Budget, empty func(schema.GroupVersionKind) runtime.Object) (runtime.Object, error) {
+	header := headerOf(value)
+	typed := empty(header.GroupVersionKind())
+	if header.Kind != "" && typed == nil {
+		return nil, nil
+	}
+	if header.Kind != "" && isOrdinary(value) {
+		if repeats, err := kjson.UnmarshalStrict(value, typed, kjson.DisallowDuplicateFields); err == nil && len(repeats) == 0 {
+			return typed, nil
+		}
+	}
+	// This way takes ten times as long. It refuses what is costly, and names the field that is wrong.
+	object := &Object{budget: budget}
+	if _, err := budget.Documents(value); err != nil {
+		return nil, err
+	} else if err := object.parse(value); err != nil || typed == nil {
+		return nil, err
+	}
+	invalid := cmp.Or(object.checkCost(subtree(object.Object, "spec"), field.NewPath("spec")), checkQuantities(object.Object, nil, false))
+	if invalid == nil {
+		invalid = decode(object.Object, nil, &typed)
+	}
+	if invalid != nil {
+		return nil, fmt.Errorf("%s: %w", object, invalid)
+	}
+	return typed, nil
+}
+
+// printedHeader is how most objects start, whose keys kubectl sorts.
+var printedHeader = regexp.MustCompile(`^\{\s*"apiVersion":\s*"([\w./-]+)",\s*"kind":\s*"(\w+)"`)
+
+func headerOf(value []byte) (header metav1.TypeMeta) {
+	if found := printedHeader.FindSubmatch(value[:min(len(value), 200)]); found != nil {
+		return metav1.TypeMeta{APIVersion: string(found[1]), Kind: string(found[2])}
+	}
+	_ = kjson.UnmarshalCaseSensitivePreserveInts(value, &header) // What is no object has no kind.
+	return header
+}
+
+// isOrdinary reports whether a value surely takes no more to decode than its size suggests.
+func isOrdinary(value []byte) bool {
+	// Between quotes there is a string, or a colon and perhaps a number.
+	for part := range bytes.SplitSeq(value, []byte(`"`)) {
+		part = bytes.TrimSpace(bytes.TrimPrefix(bytes.TrimSpace(part), []byte(":")))
+		if len(part) > 4 && bytes.ContainsAny(part[:1], "+-.0123456789eE") && hugeNumber.Match(part) {
+			return false
+		}
+	}
+	return (bytes.Count(value, []byte("{"))+bytes.Count(value, []byte("null")))*minBytesPerMap <= len(value)
 }
