@@ -51,10 +51,7 @@ func build(ctx context.Context, opts *commandOptions, cfg *config.Config, resign
 	go traffic.Watches.Report(ctx)
 
 	var sched *assembly.Scheduler
-	waiting, err := countWaitingPods(cc.InformerFactory, func(pod *v1.Pod) bool { return sched.Placement.HeldOut(pod) })
-	if err != nil {
-		return nil, nil, err
-	}
+	waiting := countWaitingPods(cc.InformerFactory, func(pod *v1.Pod) bool { return sched.Placement.HeldOut(pod) })
 	var controllers []func(context.Context) // Set below: they need the scheduler, which needs lead.
 	lead := func() {
 		for _, start := range controllers {
@@ -88,23 +85,17 @@ func newControllers(ctx context.Context, cfg *config.Config, cc *appconfig.Compl
 	shared := sched.Placement
 	parts := controller.Parts{
 		Config: cfg, Client: cc.Client, Informers: cc.InformerFactory, State: shared.State, Recorder: recorders(cc)(cfg.Profiles[0].Name), Clock: clock.RealClock{},
-		Simulator: simulate.New(sched.Search, clock.RealClock{}), Resolve: shared.ResolveGated, Workloads: shared.Workloads, Request: shared.ShareRequest,
+		Simulator: simulate.New(sched.Search, clock.RealClock{}), Resolve: shared.ResolveGated, AssignShare: shared.AssignShare,
+		Workloads: shared.Workloads, Request: shared.ShareRequest,
 	}
 	if parts.State == nil { // No profile has ZonePlacement.
 		parts.State = cluster.New(cc.InformerFactory)
 	}
-	resolver, err := gate.NewController(ctx, parts)
-	if err != nil {
-		return nil, err
-	}
-	controllers := []func(context.Context){resolver.Lead, func(ctx context.Context) { warnOfUnknownSettings(ctx, parts.Informers, parts.Recorder) }}
+	resolver := gate.NewController(ctx, parts)
+	controllers := []func(context.Context){resolver.Lead, func(context.Context) { warnOfUnknownSettings(parts.Informers, parts.Recorder) }}
 	if shared.Workloads != nil {
 		shared.Outages.OnChange(resolver.ServiceChanged)
-		deletionCosts, err := order.NewController(ctx, parts)
-		if err != nil {
-			return nil, err
-		}
-		controllers = append(controllers, deletionCosts.Lead, rebalance.NewController(rebalance.Parts{
+		controllers = append(controllers, order.NewController(ctx, parts).Lead, rebalance.NewController(rebalance.Parts{
 			Config: cfg, Client: cc.Client, Evict: rebalance.EvictOnce(cc.Client), Recorder: parts.Recorder, Clock: clock.RealClock{},
 			Placement: shared, Simulator: parts.Simulator, CheckWatches: watches.Check,
 			RecordNamespace: cc.ComponentConfig.LeaderElection.ResourceNamespace,

@@ -1,13 +1,11 @@
 package app
 
 import (
-	"context"
 	"fmt"
 	"strings"
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/runtime"
-	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
 	"k8s.io/client-go/informers"
 	"k8s.io/client-go/tools/events"
 	"k8s.io/klog/v2"
@@ -41,8 +39,8 @@ func (r textRecorder) WithLogger(logger klog.Logger) events.EventRecorderLogger 
 }
 
 // warnOfUnknownSettings reports unknown settings on Namespaces, which stop no pod. A new handler is told of every existing Namespace, so those are checked too.
-func warnOfUnknownSettings(ctx context.Context, factory informers.SharedInformerFactory, recorder events.EventRecorder) {
-	_, err := worker.Observe(factory.Core().V1().Namespaces().TypedInformer(), func(before, after *v1.Namespace) {
+func warnOfUnknownSettings(factory informers.SharedInformerFactory, recorder events.EventRecorder) {
+	worker.Observe(factory.Core().V1().Namespaces().TypedInformer(), func(before, after *v1.Namespace) {
 		if after == nil || before != nil && !settings.Changed(before.Annotations, after.Annotations) {
 			return
 		}
@@ -56,7 +54,4 @@ func warnOfUnknownSettings(ctx context.Context, factory informers.SharedInformer
 			recorder.Eventf(regarding, nil, v1.EventTypeWarning, "UnknownSetting", "Validating", "%s", strings.Join(notes, " "))
 		}
 	})
-	if err != nil && ctx.Err() == nil {
-		utilruntime.HandleErrorWithContext(ctx, err, "Unknown settings on Namespaces will not be reported")
-	}
 }

@@ -16,7 +16,7 @@ import (
 )
 
 // countWaitingPods keeps the gauge of waiting pods by cause. failed must be told of each failed attempt.
-func countWaitingPods(factory informers.SharedInformerFactory, heldOut func(*v1.Pod) bool) (failed func(*v1.Pod, *fwk.Status), _ error) {
+func countWaitingPods(factory informers.SharedInformerFactory, heldOut func(*v1.Pod) bool) (failed func(*v1.Pod, *fwk.Status)) {
 	waiting, pods := metrics.NewWaiting(), factory.Core().V1().Pods()
 	lister := pods.Lister()
 	failed = func(pod *v1.Pod, status *fwk.Status) {
@@ -26,12 +26,12 @@ func countWaitingPods(factory informers.SharedInformerFactory, heldOut func(*v1.
 			waiting.Set(pod.UID, "")
 		}
 	}
-	_, err := worker.Observe(pods.TypedInformer(), func(before, after *v1.Pod) {
+	worker.Observe(pods.TypedInformer(), func(before, after *v1.Pod) {
 		if before != nil && (after == nil || before.Spec.NodeName == "" && (after.Spec.NodeName != "" || after.UID != before.UID)) {
 			waiting.Set(before.UID, "")
 		}
 	})
-	return failed, err
+	return failed
 }
 
 // causeOf blames the last filter that any node reached, since that is the one to fix. A hold-out takes precedence: there may be room outside the home.

@@ -2,6 +2,8 @@
 package controller
 
 import (
+	"context"
+
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/informers"
 	"k8s.io/client-go/kubernetes"
@@ -25,10 +27,11 @@ type Parts struct {
 	Recorder  events.EventRecorder
 	Clock     clock.PassiveClock
 	Simulator *simulate.Simulator
-	// Resolve is placement's ResolveGated. Workloads and Request are used only for pods that have a share.
-	Resolve   func(profile string, pod *v1.Pod, namespace *v1.Namespace) (_ *placement.Decision, known bool)
-	Workloads *workloads.Cache
-	Request   workloads.Requester
+	// Resolve is placement's ResolveGated. The fields after it are used only for pods that have a share.
+	Resolve     func(profile string, pod *v1.Pod, namespace *v1.Namespace) (_ *placement.Decision, known bool)
+	AssignShare func(ctx context.Context, profile string, pod *v1.Pod, d *placement.Decision) (cost map[string]string)
+	Workloads   *workloads.Cache
+	Request     workloads.Requester
 }
 
 // NewPatchLimiter paces a controller's patches of running pods, because each is sent on to every watcher of pods in the cluster.

@@ -42,7 +42,8 @@ func (c *Coordinator) follow() error {
 	}
 	c.synced = events.HasSyncedChecker()
 	c.Search.Queue.SetGangs(c)
-	return requeue.OnSettingsChange(factory, c.namespaceChanged)
+	requeue.OnSettingsChange(factory, c.namespaceChanged)
+	return nil
 }
 
 // sync tells the machine what the informer has for a pod now. So it does not matter who calls first, or how late.

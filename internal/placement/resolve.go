@@ -142,3 +142,10 @@ func (s *Shared) ResolveGated(profile string, pod *v1.Pod, namespace *v1.Namespa
 	}})
 	return d, known
 }
+
+// AssignShare completes a decision of ResolveGated for a pod that has a share, where the pod counts from then on. It returns the annotations of its deletion cost.
+func (s *Shared) AssignShare(ctx context.Context, profile string, pod *v1.Pod, d *Decision) map[string]string {
+	answer, cost := s.Workloads.HomeWithCost(ctx, s.ShareRequest(ctx, profile, pod, d.Rules.Sharing))
+	d.Share = &answer
+	return cost
+}

@@ -86,12 +86,8 @@ func (s *Shared) start(ctx context.Context, handle fwk.Handle) (err error) {
 	metrics.Register()
 	factory := handle.SharedInformerFactory()
 	s.State = cluster.New(factory)
-	if s.Outages, err = outages.NewWatch(ctx, factory, s.recordNamespace, s.clock); err != nil {
-		return err
-	}
-	if s.groups, err = groups.NewStore(ctx, handle, s.State, s.recordNamespace, groupOutages{s}, s.clock); err != nil {
-		return err
-	}
+	s.Outages = outages.NewWatch(ctx, factory, s.recordNamespace, s.clock)
+	s.groups = groups.NewStore(ctx, handle, s.State, s.recordNamespace, groupOutages{s}, s.clock)
 	s.timers = requeue.NewTimers(ctx, handle)
 	if s.Workloads, err = workloads.NewCache(factory, s.State, s.clock, s.timers.SetOnceCached); err != nil {
 		return err

@@ -92,10 +92,10 @@ func (a *attempt) candidates(ctx context.Context, within scope.Scope, last bool)
 // forScoring returns the pod without default spreading over zones, if its route spreads it already. Within one zone
 // that score is the same for every node, drowns out the spreading over hosts, and takes longer with each replica.
 func (a *attempt) forScoring() *v1.Pod {
-	if !a.route.Spreads || a.owners == nil || len(a.pod.Spec.TopologySpreadConstraints) > 0 {
+	if !a.route.Spreads || a.defaultSelector == nil || len(a.pod.Spec.TopologySpreadConstraints) > 0 {
 		return a.pod
 	}
-	return upstream.OverHostsOnly(a.pod, a.owners.SpreadFrom(a.pod))
+	return upstream.OverHostsOnly(a.pod, a.defaultSelector(a.pod))
 }
 
 // withNominationIn returns the pod without its nomination if that is outside the scope, since kube-scheduler would try that node first.

@@ -15,7 +15,6 @@ import (
 	"k8s.io/utils/clock"
 	"k8s.io/utils/ptr"
 
-	"github.com/zone-scheduler/zone-scheduler/internal/kube/owners"
 	"github.com/zone-scheduler/zone-scheduler/internal/search/batching"
 	"github.com/zone-scheduler/zone-scheduler/internal/search/cycle"
 	"github.com/zone-scheduler/zone-scheduler/internal/search/failures"
@@ -112,7 +111,7 @@ func (s *Search) addShortcuts(ctx context.Context, opts Options) (err error) {
 			continue
 		}
 		if upstream.SpreadsByDefault(s.Profile, profile.PluginConfig) {
-			s.owners = owners.New(s.Profile.SharedInformerFactory())
+			s.defaultSelector = upstream.DefaultSelectors(s.Profile.SharedInformerFactory())
 		}
 		if !opts.ScoreInFull {
 			s.rankings, err = batching.New(ctx, s.Profile, profile.PluginConfig, opts.Clock)

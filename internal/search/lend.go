@@ -67,7 +67,7 @@ func (in *Installed) Lend(ctx context.Context, use func(Lent) error) error {
 	searches := map[string]*Search{}
 	var handle fwk.Handle
 	for name, s := range in.searches {
-		handle, searches[name] = s.Profile, &Search{Profile: s.Profile, algorithm: s.algorithm, router: s.router, owners: s.owners, index: s.lentIndex, rankings: s.rankings.Empty(), failures: s.failures.Empty()}
+		handle, searches[name] = s.Profile, &Search{Profile: s.Profile, algorithm: s.algorithm, router: s.router, defaultSelector: s.defaultSelector, index: s.lentIndex, rankings: s.rankings.Empty(), failures: s.failures.Empty()}
 	}
 	snapshot, err := upstream.UpdateSnapshot(klog.FromContext(ctx), in.sched, handle)
 	if err != nil {

@@ -7,6 +7,7 @@ import (
 	"errors"
 
 	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/sets"
 	utilfeature "k8s.io/apiserver/pkg/util/feature"
 	"k8s.io/klog/v2"
@@ -16,7 +17,6 @@ import (
 	"k8s.io/kubernetes/pkg/scheduler/framework"
 	"k8s.io/kubernetes/pkg/scheduler/framework/plugins/names"
 
-	"github.com/zone-scheduler/zone-scheduler/internal/kube/owners"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/scope"
 	"github.com/zone-scheduler/zone-scheduler/internal/search/batching"
 	"github.com/zone-scheduler/zone-scheduler/internal/search/cycle"
@@ -45,8 +45,8 @@ type Search struct {
 	algorithm upstream.Algorithm
 	// router is nil where the profile disables it.
 	router Router
-	// owners is nil unless the profile scores by Kubernetes' own default constraints.
-	owners *owners.Cache
+	// defaultSelector is nil unless the profile scores by Kubernetes' own default constraints.
+	defaultSelector func(*v1.Pod) labels.Selector
 	// nominations is nil in a simulation, which decides for itself whose nominations count.
 	nominations *nominations.Foreign
 	// The shortcuts save work without changing the answer. rankings and failures may be nil.

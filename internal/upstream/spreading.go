@@ -11,10 +11,12 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/sets"
 	utilfeature "k8s.io/apiserver/pkg/util/feature"
+	"k8s.io/client-go/informers"
 	fwk "k8s.io/kube-scheduler/framework"
 	"k8s.io/kubernetes/pkg/scheduler/apis/config"
 	"k8s.io/kubernetes/pkg/scheduler/framework"
 	"k8s.io/kubernetes/pkg/scheduler/framework/plugins/feature"
+	"k8s.io/kubernetes/pkg/scheduler/framework/plugins/helper"
 	"k8s.io/kubernetes/pkg/scheduler/framework/plugins/podtopologyspread"
 )
 
@@ -178,3 +180,13 @@ type shownLister struct {
 }
 
 func (l shownLister) NodeInfos() fwk.NodeInfoLister { return l.shown }
+
+// DefaultSelectors returns a function that selects the pods that default topology spreading counts for a pod. The selector is empty
+// if the pod has no such controller or Service. It must be called before factory is started.
+func DefaultSelectors(factory informers.SharedInformerFactory) func(*v1.Pod) labels.Selector {
+	services, controllers := factory.Core().V1().Services().Lister(), factory.Core().V1().ReplicationControllers().Lister()
+	replicaSets, statefulSets := factory.Apps().V1().ReplicaSets().Lister(), factory.Apps().V1().StatefulSets().Lister()
+	return func(pod *v1.Pod) labels.Selector {
+		return helper.DefaultSelector(pod, services, controllers, replicaSets, statefulSets)
+	}
+}

@@ -269,7 +269,7 @@ func (t *trial) throughGate(ctx context.Context, p *pendingPod) (simulate.Reques
 	in := gate.Input{Profile: profile, Pod: p.Pod, Namespace: t.State.Namespace(p.Pod.Namespace), Nodes: t.nodesAfter}
 	err := t.bulk.Inspect(request, func(sim *simulate.Simulation) {
 		if d := placement.Resolve(ctx, sim, profile.Name, p.Pod); d != nil {
-			in.Situation, in.Share = d.Situation, d.Share
+			in.Decision = *d
 		}
 	})
 	if err != nil {

@@ -166,7 +166,7 @@ func (e *explainer) decide(ctx context.Context) {
 		return
 	}
 	// If the pod would keep its gate, the plugins have just said why.
-	if lifted, err := gate.Preview(gate.Input{Profile: e.profile, Pod: e.simulated, Namespace: e.namespace, Nodes: e.nodes, Situation: e.Situation, Share: e.Share}); err == nil {
+	if lifted, err := gate.Preview(gate.Input{Profile: e.profile, Pod: e.simulated, Namespace: e.namespace, Nodes: e.nodes, Decision: e.Decision}); err == nil {
 		if !equality.Semantic.DeepEqual(lifted.Spec.Affinity, e.simulated.Spec.Affinity) {
 			e.out.GateWrites = lifted.Spec.Affinity.NodeAffinity
 		}

@@ -3,7 +3,6 @@ package backfill
 
 import (
 	"context"
-	"errors"
 	"maps"
 
 	v1 "k8s.io/api/core/v1"
@@ -36,9 +35,9 @@ func NewController(ctx context.Context, parts controller.Parts, catalog *fields.
 	c := &Controller{Parts: parts, catalog: catalog, limiter: controller.NewPatchLimiter(), queue: worker.NewQueue[cache.ObjectName](ctx, "zone_backfill")}
 	core := c.Informers.Core().V1()
 	pods := core.Pods().TypedInformer()
-	indexErr := requeue.IndexPods(c.Informers, nodeIndex, func(pod *v1.Pod) string { return pod.Spec.NodeName })
-	_, podsErr := worker.Observe(pods, func(_, pod *v1.Pod) { c.enqueue(pod) })
-	_, nodesErr := worker.Observe(core.Nodes().TypedInformer(), func(before, after *v1.Node) {
+	err := requeue.IndexPods(c.Informers, nodeIndex, func(pod *v1.Pod) string { return pod.Spec.NodeName })
+	worker.Observe(pods, func(_, pod *v1.Pod) { c.enqueue(pod) })
+	worker.Observe(core.Nodes().TypedInformer(), func(before, after *v1.Node) {
 		if after == nil {
 			catalog.ForgetNode(before.Name)
 		} else if before == nil || !fields.SameFacts(before, after) {
@@ -46,18 +45,19 @@ func NewController(ctx context.Context, parts controller.Parts, catalog *fields.
 			c.enqueue(onNode...)
 		}
 	})
-	_, namespacesErr := worker.Observe(core.Namespaces().TypedInformer(), func(before, after *v1.Namespace) {
+	worker.Observe(core.Namespaces().TypedInformer(), func(before, after *v1.Namespace) {
 		if after != nil && (before == nil || !maps.Equal(before.Labels, after.Labels)) {
 			c.enqueue(c.State.PodsIn(after.Name)...)
 		}
 	})
-	return c, errors.Join(indexErr, podsErr, nodesErr, namespacesErr)
+	return c, err
 }
 
 // Lead starts the workers. Only the leader may call it.
 func (c *Controller) Lead(ctx context.Context) {
 	const workers = 2
-	c.queue.Start(ctx, workers, func() { c.enqueue(c.State.PodsIn(v1.NamespaceAll)...) }, c.fill)
+	c.queue.Start(ctx, workers, c.fill)
+	c.enqueue(c.State.PodsIn(v1.NamespaceAll)...)
 }
 
 func (c *Controller) enqueue(pods ...*v1.Pod) {

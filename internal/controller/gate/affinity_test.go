@@ -30,6 +30,17 @@ func defaultProfile(t *testing.T) *config.Profile {
 	return &cfg.Profiles[0]
 }
 
+// decided adds the decision that the scheduler would make in a situation.
+func decided(in Input, situation zones.Situation) Input {
+	if in.Situation = situation; in.Profile.Zones == nil {
+		return in
+	}
+	if in.Rules, in.Refusal = in.Profile.Zones.Rules(in.Pod, in.Namespace); in.Refusal == nil {
+		in.Plan, in.Refusal = in.Rules.Plan(situation)
+	}
+	return in
+}
+
 // Parts of a node-selector setting that only another scheduler's pod gets in its affinity.
 const (
 	notN2    = v1.LabelHostname + "!=n2"
@@ -94,7 +105,7 @@ func TestTheWrittenAffinityAdmitsWhatThePluginsDo(t *testing.T) {
 	admitted, wider := 0, map[string]int{}
 	for seed := range 2000 {
 		pod := plugintest.Admitted(randomPod(sample.NewRandom(seed)))
-		in := Input{Profile: profile, Pod: pod, Namespace: sample.Namespace(), Nodes: nodes, Situation: zones.Situation{Group: zones.GroupPlace{Zone: groupZone}}}
+		in := decided(Input{Profile: profile, Pod: pod, Namespace: sample.Namespace(), Nodes: nodes}, zones.Situation{Group: zones.GroupPlace{Zone: groupZone}})
 		lifted, err := Preview(in)
 		later := pod.DeepCopy()
 		later.Spec.SchedulerName = profile.Name

@@ -14,6 +14,7 @@ import (
 	"github.com/zone-scheduler/zone-scheduler/internal/config"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/fields"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
+	"github.com/zone-scheduler/zone-scheduler/internal/policy/zones"
 	"github.com/zone-scheduler/zone-scheduler/internal/testing/sample"
 )
 
@@ -58,7 +59,7 @@ func rackProfile(t *testing.T) *config.Profile {
 
 func written(t *testing.T, profile *config.Profile, nodes []*v1.Node, options ...sample.Option) *v1.NodeAffinity {
 	t.Helper()
-	pod, err := Preview(Input{Profile: profile, Pod: sample.Pod("p", options...), Namespace: sample.Namespace(), Nodes: nodes})
+	pod, err := Preview(decided(Input{Profile: profile, Pod: sample.Pod("p", options...), Namespace: sample.Namespace(), Nodes: nodes}, zones.Situation{}))
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -2,7 +2,6 @@ package gate
 
 import (
 	"context"
-	"errors"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
@@ -16,7 +15,6 @@ import (
 	"github.com/zone-scheduler/zone-scheduler/internal/kube/requeue"
 	"github.com/zone-scheduler/zone-scheduler/internal/kube/worker"
 	"github.com/zone-scheduler/zone-scheduler/internal/metrics"
-	"github.com/zone-scheduler/zone-scheduler/internal/placement"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/shares"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/zones"
 )
@@ -38,23 +36,25 @@ type Controller struct {
 }
 
 // NewController returns the one Controller for all profiles.
-func NewController(ctx context.Context, parts controller.Parts) (*Controller, error) {
+func NewController(ctx context.Context, parts controller.Parts) *Controller {
 	c := &Controller{
 		Parts: parts, queue: worker.NewQueue[cache.ObjectName](ctx, "zone_gate"), deadlines: worker.NewQueue[cache.ObjectName](ctx, "zone_hold_outs"),
 		rounds: worker.NewQueue[struct{}](ctx, "zone_gate_waitlist"), waitlist: waitlist{pods: map[types.UID]*waiter{}},
 		backoffs: backoffs{latest: map[cluster.Key]shares.Backoff{}}, refusals: refusals{since: map[types.UID]time.Time{}},
 		firstMembers: firstMembers{sent: map[zones.Group]firstMember{}}, written: utilcache.NewExpiring(),
 	}
-	_, err := worker.Observe(c.Informers.Core().V1().Pods().TypedInformer(), c.podChanged)
-	return c, errors.Join(err, requeue.OnSettingsChange(c.Informers, func(namespace string) { c.enqueue(c.State.PodsIn(namespace)...) }))
+	worker.Observe(c.Informers.Core().V1().Pods().TypedInformer(), c.podChanged)
+	requeue.OnSettingsChange(c.Informers, func(namespace string) { c.enqueue(c.State.PodsIn(namespace)...) })
+	return c
 }
 
 // Lead starts the workers. Only the leader may call it.
 func (c *Controller) Lead(ctx context.Context) {
 	const resolvers = 8
-	c.deadlines.Start(ctx, 1, func() {}, c.replace) // One worker, as backoffs.begin needs.
-	c.rounds.Start(ctx, 1, func() {}, c.findRoom)
-	c.queue.Start(ctx, resolvers, c.ServiceChanged, c.resolve)
+	c.deadlines.Start(ctx, 1, c.replace) // One worker, as backoffs.begin needs.
+	c.rounds.Start(ctx, 1, c.findRoom)
+	c.queue.Start(ctx, resolvers, c.resolve)
+	c.ServiceChanged()
 }
 
 // ServiceChanged must be called when a zone goes out of service or returns. It looks at every pod again.
@@ -102,14 +102,13 @@ func (c *Controller) wrote(pod *v1.Pod, writes *basemetrics.CounterVec, err erro
 	return err == nil, err
 }
 
-// decide returns where a pod may go, apart from its share. The decision is nil while its Namespace is not cached, or its group's zone is being checked.
-func (c *Controller) decide(pod *v1.Pod) (Input, *placement.Decision) {
-	in := Input{Profile: c.Config.ProfileFor(pod.Spec.SchedulerName), Pod: pod}
-	if in.Namespace, _ = c.State.Namespaces.Get(pod.Namespace); in.Namespace != nil {
-		if d, known := c.Resolve(in.Profile.Name, pod, in.Namespace); known {
-			in.Situation = d.Situation
-			return in, d
-		}
+// decide returns where a pod may go, apart from its share. known is false while its Namespace is not cached, or its group's zone is being checked.
+func (c *Controller) decide(pod *v1.Pod) (_ Input, known bool) {
+	namespace, err := c.State.Namespaces.Get(pod.Namespace)
+	if err != nil {
+		return Input{}, false
 	}
-	return in, nil
+	profile := c.Config.ProfileFor(pod.Spec.SchedulerName)
+	d, known := c.Resolve(profile.Name, pod, namespace)
+	return Input{Profile: profile, Pod: pod, Namespace: namespace, Decision: *d}, known
 }

@@ -41,7 +41,7 @@ func TestWhichZonesTheGateRulesOut(t *testing.T) {
 		"another scheduler's that has":   {sample.All(stock, needsThree), waits, "[]"},
 	} {
 		for want, service := range map[*string]zones.Service{&tc.closed: closed, &tc.isDown: down} {
-			pod, err := Preview(Input{Profile: profile, Pod: sample.Pod("p", sample.OwnedBy("apps/v1", "ReplicaSet"), tc.option), Namespace: sample.Namespace(), Nodes: nodes, Situation: zones.Situation{Service: service}})
+			pod, err := Preview(decided(Input{Profile: profile, Pod: sample.Pod("p", sample.OwnedBy("apps/v1", "ReplicaSet"), tc.option), Namespace: sample.Namespace(), Nodes: nodes}, zones.Situation{Service: service}))
 			got := waits
 			if err == nil {
 				record, _ := shares.RecordOf(pod)

@@ -10,10 +10,10 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/config"
+	"github.com/zone-scheduler/zone-scheduler/internal/placement"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/shares"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/zones"
-	"github.com/zone-scheduler/zone-scheduler/internal/state/workloads"
 )
 
 // Input is what the gate's change to a pod is worked out from.
@@ -22,9 +22,8 @@ type Input struct {
 	Pod       *v1.Pod
 	Namespace *v1.Namespace
 	Nodes     []*v1.Node
-	// Situation and Share are those of the pod's placement.Decision.
-	Situation zones.Situation
-	Share     *workloads.Answer
+	// Decision is the scheduler's. It is empty under a profile without ZonePlacement.
+	placement.Decision
 	// Backoff is nil unless the gate has lately replaced a pod of this workload. The share is then only preferred.
 	Backoff *shares.Backoff
 }
@@ -43,10 +42,11 @@ func Preview(in Input) (*v1.Pod, error) {
 		return nil, err
 	}
 	pod, terms := in.Pod.DeepCopy(), affinity{required: selected}
-	if in.Profile.Zones != nil {
-		if err := in.addZones(&terms, &pod.ObjectMeta); err != nil {
-			return nil, err
-		}
+	if err = in.Refusal; in.Rules != nil { // A refusal with valid rules may end with the pod's hold-out.
+		err = in.addZones(&terms, &pod.ObjectMeta)
+	}
+	if err != nil {
+		return nil, err
 	}
 	terms.require(read...)
 	terms.mergeInto(pod)
@@ -85,12 +85,8 @@ func (in Input) nodeLabels() (selected, read []v1.NodeSelectorRequirement, _ err
 
 // addZones adds the pod's zones, its share and the zones out of service to terms, and notes them in the pod's annotations.
 func (in Input) addZones(terms *affinity, meta *metav1.ObjectMeta) error {
-	rules, err := in.Profile.Zones.Rules(in.Pod, in.Namespace)
-	if err != nil {
-		return err
-	}
 	// The plan for after the hold-out, since written affinity cannot be loosened when that ends.
-	plan, err := rules.FinalPlan(in.Situation)
+	plan, err := in.Rules.FinalPlan(in.Situation)
 	if err != nil {
 		return err
 	}
@@ -103,7 +99,7 @@ func (in Input) addZones(terms *affinity, meta *metav1.ObjectMeta) error {
 	if len(open) != 1 {
 		terms.preferInOrder(key, slices.DeleteFunc(plan.Order, in.Situation.Service.Out))
 	}
-	record, excludesDown := shares.Record{Pod: in.Pod.UID}, rules.ShunsDown(plan.Open, in.Situation)
+	record, excludesDown := shares.Record{Pod: in.Pod.UID}, in.Rules.ShunsDown(plan.Open, in.Situation)
 	if in.Share != nil {
 		if err := in.Share.WaitsFor(in.Situation.Service); err != nil {
 			return err

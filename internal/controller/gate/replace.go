@@ -106,16 +106,16 @@ func (c *Controller) judge(ctx context.Context, pod *v1.Pod) *verdict {
 	if record.HoldOutSeconds > 0 {
 		holdOut = time.Duration(min(record.HoldOutSeconds, int64(zones.Never/time.Second))) * time.Second
 	}
-	if in, d := c.decide(pod); d != nil && d.Rules != nil {
+	if in, known := c.decide(pod); known && in.Rules != nil {
 		// With a refusal, a replacement would have to wait too, so deleting the pod gains nothing.
-		if back := slices.DeleteFunc(record.Excluded, in.Situation.Service.Out); len(back) > 0 && d.Refusal == nil {
+		if back := slices.DeleteFunc(record.Excluded, in.Situation.Service.Out); len(back) > 0 && in.Refusal == nil {
 			return &verdict{cause: "because it was kept out of zone " + message.QuoteAll(back) + ", which is in service again"}
 		}
-		if record.Required && d.Rules.Sharing != nil {
+		if record.Required && in.Rules.Sharing != nil {
 			c.deadlines.AddAfter(name, nodesPoll)
 			var hasShare bool
-			switch holdOut, hasShare = c.Workloads.HoldOutFor(c.Request(ctx, in.Profile.Name, pod, d.Rules.Sharing), record.Domain); {
-			case d.Refusal != nil:
+			switch holdOut, hasShare = c.Workloads.HoldOutFor(c.Request(ctx, in.Profile.Name, pod, in.Rules.Sharing), record.Domain); {
+			case in.Refusal != nil:
 				return nil
 			case holdOut == 0 && !in.Situation.Service.Full():
 				return &verdict{cause: "because it holds out for " + describe(record.Domain) + " while a zone is out of service", backsOff: true}

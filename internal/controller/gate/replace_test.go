@@ -66,11 +66,7 @@ func newHolding(t *testing.T) *holding {
 		return true, nil, h.answer
 	})
 	resolve := func(_ string, pod *v1.Pod, namespace *v1.Namespace) (*placement.Decision, bool) {
-		d := &placement.Decision{Situation: zones.Situation{Service: h.service}}
-		if d.Rules, d.Refusal = h.Config.Profiles[0].Zones.Rules(pod, namespace); d.Refusal == nil {
-			d.Plan, d.Refusal = d.Rules.Plan(d.Situation)
-		}
-		return d, true
+		return new(decided(Input{Profile: &h.Config.Profiles[0], Pod: pod, Namespace: namespace}, zones.Situation{Service: h.service}).Decision), true
 	}
 	request := func(_ context.Context, _ string, pod *v1.Pod, sharing *zones.Sharing) workloads.Request {
 		return workloads.Request{Pod: pod, Sharing: sharing, Service: h.service}
@@ -80,11 +76,9 @@ func newHolding(t *testing.T) *holding {
 		t.Fatal(err)
 	}
 	cfg, err := config.Complete(&configv1.KubeSchedulerConfiguration{})
-	if err == nil {
-		h.Controller, err = NewController(t.Context(), controller.Parts{
-			Config: cfg, Client: client, Informers: h.factory, State: cluster.New(h.factory), Recorder: &events.FakeRecorder{}, Clock: h.clock, Resolve: resolve, Workloads: counts, Request: request,
-		})
-	}
+	h.Controller = NewController(t.Context(), controller.Parts{
+		Config: cfg, Client: client, Informers: h.factory, State: cluster.New(h.factory), Recorder: &events.FakeRecorder{}, Clock: h.clock, Resolve: resolve, Workloads: counts, Request: request,
+	})
 	if err = errors.Join(err, h.factory.Core().V1().Namespaces().Informer().GetStore().Add(&v1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: "ns"}}),
 		h.factory.Apps().V1().ReplicaSets().Informer().GetStore().Add(&appsv1.ReplicaSet{ObjectMeta: metav1.ObjectMeta{Namespace: "ns", Name: "owner", UID: "owner"}})); err != nil {
 		t.Fatal(err)
@@ -262,7 +256,7 @@ func TestWhetherAShareIsRequiredOrPreferred(t *testing.T) {
 		answer := workloads.Answer{Undecided: tc.undecided, Share: zones.Share{
 			Sharing: &zones.Sharing{SplitBy: "pool", Allows: func(string) bool { return true }}, Home: shares.Domain{Zone: "a", Value: "spot"}, HoldOut: tc.holdOut, Strict: tc.holdOut == zones.Never,
 		}}
-		in := Input{Profile: &config.Profile{Zones: &zones.Policy{ReplacesGatedPods: !tc.off}}, Pod: pod, Share: &answer}
+		in := Input{Profile: &config.Profile{Zones: &zones.Policy{ReplacesGatedPods: !tc.off}}, Pod: pod, Decision: placement.Decision{Share: &answer}}
 		if tc.inBackoff {
 			in.Backoff = &shares.Backoff{}
 		}

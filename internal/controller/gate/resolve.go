@@ -33,15 +33,13 @@ func (c *Controller) resolve(ctx context.Context, name cache.ObjectName) error {
 	if pod == nil || !cluster.Gated(pod) {
 		return nil
 	}
-	in, d := c.decide(pod)
-	if d == nil {
-		if in.Namespace != nil { // Otherwise its arrival in the cache queues the pod again.
-			c.queue.AddAfter(name, shortly)
-		}
+	in, known := c.decide(pod)
+	if !known {
+		c.queue.AddAfter(name, shortly)
 		return nil
 	}
 	in.Nodes = c.State.AllNodes()
-	lifted, err := c.prepare(ctx, in, d.Rules)
+	lifted, err := c.prepare(ctx, in)
 	if err != nil {
 		c.reportKept(in, err)
 	}
@@ -59,7 +57,8 @@ func (c *Controller) resolve(ctx context.Context, name cache.ObjectName) error {
 
 // prepare is Preview for a pod that is about to be patched: it gives the pod its share, and lets one member go ahead of its group.
 // It returns neither a pod nor an error if it is too early. A timer or a pod update then queues the pod again.
-func (c *Controller) prepare(ctx context.Context, in Input, rules *zones.Rules) (*v1.Pod, error) {
+func (c *Controller) prepare(ctx context.Context, in Input) (*v1.Pod, error) {
+	rules := in.Rules
 	if rules == nil { // The profile has no zones, or Preview will say which setting is invalid.
 		return Preview(in)
 	}
@@ -81,13 +80,13 @@ func (c *Controller) prepare(ctx context.Context, in Input, rules *zones.Rules) 
 	if _, _, err := in.nodeLabels(); err != nil || len(in.Pod.Spec.SchedulingGates) > 1 {
 		return nil, err
 	}
-	answer, cost := c.Workloads.HomeWithCost(ctx, c.Request(ctx, in.Profile.Name, in.Pod, rules.Sharing))
-	if answer.Undecided && now.Sub(in.Pod.CreationTimestamp.Time).Abs() < claimLag {
+	cost := c.AssignShare(ctx, in.Profile.Name, in.Pod, &in.Decision)
+	if in.Share.Undecided && now.Sub(in.Pod.CreationTimestamp.Time).Abs() < claimLag {
 		c.queue.AddAfter(name, shortly)
 		return nil, nil
 	}
 	key, _ := cluster.KeyOf(in.Pod)
-	in.Share, in.Backoff = &answer, c.backoffs.at(key, now)
+	in.Backoff = c.backoffs.at(key, now)
 	lifted, err := Preview(in)
 	if err == nil {
 		klog.FromContext(ctx).V(2).Info("The gate gives the pod its share", "pod", klog.KObj(in.Pod), "record", lifted.Annotations[settings.Home])

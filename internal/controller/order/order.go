@@ -56,14 +56,15 @@ type Controller struct {
 var everyWorkload cluster.Key
 
 // NewController needs a profile with ZonePlacement.
-func NewController(ctx context.Context, parts controller.Parts) (*Controller, error) {
+func NewController(ctx context.Context, parts controller.Parts) *Controller {
 	c := &Controller{
 		Parts: parts, limiter: controller.NewPatchLimiter(), queue: worker.NewQueue[cluster.Key](ctx, "zone_order"),
 		beyond: map[cluster.Key]int64{}, putOff: map[cluster.Key]time.Time{},
 	}
-	return c, requeue.OnSettingsChange(c.Informers, func(namespace string) {
+	requeue.OnSettingsChange(c.Informers, func(namespace string) {
 		c.enqueue(func(key cluster.Key, _ bool) bool { return key.Namespace == namespace }, Steady)
 	})
+	return c
 }
 
 // Lead starts the workers. Only the leader may call it.
@@ -74,16 +75,15 @@ func (c *Controller) Lead(ctx context.Context) {
 		metrics.GatedPodsReplaced.WithLabelValues(result).Add(0)
 	}
 	c.publish(everyWorkload, nil)
-	c.queue.Start(ctx, workers, func() {
-		c.Workloads.Watch(c)
-		c.enqueue(func(cluster.Key, bool) bool { return true }, Steady)
-	}, func(ctx context.Context, key cluster.Key) error {
+	c.queue.Start(ctx, workers, func(ctx context.Context, key cluster.Key) error {
 		again, err := c.Reconcile(ctx, key)
 		if again > 0 {
 			c.queue.AddAfter(key, again)
 		}
 		return err
 	})
+	c.Workloads.Watch(c)
+	c.enqueue(func(cluster.Key, bool) bool { return true }, Steady)
 }
 
 func (c *Controller) enqueue(which func(key cluster.Key, shared bool) bool, delay time.Duration) {

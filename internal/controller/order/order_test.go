@@ -68,11 +68,10 @@ func newRig(t *testing.T, inZones string, replicas int32, options ...sample.Opti
 	r.must(err)
 	counts, err := workloads.NewCache(factory, cluster.New(factory), r.clock, func([]*v1.Pod) {})
 	r.must(err)
-	r.Controller, err = NewController(t.Context(), controller.Parts{Config: cfg, Client: r.client, Informers: factory, State: cluster.New(factory), Recorder: r.events, Clock: r.clock, Workloads: counts,
+	r.Controller = NewController(t.Context(), controller.Parts{Config: cfg, Client: r.client, Informers: factory, State: cluster.New(factory), Recorder: r.events, Clock: r.clock, Workloads: counts,
 		Request: func(_ context.Context, _ string, pod *v1.Pod, sharing *zones.Sharing) workloads.Request {
 			return workloads.Request{Pod: pod, Sharing: sharing, Usable: func() workloads.Usable { return workloads.Usable{Admits: func(*v1.Node) bool { return true }} }}
 		}})
-	r.must(err)
 	r.limiter = flowcontrol.NewFakeAlwaysRateLimiter()
 	factory.Start(t.Context().Done())
 	factory.WaitForCacheSync(t.Context().Done())

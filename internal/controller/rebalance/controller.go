@@ -149,8 +149,8 @@ func (c *Controller) watch(ctx context.Context) error {
 		DeleteFunc: func(budget policyinformers.DeletedPodDisruptionBudget) { c.tracker.budgetAllows(budget.GetNamespace()) },
 	})
 	c.Placement.Outages.OnChange(c.tracker.serviceChanged)
-	settingsErr := requeue.OnSettingsChange(c.factory, func(namespace string) { c.tracker.mark(cluster.Key{Namespace: namespace}, soon) })
-	if err := errors.Join(podsErr, nodesErr, budgetsErr, settingsErr); err != nil {
+	requeue.OnSettingsChange(c.factory, func(namespace string) { c.tracker.mark(cluster.Key{Namespace: namespace}, soon) })
+	if err := errors.Join(podsErr, nodesErr, budgetsErr); err != nil {
 		return err
 	}
 	cache.WaitFor(ctx, "", pods.HasSyncedChecker(), nodes.HasSyncedChecker())

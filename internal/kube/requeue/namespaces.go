@@ -2,7 +2,6 @@ package requeue
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"time"
 
@@ -17,6 +16,7 @@ import (
 	"k8s.io/klog/v2"
 	fwk "k8s.io/kube-scheduler/framework"
 
+	"github.com/zone-scheduler/zone-scheduler/internal/kube/worker"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
 )
 
@@ -31,29 +31,21 @@ type Namespaces struct {
 func WatchNamespaces(ctx context.Context, handle fwk.Handle) (*Namespaces, error) {
 	factory := handle.SharedInformerFactory()
 	pods := factory.Core().V1().Pods()
-	indexErr := IndexPods(factory, cache.NamespaceIndex, func(pod *v1.Pod) string { return pod.Namespace })
-	err := OnSettingsChange(factory, func(namespace string) {
+	err := IndexPods(factory, cache.NamespaceIndex, func(pod *v1.Pod) string { return pod.Namespace })
+	OnSettingsChange(factory, func(namespace string) {
 		inNamespace, _ := pods.Lister().Pods(namespace).List(labels.Everything()) // Listing a cache cannot fail.
 		Activate(ctx, handle, inNamespace)
 	})
-	return &Namespaces{lister: factory.Core().V1().Namespaces().Lister(), client: handle.ClientSet()}, errors.Join(indexErr, err)
+	return &Namespaces{lister: factory.Core().V1().Namespaces().Lister(), client: handle.ClientSet()}, err
 }
 
 // OnSettingsChange calls changed for a Namespace that is new or whose settings were edited.
-func OnSettingsChange(factory informers.SharedInformerFactory, changed func(namespace string)) error {
-	_, err := factory.Core().V1().Namespaces().TypedInformer().AddTypedEventHandler(coreinformers.NamespaceDetailedHandlerFuncs{
-		AddFunc: func(namespace *v1.Namespace, initial bool) {
-			if !initial {
-				changed(namespace.Name)
-			}
-		},
-		UpdateFunc: func(before, after *v1.Namespace) {
-			if settings.Changed(before.Annotations, after.Annotations) {
-				changed(after.Name)
-			}
-		},
+func OnSettingsChange(factory informers.SharedInformerFactory, changed func(namespace string)) {
+	worker.ObserveChanges(factory.Core().V1().Namespaces().TypedInformer(), func(before, after *v1.Namespace) {
+		if after != nil && (before == nil || settings.Changed(before.Annotations, after.Annotations)) {
+			changed(after.Name)
+		}
 	})
-	return err
 }
 
 // Cached returns a Namespace from the informer only. A queueing hint must not send a request.

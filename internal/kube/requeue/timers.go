@@ -24,7 +24,7 @@ type Timers struct {
 func NewTimers(ctx context.Context, handle fwk.Handle) *Timers {
 	pods := handle.SharedInformerFactory().Core().V1().Pods().Lister()
 	queue := worker.NewQueue[cache.ObjectName](ctx, "zone_deadlines")
-	queue.Start(ctx, 1, func() {}, func(ctx context.Context, name cache.ObjectName) error {
+	queue.Start(ctx, 1, func(ctx context.Context, name cache.ObjectName) error {
 		if pod, err := pods.Pods(name.Namespace).Get(name.Name); err == nil {
 			Activate(ctx, handle, []*v1.Pod{pod})
 		}

@@ -40,11 +40,9 @@ func (q *Queue[K]) AddAfter(key K, delay time.Duration) {
 	}
 }
 
-// Start begins to accept keys, calls seed to queue what was dropped until now,
-// and starts workers that run until ctx ends.
-func (q *Queue[K]) Start(ctx context.Context, workers int, seed func(), reconcile func(context.Context, K) error) {
+// Start begins to accept keys, and starts workers that run until ctx ends. The caller then queues what was dropped until now.
+func (q *Queue[K]) Start(ctx context.Context, workers int, reconcile func(context.Context, K) error) {
 	q.running.Store(true)
-	seed()
 	for range workers {
 		go func() {
 			for q.next(ctx, reconcile) {
@@ -73,10 +71,23 @@ func (q *Queue[K]) next(ctx context.Context, reconcile func(context.Context, K) 
 }
 
 // Observe calls changed for each of an informer's events. before is nil for a new object, and after for a deleted one.
-func Observe[T cache.Object](informer cache.TypedSharedIndexInformer[T], changed func(before, after T)) (cache.ResourceEventHandlerRegistration, error) {
+func Observe[T cache.Object](informer cache.TypedSharedIndexInformer[T], changed func(before, after T)) cache.ResourceEventHandlerRegistration {
+	return observe(informer, true, changed)
+}
+
+// ObserveChanges is Observe without the objects of the informer's first list.
+func ObserveChanges[T cache.Object](informer cache.TypedSharedIndexInformer[T], changed func(before, after T)) {
+	observe(informer, false, changed)
+}
+
+func observe[T cache.Object](informer cache.TypedSharedIndexInformer[T], withFirstList bool, changed func(before, after T)) cache.ResourceEventHandlerRegistration {
 	var none T
-	return informer.AddTypedEventHandler(cache.TypedResourceEventHandlerFuncs[T]{
-		AddFunc:    func(added T) { changed(none, added) },
+	registration, err := informer.AddTypedEventHandler(cache.TypedResourceEventHandlerDetailedFuncs[T]{
+		AddFunc: func(added T, inFirstList bool) {
+			if withFirstList || !inFirstList {
+				changed(none, added)
+			}
+		},
 		UpdateFunc: changed,
 		DeleteFunc: func(deleted cache.DeletedObject[T]) {
 			if deleted.OptionalObj != none { // It is nil if the cache never held the object, and then no handler has seen it.
@@ -84,6 +95,8 @@ func Observe[T cache.Object](informer cache.TypedSharedIndexInformer[T], changed
 			}
 		},
 	})
+	utilruntime.HandleError(err) // It fails only once the informer has stopped, and so the process is ending.
+	return registration
 }
 
 // Outdated reports whether a write failed because its object has changed or gone. That is no fault: an event will tell of it.

@@ -65,16 +65,16 @@ func TestKeysBeforeStartAreDropped(t *testing.T) {
 		q, c := NewQueue[string](t.Context(), ""), newCalls()
 		q.Add("early")
 		q.AddAfter("early", time.Second)
-		q.Start(t.Context(), 1, func() { q.Add("seeded") }, c.succeed)
+		q.Start(t.Context(), 1, c.succeed)
 		q.Add("late")
-		c.want(t, time.Hour, "seeded@0s", "late@0s")
+		c.want(t, time.Hour, "late@0s")
 	})
 }
 
 func TestTheShortestDelayCounts(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		q, c := NewQueue[string](t.Context(), ""), newCalls()
-		q.Start(t.Context(), 1, func() {}, c.succeed)
+		q.Start(t.Context(), 1, c.succeed)
 		for _, delay := range []time.Duration{time.Minute, time.Second, time.Hour} {
 			q.AddAfter("k", delay)
 		}
@@ -85,12 +85,13 @@ func TestTheShortestDelayCounts(t *testing.T) {
 func TestRetriesBackOffUntilASuccess(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		q, c := NewQueue[string](t.Context(), ""), newCalls()
-		q.Start(t.Context(), 1, func() { q.Add("k") }, func(_ context.Context, key string) error {
+		q.Start(t.Context(), 1, func(_ context.Context, key string) error {
 			if n := c.note(key); n == 13 || n == 15 {
 				return nil
 			}
 			return errors.New("refused")
 		})
+		q.Add("k")
 		first := []string{
 			"k@0s", "k@50ms", "k@150ms", "k@350ms", "k@750ms", "k@1.55s", "k@3.15s", "k@6.35s", "k@12.75s", "k@25.55s", "k@51.15s",
 			"k@1m21.15s", "k@1m51.15s", // At most 30s apart.
@@ -104,7 +105,8 @@ func TestRetriesBackOffUntilASuccess(t *testing.T) {
 func TestAnAttemptTimesOutAndIsRetried(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		q, c := NewQueue[string](t.Context(), ""), newCalls()
-		q.Start(t.Context(), 1, func() { q.Add("k") }, c.hang)
+		q.Start(t.Context(), 1, c.hang)
+		q.Add("k")
 		c.want(t, time.Minute, "k@0s", "k@30.05s")
 	})
 }
@@ -114,7 +116,7 @@ func TestShutdownEndsAttemptsAndLeavesTheBacklog(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		ctx, stop := context.WithCancel(t.Context())
 		q, c := NewQueue[string](ctx, ""), newCalls()
-		q.Start(ctx, 2, func() {}, c.hang)
+		q.Start(ctx, 2, c.hang)
 		for _, key := range []string{"a", "a", "b", "no worker is free"} {
 			q.Add(key)
 			synctest.Wait()

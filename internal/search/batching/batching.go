@@ -16,7 +16,6 @@ import (
 	"k8s.io/kubernetes/pkg/scheduler/framework"
 	"k8s.io/utils/clock"
 
-	"github.com/zone-scheduler/zone-scheduler/internal/kube/owners"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/scope"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
 	"github.com/zone-scheduler/zone-scheduler/internal/search/cycle"
@@ -38,9 +37,9 @@ type Batcher struct {
 	profile framework.Framework
 	signer  *upstream.Signer
 	// spreading is nil unless the profile scores by Kubernetes' own default constraints.
-	spreading *upstream.DefaultSpreading
-	owners    *owners.Cache
-	clock     clock.PassiveClock
+	spreading       *upstream.DefaultSpreading
+	defaultSelector func(*v1.Pod) labels.Selector
+	clock           clock.PassiveClock
 	// absoluteWeights are those of the plugins whose score for one node does not depend on another's.
 	absoluteWeights map[string]int64
 	rankings        map[string]*ranking
@@ -50,7 +49,7 @@ type Batcher struct {
 // New returns nil if a plugin or extender of the profile has unknown inputs. It must be called before the profile's informers start.
 func New(ctx context.Context, profile framework.Framework, pluginConfig []config.PluginConfig, clock clock.PassiveClock) (*Batcher, error) {
 	b := &Batcher{
-		profile: profile, signer: upstream.NewSigner(profile, settings.Plugins()), owners: owners.New(profile.SharedInformerFactory()), clock: clock,
+		profile: profile, signer: upstream.NewSigner(profile, settings.Plugins()), defaultSelector: upstream.DefaultSelectors(profile.SharedInformerFactory()), clock: clock,
 		absoluteWeights: upstream.AbsoluteWeights(profile), rankings: map[string]*ranking{}, seed: maphash.MakeSeed(),
 	}
 	if b.signer == nil {
@@ -89,7 +88,7 @@ func (b *Batcher) Slot(ctx context.Context, state fwk.CycleState, pod *v1.Pod, o
 		return nil
 	}
 	own, fragile := cycle.OwnShape(state)
-	spreadFrom := b.owners.SpreadFrom(pod)
+	spreadFrom := b.defaultSelector(pod)
 	if fragile || b.spreading == nil && !spreadFrom.Empty() {
 		return nil
 	}

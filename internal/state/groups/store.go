@@ -3,7 +3,6 @@ package groups
 import (
 	"cmp"
 	"context"
-	"errors"
 	"maps"
 	"sync"
 	"time"
@@ -11,7 +10,6 @@ import (
 	coordinationv1 "k8s.io/api/coordination/v1"
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
-	coreinformers "k8s.io/client-go/informers/core/v1"
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/klog/v2"
 	fwk "k8s.io/kube-scheduler/framework"
@@ -45,7 +43,7 @@ type Store struct {
 	// queue holds the groups whose record may be out of date.
 	queue   *worker.Queue[ID]
 	retries *worker.Queue[retry]
-	synced  []cache.InformerSynced
+	synced  []cache.DoneChecker
 
 	// mu is taken by the exported methods, the handlers and the workers. What they call needs it held.
 	mu      sync.Mutex
@@ -55,7 +53,7 @@ type Store struct {
 }
 
 // NewStore keeps its records in namespace. It must be called before the handle's informers start.
-func NewStore(ctx context.Context, handle fwk.Handle, state *cluster.State, namespace string, zoneStates Outages, clock clock.PassiveClock) (*Store, error) {
+func NewStore(ctx context.Context, handle fwk.Handle, state *cluster.State, namespace string, zoneStates Outages, clock clock.PassiveClock) *Store {
 	factory := handle.SharedInformerFactory()
 	s := &Store{
 		namespace: namespace, handle: handle, cluster: state, outages: zoneStates, clock: clock, logger: klog.FromContext(ctx),
@@ -63,46 +61,34 @@ func NewStore(ctx context.Context, handle fwk.Handle, state *cluster.State, name
 		entries: map[ID]*entry{}, indexes: map[string]map[ID]*labelIndex{},
 	}
 	metrics.Groups.WithLabelValues().Add(0)
-	podEvents, podsErr := worker.Observe(factory.Core().V1().Pods().TypedInformer(), s.podChanged)
-	leaseEvents, leasesErr := leases.Observe(factory, &coordinationv1.Lease{}, namespace, NamespaceLabel, s.leaseChanged)
-	_, nodesErr := factory.Core().V1().Nodes().TypedInformer().AddTypedEventHandler(coreinformers.NodeDetailedHandlerFuncs{
-		AddFunc: func(node *v1.Node, initial bool) {
-			if !initial { // Lead goes through every group once, which covers the nodes of the first list.
-				s.nodeChanged(node.Name)
-			}
-		},
-		UpdateFunc: func(before, after *v1.Node) {
-			if !maps.Equal(before.Labels, after.Labels) || outages.Unreachable(before) != outages.Unreachable(after) {
-				s.nodeChanged(after.Name)
-			}
-		},
-		DeleteFunc: func(node coreinformers.DeletedNode) { s.nodeChanged(node.GetName()) },
-	})
-	if err := errors.Join(podsErr, leasesErr, nodesErr); err != nil {
-		return nil, err
+	s.synced = []cache.DoneChecker{
+		worker.Observe(factory.Core().V1().Pods().TypedInformer(), s.podChanged).HasSyncedChecker(),
+		leases.Observe(factory, &coordinationv1.Lease{}, namespace, NamespaceLabel, s.leaseChanged).HasSyncedChecker(),
 	}
-	s.synced = []cache.InformerSynced{podEvents.HasSynced, leaseEvents.HasSynced}
-	return s, nil
+	// Lead goes through every group once, which covers the nodes of the first list.
+	worker.ObserveChanges(factory.Core().V1().Nodes().TypedInformer(), func(before, after *v1.Node) {
+		if before == nil || after == nil || !maps.Equal(before.Labels, after.Labels) || outages.Unreachable(before) != outages.Unreachable(after) {
+			s.changeAll(func(e *entry) bool { return e.pods.perNode[cmp.Or(after, before).Name].pods > 0 })
+		}
+	})
+	return s
 }
 
 // AwaitSync returns when every record is loaded, or ctx has ended.
-func (s *Store) AwaitSync(ctx context.Context) { cache.WaitForCacheSync(ctx.Done(), s.synced...) }
+func (s *Store) AwaitSync(ctx context.Context) { cache.WaitFor(ctx, "", s.synced...) }
 
 // Lead waits until every record is loaded, then maintains them until ctx ends. Only the leader may call it.
 func (s *Store) Lead(ctx context.Context) {
 	const workers = 4
 	if s.AwaitSync(ctx); ctx.Err() == nil {
-		s.retries.Start(ctx, 1, func() {}, s.retry)
-		s.queue.Start(ctx, workers, func() { s.changeAll(func(*entry) bool { return true }) }, s.reconcile)
+		s.retries.Start(ctx, 1, s.retry)
+		s.queue.Start(ctx, workers, s.reconcile)
+		s.changeAll(func(*entry) bool { return true })
 	}
 }
 
 // ServiceChanged must be called when a zone goes out of service or returns.
 func (s *Store) ServiceChanged() { s.changeAll(func(e *entry) bool { return !e.pods.empty() }) }
-
-func (s *Store) nodeChanged(name string) {
-	s.changeAll(func(e *entry) bool { return e.pods.perNode[name].pods > 0 })
-}
 
 func (s *Store) changeAll(affected func(*entry) bool) {
 	s.mu.Lock()

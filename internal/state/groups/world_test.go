@@ -80,9 +80,7 @@ func inWorld(t *testing.T, test func(*world)) {
 func (w *world) standBy() context.Context {
 	ctx, stop := context.WithCancel(klog.NewContext(w.t.Context(), w.logger))
 	w.handle.Factory, w.stop = informers.NewSharedInformerFactory(w.client, 0), stop
-	var err error
-	w.store, err = NewStore(ctx, w.handle, cluster.New(w.handle.Factory), recordNamespace, &w.zones, clock.RealClock{})
-	w.must(err)
+	w.store = NewStore(ctx, w.handle, cluster.New(w.handle.Factory), recordNamespace, &w.zones, clock.RealClock{})
 	w.handle.Factory.Start(ctx.Done())
 	synctest.Wait()
 	return ctx

@@ -57,7 +57,7 @@ func Check(lease *coordinationv1.Lease, complete bool, needed string) error {
 }
 
 // Observe is worker.Observe for the Leases with a label. A factory keeps one informer for each Go type, so each label needs a kind of its own.
-func Observe(factory informers.SharedInformerFactory, kind runtime.Object, namespace, label string, changed func(before, after *coordinationv1.Lease)) (cache.ResourceEventHandlerRegistration, error) {
+func Observe(factory informers.SharedInformerFactory, kind runtime.Object, namespace, label string, changed func(before, after *coordinationv1.Lease)) cache.ResourceEventHandlerRegistration {
 	informer := factory.InformerFor(kind, func(client kubernetes.Interface, resync time.Duration) cache.SharedIndexInformer {
 		return coordinationinformers.NewFilteredLeaseInformer(client, namespace, resync, nil, func(options *metav1.ListOptions) { options.LabelSelector = label })
 	})

@@ -48,7 +48,7 @@ func publish(before, after []Assessment) {
 
 // Lead keeps the stored failures up to date. Only the leader may call it.
 func (w *Watch) Lead(ctx context.Context, leases coordinationclient.LeasesGetter) {
-	w.records.Start(ctx, 1, func() { w.records.Add(struct{}{}) }, func(ctx context.Context, _ struct{}) error {
+	w.records.Start(ctx, 1, func(ctx context.Context, _ struct{}) error {
 		missing, outdated := w.compareFailures()
 		var errs []error
 		for _, f := range missing {
@@ -63,6 +63,7 @@ func (w *Watch) Lead(ctx context.Context, leases coordinationclient.LeasesGetter
 		}
 		return errors.Join(errs...)
 	})
+	w.records.Add(struct{}{})
 }
 
 // compareFailures returns the failures that are not stored, and the names of the stored ones that no longer hold.

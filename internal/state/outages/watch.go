@@ -3,7 +3,6 @@ package outages
 import (
 	"cmp"
 	"context"
-	"errors"
 	"maps"
 	"slices"
 	"sync"
@@ -55,7 +54,7 @@ type (
 )
 
 // NewWatch returns a Watch of the nodes, and of the Leases in namespace. It must be called before factory is started.
-func NewWatch(ctx context.Context, factory informers.SharedInformerFactory, namespace string, clock clock.PassiveClock) (*Watch, error) {
+func NewWatch(ctx context.Context, factory informers.SharedInformerFactory, namespace string, clock clock.PassiveClock) *Watch {
 	w := &Watch{
 		clock: clock, namespace: namespace, queue: worker.NewQueue[struct{}](ctx, "zone_outages"), records: worker.NewQueue[struct{}](ctx, "zone_failures"),
 		nodes: map[string]seenNode{}, closings: map[string]*Closing{}, failures: map[string]*Failure{},
@@ -71,18 +70,16 @@ func NewWatch(ctx context.Context, factory informers.SharedInformerFactory, name
 			w.queue.Add(struct{}{})
 		}
 	}
-	nodes, nodesErr := worker.Observe(factory.Core().V1().Nodes().TypedInformer(), w.nodeChanged)
-	closings, closingsErr := leases.Observe(factory, &closingLease{}, namespace, ClosedLabel, handler(w.closingChanged))
-	failures, failuresErr := leases.Observe(factory, &failureLease{}, namespace, FailedLabel, handler(w.failureChanged))
-	if err := errors.Join(nodesErr, closingsErr, failuresErr); err != nil {
-		return nil, err
+	w.synced = []cache.DoneChecker{
+		worker.Observe(factory.Core().V1().Nodes().TypedInformer(), w.nodeChanged).HasSyncedChecker(),
+		leases.Observe(factory, &closingLease{}, namespace, ClosedLabel, handler(w.closingChanged)).HasSyncedChecker(),
+		leases.Observe(factory, &failureLease{}, namespace, FailedLabel, handler(w.failureChanged)).HasSyncedChecker(),
 	}
-	w.synced = []cache.DoneChecker{nodes.HasSyncedChecker(), closings.HasSyncedChecker(), failures.HasSyncedChecker()}
-	w.queue.Start(ctx, 1, func() {}, func(ctx context.Context, _ struct{}) error {
+	w.queue.Start(ctx, 1, func(ctx context.Context, _ struct{}) error {
 		w.AwaitSync(ctx)
 		return nil
 	})
-	return w, nil
+	return w
 }
 
 // Follow must be called for each profile's zone labels, before the factory is started.

@@ -61,9 +61,7 @@ func (w *world) start() {
 	}
 	ctx, stop := context.WithCancel(w.t.Context())
 	w.stop = stop
-	var err error
-	w.Watch, err = NewWatch(ctx, factory, "records", clock.RealClock{})
-	w.must(err)
+	w.Watch = NewWatch(ctx, factory, "records", clock.RealClock{})
 	w.Follow(labels)
 	var told zones.Service
 	watch := w.Watch
