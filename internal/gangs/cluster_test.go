@@ -126,7 +126,7 @@ func (r room) without(pods []*modelPod) room {
 }
 
 // pack assigns the smallest count of the members, or returns nil. With sizes of one and two, the largest first is exact.
-func (r room) pack(members []*modelPod, count int) (seats []planner.Seat) {
+func (r room) pack(members []*modelPod, count int) (seats []planner.Assignment) {
 	if count > len(members) {
 		return nil
 	}
@@ -139,12 +139,12 @@ func (r room) pack(members []*modelPod, count int) (seats []planner.Seat) {
 			return nil
 		}
 		r[nodes[i]] -= p.size
-		seats = append(seats, planner.Seat{Pod: p.api, Node: nodes[i]})
+		seats = append(seats, planner.Assignment{Pod: p.api, Node: nodes[i]})
 	}
 	return seats
 }
 
-func (c *cluster) seatsFit(r room, seats []planner.Seat) bool {
+func (c *cluster) seatsFit(r room, seats []planner.Assignment) bool {
 	r = maps.Clone(r)
 	for _, seat := range seats {
 		if r[seat.Node] -= c.pod(seat.Pod.UID).size; r[seat.Node] < 0 {
@@ -156,23 +156,23 @@ func (c *cluster) seatsFit(r room, seats []planner.Seat) bool {
 
 // plan keeps the real planner's promises, and takes its steps in the same order.
 func (c *cluster) plan(request planner.Request, members []*modelPod) planner.Outcome {
-	lacking, kept := request.Lacking(), request.Kept
+	lacking, kept := request.Lacking(), request.Previous
 	need, want, evictFor := lacking, len(members), lacking
 	if lacking <= 0 {
 		need, evictFor = 1, 1
 	} else if len(request.Bound) > 0 {
 		need, want, evictFor = 1, min(lacking, want), min(lacking, want)
 	}
-	if kept != nil && (len(kept.Seats) < need || slices.ContainsFunc(kept.Seats, func(s planner.Seat) bool { return !slices.Contains(members, c.pod(s.Pod.UID)) })) {
+	if kept != nil && (len(kept.Assignments) < need || slices.ContainsFunc(kept.Assignments, func(s planner.Assignment) bool { return !slices.Contains(members, c.pod(s.Pod.UID)) })) {
 		kept = nil
 	}
 	free := c.roomForGang(members[0])
-	if kept != nil && c.seatsFit(free, kept.Seats) {
-		return planner.Outcome{Plan: &planner.Plan{Seats: kept.Seats, Same: true}}
+	if kept != nil && c.seatsFit(free, kept.Assignments) {
+		return planner.Outcome{Plan: &planner.Plan{Assignments: kept.Assignments, Same: true}}
 	}
 	for count := want; count >= need; count-- {
 		if seats := free.pack(members, count); seats != nil {
-			return planner.Outcome{Plan: &planner.Plan{Seats: seats}}
+			return planner.Outcome{Plan: &planner.Plan{Assignments: seats}}
 		}
 	}
 
@@ -184,8 +184,8 @@ func (c *cluster) plan(request planner.Request, members []*modelPod) planner.Out
 		doomed := slices.DeleteFunc(slices.Clone(lower), func(p *modelPod) bool {
 			return !p.ending() && !slices.ContainsFunc(kept.Victims, func(victim *v1.Pod) bool { return victim.UID == p.api.UID })
 		})
-		if c.seatsFit(free.without(doomed), kept.Seats) {
-			return withVictims(kept.Seats, doomed, true)
+		if c.seatsFit(free.without(doomed), kept.Assignments) {
+			return withVictims(kept.Assignments, doomed, true)
 		}
 	}
 	gap := &planner.Gap{}
@@ -195,23 +195,23 @@ func (c *cluster) plan(request planner.Request, members []*modelPod) planner.Out
 				lower = rest
 			}
 		}
-		if gap.Spared = request.Spares && slices.ContainsFunc(lower, func(p *modelPod) bool { return !p.ending() }); !gap.Spared {
+		if gap.NeedsEvictions = request.NoEvictions && slices.ContainsFunc(lower, func(p *modelPod) bool { return !p.ending() }); !gap.NeedsEvictions {
 			return withVictims(free.without(lower).pack(members, evictFor), lower, false)
 		}
 	}
 	for free.pack(members, gap.Room+1) != nil {
 		gap.Room++
 	}
-	if gap.Brief = fmt.Sprint(gap.Room, evictFor, gap.Spared); gap.Brief != request.Known {
+	if gap.Brief = fmt.Sprint(gap.Room, evictFor, gap.NeedsEvictions); gap.Brief != request.Known {
 		gap.Reason = request.Name.Refusal(fmt.Sprintf("does not fit: the cluster has room for %d of %d", gap.Room, evictFor))
 	}
 	return planner.Outcome{Gap: gap}
 }
 
-func withVictims(seats []planner.Seat, victims []*modelPod, same bool) planner.Outcome {
-	plan := &planner.Plan{Seats: seats, Same: same}
+func withVictims(seats []planner.Assignment, victims []*modelPod, same bool) planner.Outcome {
+	plan := &planner.Plan{Assignments: seats, Same: same}
 	for _, p := range victims {
-		if slices.ContainsFunc(seats, func(seat planner.Seat) bool { return seat.Node == p.node() }) {
+		if slices.ContainsFunc(seats, func(seat planner.Assignment) bool { return seat.Node == p.node() }) {
 			plan.Victims = append(plan.Victims, p.api)
 		}
 	}

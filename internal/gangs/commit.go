@@ -24,7 +24,7 @@ type commitment struct {
 	// inPlan are the members that it assigns a node. siblings are those that had none when assigning began, and the vacancies.
 	inPlan, siblings sets.Set[types.UID]
 	// reserved are the assignments whose room is kept.
-	reserved map[types.UID]planner.Seat
+	reserved map[types.UID]planner.Assignment
 	// next is the assignment whose turn it is.
 	next int
 	// deadline ends the phases evicting and assigning.
@@ -52,7 +52,7 @@ func (g *gang) stopEvicting() {
 }
 
 func (m *machine) dropPlan(g *gang) {
-	m.dropReservations(g, func(planner.Seat) bool { return true })
+	m.dropReservations(g, func(planner.Assignment) bool { return true })
 	g.stopEvicting()
 	g.commitment = commitment{}
 }
@@ -76,7 +76,7 @@ func (m *machine) evict(g *gang, plan *planner.Plan) {
 	now := m.clock.Now()
 	m.enter(g, evicting)
 	g.stopEvicting()
-	g.eviction, g.deadline = &eviction{gang: g.name, by: plan.Seats[0].Pod, over: make(chan struct{})}, now
+	g.eviction, g.deadline = &eviction{gang: g.name, by: plan.Assignments[0].Pod, over: make(chan struct{})}, now
 	for _, victim := range plan.Victims {
 		if g.waitFor(victim, now); victim.DeletionTimestamp == nil {
 			g.eviction.victims = append(g.eviction.victims, victim)
@@ -91,7 +91,7 @@ func (m *machine) evict(g *gang, plan *planner.Plan) {
 		g.evicted, g.doomed = true, doomed
 		m.effects.evict = append(m.effects.evict, g.eviction)
 	}
-	m.logger.V(2).Info("The gang has a plan with victims", "podGroup", g.name, "domain", plan.Domain, "members", len(plan.Seats), "victims", len(plan.Victims), "toEvict", len(g.eviction.victims), "until", g.deadline)
+	m.logger.V(2).Info("The gang has a plan with victims", "podGroup", g.name, "domain", plan.Domain, "members", len(plan.Assignments), "victims", len(plan.Victims), "toEvict", len(g.eviction.victims), "until", g.deadline)
 	g.reason, g.retold = nil, 0 // Members hear of their nominations at once.
 	m.evictionGoesOn(g.eviction)
 }
@@ -145,8 +145,8 @@ func (m *machine) assign(g *gang, plan *planner.Plan) {
 		g.siblings.Insert(vacant.pod.UID)
 	}
 	g.next, g.deadline = 0, m.clock.Now().Add(g.spec.Timeout)
-	m.logger.V(2).Info("The gang has a plan", "podGroup", g.name, "domain", plan.Domain, "members", len(plan.Seats))
-	m.effects.activate = append(m.effects.activate, plan.Seats[0].Pod)
+	m.logger.V(2).Info("The gang has a plan", "podGroup", g.name, "domain", plan.Domain, "members", len(plan.Assignments))
+	m.effects.activate = append(m.effects.activate, plan.Assignments[0].Pod)
 }
 
 // permit takes a pod that has its node, after the turn that it was given. It reports whether the pod has to wait for its siblings.
@@ -176,13 +176,13 @@ func (m *machine) permit(uid types.UID, node string, turn Turn) (wait bool, _ *p
 	m.reservations.Drop(uid)
 	mem.node = node
 	g.set(mem, assigned, mem.packs)
-	if g.next++; g.next < len(g.plan.Seats) {
-		m.effects.activate = append(m.effects.activate, g.plan.Seats[g.next].Pod)
+	if g.next++; g.next < len(g.plan.Assignments) {
+		m.effects.activate = append(m.effects.activate, g.plan.Assignments[g.next].Pod)
 		return true, nil
 	}
 	metrics.GangRounds.WithLabelValues("admitted").Inc()
-	m.logger.V(2).Info("The gang is complete, and its members are bound", "podGroup", g.name, "domain", g.plan.Domain, "members", len(g.plan.Seats))
-	for _, assignment := range g.plan.Seats {
+	m.logger.V(2).Info("The gang is complete, and its members are bound", "podGroup", g.name, "domain", g.plan.Domain, "members", len(g.plan.Assignments))
+	for _, assignment := range g.plan.Assignments {
 		m.release(g, g.members[assignment.Pod.UID], assignment.Node)
 		m.effects.allow = append(m.effects.allow, assignment.Pod.UID)
 	}

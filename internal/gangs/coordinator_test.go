@@ -168,7 +168,7 @@ func TestDrainWaitsForReleasedBindings(t *testing.T) {
 		var turns []Turn
 		members := []*v1.Pod{d.put(podNamed("a", sample.Gang("g"))), d.put(podNamed("b", sample.Gang("other")))}
 		for i, gang := range []string{"g", "other"} {
-			d.planned(d.begin(d.state(gang)), planner.Outcome{Plan: &planner.Plan{Seats: []planner.Seat{{Pod: members[i], Node: "n1"}}}})
+			d.planned(d.begin(d.state(gang)), planner.Outcome{Plan: &planner.Plan{Assignments: []planner.Assignment{{Pod: members[i], Node: "n1"}}}})
 			turns = append(turns, d.Turn(members[i]))
 		}
 		if wait, refusal := d.Permit(members[0], "n1", turns[0]); wait || refusal != nil {

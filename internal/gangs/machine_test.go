@@ -53,8 +53,8 @@ func namesOf(pods []*v1.Pod) string {
 	return listOf(pods, func(pod *v1.Pod) string { return pod.Name })
 }
 
-func assignmentsOf(seats []planner.Seat) string {
-	return listOf(seats, func(seat planner.Seat) string { return seat.Pod.Name + "@" + seat.Node })
+func assignmentsOf(seats []planner.Assignment) string {
+	return listOf(seats, func(seat planner.Assignment) string { return seat.Pod.Name + "@" + seat.Node })
 }
 
 // rig is a machine whose events a test spells out. They concern the gang "g", and write a pod on a node as "a@n1".
@@ -113,9 +113,9 @@ func (r *rig) do(steps ...step) string {
 			state += ", due"
 		}
 	}
-	var held []planner.Seat
+	var held []planner.Assignment
 	for uid, node := range r.held {
-		held = append(held, planner.Seat{Pod: podNamed(string(uid)), Node: node})
+		held = append(held, planner.Assignment{Pod: podNamed(string(uid)), Node: node})
 	}
 	if len(held) > 0 {
 		state += ", reserves " + assignmentsOf(held)
@@ -247,7 +247,7 @@ func planEnds(seats string, options ...planOption) step {
 	return func(r *rig) {
 		plan := &planner.Plan{}
 		each(func(_ *rig, name, node string) {
-			plan.Seats = append(plan.Seats, planner.Seat{Pod: podNamed(name), Node: node})
+			plan.Assignments = append(plan.Assignments, planner.Assignment{Pod: podNamed(name), Node: node})
 		})(seats)(r)
 		for _, option := range options {
 			option(plan)
@@ -262,7 +262,7 @@ func plans(seats string, options ...planOption) step {
 
 func gapFound(brief string, took time.Duration) step {
 	return func(r *rig) {
-		gap := &planner.Gap{Brief: brief, Spared: r.job.Spares}
+		gap := &planner.Gap{Brief: brief, NeedsEvictions: r.job.NoEvictions}
 		if brief != r.job.Known {
 			gap.Reason = r.job.Name.Refusal(brief)
 		}
@@ -446,7 +446,7 @@ func TestWhenAGangMayEvict(t *testing.T) {
 		"after it was only released":        {all(inVain, again(), takes("a@n1 b@n3"), losesNode("a b"), returns("a b"), after(time.Second)), false},
 	} {
 		t.Run(name, func(t *testing.T) {
-			if r := newRig(t, test.given, changed(podWent), planBegins); r.job.Spares == test.may {
+			if r := newRig(t, test.given, changed(podWent), planBegins); r.job.NoEvictions == test.may {
 				t.Errorf("may evict: got %t", !test.may)
 			}
 		})
@@ -467,7 +467,7 @@ func TestWhatAMemberHears(t *testing.T) {
 		"with no room":        {lacksRoom, "lacks 1", "", true},
 		"while victims end":   {isEvicting, "waits for the pods that it preempts", "n2", true},
 		"a refused eviction":  {all(isEvicting, after(time.Second), refused), `cannot preempt pod "ns/v": no`, "n2", true},
-		"a pause":             {all(isEvicting, changed(podWent), planBegins, takenBy, func(r *rig) { r.job.Spares = true }, gapFound("", 0)), `until 2030-01-01T00:00:30Z, because another scheduler, "theirs"`, "", true},
+		"a pause":             {all(isEvicting, changed(podWent), planBegins, takenBy, func(r *rig) { r.job.NoEvictions = true }, gapFound("", 0)), `until 2030-01-01T00:00:30Z, because another scheduler, "theirs"`, "", true},
 		"before its turn":     {isAssigning, "is being placed", "", false},
 		"in its turn":         {isHalfAssigned, "", "n2", true},
 		"when the gang runs":  {seen("a@n1 c@n1 b"), "", "", true},

@@ -18,9 +18,9 @@ var seeds = flag.Int("seeds", 200, "how many random histories the model test pla
 // checkPlanIsComplete holds at each eviction: the plan's members are there, and are as many as the gang needs.
 func (w *world) checkPlanIsComplete(e *evicter) {
 	members, placed, lacking := w.census(e.gang.Name)
-	seats, group := e.plan.outcome.Plan.Seats, w.groups[e.gang.Name]
+	seats, group := e.plan.outcome.Plan.Assignments, w.groups[e.gang.Name]
 	if group.missing || group.minMember != e.plan.minMember || placed == 0 && len(seats) < lacking ||
-		slices.ContainsFunc(seats, func(seat planner.Seat) bool { return !slices.Contains(members, w.pod(seat.Pod.UID)) }) {
+		slices.ContainsFunc(seats, func(seat planner.Assignment) bool { return !slices.Contains(members, w.pod(seat.Pod.UID)) }) {
 		w.fail("%s evicts for a plan that is no longer complete", e.gang)
 	}
 	for _, seat := range seats {
@@ -82,7 +82,7 @@ func (w *world) checkAtRest() {
 		request.Spec.MinMember = w.groups[name].minMember
 		// Members beyond minMember are plain pods, which do not preempt here.
 		if plan := w.plan(request, members).Plan; plan != nil && (len(plan.Victims) == 0 || lacking > 0 || members[0].packs) {
-			w.fail("%s has %d members bound and waits, although there is room: %s", name, placed, assignmentsOf(plan.Seats))
+			w.fail("%s has %d members bound and waits, although there is room: %s", name, placed, assignmentsOf(plan.Assignments))
 		}
 	}
 	for _, p := range w.where(func(p *modelPod) bool { return p.gang == "" && p.node() == "" }) {

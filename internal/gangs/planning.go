@@ -40,9 +40,9 @@ func (m *machine) begin(g *gang) *job {
 	g.due, g.doubted = false, false
 	now := m.clock.Now()
 	j := &job{gang: g, revision: g.revision, priority: math.MaxInt32, began: now, vacancies: slices.Clone(g.vacancies), evicted: g.evicted, Request: planner.Request{
-		Name: g.name, Spec: g.spec, Bound: g.placedPods(), Finished: g.finished, Kept: g.plan, Known: g.known,
+		Name: g.name, Spec: g.spec, Bound: g.placedPods(), Finished: g.finished, Previous: g.plan, Known: g.known,
 		// A plan that no longer holds may be mended with more victims once. Otherwise there would be no end to them.
-		Spares: now.Before(g.pause) || g.amended,
+		NoEvictions: now.Before(g.pause) || g.amended,
 	}}
 	for _, mem := range g.pendingMembers() {
 		if mem.planned == nil {
@@ -96,11 +96,11 @@ func (m *machine) missed(j *job, outcome planner.Outcome) {
 	m.giveUp(g, cause)
 	m.enter(g, waiting)
 	// The pause may have ended during the plan. Then this makes the gang due at once.
-	if g.recheck = outcome.Changes; j.Spares || g.pause.After(m.clock.Now()) {
+	if g.recheck = outcome.Changes; j.NoEvictions || g.pause.After(m.clock.Now()) {
 		g.recheck = earliest(g.recheck, g.pause)
 	}
 	switch g.known = gap.Brief; {
-	case gap.Spared:
+	case gap.NeedsEvictions:
 		m.say(g, g.name.Refusal(fmt.Sprintf("fits only with preemption, and is backing off until %s, because %s", g.pause.UTC().Format(time.RFC3339), g.pauseCause)))
 	case gap.Reason != nil:
 		m.say(g, gap.Reason)

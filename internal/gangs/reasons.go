@@ -103,8 +103,8 @@ func (g *gang) turnOf(mem *member) Turn {
 	switch {
 	case g.phase == running:
 		return Turn{}
-	case g.phase == assigning && g.plan.Seats[g.next].Pod.UID == mem.pod.UID:
-		return Turn{Node: g.plan.Seats[g.next].Node, Siblings: g.siblings}
+	case g.phase == assigning && g.plan.Assignments[g.next].Pod.UID == mem.pod.UID:
+		return Turn{Node: g.plan.Assignments[g.next].Node, Siblings: g.siblings}
 	case g.phase == evicting && g.reason != nil:
 		return Turn{Refusal: g.reason, Node: g.reserved[mem.pod.UID].Node}
 	}

@@ -12,9 +12,9 @@ import (
 )
 
 // reserve makes plan the gang's, and keeps no other room for its members than the plan's and that of besides.
-func (m *machine) reserve(g *gang, plan *planner.Plan, besides ...planner.Seat) {
-	wanted := make(map[types.UID]planner.Seat, len(plan.Seats))
-	for _, assignment := range plan.Seats {
+func (m *machine) reserve(g *gang, plan *planner.Plan, besides ...planner.Assignment) {
+	wanted := make(map[types.UID]planner.Assignment, len(plan.Assignments))
+	for _, assignment := range plan.Assignments {
 		wanted[assignment.Pod.UID] = assignment
 		m.fillVacancy(g, assignment.Node)
 	}
@@ -22,7 +22,7 @@ func (m *machine) reserve(g *gang, plan *planner.Plan, besides ...planner.Seat) 
 	for _, assignment := range besides {
 		wanted[assignment.Pod.UID] = assignment
 	}
-	m.dropReservations(g, func(old planner.Seat) bool { return wanted[old.Pod.UID].Node != old.Node })
+	m.dropReservations(g, func(old planner.Assignment) bool { return wanted[old.Pod.UID].Node != old.Node })
 	for _, assignment := range wanted {
 		if _, reserved := g.reserved[assignment.Pod.UID]; !reserved {
 			m.reservations.Reserve(assignment.Pod, assignment.Node)
@@ -36,15 +36,15 @@ func (m *machine) reserve(g *gang, plan *planner.Plan, besides ...planner.Seat) 
 
 // leftOver returns the reserved room that a gang still needs after a plan for only some of the members that it lacks, as when
 // its victims end one by one. A member whose node the plan gives to a sibling keeps the sibling's instead.
-func (g *gang) leftOver(plan *planner.Plan) (kept []planner.Seat) {
-	if len(plan.Seats) >= g.lacking() {
+func (g *gang) leftOver(plan *planner.Plan) (kept []planner.Assignment) {
+	if len(plan.Assignments) >= g.lacking() {
 		return nil
 	}
 	room, others := map[string]int{}, maps.Clone(g.reserved)
 	for _, assignment := range g.reserved {
 		room[assignment.Node]++
 	}
-	for _, assignment := range plan.Seats {
+	for _, assignment := range plan.Assignments {
 		room[assignment.Node]--
 		delete(others, assignment.Pod.UID)
 	}
@@ -59,7 +59,7 @@ func (g *gang) leftOver(plan *planner.Plan) (kept []planner.Seat) {
 	}
 	for _, node := range slices.Sorted(maps.Keys(room)) {
 		for ; room[node] > 0 && len(displaced) > 0; room[node]-- {
-			kept, displaced = append(kept, planner.Seat{Pod: displaced[0], Node: node}), displaced[1:]
+			kept, displaced = append(kept, planner.Assignment{Pod: displaced[0], Node: node}), displaced[1:]
 		}
 	}
 	return kept
@@ -67,9 +67,9 @@ func (g *gang) leftOver(plan *planner.Plan) (kept []planner.Seat) {
 
 func (m *machine) reserveOne(g *gang, mem *member) {
 	if g.reserved == nil {
-		g.reserved = map[types.UID]planner.Seat{}
+		g.reserved = map[types.UID]planner.Assignment{}
 	}
-	g.reserved[mem.pod.UID] = planner.Seat{Pod: mem.pod, Node: mem.node}
+	g.reserved[mem.pod.UID] = planner.Assignment{Pod: mem.pod, Node: mem.node}
 	m.reservations.Reserve(mem.pod, mem.node)
 }
 
@@ -81,7 +81,7 @@ func (m *machine) dropReservation(g *gang, uid types.UID) {
 	}
 }
 
-func (m *machine) dropReservations(g *gang, which func(planner.Seat) bool) {
+func (m *machine) dropReservations(g *gang, which func(planner.Assignment) bool) {
 	for uid, assignment := range g.reserved {
 		if which(assignment) {
 			m.dropReservation(g, uid)

@@ -64,7 +64,7 @@ func (c *Coordinator) plan(g *gang, done func()) {
 	var stranded []upstream.Stranded
 	err := c.simulator.RunLazily(c.ctx, func(sim *simulate.Simulation) error {
 		outcome, err := c.runPlanner(sim, j)
-		if err == nil && outcome.Plan == nil && !outcome.Gap.Spared && !outcome.Gap.TimedOut {
+		if err == nil && outcome.Plan == nil && !outcome.Gap.NeedsEvictions && !outcome.Gap.TimedOut {
 			stranded, err = findStranded(c.ctx, sim, j.pods)
 		}
 		if err == nil { // The room is reserved before the snapshot is given back, so that no pod slips into it.
@@ -100,7 +100,7 @@ func (c *Coordinator) runPlanner(sim *simulate.Simulation, j *job) (_ planner.Ou
 		sim.IgnoreNomination(vacant.pod.UID)
 	}
 	j.takenBy = intruder(sim, j)
-	j.Spares = j.Spares || j.takenBy != ""
+	j.NoEvictions = j.NoEvictions || j.takenBy != ""
 	// A long plan may still be using the last planner, with its caches.
 	p := cmp.Or(c.idlePlanner.Swap(nil), &planner.Planner{})
 	ctx, cancel := context.WithTimeout(c.ctx, planLimit)
@@ -113,17 +113,17 @@ func (c *Coordinator) runPlanner(sim *simulate.Simulation, j *job) (_ planner.Ou
 // intruder names the scheduler of a lower pod that has come to one of the plan's nodes since the gang evicted there.
 // It knows nothing of our reservations, so the victims' replacements would take the room again and again.
 func intruder(sim *simulate.Simulation, j *job) string {
-	if j.Kept == nil || !j.evicted {
+	if j.Previous == nil || !j.evicted {
 		return ""
 	}
-	for _, assignment := range j.Kept.Seats {
+	for _, assignment := range j.Previous.Assignments {
 		node, err := sim.Node(assignment.Node)
 		if err != nil {
 			continue
 		}
 		for _, info := range node.GetPods() {
 			pod := info.GetPod()
-			if sim.Profile(pod.Spec.SchedulerName) == nil && corev1helpers.PodPriority(pod) < j.priority && !j.Kept.Residents.Has(pod.UID) {
+			if sim.Profile(pod.Spec.SchedulerName) == nil && corev1helpers.PodPriority(pod) < j.priority && !j.Previous.Residents.Has(pod.UID) {
 				return pod.Spec.SchedulerName
 			}
 		}

@@ -106,9 +106,9 @@ func (b *Bulk) Inspect(r Request, look func(*Simulation)) error {
 	})
 }
 
-// Sketch lets steps add and remove pods in the whole cluster, and then undoes those changes.
+// DryRun lets steps add and remove pods in the whole cluster, and then undoes those changes.
 // A pod that was placed before keeps its volumes and devices meanwhile, as a real pod does.
-func (b *Bulk) Sketch(ctx context.Context, steps func(*Simulation) error) error {
+func (b *Bulk) DryRun(ctx context.Context, steps func(*Simulation) error) error {
 	sim, reserved := b.sim, b.sim.reserved
 	sim.undo, sim.reserved = []func(context.Context) error{}, map[types.UID]attempt{}
 	err := steps(sim)
@@ -122,9 +122,9 @@ func (b *Bulk) Sketch(ctx context.Context, steps func(*Simulation) error) error 
 	return err
 }
 
-// Seat puts a copy of a pod on the node that a Sketch has found for it. It returns nil if the filters refuse that node.
-func (b *Bulk) Seat(ctx context.Context, pod *v1.Pod, node string) (*v1.Pod, error) {
-	placed, _, err := b.sim.Seat(ctx, pod, cycle.Limits{InOrder: []string{node}, Terse: true})
+// Assign puts a copy of a pod on the node that a DryRun has found for it. It returns nil if the filters refuse that node.
+func (b *Bulk) Assign(ctx context.Context, pod *v1.Pod, node string) (*v1.Pod, error) {
+	placed, _, err := b.sim.Assign(ctx, pod, cycle.Limits{InOrder: []string{node}, Terse: true})
 	if placed != nil {
 		b.keep(ctx, placed)
 	}

@@ -111,12 +111,12 @@ func TestBulkFindsTheOneHostWithoutARival(t *testing.T) {
 	}
 }
 
-func TestASketchIsTakenBack(t *testing.T) {
+func TestADryRunIsTakenBack(t *testing.T) {
 	simulateOn(t, plugintest.New(t, "", sample.Node("n0", "a")), func(sim steps) {
 		bulk, ctx := simulate.NewBulk(sim.Simulation), t.Context()
 		resident, large := pod("resident", sample.OnNode("n0"), sample.CPU("3")), pod("large", sample.CPU("4"))
 		sim.must(bulk.Add(resident))
-		sim.must(bulk.Sketch(ctx, func(sketch *simulate.Simulation) error {
+		sim.must(bulk.DryRun(ctx, func(sketch *simulate.Simulation) error {
 			sim.must(sketch.RemovePod(ctx, resident))
 			placed, refusal, err := sketch.Place(ctx, config.Name, large)
 			if placed == nil {
@@ -131,9 +131,9 @@ func TestASketchIsTakenBack(t *testing.T) {
 			if fits {
 				sim.must(bulk.Remove(ctx, resident))
 			}
-			placed, err := bulk.Seat(ctx, large, "n0")
+			placed, err := bulk.Assign(ctx, large, "n0")
 			if sim.must(err); placed != nil != fits {
-				t.Errorf("seated: %t, want %t", placed != nil, fits)
+				t.Errorf("assigned: %t, want %t", placed != nil, fits)
 			}
 		}
 	})

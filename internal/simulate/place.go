@@ -66,8 +66,8 @@ func (s *Simulation) Place(ctx context.Context, profile string, pod *v1.Pod) (pl
 	return placed, nil, err
 }
 
-// Seat is Place for a real pending pod, within limits. If the pod has claims that Place would reject, it is added without running Reserve.
-func (s *Simulation) Seat(ctx context.Context, pod *v1.Pod, limits cycle.Limits) (placed *v1.Pod, refusal *search.Refusal, _ error) {
+// Assign is Place for a real pending pod, within limits. If the pod has claims that Place would reject, it is added without running Reserve.
+func (s *Simulation) Assign(ctx context.Context, pod *v1.Pod, limits cycle.Limits) (placed *v1.Pod, refusal *search.Refusal, _ error) {
 	a, err := s.search(ctx, pod.Spec.SchedulerName, pod, limits)
 	if err != nil || a.Refusal != nil {
 		return nil, a.Refusal, err

@@ -21,8 +21,8 @@ import (
 	"github.com/zone-scheduler/zone-scheduler/internal/search/cycle"
 )
 
-// Slice is how long a simulation that calls Yield keeps real pods waiting, and how long they may then run.
-const Slice = 25 * time.Millisecond
+// TimeSlice is how long a simulation that calls Yield keeps real pods waiting, and how long they may then run.
+const TimeSlice = 25 * time.Millisecond
 
 // Simulator runs simulations on one scheduler, which need not be running.
 type Simulator struct {
@@ -71,7 +71,7 @@ type Simulation struct {
 	stale      bool
 	// inExcerpt is set while a Bulk shows only part of the cluster, of which nothing may be cached.
 	inExcerpt bool
-	// undo is nil, except during a Sketch. It then has a step that takes back each change.
+	// undo is nil, except during a DryRun. It then has a step that takes back each change.
 	undo []func(context.Context) error
 }
 
@@ -146,12 +146,12 @@ func (s *Simulation) RemovePod(ctx context.Context, pod *v1.Pod) error {
 	return err
 }
 
-// Yield lets real pods have their cycles, if any waits and the simulation has run for a Slice. Nodes that were read before go stale.
+// Yield lets real pods have their cycles, if any waits and the simulation has run for a TimeSlice. Nodes that were read before go stale.
 func (s *Simulation) Yield(ctx context.Context) error {
-	if err := ctx.Err(); err != nil || time.Since(s.sliceBegan) < Slice {
+	if err := ctx.Err(); err != nil || time.Since(s.sliceBegan) < TimeSlice {
 		return err
 	}
-	gave, err := s.lent.Yield(Slice, func() bool {
+	gave, err := s.lent.Yield(TimeSlice, func() bool {
 		return slices.ContainsFunc(slices.Collect(maps.Values(s.reserved)), func(a attempt) bool { return HasClaims(a.pod) })
 	})
 	if gave {

@@ -205,7 +205,7 @@ func (t *trial) plan(ctx context.Context, members []*pendingPod) (attempts []att
 		return nil, found(Gang, request.Name.TooFew(request.Spec).Error())
 	}
 	var outcome planner.Outcome
-	if err := t.bulk.Sketch(ctx, func(sim *simulate.Simulation) (err error) {
+	if err := t.bulk.DryRun(ctx, func(sim *simulate.Simulation) (err error) {
 		outcome, err = t.planner.Plan(ctx, sim, request)
 		return err
 	}); err != nil {
@@ -217,8 +217,8 @@ func (t *trial) plan(ctx context.Context, members []*pendingPod) (attempts []att
 	for _, victim := range victims {
 		t.err = cmp.Or(t.err, t.bulk.Remove(ctx, victim))
 	}
-	for _, assignment := range outcome.Plan.Seats {
-		placed, err := t.bulk.Seat(ctx, assignment.Pod, assignment.Node)
+	for _, assignment := range outcome.Plan.Assignments {
+		placed, err := t.bulk.Assign(ctx, assignment.Pod, assignment.Node)
 		attempts, victims = append(attempts, attempt{pendingPod: byUID[assignment.Pod.UID], placed: placed, victims: victims}), nil
 		if placed == nil {
 			t.undo(ctx, attempts...)

@@ -97,7 +97,7 @@ func (g *gang) planNext(ctx context.Context, sim *simulate.Simulation) error {
 		}
 	}
 	for _, earlier := range g.assigned {
-		placed, refusal, err := sim.Seat(ctx, earlier.Pod, cycle.Limits{InOrder: []string{earlier.Node}})
+		placed, refusal, err := sim.Assign(ctx, earlier.Pod, cycle.Limits{InOrder: []string{earlier.Node}})
 		if err != nil {
 			return err
 		} else if refusal != nil {
@@ -109,11 +109,11 @@ func (g *gang) planNext(ctx context.Context, sim *simulate.Simulation) error {
 	if g.gap = outcome.Gap; outcome.Plan == nil {
 		return err
 	}
-	plan := &GangPlan{Domain: outcome.Plan.Domain, Size: len(outcome.Plan.Seats), Follows: len(g.plans) > 0, Victims: qualifiedNames(outcome.Plan.Victims)}
-	for _, planned := range outcome.Plan.Seats {
+	plan := &GangPlan{Domain: outcome.Plan.Domain, Size: len(outcome.Plan.Assignments), Follows: len(g.plans) > 0, Victims: qualifiedNames(outcome.Plan.Victims)}
+	for _, planned := range outcome.Plan.Assignments {
 		g.assignments[planned.Pod.UID], plan.Members = assignment{plan, planned.Node}, append(plan.Members, Member{planned.Pod.Name, planned.Node})
 	}
 	slices.SortFunc(plan.Members, func(a, b Member) int { return zones.CompareNames(a.Pod, b.Pod) })
-	g.plans, g.assigned = append(g.plans, plan), append(g.assigned, outcome.Plan.Seats...)
+	g.plans, g.assigned = append(g.plans, plan), append(g.assigned, outcome.Plan.Assignments...)
 	return nil
 }

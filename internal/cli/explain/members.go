@@ -53,7 +53,7 @@ type gang struct {
 	plans []*GangPlan
 	gap   *planner.Gap
 	// assigned has the members of all those plans, in order, and assignments the same by member.
-	assigned    []planner.Seat
+	assigned    []planner.Assignment
 	assignments map[types.UID]assignment
 }
 

@@ -66,7 +66,7 @@ func TestAtTheDeadlineThePlannerReturnsWhatItHas(t *testing.T) {
 			w.nodes(counts{"a": 5})
 			w.gang(5, wholeNode)
 			w.Spec.MinMember = 2
-			w.equal("members", len(w.firstOutcome().Plan.Seats), 2)
+			w.equal("members", len(w.firstOutcome().Plan.Assignments), 2)
 		},
 		"a rack with more victims than the best": func(w *world) {
 			w.nodes(counts{"a.r1": 2, "a.r2": 2})
@@ -121,7 +121,7 @@ func TestNoDeadlineLeadsToAWrongAnswer(t *testing.T) {
 			switch outcome := w.plan(); {
 			case outcome.Plan == nil && !outcome.Gap.TimedOut && unlimited != nil:
 				t.Errorf("seed %d, %d steps: the gang fits, but is told: %v", seed, w.stepLimit, outcome.Gap.Reason)
-			case outcome.Plan != nil && (!p.admits(w, outcome.Plan.Seats, outcome.Plan.Victims) || !within(zoneOf, outcome.Plan)):
+			case outcome.Plan != nil && (!p.admits(w, outcome.Plan.Assignments, outcome.Plan.Victims) || !within(zoneOf, outcome.Plan)):
 				t.Errorf("seed %d, %d steps: the plan is invalid: %+v", seed, w.stepLimit, p)
 			case outcome.Plan != nil && len(outcome.Plan.Victims) > 0 && unlimited != nil && len(unlimited.Victims) == 0:
 				t.Errorf("seed %d, %d steps: the plan evicts, though there is room", seed, w.stepLimit)

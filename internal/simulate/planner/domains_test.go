@@ -28,8 +28,8 @@ func packs(nodes counts, setting sample.Option, want counts) func(*world) {
 // wantNeighboursTogether checks that each rack has one unbroken run of ordinals.
 func (w *world) wantNeighboursTogether(plan *planner.Plan) {
 	w.Helper()
-	racks := make([]string, len(plan.Seats))
-	for _, assignment := range plan.Seats {
+	racks := make([]string, len(plan.Assignments))
+	for _, assignment := range plan.Assignments {
 		ordinal, _ := zones.Ordinal(assignment.Pod)
 		racks[ordinal] = rackOf(assignment.Node)
 	}

@@ -153,7 +153,7 @@ func (p *puzzle) yields(solve solver, domainOf func(node string) string, evictin
 }
 
 // admits reports whether every member fits on its assigned node once the victims have gone.
-func (p *puzzle) admits(w *world, assignments []planner.Seat, victims []*v1.Pod) bool {
+func (p *puzzle) admits(w *world, assignments []planner.Assignment, victims []*v1.Pod) bool {
 	nodes := map[string]*modelNode{}
 	for _, node := range p.nodes {
 		nodes[node.name] = &node
@@ -172,7 +172,9 @@ func (p *puzzle) admits(w *world, assignments []planner.Seat, victims []*v1.Pod)
 }
 
 func within(domainOf func(string) string, plan *planner.Plan) bool {
-	return !slices.ContainsFunc(plan.Seats, func(assignment planner.Seat) bool { return domainOf(assignment.Node) != domainOf(plan.Seats[0].Node) })
+	return !slices.ContainsFunc(plan.Assignments, func(assignment planner.Assignment) bool {
+		return domainOf(assignment.Node) != domainOf(plan.Assignments[0].Node)
+	})
 }
 
 // tally counts the gangs that fit. The planner has missed some, and found a worse plan than there is for others.
@@ -199,7 +201,7 @@ func (n *tally) compare(w *world, seed int, packs, preempts bool) {
 		}
 		return
 	}
-	if !p.admits(w, plan.Seats, plan.Victims) || !within(domainOf, plan) {
+	if !p.admits(w, plan.Assignments, plan.Victims) || !within(domainOf, plan) {
 		w.Errorf("seed %d: the plan is invalid: %+v", seed, p)
 	}
 	evicts := len(plan.Victims) > 0
@@ -210,7 +212,7 @@ func (n *tally) compare(w *world, seed int, packs, preempts bool) {
 	count(&n.wider, widens && p.yields(exhaustively, rackOf, evicts))
 	count(&n.evictedNeedlessly, evicts && p.yields(exhaustively, domainOf, false))
 	count(&n.spareVictim, slices.ContainsFunc(plan.Victims, func(spared *v1.Pod) bool {
-		return p.admits(w, plan.Seats, slices.DeleteFunc(slices.Clone(plan.Victims), func(victim *v1.Pod) bool { return victim == spared }))
+		return p.admits(w, plan.Assignments, slices.DeleteFunc(slices.Clone(plan.Victims), func(victim *v1.Pod) bool { return victim == spared }))
 	}))
 }
 

@@ -24,8 +24,8 @@ type Gap struct {
 	Room, Needed int
 	// TimedOut is set if the deadline ended the search, so the gang may fit after all.
 	TimedOut bool
-	// Spared is set if the gang would fit with evictions, which Request.Spares forbids.
-	Spared bool
+	// NeedsEvictions is set if the gang would fit with evictions, which Request.NoEvictions forbids.
+	NeedsEvictions bool
 	// Shared, if set, is a claim that may keep the gang waiting however much room there is.
 	Shared *SharedClaim
 }
@@ -57,8 +57,8 @@ func (r *run) explain() *Gap {
 	case best == nil:
 		return r.plainGap(fmt.Sprintf("does not fit: it must share one %s, and no node has the label %s", l.noun(), l.labels[l.depth-1][0]))
 	}
-	gap := &Gap{Domain: best.String(), Room: room, Needed: needed, Spared: r.needsEviction, Shared: r.findSharedClaim(needed)}
-	if gap.Brief = fmt.Sprintln(best.wider(), gap.Domain, room, needed, gap.Spared, gap.Shared); gap.Brief == r.Known {
+	gap := &Gap{Domain: best.String(), Room: room, Needed: needed, NeedsEvictions: r.needsEvictions, Shared: r.findSharedClaim(needed)}
+	if gap.Brief = fmt.Sprintln(best.wider(), gap.Domain, room, needed, gap.NeedsEvictions, gap.Shared); gap.Brief == r.Known {
 		return gap
 	}
 	// Counts are too high where kinds compete for nodes, or other filters refuse. So check a few domains by trials.
@@ -69,7 +69,7 @@ func (r *run) explain() *Gap {
 		best, room = r.nearest(l)
 	}
 	evenSo := ""
-	if r.preempts && !gap.Spared && len(r.Bound) == 0 {
+	if r.preempts && !gap.NeedsEvictions && len(r.Bound) == 0 {
 		if most := r.atMost(best, emptied); most > room && most < needed {
 			evenSo = fmt.Sprintf(", and for %d at most without the pods of lower priority", most)
 		}
@@ -144,7 +144,7 @@ func (t *trial) cause() string {
 	if t.unplaced == nil || t.stopped() {
 		return cause
 	}
-	if _, refusal, err := t.sim.Seat(t.ctx, t.unplaced.pod, cycle.Limits{Within: t.domain.matches()}); t.ok(err) && refusal != nil {
+	if _, refusal, err := t.sim.Assign(t.ctx, t.unplaced.pod, cycle.Limits{Within: t.domain.matches()}); t.ok(err) && refusal != nil {
 		cause += fmt.Sprintf(": pod %s: %s", message.Quote(t.unplaced.pod.Name), message.Clip(strings.TrimSuffix(refusal.Error(), "."), 600))
 	}
 	return cause

@@ -125,8 +125,8 @@ type run struct {
 	// zones returns the zones that have nodes, and leadState the PreFilter state of the largest kind, or nil. Each is worked out once, if at all.
 	zones     func() sets.Set[string]
 	leadState func() fwk.CycleState
-	// needsEviction is set if a plan with victims was found, which Request.Spares forbids.
-	needsEviction bool
+	// needsEvictions is set if a plan with victims was found, which Request.NoEvictions forbids.
+	needsEvictions bool
 }
 
 // setUp sorts the members into kinds, and builds the hierarchies. It returns a gap if there is nothing to search.

@@ -28,10 +28,10 @@ type Request struct {
 	Pending  []*Member
 	Bound    []*v1.Pod
 	Finished int
-	// Kept is an earlier plan, which is reused if it still fits.
-	Kept *Plan
-	// Spares forbids evictions. The gang may still wait for terminating pods.
-	Spares bool
+	// Previous is an earlier plan, which is reused if it still fits.
+	Previous *Plan
+	// With NoEvictions, the gang may still wait for terminating pods.
+	NoEvictions bool
 	// Expected are other gangs whose minResources may still take room.
 	Expected []Expectation
 	// Known is the Brief of the last Gap. If the new gap is the same, it is not explained again.
@@ -51,15 +51,15 @@ type Outcome struct {
 
 // Plan assigns nodes to enough members for the gang to start or grow.
 type Plan struct {
-	// Seats are in an order in which each member passes the filters.
-	Seats []Seat
+	// Assignments are in an order in which each member passes the filters.
+	Assignments []Assignment
 	// Domain says where the nodes are, as in "example.com/rack r7". It is "" for the cluster.
 	Domain string
 	// Victims must be gone first. Those with a deletion timestamp are already terminating.
 	Victims []*v1.Pod
 	// Residents are the pods that the plan's nodes had when it was first made. It is set only for a plan that preempts.
 	Residents sets.Set[types.UID]
-	// Same is set if this is Request.Kept, reused.
+	// Same is set if this is Request.Previous, reused.
 	Same bool
 	// Stale is set if real pods were scheduled during planning. The plan must be made again before anyone is evicted for it.
 	Stale bool
@@ -67,8 +67,8 @@ type Plan struct {
 	within []scope.Match
 }
 
-// Seat assigns one member to a node.
-type Seat struct {
+// Assignment is one member and its node.
+type Assignment struct {
 	Pod  *v1.Pod
 	Node string
 }
@@ -118,7 +118,7 @@ func (r *run) solve() (*Plan, *Gap) {
 }
 
 func (r *run) inFreeRoom() *Plan {
-	if r.Kept != nil && r.mayFit(r.loosest.root, len(r.Kept.Seats), free) {
+	if r.Previous != nil && r.mayFit(r.loosest.root, len(r.Previous.Assignments), free) {
 		if plan := r.reuse(nil); plan != nil {
 			return plan
 		}

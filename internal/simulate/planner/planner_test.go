@@ -147,10 +147,10 @@ func TestAGangThatFitsIsPlaced(t *testing.T) {
 			w.gang(3, wholeNode)
 			w.placed(counts{"a.1": 1})
 		},
-		"a kept plan is taken again while it holds": func(w *world) {
+		"a previous plan is taken again while it holds": func(w *world) {
 			w.nodes(counts{"a": 2})
 			w.gang(2, wholeNode, prefersZone("b"))
-			w.Kept = w.placed(counts{"a": 2})
+			w.Previous = w.placed(counts{"a": 2})
 			w.nodes(counts{"b": 2})
 			w.equal("the same", w.placed(counts{"a": 2}).Same, true)
 			w.fill("a.0")

@@ -10,30 +10,30 @@ import (
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/scope"
 )
 
-// reuse returns Request.Kept with the given victims, if it fits without them, or else nil.
+// reuse returns Request.Previous with the given victims, if it fits without them, or else nil.
 func (r *run) reuse(victims []*v1.Pod) *Plan {
 	// A node may have been relabelled out of the plan's domain. No filter would notice, since none reads pack-by.
-	within := scope.Scope{}.Within(r.Kept.within)
-	hasLeft := func(assignment Seat) bool {
+	within := scope.Scope{}.Within(r.Previous.within)
+	hasLeft := func(assignment Assignment) bool {
 		node, err := r.sim.Node(assignment.Node)
 		return err != nil || !within.Contains(node.Node())
 	}
-	if len(r.Kept.Seats) < r.need || slices.ContainsFunc(r.Kept.Seats, hasLeft) {
+	if len(r.Previous.Assignments) < r.need || slices.ContainsFunc(r.Previous.Assignments, hasLeft) {
 		return nil
 	}
 	r.remove(victims...)
 	t := &trial{run: r, domain: &domain{}, victims: victims}
 	defer t.undo()
-	if !t.replay(r.Kept.Seats, t.assignTo) {
+	if !t.replay(r.Previous.Assignments, t.assignTo) {
 		return nil
 	}
 	plan := t.plan()
-	plan.Domain, plan.within, plan.Residents, plan.Same = r.Kept.Domain, r.Kept.within, r.Kept.Residents, true
+	plan.Domain, plan.within, plan.Residents, plan.Same = r.Previous.Domain, r.Previous.within, r.Previous.Residents, true
 	return plan
 }
 
 // replay takes the trial's members out, makes the given assignments, and reports whether all of them fit. The trial's victims stay removed.
-func (t *trial) replay(assignments []Seat, assignTo func(*member, string) bool) bool {
+func (t *trial) replay(assignments []Assignment, assignTo func(*member, string) bool) bool {
 	members, nodes := make(map[types.UID]*member, len(t.members)), make(map[*member]string, len(assignments))
 	for _, m := range t.members {
 		members[m.pod.UID] = m
@@ -67,7 +67,7 @@ func (t *trial) planByOrdinal() *Plan {
 	for i, p := range t.placed {
 		byKind[p.kind] = append(byKind[p.kind], i)
 	}
-	swapped := slices.Clone(plan.Seats)
+	swapped := slices.Clone(plan.Assignments)
 	for _, byOrdinal := range byKind {
 		byLeaf := slices.Clone(byOrdinal)
 		slices.SortStableFunc(byLeaf, func(a, b int) int { return cmp.Compare(leafOf[t.placed[a].node()], leafOf[t.placed[b].node()]) })
@@ -76,7 +76,7 @@ func (t *trial) planByOrdinal() *Plan {
 			swapped[at].Node = t.placed[byLeaf[i]].node()
 		}
 	}
-	if !slices.Equal(swapped, plan.Seats) && t.replay(swapped, t.assignTo) {
+	if !slices.Equal(swapped, plan.Assignments) && t.replay(swapped, t.assignTo) {
 		return t.plan()
 	}
 	return plan

@@ -65,7 +65,7 @@ func (s *session) place(pod *v1.Pod, limits cycle.Limits) *v1.Pod {
 	if s.stopped() {
 		return nil
 	}
-	if placed, _, err := s.sim.Seat(s.ctx, pod, limits); s.ok(err) {
+	if placed, _, err := s.sim.Assign(s.ctx, pod, limits); s.ok(err) {
 		return placed
 	}
 	return nil

@@ -204,7 +204,7 @@ func (t *trial) undo() {
 func (t *trial) plan() *Plan {
 	plan := &Plan{Domain: t.domain.String(), Victims: slices.Clone(t.victims), within: t.domain.matches()}
 	for _, p := range t.placed {
-		plan.Seats = append(plan.Seats, Seat{p.pod, p.node()})
+		plan.Assignments = append(plan.Assignments, Assignment{p.pod, p.node()})
 	}
 	return plan
 }

@@ -41,8 +41,8 @@ func (r *run) withVictims() (plan *Plan) {
 	// Terminating pods are free victims. So a plan that is made again, even by the next leader, finds the same victims.
 	ending := slices.DeleteFunc(slices.Clone(lower), func(pod *v1.Pod) bool { return pod.DeletionTimestamp == nil })
 	r.remove(ending...)
-	if r.Kept != nil {
-		chosen := uidsOf(r.Kept.Victims)
+	if r.Previous != nil {
+		chosen := uidsOf(r.Previous.Victims)
 		plan = r.reuse(slices.DeleteFunc(lower, func(pod *v1.Pod) bool { return pod.DeletionTimestamp != nil || !chosen.Has(pod.UID) }))
 	}
 	if plan == nil {
@@ -70,7 +70,7 @@ func (r *run) leastDisruptive(someAreEnding bool) (best *Plan) {
 	isAsGood := func(c candidate) bool { return c.level == chosen.level && c.comparePreference(chosen) == 0 }
 	for c := range r.candidates(r.evictFor, emptied) {
 		// While some pods are terminating, any domain may turn out to need no other victim.
-		mayWin := someAreEnding || least.violations > 0 && !r.Spares || isAsGood(c) && !r.hurried()
+		mayWin := someAreEnding || least.violations > 0 && !r.NoEvictions || isAsGood(c) && !r.hurried()
 		if best != nil && (least.evictions == 0 || !mayWin) {
 			break
 		}
@@ -87,7 +87,7 @@ func (r *run) leastDisruptive(someAreEnding bool) (best *Plan) {
 			broken.markBroken(t.victims)
 		}
 	}
-	if r.needsEviction = r.Spares && least.evictions > 0; r.needsEviction {
+	if r.needsEvictions = r.NoEvictions && least.evictions > 0; r.needsEvictions {
 		return nil
 	}
 	return best
@@ -115,11 +115,11 @@ func (t *trial) residents() sets.Set[types.UID] {
 // awaitEnding makes the terminating pods on the plan's nodes its victims. If it then has none, yet does not fit, it waits for all terminating pods.
 func (r *run) awaitEnding(plan *Plan, ending []*v1.Pod) {
 	nodes := sets.New[string]()
-	for _, assignment := range plan.Seats {
+	for _, assignment := range plan.Assignments {
 		nodes.Insert(assignment.Node)
 	}
 	plan.Victims = append(plan.Victims, slices.DeleteFunc(slices.Clone(ending), func(pod *v1.Pod) bool { return !nodes.Has(pod.Spec.NodeName) })...)
-	if t := (&trial{run: r, domain: &domain{}}); len(plan.Victims) == 0 && len(ending) > 0 && !t.replay(plan.Seats, t.assignTo) {
+	if t := (&trial{run: r, domain: &domain{}}); len(plan.Victims) == 0 && len(ending) > 0 && !t.replay(plan.Assignments, t.assignTo) {
 		plan.Victims = ending
 	}
 	plan.Residents = plan.Residents.Union(uidsOf(plan.Victims))
@@ -136,10 +136,10 @@ func (t *trial) makeRoom(broken gangRanks) bool {
 		return true
 	}
 	// Check again: a later member's victim may be the pod that an earlier member's affinity or spread relied on.
-	return t.replayOrUndo(t.plan().Seats, t.assignTo)
+	return t.replayOrUndo(t.plan().Assignments, t.assignTo)
 }
 
-func (t *trial) replayOrUndo(assignments []Seat, assignTo func(*member, string) bool) bool {
+func (t *trial) replayOrUndo(assignments []Assignment, assignTo func(*member, string) bool) bool {
 	fits := t.replay(assignments, assignTo)
 	if !fits {
 		t.undo()
@@ -157,7 +157,7 @@ func (t *trial) asIfEmptied(order []*member, broken gangRanks) bool {
 	t.remove(lower...)
 	clear(t.excluded)
 	reached := t.tryRepeatedly(order, func() assigner { return t.byTightness(t.domain) })
-	assignments := t.plan().Seats
+	assignments := t.plan().Assignments
 	t.unassign()
 	t.add(lower...)
 	return reached && t.replayOrUndo(assignments, t.newEvictor(broken).assignOrEvict)

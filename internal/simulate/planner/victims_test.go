@@ -77,8 +77,8 @@ func TestNobodyIsEvictedInVain(t *testing.T) {
 			w.nodes(counts{"a": 1})
 			w.fill("")
 			w.gang(1, wholeNode, urgent)
-			w.Spares = true
-			w.equal("spared", w.waits().Spared, true)
+			w.NoEvictions = true
+			w.equal("spared", w.waits().NeedsEvictions, true)
 		},
 	}.run(t)
 }
@@ -223,21 +223,21 @@ func TestAGangEvictsOnce(t *testing.T) {
 	cases{
 		"it waits for its victims": func(w *world) {
 			kept, victims := evicted(w, time.Hour)
-			w.Kept = kept
+			w.Previous = kept
 			w.equal("the same", w.placed(counts{"a": 2}, victims...).Same, true)
 		},
 		"and so does the next leader, or a gang that is backing off": func(w *world) {
 			_, victims := evicted(w, time.Hour)
 			w.placed(counts{"a": 2}, victims...)
-			w.Spares = true
+			w.NoEvictions = true
 			w.placed(counts{"a": 2}, victims...)
 		},
 		"until they are overdue": func(w *world) {
-			w.Kept, _ = evicted(w, -planner.Patience)
+			w.Previous, _ = evicted(w, -planner.Patience)
 			w.placed(counts{"b": 2}, "on-b.0", "on-b.1")
 		},
 		"it takes other room that comes free": func(w *world) {
-			w.Kept, _ = evicted(w, time.Hour)
+			w.Previous, _ = evicted(w, time.Hour)
 			w.nodes(counts{"c": 2})
 			w.placed(counts{"c": 2})
 		},
@@ -245,7 +245,7 @@ func TestAGangEvictsOnce(t *testing.T) {
 			w.nodes(counts{"a": 1})
 			w.fill("a", sample.Priority(50))
 			w.gang(1, wholeNode, urgent)
-			w.Kept = w.placed(counts{"a": 1}, "on-a.0")
+			w.Previous = w.placed(counts{"a": 1}, "on-a.0")
 			w.nodes(counts{"b": 1})
 			w.fill("b")
 			w.equal("the same", w.placed(counts{"a": 1}, "on-a.0").Same, true)
@@ -254,14 +254,14 @@ func TestAGangEvictsOnce(t *testing.T) {
 			w.nodes(counts{"a.r1": 2})
 			w.fill("a")
 			w.gang(2, wholeNode, urgent, inOneRack)
-			w.Kept = w.placed(counts{"a.r1": 2}, "on-a.r1.0", "on-a.r1.1")
-			w.Kept = w.placed(counts{"a.r1": 2}, "on-a.r1.0", "on-a.r1.1")
+			w.Previous = w.placed(counts{"a.r1": 2}, "on-a.r1.0", "on-a.r1.1")
+			w.Previous = w.placed(counts{"a.r1": 2}, "on-a.r1.0", "on-a.r1.1")
 			moved := newNode("a.r1.1")
 			moved.Labels[sample.Rack] = "r2"
 			w.RemoveNode(newNode("a.r1.1"))
 			w.AddNode(moved)
 			w.waits("no single example.com/rack holds it")
-			for _, victim := range w.Kept.Victims {
+			for _, victim := range w.Previous.Victims {
 				w.RemovePod(victim)
 			}
 			w.waits("has room for 1 of 2")

@@ -224,8 +224,8 @@ func (w *world) plan() planner.Outcome {
 }
 
 func (w *world) carryOut(sim *simulate.Simulation, plan *planner.Plan) error {
-	if len(w.Bound) == 0 && len(plan.Seats) < w.Lacking() {
-		return fmt.Errorf("the plan has %d seats, and the gang lacks %d", len(plan.Seats), w.Lacking())
+	if len(w.Bound) == 0 && len(plan.Assignments) < w.Lacking() {
+		return fmt.Errorf("the plan has %d assignments, and the gang lacks %d", len(plan.Assignments), w.Lacking())
 	}
 	for _, victim := range plan.Victims {
 		if slices.ContainsFunc(w.members, func(pod *v1.Pod) bool { return corev1helpers.PodPriority(pod) <= corev1helpers.PodPriority(victim) }) {
@@ -236,8 +236,8 @@ func (w *world) carryOut(sim *simulate.Simulation, plan *planner.Plan) error {
 		}
 	}
 	assigned := map[string]bool{}
-	for _, assignment := range plan.Seats {
-		_, refusal, err := sim.Seat(w.Context(), assignment.Pod, cycle.Limits{InOrder: []string{assignment.Node}})
+	for _, assignment := range plan.Assignments {
+		_, refusal, err := sim.Assign(w.Context(), assignment.Pod, cycle.Limits{InOrder: []string{assignment.Node}})
 		if err != nil || refusal != nil || assigned[assignment.Pod.Name] {
 			return fmt.Errorf("%s cannot take %s: %s", assignment.Pod.Name, assignment.Node, fmt.Sprint(refusal, err))
 		}
@@ -268,7 +268,7 @@ func (w *world) planned(want counts) *planner.Plan {
 		w.Fatalf("no plan: %v", outcome.Gap.Reason)
 	}
 	got := counts{}
-	for _, assignment := range outcome.Plan.Seats {
+	for _, assignment := range outcome.Plan.Assignments {
 		place := assignment.Node
 		for start := range want {
 			if strings.HasPrefix(assignment.Node, start) {
@@ -288,7 +288,7 @@ func (w *world) waits(phrases ...string) *planner.Gap {
 	w.Helper()
 	outcome := w.plan()
 	if outcome.Plan != nil {
-		w.Fatalf("got a plan with %d seats and %d victims", len(outcome.Plan.Seats), len(outcome.Plan.Victims))
+		w.Fatalf("got a plan with %d assignments and %d victims", len(outcome.Plan.Assignments), len(outcome.Plan.Victims))
 	}
 	for _, phrase := range phrases {
 		if !strings.Contains(outcome.Gap.Reason.Error(), phrase) {
