@@ -107,7 +107,7 @@ func (e *explainer) adviseOnNodes() {
 			continue
 		}
 		for _, removal := range zone.Removed {
-			if remedy := remedies[removal.Plugin]; remedy != "" && usable.Admits(zone.Name) && removal.Reason != e.missingClaimReason() {
+			if remedy := remedies[removal.Plugin]; remedy != "" && usable.Admits(zone.Name) && len(e.missingClaims) == 0 {
 				e.advisef("%s", remedy)
 			}
 			keptOut = keptOut || removal.Plugin == settings.ZonePlacementPlugin
@@ -145,7 +145,7 @@ func (e *explainer) adviseOnSettings() {
 	}
 	switch home, share := cmp.Or(e.out.Home, &Home{}), cmp.Or(e.out.Shares, &Shares{}); {
 	case plan.FallbackZone != "" && home.Fallback == never:
-		e.advisef("Make room in zone %s, where the group has taken refuge, or set %s on the pod to a duration.", message.Quote(plan.FallbackZone), fallbackAfter)
+		e.advisef("Make room in zone %s, which the group has fallen back to, or set %s on the pod to a duration.", message.Quote(plan.FallbackZone), fallbackAfter)
 	case share.Fallback == never:
 		e.advisef("To let the pod use another share, set %s on it to a duration.", fallbackAfter)
 	case share.Fallback == waiting || home.Fallback == waiting:

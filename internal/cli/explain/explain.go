@@ -32,16 +32,18 @@ type world struct {
 	setup *setup.Setup
 	now   time.Time
 
-	nodes       []*v1.Node
-	nodesHidden error
-	closings    func() (reader.Closings, error)
-	leader      func() (leader, error)
+	nodes                       []*v1.Node
+	closings                    reader.Closings
+	nodesHidden, closingsHidden error
+	// whyNoLeader says why no scheduler seems to be running, or returns "".
+	whyNoLeader func() (string, error)
 	// simulator is built after all reads, and only if a subject needs it.
 	simulator func() (*simulate.Simulator, error)
 	// replicasMade and replicaBytes count the gang members made from templates, against maxReplicas and maxReplicaBytes.
 	replicasMade, replicaBytes int64
-	// failure is the first error that is not about hidden objects. It stops all reads, and fails the command.
+	// failure is the first error that is not about hidden objects. It fails the command, and stop then ends all reads.
 	failure error
+	stop    context.CancelFunc
 }
 
 // explainer builds the Explanation of one pod. The fields that come from a plugin which the profile disables stay zero.
@@ -58,9 +60,11 @@ type explainer struct {
 	volumes       map[string]*v1.PersistentVolume
 	missingClaims []string
 	// These are the errors of reads that matter only to some outcomes, and are reported only with those.
-	podsHidden, workloadHidden, priorityHidden, budgetsHidden, controllerHidden error
-	// gang is nil unless the pod belongs to a PodGroup and has no node.
+	podsHidden, priorityHidden, budgetsHidden, controllerHidden error
+	// gang is nil unless the pod belongs to a PodGroup and has no node. plan is set once one of the gang's plans assigns it to node.
 	gang *gang
+	plan *GangPlan
+	node string
 
 	// Decision is the scheduler's. Its Rules are known from the start.
 	placement.Decision
@@ -77,15 +81,19 @@ type explainer struct {
 func Explain(ctx context.Context, c *reader.Cluster, s *setup.Setup, subjects []Subject, now time.Time) (explanations []*Explanation, _ error) {
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
-	w := &world{Cluster: c, setup: s, now: now}
-	w.closings = sync.OnceValues(func() (reader.Closings, error) { return c.Closings(ctx) })
-	w.leader = sync.OnceValues(func() (leader, error) { return w.readLeader(ctx) })
+	w := &world{Cluster: c, setup: s, now: now, stop: stop}
+	w.whyNoLeader = sync.OnceValues(func() (string, error) {
+		lease, err := c.LeaderLease(ctx, s)
+		if lease == nil {
+			return c.NoLeaderLease(s), err
+		}
+		return c.Lapsed(ctx, s, lease, now, c.LeaderLease)
+	})
 	w.simulator = sync.OnceValues(func() (*simulate.Simulator, error) {
 		// The clock stands still, so that the simulation and the report agree on every deadline.
 		return offline.New(ctx, offline.Cluster{Objects: c.Objects(), Config: s.Scheduler, RecordNamespace: c.RecordNamespace}, clocktesting.NewFakePassiveClock(now))
 	})
-	w.nodesHidden = w.list(ctx, reader.Nodes, "")
-	w.nodes = reader.Nodes.In(c)
+	w.readZones(ctx)
 	var all []*explainer
 	for _, subject := range subjects {
 		all = append(all, w.read(ctx, subject))
@@ -110,7 +118,7 @@ func (e *explainer) explain(ctx context.Context) {
 	e.listOutages()
 	e.listSettings()
 	e.describeHome()
-	e.describeShare()
+	e.describeShare(ctx)
 	if e.Pod.Spec.NodeName != "" {
 		e.describeBound()
 		return
@@ -130,10 +138,7 @@ func (e *explainer) explain(ctx context.Context) {
 	e.out.Verdict, e.out.Summary = e.verdict()
 	e.advise()
 	if slices.ContainsFunc(e.out.Values, func(v Value) bool { return v.As == fields.Label }) {
-		const check = "whether a copied label suits the selector of the pod's controller"
-		if e.sees(check, e.controllerHidden) && e.controlled {
-			e.skip(check)
-		}
+		e.sees("whether a copied label suits the selector of the pod's controller", e.controllerHidden)
 	}
 	if len(e.setup.Scheduler.Extenders) > 0 {
 		e.skip("the config's extenders, which are never called")
@@ -185,19 +190,17 @@ func (e *explainer) namesake() []*v1.Pod {
 // inSimulation runs steps in a new simulation, without the pods that those from the files would replace.
 func (w *world) inSimulation(ctx context.Context, replaced []*v1.Pod, steps func(*simulate.Simulation) error) {
 	simulator, err := w.simulator()
-	if err != nil {
-		w.failure = fmt.Errorf("cannot simulate the scheduler: %w", err)
-		return
-	}
-	err = simulator.Run(ctx, func(sim *simulate.Simulation) (err error) {
-		for _, pod := range replaced {
-			if sim.IgnoreNomination(pod.UID); w.State.Node(pod.Spec.NodeName) != nil {
-				err = errors.Join(err, sim.RemovePod(ctx, pod))
+	if err == nil {
+		err = simulator.Run(ctx, func(sim *simulate.Simulation) (err error) {
+			for _, pod := range replaced {
+				if sim.IgnoreNomination(pod.UID); w.State.Node(pod.Spec.NodeName) != nil {
+					err = errors.Join(err, sim.RemovePod(ctx, pod))
+				}
 			}
-		}
-		return errors.Join(err, steps(sim))
-	})
+			return errors.Join(err, steps(sim))
+		})
+	}
 	if err != nil && w.failure == nil {
-		w.failure = fmt.Errorf("the scheduler would fail on it: %w", err)
+		w.failure = fmt.Errorf("cannot simulate the scheduler: %w", err)
 	}
 }

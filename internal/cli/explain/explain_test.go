@@ -139,6 +139,11 @@ func TestExplain(t *testing.T) {
 				s.namespace, s.objects = sample.Namespace("fallback-after=0s"), append(s.objects, record.Lease("records"))
 			},
 			text: []string{"(ignored: it is less specific", "never falls back", "groups reset -n shop run=1"}},
+		"an overridden setting": {pod: sample.All(sample.OwnedBy("apps/v1", "ReplicaSet"), set(settings.PreferZones, "b")), verdict: Fits, candidates: []string{"b1"},
+			edit: func(s *scene) { s.namespace = sample.Namespace("spread=even") },
+			text: []string{"spread even Namespace (ignored: a more specific setting overrides it)"}},
+		"no gang to pack": {pod: sample.All(), edit: func(s *scene) { s.namespace = sample.Namespace("pack-by=rack") }, verdict: Fits, candidates: []string{"b1", "x"},
+			text: []string{"pack-by rack Namespace (ignored: the pod is in no PodGroup)"}},
 		"founds a group": {pod: sample.Group("1"), verdict: Fits, candidates: []string{"b1"}, text: []string{"none yet: the first pod of group run=1"}},
 		"absent zone":    {pod: set(settings.Zones, "d"), verdict: NoNodeFits, text: []string{`the zones that exist are "a", "b"`}},
 		"invalid":        {pod: set("zone", "a"), verdict: Invalid, text: []string{`did you mean "zone-scheduler.io/zones"`}},
@@ -147,7 +152,7 @@ func TestExplain(t *testing.T) {
 		"our gate": {pod: sample.All(sample.Gate(settings.ResolveGate), set(settings.Zones, "b")), verdict: Fits, candidates: []string{"b1"},
 			text: []string{"Node affinity after the gate", "operator: In values: - b"}},
 		"addedAffinity": {profile: "pluginConfig: [{name: NodeAffinity, args: {addedAffinity: {requiredDuringSchedulingIgnoredDuringExecution: {nodeSelectorTerms: [{matchExpressions: [{key: k, operator: Exists}]}]}}}}]",
-			pod: sample.All(), verdict: NoNodeFits, text: []string{"the profile's addedAffinity"}},
+			pod: sample.All(), verdict: NoNodeFits, text: []string{"didn't match scheduler-enforced node affinity"}},
 		"disabled plugins": {profile: "plugins: {multiPoint: {disabled: [{name: ZonePlacement}]}, filter: {disabled: [{name: TaintToleration}]}}",
 			pod: set(settings.Zones, "a"), verdict: Fits, candidates: []string{"b1", "b2", "x"}, text: []string{"(ignored: the profile disables ZonePlacement)", `by node: "", "b"`}},
 		"refused for no cause that is seen": {pod: refusedWith("too skewed"), verdict: Unexplained, candidates: []string{"b1", "x"}, text: []string{`2 nodes, in zone "b" or without a zone`, "says: too skewed"}},
@@ -156,7 +161,7 @@ func TestExplain(t *testing.T) {
 				s.objects = append(s.objects, shopPod("twin", sample.OnNode("b1"), sample.Label("app", "web")))
 			},
 			text: []string{"1 node(s) didn't match pod topology spread constraints", "a higher maxSkew"}},
-		"a missing claim": {pod: sample.Claim("data"), verdict: NoNodeFits, text: []string{`b 2 0 2 node(s) cannot mount claim "data", which does not exist`, `Create the claim "data"`}},
+		"a missing claim": {pod: sample.Claim("data"), verdict: NoNodeFits, text: []string{`b 2 0 2 node(s) are ruled out: persistentvolumeclaim "data" not found`, `Create the claim "data"`}},
 		"a volume that is zoned by its label": {pod: sample.All(sample.Claim("data"), set(settings.Zones, "a")), verdict: NoNodeFits,
 			edit: func(s *scene) {
 				s.add(t, `{apiVersion: v1, kind: PersistentVolume, metadata: {name: old, labels: {failure-domain.beta.kubernetes.io/zone: b}}}

@@ -1,14 +1,21 @@
 package explain
 
 import (
+	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/client-go/kubernetes/fake"
 	"k8s.io/client-go/kubernetes/scheme"
+	clienttesting "k8s.io/client-go/testing"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/manifest"
+	"github.com/zone-scheduler/zone-scheduler/internal/cli/reader"
+	"github.com/zone-scheduler/zone-scheduler/internal/cli/setup"
 )
 
 const (
@@ -119,5 +126,21 @@ func TestTheClusterIsReadOnceAndOnlyWhereItMatters(t *testing.T) {
 	// Leases are listed for the zones' records, and for the leader's.
 	if len(got) != len(wanted)+1 || !wanted.Equal(sets.New(got...)) {
 		t.Errorf("sent %q, want %q", got, sets.List(wanted))
+	}
+}
+
+func TestAFailedReadFailsTheCommand(t *testing.T) {
+	config, err := setup.Defaults("a test")
+	if err != nil {
+		t.Fatal(err)
+	}
+	broken, client := errors.New("etcd is down"), fake.NewSimpleClientset(newScene().objects...)
+	client.PrependReactor("list", "persistentvolumes", func(clienttesting.Action) (bool, runtime.Object, error) { return true, nil, broken })
+	subjects := []Subject{fromFile(t, "one", mounts), fromFile(t, "two", claimsGPU)}
+	if _, err := Explain(t.Context(), reader.New(t.Context(), client, "records"), config, subjects, created); !errors.Is(err, broken) {
+		t.Errorf("got %v, want %v", err, broken)
+	}
+	if slices.ContainsFunc(client.Actions(), func(a clienttesting.Action) bool { return a.Matches("list", "deviceclasses") }) {
+		t.Error("it went on reading for the second pod")
 	}
 }

@@ -86,14 +86,10 @@ func (e *explainer) reason(status *fwk.Status, node *v1.Node) string {
 	switch plugin := status.Plugin(); {
 	case plugin == names.NodeResourcesFit:
 		return "node(s) have no room: " + text
-	case plugin == names.NodeAffinity && strings.Contains(text, "scheduler-enforced"):
-		return "node(s) didn't match the profile's addedAffinity"
 	case plugin == names.TaintToleration:
 		if taint, found := corev1helpers.FindMatchingUntoleratedTaint(klog.Logger{}, node.Spec.Taints, e.Pod.Spec.Tolerations, helper.DoNotScheduleTaintsFilterFunc(), comparisonOperators); found {
 			return "node(s) had untolerated taint " + taint.ToString()
 		}
-	case len(e.missingClaims) > 0 && strings.Contains(text, fmt.Sprintf("persistentvolumeclaim %q", e.missingClaims[0])):
-		return e.missingClaimReason()
 	case text == string(volumebinding.ErrReasonNodeConflict):
 		for _, claim := range slices.Sorted(maps.Keys(e.volumes)) {
 			if volumehelpers.CheckNodeAffinity(e.volumes[claim], node.Labels) != nil {
@@ -105,13 +101,6 @@ func (e *explainer) reason(status *fwk.Status, node *v1.Node) string {
 		return "node(s) are ruled out: " + text // The text is printed after a number of nodes.
 	}
 	return text
-}
-
-func (e *explainer) missingClaimReason() string {
-	if len(e.missingClaims) == 0 {
-		return ""
-	}
-	return fmt.Sprintf("node(s) cannot mount claim %q, which does not exist", e.missingClaims[0])
 }
 
 // setPreemption adds the result of preemption to the explanation, unless the other pods or the pod's priority are hidden.

@@ -36,7 +36,7 @@ func TestExplainInAnOutage(t *testing.T) {
 	recordIn := func(zone string) runtime.Object {
 		return (&groups.Record{Group: zones.Group{Namespace: "shop", Key: "run", Value: "1"}, ZoneLabels: zones.Labels{sample.Zone}, Zone: zone, TTL: time.Hour, UID: "record"}).Lease("records")
 	}
-	member, fellBack := shopPod("member", sample.Group("1"), sample.OnNode("c1")), shopPod("refugee", sample.Group("1"), sample.OnNode("b1"), sample.Annotation(settings.FellBackFrom, "c"))
+	member, fellBack := shopPod("member", sample.Group("1"), sample.OnNode("c1")), shopPod("fell-back", sample.Group("1"), sample.OnNode("b1"), sample.Annotation(settings.FellBackFrom, "c"))
 	for name, c := range map[string]struct {
 		pod        sample.Option
 		objects    []runtime.Object
@@ -60,9 +60,9 @@ func TestExplainInAnOutage(t *testing.T) {
 		"a share leaves a zone that is down":  {pod: sample.All(shared("d=9,b"), after("outage")), verdict: Fits, candidates: b1, text: []string{"Its hold-out has ended"}},
 		"a firm share waits":                  {pod: sample.All(shared("c=9,b"), after("never")), verdict: NoNodeFits, text: []string{"It waits", "the pod's share"}},
 		"a group leaves":                      {pod: sample.Group("1"), objects: []runtime.Object{recordIn("c")}, verdict: Fits, candidates: b1, text: []string{`leaves zone "c" as a whole`}},
-		"the first takes refuge":              {pod: sample.Group("1"), objects: []runtime.Object{recordIn("c"), member}, verdict: Fits, candidates: b1, text: []string{"which the first of them chooses"}},
-		"the refuge is full": {pod: sample.All(sample.Group("1"), sample.CPU("5")), objects: []runtime.Object{recordIn("c"), member, fellBack}, verdict: NoNodeFits,
-			text: []string{`in zone "b", their refuge`, `Make room in zone "b"`}},
+		"the first falls back":                {pod: sample.Group("1"), objects: []runtime.Object{recordIn("c"), member}, verdict: Fits, candidates: b1, text: []string{"which the first of them chooses"}},
+		"the fallback zone is full": {pod: sample.All(sample.Group("1"), sample.CPU("5")), objects: []runtime.Object{recordIn("c"), member, fellBack}, verdict: NoNodeFits,
+			text: []string{`stay together in zone "b"`, `Make room in zone "b"`}},
 		"bound": {pod: sample.All(sample.OnNode("c1"), set(settings.Zones, "c"), set(settings.ReturnAfter, "1m")), verdict: Bound,
 			text: []string{`A new pod like it would wait: zone "c" is closed`, "return-after 1m pod (ignored: only a ReplicaSet's"}},
 	} {

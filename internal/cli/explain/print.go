@@ -104,9 +104,9 @@ func (e *Explanation) printHome(p *output.Printer) {
 	const held = "That zone is out of service, but a member or a volume holds the group there. Meanwhile its new members stay together"
 	switch {
 	case home.FallbackZone != "":
-		p.Linef("%s%s in zone %s, their refuge.", indent, held, message.Quote(home.FallbackZone))
+		p.Linef("%s%s in zone %s.", indent, held, message.Quote(home.FallbackZone))
 	case home.FallsBack:
-		p.Linef("%s%s in a refuge, which the first of them chooses.", indent, held)
+		p.Linef("%s%s in another zone, which the first of them chooses.", indent, held)
 	default:
 		e.printHoldOut(p, home.HoldOut, "zone")
 	}

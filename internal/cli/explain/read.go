@@ -27,8 +27,9 @@ import (
 
 // hidden returns err. Any error other than one about hidden objects also becomes w.failure.
 func (w *world) hidden(err error) error {
-	if w.failure == nil && !reader.Hidden(err) {
+	if err != nil && w.failure == nil && !reader.Hidden(err) {
 		w.failure = err
+		w.stop()
 	}
 	return err
 }
@@ -40,17 +41,11 @@ type lister interface {
 
 // list reads a kind in one namespace, or in all for "".
 func (w *world) list(ctx context.Context, kind lister, namespace string) error {
-	if w.failure != nil {
-		return w.failure
-	}
 	return w.hidden(kind.List(ctx, w.Cluster, namespace))
 }
 
 // get reads one object, which is nil if it does not exist. For a pod from a file that is an errNotYet.
 func get[T reader.Object](ctx context.Context, e *explainer, kind reader.Kind[T], namespace, name string) (object T, err error) {
-	if e.failure != nil {
-		return object, e.failure
-	}
 	if object, err = kind.Get(ctx, e.Cluster, namespace, name); e.hidden(err) == nil && reflect.ValueOf(object).IsNil() && e.From != "" {
 		err = fmt.Errorf("%s %q %w", reflect.TypeFor[T]().Elem().Name(), name, errNotYet)
 	}
@@ -76,9 +71,10 @@ func (w *world) read(ctx context.Context, subject Subject) *explainer {
 	e := &explainer{world: w, Subject: subject, advised: sets.New[string](), out: &Explanation{NotChecked: slices.Clone(subject.Unchecked)}}
 	e.readNamespace(ctx)
 	e.admit()
-	waits := e.sees("everything about nodes", w.nodesHidden) && e.Pod.Spec.NodeName == ""
-	e.readClosings()
-	if waits {
+	if e.profile.Zones != nil && e.sees("whether a zone is closed", w.closingsHidden) {
+		e.skip(w.closings.Problems...)
+	}
+	if e.sees("everything about nodes", w.nodesHidden) && e.Pod.Spec.NodeName == "" {
 		e.readPods(ctx)
 		e.readPriority(ctx)
 		e.readControllers(ctx)
@@ -142,19 +138,16 @@ func mergeLabelKeys(selector *metav1.LabelSelector, keys []string, operator meta
 	}
 }
 
-// readClosings copies the Leases of closed and failed zones. The simulator works out each zone's state from them and the nodes.
-func (e *explainer) readClosings() {
-	if e.profile.Zones == nil {
-		return
-	}
-	closings, err := e.closings()
-	e.sees("whether a zone is closed", e.hidden(err))
-	e.skip(closings.Problems...)
+// readZones reads the nodes, and the Leases of closed and failed zones. The simulator works out each zone's state from them.
+func (w *world) readZones(ctx context.Context) {
+	w.nodesHidden = w.list(ctx, reader.Nodes, "")
+	closings, err := w.Closings(ctx)
+	w.nodes, w.closings, w.closingsHidden = reader.Nodes.In(w.Cluster), closings, w.hidden(err)
 	for _, lease := range closings.Leases {
-		reader.Leases.Put(e.Cluster, lease)
+		reader.Leases.Put(w.Cluster, lease)
 	}
 	for _, failure := range closings.Failures {
-		reader.Leases.Put(e.Cluster, failure.Lease(e.RecordNamespace))
+		reader.Leases.Put(w.Cluster, failure.Lease(w.RecordNamespace))
 	}
 }
 
@@ -221,11 +214,7 @@ func (e *explainer) readPriority(ctx context.Context) {
 
 // nominated returns the waiting pods for which room is reserved on a node, by namespace and name.
 func (w *world) nominated() []*v1.Pod {
-	pods := slices.DeleteFunc(w.State.PodsIn(""), func(pod *v1.Pod) bool { return pod.Spec.NodeName != "" || pod.Status.NominatedNodeName == "" })
-	slices.SortFunc(pods, func(a, b *v1.Pod) int {
-		return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name))
-	})
-	return pods
+	return slices.DeleteFunc(reader.Pods.In(w.Cluster), func(pod *v1.Pod) bool { return pod.Spec.NodeName != "" || pod.Status.NominatedNodeName == "" })
 }
 
 var controllerKinds = map[string]lister{"ReplicaSet": reader.ReplicaSets, "StatefulSet": reader.StatefulSets, "ReplicationController": reader.ReplicationControllers}
@@ -233,15 +222,13 @@ var controllerKinds = map[string]lister{"ReplicaSet": reader.ReplicaSets, "State
 // readControllers reads the pod's controller and Services. A label copied from the node must not break the controller's
 // selector, and default spread constraints take their selector from both.
 func (e *explainer) readControllers(ctx context.Context) {
-	const check = "the profile's default spread constraints"
 	if kind := controllerKinds[e.State.WorkloadOf(e.Pod).Kind]; kind != nil {
 		e.controllerHidden = e.list(ctx, kind, e.Pod.Namespace)
 	}
-	var notMade error
 	if e.controlled {
-		notMade = errors.New("they go by the selector of the pod's controller")
+		e.controllerHidden = errors.New("the selector of a controller in a file is not read")
 	}
-	if e.hasHardDefaultSpread() && !e.sees(check, e.controllerHidden, e.list(ctx, reader.Services, e.Pod.Namespace), notMade) {
+	if e.hasHardDefaultSpread() && !e.sees("the profile's default spread constraints", e.controllerHidden, e.list(ctx, reader.Services, e.Pod.Namespace)) {
 		// An incomplete selector would count too many pods. So a soft constraint is added, which switches the defaults off.
 		e.simulated.Spec.TopologySpreadConstraints = []v1.TopologySpreadConstraint{{MaxSkew: 1, TopologyKey: v1.LabelHostname, WhenUnsatisfiable: v1.ScheduleAnyway}}
 	}
@@ -252,13 +239,11 @@ func (e *explainer) hasHardDefaultSpread() bool {
 }
 
 func (e *explainer) readGroup(ctx context.Context, group zones.Group) {
-	switch lease, err := get(ctx, e, reader.Leases, e.RecordNamespace, groups.ID{Group: group, ZoneLabel: e.labels[0]}.LeaseName()); {
-	case lease != nil:
+	lease, err := reader.Leases.Get(ctx, e.Cluster, e.RecordNamespace, groups.ID{Group: group, ZoneLabel: e.labels[0]}.LeaseName())
+	if e.sees("the group's record", e.hidden(err)) && lease != nil {
 		if _, err := groups.Decode(lease); err != nil {
 			e.skip(err.Error())
 		}
-	case reader.Hidden(err):
-		e.sees("the group's record", err)
 	}
 	e.sees("the group's running members", e.list(ctx, reader.Pods, e.Pod.Namespace))
 	if slices.ContainsFunc(e.State.PodsIn(e.Pod.Namespace), func(other *v1.Pod) bool {
@@ -271,8 +256,7 @@ func (e *explainer) readGroup(ctx context.Context, group zones.Group) {
 
 // readWorkload reads the other pods of the pod's controller, which decide its share.
 func (e *explainer) readWorkload(ctx context.Context) {
-	e.workloadHidden = e.list(ctx, reader.Pods, e.Pod.Namespace)
-	e.sees("the workload's other pods, which decide this one's share", e.workloadHidden)
+	e.sees("the workload's other pods, which decide this one's share", e.list(ctx, reader.Pods, e.Pod.Namespace))
 	if e.Rules.Sharing.Zones.Even && len(e.volumes) > 0 {
 		e.sees("the zones that the StorageClasses of its claims allow", e.list(ctx, reader.StorageClasses, ""))
 	}

@@ -2,14 +2,24 @@ package explain
 
 import (
 	"cmp"
+	"context"
+	"fmt"
+	"math"
 	"slices"
+	"strings"
+	"time"
 
+	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/manifest"
+	"github.com/zone-scheduler/zone-scheduler/internal/cli/reader"
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/setup"
+	"github.com/zone-scheduler/zone-scheduler/internal/cluster"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/podgroups"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
+	"github.com/zone-scheduler/zone-scheduler/internal/policy/shares"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/zones"
 )
 
@@ -30,52 +40,150 @@ func (e *explainer) listSettings() {
 	}
 }
 
-var (
-	splitSettings      = []settings.Name{settings.SplitBy, settings.Split, settings.SplitMin}
-	overriddenBySpread = []settings.Name{settings.PreferZones, settings.ZoneByOrdinal, settings.GroupBy}
-)
-
 // whyIgnored says why a setting has no effect on the pod, or returns "". It only words what the rules have decided.
 func (e *explainer) whyIgnored(value settings.Value) string {
-	byOrdinal := e.Plan.HomeFrom.Name == settings.ZoneByOrdinal
-	sharing := cmp.Or(e.Rules.Sharing, &zones.Sharing{})
+	name, rules, sharing := value.Name, e.Rules, cmp.Or(e.Rules.Sharing, &zones.Sharing{})
+	_, inGang := podgroups.Of(e.Pod)
+	_, numbered := rules.Ordinal()
+	packs, byOrdinal := len(rules.Packing.Keys) > 0, e.Plan.HomeFrom.Name == settings.ZoneByOrdinal
+	noSpread := name == settings.Spread && !sharing.Zones.Divides()
+	noSplit := (name == settings.SplitBy || name == settings.Split || name == settings.SplitMin) && !sharing.Values.Divides()
 	switch {
-	case value.Name == settings.PackBy && len(e.Rules.Packing.Keys) == 0:
-		if _, member := podgroups.Of(e.Pod); !member {
-			return "the pod is in no PodGroup"
-		}
-		return "a share is more specific"
-	case len(e.Rules.Packing.Keys) > 0 && (value.Name == settings.Spread || slices.Contains(splitSettings, value.Name)):
-		return "pack-by is more specific"
-	case value.Name == settings.Spread && !sharing.Zones.Divides(), slices.Contains(splitSettings, value.Name) && !sharing.Values.Divides():
-		if metav1.GetControllerOfNoCopy(e.Pod) == nil {
-			return "the pod has no controller"
-		}
-		if value.Name == settings.Spread {
-			return "a more specific setting chooses the zone"
-		}
+	case name == settings.PackBy && !inGang:
+		return "the pod is in no PodGroup"
+	case (noSpread || noSplit) && metav1.GetControllerOfNoCopy(e.Pod) == nil:
+		return "the pod has no controller"
+	case noSplit && !packs:
 		return "it takes both split and split-by"
-	case sharing.Zones.Divides() && slices.Contains(overriddenBySpread, value.Name):
+	case sharing.Zones.Divides() && (name == settings.PreferZones || name == settings.ZoneByOrdinal || name == settings.GroupBy):
 		return "spread chooses the zone"
-	case value.Name == settings.ZoneByOrdinal && !byOrdinal:
-		if _, found := e.Rules.Ordinal(); !found {
-			return "the pod has no ordinal"
-		}
-		return "group-by is more specific"
-	case value.Name == settings.OrdinalFrom && !byOrdinal:
+	case name == settings.ZoneByOrdinal && !numbered:
+		return "the pod has no ordinal"
+	case noSpread, noSplit, name == settings.PackBy && !packs, name == settings.ZoneByOrdinal && !byOrdinal, name == settings.GroupBy && byOrdinal:
+		return "a more specific setting overrides it"
+	case name == settings.OrdinalFrom && !byOrdinal:
 		return "zone-by-ordinal does not choose the zone"
-	case value.Name == settings.ReturnAfter && value.Level != settings.PodLevel:
+	case name == settings.ReturnAfter && value.Level != settings.PodLevel:
 		return "it is read only from the pod"
-	case value.Name == settings.ReturnAfter && e.Rules.ReturnAfter != zones.Never && !manifest.IsMovable(e.Pod):
+	case name == settings.ReturnAfter && rules.ReturnAfter != zones.Never && !manifest.IsMovable(e.Pod):
 		return "only a ReplicaSet's or StatefulSet's pod is moved"
-	case value.Name == settings.GroupBy && byOrdinal:
-		return "zone-by-ordinal is more specific"
-	case value.Name == settings.GroupBy && e.Rules.Group == nil:
+	case name == settings.GroupBy && rules.Group == nil:
 		return "the pod has no such label"
-	case value.Name == settings.PreferZones && len(e.Rules.Preferred()) == 0:
+	case name == settings.PreferZones && len(rules.Preferred()) == 0:
 		return "zones allows none of them"
-	case value.Name == settings.FallbackAfter && value.Text != "never" && e.Rules.FallbackAfter == zones.Never && !e.Rules.OnOutage && e.Rules.Sharing == nil:
+	case name == settings.FallbackAfter && value.Text != "never" && rules.FallbackAfter == zones.Never && !rules.OnOutage && rules.Sharing == nil:
 		return "it is less specific than the setting that pins the pod"
 	}
 	return ""
+}
+
+const requiredUntilReplaced = "requiredUntilReplaced"
+
+func (e *explainer) listOutages() {
+	service := e.Situation.Service
+	for _, zone := range sets.List(sets.New(service.ClosedZones()...).Insert(service.DownZones()...)) {
+		outage := Outage{Zone: zone, State: reader.StateOf(zone, service)}
+		if closing := e.closings.Of(zone, e.labels[0], e.now); closing != nil {
+			outage.Until = closing.Until.UTC()
+		}
+		e.out.OutOfService = append(e.out.OutOfService, outage)
+	}
+}
+
+func (e *explainer) describeHome() {
+	rules, plan := e.Rules, e.Plan
+	if rules == nil || plan.Home == "" && rules.Group == nil {
+		return
+	}
+	home := &Home{Zone: plan.Home, FallsBack: plan.FallsBack, FallbackZone: plan.FallbackZone}
+	if plan.Home != "" {
+		home.From = plan.HomeFrom.Origin()
+	}
+	if ordinal, _ := rules.Ordinal(); plan.HomeFrom.Name == settings.ZoneByOrdinal {
+		home.Ordinal = &ordinal
+	}
+	if rules.Group != nil {
+		home.Group = rules.Group.String()
+	}
+	if was := e.Situation.Group.Zone; was != plan.GroupZone {
+		home.GroupLeaves = was
+	}
+	// The plan has no hold-out while the pod has no home yet, or is refused. The rules then say how long it would wait.
+	deadline, _ := rules.Deadline()
+	undecided := plan.Home == "" || plan.Gathers() || e.closed != nil || len(e.invalid) > 0
+	if home.HoldOut = e.holdOut(plan.Strict || !plan.Changes.IsZero() || undecided && !rules.MayFallBack(e.now), deadline); home.Fallback == open {
+		home.EndedBy = plan.EndedBy
+	}
+	home.OnOutage, e.out.Home = rules.OnOutage && !e.Situation.NewVolume, home
+}
+
+// holdOut describes a hold-out. A zero deadline means that it never times out.
+func (e *explainer) holdOut(holds bool, deadline time.Time) HoldOut {
+	switch {
+	case !holds:
+		return HoldOut{Fallback: open}
+	case deadline.IsZero():
+		return HoldOut{Fallback: never}
+	}
+	return HoldOut{Fallback: waiting, FallbackAt: deadline.UTC(), SecondsLeft: int64(math.Ceil(deadline.Sub(e.now).Seconds()))}
+}
+
+// describeShare shows the pod's share. A bound pod's is shown only if the other pods of its workload are known.
+func (e *explainer) describeShare(ctx context.Context) {
+	share, bound := e.Share, e.Pod.Spec.NodeName != ""
+	if share == nil || e.nodesHidden != nil || bound && (e.list(ctx, reader.Pods, e.Pod.Namespace) != nil || e.From != "") {
+		return
+	}
+	owner := e.State.WorkloadOf(e.Pod).Ref
+	out := &Shares{
+		Workload: owner.Kind + "/" + owner.Name, SplitBy: share.SplitBy, Zones: share.ByZone, Values: share.ByValue, Home: share.Home, Why: share.Why,
+		Reason: e.whyShare(), DeletionCost: e.Pod.Annotations[v1.PodDeletionCost], HoldOut: e.holdOut(e.Rules.HoldsOut(&share.Share, e.now)),
+	}
+	if !bound && len(share.Ties) > 0 {
+		var ties []string
+		for _, tie := range share.Ties {
+			ties = append(ties, share.Describe(tie))
+		}
+		out.Reason += " The shares stay as exact in " + strings.Join(ties, " or ") + ", so it is at home there too."
+	}
+	out.OnOutage = share.OnOutage() && !share.Strict
+	if share.HoldOut == 0 && share.Sharing.HoldOut(e.Situation.NewVolume) != 0 && !e.Situation.Service.Full() {
+		out.EndedBy = e.Situation.Service.Ending()
+	}
+	if e.out.Shares = out; share.Zones.Divides() && share.Home.Zone != "" {
+		e.out.Home = &Home{Zone: share.Home.Zone, From: share.Spread.Origin(), HoldOut: out.HoldOut}
+	}
+	switch record, resolved := shares.RecordOf(e.simulated); {
+	case (record.HoldOutSeconds > 0 || record.OnOutage) && !bound:
+		if out.Gate = requiredUntilReplaced; cluster.Gated(e.Pod) {
+			e.skip("whether a pod of this workload has just been replaced: the gate would then only prefer the share")
+		}
+	case record.Required:
+		out.Gate = "required"
+	case resolved:
+		out.Gate = "preferred"
+	}
+}
+
+func (e *explainer) whyShare() string {
+	share, home := e.Share, e.Share.Describe(e.Share.Home)
+	switch node := e.State.Node(e.Pod.Spec.NodeName); {
+	case node != nil && (share.DomainOf(node) == share.Home || slices.Contains(share.Ties, share.DomainOf(node))):
+		return fmt.Sprintf("It counts for %s, and is within that share.", share.Describe(share.DomainOf(node)))
+	case node != nil:
+		return fmt.Sprintf("It counts for %s, beyond that share. Its home would be %s.", share.Describe(share.DomainOf(node)), home)
+	case share.Home == shares.Domain{} && share.Why == zones.BoundVolume:
+		return "It has no home: its volume is in none of the shares."
+	case share.Home == shares.Domain{}:
+		return "It has no home: no zone has a node that it could use."
+	case share.Why == zones.BoundVolume:
+		return fmt.Sprintf("Its home is %s, because its volume is there.", home)
+	case share.Why == zones.Gate:
+		return fmt.Sprintf("Its home is %s, which the gate has written into its node affinity.", home)
+	case share.Why == zones.NewVolume:
+		return fmt.Sprintf("Its home is %s: without this pod, no share is further short. Its new volume will stay there.", home)
+	case !share.Strict && !share.Serving(e.Situation.Service).Equal(share.Shares):
+		return fmt.Sprintf("Its home is %s: the zones in service take over the others' shares, and without this pod none of them is further short.", home)
+	}
+	return fmt.Sprintf("Its home is %s: without this pod, no share is further short.", home)
 }

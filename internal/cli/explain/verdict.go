@@ -2,7 +2,6 @@ package explain
 
 import (
 	"cmp"
-	"context"
 	"fmt"
 	"slices"
 
@@ -52,14 +51,12 @@ func (e *explainer) verdict() (Verdict, string) {
 		return NoNodeFits, e.out.Gang.Reason + "."
 	case e.plansGang() && !fits:
 		return NoNodeFits, "Its gang fits without " + output.Count(len(e.out.Gang.Plan.Victims), "pod") + " of lower priority, which must end first."
-	case e.plansGang() && e.refused():
-		return Unexplained, "The scheduler has refused it, yet its gang fits here, with this pod on node " + e.out.Candidates[0] + "."
-	case e.plansGang():
-		return Fits, "Its gang fits, with this pod on node " + e.out.Candidates[0] + "."
 	case !fits:
 		return NoNodeFits, "No node fits."
 	case e.refused():
 		return Unexplained, "The scheduler has refused it, yet it passes the checks run here on " + e.where() + "." + remark
+	case e.plansGang():
+		return Fits, "Its gang fits, with this pod on node " + e.node + "."
 	}
 	return Fits, "It fits on " + e.where() + "." + remark
 }
@@ -85,8 +82,8 @@ func (e *explainer) describeBound() {
 		e.advisef("Replace spec.nodeName with a nodeSelector on %s.", v1.LabelHostname)
 		return
 	}
-	if node := e.State.Node(name); node != nil && e.labels.Of(node) != "" {
-		name += ", in zone " + message.Quote(e.labels.Of(node))
+	if zone := e.State.ZoneOf(e.Pod, e.labels); zone != "" {
+		name += ", in zone " + message.Quote(zone)
 	}
 	if home := e.Pod.Annotations[settings.FellBackFrom]; home != "" {
 		name += ", having fallen back from " + message.Quote(home)
@@ -106,45 +103,28 @@ func (e *explainer) describeBound() {
 	}
 }
 
-// leader says whether the scheduler is running, as far as its leader election Lease tells.
-type leader struct {
-	// absent says why no scheduler seems to be running, or is "".
-	absent string
-	// noLease alone proves nothing: the Lease may be in another namespace, or leader election may be off.
-	noLease bool
-}
-
-func (w *world) readLeader(ctx context.Context) (leader, error) {
-	lease, err := w.LeaderLease(ctx, w.setup)
-	if lease == nil {
-		return leader{w.NoLeaderLease(w.setup), true}, err
-	}
-	lapsed, err := w.Lapsed(ctx, w.setup, lease, w.now, w.LeaderLease)
-	return leader{absent: lapsed}, err
-}
-
 // checkLeader corrects the verdict and adds advice, if the pod waits for this scheduler or its gate, and neither is running.
 func (e *explainer) checkLeader() {
 	if e.out.Verdict == OtherScheduler {
 		return
 	}
-	leader, err := e.leader()
-	// A missing Lease is worth mentioning only if no scheduler has acted on a pod that is ready for one.
-	untouched := e.From == "" && len(otherGates(e.Pod)) == 0 && !e.refused()
-	if !e.sees("whether the scheduler runs", e.hidden(err)) || leader.absent == "" || leader.noLease && !untouched {
+	why, err := e.whyNoLeader()
+	if !e.sees("whether the scheduler runs", e.hidden(err)) || why == "" {
 		return
 	}
-	certain := !leader.noLease || e.AsOf(e.now).Sub(e.Pod.CreationTimestamp.Time) > e.setup.Scheduler.LeaderElection.LeaseDuration.Duration
-	if certain {
-		e.advisef("Start the scheduler, or see why its pods fail: %s. If it keeps its Lease elsewhere, pass --scheduler-namespace or --config.", leader.absent)
-	}
+	// A missing Lease alone proves nothing: it may be in another namespace, or leader election may be off.
+	// So it counts only if no scheduler has acted, for a while, on a pod that is ready for one.
+	noLease := why == e.NoLeaderLease(e.setup)
 	switch {
-	case len(e.out.Candidates) == 0 || e.out.Verdict == Gated:
-	case !certain:
-		e.out.Summary += " But the scheduler may not be running: " + leader.absent + "."
-	case e.From != "":
-		e.out.Summary += " But the scheduler is not running: " + leader.absent + "."
-	default:
-		e.out.Verdict, e.out.Summary = NoScheduler, "It would fit on "+e.where()+", but the scheduler is not running: "+leader.absent+"."
+	case noLease && (e.From != "" || len(otherGates(e.Pod)) > 0 || e.refused()):
+		return
+	case noLease && e.AsOf(e.now).Sub(e.Pod.CreationTimestamp.Time) <= e.setup.Scheduler.LeaderElection.LeaseDuration.Duration:
+		e.out.Summary += " The scheduler may not be running: " + why + "."
+		return
+	case e.From == "" && (e.out.Verdict == Fits || e.out.Verdict == Unexplained):
+		e.out.Verdict, e.out.Summary = NoScheduler, "It would fit on "+e.where()+", but the scheduler is not running: "+why+"."
+	case e.out.Verdict == Fits:
+		e.out.Summary += " But the scheduler is not running: " + why + "."
 	}
+	e.advisef("Start the scheduler, or see why its pods fail: %s. If it keeps its Lease elsewhere, pass --scheduler-namespace or --config.", why)
 }
