@@ -39,9 +39,9 @@ var assumptions = []string{
 }
 
 // Run simulates the loss of each zone in turn, on what c.ReadAll has read.
-func Run(ctx context.Context, c *reader.Cluster, config *setup.Setup, request Request) (*Report, error) {
-	withZones := max(slices.IndexFunc(config.Profiles, hasZones), 0)
-	w := &world{Cluster: c, Request: request, setup: config, now: time.Now(), labels: setup.ZoneLabels(&config.Profiles[withZones])}
+func Run(ctx context.Context, c *reader.Cluster, s *setup.Setup, request Request) (*Report, error) {
+	withZones := max(slices.IndexFunc(s.Profiles, func(p config.Profile) bool { return p.Zones != nil }), 0)
+	w := &world{Cluster: c, Request: request, setup: s, now: time.Now(), labels: setup.ZoneLabels(&s.Profiles[withZones])}
 	if err := w.read(); err != nil {
 		return nil, err
 	}
@@ -54,7 +54,7 @@ func Run(ctx context.Context, c *reader.Cluster, config *setup.Setup, request Re
 		return nil, err
 	}
 	w.findBudgets()
-	report := &Report{Config: config.Source, Checked: len(reported), Missing: c.Gaps, Assumptions: assumptions}
+	report := &Report{Config: s.Source, Checked: len(reported), Missing: c.Gaps, Assumptions: assumptions}
 	for _, zone := range lose {
 		o := newOutage(w, zone)
 		if err := o.simulate(ctx, o.tryOrders); err != nil {
@@ -65,7 +65,7 @@ func Run(ctx context.Context, c *reader.Cluster, config *setup.Setup, request Re
 	if !w.knowsReadiness && len(w.bound) > 0 {
 		w.notes.Insert("No pod has a Ready condition, so each that has a node is taken to be ready.")
 	}
-	if c.Gap(reader.Leases.Resource()) != nil && !config.Guessed {
+	if c.Gap(reader.Leases.Resource()) != nil && !s.Guessed {
 		w.noteMissing(reader.Leases.Resource(), "no zone is known to be closed")
 	}
 	if len(w.zoneless) > 0 {
@@ -75,10 +75,11 @@ func Run(ctx context.Context, c *reader.Cluster, config *setup.Setup, request Re
 	return report, nil
 }
 
-func hasZones(profile config.Profile) bool { return profile.Zones != nil }
-
 func (w *world) chooseZones() (chosen []string, _ error) {
 	existing := w.labels.Existing(w.nodes)
+	if len(w.Zones) == 0 {
+		chosen = existing
+	}
 	for _, zone := range w.Zones {
 		if err := reader.CheckZone(zone, existing, w.labels); err != nil {
 			return nil, err
@@ -87,13 +88,10 @@ func (w *world) chooseZones() (chosen []string, _ error) {
 			chosen = append(chosen, zone)
 		}
 	}
-	switch {
-	case len(chosen) > 0:
-		return chosen, nil
-	case len(existing) == 0:
+	if len(existing) == 0 {
 		return nil, errors.New("there is no zone to lose: no node has the label " + w.labels[0])
 	}
-	return existing, nil
+	return chosen, nil
 }
 
 // chooseWorkloads returns those to report. It keeps a mistyped namespace or label from passing as a drill that everything survives.

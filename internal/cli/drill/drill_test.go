@@ -184,6 +184,7 @@ func TestBudgets(t *testing.T) {
 		spec.Selector, _ = template(name, nil)
 		b.add(&policyv1.PodDisruptionBudget{ObjectMeta: meta(name), Spec: spec})
 	}
+	b.add(&policyv1.PodDisruptionBudget{ObjectMeta: meta("selects-none"), Spec: policyv1.PodDisruptionBudgetSpec{MinAvailable: new(intstr.FromInt32(9))}})
 	report := b.wantWithoutC(t, "Deployment/broken 3-1+0 Degraded spread budget", "Deployment/holds 3-1+0 Degraded spread")
 	wantText(t, report, `budget "broken" is broken until the zone returns: it needs 3, and has 2`)
 }

@@ -166,7 +166,7 @@ func (t *trial) withdrawGang(first *pendingPod) []*pendingPod {
 	}
 	t.queue = slices.DeleteFunc(t.queue, take)
 	t.unschedulable = slices.DeleteFunc(t.unschedulable, func(a attempt) bool { return take(a.pendingPod) })
-	slices.SortFunc(members[1:], t.earlier)
+	slices.SortFunc(members[1:], t.compare)
 	return members
 }
 

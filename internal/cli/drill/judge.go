@@ -11,7 +11,6 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
-	"k8s.io/apimachinery/pkg/selection"
 	"k8s.io/apimachinery/pkg/util/intstr"
 	"k8s.io/apimachinery/pkg/util/sets"
 	quota "k8s.io/apiserver/pkg/quota/v1"
@@ -92,7 +91,10 @@ func (o *outage) judgeWorkload(each *workload) *Workload {
 			remarks = append(remarks, found(HoldOut, fmt.Sprintf("its replacements first wait %s for the lost zone, by fallback-after", o.replacements[pod].holdOut))...)
 		}
 	}
-	for _, f := range slices.Concat(refusals, o.oneZone(each), remarks) {
+	if each.Kind != "Pod" && !slices.ContainsFunc(each.ready, func(pod *v1.Pod) bool { return o.zoneOf(pod) != o.zone }) {
+		refusals = append(refusals, found(OneZone, "it has no ready replica outside zone "+message.Quote(o.zone))...)
+	}
+	for _, f := range slices.Concat(refusals, remarks) {
 		if !findings(entry.Findings).has(f.Cause) { // Keep only the first pod's finding for each cause.
 			entry.Findings = append(entry.Findings, f)
 		}
@@ -104,19 +106,6 @@ func (o *outage) judgeWorkload(each *workload) *Workload {
 		entry.Findings = append(entry.Findings, o.fewerThan(members/2+1, each.ready, Majority, "its majority is lost")...)
 	}
 	return entry
-}
-
-func (o *outage) oneZone(each *workload) findings {
-	which := "every replica"
-	switch {
-	case each.Kind == "Pod" || slices.ContainsFunc(each.ready, func(pod *v1.Pod) bool { return o.zoneOf(pod) != o.zone }):
-		return nil
-	case len(each.unready) > 0:
-		which = "every replica that is ready"
-	case len(each.ready) == 1:
-		which = "its only replica"
-	}
-	return found(OneZone, which+" is in zone "+message.Quote(o.zone))
 }
 
 // fewerThan returns a finding if fewer than wants of pods stay ready, for a while or until the zone returns.
@@ -189,16 +178,13 @@ func (w *world) findBudgets() {
 	}
 	for _, object := range reader.DisruptionBudgets.In(w.Cluster) {
 		selector, err := metav1.LabelSelectorAsSelector(object.Spec.Selector)
-		if err != nil {
-			continue // The disruption controller selects no pod for an invalid selector either.
+		if err != nil || object.Spec.Selector == nil {
+			continue // The disruption controller selects no pod for these either.
 		}
 		candidates := having[label{namespace: object.Namespace}]
-		requirements, _ := selector.Requirements()
-		for _, r := range requirements {
-			if r.Operator() == selection.Equals {
-				if fewer := having[label{object.Namespace, r.Key(), r.ValuesUnsorted()[0]}]; len(fewer) < len(candidates) {
-					candidates = fewer
-				}
+		for key, value := range object.Spec.Selector.MatchLabels {
+			if fewer := having[label{object.Namespace, key, value}]; len(fewer) < len(candidates) {
+				candidates = fewer
 			}
 		}
 		b, covered := &budget{name: object.Name}, sets.New[*workload]()

@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"maps"
-	"reflect"
 	"slices"
 	"time"
 	"weak"
@@ -46,8 +45,8 @@ type outage struct {
 	replacements map[*v1.Pod]*pendingPod
 	// siblings has one replacement for each ReplicaSet. Further replacements are cheap copies of it.
 	siblings map[*controller]*pendingPod
-	// madeUp are the replacements' claims, and the records of their groups.
-	madeUp map[objectKey]runtime.Object
+	// madeUp are the replacements' claims, and the records of their groups, by keyOf.
+	madeUp map[string]runtime.Object
 	// diagnosed caches the answers of diagnose, as many pods share one search.Refusal. The keys are weak because a Refusal is large.
 	diagnosed map[weak.Pointer[search.Refusal]]findings
 
@@ -61,7 +60,7 @@ type outage struct {
 func newOutage(w *world, zone string) *outage {
 	o := &outage{
 		world: w, zone: zone, gone: sets.New[types.UID](), replacements: map[*v1.Pod]*pendingPod{}, siblings: map[*controller]*pendingPod{},
-		madeUp: map[objectKey]runtime.Object{}, diagnosed: map[weak.Pointer[search.Refusal]]findings{},
+		madeUp: map[string]runtime.Object{}, diagnosed: map[weak.Pointer[search.Refusal]]findings{},
 	}
 	for _, node := range w.nodes {
 		if w.labels.Of(node) == zone {
@@ -155,14 +154,9 @@ func (o *outage) simulate(ctx context.Context, steps func(context.Context) error
 	return steps(ctx)
 }
 
-// objectKey identifies an object of any kind.
-type objectKey struct {
-	kind reflect.Type
-	name cache.ObjectName
-}
-
-func keyOf(object reader.Object) objectKey {
-	return objectKey{reflect.TypeOf(object), cache.MetaObjectToName(object)}
+// keyOf identifies an object of any kind.
+func keyOf(object reader.Object) string {
+	return fmt.Sprintf("%T %s", object, cache.MetaObjectToName(object))
 }
 
 // objects returns what the plugins read. Each trial adds the bound pods itself, which saves two copies of every pod.

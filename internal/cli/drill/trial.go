@@ -63,13 +63,11 @@ type trial struct {
 	// err is the first failure to change the simulation. It ends the trial.
 	err error
 
-	// ranks gives each workload's position in the order, by workload.index.
-	ranks []int
 	// byArrival is set if the lost pods are evicted one by one, and each is replaced at once. notEvicted are those still on their nodes.
 	// Topology spread counts them, and a pod of low priority may be placed first and preempted later.
 	byArrival  bool
 	notEvicted sets.Set[*v1.Pod]
-	// queue is sorted so that the next pod to place is last.
+	// queue is sorted by compare.
 	queue []*pendingPod
 
 	placedPods map[*v1.Pod]*pendingPod
@@ -88,20 +86,20 @@ func (o *outage) tryOrders(ctx context.Context) error {
 	if o.toTry = count * len(o.pending); o.toTry == 0 {
 		count = 1
 	}
-	random, ranks := rand.New(rand.NewPCG(1, 1)), make([]int, len(o.workloads))
+	random := rand.New(rand.NewPCG(1, 1))
 	for i := range count {
-		for j, shuffled := range random.Perm(len(ranks)) {
-			switch {
+		for j, shuffled := range random.Perm(len(o.workloads)) {
+			switch each := o.workloads[j]; {
 			case i == 0:
-				ranks[j] = j
+				each.rank = j
 			case i%2 == 1: // Reverse the previous order, so that of any two workloads each comes first once.
-				ranks[j] = -ranks[j]
+				each.rank = -each.rank
 			default:
-				ranks[j] = shuffled
+				each.rank = shuffled
 			}
 		}
 		if err := o.inTrial(ctx, func(t *trial) {
-			t.ranks, t.byArrival, o.results = ranks, i >= maxOrders/2, append(o.results, t.result)
+			t.byArrival, o.results = i >= maxOrders/2, append(o.results, t.result)
 			t.run(ctx)
 		}); err != nil {
 			return err
@@ -143,7 +141,7 @@ func (t *trial) run(ctx context.Context) {
 		t.lose(pod, nil)
 	}
 	t.queue = slices.DeleteFunc(slices.Clone(t.pending), func(p *pendingPod) bool { return p.obstacle != nil })
-	slices.SortFunc(t.queue, t.later)
+	slices.SortFunc(t.queue, t.compare)
 	for _, p := range t.queue {
 		// A pod with a share is evicted at once, or the workload cache would count both it and its waiting replacement.
 		if t.byArrival && p.replaces != nil && !p.HasShare && t.State.Node(p.replaces.Spec.NodeName) != nil {
@@ -152,8 +150,8 @@ func (t *trial) run(ctx context.Context) {
 		}
 	}
 	for len(t.queue) > 0 && t.err == nil {
-		next := t.queue[len(t.queue)-1]
-		if t.queue = t.queue[:len(t.queue)-1]; next.gang.trivial() && !next.packs {
+		next := t.queue[0]
+		if t.queue = t.queue[1:]; next.gang.trivial() && !next.packs {
 			t.commit(t.try(ctx, next))
 		} else {
 			t.placeGang(ctx, next)
@@ -165,8 +163,8 @@ func (t *trial) run(ctx context.Context) {
 	t.failJobs()
 }
 
-// earlier compares pods by the order in which they are placed.
-func (t *trial) earlier(a, b *pendingPod) int {
+// compare sorts pods into the order in which they are placed.
+func (t *trial) compare(a, b *pendingPod) int {
 	var priority int
 	if !t.byArrival {
 		priority = cmp.Compare(corev1helpers.PodPriority(b.Pod), corev1helpers.PodPriority(a.Pod))
@@ -180,13 +178,11 @@ func (t *trial) earlier(a, b *pendingPod) int {
 		}
 		return 2
 	}
-	if first := cmp.Or(priority, cmp.Compare(age(a), age(b)), cmp.Compare(t.ranks[a.controller.partOf.index], t.ranks[b.controller.partOf.index])); first != 0 {
+	if first := cmp.Or(priority, cmp.Compare(age(a), age(b)), cmp.Compare(a.controller.partOf.rank, b.controller.partOf.rank)); first != 0 {
 		return first
 	}
 	return zones.CompareNames(a.Pod.Name, b.Pod.Name)
 }
-
-func (t *trial) later(a, b *pendingPod) int { return t.earlier(b, a) }
 
 // requeue moves unschedulable pods back to the queue, if a pod that was placed or evicted since their refusal may help them.
 func (t *trial) requeue() {
@@ -197,7 +193,7 @@ func (t *trial) requeue() {
 		}
 		return helped
 	})
-	slices.SortFunc(t.queue, t.later)
+	slices.SortFunc(t.queue, t.compare)
 }
 
 func (t *trial) lose(pod *v1.Pod, preemptedBy *workload) {
@@ -343,7 +339,7 @@ func (t *trial) evict(victim *v1.Pod, by *workload) {
 		next = t.replacementOf(victim)
 	}
 	if next != nil && next.obstacle == nil {
-		at, _ := slices.BinarySearchFunc(t.queue, next, t.later)
+		at, _ := slices.BinarySearchFunc(t.queue, next, t.compare)
 		t.queue = slices.Insert(t.queue, at, next)
 	}
 }
