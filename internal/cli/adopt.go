@@ -32,7 +32,7 @@ post-renderer must, and sends no request.`,
   helm template ./chart | kubectl zone adopt -f - --set spread=even`,
 		ValidArgsFunction: cobra.NoFileCompletions,
 		RunE: func(cmd *cobra.Command, args []string) error {
-			request.Selector = o.selector
+			request.Selector, request.Profile = o.selector, o.profile
 			if err := cmp.Or(o.checkAdoptUsage(request, args, assignments), request.Parse(args, assignments)); err != nil {
 				return err
 			} else if len(o.files) > 0 {
@@ -48,7 +48,7 @@ post-renderer must, and sends no request.`,
 	flags.BoolVarP(&o.everywhere, "all-namespaces", "A", false, "With --all or -l, take those of every namespace but kube-system.")
 	flags.StringArrayVar(&assignments, "set", nil, "A setting for the pods as NAME=VALUE, such as spread=even. May be repeated.")
 	flags.BoolVar(&request.Gate, "gate", false, "Add the scheduling gate instead, and leave the pods their scheduler.")
-	flags.StringVar(&request.Profile, "profile", "", "The schedulerName to give. Default: the first profile's.")
+	flags.StringVar(&o.profile, "profile", "", "The schedulerName to give. Default: the first profile's.")
 	flags.BoolVar(&request.DryRun, "dry-run", false, "Show the change and ask the API server, but change nothing.")
 	flags.BoolVar(&request.Undo, "undo", false, "Put back what adopt has changed.")
 	flags.BoolVar(&request.Force, "force", false, "Go on though the scheduler has no leader, or a workload has another scheduler, or a named one an operator. With --undo, put back fields that were edited since too.")
@@ -94,17 +94,15 @@ func (o *options) adoptLive(ctx context.Context, request adopt.Request) error {
 }
 
 func (o *options) adoptStream(request adopt.Request) (err error) {
-	if o.configFile != "" {
-		request.Setup, err = setup.FromFile(o.configFile)
-	} else {
-		request.Setup, err = setup.Defaults("-f reads no cluster")
-	}
+	request.Setup, err = o.setupOr(func() (*setup.Setup, error) {
+		defaults, err := setup.Defaults("-f reads no cluster")
+		if err == nil && o.profile != "" {
+			defaults.Profiles[0].Name = o.profile // With no config to say otherwise, the name is taken on trust.
+		}
+		return defaults, err
+	})
 	if err != nil {
 		return err
-	}
-	if request.Setup.Guessed && request.Profile != "" {
-		// With no config to say otherwise, the name is taken on trust.
-		request.Setup.Profiles[0].Name = request.Profile
 	}
 	files, err := manifest.ReadFiles(o.files, o.In)
 	if err != nil {

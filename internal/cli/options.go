@@ -94,12 +94,8 @@ func (o *options) connect(ctx context.Context, why purpose) (_ *session, err err
 			err = reader.MatchServer(client)
 		}
 	}
-	switch {
-	case err != nil:
-	case o.configFile != "":
-		s.setup, err = setup.FromFile(o.configFile)
-	default:
-		s.setup, err = setup.Installed(ctx, client, o.schedulerNamespace)
+	if err == nil {
+		s.setup, err = o.setupOr(func() (*setup.Setup, error) { return setup.Installed(ctx, client, o.schedulerNamespace) })
 	}
 	if err != nil {
 		return nil, err
@@ -109,6 +105,19 @@ func (o *options) connect(ctx context.Context, why purpose) (_ *session, err err
 	}
 	s.Cluster = reader.New(ctx, client, s.setup.RecordNamespace(o.schedulerNamespace))
 	return s, nil
+}
+
+// setupOr returns the config of --config, or else the one that find does. It must have the profile of --profile.
+func (o *options) setupOr(find func() (*setup.Setup, error)) (found *setup.Setup, err error) {
+	if o.configFile != "" {
+		found, err = setup.FromFile(o.configFile)
+	} else {
+		found, err = find()
+	}
+	if err == nil && o.profile != "" && !found.Serves(o.profile) {
+		err = fmt.Errorf("no profile %q in %s; --config names another config", o.profile, found.Source)
+	}
+	return found, err
 }
 
 // zonePolicy returns that of the named profile, or of the first that has one.

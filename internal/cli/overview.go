@@ -2,7 +2,6 @@ package cli
 
 import (
 	"context"
-	"fmt"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -22,10 +21,7 @@ func newZones(o *options) *cobra.Command {
 		Args:              cobra.NoArgs,
 		ValidArgsFunction: cobra.NoFileCompletions,
 		RunE: o.reporting(toRead, func(ctx context.Context, s *session, _ []string) (output.Report, error) {
-			switch {
-			case o.profile != "" && !s.setup.Serves(o.profile):
-				return nil, fmt.Errorf("no profile %q in %s", o.profile, s.setup.Source)
-			case notReady != nil:
+			if notReady != nil {
 				return capacity.FindNotReady(s.Cluster, setup.ZoneLabels(s.setup.ProfileFor(o.profile)), *notReady)
 			}
 			return capacity.Survey(ctx, s.Cluster, s.setup, o.profile, s.givenNamespace, time.Now())

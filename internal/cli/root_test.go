@@ -16,7 +16,8 @@ func TestCommandsThatNeedNoCluster(t *testing.T) {
 	const node = "{apiVersion: v1, kind: Node, metadata: {name: a1, labels: {topology.kubernetes.io/zone: a}}, status: {allocatable: {pods: 9}}}"
 	with := func(setting string) string { return strings.Replace(pod, "%s", setting, 1) }
 	t.Chdir(t.TempDir())
-	for name, text := range map[string]string{"good.yaml": with("zones: a"), "bad.yml": with("zone: a"), "notes.txt": "not: [yaml", "nodes.dump": node} {
+	for name, text := range map[string]string{"good.yaml": with("zones: a"), "bad.yml": with("zone: a"), "notes.txt": "not: [yaml", "nodes.dump": node,
+		"scheduler.conf": "{apiVersion: kubescheduler.config.k8s.io/v1, kind: KubeSchedulerConfiguration}"} {
 		if err := os.WriteFile(name, []byte(text), 0o600); err != nil {
 			t.Fatal(err)
 		}
@@ -52,6 +53,7 @@ func TestCommandsThatNeedNoCluster(t *testing.T) {
 		{"kubectl-zone explain web --kubeconfig missing --dump -", "{apiVersion: v1, kind: Node, metadata: {name: a1, creationTimestamp: noon}}", ExitFailed, `Node a1: parsing time "noon"`},
 		{"kubectl-zone explain -f - --kubeconfig missing --dump -", "", ExitFailed, "only one of -f and --dump"},
 		{"kubectl-zone adopt -f - --kubeconfig missing --profile batch", "apiVersion: v1\nkind: Pod\nspec:\n  containers: []\n", ExitOK, "spec:\n  containers: []\n  schedulerName: batch\n"},
+		{"kubectl-zone adopt -f good.yaml --config scheduler.conf --profile batch", "", ExitFailed, `no profile "batch" in scheduler.conf`},
 		{"kubectl-zone adopt -f bad.yml", "", ExitNo, ""},
 		{"kubectl-zone adopt -f good.yaml --set sperad=even", "", ExitNo, ""},
 		{"kubectl-zone adopt -f good.yaml deploy/web", "", ExitFailed, "the manifests have no Deployment/web"},

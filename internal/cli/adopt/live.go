@@ -41,9 +41,6 @@ type adopter struct {
 // Live adopts workloads, or undoes that. Nothing is written unless every change is allowed, by check and then by the
 // API server in a dry run. Whatever the error, a report that is not nil says what became of each workload.
 func Live(ctx context.Context, c *reader.Cluster, client dynamic.Interface, request Request) (*Report, error) {
-	if err := request.checkProfile(); err != nil {
-		return nil, err
-	}
 	a := &adopter{Request: request, cluster: c, client: client, hooks: newWebhooks(), mentioned: sets.New[cluster.Ref](),
 		report: &Report{Undo: request.Undo, DryRun: request.DryRun, Config: request.Setup.Source, Workloads: []*Workload{}}}
 	steps := []func(context.Context) error{a.planNamed, a.findRestarts}

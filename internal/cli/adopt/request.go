@@ -33,14 +33,6 @@ type Request struct {
 
 func (r Request) sweeps() bool { return len(r.Names) == 0 }
 
-// checkProfile refuses a schedulerName that no scheduler would answer to.
-func (r Request) checkProfile() error {
-	if r.Profile != "" && !r.Setup.Serves(r.Profile) {
-		return fmt.Errorf("no profile %s in %s; --config names another config", message.Quote(r.Profile), r.Setup.Source)
-	}
-	return nil
-}
-
 // kind is a kind of workload that is built in. All are served as v1.
 type kind struct {
 	name, short, group string

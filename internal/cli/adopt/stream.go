@@ -37,9 +37,6 @@ type rewriter struct {
 
 // Stream adopts the pod templates in files, and changes no other value. It sends no request.
 func Stream(files []manifest.File, request Request) (_ *Rewritten, err error) {
-	if err := request.checkProfile(); err != nil {
-		return nil, err
-	}
 	w := &rewriter{Request: request, hooks: newWebhooks()}
 	// All are read first, since a webhook may come after the workload that serves it.
 	objects, budget := make([][]*manifest.Object, len(files)), new(textfile.Budget)

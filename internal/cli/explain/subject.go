@@ -18,7 +18,6 @@ import (
 
 const (
 	maxPathBytes  = 500
-	maxErrorBytes = 1000
 	otherReplicas = "the other replicas"
 )
 
@@ -62,7 +61,7 @@ func FromFiles(files []manifest.File, ordinal int64) ([]Subject, error) {
 				groups[name], invalid = &object.Unstructured, object.CheckMinResources()
 			}
 			if invalid != nil {
-				return nil, fmt.Errorf("%s: %s: %s", file.Name, object, output.Shorten(invalid.Error(), maxErrorBytes))
+				return nil, fmt.Errorf("%s: %s: %w", file.Name, object, invalid)
 			}
 			for _, template := range templates {
 				subject := fromTemplate(template, ordinal)

@@ -101,45 +101,42 @@ const (
 	maxErrorBytes  = 1000
 )
 
-// DecodeDumped reads one value of a dump into the object that empty returns for its kind. If that is nil, so is the result.
-// It may be called by several goroutines at once.
-func DecodeDumped(value []byte, budget *textfile.Budget, empty func(schema.GroupVersionKind) runtime.Object) (runtime.Object, error) {
-	header := headerOf(value)
-	typed := empty(header.GroupVersionKind())
-	if header.Kind != "" && typed == nil {
-		return nil, nil
+// printedHeader is how most objects start, whose keys kubectl sorts.
+var printedHeader = regexp.MustCompile(`^\{\s*"apiVersion":\s*"([\w./-]+)",\s*"kind":\s*"(\w+)"`)
+
+// KindOf returns that of one value of a dump, or says why it has none.
+func KindOf(value []byte) (_ schema.GroupVersionKind, err error) {
+	if found := printedHeader.FindSubmatch(value[:min(len(value), 200)]); found != nil {
+		return schema.FromAPIVersionAndKind(string(found[1]), string(found[2])), nil
 	}
-	if header.Kind != "" && isOrdinary(value) {
-		if repeats, err := kjson.UnmarshalStrict(value, typed, kjson.DisallowDuplicateFields); err == nil && len(repeats) == 0 {
-			return typed, nil
+	var header metav1.TypeMeta
+	if _ = kjson.UnmarshalCaseSensitivePreserveInts(value, &header); header.Kind == "" {
+		err = new(Object).parse(value)
+	}
+	return header.GroupVersionKind(), err
+}
+
+// DecodeDumped reads one value of a dump into its type. It may be called by several goroutines at once.
+func DecodeDumped(value []byte, budget *textfile.Budget, into runtime.Object) error {
+	if isOrdinary(value) {
+		if repeats, err := kjson.UnmarshalStrict(value, into, kjson.DisallowDuplicateFields); err == nil && len(repeats) == 0 {
+			return nil
 		}
 	}
 	// This way takes ten times as long. It refuses what is costly, and names the field that is wrong.
 	object := &Object{budget: budget}
-	if _, err := budget.Documents(value); err != nil {
-		return nil, err
-	} else if err := object.parse(value); err != nil || typed == nil {
-		return nil, err
+	_, repeatedKey := budget.Documents(value)
+	if err := cmp.Or(repeatedKey, object.parse(value)); err != nil {
+		return err
 	}
 	invalid := cmp.Or(object.checkCost(subtree(object.Object, "spec"), field.NewPath("spec")), checkQuantities(object.Object, nil, false))
 	if invalid == nil {
-		invalid = decode(object.Object, nil, &typed)
+		invalid = decode(object.Object, nil, &into)
 	}
 	if invalid != nil {
-		return nil, fmt.Errorf("%s: %w", object, invalid)
+		return fmt.Errorf("%s: %w", object, invalid)
 	}
-	return typed, nil
-}
-
-// printedHeader is how most objects start, whose keys kubectl sorts.
-var printedHeader = regexp.MustCompile(`^\{\s*"apiVersion":\s*"([\w./-]+)",\s*"kind":\s*"(\w+)"`)
-
-func headerOf(value []byte) (header metav1.TypeMeta) {
-	if found := printedHeader.FindSubmatch(value[:min(len(value), 200)]); found != nil {
-		return metav1.TypeMeta{APIVersion: string(found[1]), Kind: string(found[2])}
-	}
-	_ = kjson.UnmarshalCaseSensitivePreserveInts(value, &header) // What is no object has no kind.
-	return header
+	return nil
 }
 
 // isOrdinary reports whether a value surely takes no more to decode than its size suggests.

@@ -1,13 +1,13 @@
 package manifest
 
 import (
+	"cmp"
 	"fmt"
 	"strings"
 	"testing"
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/text/textfile"
 )
@@ -16,7 +16,8 @@ func readDump(text string) error {
 	budget := new(textfile.Budget)
 	return textfile.Stream[runtime.Object]{Budget: budget, MaxBytes: MaxFileBytes, Keep: func(runtime.Object) error { return nil },
 		Decode: func(value []byte) (runtime.Object, error) {
-			return DecodeDumped(value, budget, func(schema.GroupVersionKind) runtime.Object { return &v1.Node{} })
+			_, err := KindOf(value)
+			return nil, cmp.Or(err, DecodeDumped(value, budget, &v1.Node{}))
 		}}.Read(strings.NewReader(text))
 }
 

@@ -99,14 +99,8 @@ type dumped struct {
 }
 
 func (r *dumpReader) decode(value []byte) (found dumped, err error) {
-	var k *kind
-	var name schema.GroupVersionKind
-	decoded, err := manifest.DecodeDumped(value, &r.budget, func(written schema.GroupVersionKind) runtime.Object {
-		if name, k = written, r.kinds[written.GroupKind()]; k == nil || k.Version != written.Version {
-			return nil
-		}
-		return k.empty()
-	})
+	name, err := manifest.KindOf(value)
+	k := r.kinds[name.GroupKind()]
 	switch {
 	case err != nil:
 		return found, err
@@ -114,11 +108,13 @@ func (r *dumpReader) decode(value []byte) (found dumped, err error) {
 		return found, fmt.Errorf("%s: apiVersion: it has none; a dump is the output of kubectl get", message.Quote(name.Kind))
 	case k == nil:
 		return found, r.checkSpelling(name.GroupKind())
-	case decoded == nil:
+	case k.Version != name.Version:
 		return dumped{resource: k.resource, apiVersion: name.GroupVersion().String()}, nil
 	}
-	object := decoded.(Object)
-	if object.GetName() == "" {
+	object := k.empty()
+	if err := manifest.DecodeDumped(value, &r.budget, object); err != nil {
+		return found, err
+	} else if object.GetName() == "" {
 		return found, fmt.Errorf("%s: metadata.name: it has none; a dump is the output of kubectl get", name.Kind)
 	}
 	if configMap, ok := object.(*v1.ConfigMap); ok && configMap.Data[setup.ConfigMapKey] == "" {
