@@ -104,10 +104,12 @@ func (b *Budget) Parse(text []byte) (documents []Document, err error) {
 		} else if err != nil {
 			return nil, d.failure(err)
 		}
-		// The reader leaves a separator in if nothing comes before it.
-		if lines += bytes.Count(d.Text, newline); bytes.HasPrefix(d.Text, separator) {
-			_, d.Text, _ = bytes.Cut(d.Text, newline)
-			d.LinesBefore++
+		lines += bytes.Count(d.Text, newline)
+		// The reader leaves a separator in if nothing comes before it. A file with CR line ends would pass for that line's comment.
+		if first, rest, _ := bytes.Cut(d.Text, newline); bytes.HasPrefix(first, separator) {
+			if d.Text, d.LinesBefore = rest, d.LinesBefore+1; bytes.ContainsRune(bytes.TrimSpace(first), '\r') {
+				return nil, d.failure(errors.New(`"---" needs a line that ends with LF or CRLF`))
+			}
 		}
 		if d.Values, err = d.convert(b.toJSON); err != nil {
 			return nil, err

@@ -71,6 +71,7 @@ func TestErrorsNameTheCause(t *testing.T) {
 		"a Markdown fence":       {"```yaml\n" + clean + "```\n", "cannot start any token"},
 		"a comment in JSON":      {"// export\n{\n\"kind\": \"A\"\n}", "line 3"},
 		"documents in CR lines":  {strings.ReplaceAll(clean, "\n", "\r"), "ends with LF or CRLF"},
+		"a chart in CR lines":    {strings.ReplaceAll("---\n# Source: a.yaml\n"+clean, "\n", "\r"), "ends with LF or CRLF"},
 		"UTF-16 without a mark":  {strings.Join(strings.Split("kind: A\n", ""), "\x00"), "control characters"},
 		"a mark in the middle":   {"\ufeffkind: A\n\ufeff---\nkind: B\n", "could not find expected ':'"},
 		"Latin-1 after a mark":   {"\ufeffkind: A\nname: zon\xe9\n", "line 2 is not text in UTF-8"},
