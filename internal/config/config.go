@@ -3,6 +3,7 @@
 package config
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	goruntime "runtime"
@@ -15,6 +16,7 @@ import (
 	"k8s.io/kubernetes/pkg/scheduler/apis/config/validation"
 	strictjson "sigs.k8s.io/json"
 
+	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
 	"github.com/zone-scheduler/zone-scheduler/internal/text/message"
 	"github.com/zone-scheduler/zone-scheduler/internal/text/textfile"
 )
@@ -114,12 +116,11 @@ func Complete(written *configv1.KubeSchedulerConfiguration) (*Config, error) {
 		errs = invalid.Errors()
 	}
 	for i := range cfg.Scheduler.Profiles {
-		profile, profileErrs := compileProfile(&cfg.Scheduler.Profiles[i], i)
-		cfg.Profiles = append(cfg.Profiles, profile)
-		errs = append(errs, profileErrs...)
+		profile, err := compileProfile(&cfg.Scheduler.Profiles[i], i)
+		cfg.Profiles, errs = append(cfg.Profiles, profile), append(errs, err)
 	}
-	if len(errs) > 0 {
-		return nil, errors.Join(errs...)
+	if err := errors.Join(errs...); err != nil {
+		return nil, err
 	}
 	return cfg, nil
 }
@@ -134,18 +135,45 @@ func setDefaults(c *configv1.KubeSchedulerConfiguration) {
 		}
 	}
 	// Sharing the default scheduler's lease would stop one of the two.
-	if c.LeaderElection.ResourceName == "" {
-		c.LeaderElection.ResourceName = Name
-	}
+	c.LeaderElection.ResourceName = cmp.Or(c.LeaderElection.ResourceName, Name)
 	// Upstream's 16 workers only get in each other's way on fewer cores.
-	if c.Parallelism == nil {
-		c.Parallelism = new(int32(min(goruntime.GOMAXPROCS(0), 16)))
+	c.Parallelism = cmp.Or(c.Parallelism, new(int32(min(goruntime.GOMAXPROCS(0), 16))))
+	client := &c.ClientConnection
+	client.QPS = cmp.Or(client.QPS, DefaultQPS)
+	// A file that lowers the rate means it for bursts too.
+	client.Burst = cmp.Or(client.Burst, int32(min(max(2*client.QPS, 1), DefaultBurst)))
+}
+
+// wire puts the three plugins first in a defaulted profile. Their filters then
+// give the reasons, and ZoneAnnotate binds before DefaultBinder can.
+//
+// A plugin's extension points only work together, so disabling it by name at
+// any of them disables it everywhere, and "*" disables none of the three.
+func wire(plugins *configv1.Plugins) {
+	filtering := []*configv1.PluginSet{&plugins.MultiPoint, &plugins.PreFilter, &plugins.Filter}
+	binding := append(slices.Clone(filtering), &plugins.Reserve, &plugins.PreBind, &plugins.Bind)
+	all := append(slices.Clone(binding), &plugins.PostFilter, &plugins.Permit, &plugins.PostBind)
+	points := map[string][]*configv1.PluginSet{
+		settings.NodeSelectorPlugin:  filtering,
+		settings.ZonePlacementPlugin: all,
+		settings.ZoneAnnotatePlugin:  binding,
 	}
-	if c.ClientConnection.QPS == 0 {
-		c.ClientConnection.QPS = DefaultQPS
-	}
-	if c.ClientConnection.Burst == 0 {
-		// A file that lowers the rate means it for bursts too.
-		c.ClientConnection.Burst = int32(min(max(2*c.ClientConnection.QPS, 1), DefaultBurst))
+	for _, name := range slices.Backward(settings.Plugins()) {
+		named := func(p configv1.Plugin) bool { return p.Name == name }
+		disabled := slices.ContainsFunc(all, func(set *configv1.PluginSet) bool {
+			// Disabling and enabling at one point is upstream's way to reorder.
+			return slices.ContainsFunc(set.Disabled, named) && !slices.ContainsFunc(set.Enabled, named)
+		})
+		for _, set := range points[name] {
+			set.Enabled = slices.DeleteFunc(set.Enabled, named)
+			if disabled {
+				continue
+			}
+			set.Disabled = slices.DeleteFunc(set.Disabled, named)
+			// A point with entries of its own puts those first, or ignores multiPoint altogether.
+			if set == &plugins.MultiPoint || len(set.Enabled) > 0 || slices.Contains(set.Disabled, configv1.Plugin{Name: "*"}) {
+				set.Enabled = slices.Insert(set.Enabled, 0, configv1.Plugin{Name: name})
+			}
+		}
 	}
 }

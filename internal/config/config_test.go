@@ -58,6 +58,7 @@ func TestErrorsNameTheField(t *testing.T) {
 		withArgs("ZonePlacement", "{defaults: {zones: 0}}"):                                "put numbers and true or false in quotes",
 		withArgs("ZonePlacement", "{comingHome: sometimes}"):                               args + "comingHome",
 		withArgs("ZonePlacement", "{evictionsPerMinute: 0}"):                               args + "evictionsPerMinute",
+		withArgs("ZonePlacement", "{evictionsPerMinute: many}"):                            "found string, want a whole number",
 		withArgs("ZonePlacement", "{groupTTL: 1d}"):                                        args + "groupTTL",
 		withArgs("ZonePlacement", "{zoneLabels: ['a b']}"):                                 args + "zoneLabels[0]",
 		withArgs("ZoneAnnotate", "{allowNodeLabels: ['[']}"):                               args + "allowNodeLabels[0]",

@@ -1,17 +1,22 @@
 package config
 
 import (
+	"encoding/json"
+	"errors"
 	"fmt"
 	"maps"
+	"reflect"
 	"slices"
+	"strings"
 
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 	schedulerconfig "k8s.io/kubernetes/pkg/scheduler/apis/config"
 	"k8s.io/kubernetes/pkg/scheduler/apis/config/validation"
 	"k8s.io/kubernetes/pkg/scheduler/framework/plugins"
+	strictjson "sigs.k8s.io/json"
+	"sigs.k8s.io/yaml"
 
-	"github.com/zone-scheduler/zone-scheduler/internal/config/pluginargs"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/fields"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/selection"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
@@ -27,34 +32,31 @@ type Profile struct {
 	Fields    *fields.Catalog
 }
 
-func compileProfile(written *schedulerconfig.KubeSchedulerProfile, index int) (Profile, []error) {
+func compileProfile(written *schedulerconfig.KubeSchedulerProfile, index int) (Profile, error) {
 	path := field.NewPath("profiles").Index(index)
 	errs := checkNames(written, path)
 	profile := Profile{
 		Name:      written.SchedulerName,
-		Selection: compileArgs(written, path, settings.NodeSelectorPlugin, selection.NewPolicy, &errs),
-		Zones:     compileArgs(written, path, settings.ZonePlacementPlugin, zones.NewPolicy, &errs),
-		Fields:    compileArgs(written, path, settings.ZoneAnnotatePlugin, fields.NewCatalog, &errs),
+		Selection: policyOf(written, path, settings.NodeSelectorPlugin, selection.NewPolicy, &errs),
+		Zones:     policyOf(written, path, settings.ZonePlacementPlugin, zones.NewPolicy, &errs),
+		Fields:    policyOf(written, path, settings.ZoneAnnotatePlugin, fields.NewCatalog, &errs),
 	}
+	takesNone := func(struct{}, *field.Path) (struct{}, field.ErrorList) { return struct{}{}, nil }
 	for i, entry := range written.PluginConfig {
-		if _, untyped := entry.Args.(*runtime.Unknown); untyped && plugins.NewInTreeRegistry()[entry.Name] != nil {
-			takesNone := func(struct{}, *field.Path) (struct{}, field.ErrorList) { return struct{}{}, nil }
-			if _, err := pluginargs.Compile(entry.Args, path.Child("pluginConfig").Index(i).Child("args"), takesNone); err != nil {
-				errs = append(errs, err)
-			}
-		}
-		// Upstream's validation passes over these args, and the plugin later rejects them without a path.
+		path := path.Child("pluginConfig").Index(i).Child("args")
 		if args, ok := entry.Args.(*schedulerconfig.NodeResourcesFitArgs); ok {
-			if err := validation.ValidateNodeResourcesFitArgs(path.Child("pluginConfig").Index(i).Child("args"), args); err != nil {
-				errs = append(errs, err)
-			}
+			// Upstream's validation passes over these args, and the plugin later rejects them without a path.
+			errs = append(errs, validation.ValidateNodeResourcesFitArgs(path, args))
+		} else if _, untyped := entry.Args.(*runtime.Unknown); untyped && plugins.NewInTreeRegistry()[entry.Name] != nil {
+			_, err := CompileArgs(entry.Args, path, takesNone)
+			errs = append(errs, err)
 		}
 	}
-	return profile, errs
+	return profile, errors.Join(errs...)
 }
 
-// compileArgs validates even a disabled plugin's args, which would otherwise fail on the day it is enabled.
-func compileArgs[Args, Policy any](profile *schedulerconfig.KubeSchedulerProfile, path *field.Path, plugin string,
+// policyOf validates even a disabled plugin's args, which would otherwise fail on the day it is enabled.
+func policyOf[Args, Policy any](profile *schedulerconfig.KubeSchedulerProfile, path *field.Path, plugin string,
 	compile func(Args, *field.Path) (*Policy, field.ErrorList), errs *[]error) *Policy {
 	var args runtime.Object
 	for i, entry := range profile.PluginConfig {
@@ -63,10 +65,8 @@ func compileArgs[Args, Policy any](profile *schedulerconfig.KubeSchedulerProfile
 			break
 		}
 	}
-	policy, err := pluginargs.Compile(args, path, compile)
-	if err != nil {
-		*errs = append(*errs, err)
-	}
+	policy, err := CompileArgs(args, path, compile)
+	*errs = append(*errs, err)
 	if !slices.ContainsFunc(profile.Plugins.MultiPoint.Enabled, func(p schedulerconfig.Plugin) bool { return p.Name == plugin }) {
 		return nil
 	}
@@ -106,4 +106,70 @@ func checkNames(profile *schedulerconfig.KubeSchedulerProfile, path *field.Path)
 		}
 	}
 	return errs
+}
+
+// CompileArgs decodes obj, which was found at path, and validates it with compile. The framework's
+// own DecodeInto ignores unknown fields, so a typing mistake would pass unseen.
+func CompileArgs[Args, Policy any](obj runtime.Object, path *field.Path, compile func(Args, *field.Path) (Policy, field.ErrorList)) (policy Policy, _ error) {
+	var args Args
+	errs := decodeArgs(obj, &args, path)
+	if len(errs) == 0 {
+		policy, errs = compile(args, path)
+	}
+	const most = 100 // An aggregate takes quadratic time to print.
+	if rest := len(errs) - most; rest > 0 {
+		errs = append(errs[:most], field.Invalid(path, field.OmitValueType{}, fmt.Sprintf("and %d more errors", rest)))
+	}
+	return policy, errs.ToAggregate()
+}
+
+func decodeArgs[Args any](obj runtime.Object, into *Args, path *field.Path) field.ErrorList {
+	if obj == nil {
+		return nil
+	}
+	unknown, ok := obj.(*runtime.Unknown)
+	if !ok {
+		return field.ErrorList{field.InternalError(path, fmt.Errorf("want raw args, got %T", obj))}
+	}
+	raw := unknown.Raw
+	if unknown.ContentType == runtime.ContentTypeYAML {
+		var err error
+		if raw, err = yaml.YAMLToJSONStrict(raw); err != nil {
+			return field.ErrorList{field.Invalid(path, field.OmitValueType{}, err.Error())}
+		}
+	}
+	if len(raw) == 0 {
+		return nil
+	}
+	strictErrs, err := strictjson.UnmarshalStrict(raw, into)
+	if err != nil {
+		return field.ErrorList{describe(err, path)}
+	}
+	var errs field.ErrorList
+	for _, strictErr := range strictErrs {
+		name := ""
+		if fieldErr, ok := errors.AsType[strictjson.FieldError](strictErr); ok {
+			name = fieldErr.FieldPath()
+		}
+		// In-tree args may carry a type, and people copy that habit.
+		if name != "apiVersion" && name != "kind" {
+			errs = append(errs, field.Forbidden(path.Child(name), strictErr.Error()))
+		}
+	}
+	return errs
+}
+
+func describe(err error, path *field.Path) *field.Error {
+	mismatch, ok := errors.AsType[*json.UnmarshalTypeError](err)
+	if !ok {
+		return field.Invalid(path, field.OmitValueType{}, err.Error())
+	}
+	if mismatch.Field != "" {
+		path = path.Child(mismatch.Field)
+	}
+	want := map[reflect.Kind]string{
+		reflect.String: "a string (put numbers and true or false in quotes)",
+		reflect.Int32:  "a whole number", reflect.Bool: "true or false", reflect.Slice: "a list", reflect.Map: "a map", reflect.Struct: "a map",
+	}[mismatch.Type.Kind()]
+	return field.TypeInvalid(path, field.OmitValueType{}, fmt.Sprintf("found %s, want %s", strings.Replace(mismatch.Value, "array", "list", 1), want))
 }

@@ -17,7 +17,7 @@ import (
 	"k8s.io/utils/clock"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/cluster"
-	"github.com/zone-scheduler/zone-scheduler/internal/config/pluginargs"
+	"github.com/zone-scheduler/zone-scheduler/internal/config"
 	"github.com/zone-scheduler/zone-scheduler/internal/gangs"
 	"github.com/zone-scheduler/zone-scheduler/internal/kube/requeue"
 	"github.com/zone-scheduler/zone-scheduler/internal/metrics"
@@ -63,7 +63,7 @@ func NewShared(recordNamespace string, clock clock.PassiveClock) *Shared {
 
 // New makes the plugin for one profile.
 func (s *Shared) New(ctx context.Context, args runtime.Object, handle fwk.Handle) (fwk.Plugin, error) {
-	policy, err := pluginargs.Compile(args, field.NewPath("args"), zones.NewPolicy)
+	policy, err := config.CompileArgs(args, field.NewPath("args"), zones.NewPolicy)
 	if err != nil {
 		return nil, err
 	}

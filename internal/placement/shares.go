@@ -120,9 +120,9 @@ func (p *plugin) reportShare(ctx context.Context, pod *v1.Pod, share *zones.Shar
 	if slices.Contains(share.Ties, domain) {
 		return
 	}
-	setting := share.Spread
+	setting := share.Zones.Setting
 	if share.Home.Value != "" && share.Home.Value != domain.Value {
-		setting = share.Split
+		setting = share.Values.Setting
 	} else if share.Home.Zone == "" || share.Home.Zone == domain.Zone {
 		return
 	}

@@ -69,7 +69,7 @@ func (a *attempt) candidates(ctx context.Context, within scope.Scope, last bool)
 	untried := a.known.Untried()
 	key, admits := within.Key(), within.Contains
 	rule, selects := cycle.Selector.Read(a.state)
-	if selects {
+	if selects = selects && !rule.FitsEveryNode(); selects {
 		key, admits = key+"\n"+rule.Key(), func(node *v1.Node) bool { return within.Contains(node) && rule.Admits(node) }
 	}
 	var indexed sets.Set[string]

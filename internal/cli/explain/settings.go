@@ -146,12 +146,12 @@ func (e *explainer) describeShare(ctx context.Context) {
 		}
 		out.Reason += " The shares stay as exact in " + strings.Join(ties, " or ") + ", so it is at home there too."
 	}
-	out.OnOutage = share.OnOutage() && !share.Strict
+	out.OnOutage = share.OnOutage && !share.Strict
 	if share.HoldOut == 0 && share.Sharing.HoldOut(e.Situation.NewVolume) != 0 && !e.Situation.Service.Full() {
 		out.EndedBy = e.Situation.Service.Ending()
 	}
 	if e.out.Shares = out; share.Zones.Divides() && share.Home.Zone != "" {
-		e.out.Home = &Home{Zone: share.Home.Zone, From: share.Spread.Origin(), HoldOut: out.HoldOut}
+		e.out.Home = &Home{Zone: share.Home.Zone, From: share.Zones.Setting.Origin(), HoldOut: out.HoldOut}
 	}
 	switch record, resolved := shares.RecordOf(e.simulated); {
 	case (record.HoldOutSeconds > 0 || record.OnOutage) && !bound:

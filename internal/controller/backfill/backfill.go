@@ -70,11 +70,8 @@ func (c *Controller) enqueue(pods ...*v1.Pod) {
 
 func (c *Controller) fill(ctx context.Context, name cache.ObjectName) error {
 	cached, err := c.State.Pods.Pods(name.Namespace).Get(name.Name)
-	if apierrors.IsNotFound(err) {
-		return nil
-	}
-	if patch, err := c.patchFor(cached); patch == nil {
-		return err
+	if err != nil || c.patchFor(cached) == nil {
+		return unlessGone(err)
 	}
 	if err := c.limiter.Wait(ctx); err != nil {
 		return err
@@ -85,9 +82,9 @@ func (c *Controller) fill(ctx context.Context, name cache.ObjectName) error {
 	if err != nil {
 		return unlessGone(err)
 	}
-	patch, err := c.patchFor(live)
+	patch := c.patchFor(live)
 	if patch == nil {
-		return err
+		return nil
 	}
 	_, err = pods.Patch(ctx, name.Name, types.MergePatchType, patch, metav1.PatchOptions{})
 	metrics.BackfillPatches.WithLabelValues(metrics.Result(err)).Inc()
@@ -106,15 +103,15 @@ func unlessGone(err error) error {
 }
 
 // patchFor returns nil if the pod is terminating, is not selected, or lacks nothing that its node has.
-func (c *Controller) patchFor(pod *v1.Pod) ([]byte, error) {
+func (c *Controller) patchFor(pod *v1.Pod) []byte {
 	scope := c.catalog.Backfill
 	if pod.DeletionTimestamp != nil || !scope.Pods.Matches(labels.Set(pod.Labels)) {
-		return nil, nil
+		return nil
 	}
 	namespace, err := c.State.Namespaces.Get(pod.Namespace)
 	node := c.State.Node(pod.Spec.NodeName)
 	if err != nil || node == nil || !scope.Namespaces.Matches(labels.Set(namespace.Labels)) {
-		return nil, unlessGone(err)
+		return nil
 	}
-	return c.catalog.Missing(pod, node, c.State.SelectorOf(pod)).Patch(pod, fields.Annotation, fields.Label)
+	return c.catalog.Missing(pod, node, c.State.SelectorOf(pod)).Patch(pod)
 }

@@ -28,7 +28,7 @@ func (in Input) shareRecord() shares.Record {
 	case in.Backoff != nil:
 		record.Backoff = *in.Backoff
 	default:
-		record.Required, record.Lifted, record.OnOutage = true, in.Situation.Now.UTC().Truncate(time.Millisecond), s.OnOutage()
+		record.Required, record.Lifted, record.OnOutage = true, in.Situation.Now.UTC().Truncate(time.Millisecond), s.OnOutage
 		if s.HoldOut != zones.Never {
 			record.HoldOutSeconds = int64((s.HoldOut-1)/time.Second) + 1
 		}

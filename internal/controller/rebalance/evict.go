@@ -139,9 +139,9 @@ func (s *status) describeMove(m *move) string {
 		from = "a node without a zone"
 	}
 	if !pod.OutsideHome() {
-		setting := s.Sharing.Spread
+		setting := s.Sharing.Zones.Setting
 		if pod.Domain.Zone == m.to.domain.Zone {
-			setting = s.Sharing.Split
+			setting = s.Sharing.Values.Setting
 		}
 		from, to, why = s.Sharing.Describe(pod.Domain), s.Sharing.Describe(m.to.domain), "it is beyond its share by "+setting.Origin()
 	}

@@ -4,6 +4,7 @@ package away
 
 import (
 	"cmp"
+	"math"
 	"slices"
 	"time"
 
@@ -44,19 +45,30 @@ type Workload struct {
 
 // Away returns the indexes in Pods of the pods that are away, the next to move first. These are the pods outside
 // their home zone, and the fewest others that must leave for no zone and no value to exceed its share.
-func (w Workload) Away() []int {
-	var outside, others []int
-	for i, pod := range w.Pods {
-		if pod.OutsideHome() {
-			outside = append(outside, i)
-		} else {
-			others = append(others, i)
+func (w Workload) Away() (away []int) {
+	indexes := make([]int, len(w.Pods))
+	for i := range indexes {
+		indexes[i] = i
+	}
+	slices.SortFunc(indexes, w.compareStaying)
+	flow := newAssignment(w.Shares, int64(len(w.Pods)))
+	for _, i := range indexes {
+		if !w.Pods[i].OutsideHome() {
+			flow.add(w.Pods[i].Domain)
 		}
 	}
-	slices.SortFunc(outside, w.compareStaying)
-	slices.Reverse(outside)
-	slices.SortFunc(others, w.compareStaying)
-	return append(outside, w.beyond(others)...)
+	// After the pods outside their home comes the domain with the largest excess, so that rebalancing which stops early leaves the best balance.
+	excess := map[int]int64{}
+	for _, i := range slices.Backward(indexes) {
+		if domain := flow.domains[w.Pods[i].Domain]; w.Pods[i].OutsideHome() {
+			away, excess[i] = append(away, i), math.MaxInt64
+		} else if domain.residual > 0 {
+			away, excess[i] = append(away, i), domain.residual
+			domain.residual--
+		}
+	}
+	slices.SortStableFunc(away, func(i, j int) int { return cmp.Compare(excess[j], excess[i]) })
+	return away
 }
 
 // compareStaying is negative if pod i should stay rather than pod j.
@@ -71,38 +83,15 @@ func (w Workload) compareStaying(i, j int) int {
 	return cmp.Or(cmp.Compare(b.Cost, a.Cost), a.Created.Compare(b.Created), zones.CompareNames(a.Name, b.Name))
 }
 
-// beyond takes pods sorted by compareStaying, and returns those that exceed the shares.
-func (w Workload) beyond(pods []int) (beyond []int) {
-	flow := newAssignment(w.Shares, int64(len(w.Pods)))
-	for _, i := range pods {
-		flow.add(w.Pods[i].Domain, 1)
-	}
-	// The domain with the largest excess goes first, so that rebalancing which stops early leaves the best balance.
-	passed, excess := map[shares.Domain]int64{}, map[int]int64{}
-	for _, i := range slices.Backward(pods) {
-		domain := w.Pods[i].Domain
-		if left := flow.unassigned(domain) - passed[domain]; left > 0 {
-			beyond, excess[i] = append(beyond, i), left
-			passed[domain]++
-		}
-	}
-	slices.SortStableFunc(beyond, func(i, j int) int { return cmp.Compare(excess[j], excess[i]) })
-	return beyond
-}
-
 // Count is the length of Away: the fewest evictions that bring every pod home.
-func (w Workload) Count() int {
-	domains := map[shares.Domain]int64{}
+func (w Workload) Count() (away int) {
+	flow := newAssignment(w.Shares, int64(len(w.Pods)))
 	for _, pod := range w.Pods {
-		if !pod.OutsideHome() {
-			domains[pod.Domain]++
+		if pod.OutsideHome() || !flow.add(pod.Domain) {
+			away++
 		}
 	}
-	flow := newAssignment(w.Shares, int64(len(w.Pods)))
-	for domain, pods := range domains {
-		flow.add(domain, pods)
-	}
-	return len(w.Pods) - int(flow.assigned)
+	return away
 }
 
 // Moved returns the workload as it would be with pod i replaced by one in that zone and domain.
@@ -117,4 +106,83 @@ func (w Workload) Moved(i int, zone string, domain shares.Domain) Workload {
 func (w Workload) Helps(i int, zone string, domain shares.Domain) bool {
 	moved := w.Moved(i, zone, domain)
 	return !moved.Pods[i].OutsideHome() && moved.Count() < w.Count()
+}
+
+// assignment finds the most pods that can stay. Each pod must fit in its zone's share and in its value's share. Counting
+// the two separately is not enough: a zone and a value can each have a pod too many, and no pod in common.
+// So this is a maximum flow, from the zones' shares through the pods to the values' shares.
+type assignment struct {
+	source, sink *vertex
+	zone, value  func(name string) *vertex
+	// The residual of a domain's edge is the number of its pods that are not assigned.
+	domains map[shares.Domain]*edge
+	// searches numbers the searches for a path, so that no vertex has to be unmarked.
+	searches int
+}
+
+type vertex struct {
+	edges    []*edge
+	searched int
+}
+
+type edge struct {
+	to       *vertex
+	residual int64
+	back     *edge
+}
+
+func connect(from, to *vertex, residual int64) *edge {
+	forth := &edge{to: to, residual: residual}
+	forth.back = &edge{to: from, back: forth}
+	from.edges, to.edges = append(from.edges, forth), append(to.edges, forth.back)
+	return forth
+}
+
+// side builds one half of the graph: the edges between end, the source or sink, and the share of each zone or value.
+// join adds one edge; outer is the vertex nearer to end. It returns a function that gives a name's vertex.
+func side(weights shares.Weights, pods int64, end *vertex, join func(outer, inner *vertex, capacity int64) *edge) func(name string) *vertex {
+	if len(weights.Names()) == 0 {
+		return func(string) *vertex { return end }
+	}
+	byName, quota, spare := map[string]*vertex{}, weights.Quota(pods), &vertex{}
+	for _, name := range weights.Names() {
+		byName[name] = &vertex{}
+		join(end, byName[name], quota.Sure[name])
+	}
+	join(end, spare, quota.Spare)
+	for _, name := range quota.Tied {
+		join(spare, byName[name], 1)
+	}
+	// Nothing leads to a name that has no share.
+	return func(name string) *vertex { return cmp.Or(byName[name], &vertex{}) }
+}
+
+func newAssignment(s shares.Shares, pods int64) *assignment {
+	a := &assignment{source: &vertex{}, sink: &vertex{}, domains: map[shares.Domain]*edge{}}
+	a.zone = side(s.Zones, pods, a.source, connect)
+	a.value = side(s.Values, pods, a.sink, func(outer, inner *vertex, capacity int64) *edge { return connect(inner, outer, capacity) })
+	return a
+}
+
+// add adds a pod, and reports whether one more is now assigned. An assigned pod is displaced only if that lets two others be assigned.
+func (a *assignment) add(domain shares.Domain) bool {
+	if a.domains[domain] == nil {
+		a.domains[domain] = connect(a.zone(domain.Zone), a.value(domain.Value), 0)
+	}
+	a.domains[domain].residual++
+	a.searches++
+	// If an earlier pod of the domain does not fit, this one will not either.
+	return a.domains[domain].residual == 1 && a.push(a.source)
+}
+
+// push looks for a path to the sink, and sends one pod along it.
+func (a *assignment) push(from *vertex) bool {
+	from.searched = a.searches
+	for _, e := range from.edges {
+		if e.residual > 0 && e.to.searched != a.searches && (e.to == a.sink || a.push(e.to)) {
+			e.residual, e.back.residual = e.residual-1, e.back.residual+1
+			return true
+		}
+	}
+	return false
 }

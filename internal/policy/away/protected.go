@@ -33,7 +33,8 @@ func Stays(pod *v1.Pod, replicas int) string {
 		return "it is marked not to be disrupted"
 	case inGang:
 		return "it is a member of a gang"
-	case managedByKueue(pod):
+	// Kueue's webhook adds the first label with its gate. The second puts a pod in a Kueue queue.
+	case pod.Labels["kueue.x-k8s.io/managed"] == "true" || pod.Labels["kueue.x-k8s.io/queue-name"] != "":
 		return "Kueue manages it"
 	case !judged && hasLocalData(pod, soleCopy):
 		return "it has data on its node"
@@ -41,11 +42,6 @@ func Stays(pod *v1.Pod, replicas int) string {
 		return "its replacement's claims do not exist yet, so no room can be shown"
 	}
 	return ""
-}
-
-// managedByKueue checks the label that Kueue's webhook adds with its gate, and the label that puts a pod in a Kueue queue.
-func managedByKueue(pod *v1.Pod) bool {
-	return pod.Labels["kueue.x-k8s.io/managed"] == "true" || pod.Labels["kueue.x-k8s.io/queue-name"] != ""
 }
 
 // OnDisk reports whether a volume is an emptyDir that is not in memory.

@@ -1,6 +1,8 @@
 package fields
 
 import (
+	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -12,19 +14,21 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation/field"
 	"k8s.io/utils/ptr"
 
+	"github.com/zone-scheduler/zone-scheduler/internal/policy/scope"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
+	"github.com/zone-scheduler/zone-scheduler/internal/text/message"
 )
 
 const reservedDetail = "other components act on this key, so it can never be offered"
 
 // Catalog is validated Args: the keys on offer and their values on each node.
 type Catalog struct {
+	settings.Defaults
 	// Backfill is nil unless it is enabled.
 	Backfill *BackfillScope
 
-	allowed  []string
-	offers   []*Offer
-	defaults map[string]string
+	allowed []string
+	offers  []*Offer
 }
 
 // BackfillScope selects the pods that backfill looks at.
@@ -34,34 +38,31 @@ type BackfillScope struct {
 
 // NewCatalog validates args, which were found at path, and compiles their expressions.
 func NewCatalog(args Args, path *field.Path) (*Catalog, field.ErrorList) {
-	c := &Catalog{allowed: args.AllowNodeLabels, defaults: args.Defaults, offers: []*Offer{
+	c := &Catalog{allowed: args.AllowNodeLabels, offers: []*Offer{
 		builtIn(v1.LabelTopologyZone, v1.LabelFailureDomainBetaZone),
 		builtIn(v1.LabelTopologyRegion, v1.LabelFailureDomainBetaRegion),
 	}}
 	if c.allowed == nil {
 		c.allowed = DefaultAllowNodeLabels()
 	}
-	errs := validatePatterns(args.AllowNodeLabels, path.Child("allowNodeLabels"))
+	var errs field.ErrorList
+	for i, pattern := range args.AllowNodeLabels {
+		path := path.Child("allowNodeLabels").Index(i)
+		if problems := validation.IsQualifiedName(strings.ReplaceAll(pattern, "*", "x")); len(problems) > 0 {
+			errs = append(errs, field.Invalid(path, pattern, "must be a label key, in which * may stand for anything but /: "+problems[0]))
+		} else if isReserved(pattern) {
+			errs = append(errs, field.Invalid(path, pattern, reservedDetail))
+		}
+	}
 	errs = append(errs, c.addFields(args.Fields, path.Child("fields"))...)
 	errs = append(errs, c.setBackfill(args.Backfill, path.Child("backfill"))...)
-	errs = append(errs, settings.ValidateDefaults(settings.ZoneAnnotatePlugin, args.Defaults, path.Child("defaults"), c.newRequest(&v1.Pod{}, nil).addSettings)...)
-	return c, errs
+	defaults, invalid := settings.ValidateDefaults(settings.ZoneAnnotatePlugin, args.Defaults, path.Child("defaults"), c.newRequest(&v1.Pod{}, nil).addSettings)
+	c.Defaults = defaults
+	return c, append(errs, invalid...)
 }
 
 func builtIn(key, legacy string) *Offer {
-	return &Offer{Field: Field{Key: key, FromLabels: []string{key, legacy}, Always: true, As: []Form{Annotation}}, configured: true}
-}
-
-func validatePatterns(patterns []string, path *field.Path) field.ErrorList {
-	var errs field.ErrorList
-	for i, pattern := range patterns {
-		if problems := validation.IsQualifiedName(strings.ReplaceAll(pattern, "*", "x")); len(problems) > 0 {
-			errs = append(errs, field.Invalid(path.Index(i), pattern, "must be a label key, in which * may stand for anything but /: "+problems[0]))
-		} else if isReserved(pattern) {
-			errs = append(errs, field.Invalid(path.Index(i), pattern, reservedDetail))
-		}
-	}
-	return errs
+	return &Offer{Field: Field{Key: key, FromLabels: []string{key, legacy}, Always: true, As: []Form{Annotation}}, MetricKey: key}
 }
 
 func (c *Catalog) addFields(fields []Field, path *field.Path) field.ErrorList {
@@ -81,7 +82,7 @@ func (c *Catalog) addFields(fields []Field, path *field.Path) field.ErrorList {
 }
 
 func newOffer(f Field, path *field.Path) (*Offer, field.ErrorList) {
-	offer := &Offer{Field: f, configured: true}
+	offer := &Offer{Field: f, MetricKey: f.Key}
 	errs := metav1validation.ValidateLabelName(f.Key, path.Child("key"))
 	if isReserved(f.Key) {
 		errs = append(errs, field.Invalid(path.Child("key"), f.Key, reservedDetail))
@@ -143,22 +144,17 @@ func (c *Catalog) Offer(key string) *Offer {
 	if !matchesAny(c.allowed, key) || isReserved(key) || len(validation.IsQualifiedName(key)) > 0 {
 		return nil
 	}
-	return &Offer{Field: Field{Key: key, FromLabels: []string{key}}}
+	return &Offer{Field: Field{Key: key, FromLabels: []string{key}}, MetricKey: "other"}
 }
 
 // Fields returns the built-in and configured fields.
 func (c *Catalog) Fields() []*Offer { return slices.Clone(c.offers) }
 
-// Sources returns where this plugin looks for a pod's settings.
-func (c *Catalog) Sources(pod *v1.Pod, namespace *v1.Namespace) settings.Sources {
-	return settings.Sources{Pod: pod.Annotations, Namespace: namespace.Annotations, Defaults: c.defaults}
-}
-
 // ForgetNode drops the cached expression results of a deleted node.
 func (c *Catalog) ForgetNode(name string) {
 	for _, offer := range c.offers {
 		if offer.expression != nil {
-			offer.expression.forget(name)
+			offer.expression.results.Delete(name)
 		}
 	}
 }
@@ -166,4 +162,38 @@ func (c *Catalog) ForgetNode(name string) {
 // ReadsProviderID reports whether any expression may depend on a node's providerID.
 func (c *Catalog) ReadsProviderID() bool {
 	return slices.ContainsFunc(c.offers, func(o *Offer) bool { return strings.Contains(o.Expression, "spec") })
+}
+
+// Offer is a key that pods may ask for, and how its value is found on a node.
+type Offer struct {
+	// Field has its defaults filled in: FromLabels is empty only beside an expression, and As only without Always.
+	Field
+	// MetricKey is the key of a built-in or configured field, and else "other": under a wildcard, pods can make up any number of keys.
+	MetricKey string
+
+	expression *expression
+}
+
+// OnNode returns the node's own value, or "" if it has none.
+func (o *Offer) OnNode(node *v1.Node) string {
+	if o.expression != nil {
+		return o.expression.result(node).value
+	}
+	return scope.Label(o.FromLabels).Of(node)
+}
+
+// lack describes what a node without a value is missing.
+func (o *Offer) lack(node *v1.Node) string {
+	if o.expression != nil {
+		return fmt.Sprintf("value for %s (%s)", message.Quote(o.Key), o.expression.result(node).whyNone)
+	}
+	if o.FromLabels[0] == o.Key {
+		return "label " + message.Quote(o.Key)
+	}
+	return fmt.Sprintf("label %s for %s", strings.ReplaceAll(message.QuoteAll(o.FromLabels), ", ", " or "), message.Quote(o.Key))
+}
+
+// SameFacts reports whether two versions of a node agree in all that a field can read: labels, annotations and providerID.
+func SameFacts(a, b *v1.Node) bool {
+	return a == b || a.Spec.ProviderID == b.Spec.ProviderID && maps.Equal(a.Labels, b.Labels) && maps.Equal(a.Annotations, b.Annotations)
 }

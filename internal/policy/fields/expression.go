@@ -13,6 +13,7 @@ import (
 	"github.com/google/cel-go/interpreter"
 	v1 "k8s.io/api/core/v1"
 	apivalidation "k8s.io/apimachinery/pkg/api/validation"
+	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
 	"k8s.io/apimachinery/pkg/util/version"
 	apiservercel "k8s.io/apiserver/pkg/cel"
 	"k8s.io/apiserver/pkg/cel/environment"
@@ -26,7 +27,7 @@ import (
 const CostLimit = 100_000
 
 // celEnvironment is fixed at one version of Kubernetes' CEL libraries, so that a config means the same with any API server.
-var celEnvironment = sync.OnceValues(func() (*cel.Env, error) {
+var celEnvironment = sync.OnceValue(func() *cel.Env {
 	const anySize = int64(apivalidation.TotalAnnotationSizeLimitB)
 	object := func(name string, members map[string]*apiservercel.DeclType) *apiservercel.DeclType {
 		declared := map[string]*apiservercel.DeclField{}
@@ -46,19 +47,16 @@ var celEnvironment = sync.OnceValues(func() (*cel.Env, error) {
 		EnvOptions:        []cel.EnvOption{cel.Variable("node", node.CelType()), ext.Regex()},
 		DeclTypes:         []*apiservercel.DeclType{node},
 	})
-	if err != nil {
-		return nil, err
-	}
-	return envs.Env(environment.NewExpressions)
+	utilruntime.Must(err) // No config is involved.
+	return envs.NewExpressionsEnv()
 })
 
 // expression is a compiled program with its latest result for each node.
 type expression struct {
 	program cel.Program
 	source  string
-
-	mu      sync.RWMutex
-	results map[string]result
+	// results maps a node's name to a result.
+	results sync.Map
 }
 
 type result struct {
@@ -67,10 +65,7 @@ type result struct {
 }
 
 func compile(source string) (*expression, error) {
-	env, err := celEnvironment()
-	if err != nil {
-		return nil, fmt.Errorf("preparing CEL: %w", err)
-	}
+	env := celEnvironment()
 	ast, issues := env.Compile(source)
 	if issues.Err() != nil {
 		return nil, fmt.Errorf("does not compile: %w", issues.Err())
@@ -90,14 +85,13 @@ func compile(source string) (*expression, error) {
 	if err != nil {
 		return nil, fmt.Errorf("does not compile: %w", err)
 	}
-	return &expression{program: program, source: source, results: map[string]result{}}, nil
+	return &expression{program: program, source: source}, nil
 }
 
 // result returns the expression's value on node. It is evaluated again only if the node has changed by SameFacts.
 func (e *expression) result(node *v1.Node) result {
-	e.mu.RLock()
-	latest := e.results[node.Name]
-	e.mu.RUnlock()
+	stored, _ := e.results.Load(node.Name)
+	latest, _ := stored.(result)
 	if latest.node == node {
 		return latest
 	}
@@ -105,9 +99,7 @@ func (e *expression) result(node *v1.Node) result {
 		latest.value, latest.whyNone = e.evaluate(node)
 	}
 	latest.node = node
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	e.results[node.Name] = latest
+	e.results.Store(node.Name, latest)
 	return latest
 }
 
@@ -137,10 +129,4 @@ func (e *expression) describeFailure(err error) string {
 		return "its expression needs the key " + message.Quote(key)
 	}
 	return "its expression failed"
-}
-
-func (e *expression) forget(nodeName string) {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	delete(e.results, nodeName)
 }

@@ -48,20 +48,19 @@ func TestExpressionsThatAreRefusedAtStart(t *testing.T) {
 }
 
 func TestAnExpressionRunsOncePerChangeOfANode(t *testing.T) {
-	e, err := compile("node.metadata.labels['topology.kubernetes.io/zone']")
-	if err != nil {
-		t.Fatal(err)
-	}
+	catalog := catalogOf(t, Args{Fields: []Field{{Key: "k", Expression: "node.metadata.labels['topology.kubernetes.io/zone']"}}})
+	e := catalog.Offer("k").expression
 	node := sample.Node("n", "a")
 	e.result(node)
-	e.results["n"] = result{node: node, value: "remembered"}
+	e.results.Store("n", result{node: node, value: "remembered"})
 	heartbeat := node.DeepCopy()
 	heartbeat.Status.Conditions = nil
 	got := []string{e.result(node).value, e.result(heartbeat).value, e.result(sample.Node("n", "b")).value}
 	if !slices.Equal(got, []string{"remembered", "remembered", "b"}) {
 		t.Errorf("got %q", got)
 	}
-	if e.forget("n"); len(e.results) != 0 {
+	catalog.ForgetNode("n")
+	if _, found := e.results.Load("n"); found {
 		t.Error("a deleted node is remembered")
 	}
 }

@@ -9,6 +9,9 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/util/validation"
+	podutil "k8s.io/kubernetes/pkg/api/v1/pod"
+	"k8s.io/kubernetes/pkg/fieldpath"
+	"k8s.io/utils/ptr"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
 	"github.com/zone-scheduler/zone-scheduler/internal/text/message"
@@ -76,7 +79,7 @@ func (c *Catalog) newRequest(pod *v1.Pod, controller labels.Requirements) *Reque
 
 func (r *Request) addSettings(in *settings.Reader) error {
 	for _, name := range []settings.Name{settings.Copy, settings.CopyAsLabels, settings.Optional} {
-		list := settings.Read(in, name, parseKeys)
+		list := settings.Read(in, name, func(value settings.Value) (settings.List, error) { return value.List(validation.IsQualifiedName) })
 		for _, key := range list.Distinct.Values() {
 			switch offer := r.catalog.Offer(key); {
 			case offer == nil && isReserved(key):
@@ -89,10 +92,6 @@ func (r *Request) addSettings(in *settings.Reader) error {
 		}
 	}
 	return in.Err
-}
-
-func parseKeys(value settings.Value) (settings.List, error) {
-	return value.List(validation.IsQualifiedName)
 }
 
 func (r *Request) applySetting(value settings.Value, offer *Offer) (withinLimit bool) {
@@ -161,4 +160,45 @@ func (r *Request) Key() string {
 		fmt.Fprintf(&key, "%s %s %s,", w.Key, w.Form, w.AskedBy)
 	}
 	return key.String()
+}
+
+// Read is one annotation or label that a pod reads through the downward API.
+type Read struct {
+	Key  string
+	Form Form
+	// Reader is, for example, `container "db"`.
+	Reader string
+}
+
+var formAt = map[string]Form{"metadata.annotations": Annotation, "metadata.labels": Label}
+
+// Reads finds every single annotation or label that a pod's containers and volumes read.
+func Reads(spec *v1.PodSpec) []Read {
+	var reads []Read
+	add := func(ref *v1.ObjectFieldSelector, kind, name string) {
+		if ref == nil {
+			return
+		}
+		// This is the kubelet's own function, so both see the same key.
+		if path, key, subscripted := fieldpath.SplitMaybeSubscriptedPath(ref.FieldPath); subscripted && formAt[path] != "" {
+			reads = append(reads, Read{Key: key, Form: formAt[path], Reader: fmt.Sprintf("%s %q", kind, name)})
+		}
+	}
+	for container := range podutil.ContainerIter(spec, podutil.InitContainers|podutil.Containers) {
+		for _, env := range container.Env {
+			if env.ValueFrom != nil {
+				add(env.ValueFrom.FieldRef, "container", container.Name)
+			}
+		}
+	}
+	for _, volume := range spec.Volumes {
+		files := slices.Clip(ptr.Deref(volume.DownwardAPI, v1.DownwardAPIVolumeSource{}).Items)
+		for _, source := range ptr.Deref(volume.Projected, v1.ProjectedVolumeSource{}).Sources {
+			files = append(files, ptr.Deref(source.DownwardAPI, v1.DownwardAPIProjection{}).Items...)
+		}
+		for _, file := range files {
+			add(file.FieldRef, "volume", volume.Name)
+		}
+	}
+	return reads
 }

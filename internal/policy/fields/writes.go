@@ -1,6 +1,7 @@
 package fields
 
 import (
+	"encoding/json"
 	"errors"
 	"fmt"
 	"maps"
@@ -10,6 +11,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	apivalidation "k8s.io/apimachinery/pkg/api/validation"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/util/validation"
 
@@ -23,7 +25,7 @@ type Writes struct {
 	Annotations map[string]string
 	// Labels are the changes to the pod's labels; nil removes one.
 	Labels map[string]*string
-	// CopiedLabels is the value of the annotation settings.CopiedLabels, which must be stored together with Labels.
+	// CopiedLabels is the new value of the annotation settings.CopiedLabels, if there are Labels. The two must be stored together.
 	CopiedLabels string
 	// Written and Missing sort the wants by whether they got a value.
 	Written, Missing []Want
@@ -32,7 +34,7 @@ type Writes struct {
 // Writes returns the pod's values on node, or why the pod cannot go there. Everything is validated here, because the
 // API server does not validate a Binding's annotations, and a pod that they make invalid can never be updated again.
 func (r *Request) Writes(node *v1.Node) (*Writes, error) {
-	w := &Writes{Annotations: map[string]string{}, Labels: map[string]*string{}}
+	w, copied := &Writes{Annotations: map[string]string{}, Labels: map[string]*string{}}, r.copied.Clone()
 	for _, want := range r.Wants {
 		value, found, err := r.resolve(want, node)
 		if err != nil {
@@ -43,9 +45,21 @@ func (r *Request) Writes(node *v1.Node) (*Writes, error) {
 		} else {
 			w.Missing = append(w.Missing, want)
 		}
-		w.record(r.pod, want, value, found)
+		switch current, has := r.pod.Labels[want.Key]; {
+		// A Binding cannot remove an annotation, so a stale one is blanked.
+		case want.Form == Annotation && (found || r.pod.Annotations[want.Key] != ""):
+			w.Annotations[want.Key] = value
+		case want.Form == Label && found && (!has || current != value):
+			w.Labels[want.Key] = &value
+			copied.Insert(want.Key)
+		case want.Form == Label && !found && has:
+			w.Labels[want.Key] = nil
+			copied.Delete(want.Key)
+		}
 	}
-	w.CopiedLabels = r.copiedAfter(w)
+	if len(w.Labels) > 0 {
+		w.CopiedLabels = strings.Join(sets.List(copied), ",")
+	}
 	if r.annotationBytesAfter(w) > apivalidation.TotalAnnotationSizeLimitB {
 		return nil, errors.New("node(s) have values that would take the pod's annotations past the API's size limit of 256 KiB")
 	}
@@ -110,37 +124,6 @@ func (r *Request) resolve(want Want, node *v1.Node) (value string, found bool, e
 	return value, true, nil
 }
 
-func (w *Writes) record(pod *v1.Pod, want Want, value string, found bool) {
-	if want.Form == Annotation {
-		// A Binding cannot remove an annotation, so a stale one is blanked.
-		if found || pod.Annotations[want.Key] != "" {
-			w.Annotations[want.Key] = value
-		}
-		return
-	}
-	switch current, has := pod.Labels[want.Key]; {
-	case found && (!has || current != value):
-		w.Labels[want.Key] = &value
-	case !found && has:
-		w.Labels[want.Key] = nil
-	}
-}
-
-func (r *Request) copiedAfter(w *Writes) string {
-	if len(w.Labels) == 0 {
-		return r.pod.Annotations[settings.CopiedLabels]
-	}
-	copied := r.copied.Clone()
-	for key, value := range w.Labels {
-		if value == nil {
-			copied.Delete(key)
-		} else {
-			copied.Insert(key)
-		}
-	}
-	return strings.Join(sets.List(copied), ",")
-}
-
 // annotationBytesAfter returns the peak size of the pod's annotations: after the label patch, or after the Binding that follows it.
 func (r *Request) annotationBytesAfter(w *Writes) int {
 	growth := func(key, value string) int {
@@ -177,4 +160,53 @@ func (r *Request) MayNowFit(before, after *v1.Node) bool {
 	}
 	// Only a node's latest results are kept, so judging its old version would evaluate CEL again for every pod.
 	return before == nil || slices.ContainsFunc(r.Wants, func(w Want) bool { return w.expression != nil }) || r.Reject(before) != ""
+}
+
+type metadataPatch struct {
+	UID             types.UID          `json:"uid"`
+	ResourceVersion string             `json:"resourceVersion"`
+	Labels          map[string]*string `json:"labels,omitempty"`
+	Annotations     map[string]*string `json:"annotations,omitempty"`
+}
+
+// Patch returns a JSON merge patch, or nil if it would change nothing. It applies only to this version of the pod.
+func (w *Writes) Patch(pod *v1.Pod) []byte {
+	patch := metadataPatch{UID: pod.UID, ResourceVersion: pod.ResourceVersion, Labels: w.Labels, Annotations: map[string]*string{}}
+	if w.CopiedLabels != "" {
+		patch.Annotations[settings.CopiedLabels] = &w.CopiedLabels
+	} else if len(w.Labels) > 0 {
+		patch.Annotations[settings.CopiedLabels] = nil
+	}
+	for key, value := range w.Annotations {
+		if current, has := pod.Annotations[key]; !has || current != value {
+			patch.Annotations[key] = &value
+		}
+	}
+	if len(patch.Annotations) == 0 {
+		return nil
+	}
+	text, _ := json.Marshal(map[string]metadataPatch{"metadata": patch}) // Strings cannot fail.
+	return text
+}
+
+// Missing returns the `always` fields that a bound pod lacks and its node can supply. It leaves out values that
+// the pod cannot hold, and replaces none that the pod has.
+func (c *Catalog) Missing(pod *v1.Pod, node *v1.Node, controller labels.Requirements) *Writes {
+	r := c.newRequest(pod, controller)
+	r.addAlways()
+	candidates := r.Wants
+	r.Wants = nil
+	missing := &Writes{}
+	for _, want := range candidates {
+		if want.Form == Label && labels.Set(pod.Labels).Has(want.Key) || want.Form == Annotation && labels.Set(pod.Annotations).Has(want.Key) {
+			continue
+		}
+		r.Wants = append(r.Wants, want)
+		if writes, err := r.Writes(node); err == nil {
+			missing = writes
+		} else {
+			r.Wants = r.Wants[:len(r.Wants)-1]
+		}
+	}
+	return missing
 }

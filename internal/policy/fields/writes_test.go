@@ -62,15 +62,13 @@ func randomPod(r sample.Random) *v1.Pod {
 	return pod
 }
 
-func patched(t *testing.T, pod *v1.Pod, writes *Writes, forms ...Form) *v1.Pod {
+func patched(t *testing.T, pod *v1.Pod, writes *Writes) *v1.Pod {
 	t.Helper()
-	patch, err := writes.Patch(pod, forms...)
 	var parsed struct{ Metadata metadataPatch }
-	if patch != nil {
-		err = json.Unmarshal(patch, &parsed)
-	}
-	if err != nil {
-		t.Fatal(err)
+	if patch := writes.Patch(pod); patch != nil {
+		if err := json.Unmarshal(patch, &parsed); err != nil {
+			t.Fatal(err)
+		}
 	}
 	merge := func(into map[string]string, changes map[string]*string) {
 		for key, value := range changes {
@@ -113,7 +111,7 @@ func TestAnyMergedPodIsValidAndKeepsItsAuthorsMetadata(t *testing.T) {
 		}
 		pod, node := randomPod(r), r.Node("n")
 		node.Labels["secret"], node.Annotations = "hidden", sample.Map("text="+randomText(r))
-		checkMerged(t, seed, pod, patched(t, pod, catalog.Missing(pod, node, nil), Label, Annotation))
+		checkMerged(t, seed, pod, patched(t, pod, catalog.Missing(pod, node, nil)))
 
 		request, err := catalog.Request(pod, sample.Namespace(), nil)
 		if err != nil {
@@ -128,7 +126,7 @@ func TestAnyMergedPodIsValidAndKeepsItsAuthorsMetadata(t *testing.T) {
 			continue
 		}
 		bound++
-		merged := patched(t, pod, writes, Label)
+		merged := patched(t, pod, &Writes{Labels: writes.Labels, CopiedLabels: writes.CopiedLabels})
 		checkMerged(t, seed, pod, merged)
 		maps.Copy(merged.Annotations, writes.Annotations)
 		checkMerged(t, seed, pod, merged)
@@ -194,11 +192,13 @@ func FuzzRequest(f *testing.F) {
 	f.Add("metadata.annotations['']']", ",\n", "\x1b")
 	catalog, _ := NewCatalog(Args{}, nil)
 	f.Fuzz(func(t *testing.T, fieldPath, copied, optional string) {
-		if key, form, ok := parseFieldPath(fieldPath); ok && fieldPath != fmt.Sprintf("metadata.%ss['%s']", strings.ToLower(string(form)), key) {
-			t.Errorf("parsed as %s %q", form, key)
-		}
 		pod := sample.Pod("p", sample.Reads(""), sample.Set(settings.CopyAsLabels, copied), sample.Set(settings.Optional, optional))
 		pod.Spec.Containers[0].Env[0].ValueFrom.FieldRef.FieldPath = fieldPath
+		for _, read := range Reads(&pod.Spec) {
+			if fieldPath != fmt.Sprintf("metadata.%ss['%s']", strings.ToLower(string(read.Form)), read.Key) {
+				t.Errorf("parsed as %s %q", read.Form, read.Key)
+			}
+		}
 		request, err := catalog.Request(pod, sample.Namespace(), nil)
 		if err != nil {
 			if strings.ContainsFunc(err.Error(), unicode.IsControl) {

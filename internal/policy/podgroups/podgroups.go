@@ -81,11 +81,8 @@ func Resources(native bool) []schema.GroupVersionResource {
 	if !native {
 		return []schema.GroupVersionResource{v1alpha1.SchemeGroupVersion.WithResource("podgroups")}
 	}
-	var served []schema.GroupVersionResource
-	for _, version := range []string{"v1beta1", "v1alpha3", "v1alpha2"} {
-		served = append(served, schema.GroupVersionResource{Group: schedulingv1beta1.GroupName, Version: version, Resource: "podgroups"})
-	}
-	return served
+	groups := schedulingv1beta1.Resource("podgroups")
+	return []schema.GroupVersionResource{groups.WithVersion("v1beta1"), groups.WithVersion("v1alpha3"), groups.WithVersion("v1alpha2")}
 }
 
 // Spec is what a PodGroup of either kind asks for.
@@ -115,11 +112,11 @@ func Parse(object *unstructured.Unstructured) (Spec, error) {
 	name := Name{object.GetNamespace(), object.GetName(), object.GroupVersionKind().Group == schedulingv1beta1.GroupName}
 	spec := Spec{Native: name.Native, Timeout: defaultTimeout, Created: object.GetCreationTimestamp().Time, ResourceVersion: object.GetResourceVersion()}
 	// The status is left out: other controllers write it, and a malformed one must not make the PodGroup unusable.
-	content, read := map[string]any{"spec": object.Object["spec"]}, spec.readCustom
+	read := spec.readCustom
 	if name.Native {
 		read = spec.readNative
 	}
-	if err := read(content); err != nil {
+	if err := read(object.Object["spec"]); err != nil {
 		return Spec{}, name.Refusal("cannot be used: " + message.Clip(err.Error(), 500))
 	}
 	spec.MinMember = max(spec.MinMember, 1)
@@ -130,7 +127,7 @@ func Parse(object *unstructured.Unstructured) (Spec, error) {
 var outOfRange = regexp.MustCompile(`[eE][-+]?0*[1-9]\d\d|\d{64}`)
 
 // decode goes through JSON, since the unstructured converter lets a number that is too large wrap around.
-func decode[T any](content map[string]any, into *T) error {
+func decode[T any](content any, into *T) error {
 	text, err := json.Marshal(content)
 	if err == nil {
 		err = json.Unmarshal(text, into)
@@ -141,38 +138,36 @@ func decode[T any](content map[string]any, into *T) error {
 	return nil
 }
 
-func (s *Spec) readCustom(content map[string]any) error {
-	listed, _, _ := unstructured.NestedFieldNoCopy(content, "spec", "minResources") // decode reports a wrong type below.
-	quantities, _ := listed.(map[string]any)
+func (s *Spec) readCustom(content any) error {
+	fields, _ := content.(map[string]any) // decode reports a wrong type below.
+	quantities, _ := fields["minResources"].(map[string]any)
 	for _, name := range slices.Sorted(maps.Keys(quantities)) {
 		if text, _ := quantities[name].(string); outOfRange.MatchString(text) {
 			return fmt.Errorf("its minResources has %s for %s, which is out of range", message.Quote(message.Clip(text, 64)), message.Quote(name))
 		}
 	}
-	var group v1alpha1.PodGroup
-	if err := decode(content, &group); err != nil {
+	var spec v1alpha1.PodGroupSpec
+	if err := decode(content, &spec); err != nil {
 		return err
 	}
-	seconds := max(ptr.Deref(group.Spec.ScheduleTimeoutSeconds, 0), 0)
-	s.MinMember, s.MinResources, s.Timeout = int(group.Spec.MinMember), group.Spec.MinResources, min(cmp.Or(time.Duration(seconds)*time.Second, s.Timeout), LongestTimeout)
+	seconds := max(ptr.Deref(spec.ScheduleTimeoutSeconds, 0), 0)
+	s.MinMember, s.MinResources, s.Timeout = int(spec.MinMember), spec.MinResources, min(cmp.Or(time.Duration(seconds)*time.Second, s.Timeout), LongestTimeout)
 	return nil
 }
 
 // readNative reads only fields that are the same in every API version that Resources lists.
-func (s *Spec) readNative(content map[string]any) error {
-	var group struct {
-		Spec struct {
-			Policy      schedulingv1beta1.PodGroupSchedulingPolicy      `json:"schedulingPolicy"`
-			Constraints schedulingv1beta1.PodGroupSchedulingConstraints `json:"schedulingConstraints"`
-			Claims      []metav1.ObjectMeta                             `json:"resourceClaims"`
-			Parent      string                                          `json:"parentCompositePodGroupName"`
-		} `json:"spec"`
+func (s *Spec) readNative(content any) error {
+	var spec struct {
+		Policy      schedulingv1beta1.PodGroupSchedulingPolicy      `json:"schedulingPolicy"`
+		Constraints schedulingv1beta1.PodGroupSchedulingConstraints `json:"schedulingConstraints"`
+		Claims      []metav1.ObjectMeta                             `json:"resourceClaims"`
+		Parent      string                                          `json:"parentCompositePodGroupName"`
 	}
-	if err := decode(content, &group); err != nil {
+	if err := decode(content, &spec); err != nil {
 		return err
 	}
 	const remedy = "needs the feature gate GenericWorkload in this scheduler"
-	switch spec := group.Spec; {
+	switch {
 	case spec.Parent != "":
 		return fmt.Errorf("a parent CompositePodGroup %s", remedy)
 	case len(spec.Claims) > 0:
@@ -184,7 +179,7 @@ func (s *Spec) readNative(content map[string]any) error {
 	case spec.Policy.Basic == nil:
 		return fmt.Errorf("its schedulingPolicy is neither %q nor %q", "gang", "basic")
 	}
-	for _, constraint := range group.Spec.Constraints.Topology {
+	for _, constraint := range spec.Constraints.Topology {
 		s.TopologyKey = constraint.Key
 	}
 	return nil

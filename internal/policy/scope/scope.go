@@ -82,13 +82,6 @@ type term struct {
 
 func (t term) admits(value string) bool { return t.set.Has(value) == t.required }
 
-func (t term) String() string {
-	if t.required {
-		return t.label.String() + "=" + t.set.text
-	}
-	return t.label.String() + "!=" + t.set.text
-}
-
 var unlabelled = NewSet("")
 
 // Of returns the scope of the nodes whose label has a value in set, or, if set is empty, any value.
@@ -179,7 +172,11 @@ func (s Scope) String() string {
 		text = "*"
 	}
 	for _, t := range s.rest {
-		text += ";" + t.String()
+		operator := "="
+		if !t.required {
+			operator = "!="
+		}
+		text += ";" + t.label.String() + operator + t.set.text
 	}
 	return text
 }

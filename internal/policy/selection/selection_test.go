@@ -65,3 +65,18 @@ func TestALongSelectorMeansWhatItsRequirementsDo(t *testing.T) {
 		t.Errorf("only %d nodes were admitted: too few to show anything", admitted)
 	}
 }
+
+func BenchmarkLongSelectors(b *testing.B) {
+	node := sample.Node("n", "a", "k=other")
+	for name, text := range map[string]string{"short": "!spot", "many keys": sample.LongList("!%s", "!spot"), "one key": sample.LongList("k!=%s", "!spot")} {
+		rule, err := (&Policy{}).Rule(sample.Pod("p", sample.Set(settings.NodeSelector, text)), sample.Namespace())
+		if err != nil {
+			b.Fatal(err)
+		}
+		b.Run(name, func(b *testing.B) {
+			for b.Loop() {
+				rule.Reject(node)
+			}
+		})
+	}
+}

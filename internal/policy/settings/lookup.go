@@ -1,12 +1,19 @@
 package settings
 
 import (
+	"cmp"
+	"errors"
 	"fmt"
+	"maps"
+	"slices"
 	"strings"
+	"sync"
 	"unicode"
 
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+	"k8s.io/utils/lru"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/scope"
 	"github.com/zone-scheduler/zone-scheduler/internal/text/message"
@@ -45,13 +52,19 @@ func OfDaemonSet(pod *v1.Pod) bool {
 	return owner != nil && owner.Kind == "DaemonSet"
 }
 
-// ForPlacement returns the sources of the settings that choose a pod's node. A DaemonSet's pod inherits nothing
-// from its Namespace or profile, since that could only keep it off its node.
-func ForPlacement(pod *v1.Pod, namespace *v1.Namespace, defaults map[string]string) Sources {
-	if OfDaemonSet(pod) {
+// Defaults are the settings in one plugin's args.
+type Defaults struct {
+	plugin string
+	values map[string]string
+}
+
+// Sources returns where the plugin looks for a pod's settings. A DaemonSet's pod inherits none
+// of those that choose a node, since they could only keep it off its node.
+func (d Defaults) Sources(pod *v1.Pod, namespace *v1.Namespace) Sources {
+	if d.plugin != ZoneAnnotatePlugin && OfDaemonSet(pod) {
 		return Sources{Pod: pod.Annotations}
 	}
-	return Sources{Pod: pod.Annotations, Namespace: namespace.Annotations, Defaults: defaults}
+	return Sources{Pod: pod.Annotations, Namespace: namespace.Annotations, Defaults: d.values}
 }
 
 // Value is a setting as found. Text is empty if it is absent or switched off.
@@ -141,3 +154,69 @@ type Error struct {
 }
 
 func (e *Error) Error() string { return e.Value.Origin() + ": " + e.Cause }
+
+// Reader parses several settings and keeps the first error, so that its caller checks only once.
+type Reader struct {
+	Sources
+	Err error
+}
+
+// Reader starts with an error if the pod has an unknown setting. One on its Namespace is no error, so that rolling back a release stops nobody's pods.
+func (s Sources) Reader() *Reader {
+	r := &Reader{Sources: s}
+	if unknown := Unknown(s.Pod); len(unknown) > 0 {
+		r.Err = Value{Name: unknown[0], Level: PodLevel}.Errorf("%s", UnknownCause(unknown[0]))
+	}
+	return r
+}
+
+// A value of fewer bytes is parsed as fast as it is looked up, so it is not cached.
+const shortestCached = 128
+
+// longValues caches what long values parse to, because queueing hints read the settings
+// of every waiting pod on each change of a node, while they hold the queue's lock.
+var longValues = lru.New(512)
+
+// Read looks a setting up and parses it. The result may be shared between pods,
+// so a name must always have the same parse, and callers must not change what it returns.
+func Read[T any](r *Reader, name Name, parse func(Value) (T, error)) (result T) {
+	value, err := r.Get(name)
+	if err == nil && len(value.Text) < shortestCached {
+		result, err = parse(value)
+	} else if err == nil {
+		parsed, found := longValues.Get(value)
+		if !found {
+			parsed = sync.OnceValues(func() (T, error) { return parse(value) })
+			longValues.Add(value, parsed)
+		}
+		result, err = parsed.(func() (T, error))()
+	}
+	r.Err = cmp.Or(r.Err, err)
+	return result
+}
+
+// ValidateDefaults checks the defaults in a plugin's args. parse is the function with which that plugin reads a
+// pod's settings, so a default that passes here cannot fail for a pod later.
+func ValidateDefaults(plugin string, defaults map[string]string, path *field.Path, parse func(*Reader) error) (_ Defaults, errs field.ErrorList) {
+	for _, name := range slices.Sorted(maps.Keys(defaults)) {
+		refuse := func(cause string) { errs = append(errs, field.Invalid(path.Key(name), name, cause)) }
+		switch owner := Name(name).Plugin(); {
+		case strings.HasPrefix(name, Prefix):
+			refuse("leave out the prefix " + Prefix)
+		case owner == "":
+			refuse(UnknownCause(Name(name)))
+		case Name(name) == ReturnAfter:
+			refuse("this setting evicts pods, so it is read only from the pod itself")
+		case owner != plugin:
+			refuse("this setting belongs in the defaults of " + owner)
+		}
+	}
+	if err := parse(Sources{Defaults: defaults}.Reader()); err != nil {
+		cause := err.Error()
+		if invalid, ok := errors.AsType[*Error](err); ok {
+			path, cause = path.Key(string(invalid.Value.Name)), invalid.Cause
+		}
+		errs = append(errs, field.Invalid(path, field.OmitValueType{}, cause))
+	}
+	return Defaults{plugin, defaults}, errs
+}

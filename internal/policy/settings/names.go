@@ -25,12 +25,6 @@ const (
 	Home = Prefix + "home"
 )
 
-// nameIn reports whether an annotation's key is meant as a setting, known or not.
-func nameIn(key string) (Name, bool) {
-	name, ours := strings.CutPrefix(key, Prefix)
-	return Name(name), ours && key != CopiedLabels && key != FellBackFrom && key != DeletionCost && key != Home
-}
-
 // ResolveGate is the scheduling gate that asks for settings to be written into node affinity.
 const ResolveGate = Prefix + "resolve"
 
@@ -114,14 +108,7 @@ func (n Name) Plugin() string {
 
 // Unknown returns, sorted, the names under Prefix that mean nothing to this release.
 func Unknown(annotations map[string]string) []Name {
-	var unknown []Name
-	for key := range annotations {
-		if name, found := nameIn(key); found && name.Plugin() == "" {
-			unknown = append(unknown, name)
-		}
-	}
-	slices.Sort(unknown)
-	return unknown
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(onlySettings(annotations))), func(name Name) bool { return name.Plugin() != "" })
 }
 
 // UnknownCause returns the error text for a name that is no setting. It suggests the nearest one.
@@ -141,11 +128,12 @@ func Changed(before, after map[string]string) bool {
 	return !maps.Equal(onlySettings(before), onlySettings(after))
 }
 
+// onlySettings returns the annotations that are meant as settings, known or not.
 func onlySettings(annotations map[string]string) map[Name]string {
 	only := map[Name]string{}
 	for key, value := range annotations {
-		if name, found := nameIn(key); found {
-			only[name] = value
+		if name, ours := strings.CutPrefix(key, Prefix); ours && key != CopiedLabels && key != FellBackFrom && key != DeletionCost && key != Home {
+			only[Name(name)] = value
 		}
 	}
 	return only

@@ -56,5 +56,5 @@ func (r row) hash() (sum uint64) {
 }
 
 func (g *grid) needOf(p *gridDomain, r row) need {
-	return g.need(p.zone, p.value, counts{int64(r[p.slot]), int64(r[p.zoneSlot]), int64(r[p.valueSlot])})
+	return g.need(p.zone, p.value, int64(r[p.slot]), int64(r[p.zoneSlot]), int64(r[p.valueSlot]))
 }

@@ -31,21 +31,6 @@ type candidate struct {
 	tieBreak  uint64
 }
 
-func (s Shares) candidate(domain Domain, t *Tally, ties Ties) candidate {
-	b := candidate{Domain: domain, need: s.needOf(domain, t), outlasted: lookBack, tieBreak: tieBreakHash(ties.Seed, domain)}
-	together := t.InZone(domain.Zone)
-	for _, revision := range ties.Revisions {
-		together += revision.Tally.InZone(domain.Zone)
-		b.outlasted = min(b.outlasted, revision.Order.removalsBefore(domain.Zone))
-	}
-	b.rollout = s.Zones.byName[domain.Zone].priority(together)
-	return b
-}
-
-func compareCandidates(a, b candidate) int {
-	return cmp.Or(a.compare(b.need), a.rollout.compare(b.rollout), cmp.Compare(a.outlasted, b.outlasted), cmp.Compare(a.tieBreak, b.tieBreak))
-}
-
 // tieBreakHash is the same in every process, so that a new leader and kubectl zone break ties alike.
 func tieBreakHash(seed string, domain Domain) uint64 {
 	hash := fnv.New64a()
@@ -65,11 +50,18 @@ func mix(x uint64) uint64 {
 func (s Shares) Rank(domains []Domain, t *Tally, ties Ties) {
 	candidates := make([]candidate, len(domains))
 	for i, domain := range domains {
-		candidates[i] = s.candidate(domain, t, ties)
+		together, outlasted := t.InZone(domain.Zone), lookBack
+		for _, revision := range ties.Revisions {
+			together += revision.Tally.InZone(domain.Zone)
+			outlasted = min(outlasted, revision.Order.removalsBefore(domain.Zone))
+		}
+		candidates[i] = candidate{domain, s.needOf(domain, t), s.Zones.byName[domain.Zone].priority(together), outlasted, tieBreakHash(ties.Seed, domain)}
 	}
-	slices.SortFunc(candidates, compareCandidates)
-	for i, b := range candidates {
-		domains[i] = b.Domain
+	slices.SortFunc(candidates, func(a, b candidate) int {
+		return cmp.Or(a.compare(b.need), a.rollout.compare(b.rollout), cmp.Compare(a.outlasted, b.outlasted), cmp.Compare(a.tieBreak, b.tieBreak))
+	})
+	for i, c := range candidates {
+		domains[i] = c.Domain
 	}
 }
 

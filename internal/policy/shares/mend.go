@@ -138,26 +138,17 @@ func (m *mender) isCorrect() bool {
 
 // hasRoom reports whether the pods of between can get costs between those of first and last. Neighbours in one domain may share a cost.
 func hasRoom(first ranked, between []*gridDomain, last ranked) bool {
-	if len(between) == 0 && first.gridDomain == last.gridDomain {
-		return true
-	}
-	return countRuns(between) < first.cost-last.cost
+	return len(between) == 0 && first.gridDomain == last.gridDomain || countRuns(between) < first.cost-last.cost
 }
 
-func countRuns(gridDomains []*gridDomain) (runs int32) {
-	for i, p := range gridDomains {
-		if i == 0 || p != gridDomains[i-1] {
-			runs++
-		}
-	}
-	return runs
-}
+// countRuns counts neighbours in one domain as one.
+func countRuns(order []*gridDomain) int32 { return int32(len(slices.Compact(slices.Clone(order)))) }
 
 // patches gives the pods that best does not keep new costs, which put them in its openings or after its end.
 func (m *mender) patches(best *path) (patches []Patch) {
 	var steps []*step
 	kept := map[int]bool{}
-	for s := best.last; s != nil; s = s.previous {
+	for s := best.last; s.previous != nil; s = s.previous {
 		steps, kept[s.kept.index] = append(steps, s), true
 	}
 	free := map[*gridDomain][]indexed{}

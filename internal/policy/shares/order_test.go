@@ -128,7 +128,7 @@ func fewestPatches(w *workload) int {
 		}
 		w.Rank(left, before, Ties{})
 		return slices.ContainsFunc(left, func(domain Domain) bool {
-			if w.candidate(domain, before, Ties{}).compareShortfall(w.candidate(left[0], before, Ties{}).need) > 0 {
+			if w.needOf(domain, before).compareShortfall(w.needOf(left[0], before)) > 0 {
 				return false
 			}
 			rest := kept

@@ -2,19 +2,18 @@ package shares
 
 import (
 	"cmp"
+	"maps"
 	"slices"
 )
 
 // path is the beginning of a correct order. Some pods keep their costs in it, and the openings between them are for patched pods.
 type path struct {
-	counts row
-	// sum is the hash of counts.
-	sum          uint64
+	counts       row
 	length, kept int
 	last         *step
 }
 
-// step is a pod that keeps its cost, and the openings before it.
+// step is a pod that keeps its cost, and the openings before it. Every path begins with an empty step.
 type step struct {
 	previous *step
 	openings []*gridDomain
@@ -42,7 +41,7 @@ func (m *mender) bestPath() *path {
 
 // search is a beam search that follows the width most promising paths. It returns nil unless a path needs fewer patches than limit.
 func (m *mender) search(width, limit int) *path {
-	paths := []*path{{counts: slices.Clone(m.start)}}
+	paths := []*path{{counts: slices.Clone(m.start), last: &step{}}}
 	for i, pod := range m.movable {
 		if !pod.keepable {
 			continue
@@ -59,9 +58,10 @@ func (m *mender) search(width, limit int) *path {
 		})
 		seen := make(map[uint64]bool, len(paths))
 		paths = slices.DeleteFunc(paths, func(p *path) bool {
-			drop := seen[p.sum] || len(seen) == width || leastPatches(p) >= limit
+			key := p.counts.hash()
+			drop := seen[key] || len(seen) == width || leastPatches(p) >= limit
 			if !drop {
-				seen[p.sum] = true
+				seen[key] = true
 			}
 			return drop
 		})
@@ -88,13 +88,47 @@ func (m *mender) keep(p *path, pod indexed) *path {
 			return nil
 		}
 	}
-	longer.sum = longer.counts.hash()
-	var previous ranked
-	if p.last != nil {
-		previous = p.last.kept.ranked
-	}
-	if !hasRoom(previous, longer.last.openings, pod.ranked) {
+	if !hasRoom(p.last.kept.ranked, longer.last.openings, pod.ranked) {
 		return nil
 	}
 	return longer
+}
+
+// When both zones and values divide a workload, always taking the shortest domain can reach a dead end: the next
+// pod must be of one value, but that value's remaining pods are all in the wrong zones. So Mend looks ahead.
+
+const (
+	// maxDomains and maxLooks bound the look-ahead. Beyond them, the order may keep the values' shares at the expense of the zones'.
+	maxDomains = 128
+	maxLooks   = 1 << 18
+)
+
+// addEmptyDomains adds every pair of a zone and a value to the grid. It reports false, and adds none, if they are too many.
+func (m *mender) addEmptyDomains() bool {
+	if len(m.zoneSlots)*len(m.valueSlots) > maxDomains {
+		return false
+	}
+	for _, zone := range slices.Sorted(maps.Keys(m.zoneSlots)) {
+		for _, value := range slices.Sorted(maps.Keys(m.valueSlots)) {
+			m.gridDomain(Domain{zone, value})
+		}
+	}
+	return true
+}
+
+// canFinishAfter reports whether a correct order can still be completed if the next pod is in p.
+func (m *mender) canFinishAfter(before row, p *gridDomain) bool {
+	before.add(p, 1)
+	defer before.add(p, -1)
+	return !m.strict || m.canFinish(before)
+}
+
+func (m *mender) canFinish(before row) bool {
+	key := before.hash()
+	finishes, known := m.finishes[key]
+	if !known && len(m.finishes) < maxLooks {
+		finishes = slices.Equal(before, m.end) || m.next(before, nil) != nil
+		m.finishes[key] = finishes
+	}
+	return finishes
 }

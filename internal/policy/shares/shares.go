@@ -63,10 +63,7 @@ func (s share) priority(pods int64) priority {
 
 // compare is negative if c comes first.
 func (c priority) compare(other priority) int {
-	if c.tier != other.tier {
-		return int(c.tier - other.tier)
-	}
-	return cmp.Compare((2*c.pods+1)*other.weight, (2*other.pods+1)*c.weight)
+	return cmp.Or(int(c.tier-other.tier), cmp.Compare((2*c.pods+1)*other.weight, (2*other.pods+1)*c.weight))
 }
 
 // minima returns, in their order, the items that tie for the lowest key.
@@ -96,20 +93,18 @@ type need struct {
 	drift int8
 }
 
-// counts are the pods in a domain, in its zone and on its value.
-type counts struct{ domain, zone, value int64 }
-
 // maxDriftQuarters keeps a value's pods within two of their zone shares. Without it, equal
 // weights for zones and values, such as 2:1 and 2:1, would put each value into one zone.
 const maxDriftQuarters = 7
 
-func (s Shares) need(zone, value share, n counts) need {
-	result := need{value: value.priority(n.value), zone: zone.priority(n.zone), inValue: zone.priority(n.domain)}
+// need takes the numbers of pods in a domain, in its zone and on its value.
+func (s Shares) need(zone, value share, inDomain, inZone, onValue int64) need {
+	result := need{value: value.priority(onValue), zone: zone.priority(inZone), inValue: zone.priority(inDomain)}
 	if !value.listed || zone.weight == 0 {
 		return result
 	}
 	// short and limit are numbers of pods, multiplied by 4 × the total weight to keep them whole.
-	short, limit := 4*((n.value+1)*zone.weight-n.domain*s.Zones.total), maxDriftQuarters*s.Zones.total
+	short, limit := 4*((onValue+1)*zone.weight-inDomain*s.Zones.total), maxDriftQuarters*s.Zones.total
 	if short > limit {
 		result.drift = -1
 	} else if 4*s.Zones.total-short > limit {

@@ -33,7 +33,7 @@ func add[K comparable](counts map[K]int64, key K, pods int64) {
 func (t *Tally) InZone(zone string) int64 { return t.zones[zone] }
 
 func (s Shares) needOf(domain Domain, t *Tally) need {
-	return s.need(s.Zones.byName[domain.Zone], s.Values.byName[domain.Value], counts{t.domains[domain], t.zones[domain.Zone], t.values[domain.Value]})
+	return s.need(s.Zones.byName[domain.Zone], s.Values.byName[domain.Value], t.domains[domain], t.zones[domain.Zone], t.values[domain.Value])
 }
 
 // Quota describes every correct way to divide a number of pods among zones or values. Ties allow more than one.
@@ -90,13 +90,9 @@ func (w Weights) standings(have map[string]int64, pods int64) []Standing {
 		quota.Sure[name]++
 	}
 	var rows []Standing
-	for _, name := range w.names {
+	unlisted := slices.DeleteFunc(slices.Sorted(maps.Keys(have)), w.Lists)
+	for _, name := range slices.Concat(w.names, unlisted) {
 		rows = append(rows, Standing{Name: name, Weight: w.byName[name].weight, Floor: w.byName[name].floor, Pods: have[name], Share: quota.Sure[name]})
-	}
-	for _, name := range slices.Sorted(maps.Keys(have)) {
-		if !w.Lists(name) {
-			rows = append(rows, Standing{Name: name, Pods: have[name]})
-		}
 	}
 	return rows
 }

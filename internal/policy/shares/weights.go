@@ -23,6 +23,8 @@ const Even = "even"
 type Weights struct {
 	// Even is set for "spread: even", whose zones depend on the cluster. Over fills them in.
 	Even bool
+	// Setting is what the weights were read from.
+	Setting settings.Value
 
 	names  []string
 	byName map[string]share
@@ -56,8 +58,9 @@ func (w Weights) Usable() bool { return w.Even || w.total > 0 }
 // String is equal for two Weights only if they are equal.
 func (w Weights) String() string { return w.text }
 
-func newWeights(names []string, shareOf func(name string) share) Weights {
-	w, text := Weights{names: names, byName: make(map[string]share, len(names))}, []byte(nil)
+// with returns other weights from the same setting.
+func (w Weights) with(names []string, shareOf func(name string) share) Weights {
+	w, text := Weights{Setting: w.Setting, names: names, byName: make(map[string]share, len(names))}, []byte(nil)
 	for _, name := range names {
 		s := shareOf(name)
 		w.byName[name], w.total = s, w.total+s.weight
@@ -73,7 +76,7 @@ func (w Weights) Over(zones []string) Weights {
 	if !w.Even {
 		return w
 	}
-	over := newWeights(zones, func(string) share { return share{listed: true, weight: 1} })
+	over := w.with(zones, func(string) share { return share{listed: true, weight: 1} })
 	over.Even, over.text = true, Even+":"+over.text
 	return over
 }
@@ -84,7 +87,7 @@ func (w Weights) Only(keep func(name string) bool) Weights {
 	if !slices.ContainsFunc(w.names, drop) {
 		return w
 	}
-	return newWeights(slices.DeleteFunc(slices.Clone(w.names), drop), func(name string) share { return w.byName[name] })
+	return w.with(slices.DeleteFunc(slices.Clone(w.names), drop), func(name string) share { return w.byName[name] })
 }
 
 // WithFloors adds the floors that ParseFloors returned. If one is for a name that w lacks, it returns that name as unlisted.
@@ -95,7 +98,7 @@ func (w Weights) WithFloors(floors Weights) (_ Weights, unlisted string) {
 	if len(floors.names) == 0 {
 		return w, ""
 	}
-	return newWeights(w.names, func(name string) share {
+	return w.with(w.names, func(name string) share {
 		return share{listed: true, weight: w.byName[name].weight, floor: floors.byName[name].weight}
 	}), ""
 }
@@ -103,7 +106,7 @@ func (w Weights) WithFloors(floors Weights) (_ Weights, unlisted string) {
 // ParseSpread reads "even", "a,b,c" or "a=3,b=2".
 func ParseSpread(value settings.Value) (Weights, error) {
 	if slices.Equal(settings.SplitList(value.Text), []string{Even}) {
-		return Weights{Even: true, text: Even}, nil
+		return Weights{Even: true, Setting: value, text: Even}, nil
 	}
 	return ParseSplit(value)
 }
@@ -141,7 +144,7 @@ type list struct {
 var paddedSign = regexp.MustCompile(`\s*(=)\s*|\s+(%)`)
 
 func parseList(value settings.Value) (l list, _ error) {
-	if value.Text == "" {
+	if l.Setting = value; value.Text == "" {
 		return l, nil
 	}
 	byName := map[string]share{}
@@ -168,6 +171,6 @@ func parseList(value settings.Value) (l list, _ error) {
 		}
 		l.names, byName[name] = append(l.names, name), share{listed: true, weight: int64(weight)}
 	}
-	l.Weights = newWeights(l.names, func(name string) share { return byName[name] })
+	l.Weights = l.with(l.names, func(name string) share { return byName[name] })
 	return l, nil
 }

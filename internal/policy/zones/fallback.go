@@ -18,52 +18,54 @@ const (
 	outage = "outage"
 )
 
-// fallback is fallback-after as written. The zero value is a pod that falls back at once.
+// fallback is what fallback-after means for a pod. The zero value is a pod that falls back at once.
 type fallback struct {
-	settings.Value
-	// after is Never for "never", and for "outage" without a duration.
-	after    time.Duration
-	onOutage bool
+	// FallbackAfter is how long after its creation the pod accepts only its home. It is Never for "never", and for "outage" without a duration.
+	FallbackAfter time.Duration
+	// OnOutage is set if it also stops holding out while its home zone is down.
+	OnOutage bool
+
+	setting settings.Value
 }
 
 func parseFallback(value settings.Value) (fallback, error) {
-	f, entries := fallback{Value: value}, settings.SplitList(value.Text)
+	f, entries := fallback{setting: value}, settings.SplitList(value.Text)
 	if at := slices.Index(entries, outage); at >= 0 {
-		f.onOutage, entries = true, slices.Delete(entries, at, at+1)
+		f.OnOutage, entries = true, slices.Delete(entries, at, at+1)
 	}
 	var err error
-	if value.Text == never || f.onOutage && len(entries) == 0 {
-		f.after = Never
+	if value.Text == never || f.OnOutage && len(entries) == 0 {
+		f.FallbackAfter = Never
 	} else if value.Text != "" {
-		f.after, err = time.ParseDuration(strings.Join(entries, ",")) // It refuses a second entry.
+		f.FallbackAfter, err = time.ParseDuration(strings.Join(entries, ",")) // It refuses a second entry.
 	}
-	if err != nil || f.after < 0 {
-		return f, f.Errorf(`%s is neither "never" nor a duration of zero or more, such as "90s" or "2m"; "outage" may stand alone or beside one duration, as in "10m,outage"`, message.Quote(f.Text))
+	if err != nil || f.FallbackAfter < 0 {
+		return f, value.Errorf(`%s is neither "never" nor a duration of zero or more, such as "90s" or "2m"; "outage" may stand alone or beside one duration, as in "10m,outage"`, message.Quote(value.Text))
 	}
 	return f, nil
 }
 
 // explicitNever tells a written "never" from a pinned pod's default. Only a written one keeps a pod waiting for a closed zone.
-func (f fallback) explicitNever() bool { return f.Text == never }
+func (f fallback) explicitNever() bool { return f.setting.Text == never }
 
 // keepsNewVolume reports whether a pod waits out an outage, since its new volume would stay in the wrong zone for good.
 // Only a duration on the pod itself lets that volume be created elsewhere.
 func (f fallback) keepsNewVolume(newVolume bool) bool {
-	return newVolume && (f.Level != settings.PodLevel || !f.On() || f.after == Never)
+	return newVolume && (f.setting.Level != settings.PodLevel || !f.setting.On() || f.FallbackAfter == Never)
 }
 
-// leaves reports whether the state of a zone ends the hold-out for it.
-func (f fallback) leaves(zone string, service Service) bool {
-	return service.Closed(zone) && !f.explicitNever() || f.onOutage && (service.Down(zone) || service.Unusable(zone))
+// Leaves reports whether the pod stops holding out for a zone because that zone is out of service or unusable.
+func (f fallback) Leaves(zone string, service Service) bool {
+	return service.Closed(zone) && !f.explicitNever() || f.OnOutage && (service.Down(zone) || service.Unusable(zone))
 }
 
-// endsHoldOut reports whether the zones' states end the hold-out of a pod that is not pinned. While another zone is out of service,
+// LetsGo reports whether the zones' states end the hold-out of a pod that is not pinned. While another zone is out of service,
 // the remaining zones must take its pods too, so only a pod with a written "never" waits for room in its home. home may be "".
-func (f fallback) endsHoldOut(home string, service Service, newVolume bool) bool {
+func (f fallback) LetsGo(home string, service Service, newVolume bool) bool {
 	if !service.Full() && !service.Out(home) {
 		return !f.explicitNever()
 	}
-	return f.leaves(home, service) && !f.keepsNewVolume(newVolume)
+	return f.Leaves(home, service) && !f.keepsNewVolume(newVolume)
 }
 
 const newVolumeRemark = ", where its new volume belongs; a duration in " + settings.Prefix + string(settings.FallbackAfter) + " on the pod lets it go elsewhere"
@@ -71,7 +73,7 @@ const newVolumeRemark = ", where its new volume belongs; a duration in " + setti
 // waitsFor returns the error for a pod that keeps waiting for its closed home. tie says why that zone is its home.
 func (f fallback) waitsFor(zone, tie string) error {
 	if f.explicitNever() {
-		return &ClosedError{Zones: []string{zone}, Cause: tie + ", with " + f.Origin() + " set to never", Remedy: "for that to be changed"}
+		return &ClosedError{Zones: []string{zone}, Cause: tie + ", with " + f.setting.Origin() + " set to never", Remedy: "for that to be changed"}
 	}
 	return &ClosedError{Zones: []string{zone}, Cause: tie + ", so its new volume belongs there", Remedy: "for a duration in " + settings.FallbackAfter.Key() + " on the pod"}
 }

@@ -9,6 +9,7 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	batchv1 "k8s.io/api/batch/v1"
 	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
 	"github.com/zone-scheduler/zone-scheduler/internal/text/message"
@@ -40,15 +41,14 @@ func numberThatEnds(text string) (uint64, bool) {
 }
 
 func (r *Rules) ordinalOf(pod *v1.Pod) (uint64, bool) {
-	switch key := r.ordinalFrom.Text; key {
-	case "":
+	switch key := r.ordinalFrom.Text; {
+	case key == "":
 		return Ordinal(pod)
-	case FromName:
+	case key == FromName:
 		return numberThatEnds(pod.Name)
+	case metav1.HasLabel(pod.ObjectMeta, key):
+		return numberThatEnds(pod.Labels[key])
 	default:
-		if value, found := pod.Labels[key]; found {
-			return numberThatEnds(value)
-		}
 		return numberThatEnds(pod.Annotations[key])
 	}
 }

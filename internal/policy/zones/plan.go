@@ -80,7 +80,7 @@ func (r *Rules) Belongs(groupZone string, now time.Time) (string, settings.Value
 
 // FinalPlan returns the plan that applies after the hold-out, if time or an outage can end that.
 func (r *Rules) FinalPlan(s Situation) (Plan, error) {
-	return r.plan(s, r.FallbackAfter != Never || r.OnOutage && !r.fallback.keepsNewVolume(s.NewVolume))
+	return r.plan(s, r.FallbackAfter != Never || r.OnOutage && !r.keepsNewVolume(s.NewVolume))
 }
 
 func (r *Rules) plan(s Situation, holdOutEnded bool) (Plan, error) {
@@ -102,13 +102,13 @@ func (r *Rules) plan(s Situation, holdOutEnded bool) (Plan, error) {
 	if plan.FallsBack {
 		target = plan.FallbackZone
 	}
-	if target != "" && !holdOutEnded {
+	if target == "" {
+		return plan, nil
+	}
+	if !holdOutEnded {
 		plan.EndedBy = r.endOfHoldOut(plan, target, s)
 	}
-	switch {
-	case target == "":
-		return plan, nil
-	case holdOutEnded || plan.EndedBy != "":
+	if holdOutEnded || plan.EndedBy != "" {
 		if r.Allows(target) {
 			plan.Order = append([]string{target}, slices.DeleteFunc(plan.Order, func(zone string) bool { return zone == target })...)
 		}
@@ -120,7 +120,7 @@ func (r *Rules) plan(s Situation, holdOutEnded bool) (Plan, error) {
 		return plan, r.groupBy.Errorf("group %s has members in zone %s, which contradicts %s (%s)",
 			message.Quote(r.Group.String()), message.Quote(target), r.allowed.Origin(), message.QuoteAll(r.allowed.Entries))
 	case s.Service.Closed(target):
-		return plan, r.fallback.waitsFor(target, "it is the pod's home by "+plan.HomeFrom.Origin())
+		return plan, r.waitsFor(target, "it is the pod's home by "+plan.HomeFrom.Origin())
 	}
 	plan.Order, plan.Open, plan.Strict = nil, Only(r.labels, scope.NewSet(target), r.homeOrigin(plan, s)), plan.Changes.IsZero()
 	return plan, nil
@@ -139,7 +139,7 @@ func (r *Rules) placeGroup(plan *Plan, s Situation) {
 	case !r.Leaves(s.Group.Zone, s.Service) || slices.Equal(s.VolumeZones, []string{s.Group.Zone}):
 	case !s.Group.Held:
 		plan.GroupZone = fallbackZone
-	case !r.fallback.keepsNewVolume(s.NewVolume):
+	case !r.keepsNewVolume(s.NewVolume):
 		plan.FallsBack, plan.FallbackZone = true, fallbackZone
 	}
 	plan.FoundsGroup = plan.GroupZone == ""
@@ -167,7 +167,7 @@ func (s Service) Ending() Ending {
 // endOfHoldOut returns what has ended the hold-out for a zone, or "".
 func (r *Rules) endOfHoldOut(plan Plan, zone string, s Situation) Ending {
 	_, pinned := r.pin()
-	switch leaves := r.Leaves(zone, s.Service) && !r.fallback.keepsNewVolume(s.NewVolume); {
+	switch leaves := r.Leaves(zone, s.Service) && !r.keepsNewVolume(s.NewVolume); {
 	case leaves && s.Service.Closed(zone):
 		return ByClosing
 	case leaves:
@@ -176,7 +176,7 @@ func (r *Rules) endOfHoldOut(plan Plan, zone string, s Situation) Ending {
 		return ByZones
 	case plan.HomeFrom.Name == settings.GroupBy && !s.Reaches(zone):
 		return ByVolume
-	case !pinned && r.fallback.endsHoldOut(zone, s.Service, s.NewVolume):
+	case !pinned && r.LetsGo(zone, s.Service, s.NewVolume):
 		return s.Service.Ending()
 	}
 	return ""
@@ -184,10 +184,13 @@ func (r *Rules) endOfHoldOut(plan Plan, zone string, s Situation) Ending {
 
 // checkClosed returns a *ClosedError if every zone that the pod's volumes, or its zones setting, allow is closed.
 func (r *Rules) checkClosed(s Situation) error {
+	allClosed := func(zones []string) bool {
+		return len(zones) > 0 && !slices.ContainsFunc(zones, func(zone string) bool { return !s.Service.Closed(zone) })
+	}
 	switch {
-	case s.Service.allClosed(s.VolumeZones):
+	case allClosed(s.VolumeZones):
 		return &ClosedError{Zones: s.VolumeZones, Cause: "the pod's volume is there"}
-	case s.Service.allClosed(r.allowed.Entries):
+	case allClosed(r.allowed.Entries):
 		return &ClosedError{Zones: r.allowed.Distinct.Values(), Cause: r.allowed.Origin() + " allows no other", Remedy: "for another zone to be added there"}
 	}
 	return nil

@@ -65,6 +65,7 @@ type Labels = scope.Label
 
 // Policy is validated Args.
 type Policy struct {
+	settings.Defaults
 	Labels            Labels
 	GroupTTL          time.Duration
 	ReplacesGatedPods bool
@@ -72,14 +73,15 @@ type Policy struct {
 	Autoscaler        string
 	// EvictionsPerMinute is 0 if the args name none.
 	EvictionsPerMinute int32
-
-	defaults map[string]string
 }
 
 // NewPolicy validates args, which were found at path.
 func NewPolicy(args Args, path *field.Path) (*Policy, field.ErrorList) {
-	policy := &Policy{Labels: args.ZoneLabels, GroupTTL: DefaultGroupTTL, ReplacesGatedPods: ptr.Deref(args.ReplaceGatedPods, true), defaults: args.Defaults}
-	var errs field.ErrorList
+	defaults, errs := settings.ValidateDefaults(settings.ZonePlacementPlugin, args.Defaults, path.Child("defaults"), func(in *settings.Reader) error {
+		_, err := parse(in)
+		return err
+	})
+	policy := &Policy{Defaults: defaults, Labels: args.ZoneLabels, GroupTTL: DefaultGroupTTL, ReplacesGatedPods: ptr.Deref(args.ReplaceGatedPods, true)}
 	for i, key := range args.ZoneLabels {
 		keyPath := path.Child("zoneLabels").Index(i)
 		errs = append(errs, metav1validation.ValidateLabelName(key, keyPath)...)
@@ -109,14 +111,5 @@ func NewPolicy(args Args, path *field.Path) (*Policy, field.ErrorList) {
 	if args.EvictionsPerMinute != nil && policy.EvictionsPerMinute < 1 {
 		errs = append(errs, field.Invalid(path.Child("evictionsPerMinute"), policy.EvictionsPerMinute, `must be 1 or more; to evict nothing, set comingHome to "report" or "disabled"`))
 	}
-	errs = append(errs, settings.ValidateDefaults(settings.ZonePlacementPlugin, args.Defaults, path.Child("defaults"), func(in *settings.Reader) error {
-		_, err := parse(in)
-		return err
-	})...)
 	return policy, errs
-}
-
-// Sources returns where this plugin looks for a pod's settings.
-func (p *Policy) Sources(pod *v1.Pod, namespace *v1.Namespace) settings.Sources {
-	return settings.ForPlacement(pod, namespace, p.defaults)
 }

@@ -7,10 +7,12 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/podgroups"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/scope"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
+	"github.com/zone-scheduler/zone-scheduler/internal/policy/shares"
 	"github.com/zone-scheduler/zone-scheduler/internal/text/message"
 )
 
@@ -23,12 +25,9 @@ func (g Group) String() string { return g.Key + "=" + g.Value }
 
 // Rules are a pod's zone settings, with their conflicts settled.
 type Rules struct {
+	fallback
 	// Group is nil for a pod in no group.
 	Group *Group
-	// FallbackAfter is how long after its creation the pod accepts only its home.
-	FallbackAfter time.Duration
-	// OnOutage is set if it also stops holding out while its home zone is down.
-	OnOutage bool
 	// ReturnAfter is how long the pod must have been away, with room at home, before it is evicted.
 	ReturnAfter time.Duration
 	// Sharing is nil for a pod that has no share.
@@ -39,9 +38,8 @@ type Rules struct {
 	// The settings as written. One that another overrides is reset.
 	allowed, preferred, byOrdinal settings.List
 	groupBy, ordinalFrom, splitBy settings.Value
-	spread, split                 weightList
+	spread, split                 shares.Weights
 	packBy                        packList
-	fallback                      fallback
 
 	labels      Labels
 	ordinal     uint64
@@ -77,34 +75,34 @@ func (r *Rules) applyPacking() error {
 	case !pack.On():
 	case !r.inGang:
 		return inapplicable(pack, "the pod is in no PodGroup, so there is no gang to pack: give it the label "+podgroups.Label+", or spec.schedulingGroup")
-	case !r.spread.Outranks(pack) && !r.split.Outranks(pack):
-		r.Packing, r.spread, r.split = r.packBy.Packing, weightList{}, weightList{}
+	case !r.spread.Setting.Outranks(pack) && !r.split.Setting.Outranks(pack):
+		r.Packing, r.spread, r.split = r.packBy.Packing, shares.Weights{}, shares.Weights{}
 	}
 	return nil
 }
 
 // applyShares sets r.Sharing. A spread drops the other settings that give a home, unless one of those outranks it.
 func (r *Rules) applyShares(pod *v1.Pod) error {
-	spread := r.spread.Value
+	spread := r.spread.Setting
 	if metav1.GetControllerOfNoCopy(pod) == nil {
 		const cause = "the pod has no controller, so there is no workload to divide: create it with a Deployment, StatefulSet or Job"
-		return cmp.Or(inapplicable(spread, cause), inapplicable(r.split.Value, cause))
+		return cmp.Or(inapplicable(spread, cause), inapplicable(r.split.Setting, cause))
 	}
 	_, member := pod.Labels[r.groupBy.Text]
 	pinned := member && r.groupBy.Outranks(spread) || r.byOrdinal.Outranks(spread) && (r.numbered || r.byOrdinal.Level == settings.PodLevel)
 	spreads := spread.On() && !pinned && !r.preferred.Outranks(spread)
-	if !spreads && !r.split.On() {
+	if !spreads && !r.split.Divides() {
 		return nil
 	}
 	s := &Sharing{Labels: r.labels, Allows: r.Allows, fallback: r.fallback}
-	if r.split.On() {
-		s.Values, s.Split, s.SplitBy = r.split.Weights, r.split.Value, r.splitBy.Text
+	if r.split.Divides() {
+		s.Values, s.SplitBy = r.split, r.splitBy.Text
 	}
 	if r.Sharing = s; !spreads {
 		return nil
 	}
 	r.preferred, r.byOrdinal, r.groupBy = settings.List{}, settings.List{}, settings.Value{}
-	if s.Zones, s.Spread = r.spread.Only(r.Allows), spread; !s.Zones.Usable() {
+	if s.Zones = r.spread.Only(r.Allows); !s.Zones.Usable() {
 		return spread.Errorf("it gives no share to a zone of %s (%s), so they contradict each other", r.allowed.Origin(), message.QuoteAll(r.allowed.Entries))
 	}
 	return nil
@@ -123,10 +121,9 @@ func (r *Rules) applyPin(pod *v1.Pod) error {
 		r.Group = &Group{Namespace: pod.Namespace, Key: r.groupBy.Text, Value: value}
 	}
 	// A Namespace's fallback-after must not loosen a pod's own pin.
-	if pin, pinned := r.pin(); pinned && (!r.fallback.On() || pin.Outranks(r.fallback.Value)) {
-		r.fallback = fallback{after: Never}
+	if pin, pinned := r.pin(); pinned && (!r.fallback.setting.On() || pin.Outranks(r.fallback.setting)) {
+		r.fallback = fallback{FallbackAfter: Never}
 	}
-	r.FallbackAfter, r.OnOutage = r.fallback.after, r.fallback.onOutage
 	if r.ByOrdinal() && !r.Allows(r.ordinalZone) && r.FallbackAfter == Never && !r.OnOutage {
 		return r.byOrdinal.Errorf("ordinal %d belongs in zone %s, which contradicts %s (%s)",
 			r.ordinal, message.Quote(r.ordinalZone), r.allowed.Origin(), message.QuoteAll(r.allowed.Entries))
@@ -178,9 +175,6 @@ func (r *Rules) Deadline() (time.Time, bool) {
 	return r.created.Add(r.FallbackAfter), true
 }
 
-// Leaves reports whether the pod stops holding out for a zone because that zone is out of service or unusable.
-func (r *Rules) Leaves(zone string, service Service) bool { return r.fallback.leaves(zone, service) }
-
 // MayFallBack reports whether the pod's deadline has passed.
 func (r *Rules) MayFallBack(now time.Time) bool {
 	holds, _ := r.holdsOutFor(r.FallbackAfter, now)
@@ -198,4 +192,107 @@ func (r *Rules) holdsOutFor(length time.Duration, now time.Time) (holds bool, un
 		return true, end
 	}
 	return length == Never, time.Time{}
+}
+
+// parse reads the settings that a pod can inherit, and refuses those that no pod could follow.
+func parse(in *settings.Reader) (*Rules, error) {
+	r := &Rules{
+		allowed:     settings.Read(in, settings.Zones, parseZones),
+		preferred:   settings.Read(in, settings.PreferZones, parseZones),
+		byOrdinal:   settings.Read(in, settings.ZoneByOrdinal, parseZones),
+		groupBy:     settings.Read(in, settings.GroupBy, parseLabelKey),
+		ordinalFrom: settings.Read(in, settings.OrdinalFrom, parseLabelKey),
+		fallback:    settings.Read(in, settings.FallbackAfter, parseFallback),
+		spread:      settings.Read(in, settings.Spread, shares.ParseSpread),
+		splitBy:     settings.Read(in, settings.SplitBy, parseLabelKey),
+		split:       settings.Read(in, settings.Split, shares.ParseSplit),
+		packBy:      settings.Read(in, settings.PackBy, parsePacking),
+	}
+	floors := settings.Read(in, settings.SplitMin, shares.ParseFloors)
+	const twoHomes = "both choose the home zone"
+	err := cmp.Or(in.Err,
+		contradiction(r.byOrdinal.Value, twoHomes, r.groupBy),
+		contradiction(r.spread.Setting, twoHomes, r.preferred.Value, r.byOrdinal.Value, r.groupBy),
+		r.completeSplit(floors))
+	if err != nil {
+		return nil, err
+	}
+	return r, contradiction(r.packBy.Value, "one keeps pods together and the other apart", r.spread.Setting, r.split.Setting)
+}
+
+// contradiction returns an error if setting and one of its rivals are both on at the same level, so that neither outranks the other.
+func contradiction(setting settings.Value, why string, rivals ...settings.Value) error {
+	for _, rival := range rivals {
+		if setting.On() && rival.On() && setting.Level == rival.Level {
+			return setting.Errorf("contradicts %s: %s, so remove one", rival.Origin(), why)
+		}
+	}
+	return nil
+}
+
+func parseZones(value settings.Value) (settings.List, error) {
+	list, err := value.List(validation.IsValidLabelValue)
+	return list, cmp.Or(err, value.CheckCase(list.Entries, shares.Even))
+}
+
+func parseLabelKey(value settings.Value) (settings.Value, error) {
+	if value.Text == "" {
+		return value, nil
+	}
+	if problems := validation.IsQualifiedName(value.Text); len(problems) > 0 {
+		return value, value.Errorf("%s is not one label key: %s", message.Quote(value.Text), problems[0])
+	}
+	return value, nil
+}
+
+// completeSplit checks split against split-by, and adds the floors of split-min to it.
+func (r *Rules) completeSplit(floors shares.Weights) error {
+	switch {
+	// Switching off split or split-by also switches off a split or split-min that is inherited from a less specific level.
+	case !r.split.Divides() && r.split.Setting.Level < floors.Setting.Level, !r.splitBy.On() && r.splitBy.Level < r.split.Setting.Level:
+		r.split = shares.Weights{}
+		return nil
+	case r.split.Divides() && !r.splitBy.On():
+		return r.split.Setting.Errorf("it needs %s, the node label that has these values", settings.SplitBy.Key())
+	}
+	var unlisted string
+	if r.split, unlisted = r.split.WithFloors(floors); unlisted != "" {
+		return floors.Setting.Errorf("%s has a floor, but %s does not list it: add it there, with weight 0 if it gets no more", message.Quote(unlisted), settings.Split.Key())
+	}
+	return nil
+}
+
+const (
+	// Anywhere, as the last entry of pack-by, lets a gang span several topology domains of the last label.
+	Anywhere = "any"
+	// maxPackLabels bounds the gang planner's work, which grows with each label.
+	maxPackLabels = 8
+)
+
+type packList struct {
+	settings.Value
+	scope.Packing
+}
+
+func parsePacking(value settings.Value) (pack packList, _ error) {
+	list, err := value.List(validation.IsQualifiedName)
+	pack.Value, pack.Keys = value, list.Entries
+	if err := cmp.Or(err, value.CheckCase(pack.Keys, Anywhere)); err != nil || !value.On() {
+		return pack, err
+	}
+	if last := len(pack.Keys) - 1; pack.Keys[last] == Anywhere {
+		pack.Keys, pack.Anywhere = pack.Keys[:last], true
+	}
+	switch {
+	case len(pack.Keys) == 0 || slices.Contains(pack.Keys, Anywhere):
+		return pack, value.Errorf("%q can only end the list, after at least one node label", Anywhere)
+	case len(pack.Keys) > maxPackLabels:
+		return pack, value.Errorf("it has %d node labels, and may have %d", len(pack.Keys), maxPackLabels)
+	}
+	for i, key := range pack.Keys {
+		if slices.Contains(pack.Keys[:i], key) {
+			return pack, value.Errorf("it names %s twice", message.Quote(key))
+		}
+	}
+	return pack, nil
 }

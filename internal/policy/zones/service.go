@@ -1,6 +1,7 @@
 package zones
 
 import (
+	"reflect"
 	"slices"
 	"strings"
 	"time"
@@ -53,12 +54,7 @@ func (s Service) Unusable(zone string) bool {
 func (s Service) Unavailable(zone string) bool { return s.Out(zone) || s.Unusable(zone) }
 
 // SameUnusable reports whether the same zones are unusable.
-func (s Service) SameUnusable(other Service) bool {
-	if s.usable == nil || other.usable == nil {
-		return s.usable == other.usable
-	}
-	return slices.Equal(s.usable.Values(), other.usable.Values())
-}
+func (s Service) SameUnusable(other Service) bool { return reflect.DeepEqual(s.usable, other.usable) }
 
 // Down reports whether the zone has no usable node left, or most of its nodes have failed.
 func (s Service) Down(zone string) bool { return s.down.Has(zone) }
@@ -103,11 +99,6 @@ func (s Service) withoutDown(labels Labels, within scope.Scope) scope.Scope {
 // serves reports whether a scope has a zone that is in service.
 func (s Service) serves(within scope.Scope) bool {
 	return slices.ContainsFunc(s.up.Values(), func(zone string) bool { return !s.Closed(zone) && within.Admits(zone) })
-}
-
-// allClosed is false for an empty list.
-func (s Service) allClosed(zones []string) bool {
-	return len(zones) > 0 && !slices.ContainsFunc(zones, func(zone string) bool { return !s.Closed(zone) })
 }
 
 // Note names the zones out of service among those that allows admits, or returns "".

@@ -1,13 +1,15 @@
 package zones
 
 import (
+	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 
-	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
+	"github.com/zone-scheduler/zone-scheduler/internal/policy/scope"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/shares"
 	"github.com/zone-scheduler/zone-scheduler/internal/text/message"
 )
@@ -16,15 +18,12 @@ import (
 type Sharing struct {
 	// Shares of an even spread have no zones until Including adds them.
 	shares.Shares
+	fallback
 	Labels Labels
 	// SplitBy is the node label that has the values, or "".
 	SplitBy string
-	// Spread and Split are the settings behind each part of the shares.
-	Spread, Split settings.Value
 	// Allows reports whether the zones setting admits a zone.
 	Allows func(zone string) bool
-
-	fallback fallback
 }
 
 // DomainOf returns where a pod on node counts.
@@ -37,40 +36,27 @@ func (s *Sharing) HoldOut(newVolume bool) time.Duration {
 	if s.Strict(newVolume) {
 		return Never
 	}
-	return s.fallback.after
+	return s.FallbackAfter
 }
 
 // Strict reports whether a pod waits for its share even while that is out of service.
 func (s *Sharing) Strict(newVolume bool) bool {
-	return s.fallback.explicitNever() || s.fallback.keepsNewVolume(newVolume)
+	return s.explicitNever() || s.keepsNewVolume(newVolume)
 }
-
-// OnOutage reports whether a pod stops holding out while its home zone is down.
-func (s *Sharing) OnOutage() bool { return s.fallback.onOutage }
 
 // Serving returns the shares divided among only the zones in service. If none of those has a share, it changes nothing.
 func (s *Sharing) Serving(service Service) shares.Shares {
 	serving := s.Shares
-	if !service.Full() {
-		if left := s.Zones.Only(func(zone string) bool { return !service.Out(zone) }); left.Divides() {
-			serving.Zones = left
-		}
+	if left := s.Zones.Only(func(zone string) bool { return !service.Out(zone) }); left.Divides() {
+		serving.Zones = left
 	}
 	return serving
-}
-
-// LetsGo reports whether the state of the zones ends a pod's hold-out for its share in that zone, which may be "".
-func (s *Sharing) LetsGo(zone string, service Service, newVolume bool) bool {
-	return s.fallback.endsHoldOut(zone, service, newVolume)
 }
 
 // Including adds zones to an even spread, as far as the zones setting allows them. Other shares are returned as they are. Callers add
 // the zones where the workload runs, whatever the state of their nodes, or a brief taint would make the pods there count as away.
 func (s *Sharing) Including(zones ...string) *Sharing {
-	if !s.Zones.Even {
-		return s
-	}
-	added := slices.DeleteFunc(slices.Clone(zones), func(zone string) bool { return zone == "" || !s.Allows(zone) || s.Zones.Lists(zone) })
+	added := slices.DeleteFunc(slices.Clone(zones), func(zone string) bool { return !s.Zones.Even || zone == "" || !s.Allows(zone) || s.Zones.Lists(zone) })
 	if len(added) == 0 {
 		return s
 	}
@@ -95,4 +81,133 @@ func (s *Sharing) Describe(domain shares.Domain) string {
 		return value
 	}
 	return zone + " with " + value
+}
+
+// Share is one pod's place in its workload's shares.
+type Share struct {
+	*Sharing
+	// Home may lack its zone or value, if no zone is usable or the pod's volume is outside the shares.
+	Home shares.Domain
+	// Ties are the other domains that keep the shares as exact as Home does. The pod is at home in any of them.
+	Ties []shares.Domain
+	// Fallbacks are the domains that have nodes, starting with the one furthest below its share.
+	Fallbacks []shares.Domain
+	// HoldOut is how long after its creation the pod accepts only Home and Ties.
+	HoldOut time.Duration
+	// Strict is set if the pod waits for Home even while that is out of service.
+	Strict bool
+	// Why is what decided the home, if it was not the counts alone.
+	Why Why
+}
+
+// Why is a reason for a home.
+type Why string
+
+// The reasons.
+const (
+	FurthestShort Why = "furthestShort"
+	// BoundVolume is for a home among the nodes that the pod's volume reaches.
+	BoundVolume Why = "boundVolume"
+	// NewVolume is FurthestShort for a pod that holds out because its volume is yet to be made.
+	NewVolume Why = "newVolume"
+	// Gate is for a home that the gate has written into the pod's required node affinity.
+	Gate Why = "gate"
+)
+
+// WaitsFor returns a *ClosedError if the pod may not leave a home that is closed.
+func (s *Share) WaitsFor(service Service) error {
+	if !s.Strict || !service.Closed(s.Home.Zone) {
+		return nil
+	}
+	return s.waitsFor(s.Home.Zone, "it has the pod's share by "+s.Zones.Setting.Origin())
+}
+
+func (r *Rules) addShare(route *scope.Route, share *Share, now time.Time) {
+	route.Spreads = share.Zones.Divides()
+	remark := ""
+	holds, end := r.HoldsOut(share, now)
+	if route.Together.Changes.IsZero() {
+		route.Together.Changes = end
+	}
+	switch {
+	case !holds:
+		route.Parts, route.Home = share.parts(), share.scopeOf(share.Home)
+		return
+	case !end.IsZero():
+		remark = until(end)
+	case share.Why == NewVolume:
+		remark = newVolumeRemark
+	}
+	zones, values := share.homes()
+	// A volume can put the home in a zone that the zones setting forbids. The setting wins.
+	if share.Home.Zone != "" && r.Allows(share.Home.Zone) {
+		route.Open = Only(r.labels, zones, "the pod's share by "+share.Zones.Setting.Origin()+remark)
+	}
+	if share.Home.Value != "" {
+		route.Open = route.Open.With(share.SplitBy, values,
+			fmt.Sprintf("lack %s (the pod's share by %s%s)", message.Quote(share.SplitBy+"="+strings.Join(values.Values(), " or ")), share.Values.Setting.Origin(), remark))
+	}
+	if len(share.Ties) > 0 {
+		route.Parts = []scope.Scope{share.scopeOf(share.Home)}
+	}
+	route.HoldsOut = route.HoldsOut || share.Why != BoundVolume && share.Home != shares.Domain{}
+}
+
+// homes returns zones and values such that every pair is Home or one of Ties. They are sorted, so that the pod's unschedulable message is stable.
+func (s *Share) homes() (zones, values scope.Set) {
+	inZones, withValues := append(s.TiedZones(), s.Home.Zone), []string{s.Home.Value}
+	for _, tie := range s.Ties {
+		untied := func(zone string) bool { return !slices.Contains(s.Ties, shares.Domain{Zone: zone, Value: tie.Value}) }
+		if tie.Zone == s.Home.Zone && !slices.ContainsFunc(inZones, untied) {
+			withValues = append(withValues, tie.Value)
+		}
+	}
+	slices.Sort(inZones)
+	slices.Sort(withValues)
+	return scope.NewSet(inZones...), scope.NewSet(withValues...)
+}
+
+// TiedZones returns the zones of those Ties that have the home's value.
+func (s *Share) TiedZones() (zones []string) {
+	for _, tie := range s.Ties {
+		if tie.Value == s.Home.Value {
+			zones = append(zones, tie.Zone)
+		}
+	}
+	return zones
+}
+
+// maxParts bounds the searches in one scheduling cycle, however many domains the settings list.
+const maxParts = 32
+
+// parts returns the scopes to search in order: the home, the other domains with a share, then nodes that match only a zone or only a value.
+func (s *Share) parts() (parts []scope.Scope) {
+	whole, partial := []shares.Domain{s.Home}, []shares.Domain(nil)
+	for _, domain := range s.Fallbacks {
+		switch {
+		case s.Zones.Divides() && !s.Zones.Lists(domain.Zone) && (!s.Zones.Even || domain.Zone == ""):
+			partial = append(partial, shares.Domain{Value: domain.Value})
+		case s.Values.Divides() && domain.Value == "":
+			partial = append(partial, domain)
+		default:
+			whole = append(whole, domain)
+		}
+	}
+	seen := map[shares.Domain]bool{{}: true}
+	for _, domain := range append(whole, partial...) {
+		if !seen[domain] && len(parts) < maxParts {
+			parts, seen[domain] = append(parts, s.scopeOf(domain)), true
+		}
+	}
+	return parts
+}
+
+func (s *Share) scopeOf(domain shares.Domain) (within scope.Scope) {
+	if domain.Zone != "" {
+		within = scope.Of(s.Labels, scope.NewSet(domain.Zone), scope.Passing)
+	}
+	if domain.Value != "" {
+		within = within.With(s.SplitBy, scope.NewSet(domain.Value), "have another value")
+	}
+	return within
 }

@@ -3,13 +3,14 @@
 package cycle
 
 import (
-	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 	fwk "k8s.io/kube-scheduler/framework"
 	"k8s.io/utils/clock"
 
+	"github.com/zone-scheduler/zone-scheduler/internal/policy/fields"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/scope"
+	"github.com/zone-scheduler/zone-scheduler/internal/policy/selection"
 )
 
 // The keys of those values.
@@ -23,10 +24,10 @@ const (
 	Confined Key[Limits] = "zone-scheduler.io/confined"
 	// Relaxed is written by the search, and is true while it tries the route's Relaxed scope.
 	Relaxed Key[bool] = "zone-scheduler.io/last-resort"
-	// Selector is written by NodeSelector's PreFilter, for a pod that has requirements.
-	Selector Key[NodeRule] = "zone-scheduler.io/selector"
+	// Selector is written by NodeSelector's PreFilter.
+	Selector Key[*selection.Rule] = "zone-scheduler.io/selector"
 	// Values is written by ZoneAnnotate's PreFilter.
-	Values Key[ValueRule] = "zone-scheduler.io/values"
+	Values Key[*fields.Request] = "zone-scheduler.io/values"
 	// FellBackFrom is written by ZonePlacement's Reserve. It is the zone of the pod's group, if the node is in another.
 	FellBackFrom Key[string] = "zone-scheduler.io/fell-back-from"
 	// Cost is written by ZonePlacement's Reserve. It holds the annotations that give the pod its deletion cost.
@@ -53,22 +54,6 @@ type Limits struct {
 	Siblings sets.Set[types.UID]
 }
 
-// NodeRule is a pod's requirements of node labels.
-type NodeRule interface {
-	Admits(node *v1.Node) bool
-	// Reject says why a node is not admitted, or returns "".
-	Reject(node *v1.Node) string
-	// Key is equal for two rules only if they refuse the same nodes, in the same words.
-	Key() string
-}
-
-// ValueRule is what a pod requires of the node values that ZoneAnnotate copies to it.
-type ValueRule interface {
-	// Key is like NodeRule's. A Fragile rule's verdict on a node is valid for this pod only, and must not be cached.
-	Key() string
-	Fragile() bool
-}
-
 // Key names a value of type T in a cycle's state.
 type Key[T any] fwk.StateKey
 
@@ -87,7 +72,7 @@ func (k Key[T]) Read(state fwk.CycleState) (value T, found bool) {
 	return stored.value, found
 }
 
-// OwnShape returns a key for what NodeSelector and ZoneAnnotate require of a node. fragile is set if the ValueRule is Fragile.
+// OwnShape returns a key for what NodeSelector and ZoneAnnotate require of a node. If fragile is set, a verdict on a node is valid for this pod only.
 func OwnShape(state fwk.CycleState) (shape string, fragile bool) {
 	if rule, found := Selector.Read(state); found {
 		shape = rule.Key()

@@ -3,7 +3,6 @@ package groups
 import (
 	"cmp"
 	"slices"
-	"strings"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
@@ -26,7 +25,7 @@ func MemberOf(pod *v1.Pod, key string) (value string, member bool) {
 	groupBy, _ := own.Get(settings.GroupBy) // The error is for an oversized value, which matches no key anyway.
 	sets := func(name settings.Name) bool {
 		value, _ := own.Get(name)
-		return strings.TrimFunc(value.Text, settings.IsSeparator) != ""
+		return value.On()
 	}
 	value, member = pod.Labels[key]
 	inherits := groupBy.Level == settings.NotSet && !settings.OfDaemonSet(pod)

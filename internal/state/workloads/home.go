@@ -200,7 +200,7 @@ func (q *query) shareIn(home shares.Domain) zones.Share {
 	}
 	if q.Sharing.LetsGo(home.Zone, q.Service, q.volumes.New) {
 		share.HoldOut, share.Strict = 0, false
-	} else if q.Sharing.OnOutage() && !share.Strict && !slices.Contains(share.Fallbacks, home) {
+	} else if q.Sharing.OnOutage && !share.Strict && !slices.Contains(share.Fallbacks, home) {
 		share.HoldOut = min(share.HoldOut, zones.UnusableTimeout) // The home has no node. zones.Service notices that for a zone, but not for a split's value.
 	}
 	return share
