@@ -88,11 +88,12 @@ func (w *rewriter) edit(object *manifest.Object) error {
 		return nil
 	}
 	templates, invalid := podTemplates(object)
-	if invalid != nil {
+	switch {
+	case invalid != nil:
 		return fmt.Errorf("%s: %w", object, invalid)
-	} else if len(templates) == 0 {
+	case len(templates) == 0:
 		w.noteUneditable(object)
-	} else if named >= 0 {
+	case named >= 0:
 		w.found = append(w.found, w.Names[named])
 	}
 	adopted, controlled := false, w.controlled(object)

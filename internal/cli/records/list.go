@@ -85,7 +85,7 @@ func List(ctx context.Context, c *reader.Cluster, s *setup.Setup, namespace stri
 	if c.Tolerate("Members are not counted", err) != nil {
 		return nil, err
 	}
-	listing.Notes = append(c.Notes, closings.Problems...)
+	listing.Notes = slices.Concat(c.Notes, closings.Problems)
 	labelled := podsByLabel(c)
 	for _, lease := range leases {
 		listing.Groups = append(listing.Groups, describe(lease, scheduler, labelled, closings, now))
