@@ -50,16 +50,14 @@ func run(ctx context.Context, keep, outage bool, config string) error {
 	fmt.Println("The API server is up at", cluster.Config.Host)
 
 	var kubelets *localcluster.Kubelets
-	aboutKubelets := "It has no kubelets, so pods are bound but never run."
-	if outage {
+	if outage || keep {
 		if kubelets, err = cluster.StartKubelets(ctx, localcluster.Heartbeats); err != nil {
 			return err
 		}
 		defer kubelets.Stop()
-		aboutKubelets = "Its kubelets are stand-ins, which report pods as ready but run nothing."
 	}
 
-	workers := scaledown.Nodes("worker")
+	workers := scaledown.Nodes("worker", "kubernetes.io/os=linux")
 	for _, node := range append(workers, sample.Node("control-plane", "", "node-role.kubernetes.io/control-plane=")) {
 		if _, err := cluster.Client.CoreV1().Nodes().Create(ctx, node, metav1.CreateOptions{}); err != nil {
 			return err
@@ -101,8 +99,8 @@ func run(ctx context.Context, keep, outage bool, config string) error {
 	if err := showZones(ctx, cluster, scheduler, workers); err != nil || !keep {
 		return err
 	}
-	fmt.Printf("\nThe cluster stays up until Ctrl-C. %s\n"+
-		"A node of your own needs status.allocatable, like those in `kubectl get nodes -o yaml`.\n\n  export KUBECONFIG=%s\n", aboutKubelets, cluster.Kubeconfig)
+	fmt.Printf("\nThe cluster stays up until Ctrl-C. Its kubelets are stand-ins, which report pods as ready but run nothing.\n"+
+		"A node of your own needs status.allocatable, like those in `kubectl get nodes -o yaml`.\n\n  export KUBECONFIG=%s\n", cluster.Kubeconfig)
 	<-ctx.Done()
 	return nil
 }

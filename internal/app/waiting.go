@@ -7,13 +7,13 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/informers"
 	fwk "k8s.io/kube-scheduler/framework"
-	"k8s.io/kubernetes/pkg/scheduler/framework"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/kube/worker"
 	"github.com/zone-scheduler/zone-scheduler/internal/metrics"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/fields"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/podgroups"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
+	"github.com/zone-scheduler/zone-scheduler/internal/upstream"
 )
 
 // countWaitingPods keeps the gauge of waiting pods by cause. failed must be told of each failed attempt.
@@ -54,7 +54,7 @@ func causeOf(pod *v1.Pod, status *fwk.Status, heldOut bool) string {
 	if !status.IsRejected() {
 		return "error"
 	}
-	noFit, ok := errors.AsType[*framework.FitError](status.AsError())
+	noFit, ok := errors.AsType[*upstream.FitError](status.AsError())
 	if !ok {
 		return "in_tree"
 	}

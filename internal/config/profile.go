@@ -13,7 +13,6 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation/field"
 	schedulerconfig "k8s.io/kubernetes/pkg/scheduler/apis/config"
 	"k8s.io/kubernetes/pkg/scheduler/apis/config/validation"
-	"k8s.io/kubernetes/pkg/scheduler/framework/plugins"
 	strictjson "sigs.k8s.io/json"
 	"sigs.k8s.io/yaml"
 
@@ -22,6 +21,7 @@ import (
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/zones"
 	"github.com/zone-scheduler/zone-scheduler/internal/text/message"
+	"github.com/zone-scheduler/zone-scheduler/internal/upstream"
 )
 
 // Profile holds the decision code of one profile's plugins. That of a disabled plugin is nil.
@@ -47,7 +47,7 @@ func compileProfile(written *schedulerconfig.KubeSchedulerProfile, index int) (P
 		if args, ok := entry.Args.(*schedulerconfig.NodeResourcesFitArgs); ok {
 			// Upstream's validation passes over these args, and the plugin later rejects them without a path.
 			errs = append(errs, validation.ValidateNodeResourcesFitArgs(path, args))
-		} else if _, untyped := entry.Args.(*runtime.Unknown); untyped && plugins.NewInTreeRegistry()[entry.Name] != nil {
+		} else if _, untyped := entry.Args.(*runtime.Unknown); untyped && slices.Contains(upstream.InTreePlugins(), entry.Name) {
 			_, err := CompileArgs(entry.Args, path, takesNone)
 			errs = append(errs, err)
 		}
@@ -78,7 +78,7 @@ var retiredPlugins = []string{"SelectorSpread", "EBSLimits", "GCEPDLimits", "Azu
 
 // checkNames refuses plugin names that upstream would ignore, or report only once it has an API server.
 func checkNames(profile *schedulerconfig.KubeSchedulerProfile, path *field.Path) []error {
-	known := append(slices.Sorted(maps.Keys(plugins.NewInTreeRegistry())), settings.Plugins()...)
+	known := append(upstream.InTreePlugins(), settings.Plugins()...)
 	var errs []error
 	check := func(name string, path *field.Path) {
 		if !slices.Contains(known, name) {

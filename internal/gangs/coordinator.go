@@ -20,8 +20,6 @@ import (
 	corev1helpers "k8s.io/component-helpers/scheduling/corev1"
 	"k8s.io/klog/v2"
 	fwk "k8s.io/kube-scheduler/framework"
-	"k8s.io/kubernetes/pkg/scheduler/framework"
-	"k8s.io/kubernetes/pkg/scheduler/util"
 	"k8s.io/utils/clock"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/podgroups"
@@ -44,7 +42,7 @@ type Parts struct {
 
 // Profile is the plugin of one profile.
 type Profile interface {
-	Handle() fwk.Handle
+	Handle() upstream.Profile
 	// Packs reports whether a pod has a pack-by. It must not block.
 	Packs(pod *v1.Pod) bool
 	// Prepare is called for each member before its gang is planned.
@@ -83,7 +81,7 @@ func NewCoordinator(ctx context.Context, parts Parts) (*Coordinator, error) {
 		simulator: simulate.New(parts.Search, parts.Clock), poked: make(chan struct{}, 1), sources: map[bool]*source{}, nodeOf: parts.Search.NodeOf,
 	}
 	enqueues := func(pod *v1.Pod) bool {
-		return upstream.OthersEnqueue(ctx, c.Profile(pod.Spec.SchedulerName).Handle().(framework.Framework), pod)
+		return upstream.OthersEnqueue(ctx, c.Profile(pod.Spec.SchedulerName).Handle(), pod)
 	}
 	c.machine = newMachine(parts.Clock, klog.FromContext(ctx), c.lookUp, enqueues, parts.Search.Reservations())
 	c.jobs = newJobTimes(ctx, parts.Handle.ClientSet(), func(name podgroups.Name) { c.do(func() { c.recount(name) }) })
@@ -158,7 +156,7 @@ func (c *Coordinator) apply(event func()) {
 	// One event for each sort of pod requeues whom they all would, and each event walks the queue.
 	sorts := sets.New[string]()
 	for _, pod := range todo.freed {
-		if sort := fmt.Sprint(pod.Namespace, pod.GenerateName, corev1helpers.PodPriority(pod), util.GetHostPorts(pod)); !sorts.Has(sort) {
+		if sort := fmt.Sprint(pod.Namespace, pod.GenerateName, corev1helpers.PodPriority(pod), upstream.GetHostPorts(pod)); !sorts.Has(sort) {
 			sorts.Insert(sort)
 			c.Search.RoomFreed(c.ctx, pod)
 		}

@@ -8,7 +8,6 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/util/workqueue"
 	"k8s.io/klog/v2"
-	"k8s.io/kubernetes/pkg/scheduler/framework"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/upstream"
 )
@@ -18,7 +17,7 @@ const evictionsAtOnce = 8
 // evictAll evicts a plan's victims until all are ending, or the plan is over. At a refusal it
 // stops, and later asks for that victim first: while it stays, evicting the others does only harm.
 func (c *Coordinator) evictAll(ctx context.Context, e *eviction) {
-	preempter, _ := upstream.PreempterOf(c.Profile(e.by.Spec.SchedulerName).Handle().(framework.Framework))
+	preempter, _ := upstream.PreempterOf(c.Profile(e.by.Spec.SchedulerName).Handle())
 	upstream.CountPreemption(len(e.victims))
 	left := slices.Clone(e.victims)
 	for failures := 0; len(left) > 0; {

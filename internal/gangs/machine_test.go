@@ -190,6 +190,7 @@ func controlled(pod *v1.Pod) {
 }
 
 func preempted(pod *v1.Pod) {
+	pod.DeletionTimestamp = new(metav1.NewTime(epoch))
 	pod.Status.Conditions = []v1.PodCondition{{Type: v1.DisruptionTarget, Status: v1.ConditionTrue, Reason: v1.PodReasonPreemptionByScheduler}}
 }
 

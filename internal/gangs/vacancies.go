@@ -8,6 +8,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/podgroups"
+	"github.com/zone-scheduler/zone-scheduler/internal/upstream"
 )
 
 // vacancy is the room of a bound member that has gone. It is reserved for the replacement.
@@ -21,16 +22,12 @@ type vacancy struct {
 func (m *machine) vacate(name podgroups.Name, pod *v1.Pod) {
 	m.forget(pod.UID)
 	g := m.gangs[name]
-	if g == nil || metav1.GetControllerOfNoCopy(pod) == nil || slices.ContainsFunc(pod.Status.Conditions, isPreempted) {
+	if g == nil || metav1.GetControllerOfNoCopy(pod) == nil || upstream.IsPreempted(pod) {
 		return
 	}
 	g.vacancies, g.throttledUntil = append(g.vacancies, vacancy{pod, m.clock.Now().Add(g.spec.Timeout)}), time.Time{}
 	m.reservations.Reserve(pod, pod.Spec.NodeName)
 	m.settle(g)
-}
-
-func isPreempted(condition v1.PodCondition) bool {
-	return condition.Type == v1.DisruptionTarget && condition.Status == v1.ConditionTrue && condition.Reason == v1.PodReasonPreemptionByScheduler
 }
 
 // vacantUntil returns when the oldest vacancy ends, or zero.

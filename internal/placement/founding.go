@@ -11,7 +11,6 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	fwk "k8s.io/kube-scheduler/framework"
-	"k8s.io/kubernetes/pkg/scheduler/framework"
 	"k8s.io/kubernetes/pkg/scheduler/framework/plugins/names"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/podgroups"
@@ -167,7 +166,7 @@ func (j *judge) podAffinity(p *plugin, member *v1.Pod) func(fwk.NodeInfo) bool {
 	if j.mayJoinSibling(member) {
 		bare.Spec.Affinity.PodAffinity = nil
 	}
-	profile, state := p.handle.(framework.Framework), framework.NewCycleState()
+	profile, state := p.handle.(upstream.Profile), upstream.NewCycleState()
 	plugin, enabled := upstream.Plugin[interface {
 		fwk.PreFilterPlugin
 		fwk.FilterPlugin

@@ -21,7 +21,7 @@ const permitTimeout = podgroups.LongestTimeout + time.Minute
 var errPackingLeftToKubernetes = errors.New(settings.PackBy.Key() + " does not work for Kubernetes' own PodGroups while this scheduler has the feature gate GenericWorkload: turn that off")
 
 // Handle implements gangs.Profile.
-func (p *plugin) Handle() fwk.Handle { return p.handle }
+func (p *plugin) Handle() upstream.Profile { return p.handle.(upstream.Profile) }
 
 // Packs implements gangs.Profile.
 func (p *plugin) Packs(pod *v1.Pod) bool {

@@ -13,7 +13,6 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 	fwk "k8s.io/kube-scheduler/framework"
-	"k8s.io/kubernetes/pkg/scheduler"
 	"k8s.io/utils/clock"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/cluster"
@@ -27,6 +26,7 @@ import (
 	"github.com/zone-scheduler/zone-scheduler/internal/state/groups"
 	"github.com/zone-scheduler/zone-scheduler/internal/state/outages"
 	"github.com/zone-scheduler/zone-scheduler/internal/state/workloads"
+	"github.com/zone-scheduler/zone-scheduler/internal/upstream"
 )
 
 // Name is the plugin's name in a KubeSchedulerConfiguration.
@@ -103,7 +103,7 @@ func (s *Shared) start(ctx context.Context, handle fwk.Handle) (err error) {
 }
 
 // Install hooks the search into a scheduler that was built with New and does not run yet.
-func (s *Shared) Install(ctx context.Context, sched *scheduler.Scheduler, opts search.Options) (*search.Installed, error) {
+func (s *Shared) Install(ctx context.Context, sched *upstream.Scheduler, opts search.Options) (*search.Installed, error) {
 	planGangs := func() {
 		if s.gangs != nil {
 			s.gangs.Lead(ctx)

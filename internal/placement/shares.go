@@ -7,7 +7,6 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
 	"k8s.io/klog/v2"
-	"k8s.io/kubernetes/pkg/scheduler/framework"
 	"k8s.io/kubernetes/pkg/scheduler/framework/plugins/names"
 	"k8s.io/utils/ptr"
 
@@ -36,7 +35,7 @@ func (p *plugin) shareRequest(ctx context.Context, pod *v1.Pod, sharing *zones.S
 		usable.Shape += "\n" + volumes.ClassesKey()
 		usable.Admits = func(node *v1.Node) bool { return volumes.ClassesAllow(node) && admits(node) }
 		if volumes.Unprovisioned && pod.Spec.NodeName == "" {
-			binds := upstream.Passes(ctx, p.handle.(framework.Framework), []string{names.VolumeBinding}, framework.NewCycleState(), pod)
+			binds := upstream.Passes(ctx, p.handle.(upstream.Profile), []string{names.VolumeBinding}, upstream.NewCycleState(), pod)
 			usable.HasStorage = func(node *v1.Node) bool { return binds(upstream.EmptyAndInService(node)) }
 		}
 		return usable
@@ -92,7 +91,7 @@ func readmit(requirements []v1.NodeSelectorRequirement, zoneLabels zones.Labels,
 var emptyNodeFilters = []string{settings.NodeSelectorPlugin, settings.ZoneAnnotatePlugin, names.TaintToleration, names.NodeResourcesFit, names.NodeAffinity}
 
 func (p *plugin) usable(ctx context.Context, pod *v1.Pod) workloads.Usable {
-	profile, state, filters := p.handle.(framework.Framework), framework.NewCycleState(), emptyNodeFilters
+	profile, state, filters := p.handle.(upstream.Profile), upstream.NewCycleState(), emptyNodeFilters
 	foreign := pod.Spec.SchedulerName != profile.ProfileName()
 	if foreign { // The profile's addedAffinity does not hold for another scheduler's pod.
 		filters = slices.DeleteFunc(slices.Clone(filters), func(name string) bool { return name == names.NodeAffinity })

@@ -7,7 +7,6 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 	fwk "k8s.io/kube-scheduler/framework"
-	"k8s.io/kubernetes/pkg/scheduler/framework"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/scope"
 	"github.com/zone-scheduler/zone-scheduler/internal/search/batching"
@@ -141,7 +140,7 @@ func (a *attempt) refusal(ctx context.Context, last *Refusal) (Result, error) {
 		return Result{Refusal: last}, nil // No node was skipped.
 	}
 	known := a.failures.Learn(ctx, a.state, a.pod, a.route.Open, a.known)
-	statuses, diagnosis := make(map[string]*fwk.Status, len(a.nodes)), framework.Diagnosis{UnschedulablePlugins: a.lastRefusers.Clone()}
+	statuses, diagnosis := make(map[string]*fwk.Status, len(a.nodes)), upstream.Diagnosis{UnschedulablePlugins: a.lastRefusers.Clone()}
 	take := func(pass *Refusal) {
 		pass.Diagnosis.NodeToStatus.ForEachExplicitNode(func(name string, status *fwk.Status) { statuses[name] = status })
 		diagnosis.UnschedulablePlugins = diagnosis.UnschedulablePlugins.Union(pass.Diagnosis.UnschedulablePlugins)
@@ -168,6 +167,5 @@ func (a *attempt) refusal(ctx context.Context, last *Refusal) (Result, error) {
 		}
 		take(result.Refusal)
 	}
-	diagnosis.NodeToStatus = framework.NewNodeToStatus(statuses, fwk.NewStatus(fwk.UnschedulableAndUnresolvable))
-	return Result{Refusal: &Refusal{FitError: &framework.FitError{Pod: a.pod, NumAllNodes: len(a.nodes), Diagnosis: diagnosis}, Home: a.route.Home, known: known}}, nil
+	return Result{Refusal: &Refusal{FitError: upstream.NewFitError(a.pod, len(a.nodes), statuses, diagnosis), Home: a.route.Home, known: known}}, nil
 }

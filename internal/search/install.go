@@ -10,7 +10,6 @@ import (
 	"k8s.io/client-go/tools/cache"
 	fwk "k8s.io/kube-scheduler/framework"
 	"k8s.io/kubernetes/pkg/features"
-	"k8s.io/kubernetes/pkg/scheduler"
 	schedulerconfig "k8s.io/kubernetes/pkg/scheduler/apis/config"
 	"k8s.io/utils/clock"
 	"k8s.io/utils/ptr"
@@ -51,7 +50,7 @@ type Installed struct {
 	Queue *upstream.BackoffQueue
 
 	opts       Options
-	sched      *scheduler.Scheduler
+	sched      *upstream.Scheduler
 	searches   map[string]*Search
 	preemption *preemption
 	lead       func()
@@ -59,7 +58,7 @@ type Installed struct {
 }
 
 // Install replaces the scheduler's choice of a node with the search. It must be called once, before the informers start.
-func Install(ctx context.Context, sched *scheduler.Scheduler, opts Options) (*Installed, error) {
+func Install(ctx context.Context, sched *upstream.Scheduler, opts Options) (*Installed, error) {
 	if opts.Clock == nil {
 		opts.Clock = clock.RealClock{}
 	}
@@ -154,14 +153,14 @@ func (h hooks) BetweenCycles() {
 
 func (h hooks) CycleBegins() { h.snapshot.beginCycle() }
 
-func (h hooks) Search(ctx context.Context, profileName string, state fwk.CycleState, pod *v1.Pod) (scheduler.ScheduleResult, error) {
+func (h hooks) Search(ctx context.Context, profileName string, state fwk.CycleState, pod *v1.Pod) (upstream.ScheduleResult, error) {
 	s := h.searches[profileName]
 	h.preemption.foreign.Align(s.Profile.SnapshotSharedLister().NodeInfos())
 	result, err := s.Run(ctx, state, pod)
 	if result.Refusal != nil {
 		refusalKey.Write(state, result.Refusal)
 		if err = result.Refusal.FitError; s.Profile.HasPostFilterPlugins() && !state.IsPodGroupSchedulingCycle() {
-			return scheduler.ScheduleResult{}, err // NoNodeFits comes next.
+			return upstream.ScheduleResult{}, err // NoNodeFits comes next.
 		}
 		if state.IsPodGroupSchedulingCycle() && result.Refusal.Diagnosis.PreFilterMsg != "" {
 			upstream.PrepareGroupPostFilter(ctx, s.Profile, state, pod)

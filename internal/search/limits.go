@@ -5,8 +5,6 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/sets"
 	fwk "k8s.io/kube-scheduler/framework"
-	"k8s.io/kubernetes/pkg/scheduler"
-	"k8s.io/kubernetes/pkg/scheduler/framework"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/upstream"
 )
@@ -27,7 +25,7 @@ func (a *attempt) firstThatFits(ctx context.Context, nodes []string) (Result, er
 		case !status.IsSuccess():
 			return Result{}, status.AsError()
 		case len(a.Profile.Extenders()) == 0:
-			return Result{Scope: a.route.Open, ScheduleResult: scheduler.ScheduleResult{SuggestedHost: name, EvaluatedNodes: 1, FeasibleNodes: 1}}, nil
+			return Result{Scope: a.route.Open, ScheduleResult: upstream.ScheduleResult{SuggestedHost: name, EvaluatedNodes: 1, FeasibleNodes: 1}}, nil
 		default:
 			a.scored = new(*a.pod)
 			a.scored.Status.NominatedNodeName = "" // kube-scheduler would try that node first.
@@ -41,9 +39,9 @@ func (a *attempt) firstThatFits(ctx context.Context, nodes []string) (Result, er
 
 // bareRefusal returns a refusal that has no reasons for single nodes, and rules out preemption.
 func (a *attempt) bareRefusal() *Refusal {
-	diagnosis := framework.Diagnosis{NodeToStatus: framework.NewNodeToStatus(map[string]*fwk.Status{}, fwk.NewStatus(fwk.UnschedulableAndUnresolvable))}
+	var diagnosis upstream.Diagnosis
 	if a.router != nil {
 		diagnosis.UnschedulablePlugins = sets.New(a.router.Name())
 	}
-	return &Refusal{FitError: &framework.FitError{Pod: a.pod, NumAllNodes: len(a.nodes), Diagnosis: diagnosis}, Outright: true}
+	return &Refusal{FitError: upstream.NewFitError(a.pod, len(a.nodes), map[string]*fwk.Status{}, diagnosis), Outright: true}
 }

@@ -11,8 +11,6 @@ import (
 	corev1helpers "k8s.io/component-helpers/scheduling/corev1"
 	"k8s.io/klog/v2"
 	fwk "k8s.io/kube-scheduler/framework"
-	"k8s.io/kubernetes/pkg/scheduler"
-	"k8s.io/kubernetes/pkg/scheduler/framework"
 	"k8s.io/utils/clock"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/kube/requeue"
@@ -31,7 +29,7 @@ type preemption struct {
 	knowsPlugins bool
 }
 
-func newPreemption(ctx context.Context, sched *scheduler.Scheduler, clock clock.PassiveClock) (*preemption, error) {
+func newPreemption(ctx context.Context, sched *upstream.Scheduler, clock clock.PassiveClock) (*preemption, error) {
 	serves := sched.Profiles.HandlesSchedulerName
 	p := &preemption{contested: nominations.NewContested(serves, clock)}
 	p.foreign = nominations.NewForeign(sched.SchedulingQueue, serves, func(nominee *v1.Pod) { roomFreed(ctx, sched, nominee) }, clock)
@@ -54,7 +52,7 @@ func newPreemption(ctx context.Context, sched *scheduler.Scheduler, clock clock.
 	return p, nil
 }
 
-func roomFreed(ctx context.Context, sched *scheduler.Scheduler, nominee *v1.Pod) {
+func roomFreed(ctx context.Context, sched *upstream.Scheduler, nominee *v1.Pod) {
 	upstream.RoomFreed(klog.FromContext(ctx), sched, nominee, func(pod *v1.Pod) bool {
 		return corev1helpers.PodPriority(pod) <= corev1helpers.PodPriority(nominee)
 	})
@@ -128,5 +126,5 @@ func withoutPreemption(ctx context.Context, s *Search, state fwk.CycleState, pod
 	if s.router != nil {
 		result, status = s.router.PostFilter(ctx, state, pod, refused)
 	}
-	return cmp.Or(result, framework.NewPostFilterResultWithNominatedNode("")), status
+	return cmp.Or(result, upstream.Nominate("")), status
 }

@@ -13,8 +13,6 @@ import (
 	"k8s.io/klog/v2"
 	fwk "k8s.io/kube-scheduler/framework"
 	"k8s.io/kubernetes/pkg/features"
-	"k8s.io/kubernetes/pkg/scheduler"
-	"k8s.io/kubernetes/pkg/scheduler/framework"
 	"k8s.io/kubernetes/pkg/scheduler/framework/plugins/names"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/scope"
@@ -40,7 +38,7 @@ type Router interface {
 // Search finds nodes for the pods of one profile. Only one goroutine may use it at a time.
 type Search struct {
 	// Profile is the framework as it was before upstream.Install wrapped it.
-	Profile framework.Framework
+	Profile upstream.Profile
 
 	algorithm upstream.Algorithm
 	// router is nil where the profile disables it.
@@ -59,7 +57,7 @@ type Search struct {
 
 // Result is a search's outcome. Without a node, only Refusal is set.
 type Result struct {
-	scheduler.ScheduleResult
+	upstream.ScheduleResult
 	// Scope is the one in which the node was found.
 	Scope   scope.Scope
 	Refusal *Refusal
@@ -67,7 +65,7 @@ type Result struct {
 
 // Refusal is why no node fits.
 type Refusal struct {
-	*framework.FitError
+	*upstream.FitError
 	// Outright is set if preemption must not be tried, as when PreFilter refuses the pod as unresolvable.
 	Outright bool
 	// Home is where the pod should preempt if it can.
@@ -87,7 +85,7 @@ func (s *Search) Run(ctx context.Context, state fwk.CycleState, pod *v1.Pod) (Re
 		a.route = s.Route(ctx, state, pod)
 	}
 	if a.scored = a.forScoring(); len(a.nodes) == 0 {
-		return Result{}, scheduler.ErrNoNodesAvailable
+		return Result{}, upstream.ErrNoNodes
 	}
 
 	// 2. PreFilter may refuse the pod without looking at a node. A hard topology spread is counted again on the nodes that the route names.
@@ -117,7 +115,7 @@ func (s *Search) Run(ctx context.Context, state fwk.CycleState, pod *v1.Pod) (Re
 		ranking := slot.In(within)
 		if node := ranking.Best(ctx); node != nil {
 			logger.Info("Reused a ranking", "scope", within, "node", node.Name)
-			return Result{Scope: within, ScheduleResult: scheduler.ScheduleResult{SuggestedHost: node.Name, EvaluatedNodes: 1, FeasibleNodes: 1}}, nil
+			return Result{Scope: within, ScheduleResult: upstream.ScheduleResult{SuggestedHost: node.Name, EvaluatedNodes: 1, FeasibleNodes: 1}}, nil
 		}
 
 		// 5. Leave out the nodes that the index rules out, and those that refused this shape and have not changed.
@@ -167,7 +165,7 @@ func refuseClaimsWithoutDRA(pod *v1.Pod) upstream.Prefiltered {
 func (a *attempt) choose(ctx context.Context, pass upstream.Pass, within scope.Scope) (Result, error) {
 	pass.Prefiltered = a.prefiltered
 	result, err := a.algorithm.Choose(ctx, a.Profile, a.state, a.withNominationIn(within), pass)
-	if noFit, ok := errors.AsType[*framework.FitError](err); ok {
+	if noFit, ok := errors.AsType[*upstream.FitError](err); ok {
 		return Result{Refusal: &Refusal{FitError: noFit, Outright: a.prefiltered.SkipsPostFilter(), Home: a.route.Home}}, nil
 	}
 	return Result{ScheduleResult: result, Scope: within}, err

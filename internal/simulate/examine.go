@@ -8,7 +8,6 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	fwk "k8s.io/kube-scheduler/framework"
-	"k8s.io/kubernetes/pkg/scheduler"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/search/cycle"
 	"github.com/zone-scheduler/zone-scheduler/internal/upstream"
@@ -29,7 +28,7 @@ func (s *Simulation) Examine(ctx context.Context, profile string, pod *v1.Pod) (
 	e := &Examination{Refusals: map[string]*fwk.Status{}}
 	a, err := s.search(ctx, profile, pod, cycle.Limits{})
 	switch {
-	case errors.Is(err, scheduler.ErrNoNodesAvailable):
+	case errors.Is(err, upstream.ErrNoNodes):
 		e.Preemption = &upstream.Preemption{WhyNot: "the cluster has no nodes"}
 		return e, nil
 	case err != nil:

@@ -9,9 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 	corev1helpers "k8s.io/component-helpers/scheduling/corev1"
 	fwk "k8s.io/kube-scheduler/framework"
-	"k8s.io/kubernetes/pkg/scheduler/framework"
 	"k8s.io/kubernetes/pkg/scheduler/framework/plugins/names"
-	"k8s.io/kubernetes/pkg/scheduler/framework/plugins/nodeaffinity"
 	"k8s.io/utils/ptr"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
@@ -108,7 +106,7 @@ func (e *excerpt) isConclusive(pod *v1.Pod, refusal *search.Refusal) bool {
 			return true
 		}
 		// NodeAffinity's other reason comes from the profile's addedAffinity, whose labels the classes do not cover.
-		return !slices.Contains(classFilters, status.Plugin()) && status.Message() != nodeaffinity.ErrReasonPod
+		return !slices.Contains(classFilters, status.Plugin()) && status.Message() != upstream.ReasonNodeAffinity
 	})
 }
 
@@ -119,8 +117,8 @@ func mayConflict(node fwk.NodeInfo, pod *v1.Pod) bool {
 			return term.TopologyKey == v1.LabelHostname && term.Selector.Matches(labels.Set(other.Labels))
 		})
 	}
-	incoming, err := framework.NewPodInfo(pod)
-	return err != nil || slices.ContainsFunc(node.GetPods(), func(own fwk.PodInfo) bool { return excludes(own, pod) || excludes(incoming, own.GetPod()) })
+	incoming := upstream.NewPodInfo(pod)
+	return slices.ContainsFunc(node.GetPods(), func(own fwk.PodInfo) bool { return excludes(own, pod) || excludes(incoming, own.GetPod()) })
 }
 
 // nodeLabelsOf returns the label keys by which a pod's spec can rule out a node. It reports false if the spec also selects nodes by name.

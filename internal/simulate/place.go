@@ -13,7 +13,6 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/klog/v2"
 	fwk "k8s.io/kube-scheduler/framework"
-	"k8s.io/kubernetes/pkg/scheduler/util"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
 	"github.com/zone-scheduler/zone-scheduler/internal/search"
@@ -153,7 +152,7 @@ func (s *Simulation) unreserveAll(ctx context.Context) {
 // HasClaims reports whether a pod may use volumes or devices, which plugins keep track of outside the snapshot. DRA may serve any extended resource.
 func HasClaims(pod *v1.Pod) bool {
 	asksForDevices := func(container v1.Container) bool {
-		return slices.ContainsFunc(slices.Collect(maps.Keys(container.Resources.Requests)), util.IsDRAExtendedResourceName)
+		return slices.ContainsFunc(slices.Collect(maps.Keys(container.Resources.Requests)), upstream.IsDRAExtendedResourceName)
 	}
 	return len(pod.Spec.ResourceClaims) > 0 ||
 		slices.ContainsFunc(pod.Spec.Volumes, func(volume v1.Volume) bool { return volume.PersistentVolumeClaim != nil || volume.Ephemeral != nil }) ||

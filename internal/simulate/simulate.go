@@ -13,12 +13,12 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/klog/v2"
 	fwk "k8s.io/kube-scheduler/framework"
-	"k8s.io/kubernetes/pkg/scheduler/framework"
 	"k8s.io/utils/clock"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/scope"
 	"github.com/zone-scheduler/zone-scheduler/internal/search"
 	"github.com/zone-scheduler/zone-scheduler/internal/search/cycle"
+	"github.com/zone-scheduler/zone-scheduler/internal/upstream"
 )
 
 // TimeSlice is how long a simulation that calls Yield keeps real pods waiting, and how long they may then run.
@@ -76,7 +76,7 @@ type Simulation struct {
 }
 
 // Profile returns the plugins that serve a scheduler name, or nil.
-func (s *Simulation) Profile(name string) framework.Framework {
+func (s *Simulation) Profile(name string) upstream.Profile {
 	if searcher := s.lent.Searches[name]; searcher != nil {
 		return searcher.Profile
 	}
@@ -105,7 +105,7 @@ func (s *Simulation) Route(ctx context.Context, profile string, pod *v1.Pod) (ro
 }
 
 func (s *Simulation) newState() fwk.CycleState {
-	state := framework.NewCycleState()
+	state := upstream.NewCycleState()
 	cycle.Simulated.Write(state, s.clock)
 	cycle.Revision.Write(state, s.revision)
 	return state
@@ -118,15 +118,12 @@ func (s *Simulation) AddPod(pod *v1.Pod) error {
 	if _, err := s.lent.Snapshot.Get(pod.Spec.NodeName); err != nil {
 		return err
 	}
-	info, err := framework.NewPodInfo(pod)
-	if err != nil {
-		return err
-	}
 	if pod.Status.NominatedNodeName != "" {
 		s.IgnoreNomination(pod.UID)
 	}
 	s.revision.Added++
-	if err = s.lent.Snapshot.AddPod(info); err == nil && s.undo != nil {
+	err := s.lent.Snapshot.AddPod(pod)
+	if err == nil && s.undo != nil {
 		s.undo = append(s.undo, func(ctx context.Context) error { return s.RemovePod(ctx, pod) })
 	}
 	return err

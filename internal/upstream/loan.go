@@ -47,8 +47,12 @@ func (l *Loan) Copy() error {
 }
 
 // AddPod puts a pod on the node that it names.
-func (l *Loan) AddPod(pod *framework.PodInfo) error {
-	node := pod.Pod.Spec.NodeName
+func (l *Loan) AddPod(added *v1.Pod) error {
+	pod, err := framework.NewPodInfo(added)
+	if err != nil {
+		return err
+	}
+	node := added.Spec.NodeName
 	// A pod with a claim is added only to the copy, since BindingClaim reads the real users of claims from the original.
 	if !l.copied && !slices.ContainsFunc(pod.Pod.Spec.Volumes, func(volume v1.Volume) bool { return volume.PersistentVolumeClaim != nil }) {
 		l.assumed = append(l.assumed, pod)

@@ -11,7 +11,6 @@ import (
 	"k8s.io/klog/v2"
 	fwk "k8s.io/kube-scheduler/framework"
 	"k8s.io/kubernetes/pkg/scheduler/backend/cache"
-	"k8s.io/kubernetes/pkg/scheduler/framework"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/testing/plugintest"
 	"github.com/zone-scheduler/zone-scheduler/internal/testing/sample"
@@ -58,11 +57,7 @@ func lend(t *testing.T) (*plugintest.Scheduler, *cache.Snapshot, *upstream.Loan)
 }
 
 func addSimulated(loan *upstream.Loan) error {
-	info, err := framework.NewPodInfo(indexed("simulated", "n1"))
-	if err != nil {
-		return err
-	}
-	return loan.AddPod(info)
+	return loan.AddPod(indexed("simulated", "n1"))
 }
 
 func TestALoanIsCopiedAtItsFirstChangeAndLeavesNoTrace(t *testing.T) {
@@ -94,9 +89,7 @@ func TestALoanIsCopiedAtItsFirstChangeAndLeavesNoTrace(t *testing.T) {
 func TestPodsWithoutClaimsCostNoCopyAndLeaveNoTrace(t *testing.T) {
 	add := func(loan *upstream.Loan, name string) {
 		// The ports clash, and taking one pod off a node frees its port.
-		info, err := framework.NewPodInfo(plugintest.Admitted(sample.Pod(name, sample.OnNode("n0"), sample.Shuns(sample.Zone, "app=a"), sample.HostPort(80, v1.ProtocolTCP))))
-		must(t, err)
-		must(t, loan.AddPod(info))
+		must(t, loan.AddPod(plugintest.Admitted(sample.Pod(name, sample.OnNode("n0"), sample.Shuns(sample.Zone, "app=a"), sample.HostPort(80, v1.ProtocolTCP)))))
 	}
 	remove := func(name string) func(*upstream.Loan) error {
 		return func(loan *upstream.Loan) error {

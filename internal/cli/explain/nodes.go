@@ -14,15 +14,14 @@ import (
 	volumehelpers "k8s.io/component-helpers/storage/volume"
 	"k8s.io/klog/v2"
 	fwk "k8s.io/kube-scheduler/framework"
-	"k8s.io/kubernetes/pkg/scheduler/framework/plugins/helper"
 	"k8s.io/kubernetes/pkg/scheduler/framework/plugins/names"
-	"k8s.io/kubernetes/pkg/scheduler/framework/plugins/volumebinding"
 	"k8s.io/utils/ptr"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/cluster"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/fields"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
 	"github.com/zone-scheduler/zone-scheduler/internal/simulate"
+	"github.com/zone-scheduler/zone-scheduler/internal/upstream"
 )
 
 // examine runs the scheduler's search for the pod alone, and describes what each node says.
@@ -87,10 +86,10 @@ func (e *explainer) reason(status *fwk.Status, node *v1.Node) string {
 	case plugin == names.NodeResourcesFit:
 		return "node(s) have no room: " + text
 	case plugin == names.TaintToleration:
-		if taint, found := corev1helpers.FindMatchingUntoleratedTaint(klog.Logger{}, node.Spec.Taints, e.Pod.Spec.Tolerations, helper.DoNotScheduleTaintsFilterFunc(), comparisonOperators); found {
+		if taint, found := corev1helpers.FindMatchingUntoleratedTaint(klog.Logger{}, node.Spec.Taints, e.Pod.Spec.Tolerations, upstream.IsHardTaint, comparisonOperators); found {
 			return "node(s) had untolerated taint " + taint.ToString()
 		}
-	case text == string(volumebinding.ErrReasonNodeConflict):
+	case text == upstream.ReasonVolumeAffinity:
 		for _, claim := range slices.Sorted(maps.Keys(e.volumes)) {
 			if volumehelpers.CheckNodeAffinity(e.volumes[claim], node.Labels) != nil {
 				return fmt.Sprintf("node(s) cannot reach the volume of claim %q", claim)

@@ -13,7 +13,6 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	fwk "k8s.io/kube-scheduler/framework"
 	"k8s.io/kubernetes/pkg/scheduler/apis/config"
-	"k8s.io/kubernetes/pkg/scheduler/framework"
 	"k8s.io/utils/clock"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/scope"
@@ -34,7 +33,7 @@ const (
 
 // Batcher keeps the rankings of one profile. Only the scheduling goroutine may use it. A nil Batcher reuses nothing.
 type Batcher struct {
-	profile framework.Framework
+	profile upstream.Profile
 	signer  *upstream.Signer
 	// spreading is nil unless the profile scores by Kubernetes' own default constraints.
 	spreading       *upstream.DefaultSpreading
@@ -47,7 +46,7 @@ type Batcher struct {
 }
 
 // New returns nil if a plugin or extender of the profile has unknown inputs. It must be called before the profile's informers start.
-func New(ctx context.Context, profile framework.Framework, pluginConfig []config.PluginConfig, clock clock.PassiveClock) (*Batcher, error) {
+func New(ctx context.Context, profile upstream.Profile, pluginConfig []config.PluginConfig, clock clock.PassiveClock) (*Batcher, error) {
 	b := &Batcher{
 		profile: profile, signer: upstream.NewSigner(profile, settings.Plugins()), defaultSelector: upstream.DefaultSelectors(profile.SharedInformerFactory()), clock: clock,
 		absoluteWeights: upstream.AbsoluteWeights(profile), rankings: map[string]*ranking{}, seed: maphash.MakeSeed(),

@@ -14,7 +14,6 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 	fwk "k8s.io/kube-scheduler/framework"
-	"k8s.io/kubernetes/pkg/scheduler/framework"
 	"k8s.io/utils/clock"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/scope"
@@ -32,14 +31,14 @@ const (
 
 // Memory holds the failures of one profile. Only the scheduling goroutine may use it. A nil Memory remembers nothing.
 type Memory struct {
-	profile framework.Framework
+	profile upstream.Profile
 	shaper  upstream.FilterShaper
 	clock   clock.PassiveClock
 	shapes  map[string]*record
 }
 
 // New returns an empty Memory.
-func New(profile framework.Framework, clock clock.PassiveClock) *Memory {
+func New(profile upstream.Profile, clock clock.PassiveClock) *Memory {
 	return &Memory{profile: profile, shaper: upstream.NewFilterShaper(profile), clock: clock, shapes: map[string]*record{}}
 }
 

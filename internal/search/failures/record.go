@@ -8,7 +8,6 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 	fwk "k8s.io/kube-scheduler/framework"
-	"k8s.io/kubernetes/pkg/scheduler/framework"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
 	"github.com/zone-scheduler/zone-scheduler/internal/upstream"
@@ -70,7 +69,7 @@ func (r *record) align(nodes []fwk.NodeInfo) (changed []int) {
 
 // Known is the failures of one shape, for use by one pod in one cycle. A nil Known has none.
 type Known struct {
-	profile framework.Framework
+	profile upstream.Profile
 	record  *record
 	nodes   []fwk.NodeInfo
 	outside *fwk.Status

@@ -11,7 +11,6 @@ import (
 	corev1helpers "k8s.io/component-helpers/scheduling/corev1"
 	"k8s.io/klog/v2"
 	fwk "k8s.io/kube-scheduler/framework"
-	"k8s.io/kubernetes/pkg/scheduler/framework/preemption"
 	"k8s.io/utils/clock"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/metrics"
@@ -119,7 +118,7 @@ func (c *Contested) takenBy(pod *v1.Pod, node fwk.NodeInfo, residents sets.Set[t
 	for _, info := range node.GetPods() {
 		switch other := info.GetPod(); {
 		case corev1helpers.PodPriority(other) >= corev1helpers.PodPriority(pod):
-		case preemption.PodTerminatingByPreemption(other):
+		case upstream.IsPreempted(other):
 			return ""
 		case !residents.Has(other.UID) && !c.serves(other.Spec.SchedulerName):
 			schedulerName = other.Spec.SchedulerName

@@ -16,7 +16,6 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 	corev1helpers "k8s.io/component-helpers/scheduling/corev1"
 	fwk "k8s.io/kube-scheduler/framework"
-	"k8s.io/kubernetes/pkg/scheduler/framework"
 	"k8s.io/utils/clock"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/text/message"
@@ -47,7 +46,7 @@ type Foreign struct {
 }
 
 type nominee struct {
-	info *framework.PodInfo
+	info fwk.PodInfo
 	node string
 	// boundAt is set once the pod is bound to that node. The pod stays a nominee until the snapshot shows it there.
 	boundAt time.Time

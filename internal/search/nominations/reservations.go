@@ -8,7 +8,8 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 	fwk "k8s.io/kube-scheduler/framework"
-	"k8s.io/kubernetes/pkg/scheduler/framework"
+
+	"github.com/zone-scheduler/zone-scheduler/internal/upstream"
 )
 
 // Reservations keep room for the members of gangs. They act as nominations, but exist only in memory, and so cost no API write.
@@ -63,10 +64,8 @@ func (r *Reservations) addTo(nominees []fwk.PodInfo, node string) []fwk.PodInfo 
 }
 
 // nomineeInfo returns the pod without its nominatedNodeName. Preemption clears that field on lower-priority nominees, and must not write to these pods.
-func nomineeInfo(pod *v1.Pod) *framework.PodInfo {
+func nomineeInfo(pod *v1.Pod) fwk.PodInfo {
 	bare := *pod
 	bare.Status.NominatedNodeName = ""
-	info, _ := framework.NewPodInfo(&bare) // With affinity that does not parse, its requests still count.
-	info.CalculateResource()               // This caches its result. Do it now, since filters run concurrently.
-	return info
+	return upstream.NewPodInfo(&bare)
 }

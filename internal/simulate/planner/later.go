@@ -6,9 +6,7 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	fwk "k8s.io/kube-scheduler/framework"
-	"k8s.io/kubernetes/pkg/scheduler/framework"
 	"k8s.io/kubernetes/pkg/scheduler/framework/plugins/names"
-	"k8s.io/kubernetes/pkg/scheduler/util"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
 	"github.com/zone-scheduler/zone-scheduler/internal/upstream"
@@ -75,7 +73,7 @@ func (r *run) newLaterRoom() *laterRoom {
 
 // isDevice reports whether DRA may serve a resource, which then shows on no node.
 func (r *run) isDevice(name v1.ResourceName) bool {
-	return util.IsDRAExtendedResourceName(name) &&
+	return upstream.IsDRAExtendedResourceName(name) &&
 		slices.ContainsFunc(r.kinds, func(k *kind) bool { return len(k.pod.Spec.ResourceClaims) > 0 || k.servedByDRA(name) })
 }
 
@@ -124,7 +122,7 @@ func (l *laterRoom) judge(d *domain, on basis) int {
 func (l *laterRoom) unusedIn(d *domain, filters []string, on basis, resources []v1.ResourceName) amounts {
 	var admit []func(fwk.NodeInfo) bool
 	for _, k := range l.counted() {
-		passes := upstream.Passes(l.ctx, k.profile, filters, framework.NewCycleState(), k.pod)
+		passes := upstream.Passes(l.ctx, k.profile, filters, upstream.NewCycleState(), k.pod)
 		admit = append(admit, func(node fwk.NodeInfo) bool { return k.route.Open.Contains(node.Node()) && passes(node) })
 	}
 	unused := amounts{}

@@ -12,8 +12,6 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 	corev1helpers "k8s.io/component-helpers/scheduling/corev1"
 	fwk "k8s.io/kube-scheduler/framework"
-	"k8s.io/kubernetes/pkg/scheduler/framework"
-	"k8s.io/kubernetes/pkg/scheduler/util"
 	"k8s.io/utils/ptr"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/scope"
@@ -36,7 +34,7 @@ type Member struct {
 // NewMember wraps a pod. It is cheap: the work is done in the first plan.
 func NewMember(pod *v1.Pod) *Member { return &Member{pod: pod} }
 
-func (m *Member) prepare(ctx context.Context, profile framework.Framework) {
+func (m *Member) prepare(ctx context.Context, profile upstream.Profile) {
 	if m.shape != "" {
 		return
 	}
@@ -45,7 +43,7 @@ func (m *Member) prepare(ctx context.Context, profile framework.Framework) {
 	m.requests = requestsOf(m.pod)
 	spec := &m.pod.Spec
 	if m.shape = upstream.NewFilterShaper(profile).Shape(ctx, m.pod); m.shape == "" {
-		m.shape = fmt.Sprint(m.requests, util.GetHostPorts(m.pod), (&v1.PodSpec{NodeSelector: spec.NodeSelector, Tolerations: spec.Tolerations, Priority: spec.Priority}).String())
+		m.shape = fmt.Sprint(m.requests, upstream.GetHostPorts(m.pod), (&v1.PodSpec{NodeSelector: spec.NodeSelector, Tolerations: spec.Tolerations, Priority: spec.Priority}).String())
 	}
 	m.ownClaims = slices.ContainsFunc(spec.Volumes, func(volume v1.Volume) bool { return volume.PersistentVolumeClaim != nil || volume.Ephemeral != nil })
 	var templates []string
@@ -69,7 +67,7 @@ func hasAntiAffinity(pod *v1.Pod) bool {
 type kind struct {
 	*Member
 	counter
-	profile framework.Framework
+	profile upstream.Profile
 	route   scope.Route
 	// count is its number of members, and index its position in run.kinds.
 	count, index int
@@ -88,7 +86,7 @@ func (k *kind) looksBeyondItsNode() bool {
 
 func (k *kind) servedByDRA(name v1.ResourceName) bool {
 	devices := k.profile.SharedDRAManager()
-	return util.IsDRAExtendedResourceName(name) && devices != nil && devices.DeviceClassResolver() != nil && devices.DeviceClassResolver().GetDeviceClass(name) != nil
+	return upstream.IsDRAExtendedResourceName(name) && devices != nil && devices.DeviceClassResolver() != nil && devices.DeviceClassResolver().GetDeviceClass(name) != nil
 }
 
 // member is a Member in one plan.

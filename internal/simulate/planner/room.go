@@ -8,7 +8,6 @@ import (
 	corev1helpers "k8s.io/component-helpers/scheduling/corev1"
 	"k8s.io/klog/v2"
 	fwk "k8s.io/kube-scheduler/framework"
-	"k8s.io/kubernetes/pkg/scheduler/framework"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
 	"github.com/zone-scheduler/zone-scheduler/internal/search/cycle"
@@ -39,16 +38,16 @@ type nodeCounts map[int64][2]int32
 // can only lower that count, so it rules domains out for certain, and a waiting gang needs few trials.
 type counter struct {
 	passes func(fwk.NodeInfo) bool
-	info   *framework.PodInfo
+	info   fwk.PodInfo
 	cache  nodeCounts
 	// onePerHost is set for a kind with anti-affinity to itself by hostname.
 	onePerHost bool
 }
 
 func (r *run) newCounter(k *kind) counter {
-	state := framework.NewCycleState()
+	state := upstream.NewCycleState()
 	c := counter{passes: upstream.Passes(r.ctx, k.profile, append(upstream.LocalFilters(), settings.NodeSelectorPlugin), state, k.pod), cache: nodeCounts{}}
-	c.info, _ = framework.NewPodInfo(k.pod) // With affinity that does not parse, its requests still count. The filters report it.
+	c.info = upstream.NewPodInfo(k.pod)
 	c.onePerHost = slices.ContainsFunc(c.info.GetRequiredAntiAffinityTerms(), func(term fwk.AffinityTerm) bool {
 		return term.TopologyKey == v1.LabelHostname && !slices.ContainsFunc(r.members, func(m *member) bool { return m.kind == k && !term.Matches(m.pod, nil) })
 	})

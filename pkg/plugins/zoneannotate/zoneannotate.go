@@ -16,7 +16,6 @@ import (
 	coreinformers "k8s.io/client-go/informers/core/v1"
 	"k8s.io/client-go/util/retry"
 	fwk "k8s.io/kube-scheduler/framework"
-	"k8s.io/kubernetes/pkg/scheduler/util"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/cluster"
 	"github.com/zone-scheduler/zone-scheduler/internal/config"
@@ -28,6 +27,7 @@ import (
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/shares"
 	"github.com/zone-scheduler/zone-scheduler/internal/search/cycle"
+	"github.com/zone-scheduler/zone-scheduler/internal/upstream"
 )
 
 // Name is the plugin's name in a KubeSchedulerConfiguration.
@@ -238,7 +238,7 @@ func (p *plugin) bind(ctx context.Context, d *delivery, writes *fields.Writes) e
 	}
 	cacher := p.handle.APICacher()
 	if cacher == nil {
-		return util.BindPod(ctx, p.handle.ClientSet(), binding)
+		return upstream.BindPod(ctx, p.handle.ClientSet(), binding)
 	}
 	finished, err := cacher.BindPod(binding)
 	if err != nil {
