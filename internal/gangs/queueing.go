@@ -13,7 +13,7 @@ import (
 )
 
 // A gang is one entry in kube-scheduler's queue. PreEnqueue keeps its members out, but for one whenever the gang needs a
-// plan. When the queue hands out that member, or any pod of lower priority, the gang is planned.
+// plan. When the queue hands out that member, or any pod that comes after it, the gang is planned.
 
 // The plans in vain of one priority get a fifth of the scheduler's time, after a burst of turnLimit. Without that bound,
 // gangs that never fit would keep all lower pods waiting for as long as the cluster changes.
@@ -118,15 +118,15 @@ func (m *machine) enqueue(g *gang) {
 	}
 }
 
-// toPlan returns the gangs to plan when the queue hands out a pod, in order: those that outrank it, and its own.
-// A partial gang also comes before pods of its own priority, since the members that it has on nodes are of no use until it is complete.
+// toPlan returns the gangs to plan when the queue hands out a pod, in order: those of a higher priority or a greater age, and its own.
+// A partial gang counts as the oldest of its priority, since the members that it has on nodes are of no use until it is complete.
 func (m *machine) toPlan(pod *v1.Pod) (gangs []*gang) {
 	own, priority := m.gangOf[pod.UID], corev1helpers.PodPriority(pod)
 	for g := range m.active {
 		if g == own || !m.isReady(g) || g.entry == nil && m.entryOf(g) == nil {
 			continue
 		}
-		if priorityOf(g.entry) > priority || priorityOf(g.entry) == priority && g.isPartial() {
+		if priorityOf(g.entry) > priority || priorityOf(g.entry) == priority && (g.isPartial() || g.entry.pod.CreationTimestamp.Before(&pod.CreationTimestamp)) {
 			gangs = append(gangs, g)
 		}
 	}

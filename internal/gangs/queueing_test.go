@@ -53,11 +53,12 @@ func TestWhichGangsArePlannedBeforeAPod(t *testing.T) {
 	}
 	r.do(isWaiting)
 	for pod, want := range map[*v1.Pod]string{
-		podNamed("plain", sample.Priority(6)):  "",
-		podNamed("plain", sample.Priority(5)):  "high",
-		podNamed("plain"):                      "high low",
-		podNamed("plain", sample.Priority(-1)): "high low g",
-		podNamed("a"):                          "high low g",
+		podNamed("plain", sample.Priority(6)):              "",
+		podNamed("plain", sample.Priority(5)):              "high",
+		podNamed("plain"):                                  "high low",
+		podNamed("plain", sample.Priority(-1)):             "high low g",
+		podNamed("plain", createdAt(epoch.Add(time.Hour))): "high low g",
+		podNamed("a"): "high low g",
 	} {
 		var got []string
 		for _, g := range r.toPlan(pod) {

@@ -31,7 +31,11 @@ type Namespaces struct {
 func WatchNamespaces(ctx context.Context, handle fwk.Handle) (*Namespaces, error) {
 	factory := handle.SharedInformerFactory()
 	pods := factory.Core().V1().Pods()
-	err := IndexPods(factory, cache.NamespaceIndex, func(pod *v1.Pod) string { return pod.Namespace })
+	var err error
+	// Without this index, listing one namespace walks all pods. A lister looks it up with a bare ObjectMeta, so it cannot be a typed one.
+	if pods.Informer().GetIndexer().GetIndexers()[cache.NamespaceIndex] == nil {
+		err = pods.Informer().AddIndexers(cache.Indexers{cache.NamespaceIndex: cache.MetaNamespaceIndexFunc})
+	}
 	OnSettingsChange(factory, func(namespace string) {
 		inNamespace, _ := pods.Lister().Pods(namespace).List(labels.Everything()) // Listing a cache cannot fail.
 		Activate(ctx, handle, inNamespace)
@@ -70,7 +74,7 @@ func (n *Namespaces) Get(ctx context.Context, name string) (*v1.Namespace, error
 	return namespace, nil
 }
 
-// IndexPods adds an index to the pod cache, unless it has one of that name. Without cache.NamespaceIndex, listing one namespace walks all pods.
+// IndexPods adds an index to the pod cache, unless it has one of that name.
 func IndexPods(factory informers.SharedInformerFactory, name string, keyOf func(*v1.Pod) string) error {
 	pods := factory.Core().V1().Pods().TypedInformer()
 	if _, indexed := pods.GetIndexer().GetIndexers()[name]; indexed {

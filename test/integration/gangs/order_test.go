@@ -51,12 +51,15 @@ func served(arrivals []contender, want ...string) func(*cluster) {
 	}
 }
 
-func TestRoomGoesToTheHigherPriority(t *testing.T) {
-	newCluster(t).start().together(cases{
+// A pod that backs off can be overtaken when another case stirs the queue, so these take turns.
+func TestRoomGoesByPriorityThenAge(t *testing.T) {
+	newCluster(t).start().inTurn(cases{
 		"an old gang of high priority before younger low ones": served(
-			[]contender{{"high", 2, patient}, {"low", 2, plain}, {"lower", 2, plain}, {"pod", 1, plain}}, "high"),
+			[]contender{{"high", 2, patient}, {"low", 2, plain}, {"lower", 2, plain}, {"pod", 1, plain}}, "high", "low", "lower", "pod"),
 		"a young gang of high priority before an old pod": served([]contender{{"pod", 1, plain}, {"high", 2, patient}}, "high", "pod"),
 		"a young pod of high priority before an old gang": served([]contender{{"gang", 2, plain}, {"high", 1, patient}}, "high", "gang"),
+		"an old gang before a young pod of its priority":  served([]contender{{"gang", 2, plain}, {"pod", 1, plain}}, "gang", "pod"),
+		"an old pod before a young gang of its priority":  served([]contender{{"pod", 1, plain}, {"gang", 2, plain}}, "pod", "gang"),
 		"a young gang of high priority before an old one": served([]contender{{"low", 2, plain}, {"high", 2, patient}}, "high", "low"),
 		"a gang of high priority before small pods": func(c *cluster) {
 			c.addNodes(counts{"a": 1})

@@ -37,7 +37,18 @@ func (c *cluster) drained(older func(), nodes ...string) {
 }
 
 func TestAGangThatHasStartedIsCompleted(t *testing.T) {
-	newCluster(t).start().together(cases{
+	c := newCluster(t).start()
+	// Alone, since a pod that backs off can be overtaken when another case stirs the queue.
+	c.together(cases{
+		"but not before a higher priority": func(c *cluster) {
+			c.drained(func() {}, "a.2")
+			c.Pending(c.addPod("higher", patient, wholeNode))
+			c.addNode("a.new")
+			c.BoundTo("higher", c.node("a.new"))
+			c.cost(1, 0)
+		},
+	})
+	c.together(cases{
 		"after a drain, before older pods and gangs of its priority": func(c *cluster) {
 			c.drained(func() {
 				c.addPod("older", wholeNode)
@@ -45,13 +56,6 @@ func TestAGangThatHasStartedIsCompleted(t *testing.T) {
 			}, "a.2")
 			c.addNode("a.new")
 			c.BoundTo("for-a.2", c.node("a.new"))
-			c.cost(1, 0)
-		},
-		"but not before a higher priority": func(c *cluster) {
-			c.drained(func() {}, "a.2")
-			c.Pending(c.addPod("higher", patient, wholeNode))
-			c.addNode("a.new")
-			c.BoundTo("higher", c.node("a.new"))
 			c.cost(1, 0)
 		},
 		"with no new quorum": func(c *cluster) {
