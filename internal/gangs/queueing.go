@@ -126,7 +126,8 @@ func (m *machine) toPlan(pod *v1.Pod) (gangs []*gang) {
 		if g == own || !m.isReady(g) || g.entry == nil && m.entryOf(g) == nil {
 			continue
 		}
-		if priorityOf(g.entry) > priority || priorityOf(g.entry) == priority && (g.isPartial() || g.entry.pod.CreationTimestamp.Before(&pod.CreationTimestamp)) {
+		isOlder := g.isPartial() || g.entry.pod.CreationTimestamp.Before(&pod.CreationTimestamp)
+		if priorityOf(g.entry) > priority || priorityOf(g.entry) == priority && isOlder && (own == nil || !own.isPartial()) {
 			gangs = append(gangs, g)
 		}
 	}
