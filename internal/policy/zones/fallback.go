@@ -25,11 +25,11 @@ type fallback struct {
 	// OnOutage is set if it also stops holding out while its home zone is down.
 	OnOutage bool
 
-	setting settings.Value
+	fallbackFrom settings.Value
 }
 
 func parseFallback(value settings.Value) (fallback, error) {
-	f, entries := fallback{setting: value}, settings.SplitList(value.Text)
+	f, entries := fallback{fallbackFrom: value}, settings.SplitList(value.Text)
 	if at := slices.Index(entries, outage); at >= 0 {
 		f.OnOutage, entries = true, slices.Delete(entries, at, at+1)
 	}
@@ -46,12 +46,12 @@ func parseFallback(value settings.Value) (fallback, error) {
 }
 
 // explicitNever tells a written "never" from a pinned pod's default. Only a written one keeps a pod waiting for a closed zone.
-func (f fallback) explicitNever() bool { return f.setting.Text == never }
+func (f fallback) explicitNever() bool { return f.fallbackFrom.Text == never }
 
 // keepsNewVolume reports whether a pod waits out an outage, since its new volume would stay in the wrong zone for good.
 // Only a duration on the pod itself lets that volume be created elsewhere.
 func (f fallback) keepsNewVolume(newVolume bool) bool {
-	return newVolume && (f.setting.Level != settings.PodLevel || !f.setting.On() || f.FallbackAfter == Never)
+	return newVolume && (f.fallbackFrom.Level != settings.PodLevel || !f.fallbackFrom.On() || f.FallbackAfter == Never)
 }
 
 // Leaves reports whether the pod stops holding out for a zone because that zone is out of service or unusable.
@@ -73,7 +73,7 @@ const newVolumeRemark = ", where its new volume belongs; a duration in " + setti
 // waitsFor returns the error for a pod that keeps waiting for its closed home. tie says why that zone is its home.
 func (f fallback) waitsFor(zone, tie string) error {
 	if f.explicitNever() {
-		return &ClosedError{Zones: []string{zone}, Cause: tie + ", with " + f.setting.Origin() + " set to never", Remedy: "for that to be changed"}
+		return &ClosedError{Zones: []string{zone}, Cause: tie + ", with " + f.fallbackFrom.Origin() + " set to never", Remedy: "for that to be changed"}
 	}
 	return &ClosedError{Zones: []string{zone}, Cause: tie + ", so its new volume belongs there", Remedy: "for a duration in " + settings.FallbackAfter.Key() + " on the pod"}
 }

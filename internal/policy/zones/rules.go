@@ -121,7 +121,7 @@ func (r *Rules) applyPin(pod *v1.Pod) error {
 		r.Group = &Group{Namespace: pod.Namespace, Key: r.groupBy.Text, Value: value}
 	}
 	// A Namespace's fallback-after must not loosen a pod's own pin.
-	if pin, pinned := r.pin(); pinned && (!r.fallback.setting.On() || pin.Outranks(r.fallback.setting)) {
+	if pin, pinned := r.pin(); pinned && (!r.fallbackFrom.On() || pin.Outranks(r.fallbackFrom)) {
 		r.fallback = fallback{FallbackAfter: Never}
 	}
 	if r.ByOrdinal() && !r.Allows(r.ordinalZone) && r.FallbackAfter == Never && !r.OnOutage {
