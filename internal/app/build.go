@@ -4,6 +4,7 @@ import (
 	"context"
 
 	v1 "k8s.io/api/core/v1"
+	"k8s.io/client-go/tools/leaderelection/resourcelock"
 	"k8s.io/klog/v2"
 	appconfig "k8s.io/kubernetes/cmd/kube-scheduler/app/config"
 	"k8s.io/kubernetes/cmd/kube-scheduler/app/options"
@@ -40,10 +41,8 @@ func build(ctx context.Context, opts *commandOptions, cfg *config.Config, resign
 		return nil, nil, err
 	}
 	base.Authorization.Authorizer = upstream.WithReadyCheck(base.Authorization.Authorizer, traffic.Watches.Check)
-	if base.LeaderElection != nil {
-		if err := handover.Install(base.LeaderElection.Lock, traffic.Watches, clock.RealClock{}, resign); err != nil {
-			return nil, nil, err
-		}
+	if base.LeaderElection != nil { // kube-scheduler's validation accepts no lock but a Lease.
+		handover.Install(base.LeaderElection.Lock.(*resourcelock.LeaseLock), traffic.Watches, clock.RealClock{}, resign)
 	}
 	base.InformerFactory = newInformerFactory(base.Client, cfg, opts.trimCache)
 	cc, file := base.Complete(), &base.ComponentConfig

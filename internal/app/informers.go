@@ -4,13 +4,13 @@ import (
 	"context"
 	"fmt"
 	"strings"
-	"sync"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	utilcache "k8s.io/apimachinery/pkg/util/cache"
 	"k8s.io/apimachinery/pkg/watch"
 	utilfeature "k8s.io/apiserver/pkg/util/feature"
 	"k8s.io/client-go/informers"
@@ -79,14 +79,11 @@ func unfinishedPods(client kubernetes.Interface, trimInPlace cache.TransformFunc
 // reportStuckWatches logs a remedy for a watch that cannot succeed. The scheduler does not start
 // until every informer has synced, and client-go's own log line names no remedy.
 func reportStuckWatches(ctx context.Context, leaseNamespace string) {
-	var mu sync.Mutex
-	reported := map[string]time.Time{}
+	reported := utilcache.NewExpiring()
 	upstream.OnFailedWatch(func(resource string, err error) {
 		remedy := remedyFor(err, resource, leaseNamespace)
-		mu.Lock()
-		defer mu.Unlock()
-		if remedy != "" && time.Since(reported[resource]) > 30*time.Second {
-			reported[resource] = time.Now()
+		if _, lately := reported.Get(resource); remedy != "" && !lately {
+			reported.Set(resource, nil, 30*time.Second)
 			klog.FromContext(ctx).Error(err, "Cannot watch "+resource+", which scheduling needs", "remedy", remedy)
 		}
 	})

@@ -33,7 +33,7 @@ func TestAStalledLeaderGoesOnUntilItHasAStandby(t *testing.T) {
 		return localcluster.Pass
 	})
 	proxy.Disconnect()
-	leader.awaitLog("the view of persistentvolumeclaims has stalled")
+	leader.awaitLog("the cache of persistentvolumeclaims has stalled")
 	f.Bound(f.AddPod("by-the-lone-leader"))
 
 	standby := startWith()

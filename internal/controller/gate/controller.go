@@ -2,6 +2,7 @@ package gate
 
 import (
 	"context"
+	"sync"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
@@ -25,23 +26,29 @@ type Controller struct {
 	// queue holds gated pods. deadlines holds ungated pods that may have to be replaced.
 	queue, deadlines *worker.Queue[cache.ObjectName]
 	// rounds triggers findRoom. It has one key, for the whole waitlist.
-	rounds       *worker.Queue[struct{}]
-	waitlist     waitlist
-	autoscaler   detection
-	backoffs     backoffs
-	refusals     refusals
-	firstMembers firstMembers
+	rounds *worker.Queue[struct{}]
+	// nextRound delays findRoom, which alone uses it, since no pod is scheduled during a simulation.
+	nextRound  time.Time
+	autoscaler detection
 	// written has the versions of pods that were just patched or deleted. The cache may still show them, and a second write would be refused.
 	written *utilcache.Expiring
+
+	mu       sync.Mutex
+	waitlist map[types.UID]*waiter
+	// refusedSince is when this process first saw a pod unschedulable, so a restart can only lengthen a hold-out.
+	// The PodScheduled condition's transition time cannot tell: the condition was already false while the pod was gated.
+	refusedSince map[types.UID]time.Time
+	// backoffs are the periods in which a workload's new pods only prefer their share, because a pod that required it found no room.
+	backoffs     map[cluster.Key]shares.Backoff
+	firstMembers map[zones.Group]*firstMember
 }
 
 // NewController returns the one Controller for all profiles.
 func NewController(ctx context.Context, parts controller.Parts) *Controller {
 	c := &Controller{
 		Parts: parts, queue: worker.NewQueue[cache.ObjectName](ctx, "zone_gate"), deadlines: worker.NewQueue[cache.ObjectName](ctx, "zone_hold_outs"),
-		rounds: worker.NewQueue[struct{}](ctx, "zone_gate_waitlist"), waitlist: waitlist{pods: map[types.UID]*waiter{}},
-		backoffs: backoffs{latest: map[cluster.Key]shares.Backoff{}}, refusals: refusals{since: map[types.UID]time.Time{}},
-		firstMembers: firstMembers{sent: map[zones.Group]firstMember{}}, written: utilcache.NewExpiring(),
+		rounds: worker.NewQueue[struct{}](ctx, "zone_gate_waitlist"), written: utilcache.NewExpiring(), waitlist: map[types.UID]*waiter{},
+		refusedSince: map[types.UID]time.Time{}, backoffs: map[cluster.Key]shares.Backoff{}, firstMembers: map[zones.Group]*firstMember{},
 	}
 	worker.Observe(c.Informers.Core().V1().Pods().TypedInformer(), c.podChanged)
 	requeue.OnSettingsChange(c.Informers, func(namespace string) { c.enqueue(c.State.PodsIn(namespace)...) })
@@ -51,7 +58,7 @@ func NewController(ctx context.Context, parts controller.Parts) *Controller {
 // Lead starts the workers. Only the leader may call it.
 func (c *Controller) Lead(ctx context.Context) {
 	const resolvers = 8
-	c.deadlines.Start(ctx, 1, c.replace) // One worker, as backoffs.begin needs.
+	c.deadlines.Start(ctx, 1, c.replace) // One worker, as beginBackoff needs.
 	c.rounds.Start(ctx, 1, c.findRoom)
 	c.queue.Start(ctx, resolvers, c.resolve)
 	c.ServiceChanged()

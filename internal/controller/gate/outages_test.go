@@ -57,9 +57,8 @@ func TestWhichZonesTheGateRulesOut(t *testing.T) {
 }
 
 func TestOneMemberGoesAhead(t *testing.T) {
-	var gone types.UID
-	s := firstMembers{sent: map[zones.Group]firstMember{}}
-	waits := func(pod *v1.Pod) bool { return pod.UID != gone }
+	h := newHolding(t)
+	pods := h.factory.Core().V1().Pods().Informer().GetStore()
 	for _, step := range []struct {
 		pod, gone types.UID
 		at        time.Duration
@@ -70,9 +69,12 @@ func TestOneMemberGoesAhead(t *testing.T) {
 		{"third", "", 2 * firstMemberWait, true}, {"fourth", "", 2 * firstMemberWait, true},
 		{"later", "", 2 * firstMemberMemory, true}, {"last", "", 2 * firstMemberMemory, false},
 	} {
-		pod := sample.Pod("p")
-		pod.UID, gone = step.pod, step.gone
-		if wait := s.delay(zones.Group{}, pod, lifted.Add(step.at), waits); (wait == 0) != step.goes {
+		pod := sample.Pod(string(step.pod))
+		pod.UID = step.pod
+		if err := errors.Join(pods.Add(pod), pods.Delete(sample.Pod(string(step.gone)))); err != nil {
+			t.Fatal(err)
+		}
+		if wait := h.delayMember(zones.Group{}, pod, lifted.Add(step.at)); (wait == 0) != step.goes {
 			t.Errorf("%s after %s: it waits %s", step.pod, step.at, wait)
 		}
 	}

@@ -1,19 +1,20 @@
 package gate
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"maps"
 	"net/http"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
 	v1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/klog/v2"
 	podutil "k8s.io/kubernetes/pkg/api/v1/pod"
@@ -24,13 +25,6 @@ import (
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/zones"
 	"github.com/zone-scheduler/zone-scheduler/internal/text/message"
 )
-
-// refusals remembers when this process first saw a pod unschedulable, so a restart can only lengthen a hold-out.
-// The PodScheduled condition's transition time cannot tell: the condition was already false while the pod was gated.
-type refusals struct {
-	mu    sync.Mutex
-	since map[types.UID]time.Time
-}
 
 func unschedulable(pod *v1.Pod) bool {
 	_, condition := podutil.GetPodCondition(&pod.Status, v1.PodScheduled)
@@ -53,29 +47,22 @@ func provisional(pod *v1.Pod) (shares.Record, bool) {
 	return record, record.Required || len(record.Excluded) > 0
 }
 
-// podChanged restores a back-off from the pod's record, and queues the pod.
+// podChanged times a pod's hold-out, restores a back-off from its record, and queues it.
 func (c *Controller) podChanged(before, after *v1.Pod) {
-	if c.timeHoldOut(before, after); after == nil {
-		return
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	_, waits := provisional(after)
+	if before != nil && (!waits || before.UID != after.UID) {
+		delete(c.refusedSince, before.UID)
 	}
-	if before == nil || before.Spec.NodeName == "" {
+	if waits && unschedulable(after) { // An error in between, such as a failed Binding, does not begin the hold-out anew.
+		c.refusedSince[after.UID] = cmp.Or(c.refusedSince[after.UID], c.Clock.Now())
+	}
+	if after != nil && (before == nil || before.Spec.NodeName == "" || before.UID != after.UID) {
 		record, _ := shares.RecordOf(after)
 		key, _ := cluster.KeyOf(after)
-		c.backoffs.note(key, record.Backoff, c.Clock.Now())
-	}
-	c.enqueue(after)
-}
-
-func (c *Controller) timeHoldOut(before, after *v1.Pod) {
-	_, waits := provisional(after)
-	c.refusals.mu.Lock()
-	defer c.refusals.mu.Unlock()
-	switch {
-	case !waits && before != nil:
-		delete(c.refusals.since, before.UID)
-	// An error in between, such as a failed Binding, does not begin the hold-out anew.
-	case waits && unschedulable(after) && c.refusals.since[after.UID].IsZero():
-		c.refusals.since[after.UID] = c.Clock.Now()
+		c.noteBackoff(key, record.Backoff, c.Clock.Now())
+		c.enqueue(after)
 	}
 }
 
@@ -124,9 +111,9 @@ func (c *Controller) judge(ctx context.Context, pod *v1.Pod) *verdict {
 			}
 		}
 	}
-	c.refusals.mu.Lock()
-	defer c.refusals.mu.Unlock()
-	since, seen := c.refusals.since[pod.UID]
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	since, seen := c.refusedSince[pod.UID]
 	if !seen || holdOut == zones.Never {
 		return nil
 	}
@@ -156,7 +143,7 @@ func (c *Controller) replace(ctx context.Context, name cache.ObjectName) error {
 	note, undo := "Deleted "+due.cause, func() {}
 	if due.backsOff && cluster.OfReplicaSet(pod) {
 		var backoff shares.Backoff
-		backoff, undo = c.backoffs.begin(key, due.holdOut, c.Clock.Now())
+		backoff, undo = c.beginBackoff(key, due.holdOut, c.Clock.Now())
 		note += ". Until " + backoff.Until.Format(time.RFC3339) + ", new pods of ReplicaSet " + key.Name + " only prefer their share"
 	}
 	// A Binding or a nomination changes the version, so the API server settles any race with one.
@@ -184,4 +171,54 @@ func describe(home shares.Domain) string {
 		parts = append(parts, "zone "+message.Quote(home.Zone))
 	}
 	return strings.Join(parts, " in ")
+}
+
+const (
+	shortestBackoff = time.Minute
+	// longestBackoff is also how long after its end a back-off still makes the next one longer.
+	longestBackoff = time.Hour
+)
+
+// backoffOf returns nil unless the workload is in a back-off.
+func (c *Controller) backoffOf(key cluster.Key, now time.Time) *shares.Backoff {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if last := c.backoffs[key]; now.Before(last.Until) {
+		return &last
+	}
+	return nil
+}
+
+// beginBackoff comes before a pod is deleted, since its replacement can arrive before the response.
+// undo is for a deletion that was refused. It is only right if no other deletion has begun meanwhile.
+func (c *Controller) beginBackoff(key cluster.Key, holdOut time.Duration, now time.Time) (next shares.Backoff, undo func()) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	last := c.backoffs[key]
+	switch {
+	case now.Before(last.Until): // Pods that were created together are deleted together.
+		next.Round = last.Round
+	case now.Before(last.Until.Add(longestBackoff)):
+		next.Round = last.Round + 1
+	}
+	length := wait.Backoff{Duration: max(2*min(holdOut, longestBackoff/2), shortestBackoff), Factor: 2, Steps: next.Round, Cap: longestBackoff}
+	for length.Steps > 0 {
+		length.Step()
+	}
+	next.Until = now.Add(length.Duration).UTC().Truncate(time.Second)
+	c.noteBackoff(key, next, now)
+	return next, func() {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		c.backoffs[key] = last
+	}
+}
+
+// noteBackoff needs mu held. It also gets the back-offs in pods' records, so that a new leader continues them.
+func (c *Controller) noteBackoff(key cluster.Key, backoff shares.Backoff, now time.Time) {
+	over := func(_ cluster.Key, old shares.Backoff) bool { return !now.Before(old.Until.Add(longestBackoff)) }
+	if backoff.Until.After(c.backoffs[key].Until) && !over(key, backoff) && backoff.Until.Before(now.Add(2*longestBackoff)) {
+		maps.DeleteFunc(c.backoffs, over)
+		c.backoffs[key] = backoff
+	}
 }

@@ -59,7 +59,7 @@ func newHolding(t *testing.T) *holding {
 	h := &holding{t: t, clock: clocktesting.NewFakeClock(lifted), factory: informers.NewSharedInformerFactory(client, 0)}
 	client.PrependReactor("delete", "pods", func(action clienttesting.Action) (bool, runtime.Object, error) {
 		only := action.(clienttesting.DeleteAction).GetDeleteOptions().Preconditions
-		if inBackoff := h.backoffs.at(workload, h.clock.Now()) != nil; *only.UID != h.pod.UID || *only.ResourceVersion != h.pod.ResourceVersion || !inBackoff {
+		if inBackoff := h.backoffOf(workload, h.clock.Now()) != nil; *only.UID != h.pod.UID || *only.ResourceVersion != h.pod.ResourceVersion || !inBackoff {
 			t.Errorf("deleted with %v; a replacement would be let off: %v", only, inBackoff)
 		}
 		h.deletes++
@@ -121,8 +121,22 @@ func TestTheHoldOutBeginsWhenThePodIsRefused(t *testing.T) {
 	h.after(holdOut-time.Second, 0)
 	h.becomes(refused, sample.Label("new", "reason"))
 	h.after(time.Second, 1)
-	if h.becomes(sample.OnNode("n")); len(h.refusals.since) > 0 {
+	if h.becomes(sample.OnNode("n")); len(h.refusedSince) > 0 {
 		t.Error("the time is kept of a pod that has a node")
+	}
+}
+
+// After a broken watch, a new pod of the same name comes as an update.
+func TestTheHoldOutOfAPodThatANamesakeReplacesIsForgotten(t *testing.T) {
+	h := newHolding(t)
+	h.becomes(refused)
+	record, _ := shares.RecordOf(h.pod)
+	namesake := h.pod.DeepCopy()
+	record.Pod, namesake.UID = "namesake", "namesake"
+	namesake.Annotations[settings.Home] = record.String()
+	h.podChanged(h.pod, namesake)
+	if _, timed := h.refusedSince["namesake"]; !timed || len(h.refusedSince) != 1 {
+		t.Errorf("timed are %v", h.refusedSince)
 	}
 }
 
@@ -201,21 +215,21 @@ func TestOnlyADeletionThatMayHaveHappenedBeginsABackoff(t *testing.T) {
 		h.answer = answer
 		h.becomes(refused)
 		h.after(holdOut, 1)
-		if got := h.backoffs.at(workload, h.clock.Now()) != nil; got != want {
+		if got := h.backoffOf(workload, h.clock.Now()) != nil; got != want {
 			t.Errorf("%v: in a back-off: %v", answer, got)
 		}
 	}
 }
 
 func TestBackoffsGrowAndAreForgotten(t *testing.T) {
-	r, now := &backoffs{latest: map[cluster.Key]shares.Backoff{}}, lifted
+	r, now := newHolding(t), lifted
 	var lengths []string
 	// Each pause runs from the end of the last backoff.
 	for _, pause := range []time.Duration{0, -time.Minute, 0, time.Minute, 0, 0, 0, time.Hour} {
-		if last := r.latest[workload]; !last.Until.IsZero() {
+		if last := r.backoffs[workload]; !last.Until.IsZero() {
 			now = last.Until.Add(pause)
 		}
-		next, _ := r.begin(workload, holdOut, now)
+		next, _ := r.beginBackoff(workload, holdOut, now)
 		lengths = append(lengths, fmt.Sprint(next.Until.Sub(now).Minutes()))
 	}
 	if got := strings.Join(lengths, " "); got != "4 4 8 16 32 60 60 4" {
@@ -226,7 +240,7 @@ func TestBackoffsGrowAndAreForgotten(t *testing.T) {
 func TestANewLeaderReadsABackoffOffThePods(t *testing.T) {
 	h, backoff := newHolding(t), shares.Backoff{Until: lifted.Add(time.Minute), Round: 3}
 	h.becomes(sample.OnNode("n"), sample.Annotation(settings.Home, shares.Record{Pod: "web", Backoff: backoff}.String()))
-	if got := h.backoffs.at(workload, lifted); got == nil || *got != backoff {
+	if got := h.backoffOf(workload, lifted); got == nil || *got != backoff {
 		t.Errorf("got %v", got)
 	}
 }

@@ -1,6 +1,7 @@
 package gate
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -68,7 +69,7 @@ func (c *Controller) prepare(ctx context.Context, in Input) (*v1.Pod, error) {
 	}
 	name, now := cache.MetaObjectToName(in.Pod), c.Clock.Now()
 	if rules.Group != nil && rules.Leaves(in.Situation.Group.Zone, in.Situation.Service) && plan.Gathers() && !in.scheduledHere() {
-		if wait := c.firstMembers.delay(*rules.Group, in.Pod, now, func(first *v1.Pod) bool { return c.unbound(first) != nil }); wait > 0 {
+		if wait := c.delayMember(*rules.Group, in.Pod, now); wait > 0 {
 			c.queue.AddAfter(name, wait)
 			return nil, nil
 		}
@@ -86,7 +87,7 @@ func (c *Controller) prepare(ctx context.Context, in Input) (*v1.Pod, error) {
 		return nil, nil
 	}
 	key, _ := cluster.KeyOf(in.Pod)
-	in.Backoff = c.backoffs.at(key, now)
+	in.Backoff = c.backoffOf(key, now)
 	lifted, err := Preview(in)
 	if err == nil {
 		klog.FromContext(ctx).V(2).Info("The gate gives the pod its share", "pod", klog.KObj(in.Pod), "record", lifted.Annotations[settings.Home])
@@ -135,4 +136,39 @@ func (c *Controller) patch(ctx context.Context, pod, lifted *v1.Pod) error {
 		_, err = c.Client.CoreV1().Pods(pod.Namespace).Patch(ctx, pod.Name, types.MergePatchType, body, metav1.PatchOptions{})
 	}
 	return err
+}
+
+const (
+	// firstMemberWait is how long a group's other members keep their gate while the first is unbound. An autoscaler may have to add its node.
+	firstMemberWait = 3 * time.Minute
+	// firstMemberMemory is how long after the first member's release no other is chosen, unless the first stops waiting within firstMemberWait.
+	firstMemberMemory = 10 * time.Minute
+)
+
+// firstMember is ungated first when a group leaves its zone, and the others follow it. Another scheduler would scatter members that it got all at once.
+type firstMember struct {
+	pod *v1.Pod
+	// at is when the pod was released, and gone when it was first seen bound or deleted.
+	at, gone time.Time
+}
+
+// delayMember is for a member of a group that has no new zone yet. It returns how long to wait before asking again, or 0 if the pod may go.
+func (c *Controller) delayMember(group zones.Group, pod *v1.Pod, now time.Time) time.Duration {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	switch first := c.firstMembers[group]; {
+	case first == nil || now.Sub(first.at) >= firstMemberMemory:
+	case first.pod.UID == pod.UID || now.Sub(first.at) >= firstMemberWait:
+		return 0
+	case c.unbound(first.pod) != nil:
+		return min(max(now.Sub(first.at)/4, shortly), 5*time.Second)
+	default:
+		// The first member may have been bound a moment ago, so give the group's state a second to show its zone.
+		if first.gone = cmp.Or(first.gone, now); now.Sub(first.gone) < time.Second {
+			return shortly
+		}
+	}
+	maps.DeleteFunc(c.firstMembers, func(_ zones.Group, old *firstMember) bool { return now.Sub(old.at) >= firstMemberMemory })
+	c.firstMembers[group] = &firstMember{pod: pod, at: now}
+	return 0
 }

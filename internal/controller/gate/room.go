@@ -5,11 +5,9 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"sync"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/tools/cache"
 	corev1helpers "k8s.io/component-helpers/scheduling/corev1"
 
@@ -20,15 +18,8 @@ import (
 	"github.com/zone-scheduler/zone-scheduler/internal/text/message"
 )
 
-// waitlist holds pods that keep their gate until a simulation finds them a node outside the zones that are out of service.
-// Nothing would replace these pods, so if they were ungated with no room elsewhere, their affinity would keep them pending after the zone returns.
-type waitlist struct {
-	mu   sync.Mutex
-	pods map[types.UID]*waiter
-	// notBefore delays the next round, since no pod is scheduled during a simulation. Only findRoom uses it.
-	notBefore time.Time
-}
-
+// waiter is a pod that keeps its gate until a simulation finds it a node outside the zones that are out of service.
+// Nothing would replace it, so if it were ungated with no room elsewhere, its affinity would keep it pending after the zone returns.
 type waiter struct {
 	// pod is as it will be once its gate is lifted.
 	pod      *v1.Pod
@@ -70,12 +61,12 @@ func (c *Controller) mayLift(ctx context.Context, in Input, lifted *v1.Pod) (boo
 		c.warn(in.Pod, "ZoneClosed", fmt.Errorf("zone %s is out of service, so it is lifted after the pod's other gates", message.QuoteAll(excluded)))
 		return false, nil
 	}
-	c.waitlist.mu.Lock()
-	defer c.waitlist.mu.Unlock()
-	w := c.waitlist.pods[lifted.UID]
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	w := c.waitlist[lifted.UID]
 	if w == nil || !slices.Equal(w.excluded, excluded) {
 		w = &waiter{profile: in.Profile.Name, excluded: excluded}
-		c.waitlist.pods[lifted.UID] = w
+		c.waitlist[lifted.UID] = w
 		c.rounds.Add(struct{}{})
 	}
 	w.pod = lifted
@@ -85,16 +76,16 @@ func (c *Controller) mayLift(ctx context.Context, in Input, lifted *v1.Pod) (boo
 // waiters drops the pods that no longer need room, and returns copies of the rest. waiting starts with the pod
 // that was refused longest ago, so that rounds which are cut short starve no pod.
 func (c *Controller) waiters() (admitted, waiting []waiter) {
-	c.waitlist.mu.Lock()
-	defer c.waitlist.mu.Unlock()
-	for uid, w := range c.waitlist.pods {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for uid, w := range c.waitlist {
 		switch pod := c.unbound(w.pod); {
 		case pod != nil && c.Clock.Since(w.admitted) < longestReservation:
 			admitted = append(admitted, *w)
 		case pod != nil && w.admitted.IsZero() && cluster.Gated(pod):
 			waiting = append(waiting, *w)
 		default:
-			delete(c.waitlist.pods, uid)
+			delete(c.waitlist, uid)
 		}
 	}
 	slices.SortFunc(waiting, func(a, b waiter) int {
@@ -106,7 +97,7 @@ func (c *Controller) waiters() (admitted, waiting []waiter) {
 
 // findRoom is one round: it admits the waiters that fit on a node. They share one simulation, so that no two count on the same room.
 func (c *Controller) findRoom(ctx context.Context, _ struct{}) error {
-	if early := c.waitlist.notBefore.Sub(c.Clock.Now()); early > 0 {
+	if early := c.nextRound.Sub(c.Clock.Now()); early > 0 {
 		c.rounds.AddAfter(struct{}{}, early)
 		return nil
 	}
@@ -126,7 +117,7 @@ func (c *Controller) findRoom(ctx context.Context, _ struct{}) error {
 		if !c.tryInTurn(waiting, place) {
 			c.rounds.Add(struct{}{})
 		}
-		c.waitlist.notBefore = c.Clock.Now().Add(schedulersShare * c.Clock.Since(start))
+		c.nextRound = c.Clock.Now().Add(schedulersShare * c.Clock.Since(start))
 		return nil
 	})
 }
@@ -151,19 +142,19 @@ func (c *Controller) tryInTurn(waiting []waiter, place func(waiter) error) bool 
 
 // settle admits a waiter if refusal is nil, and otherwise tells it once why it waits.
 func (c *Controller) settle(tried waiter, refusal error, now time.Time) {
-	c.waitlist.mu.Lock()
-	defer c.waitlist.mu.Unlock()
-	w := c.waitlist.pods[tried.pod.UID]
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	w := c.waitlist[tried.pod.UID]
 	switch {
 	case w == nil || w.pod != tried.pod: // It has changed meanwhile.
-		return
 	case refusal == nil:
 		w.admitted = now
 		c.queue.Add(cache.MetaObjectToName(w.pod))
-		return
-	case w.refused.IsZero():
-		metrics.GateResolutions.WithLabelValues("closed").Inc()
-		c.warn(w.pod, "ZoneClosed", fmt.Errorf("zone %s is out of service, and no other has a place for the pod: %w", message.QuoteAll(w.excluded), refusal))
+	default:
+		if w.refused.IsZero() {
+			metrics.GateResolutions.WithLabelValues("closed").Inc()
+			c.warn(w.pod, "ZoneClosed", fmt.Errorf("zone %s is out of service, and no other has a place for the pod: %w", message.QuoteAll(w.excluded), refusal))
+		}
+		w.refused, w.tries = now, tried.tries
 	}
-	w.refused, w.tries = now, tried.tries
 }

@@ -22,7 +22,7 @@ func (h *holding) enlist(names ...string) {
 		if err := h.factory.Core().V1().Pods().Informer().GetStore().Add(pod); err != nil {
 			h.t.Fatal(err)
 		}
-		h.waitlist.pods[pod.UID] = &waiter{pod: pod}
+		h.waitlist[pod.UID] = &waiter{pod: pod}
 	}
 }
 
@@ -58,7 +58,7 @@ func TestAPlaceIsKeptUntilThePodIsBoundOrForAMinute(t *testing.T) {
 		}
 	}
 	want("2 0")
-	h.waitlist.pods["bound"].pod.Spec = v1.PodSpec{NodeName: "a1"}
+	h.waitlist["bound"].pod.Spec = v1.PodSpec{NodeName: "a1"}
 	h.clock.Step(time.Minute - time.Second)
 	want("1 0")
 	h.clock.Step(time.Second)

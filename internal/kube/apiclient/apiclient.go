@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"net/url"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/time/rate"
@@ -21,13 +22,15 @@ type Traffic struct {
 	Watches *Watches
 
 	limits
-	retrier retrier
+	// lastFailure is when a request last found no server, in Unix milliseconds.
+	lastFailure atomic.Int64
+	failureLog  rate.Sometimes
 }
 
 // New returns a Traffic with nothing in flight.
 func New() *Traffic {
 	watches := &Watches{all: map[informerKey]*informerState{}}
-	return &Traffic{Watches: watches, limits: newLimits(), retrier: retrier{log: rate.Sometimes{Interval: 30 * time.Second}}}
+	return &Traffic{Watches: watches, limits: newLimits(), failureLog: rate.Sometimes{Interval: 30 * time.Second}}
 }
 
 // Shape returns a copy of config whose clients send their requests through t.
@@ -63,7 +66,7 @@ func (t *transport) RoundTrip(req *http.Request) (*http.Response, error) {
 	case "watch":
 		return t.watch(req, info)
 	case "list":
-		return t.retrier.do(withoutExactVersion(req), func(req *http.Request) (*http.Response, error) { return t.send(req, requestTimeout) })
+		return t.sendUntilAnswered(withoutExactVersion(req), requestTimeout)
 	}
 	return t.sendLimited(req, t.limitOf(req.Context(), info))
 }

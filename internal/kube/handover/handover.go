@@ -7,7 +7,6 @@ package handover
 
 import (
 	"context"
-	"fmt"
 	"time"
 
 	coordinationv1 "k8s.io/api/coordination/v1"
@@ -36,15 +35,8 @@ type Watches interface {
 }
 
 // Install adds the handover to an election's lock, before the election starts. resign must stop the replica, which releases its lease.
-func Install(lock resourcelock.Interface, watches Watches, clock clock.PassiveClock, resign func()) error {
-	leaseLock, ok := lock.(*resourcelock.LeaseLock)
-	if !ok {
-		return fmt.Errorf("the leader's lock is a %T, want a Lease", lock)
-	}
-	leaseLock.Client = &replica{
-		LeaseInterface: leaseLock.Client.Leases(leaseLock.LeaseMeta.Namespace), identity: lock.Identity(), watches: watches, clock: clock, resign: resign,
-	}
-	return nil
+func Install(lock *resourcelock.LeaseLock, watches Watches, clock clock.PassiveClock, resign func()) {
+	lock.Client = &replica{LeaseInterface: lock.Client.Leases(lock.LeaseMeta.Namespace), identity: lock.Identity(), watches: watches, clock: clock, resign: resign}
 }
 
 // replica wraps the leader elector's Lease client. It needs no lock, since the elector sends one request at a time.
@@ -72,7 +64,7 @@ func (r *replica) Update(ctx context.Context, lease *coordinationv1.Lease, optio
 		metav1.SetMetaDataAnnotation(&lease.ObjectMeta, stalledKey, r.identity)
 		delete(lease.Annotations, successorKey) // That offer was made to an earlier leader.
 	case successor != "":
-		klog.FromContext(ctx).Error(stall, "Stopping, so that a standby with a current view takes the lease", "standby", successor)
+		klog.FromContext(ctx).Error(stall, "Stopping, so that a standby with a current cache takes the lease", "standby", successor)
 		r.resign()
 	}
 	return r.LeaseInterface.Update(ctx, lease, options)

@@ -108,9 +108,7 @@ func TestWhoLeads(t *testing.T) {
 			for i, life := range c.replicas {
 				ctx, resign := context.WithCancel(klog.NewContext(t.Context(), klog.Logger{}))
 				lock := &resourcelock.LeaseLock{Client: s, LockConfig: resourcelock.ResourceLockConfig{Identity: string(rune('a' + i))}}
-				if err := Install(lock, watches{life, zero}, clock.RealClock{}, resign); err != nil {
-					t.Fatal(err)
-				}
+				Install(lock, watches{life, zero}, clock.RealClock{}, resign)
 				time.AfterFunc(time.Duration(life.start)*time.Second, func() {
 					leaderelection.RunOrDie(ctx, leaderelection.LeaderElectionConfig{
 						Lock: lock, LeaseDuration: 15 * time.Second, RenewDeadline: 10 * time.Second, RetryPeriod: 2 * time.Second, ReleaseOnCancel: true,

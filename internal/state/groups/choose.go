@@ -1,16 +1,15 @@
 package groups
 
 import (
-	"cmp"
 	"maps"
 	"slices"
-	"strings"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/zones"
+	"github.com/zone-scheduler/zone-scheduler/internal/state/workloads"
 )
 
 const (
@@ -145,9 +144,7 @@ func (c *vetoCache) enter(judge Judge, member *v1.Pod) (kind string) {
 // choice adds members, and returns the zones that suit all that it has. If none does it allows all, since a split group is better than one that waits for ever.
 func (c *vetoCache) choice(judge Judge, members []*v1.Pod, founder *v1.Pod) (choice Choice) {
 	// A veto names the oldest member of its kind, so that the founder's reason does not change as others arrive.
-	slices.SortFunc(members, func(a, b *v1.Pod) int {
-		return cmp.Or(a.CreationTimestamp.Compare(b.CreationTimestamp.Time), strings.Compare(a.Name, b.Name))
-	})
+	slices.SortFunc(members, workloads.CompareAge)
 	for _, member := range members {
 		if member.DeletionTimestamp == nil {
 			c.enter(judge, member)

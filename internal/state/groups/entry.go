@@ -1,7 +1,6 @@
 package groups
 
 import (
-	"cmp"
 	"time"
 
 	"golang.org/x/sync/semaphore"
@@ -36,8 +35,6 @@ type entry struct {
 
 	record       *Record
 	verification verification
-	// deleting is why reconcile is deleting the record, for the log. The informer may tell of the deletion before the reply does.
-	deleting string
 	// deleted is the last Lease known to be gone. The informer may still deliver old versions of it.
 	deleted types.UID
 	// idleSince is when reconcile first found no member in the recorded zone. It is written to the record only later.
@@ -78,8 +75,8 @@ func (s *Store) ensure(group zones.Group, labels zones.Labels) *entry {
 		return e
 	}
 	e := &entry{id: id, labels: labels, pods: s.watchMembers(id), reserved: sets.New[types.UID](), writeLock: semaphore.NewWeighted(1)}
-	v := s.view(e)
-	s.entries[id], e.lastAnswer = e, v.locate(v.membersZone())
+	l := s.locator(e)
+	s.entries[id], e.lastAnswer = e, l.locate(l.membersZone())
 	// No event may ever follow, so queue a reconcile, which drops the entry if it stays unused. The delay lets the
 	// informer deliver the pod for which the group was looked up.
 	s.queue.AddAfter(id, time.Minute)
@@ -114,29 +111,26 @@ func (e *entry) expired(now time.Time) bool {
 	return !e.idleSince.IsZero() && !now.Before(e.idleSince.Add(e.record.TTL))
 }
 
-func (s *Store) prove(e *entry, cause string) {
-	if e.verification != proven {
-		e.verification = proven
-		s.log(e, e.record.Zone).V(2).Info("Proved the group's record", "cause", cause)
-	}
-}
-
-// occupy notes that a member is bound in zone.
-func (s *Store) occupy(e *entry, zone string) {
+// occupy notes that a member is bound in zone, which proves a record of that zone.
+func (e *entry) occupy(zone string) {
 	if e.idleSince = (time.Time{}); e.recordedZone() == zone {
-		s.prove(e, "a member is bound there")
+		e.verification = proven
 	}
 }
 
 // refresh returns the current answer. It has the pending members requeued if the zone or the fallback zone changed,
 // or if nothing keeps the group in its zone any more: a member that may not use that zone can then choose another.
 func (s *Store) refresh(e *entry) Answer {
-	v := s.view(e)
-	members := v.membersZone()
+	l := s.locator(e)
+	members := l.membersZone()
 	if members != "" {
-		s.occupy(e, members)
+		e.occupy(members)
 	}
-	last, answer := e.lastAnswer, v.locate(members)
+	last, answer := e.lastAnswer, l.locate(members)
+	if answer != last {
+		s.log(e, answer.Zone).V(2).Info("The group's state has changed",
+			"occupied", answer.Occupied, "settled", answer.Settled, "nominee", answer.Nominee, "anchored", answer.Anchored, "fallbackZone", answer.FallbackZone)
+	}
 	if answer.Zone != last.Zone || answer.FallbackZone != last.FallbackZone || last.Occupied && !answer.Occupied || last.Anchored && !answer.Anchored {
 		s.retries.Add(retry{e.id, true})
 		s.queue.Add(e.id)
@@ -192,7 +186,7 @@ func (s *Store) observe(previous *Record, lease *coordinationv1.Lease) (err erro
 		e.deleted = previous.UID
 	}
 	if e.record != nil && e.record.UID == previous.UID { // A newer Lease of the same group is kept.
-		s.log(e, e.record.Zone).V(2).Info("The group's record is gone", "cause", cmp.Or(e.deleting, "someone else deleted it, or made it unreadable"))
+		s.log(e, e.record.Zone).V(2).Info("The group's record is gone", "unreadable", lease != nil)
 		e.record, e.verification, e.idleSince = nil, unchecked, time.Time{}
 		metrics.Groups.WithLabelValues().Dec()
 	}

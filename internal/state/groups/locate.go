@@ -51,8 +51,8 @@ func (a Answer) SeenBy(pod types.UID) Answer {
 	return a
 }
 
-// view is a group with all else that its location depends on. Its methods change nothing.
-type view struct {
+// locator is a group with all else that its location depends on. Its methods change nothing.
+type locator struct {
 	*entry
 	now     time.Time
 	service zones.Service
@@ -61,24 +61,24 @@ type view struct {
 	node func(name string) *v1.Node
 }
 
-func (s *Store) view(e *entry) view {
-	return view{entry: e, now: s.clock.Now(), service: s.outages.Service(e.labels), outages: s.outages, node: s.cluster.Node}
+func (s *Store) locator(e *entry) locator {
+	return locator{entry: e, now: s.clock.Now(), service: s.outages.Service(e.labels), outages: s.outages, node: s.cluster.Node}
 }
 
 // liveZone returns a node's zone, or "" if the node is gone or unreachable: its pods may not be running, so they do not count.
-func (v view) liveZone(name string) string {
-	if node := v.node(name); node != nil && !outages.Unreachable(node) {
-		return v.labels.Of(node)
+func (l locator) liveZone(name string) string {
+	if node := l.node(name); node != nil && !outages.Unreachable(node) {
+		return l.labels.Of(node)
 	}
 	return ""
 }
 
 // membersZone returns the zone of the bound members, or "". If they are in several, the record's zone wins while any
 // member is there, and else the zone with the most. Members that fell back count only in the record's zone.
-func (v view) membersZone() string {
-	members, recorded := map[string]int{}, v.recordedZone()
-	for node, here := range v.pods.perNode {
-		switch zone := v.liveZone(node); zone {
+func (l locator) membersZone() string {
+	members, recorded := map[string]int{}, l.recordedZone()
+	for node, here := range l.pods.perNode {
+		switch zone := l.liveZone(node); zone {
 		case "":
 		case recorded:
 			return zone
@@ -87,39 +87,39 @@ func (v view) membersZone() string {
 		}
 	}
 	zone := fullest(members)
-	if zone != "" && v.record != nil && (v.record.Moved || v.service.Unavailable(recorded) && v.anchoredIn(recorded)) {
+	if zone != "" && l.record != nil && (l.record.Moved || l.service.Unavailable(recorded) && l.anchoredIn(recorded)) {
 		return ""
 	}
 	return zone
 }
 
 // locate returns where the group is, given its membersZone.
-func (v view) locate(membersZone string) (answer Answer) {
-	nominated := v.pods.pending[v.nominee] != nil
+func (l locator) locate(membersZone string) (answer Answer) {
+	nominated := l.pods.pending[l.nominee] != nil
 	switch {
-	case len(v.reserved) > 0:
-		answer = Answer{Zone: v.reservedZone, Occupied: true, Settled: membersZone == v.reservedZone || v.provenIn(v.reservedZone)}
+	case len(l.reserved) > 0:
+		answer = Answer{Zone: l.reservedZone, Occupied: true, Settled: membersZone == l.reservedZone || l.provenIn(l.reservedZone)}
 	case membersZone != "":
 		answer = Answer{Zone: membersZone, Occupied: true, Settled: true}
-	case v.record != nil && !v.expired(v.now):
-		answer = Answer{Zone: v.record.Zone, Settled: v.verification == proven}
+	case l.record != nil && !l.expired(l.now):
+		answer = Answer{Zone: l.record.Zone, Settled: l.verification == proven}
 	case nominated:
-		answer = Answer{Zone: v.nomineeZone, Nominee: v.nominee}
+		answer = Answer{Zone: l.nomineeZone, Nominee: l.nominee}
 	}
-	if !v.service.Unavailable(answer.Zone) {
+	if !l.service.Unavailable(answer.Zone) {
 		return answer
 	}
 	members := map[string]int{}
-	for node, here := range v.pods.perNode {
-		members[v.liveZone(node)] += here.pods
+	for node, here := range l.pods.perNode {
+		members[l.liveZone(node)] += here.pods
 	}
-	for _, zone := range v.fallingBack {
+	for _, zone := range l.fallingBack {
 		members[zone]++
 	}
-	maps.DeleteFunc(members, func(zone string, _ int) bool { return zone == "" || v.service.Unavailable(zone) })
-	answer.FallbackZone, answer.Anchored = fullest(members), !answer.Occupied && v.anchoredIn(answer.Zone)
-	if answer.FallbackZone == "" && nominated && !v.service.Out(v.nomineeZone) {
-		answer.FallbackZone, answer.Nominee = v.nomineeZone, v.nominee
+	maps.DeleteFunc(members, func(zone string, _ int) bool { return zone == "" || l.service.Unavailable(zone) })
+	answer.FallbackZone, answer.Anchored = fullest(members), !answer.Occupied && l.anchoredIn(answer.Zone)
+	if answer.FallbackZone == "" && nominated && !l.service.Out(l.nomineeZone) {
+		answer.FallbackZone, answer.Nominee = l.nomineeZone, l.nominee
 	}
 	return answer
 }
@@ -133,19 +133,19 @@ func fullest(members map[string]int) (zone string) {
 	return zone
 }
 
-func (v view) anchoredIn(zone string) bool {
-	for _, pod := range v.pods.withClaims {
-		if v.outages.Confines(pod, v.labels, zone) {
+func (l locator) anchoredIn(zone string) bool {
+	for _, pod := range l.pods.withClaims {
+		if l.outages.Confines(pod, l.labels, zone) {
 			return true
 		}
 	}
-	return v.now.Before(v.anchoredUntil)
+	return l.now.Before(l.anchoredUntil)
 }
 
 // anyOutside reports whether a member is bound outside zone without having fallen back. Members on unreachable nodes count too.
-func (v view) anyOutside(zone string) bool {
-	for name, here := range v.pods.perNode {
-		if node := v.node(name); node != nil && here.pods > here.fellBack && v.labels.Of(node) != zone {
+func (l locator) anyOutside(zone string) bool {
+	for name, here := range l.pods.perNode {
+		if node := l.node(name); node != nil && here.pods > here.fellBack && l.labels.Of(node) != zone {
 			return true
 		}
 	}
@@ -153,12 +153,12 @@ func (v view) anyOutside(zone string) bool {
 }
 
 // moves reports whether the fallback zone should become the group's zone, now that no member or volume is left in the old one.
-func (v view) moves(answer Answer) bool {
+func (l locator) moves(answer Answer) bool {
 	if answer.Occupied || answer.Anchored || answer.FallbackZone == "" {
 		return false
 	}
-	for _, pod := range v.pods.bound {
-		if fellBack(pod) && v.liveZone(pod.Spec.NodeName) == answer.FallbackZone && v.outages.Leaves(pod, answer.Zone) {
+	for _, pod := range l.pods.bound {
+		if fellBack(pod) && l.liveZone(pod.Spec.NodeName) == answer.FallbackZone && l.outages.Leaves(pod, answer.Zone) {
 			return true
 		}
 	}

@@ -3,11 +3,18 @@ package groups
 import (
 	"fmt"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
 	"k8s.io/klog/v2/ktesting"
 )
+
+// state names what is set in a line about a group's state.
+func state(values map[string]string) string {
+	set := slices.DeleteFunc([]string{"occupied", "settled", "anchored"}, func(key string) bool { return values[key] != "true" })
+	return strings.Join(set, ", ") + values["nominee"] + values["fallbackZone"]
+}
 
 // history returns the lines logged about groups at one level, as "zone: message: cause".
 func (w *world) history(level int) []string {
@@ -18,7 +25,7 @@ func (w *world) history(level int) []string {
 			values[fmt.Sprint(pair[0])] = fmt.Sprint(pair[1])
 		}
 		if line.Verbosity == level && values["group"] == "run=1" && values["namespace"] == "team" {
-			lines = append(lines, values["zone"]+": "+line.Message+": "+values["cause"]+values["founder"])
+			lines = append(lines, values["zone"]+": "+line.Message+": "+values["cause"]+values["founder"]+state(values))
 		}
 	}
 	return lines
@@ -76,7 +83,7 @@ func TestStepsAreLoggedButLookUpsAreNot(t *testing.T) {
 		w.add("waiting")
 		w.found("a")
 		decisions, steps := w.history(2), w.history(4)
-		for _, want := range []string{"a: Reconciling the group: ", "a: Requeueing the group's pending members: "} {
+		for _, want := range []string{"a: Reconciling the group: occupied, settled", "a: Requeueing the group's pending members: "} {
 			if !slices.Contains(steps, want) {
 				w.t.Errorf("%q is not among %q", want, steps)
 			}

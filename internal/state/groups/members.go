@@ -2,12 +2,13 @@ package groups
 
 import (
 	"cmp"
-	"slices"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
+	podutil "k8s.io/kubernetes/pkg/api/v1/pod"
 
+	"github.com/zone-scheduler/zone-scheduler/internal/kube/storage"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/zones"
 )
@@ -72,10 +73,10 @@ func take[K comparable, V any](m *map[K]V, key K) V {
 // add adds a pod, or its newer version. A pod that has ended or is terminating does not count on its node.
 func (m *memberSet) add(pod *v1.Pod) {
 	m.remove(pod.UID)
-	if pod.Status.Phase == v1.PodSucceeded || pod.Status.Phase == v1.PodFailed {
+	if podutil.IsPodTerminal(pod) {
 		return
 	}
-	if slices.ContainsFunc(pod.Spec.Volumes, func(volume v1.Volume) bool { return volume.PersistentVolumeClaim != nil }) {
+	if len(storage.ClaimNames(pod)) > 0 {
 		put(&m.withClaims, pod.UID, pod)
 	}
 	if pod.Spec.NodeName == "" {

@@ -34,7 +34,7 @@ func (s *Store) reconcile(ctx context.Context, id ID) error {
 		return nil // A Reservation is in charge of the record, and its end queues the group again.
 	}
 	defer e.writeLock.Release(1)
-	answer, current, v := s.refresh(e), e.record, s.view(e)
+	answer, current, l := s.refresh(e), e.record, s.locator(e)
 	s.log(e, answer.Zone).V(4).Info("Reconciling the group", "occupied", answer.Occupied, "settled", answer.Settled)
 	if current == nil {
 		if answer.Occupied && e.adoptedBy != nil {
@@ -42,13 +42,13 @@ func (s *Store) reconcile(ctx context.Context, id ID) error {
 		}
 		return nil
 	}
-	if v.now.Before(e.anchoredUntil) {
-		s.queue.AddAfter(id, e.anchoredUntil.Sub(v.now))
+	if l.now.Before(e.anchoredUntil) {
+		s.queue.AddAfter(id, e.anchoredUntil.Sub(l.now))
 	}
 	wanted := *current
-	wanted.Founder, wanted.IdleSince, wanted.Moved = Founder{}, time.Time{}, current.Moved && v.anyOutside(current.Zone)
+	wanted.Founder, wanted.IdleSince, wanted.Moved = Founder{}, time.Time{}, current.Moved && l.anyOutside(current.Zone)
 	switch {
-	case v.moves(answer):
+	case l.moves(answer):
 		wanted.Zone, wanted.Moved = answer.FallbackZone, false
 	// Nor is a group idle while members have yet to follow an operator's move, or while a member's volume keeps it in its zone.
 	case answer.Occupied || current.Moved || answer.Anchored:
@@ -58,16 +58,16 @@ func (s *Store) reconcile(ctx context.Context, id ID) error {
 		}
 	case e.verification != proven:
 		return s.checkFounder(ctx, e, current)
-	case e.expired(v.now):
+	case e.expired(l.now):
 		return s.delete(ctx, e, current, "it was idle for its TTL")
 	default:
-		e.idleSince = cmp.Or(e.idleSince, v.now)
+		e.idleSince = cmp.Or(e.idleSince, l.now)
 		due := e.idleSince.Add(current.TTL)
 		if current.IdleSince.IsZero() {
 			due = e.idleSince.Add(current.TTL / idleMarkDivisor)
 		}
-		if v.now.Before(due) {
-			s.queue.AddAfter(id, due.Sub(v.now))
+		if l.now.Before(due) {
+			s.queue.AddAfter(id, due.Sub(l.now))
 			return nil
 		}
 		wanted.IdleSince = e.idleSince
@@ -92,15 +92,14 @@ func (s *Store) checkFounder(ctx context.Context, e *entry, record *Record) erro
 		}
 	}
 	if e.record == record {
-		s.prove(e, "its founder is bound, or is gone and counts as bound")
+		e.verification = proven
 	}
 	s.changed(e)
 	return nil
 }
 
 func (s *Store) delete(ctx context.Context, e *entry, current *Record, cause string) error {
-	e.deleting = cause
-	defer func() { e.deleting = "" }()
+	s.log(e, current.Zone).V(2).Info("Deleting the group's record", "cause", cause)
 	return s.write(ctx, e, nil, current)
 }
 

@@ -110,8 +110,3 @@ func Decode(lease *coordinationv1.Lease) (*Record, error) {
 	}
 	return r, nil
 }
-
-// Expired reports whether the stored record has outlived its TTL.
-func (r *Record) Expired(now time.Time) bool {
-	return !r.IdleSince.IsZero() && !now.Before(r.IdleSince.Add(r.TTL))
-}

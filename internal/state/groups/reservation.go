@@ -34,9 +34,6 @@ func (s *Store) Reserve(group zones.Group, policy *zones.Policy, pod *v1.Pod, zo
 	e := s.ensure(group, policy.Labels)
 	if len(e.reserved) == 0 {
 		e.replaces = e.foundRecorded
-		if !e.lastAnswer.Settled || e.lastAnswer.Zone != zone {
-			s.log(e, zone).V(2).Info("Reserved a zone for the group", "cause", "its founder has a node there", "pod", pod.Name)
-		}
 	}
 	e.reserved.Insert(pod.UID)
 	e.reservedZone = zone
@@ -50,7 +47,7 @@ func (s *Store) Reserve(group zones.Group, policy *zones.Policy, pod *v1.Pod, zo
 // A first record names this pod as its founder, and other members wait until its Binding has succeeded or
 // failed. So after a crash, that one pod tells whether any member was bound.
 func (r *Reservation) Claim(ctx context.Context) error {
-	if r.claimed {
+	if r.claimed { // If an ignorable extender fails to bind the pod, Bind follows PreBind.
 		return nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, claimTimeout)
@@ -64,7 +61,7 @@ func (r *Reservation) Claim(ctx context.Context) error {
 	r.hasWriteLock = true
 	current, wanted := e.record, newRecord(e.id.Group, r.policy, r.zone)
 	live := e.provenIn(r.zone) && !e.expired(s.clock.Now())
-	founding := !live && s.view(e).membersZone() != r.zone
+	founding := !live && s.locator(e).membersZone() != r.zone
 	if founding {
 		if stored := e.recordedZone(); stored != "" && stored != r.zone && stored != e.replaces {
 			return fmt.Errorf("recording the zone of group %s: another writer has just recorded zone %s", group, message.Quote(stored))
@@ -95,7 +92,7 @@ func (r *Reservation) releaseWriteLock() {
 func (r *Reservation) Bound() {
 	r.end(func(e *entry) {
 		if e.recordedZone() == r.zone {
-			r.store.occupy(e, r.zone)
+			e.occupy(r.zone)
 		}
 		// The zone stays occupied until the informer shows the pod on its node.
 		if e.pods.pending[r.pod.UID] == nil {
@@ -110,10 +107,6 @@ func (r *Reservation) Failed() {
 		e.reserved.Delete(r.pod.UID)
 		if e.verification == unchecked && e.record != nil && e.record.Founder == r.pod {
 			e.verification = doubted
-		}
-		// A zone that was recorded is given up later, by reconcile.
-		if len(e.reserved) == 0 && e.recordedZone() != r.zone && r.store.view(e).membersZone() != r.zone {
-			r.store.log(e, r.zone).V(2).Info("Gave up the group's zone", "cause", "its founder failed before the zone was recorded", "pod", r.pod.Name)
 		}
 	})
 }
@@ -137,9 +130,6 @@ func (s *Store) ReserveFallback(group zones.Group, labels zones.Labels, pod type
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	e := s.ensure(group, labels)
-	if e.lastAnswer.FallbackZone != zone {
-		s.log(e, zone).V(2).Info("Chose a fallback zone for the group", "cause", "its zone is out of service", "podUID", pod)
-	}
 	put(&e.fallingBack, pod, zone)
 	s.refresh(e)
 	return func() {

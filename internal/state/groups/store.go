@@ -144,9 +144,9 @@ func (s *Store) Peek(group zones.Group, labels zones.Labels, nodes []fwk.NodeInf
 		}
 	}
 	e.pods, e.reserved = members, nil
-	v := s.view(&e)
-	v.now, v.node = now, func(name string) *v1.Node { return hosts[name] }
-	return v.locate(v.membersZone())
+	l := s.locator(&e)
+	l.now, l.node = now, func(name string) *v1.Node { return hosts[name] }
+	return l.locate(l.membersZone())
 }
 
 // Home returns a group's zone if that is Settled, and else "". It changes nothing.
@@ -164,16 +164,11 @@ func (s *Store) Home(group zones.Group, labels zones.Labels) string {
 func (s *Store) Nominate(group zones.Group, labels zones.Labels, pod types.UID, zone string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	switch e := s.ensure(group, labels); {
-	case zone != "" && (e.nominee == pod || e.pods.pending[e.nominee] == nil):
-		if e.nominee != pod || e.nomineeZone != zone {
-			s.log(e, zone).V(2).Info("Nominated a zone for the group", "cause", "a member preempts there", "podUID", pod)
-		}
+	e := s.ensure(group, labels)
+	if zone != "" && (e.nominee == pod || e.pods.pending[e.nominee] == nil) {
 		e.nominee, e.nomineeZone = pod, zone
-		s.refresh(e)
-	case e.nominee == pod:
-		s.log(e, e.nomineeZone).V(2).Info("Withdrew the group's nomination", "cause", "the nominee no longer preempts there", "podUID", pod)
+	} else if e.nominee == pod {
 		e.nominee = ""
-		s.refresh(e)
 	}
+	s.refresh(e)
 }

@@ -2,6 +2,7 @@ package outages
 
 import (
 	"fmt"
+	"maps"
 	"math"
 	"slices"
 	"strings"
@@ -76,19 +77,17 @@ func Decode(lease *coordinationv1.Lease) (*Closing, error) {
 }
 
 // activeClosings groups the closings that are in force at now by their zone labels.
-func activeClosings(all []*Closing, now time.Time) []zones.Closings {
+func activeClosings(all []*Closing, now time.Time) (sorted []zones.Closings) {
 	byLabels := map[string][]string{}
 	for _, c := range all {
 		if c.Holds(now) {
 			byLabels[c.ZoneLabels.String()] = append(byLabels[c.ZoneLabels.String()], c.Zone)
 		}
 	}
-	var sorted []zones.Closings
-	for labels, names := range byLabels {
-		slices.Sort(names)
-		sorted = append(sorted, zones.Closings{Labels: strings.Split(labels, ","), Zones: scope.NewSet(names...)})
+	for _, labels := range slices.Sorted(maps.Keys(byLabels)) {
+		slices.Sort(byLabels[labels])
+		sorted = append(sorted, zones.Closings{Labels: strings.Split(labels, ","), Zones: scope.NewSet(byLabels[labels]...)})
 	}
-	slices.SortFunc(sorted, func(a, b zones.Closings) int { return slices.Compare(a.Labels, b.Labels) })
 	return sorted
 }
 

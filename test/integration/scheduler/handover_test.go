@@ -57,15 +57,15 @@ func TestFaultAStalledLeaderHandsOver(t *testing.T) {
 	t.Logf("the standby has bound a pod after %s", time.Since(stuck))
 	for resource, p := range map[string]pair{"pods": pods, "leases": leases} {
 		p.standby.AwaitLog("scheduling pods")
-		p.leader.AwaitLog("Stopping, so that a standby", "the view of "+resource)
+		p.leader.AwaitLog("Stopping, so that a standby", "the cache of "+resource)
 		if code := p.leader.AwaitExit(); code != 0 {
 			t.Errorf("the leader without %s exits with %d", resource, code)
 		}
 	}
 	leases.BoundTo(leases.addPod("after-the-closing", sample.PreferNodes(100, sample.Zone, "a")), "b1")
 
-	both.leader.AwaitLog("view of the cluster is out of date")
-	both.standby.AwaitLog("view of the cluster is out of date")
+	both.leader.AwaitLog("cache of the cluster is out of date")
+	both.standby.AwaitLog("cache of the cluster is out of date")
 	both.Bound(both.addPod("by-the-stalled-leader"))
 	if _, exited := both.leader.ExitCode(); exited {
 		t.Error("a leader has given way to a standby that is as stalled")
@@ -84,7 +84,7 @@ func TestFaultThePodGroupCRDIsRemoved(t *testing.T) {
 	s.AwaitLog("the PodGroup CRD", "is not installed")
 	removed, pods := time.Now(), 0
 	// The informer of succeeded pods has ended. If its view were still counted, the age would never fall again.
-	f.Eventually("the view of pods to be current", func() error {
+	f.Eventually("the cache of pods to be current", func() error {
 		pods++
 		f.AddPod(fmt.Sprint("news-", pods), sample.Scheduler("other"))
 		if age := s.Metric("zone_scheduler_view_age_seconds", "resource=pods"); age+2 > time.Since(removed).Seconds() {

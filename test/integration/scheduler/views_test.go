@@ -117,7 +117,7 @@ func TestFaultAStalledViewShows(t *testing.T) {
 			if err == nil || r.Metric("zone_scheduler_view_age_seconds", "resource="+resource) < 30 {
 				return errors.New("it is ready, or its metric is low")
 			}
-			return fixture.ContainsAll(string(answer), "the view of "+resource+" has stalled")
+			return fixture.ContainsAll(string(answer), "the cache of "+resource+" has stalled")
 		})
 		_, err := r.Get(f.Ctx, "/livez")
 		f.Must(err)
