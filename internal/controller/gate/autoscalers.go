@@ -47,27 +47,20 @@ func (c *Controller) hasAutoscaler(ctx context.Context, policy *zones.Policy) (b
 
 // hindersAutoscalers reports whether r would stop or mislead an autoscaler, though a new node is likely to meet it.
 func hindersAutoscalers(r v1.NodeSelectorRequirement) bool {
-	switch r.Operator {
-	case v1.NodeSelectorOpExists:
-		return isSetOnStart(r.Key) || isLegacy(r.Key)
-	case v1.NodeSelectorOpNotIn:
-		// Karpenter ignores a pod that has any requirement on the hostname. And it reads
-		// "is not empty" as permission to launch any node, and to make up a value for the label.
+	// Karpenter ignores a pod that has any requirement on the hostname. And it reads
+	// "is not empty" as permission to launch any node, and to make up a value for the label.
+	if r.Operator == v1.NodeSelectorOpNotIn {
 		return r.Key == v1.LabelHostname || slices.Equal(r.Values, []string{""})
-	default:
-		return false
 	}
+	return r.Operator == v1.NodeSelectorOpExists && (isSetOnStart(r.Key) || isLegacy(r.Key))
 }
 
 // isSetOnStart reports whether a node gets the label from its kubelet or its cloud as it starts.
 // Requiring one of the kubelet's rules out no node. Requiring one of the cloud's rules out
 // every node group at size zero, because the cluster autoscaler's templates lack them.
 func isSetOnStart(key string) bool {
-	switch key {
-	case v1.LabelHostname, v1.LabelArchStable, v1.LabelOSStable, "kubernetes.azure.com/priority":
-		return true
-	}
-	return strings.HasPrefix(key, "topology.k8s.aws/") || strings.HasPrefix(key, "topology.kubernetes.azure.com/")
+	return slices.Contains([]string{v1.LabelHostname, v1.LabelArchStable, v1.LabelOSStable, "kubernetes.azure.com/priority"}, key) ||
+		strings.HasPrefix(key, "topology.k8s.aws/") || strings.HasPrefix(key, "topology.kubernetes.azure.com/")
 }
 
 // isLegacy reports whether the label is deprecated. The cluster autoscaler's node templates for AWS and GCE have only its successor.
@@ -94,11 +87,7 @@ func hasOneOf(keys []string, nodes []*v1.Node) []v1.NodeSelectorRequirement {
 		if slices.ContainsFunc(nodes, func(node *v1.Node) bool { return node.Labels[key] == "" && hasValue(node) }) {
 			continue
 		}
-		exists := v1.NodeSelectorRequirement{Key: key, Operator: v1.NodeSelectorOpExists}
-		if hindersAutoscalers(exists) {
-			return nil
-		}
-		return []v1.NodeSelectorRequirement{exists}
+		return slices.DeleteFunc([]v1.NodeSelectorRequirement{{Key: key, Operator: v1.NodeSelectorOpExists}}, hindersAutoscalers)
 	}
 	return nil
 }

@@ -12,6 +12,8 @@ import (
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
+	"github.com/zone-scheduler/zone-scheduler/internal/policy/shares"
+	"github.com/zone-scheduler/zone-scheduler/internal/policy/zones"
 	"github.com/zone-scheduler/zone-scheduler/internal/testing/sample"
 )
 
@@ -66,4 +68,18 @@ func TestAPodQueuedTwiceIsDeletedOnce(t *testing.T) {
 	h.becomes(refused)
 	h.after(holdOut, 1)
 	h.after(0, 1)
+}
+
+func TestARecordOnAGatedPodDoesNotKeepItsGateWhileEveryZoneIsInService(t *testing.T) {
+	for _, hasZones := range []bool{true, false} {
+		h := newHolding(t)
+		if h.Config.Profiles[0].Zones.Autoscaler = zones.AutoscalerAbsent; !hasZones {
+			h.Config.Profiles[0].Zones = nil
+		}
+		patches := h.gatedInCache(nil)
+		sample.Annotation(settings.Home, shares.Record{Pod: h.pod.UID, Excluded: []string{"a"}}.String())(h.pod)
+		if err := h.resolve(t.Context(), cache.MetaObjectToName(h.pod)); err != nil || *patches != 1 {
+			t.Errorf("with ZonePlacement %t: %d patches and %v", hasZones, *patches, err)
+		}
+	}
 }

@@ -3,6 +3,7 @@
 package order
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"math/rand/v2"
@@ -130,13 +131,10 @@ func (c *Controller) untilSteady(key cluster.Key) time.Duration {
 	now, steadyAt := c.Clock.Now(), c.Workloads.Changed(key).Add(Steady)
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	since, waited := c.putOff[key]
-	if !now.Before(steadyAt) || waited && now.Sub(since) >= Overdue {
+	c.putOff[key] = cmp.Or(c.putOff[key], now)
+	if !now.Before(steadyAt) || now.Sub(c.putOff[key]) >= Overdue {
 		delete(c.putOff, key)
 		return 0
-	}
-	if !waited {
-		c.putOff[key] = now
 	}
 	return steadyAt.Sub(now)
 }

@@ -53,25 +53,35 @@ func TestTheLogTellsAGroupsLife(t *testing.T) {
 		w.remove("fourth")
 		w.pass(ttl)
 		if diff := cmp.Diff([]string{
-			"c: Nominated a zone for the group: a member preempts there",
-			"c: Withdrew the group's nomination: the nominee no longer preempts there",
-			"c: Reserved a zone for the group: its founder has a node there",
-			"c: Gave up the group's zone: its founder failed before the zone was recorded",
-			"b: Reserved a zone for the group: its founder has a node there",
+			"c: The group's state has changed: nominee",
+			": The group's state has changed: ",
+			"c: The group's state has changed: occupied",
+			": The group's state has changed: ",
+			"b: The group's state has changed: occupied",
 			"b: The group has a new record: late",
-			"b: The group's record is gone: its founder was not bound",
-			"a: Reserved a zone for the group: its founder has a node there",
+			"b: The group's state has changed: ",
+			"b: Deleting the group's record: its founder was not bound",
+			"b: The group's record is gone: ",
+			": The group's state has changed: ",
+			"a: The group's state has changed: occupied",
 			"a: The group has a new record: founder",
-			"a: Proved the group's record: a member is bound there",
+			"a: The group's state has changed: occupied, settled",
 			"a: The group has a new record: founder", // The new leader loads it.
-			"a: Proved the group's record: a member is bound there",
+			"a: The group's state has changed: ",
+			"a: The group's state has changed: occupied, settled",
+			"b: The group's state has changed: occupied, settled",
 			"b: The group has a new record: ", // Moved.
+			"b: The group's state has changed: settled",
 			"b: The group has a new record: ", // Idle.
+			"b: The group's state has changed: occupied, settled",
 			"b: The group has a new record: ", // No longer idle.
-			"b: The group's record is gone: someone else deleted it, or made it unreadable",
+			"b: The group's record is gone: ", // Reset.
 			"b: The group has a new record: ",
+			"b: The group's state has changed: settled",
 			"b: The group has a new record: ", // Idle.
-			"b: The group's record is gone: it was idle for its TTL",
+			": The group's state has changed: ",
+			"b: Deleting the group's record: it was idle for its TTL",
+			"b: The group's record is gone: ",
 		}, w.history(2)); diff != "" {
 			w.t.Errorf("(-want +got):\n%s", diff)
 		}

@@ -74,7 +74,7 @@ func TestTheZoneOfMembersThatAreInSeveral(t *testing.T) {
 	} {
 		members.add(pod)
 	}
-	v := view{entry: &entry{labels: zones.Labels{sample.Zone}, pods: &members}, node: func(name string) *v1.Node { return sample.Node(name, name[:1]) }}
+	v := locator{entry: &entry{labels: zones.Labels{sample.Zone}, pods: &members}, node: func(name string) *v1.Node { return sample.Node(name, name[:1]) }}
 	for recorded, want := range map[string]string{"": "b", "a": "a", "c": "c", "d": "b"} {
 		v.record = &Record{Zone: recorded}
 		if got := v.membersZone(); got != want {
