@@ -133,15 +133,14 @@ func (v Reader) Of(pod *v1.Pod) Volumes { return v.OfSibling(pod, pod.Name) }
 func (v Reader) OfSibling(pod *v1.Pod, name string) (s Volumes) {
 	follows := false
 	for i := range pod.Spec.Volumes {
-		switch volume := &pod.Spec.Volumes[i]; {
+		switch volume, claim := &pod.Spec.Volumes[i], ClaimName(pod, &pod.Spec.Volumes[i]); {
 		case volume.PersistentVolumeClaim != nil:
-			claim := volume.PersistentVolumeClaim.ClaimName
 			if template, own := strings.CutSuffix(claim, "-"+pod.Name); own {
 				claim = template + "-" + name
 			}
 			follows = v.read(&s, pod.Namespace, claim) || follows
 		case volume.Ephemeral != nil && name == pod.Name:
-			v.read(&s, pod.Namespace, ephemeral.VolumeClaimName(pod, volume))
+			v.read(&s, pod.Namespace, claim)
 		}
 	}
 	// Only the kind's name is compared: other projects' StatefulSets keep their pods' volumes too.
@@ -213,9 +212,7 @@ func (v Reader) read(s *Volumes, namespace, name string) (waits bool) {
 		s.limits = append(s.limits, func(node *v1.Node) bool { return node.Name == selected })
 		return false
 	}
-	if claim.Spec.VolumeName != "" || !v.FollowsPod(claim) {
-		s.Undecided = true
-	}
+	s.Undecided = s.Undecided || claim.Spec.VolumeName != "" || !v.FollowsPod(claim)
 	return true
 }
 

@@ -197,5 +197,5 @@ func (c *vetoCache) rulesOutMoreThan(later *vetoCache) bool {
 	if len(later.vetoes) == len(later.zones) || !slices.Equal(c.zones, later.zones) {
 		return true
 	}
-	return slices.ContainsFunc(slices.Collect(maps.Keys(c.vetoes)), func(zone string) bool { return later.vetoes[zone] == Veto{} })
+	return slices.ContainsFunc(c.zones, func(zone string) bool { return c.vetoes[zone] != Veto{} && later.vetoes[zone] == Veto{} })
 }

@@ -42,7 +42,13 @@ func TestTheLogTellsAGroupsLife(t *testing.T) {
 		w.bind(w.claim("founder", "a"))
 		w.fail(w.claim("second", "a"))
 		w.crash()
+		untilCrash := w.history(2)
 		w.lead()
+		// What else a new leader logs depends on whether it lists the pods or the records first.
+		loaded := w.history(2)
+		if !slices.Contains(loaded[len(untilCrash):], "a: The group has a new record: founder") {
+			w.t.Errorf("the new leader logged %q", loaded[len(untilCrash):])
+		}
 		w.relabel("a1", "b")
 		w.remove("founder")
 		w.pass(idleMark)
@@ -66,9 +72,6 @@ func TestTheLogTellsAGroupsLife(t *testing.T) {
 			"a: The group's state has changed: occupied",
 			"a: The group has a new record: founder",
 			"a: The group's state has changed: occupied, settled",
-			"a: The group has a new record: founder", // The new leader loads it.
-			"a: The group's state has changed: ",
-			"a: The group's state has changed: occupied, settled",
 			"b: The group's state has changed: occupied, settled",
 			"b: The group has a new record: ", // Moved.
 			"b: The group's state has changed: settled",
@@ -82,7 +85,7 @@ func TestTheLogTellsAGroupsLife(t *testing.T) {
 			": The group's state has changed: ",
 			"b: Deleting the group's record: it was idle for its TTL",
 			"b: The group's record is gone: ",
-		}, w.history(2)); diff != "" {
+		}, slices.Concat(untilCrash, w.history(2)[len(loaded):])); diff != "" {
 			w.t.Errorf("(-want +got):\n%s", diff)
 		}
 	})
