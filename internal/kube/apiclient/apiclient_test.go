@@ -299,7 +299,7 @@ func TestATemporaryInformerIsForgottenWhenItEnds(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		through, started := behindGateway(stuckFor("succeeded")), time.Now()
 		if time.Sleep(time.Second); through.Watches.CurrentSince(started) {
-			t.Error("no views at all pass for current ones")
+			t.Error("no watches at all pass for current ones")
 		}
 		ctx, stop := context.WithCancel(t.Context())
 		go keepWatching(t.Context(), through, "/api/v1/pods?fieldSelector=running")

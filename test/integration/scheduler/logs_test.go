@@ -16,7 +16,7 @@ func TestTheLogTellsDecisionsAndSteps(t *testing.T) {
 	f.AddPod("falls-back", prefers("absent"))
 	for _, line := range [][]string{
 		{"The gang has a plan", `/g"`, `domain="topology.kubernetes.io/zone a"`, "members=2"},
-		{"The member takes its seat", "/member-", `node="a1"`},
+		{"The member takes its assigned node", "/member-", `node="a1"`},
 		{"The gang is complete", `/g"`, `domain="topology.kubernetes.io/zone a"`, "members=2"},
 		{"The gang waits", `/large"`, "does not fit"},
 		{"record", `group="scheduling.x-k8s.io/pod-group=g"`, `zone="a"`},
