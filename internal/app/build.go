@@ -95,10 +95,9 @@ func newControllers(ctx context.Context, cfg *config.Config, cc *appconfig.Compl
 	if shared.Workloads != nil {
 		shared.Outages.OnChange(resolver.ServiceChanged)
 		controllers = append(controllers, order.NewController(ctx, parts).Lead, rebalance.NewController(rebalance.Parts{
-			Config: cfg, Client: cc.Client, Evict: rebalance.EvictOnce(cc.Client), Recorder: parts.Recorder, Clock: clock.RealClock{},
-			Placement: shared, Simulator: parts.Simulator, CheckWatches: watches.Check,
+			Parts: parts, Placement: shared, Evict: rebalance.EvictOnce(cc.Client), CheckWatches: watches.Check,
 			RecordNamespace: cc.ComponentConfig.LeaderElection.ResourceNamespace,
-		}, cc.InformerFactory).Lead)
+		}).Lead)
 	}
 	for _, profile := range cfg.Profiles {
 		if profile.Fields == nil || profile.Fields.Backfill == nil {

@@ -6,6 +6,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/config"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
@@ -28,11 +29,9 @@ func HasGate(spec *v1.PodSpec) bool {
 	return slices.Contains(spec.SchedulingGates, v1.PodSchedulingGate{Name: settings.ResolveGate})
 }
 
-func nodeAffinity(spec *v1.PodSpec) *v1.NodeAffinity {
-	if spec.Affinity == nil {
-		return nil
-	}
-	return spec.Affinity.NodeAffinity
+// NodeAffinity returns that of a pod or template, which is empty if it has none.
+func NodeAffinity(spec *v1.PodSpec) v1.NodeAffinity {
+	return ptr.Deref(ptr.Deref(spec.Affinity, v1.Affinity{}).NodeAffinity, v1.NodeAffinity{})
 }
 
 func (s *State) gatesAllIn(namespace string) bool {
@@ -45,8 +44,9 @@ func (s *State) Follows(cfg *config.Config, pod *v1.Pod) bool {
 	if name := pod.Spec.SchedulerName; cfg.ProfileFor(name).Name == name || pod.Annotations[settings.ReturnAfter.Key()] != "" {
 		return true
 	}
+	hasNodeAffinity := pod.Spec.Affinity != nil && pod.Spec.Affinity.NodeAffinity != nil
 	return HasGate(&pod.Spec) || metav1.HasAnnotation(pod.ObjectMeta, settings.Home) || s.gatesAllIn(pod.Namespace) ||
-		nodeAffinity(&pod.Spec) != nil && (settings.Changed(nil, pod.Annotations) || settings.Changed(nil, s.Namespace(pod.Namespace).Annotations))
+		hasNodeAffinity && (settings.Changed(nil, pod.Annotations) || settings.Changed(nil, s.Namespace(pod.Namespace).Annotations))
 }
 
 // Gates reports whether a pod's replacement, made from template, will have the gate.
@@ -58,5 +58,5 @@ func (s *State) Gates(pod *v1.Pod, template *v1.PodTemplateSpec) bool {
 // is installed, so it counts only if the pod shows that the gate has written node affinity.
 func (s *State) SurelyGates(pod *v1.Pod, template *v1.PodTemplateSpec) bool {
 	return metav1.HasAnnotation(pod.ObjectMeta, settings.Home) || HasGate(&template.Spec) ||
-		s.gatesAllIn(pod.Namespace) && !equality.Semantic.DeepEqual(nodeAffinity(&template.Spec), nodeAffinity(&pod.Spec))
+		s.gatesAllIn(pod.Namespace) && !equality.Semantic.DeepEqual(NodeAffinity(&template.Spec), NodeAffinity(&pod.Spec))
 }

@@ -9,16 +9,16 @@ import (
 	"sync"
 
 	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/client-go/informers"
-	coreinformers "k8s.io/client-go/informers/core/v1"
 	appslisters "k8s.io/client-go/listers/apps/v1"
 	batchlisters "k8s.io/client-go/listers/batch/v1"
 	corelisters "k8s.io/client-go/listers/core/v1"
-	"k8s.io/utils/lru"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/kube/storage"
+	"github.com/zone-scheduler/zone-scheduler/internal/kube/worker"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/zones"
 )
 
@@ -34,13 +34,38 @@ type State struct {
 	Jobs    batchlisters.JobLister
 	Storage storage.Reader
 
-	// volumeZones caches VolumeZones until a node comes, goes or is relabelled. mu keeps an answer from being stored after that.
-	mu          sync.Mutex
-	volumeZones *lru.Cache
+	// volumeZones caches VolumeZones until a node comes, goes or is relabelled. It has room for a local volume on each node of the largest cluster.
+	volumeZones Memo[[]string]
 }
 
-// maxVolumeZones leaves room for a local volume on each node of the largest cluster.
-const maxVolumeZones = 10_000
+// Memo caches answers that take a walk over the nodes. It is safe for concurrent use, and keeps no answer that was begun before a Clear.
+type Memo[T any] struct {
+	// Limit bounds its size, since keys come from users' objects.
+	Limit int
+
+	mu    sync.Mutex
+	known map[string]T
+}
+
+// Get returns what compute returned the first time that it was asked under this key.
+func (m *Memo[T]) Get(key string, compute func() T) T {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if _, found := m.known[key]; !found {
+		if m.known == nil || len(m.known) >= m.Limit {
+			m.known = map[string]T{}
+		}
+		m.known[key] = compute()
+	}
+	return m.known[key]
+}
+
+// Clear forgets every answer.
+func (m *Memo[T]) Clear() {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.known = nil
+}
 
 // New must be called before factory is started.
 func New(factory informers.SharedInformerFactory) *State {
@@ -48,25 +73,20 @@ func New(factory informers.SharedInformerFactory) *State {
 	s := &State{
 		Nodes: core.Nodes().Lister(), Namespaces: core.Namespaces().Lister(), Pods: core.Pods().Lister(),
 		ReplicationControllers: core.ReplicationControllers().Lister(), ReplicaSets: apps.ReplicaSets().Lister(), StatefulSets: apps.StatefulSets().Lister(),
-		Storage: storage.NewReader(factory), volumeZones: lru.New(maxVolumeZones),
+		Storage: storage.NewReader(factory), volumeZones: Memo[[]string]{Limit: 10_000},
 	}
-	// This fails only for an informer that has been stopped.
-	_, _ = core.Nodes().TypedInformer().AddTypedEventHandler(coreinformers.NodeHandlerFuncs{
-		AddFunc:    func(*v1.Node) { s.forgetVolumeZones() },
-		DeleteFunc: func(coreinformers.DeletedNode) { s.forgetVolumeZones() },
-		UpdateFunc: func(before, after *v1.Node) {
-			if !maps.Equal(before.Labels, after.Labels) {
-				s.forgetVolumeZones()
-			}
-		},
+	worker.Observe(core.Nodes().TypedInformer(), func(before, after *v1.Node) {
+		if before == nil || after == nil || !maps.Equal(before.Labels, after.Labels) {
+			s.volumeZones.Clear()
+		}
 	})
 	return s
 }
 
-func (s *State) forgetVolumeZones() {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.volumeZones.Clear()
+// SameFit reports whether two versions of a node have the same labels, taints and allocatable resources.
+func SameFit(a, b *v1.Node) bool {
+	return maps.Equal(a.Labels, b.Labels) && maps.EqualFunc(a.Status.Allocatable, b.Status.Allocatable, resource.Quantity.Equal) &&
+		slices.EqualFunc(a.Spec.Taints, b.Spec.Taints, func(a, b v1.Taint) bool { return a.MatchTaint(&b) && a.Value == b.Value })
 }
 
 // Node returns nil for a node that is gone or was not read.
@@ -112,14 +132,7 @@ func (s *State) VolumeZones(pod *v1.Pod, labels zones.Labels, more ...string) []
 	}
 	// Finding the answer walks the nodes, and all volumes of one zone give the same one.
 	key := strings.Join(append([]string{labels.String(), volumes.Key()}, more...), "\n")
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if known, found := s.volumeZones.Get(key); found {
-		return known.([]string)
-	}
-	reached := volumes.Zones(labels, s.AllNodes(), more...)
-	s.volumeZones.Add(key, reached)
-	return reached
+	return s.volumeZones.Get(key, func() []string { return volumes.Zones(labels, s.AllNodes(), more...) })
 }
 
 // Confines reports whether a pod's volumes keep it in a zone.

@@ -29,12 +29,12 @@ type Key struct {
 
 func (k Key) String() string { return k.Namespace + "/" + k.Name }
 
-// KeyOf returns the key of a pod's workload, and whether the pod has a controller.
-func KeyOf(pod *v1.Pod) (_ Key, owned bool) {
+// KeyOf returns the key of a pod's workload.
+func KeyOf(pod *v1.Pod) Key {
 	if owner := metav1.GetControllerOfNoCopy(pod); owner != nil {
-		return Key{pod.Namespace, owner.Name, owner.UID}, true
+		return Key{pod.Namespace, owner.Name, owner.UID}
 	}
-	return Key{pod.Namespace, pod.Name, pod.UID}, false
+	return Key{pod.Namespace, pod.Name, pod.UID}
 }
 
 // OfReplicaSet reports whether a ReplicaSet controls the pod, and so honours deletion costs and replaces the pod if it is deleted.
@@ -43,10 +43,8 @@ func OfReplicaSet(pod *v1.Pod) bool {
 	return owner != nil && owner.Kind == "ReplicaSet" && owner.APIVersion == appsv1.SchemeGroupVersion.String()
 }
 
-// DeploymentOf tells, by its name alone, which Deployment a pod's ReplicaSet belongs to.
-func DeploymentOf(pod *v1.Pod, replicaSet string) (name string, found bool) {
-	return strings.CutSuffix(replicaSet, "-"+pod.Labels[appsv1.DefaultDeploymentUniqueLabelKey])
-}
+// RevisionLabels tell apart the ReplicaSets of a Deployment, and those of an Argo Rollout.
+var RevisionLabels = []string{appsv1.DefaultDeploymentUniqueLabelKey, "rollouts-pod-template-hash"}
 
 // Ref names a workload as a user would.
 type Ref struct {
@@ -94,7 +92,8 @@ func (s *State) WorkloadOf(pod *v1.Pod) *Workload {
 	ref := Ref{pod.Namespace, owner.Kind, owner.Name}
 	w := &Workload{Ref: ref, Top: ref, UID: owner.UID, GroupKind: schema.FromAPIVersionAndKind(owner.APIVersion, owner.Kind).GroupKind()}
 	if s.lookUp(w); w.Object == nil && OfReplicaSet(pod) {
-		if name, found := DeploymentOf(pod, owner.Name); found {
+		// A Deployment names each ReplicaSet after itself and the revision.
+		if name, found := strings.CutSuffix(owner.Name, "-"+pod.Labels[appsv1.DefaultDeploymentUniqueLabelKey]); found {
 			w.Top.Kind, w.Top.Name = "Deployment", name
 		}
 	}

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"maps"
+	"slices"
 
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -15,12 +16,13 @@ import (
 	"github.com/zone-scheduler/zone-scheduler/internal/metrics"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/shares"
+	"github.com/zone-scheduler/zone-scheduler/internal/policy/zones"
 	"github.com/zone-scheduler/zone-scheduler/internal/search/cycle"
 	"github.com/zone-scheduler/zone-scheduler/internal/state/groups"
 	"github.com/zone-scheduler/zone-scheduler/internal/text/message"
 )
 
-const reserveStateKey cycle.Key[reserveState] = Name + "/seat"
+const reserveStateKey cycle.Key[reserveState] = Name + "/reserve"
 
 // reserveState is what Reserve leaves for the rest of a pod's cycle.
 type reserveState struct {
@@ -146,15 +148,36 @@ func (p *plugin) PostBind(ctx context.Context, state fwk.CycleState, pod *v1.Pod
 	if found && d.Share != nil {
 		p.reportShare(ctx, pod, &d.Share.Share, reserved.domain)
 	}
-	if !found || d.Plan.Home == "" || d.Plan.Home == reserved.zone {
+	if found && d.Plan.Home != "" && d.Plan.Home != reserved.zone {
+		klog.FromContext(ctx).Info("The pod fell back from its home zone", "pod", klog.KObj(pod), "home", d.Plan.Home, "zone", reserved.zone, "setting", d.Plan.HomeFrom.Name)
+		p.reportFallback(pod, d.Plan.HomeFrom, DescribeZone(reserved.zone), "its home "+DescribeZone(d.Plan.Home))
+	}
+}
+
+// reportShare reports a fallback if the pod was bound outside its home and the domains tied with it.
+func (p *plugin) reportShare(ctx context.Context, pod *v1.Pod, share *zones.Share, domain shares.Domain) {
+	setting := share.Zones.Setting
+	switch {
+	case slices.Contains(share.Ties, domain):
+		return
+	case share.Home.Value != "" && share.Home.Value != domain.Value:
+		setting = share.Values.Setting
+	case share.Home.Zone == "" || share.Home.Zone == domain.Zone:
 		return
 	}
-	where := "zone " + message.Quote(reserved.zone)
-	if reserved.zone == "" {
-		where = "a node without a zone"
+	klog.FromContext(ctx).Info("The pod fell back from its share", "pod", klog.KObj(pod), "home", share.Home, "domain", domain, "setting", setting.Name)
+	p.reportFallback(pod, setting, share.Describe(domain), "its home, "+share.Describe(share.Home))
+}
+
+func (p *plugin) reportFallback(pod *v1.Pod, setting settings.Value, to, from string) {
+	metrics.Fallbacks.WithLabelValues(string(setting.Name)).Inc()
+	p.handle.EventRecorder().Eventf(pod, nil, v1.EventTypeNormal, "ZoneFallback", "Binding", "Fell back to %s from %s (%s)", to, from, setting.Origin())
+}
+
+// DescribeZone words a node's zone for an Event.
+func DescribeZone(zone string) string {
+	if zone == "" {
+		return "a node without a zone"
 	}
-	klog.FromContext(ctx).Info("The pod fell back from its home zone", "pod", klog.KObj(pod), "home", d.Plan.Home, "zone", reserved.zone, "setting", d.Plan.HomeFrom.Name)
-	metrics.Fallbacks.WithLabelValues(string(d.Plan.HomeFrom.Name)).Inc()
-	p.handle.EventRecorder().Eventf(pod, nil, v1.EventTypeNormal, "ZoneFallback", "Binding",
-		"Fell back to %s from its home zone %s (%s)", where, message.Quote(d.Plan.Home), d.Plan.HomeFrom.Origin())
+	return "zone " + message.Quote(zone)
 }

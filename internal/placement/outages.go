@@ -46,11 +46,7 @@ func (s *Shared) serviceChanged(ctx context.Context, handle fwk.Handle) {
 		waiting.Reject(Name, justClosed) // Its gang is planned again.
 	}
 	s.groups.ServiceChanged()
-	s.requeueAll(ctx, handle)
-}
-
-// requeueAll retries every waiting pod after its back-off, since only an attempt can tell whether a zone's state affects the pod.
-func (s *Shared) requeueAll(ctx context.Context, handle fwk.Handle) {
+	// Only an attempt can tell whether a zone's state affects a pod, so every waiting pod is retried after its back-off.
 	requeue.Activate(ctx, handle, slices.DeleteFunc(s.State.PodsIn(""), func(pod *v1.Pod) bool { return s.profiles[pod.Spec.SchedulerName] == nil }))
 }
 

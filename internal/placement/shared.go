@@ -72,9 +72,7 @@ func (s *Shared) New(ctx context.Context, args runtime.Object, handle fwk.Handle
 		return nil, err
 	}
 	if s.groups == nil {
-		if err := s.start(ctx, handle); err != nil {
-			return nil, err
-		}
+		s.start(ctx, handle)
 	}
 	p := &plugin{shared: s, handle: handle, policy: policy, namespaces: namespaces}
 	s.profiles[handle.ProfileName()], s.first = p, cmp.Or(s.first, p)
@@ -82,16 +80,14 @@ func (s *Shared) New(ctx context.Context, args runtime.Object, handle fwk.Handle
 	return p, nil
 }
 
-func (s *Shared) start(ctx context.Context, handle fwk.Handle) (err error) {
+func (s *Shared) start(ctx context.Context, handle fwk.Handle) {
 	metrics.Register()
 	factory := handle.SharedInformerFactory()
 	s.State = cluster.New(factory)
 	s.Outages = outages.NewWatch(ctx, factory, s.recordNamespace, s.clock)
 	s.groups = groups.NewStore(ctx, handle, s.State, s.recordNamespace, groupOutages{s}, s.clock)
 	s.timers = requeue.NewTimers(ctx, handle)
-	if s.Workloads, err = workloads.NewCache(factory, s.State, s.clock, s.timers.SetOnceCached); err != nil {
-		return err
-	}
+	s.Workloads = workloads.NewCache(factory, s.State, s.clock, s.timers.SetOnceCached)
 	s.lead = sync.OnceFunc(func() {
 		s.Workloads.AwaitSync(ctx)
 		s.Outages.AwaitSync(ctx)
@@ -99,7 +95,6 @@ func (s *Shared) start(ctx context.Context, handle fwk.Handle) (err error) {
 		s.Outages.Lead(ctx, handle.ClientSet().CoordinationV1())
 		s.groups.Lead(ctx)
 	})
-	return nil
 }
 
 // Install hooks the search into a scheduler that was built with New and does not run yet.

@@ -6,12 +6,10 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
-	"k8s.io/klog/v2"
 	"k8s.io/kubernetes/pkg/scheduler/framework/plugins/names"
 	"k8s.io/utils/ptr"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/cluster"
-	"github.com/zone-scheduler/zone-scheduler/internal/metrics"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/shares"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/zones"
@@ -101,7 +99,7 @@ func (p *plugin) usable(ctx context.Context, pod *v1.Pod) workloads.Usable {
 	if inTree := upstream.NewFilterShaper(profile).Shape(ctx, pod); inTree != "" {
 		shape += "\n" + inTree
 	} else {
-		key, _ := cluster.KeyOf(pod)
+		key := cluster.KeyOf(pod)
 		shape += "\n" + key.String() + string(key.UID)
 	}
 	return workloads.Usable{Shape: pod.Spec.SchedulerName + "\n" + shape, Admits: func(node *v1.Node) bool {
@@ -112,21 +110,4 @@ func (p *plugin) usable(ctx context.Context, pod *v1.Pod) workloads.Usable {
 		}
 		return p.shared.Outages.HasBeenReady(node) && passes(upstream.EmptyAndInService(node))
 	}}
-}
-
-// reportShare emits a log line, a metric and an Event if the pod was bound outside its home and the domains tied with it.
-func (p *plugin) reportShare(ctx context.Context, pod *v1.Pod, share *zones.Share, domain shares.Domain) {
-	if slices.Contains(share.Ties, domain) {
-		return
-	}
-	setting := share.Zones.Setting
-	if share.Home.Value != "" && share.Home.Value != domain.Value {
-		setting = share.Values.Setting
-	} else if share.Home.Zone == "" || share.Home.Zone == domain.Zone {
-		return
-	}
-	klog.FromContext(ctx).Info("The pod fell back from its share", "pod", klog.KObj(pod), "home", share.Home, "cell", domain, "setting", setting.Name)
-	metrics.Fallbacks.WithLabelValues(string(setting.Name)).Inc()
-	p.handle.EventRecorder().Eventf(pod, nil, v1.EventTypeNormal, "ZoneFallback", "Binding",
-		"Fell back to %s from its home, %s (%s)", share.Describe(domain), share.Describe(share.Home), setting.Origin())
 }

@@ -55,6 +55,7 @@ func (s *Shared) Status(ctx context.Context, cfg *config.Config, pods []*v1.Pod)
 	}
 	pods = slices.DeleteFunc(slices.Clone(pods), func(pod *v1.Pod) bool { return !s.State.Follows(cfg, pod) })
 	counted := slices.DeleteFunc(slices.Clone(pods), func(pod *v1.Pod) bool { return pod.DeletionTimestamp != nil || s.State.Node(pod.Spec.NodeName) == nil })
+	pending := slices.DeleteFunc(slices.Clone(pods), func(pod *v1.Pod) bool { return pod.DeletionTimestamp != nil || pod.Spec.NodeName != "" })
 	if len(counted) > 0 {
 		pods = counted
 	} else if len(pods) == 0 {
@@ -66,7 +67,7 @@ func (s *Shared) Status(ctx context.Context, cfg *config.Config, pods []*v1.Pod)
 	if p == nil {
 		return &Status{}
 	}
-	status := &Status{Profile: profile, Service: p.service(newest), plugin: p}
+	status := &Status{Workload: away.Workload{Pending: len(pending)}, Profile: profile, Service: p.service(newest), plugin: p}
 	if rules := status.HomeOf(newest).Rules; rules != nil && rules.Sharing != nil {
 		var occupied []string
 		for _, pod := range counted {

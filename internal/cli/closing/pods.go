@@ -14,6 +14,7 @@ import (
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/reader"
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/setup"
 	"github.com/zone-scheduler/zone-scheduler/internal/cluster"
+	"github.com/zone-scheduler/zone-scheduler/internal/kube/storage"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/zones"
 	"github.com/zone-scheduler/zone-scheduler/internal/state/workloads"
@@ -55,7 +56,10 @@ func (r *Report) listPods(ctx context.Context, c *reader.Cluster, s *setup.Setup
 func (r *Report) refusedBySettings(ctx context.Context, c *reader.Cluster, s *setup.Setup, namespace string) (map[*v1.Pod]string, error) {
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
-	scheduler, err := c.Placement(ctx, s, namespace)
+	mayWaitForShare := func(pod *v1.Pod, rules *zones.Rules) bool {
+		return rules.Sharing != nil && rules.Sharing.Strict(len(storage.ClaimNames(pod)) > 0)
+	}
+	scheduler, err := c.Placement(ctx, s, namespace, mayWaitForShare)
 	if err != nil || scheduler.Workloads == nil {
 		return nil, err
 	}
@@ -127,22 +131,18 @@ func confines(term v1.NodeSelectorTerm, labels zones.Labels, zone string) bool {
 	})
 }
 
-func nodeAffinity(pod *v1.Pod) *v1.NodeAffinity {
-	return cmp.Or(cmp.Or(pod.Spec.Affinity, &v1.Affinity{}).NodeAffinity, &v1.NodeAffinity{})
-}
-
 // requires reports whether the pod's selector or node affinity allows only the zone, whether the gate or the author wrote it.
 func requires(pod *v1.Pod, labels zones.Labels, zone string) bool {
 	if slices.ContainsFunc(labels, func(key string) bool { return pod.Spec.NodeSelector[key] == zone }) {
 		return true
 	}
-	required := nodeAffinity(pod).RequiredDuringSchedulingIgnoredDuringExecution
+	required := cluster.NodeAffinity(&pod.Spec).RequiredDuringSchedulingIgnoredDuringExecution
 	return required != nil && !slices.ContainsFunc(required.NodeSelectorTerms, func(term v1.NodeSelectorTerm) bool { return !confines(term, labels, zone) })
 }
 
 // prefers reports whether the zone is the pod's first choice.
 func prefers(pod *v1.Pod, labels zones.Labels, zone string) bool {
-	terms := nodeAffinity(pod).PreferredDuringSchedulingIgnoredDuringExecution
+	terms := cluster.NodeAffinity(&pod.Spec).PreferredDuringSchedulingIgnoredDuringExecution
 	byWeight := func(a, b v1.PreferredSchedulingTerm) int { return cmp.Compare(a.Weight, b.Weight) }
 	return len(terms) > 0 && confines(slices.MaxFunc(terms, byWeight).Preference, labels, zone)
 }

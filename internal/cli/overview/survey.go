@@ -57,7 +57,7 @@ func newSurveyor(ctx context.Context, c *reader.Cluster, cfg *setup.Setup, names
 		if cluster.Static(pod) || pod.DeletionTimestamp != nil && s.stateOf(pod, s.zoneOf(pod)) == reader.InService {
 			continue
 		}
-		key, _ := cluster.KeyOf(pod)
+		key := cluster.KeyOf(pod)
 		if byKey[key] == nil {
 			byKey[key] = &revision{Workload: c.State.WorkloadOf(pod)}
 			s.revisions = append(s.revisions, byKey[key])
@@ -157,6 +157,7 @@ func (s *surveyor) count(counts *Counts, r *revision, status *placement.Status) 
 		}
 	}
 	var tally shares.Tally
+	tally.Add(shares.Domain{}, int64(status.Pending))
 	for _, pod := range status.Pods {
 		tally.Add(pod.Domain, 1)
 		if withValue(pod.Domain.Value).Pods++; pod.Home != "" {
@@ -172,11 +173,12 @@ func (s *surveyor) count(counts *Counts, r *revision, status *placement.Status) 
 		for _, zone := range status.Sharing.Zones.Names() {
 			inZone(zone).addShare(0)
 		}
+		unnamed := func(standing shares.Standing) bool { return standing.Name == "" } // It has no share, and may hold only the Pending pods.
 		byZone, byValue := status.Shares.Standings(&tally)
-		for _, standing := range byZone {
+		for _, standing := range slices.DeleteFunc(byZone, unnamed) {
 			inZone(standing.Name).addShare(int(standing.Share))
 		}
-		for _, standing := range byValue {
+		for _, standing := range slices.DeleteFunc(byValue, unnamed) {
 			withValue(standing.Name).addShare(int(standing.Share))
 		}
 	}

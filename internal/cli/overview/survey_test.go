@@ -88,7 +88,7 @@ func TestWorkloads(t *testing.T) {
 		"after an outage": {pods("ReplicaSet", "web", "aaaaabbbb", even, returns),
 			[]string{"shop ReplicaSet/web a 5 3 2", "web b 4 3 1", "web c 0 3 0", "Away from home (3)", `in zone "a", beyond its share may be moved once home has had room for 10m`}},
 		"during it":                 {append(pods("ReplicaSet", "web", "aaaaabbbb", even), closed), []string{"web a 5 5 0", "web c (closed) 0 0 0", nobody}},
-		"a firm share waits for it": {append(pods("ReplicaSet", "web", "aabb??", even, set(settings.FallbackAfter, "never")), closed), []string{"c (closed) 0 1 0", "<pending> 2 - -", "Away from home (1)"}},
+		"a firm share waits for it": {append(pods("ReplicaSet", "web", "aabb??", even, set(settings.FallbackAfter, "never")), closed), []string{"AWAY shop ReplicaSet/web a 2 2 0", "c (closed) 0 2 0", "<pending> 2 - -", nobody}},
 		"stuck in it":               {append(append(pods("StatefulSet", "db", "abc", terminating)[2:], pods("StatefulSet", "db", "ab")...), closed), []string{"db b 1 - 0", "db c (closed) 0 - 0 1 terminating"}},
 		"all stuck in it":           {append(pods("StatefulSet", "db", "cc", even, terminating), closed), []string{"db c (closed) 0 0 0 2 terminating"}},
 		"merely terminating":        {pods("StatefulSet", "db", "cc", terminating), []string{"Found no workload"}},

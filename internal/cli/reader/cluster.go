@@ -10,17 +10,16 @@ import (
 	v1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/sets"
+	utilfeature "k8s.io/apiserver/pkg/util/feature"
 	"k8s.io/client-go/informers"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/tools/cache"
-	"k8s.io/client-go/tools/pager"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/cluster"
+	"github.com/zone-scheduler/zone-scheduler/internal/kube/trim"
+	"github.com/zone-scheduler/zone-scheduler/internal/upstream"
 )
-
-const unfinished = "status.phase!=Succeeded,status.phase!=Failed"
 
 // Cluster fills a State for one command. It sends each request once, however often it is asked, and keeps only what
 // scheduling reads of each object. Its objects share maps, so do not change them.
@@ -41,7 +40,7 @@ type Cluster struct {
 	// informers never run. They only own the stores, which State reads.
 	informers informers.SharedInformerFactory
 	stores    map[*kind]cache.Indexer
-	slimmer   slimmer
+	trimmer   *trim.Trimmer
 	counter   counter
 	// answers has the outcome of each request so far, and put the objects that count instead of the cluster's.
 	answers map[request]error
@@ -53,7 +52,7 @@ func New(ctx context.Context, client kubernetes.Interface, recordNamespace strin
 	factory := informers.NewSharedInformerFactory(client, 0)
 	c := &Cluster{
 		Client: client, RecordNamespace: recordNamespace, State: cluster.New(factory),
-		informers: factory, stores: map[*kind]cache.Indexer{}, slimmer: newSlimmer(), answers: map[request]error{}, put: sets.New[request](),
+		informers: factory, stores: map[*kind]cache.Indexer{}, trimmer: trim.New(nil), answers: map[request]error{}, put: sets.New[request](),
 	}
 	c.State.Jobs = factory.Batch().V1().Jobs().Lister()
 	c.Nodes = func() ([]*v1.Node, error) {
@@ -75,18 +74,6 @@ func Scope(namespace string) string {
 func Replaced(pod *v1.Pod) bool {
 	owner := metav1.GetControllerOfNoCopy(pod)
 	return pod.DeletionTimestamp != nil && (owner == nil || owner.Kind != "StatefulSet")
-}
-
-func list[Item, List runtime.Object](ctx context.Context, page func(context.Context, metav1.ListOptions) (List, error), options metav1.ListOptions) ([]Item, error) {
-	var items []Item
-	pages := pager.New(func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
-		return page(ctx, options)
-	})
-	err := pages.EachListItem(ctx, options, func(item runtime.Object) error {
-		items = append(items, item.(Item))
-		return nil
-	})
-	return items, err
 }
 
 type deniedError struct {
@@ -130,4 +117,31 @@ func WithLastingVolumes(pod *v1.Pod) *v1.Pod {
 	next := *pod
 	next.Spec.Volumes = slices.DeleteFunc(slices.Clone(pod.Spec.Volumes), func(volume v1.Volume) bool { return volume.Ephemeral != nil })
 	return &next
+}
+
+// MatchServer sets the process's feature gates as the scheduler does for this API server.
+// It must come before a config is read, whose default plugins depend on them.
+func MatchServer(client kubernetes.Interface) error {
+	info, err := client.Discovery().ServerVersion()
+	if apierrors.IsForbidden(err) {
+		return nil // The newest version is the best guess.
+	} else if err != nil {
+		return Denied(err, "get the API server's version")
+	}
+	server, err := upstream.EffectiveVersion(info)
+	if err != nil {
+		return err
+	}
+	emulation, needed := upstream.EmulationFor(server)
+	if !needed {
+		return nil
+	}
+	gates := utilfeature.DefaultMutableFeatureGate
+	if err = gates.SetEmulationVersion(emulation.Version); err == nil {
+		err = gates.Set(emulation.Gates)
+	}
+	if err != nil {
+		return fmt.Errorf("adapting to Kubernetes %s: %w", server, err)
+	}
+	return nil
 }

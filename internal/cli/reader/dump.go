@@ -6,12 +6,16 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"path"
+	"slices"
 	"strings"
 	"unicode"
 
 	"golang.org/x/text/unicode/norm"
 	v1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -19,6 +23,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/util/uuid"
 	"k8s.io/client-go/kubernetes/fake"
+	"k8s.io/client-go/kubernetes/scheme"
+	clienttesting "k8s.io/client-go/testing"
 	"k8s.io/client-go/tools/cache"
 	appsv1 "k8s.io/kubernetes/pkg/apis/apps/v1"
 	batchv1 "k8s.io/kubernetes/pkg/apis/batch/v1"
@@ -27,6 +33,7 @@ import (
 
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/manifest"
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/setup"
+	"github.com/zone-scheduler/zone-scheduler/internal/kube/trim"
 	"github.com/zone-scheduler/zone-scheduler/internal/text/message"
 	"github.com/zone-scheduler/zone-scheduler/internal/text/textfile"
 )
@@ -49,7 +56,7 @@ type DumpOptions struct {
 
 // ReadDump reads files, directories, and stdin for "-", of any size. Of two copies of an object the later wins, since files may overlap.
 func ReadDump(ctx context.Context, names []string, stdin io.Reader, options DumpOptions) (*Dump, error) {
-	r := &dumpReader{kinds: map[schema.GroupKind]*kind{configMaps.GroupKind(): configMaps.kind}, defaults: runtime.NewScheme(), wholePods: sets.New[string](), slimmer: newSlimmer()}
+	r := &dumpReader{kinds: map[schema.GroupKind]*kind{configMaps.GroupKind(): configMaps.kind}, defaults: runtime.NewScheme(), wholePods: sets.New[string](), trimmer: trim.New(nil)}
 	for _, k := range allKinds {
 		r.kinds[k.GroupKind()] = k
 	}
@@ -88,7 +95,7 @@ type dumpReader struct {
 	kinds     map[schema.GroupKind]*kind
 	defaults  *runtime.Scheme
 	wholePods sets.Set[string]
-	slimmer   slimmer
+	trimmer   *trim.Trimmer
 	budget    textfile.Budget
 }
 
@@ -131,7 +138,7 @@ func (r *dumpReader) decode(value []byte) (found dumped, err error) {
 	}
 	r.defaults.Default(object)
 	if k != Pods.kind || !r.wholePods.Has(object.GetName()) {
-		r.slimmer.slim(object)
+		slim(r.trimmer, object)
 	}
 	return dumped{resource: k.resource, object: object}, nil
 }
@@ -148,14 +155,67 @@ func (r *dumpReader) checkSpelling(written schema.GroupKind) error {
 }
 
 func (d *Dump) keep(found dumped) {
-	switch objects := d.objects; {
-	case found.resource == "":
-	case found.object == nil:
-		d.otherVersions[found.resource] = found.apiVersion
-	default:
-		if objects[found.resource] == nil {
-			objects[found.resource] = map[cache.ObjectName]Object{}
+	if found.object != nil {
+		if d.objects[found.resource] == nil {
+			d.objects[found.resource] = map[cache.ObjectName]Object{}
 		}
-		objects[found.resource][cache.MetaObjectToName(found.object)] = found.object
+		d.objects[found.resource][cache.MetaObjectToName(found.object)] = found.object
+	} else if found.resource != "" {
+		d.otherVersions[found.resource] = found.apiVersion
 	}
+}
+
+// notDumpedError is a dump's answer for a kind of which it has no object. Whether the cluster has none is unknown.
+type notDumpedError struct{ resource, otherVersion string }
+
+func (e notDumpedError) Error() string {
+	if e.otherVersion != "" {
+		return "the dump has " + e.resource + " only as " + message.Quote(e.otherVersion) + ", which this version does not read"
+	}
+	return "the dump has no " + e.resource
+}
+
+// check returns an error for a resource of which the dump has no object.
+func (d *Dump) check(resource string) error {
+	// Without the scheduler's ConfigMap, the output already says that it goes by the defaults.
+	if d.objects[resource] == nil && resource != configMaps.resource {
+		return notDumpedError{resource, d.otherVersions[resource]}
+	}
+	return nil
+}
+
+// in returns a resource's objects in a namespace, or in all for "", by name.
+func (d *Dump) in(resource, namespace string) ([]Object, error) {
+	objects := slices.DeleteFunc(slices.Collect(maps.Values(d.objects[resource])), func(object Object) bool {
+		return namespace != metav1.NamespaceAll && object.GetNamespace() != namespace
+	})
+	slices.SortFunc(objects, byName)
+	return objects, d.check(resource)
+}
+
+// answer serves gets and lists. The fake client's own store would hold a second copy of each object.
+func (d *Dump) answer(action clienttesting.Action) (handled bool, _ runtime.Object, _ error) {
+	resource := action.GetResource().Resource
+	if err := d.check(resource); err != nil {
+		return true, nil, err
+	}
+	switch action := action.(type) {
+	case clienttesting.GetActionImpl:
+		if object, found := d.objects[resource][cache.NewObjectName(action.Namespace, action.Name)]; found {
+			return true, object.DeepCopyObject(), nil
+		}
+		return true, nil, apierrors.NewNotFound(action.Resource.GroupResource(), action.Name)
+	case clienttesting.ListActionImpl:
+		var items []runtime.Object
+		objects, _ := d.in(resource, action.Namespace)
+		for _, object := range objects {
+			items = append(items, object.DeepCopyObject())
+		}
+		list, err := scheme.Scheme.New(action.Kind.GroupVersion().WithKind(action.Kind.Kind + "List"))
+		if err == nil {
+			err = meta.SetList(list, items)
+		}
+		return true, list, err
+	}
+	return true, nil, fmt.Errorf("cannot %s %s in a dump", action.GetVerb(), resource)
 }

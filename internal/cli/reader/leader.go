@@ -19,7 +19,7 @@ const longestRenewalWait = 10 * time.Second
 // LeaderLease returns nil if there is none beside the records. It lists, which takes no right beyond that to read those.
 func (c *Cluster) LeaderLease(ctx context.Context, s *setup.Setup) (*coordinationv1.Lease, error) {
 	name := s.Scheduler.LeaderElection.ResourceName
-	leases, err := c.listLeases(ctx, metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector(metav1.ObjectNameField, name).String()})
+	leases, err := Leases.listNow(ctx, c, c.RecordNamespace, metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector(metav1.ObjectNameField, name).String()})
 	for _, lease := range leases {
 		if lease.Name == name { // A dump ignores the field selector.
 			return lease, nil

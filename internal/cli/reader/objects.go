@@ -3,6 +3,7 @@ package reader
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"slices"
 	"time"
 
@@ -34,7 +35,7 @@ func (c *Cluster) keep(k *kind, object Object) error {
 		return nil
 	}
 	if _, dumped := c.Client.(*Dump); !dumped { // A dump's objects are slim already.
-		c.slimmer.slim(object)
+		slim(c.trimmer, object)
 		c.counter.count()
 	}
 	return c.store(k).Add(object)
@@ -69,14 +70,27 @@ func (k *kind) List(ctx context.Context, c *Cluster, namespace string) error {
 		}
 		var options metav1.ListOptions
 		if k == Pods.kind {
-			options.FieldSelector = unfinished
+			options.FieldSelector = "status.phase!=Succeeded,status.phase!=Failed"
 		}
-		pages := pager.New(func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
-			return k.page(ctx, c.Client, namespace, options)
-		})
-		pages.PageBufferSize = 1 // Pages that wait are not slim yet.
-		return pages.EachListItem(ctx, options, func(item runtime.Object) error { return c.keep(k, item.(Object)) })
+		return k.each(ctx, c, namespace, options, func(object Object) error { return c.keep(k, object) })
 	})
+}
+
+func (k *kind) each(ctx context.Context, c *Cluster, namespace string, options metav1.ListOptions, visit func(Object) error) error {
+	pages := pager.New(func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
+		return k.page(ctx, c.Client, namespace, options)
+	})
+	pages.PageBufferSize = 1 // Pages that wait are not slim yet.
+	return pages.EachListItem(ctx, options, func(item runtime.Object) error { return visit(item.(Object)) })
+}
+
+// listNow reads past the State, and returns whole objects as they are now.
+func (k Kind[T]) listNow(ctx context.Context, c *Cluster, namespace string, options metav1.ListOptions) (items []T, _ error) {
+	err := k.each(ctx, c, namespace, options, func(object Object) error {
+		items = append(items, object.(T))
+		return nil
+	})
+	return items, Denied(err, k.action("list", namespace))
 }
 
 // Get reads one object, and returns nil if it does not exist.
@@ -134,4 +148,67 @@ func (c *Cluster) Objects() (all []runtime.Object) {
 		}
 	}
 	return all
+}
+
+// Gap is a kind that ReadAll could not read.
+type Gap struct {
+	// Resource is its name for kubectl get.
+	Resource string `json:"resource"`
+	Cause    Cause  `json:"cause"`
+	Reason   string `json:"reason"`
+}
+
+// Cause is why there is a gap.
+type Cause string
+
+// The causes.
+const (
+	Forbidden Cause = "forbidden"
+	NotServed Cause = "notServed"
+	NotDumped Cause = "notDumped"
+)
+
+// Progress is told how far a long read has come, such as "read 12000 objects". It may be nil.
+type Progress func(done string)
+
+type counter struct {
+	progress Progress
+	objects  int
+}
+
+func (c *counter) count() {
+	const step = 500
+	if c.objects++; c.progress != nil && c.objects%step == 0 {
+		c.progress(fmt.Sprintf("read %d objects", c.objects))
+	}
+}
+
+// Gap returns nil if the resource was read.
+func (c *Cluster) Gap(resource string) *Gap {
+	if at := slices.IndexFunc(c.Gaps, func(gap Gap) bool { return gap.Resource == resource }); at >= 0 {
+		return &c.Gaps[at]
+	}
+	return nil
+}
+
+// ReadAll reads all that decides which pods the cluster would create, and where they could go. A kind that is hidden or not served is a gap, and no error.
+func (c *Cluster) ReadAll(ctx context.Context, progress Progress) error {
+	c.counter.progress = progress
+	for _, k := range allKinds {
+		r := request{resource: k.resource}
+		if k == Leases.kind {
+			r.namespace = c.RecordNamespace
+		}
+		switch err := k.List(ctx, c, r.namespace); {
+		case apierrors.IsNotFound(c.answers[r]):
+			c.Gaps = append(c.Gaps, Gap{k.resource, NotServed, "the API server does not serve " + k.resource + " in a version that this one reads"})
+		case apierrors.IsForbidden(err):
+			c.Gaps = append(c.Gaps, Gap{k.resource, Forbidden, err.Error()})
+		case Hidden(err):
+			c.Gaps = append(c.Gaps, Gap{k.resource, NotDumped, err.Error()})
+		case err != nil:
+			return err
+		}
+	}
+	return nil
 }

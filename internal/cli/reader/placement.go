@@ -17,12 +17,15 @@ import (
 	"github.com/zone-scheduler/zone-scheduler/internal/cluster"
 	"github.com/zone-scheduler/zone-scheduler/internal/kube/storage"
 	"github.com/zone-scheduler/zone-scheduler/internal/placement"
+	"github.com/zone-scheduler/zone-scheduler/internal/policy/zones"
 	"github.com/zone-scheduler/zone-scheduler/internal/state/groups"
 )
 
 // Placement reads a namespace's pods and all that their homes depend on, and starts a scheduler in memory that answers until ctx ends.
 // It fails if the pods are hidden. Whatever else is hidden becomes a note.
-func (c *Cluster) Placement(ctx context.Context, s *setup.Setup, namespace string) (*placement.Shared, error) {
+//
+// A scheduler spends much on each pod, so this one gets only the members of groups, and the workloads of the pods for which a test in also is true.
+func (c *Cluster) Placement(ctx context.Context, s *setup.Setup, namespace string, also ...func(*v1.Pod, *zones.Rules) bool) (*placement.Shared, error) {
 	if err := Pods.List(ctx, c, namespace); err != nil {
 		return nil, err
 	}
@@ -45,7 +48,7 @@ func (c *Cluster) Placement(ctx context.Context, s *setup.Setup, namespace strin
 	if err != nil {
 		return nil, err
 	}
-	sched, err := offline.Assemble(ctx, offline.Cluster{Objects: c.sharedObjects(s), Config: s.Scheduler, RecordNamespace: c.RecordNamespace})
+	sched, err := offline.Assemble(ctx, offline.Cluster{Objects: c.sharedObjects(s, also), Config: s.Scheduler, RecordNamespace: c.RecordNamespace})
 	if err != nil {
 		return nil, fmt.Errorf("cannot simulate the scheduler: %w", err)
 	}
@@ -61,10 +64,9 @@ func (c *Cluster) ListVolumes(ctx context.Context, namespace string) error {
 	return Volumes.List(ctx, c, "")
 }
 
-// sharedObjects leaves out of Objects the pods that decide nothing for others, since a scheduler spends much on each.
-// It keeps the members of groups, and the workloads whose pods may wait for a share in a closed zone.
-func (c *Cluster) sharedObjects(s *setup.Setup) []runtime.Object {
-	groupKeys, strict := sets.New[string](), sets.New[cluster.Key]()
+// sharedObjects leaves out of Objects the pods that Placement does not need.
+func (c *Cluster) sharedObjects(s *setup.Setup, also []func(*v1.Pod, *zones.Rules) bool) []runtime.Object {
+	groupKeys, kept := sets.New[string](), sets.New[cluster.Key]()
 	for _, lease := range Leases.In(c) {
 		if record, err := groups.Decode(lease); err == nil {
 			groupKeys.Insert(record.Key)
@@ -79,16 +81,12 @@ func (c *Cluster) sharedObjects(s *setup.Setup) []runtime.Object {
 		if err == nil && rules.Group != nil {
 			groupKeys.Insert(rules.Group.Key)
 		}
-		if key, _ := cluster.KeyOf(pod); err == nil && rules.Sharing != nil && rules.Sharing.Strict(len(storage.ClaimNames(pod)) > 0) {
-			strict.Insert(key)
+		if err == nil && slices.ContainsFunc(also, func(needs func(*v1.Pod, *zones.Rules) bool) bool { return needs(pod, rules) }) {
+			kept.Insert(cluster.KeyOf(pod))
 		}
 	}
 	return slices.DeleteFunc(c.Objects(), func(object runtime.Object) bool {
 		pod, isPod := object.(*v1.Pod)
-		if !isPod {
-			return false
-		}
-		key, _ := cluster.KeyOf(pod)
-		return !strict.Has(key) && !groupKeys.HasAny(slices.Collect(maps.Keys(pod.Labels))...)
+		return isPod && !kept.Has(cluster.KeyOf(pod)) && !groupKeys.HasAny(slices.Collect(maps.Keys(pod.Labels))...)
 	})
 }

@@ -81,9 +81,9 @@ func (c *Cluster) PodGroup(ctx context.Context, name podgroups.Name) (*unstructu
 func (c *Cluster) Succeeded(ctx context.Context, name podgroups.Name) ([]*v1.Pod, error) {
 	var options metav1.ListOptions
 	podgroups.SelectSucceeded(&options, name.Native)
-	pods, err := list[*v1.Pod](ctx, c.Client.CoreV1().Pods(name.Namespace).List, options)
+	pods, err := Pods.listNow(ctx, c, name.Namespace, options)
 	return slices.DeleteFunc(pods, func(pod *v1.Pod) bool {
 		other, _ := podgroups.Of(pod)
 		return other != name || pod.Status.Phase != v1.PodSucceeded // A dump ignores the field selector.
-	}), Denied(err, "list pods in "+Scope(name.Namespace))
+	}), err
 }

@@ -2,6 +2,9 @@ package reader
 
 import (
 	"context"
+	"errors"
+	"fmt"
+	"slices"
 	"time"
 
 	coordinationv1 "k8s.io/api/coordination/v1"
@@ -10,10 +13,12 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/zones"
 	"github.com/zone-scheduler/zone-scheduler/internal/state/groups"
 	"github.com/zone-scheduler/zone-scheduler/internal/state/outages"
+	"github.com/zone-scheduler/zone-scheduler/internal/text/message"
 )
 
 // Closings are the records of zones that are closed, or whose nodes have failed.
@@ -30,7 +35,7 @@ type Closings struct {
 // Closings lists them as they are now.
 func (c *Cluster) Closings(ctx context.Context) (found Closings, _ error) {
 	// No selector takes either of two labels, but only groups have many Leases.
-	leases, err := c.listLeases(ctx, metav1.ListOptions{LabelSelector: "!" + groups.NamespaceLabel})
+	leases, err := Leases.listNow(ctx, c, c.RecordNamespace, metav1.ListOptions{LabelSelector: "!" + groups.NamespaceLabel})
 	for _, lease := range leases {
 		switch {
 		case metav1.HasLabel(lease.ObjectMeta, outages.ClosedLabel):
@@ -83,7 +88,7 @@ func (c *Cluster) Leases(ctx context.Context, namespace string) ([]*coordination
 	if namespace != metav1.NamespaceAll {
 		selector += "=" + namespace
 	}
-	return c.listLeases(ctx, metav1.ListOptions{LabelSelector: selector})
+	return Leases.listNow(ctx, c, c.RecordNamespace, metav1.ListOptions{LabelSelector: selector})
 }
 
 // WriteLease creates a Lease that has no UID. It updates one that has, unless the stored one has changed.
@@ -113,8 +118,45 @@ func dryRunOptions(dryRun bool) []string {
 	return nil
 }
 
-// listLeases reads past the State, since a command that writes records must see them as they are now.
-func (c *Cluster) listLeases(ctx context.Context, options metav1.ListOptions) ([]*coordinationv1.Lease, error) {
-	leases, err := list[*coordinationv1.Lease](ctx, c.Client.CoordinationV1().Leases(c.RecordNamespace).List, options)
-	return leases, Denied(err, "list leases in "+Scope(c.RecordNamespace))
+// ErrRefused starts the error of a command that could do what was asked, but will not, for the state of the zones.
+var ErrRefused = errors.New("refusing")
+
+// ZoneState is whether a zone is in service.
+type ZoneState string
+
+// The states. A zone that is both closed and down is Closed.
+const (
+	InService ZoneState = "inService"
+	Down      ZoneState = "down"
+	Closed    ZoneState = "closed"
+)
+
+// StateOf returns the state of a zone.
+func StateOf(zone string, service zones.Service) ZoneState {
+	switch {
+	case service.Closed(zone):
+		return Closed
+	case service.Down(zone):
+		return Down
+	}
+	return InService
+}
+
+// CheckZoneName refuses a name that no node could have as its zone.
+func CheckZoneName(zone string) error {
+	if zone == "" || len(validation.IsValidLabelValue(zone)) > 0 {
+		return fmt.Errorf("%s is not a zone's name, which is the value of a node label", message.Quote(zone))
+	}
+	return nil
+}
+
+// CheckZone refuses a name that is not among those of the zones that have nodes.
+func CheckZone(zone string, existing []string, labels zones.Labels) error {
+	switch {
+	case slices.Contains(existing, zone):
+		return nil
+	case len(existing) == 0:
+		return fmt.Errorf("no node is in zone %s, and none has the label %s", message.Quote(zone), labels[0])
+	}
+	return fmt.Errorf("no node is in zone %s; the zones that have nodes are %s", message.Quote(zone), message.QuoteAll(existing))
 }

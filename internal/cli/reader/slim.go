@@ -20,20 +20,16 @@ import (
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
 )
 
-// slimmer shrinks objects to what it takes to schedule their pods, and to make those pods again.
+// slim shrinks an object to what it takes to schedule its pods, and to make those pods again.
 // The scheduler's own trimmer drops templates, and leaves waiting pods whole.
-type slimmer struct{ trimmer *trim.Trimmer }
-
-func newSlimmer() slimmer { return slimmer{trim.New(nil)} }
-
-func (s slimmer) slim(object Object) {
+func slim(trimmer *trim.Trimmer, object Object) {
 	object.SetManagedFields(nil)
 	object.SetAnnotations(withoutLongAnnotations(object.GetAnnotations()))
 	switch object := object.(type) {
 	case *v1.Pod:
-		s.pod(object)
+		slimPod(trimmer, object)
 	case *v1.Node:
-		_, _ = s.trimmer.Transform(object) // It works in place, and has no errors.
+		_, _ = trimmer.Transform(object) // It works in place, and has no errors.
 		// Nodes hold much the same images.
 		for _, image := range object.Status.Images {
 			for i, name := range image.Names {
@@ -74,7 +70,7 @@ func withoutLongAnnotations(annotations map[string]string) map[string]string {
 	return annotations
 }
 
-func (s slimmer) pod(pod *v1.Pod) {
+func slimPod(trimmer *trim.Trimmer, pod *v1.Pod) {
 	if pod.Spec.NodeName == "" {
 		slimSpec(&pod.Spec)
 		return
@@ -87,7 +83,7 @@ func (s slimmer) pod(pod *v1.Pod) {
 	}
 	// The trimmer drops two things that the commands read: most annotations, and the Ready condition.
 	annotations, ready := pod.Annotations, podutil.GetPodReadyCondition(pod.Status)
-	if s.trimmer.Pod(pod); len(pod.Annotations) != len(annotations) {
+	if trimmer.Pod(pod); len(pod.Annotations) != len(annotations) {
 		pod.Annotations = annotations
 	}
 	if ready != nil && podutil.GetPodReadyCondition(pod.Status) == nil {

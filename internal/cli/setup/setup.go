@@ -6,9 +6,13 @@ import (
 	"fmt"
 	"strings"
 
+	v1 "k8s.io/api/core/v1"
 	configv1 "k8s.io/kube-scheduler/config/v1"
+	schedulerconfig "k8s.io/kubernetes/pkg/scheduler/apis/config"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/config"
+	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
+	"github.com/zone-scheduler/zone-scheduler/internal/policy/zones"
 	"github.com/zone-scheduler/zone-scheduler/internal/text/textfile"
 )
 
@@ -31,18 +35,14 @@ type Setup struct {
 
 // Defaults is what a scheduler without --config runs with. why says why there is nothing better.
 func Defaults(why string) (*Setup, error) {
-	s, err := complete(&configv1.KubeSchedulerConfiguration{}, "the defaults ("+why+")")
-	if err == nil {
-		s.Guessed = true
-	}
-	return s, err
+	return complete(Setup{Source: "the defaults (" + why + ")", Guessed: true}, &configv1.KubeSchedulerConfiguration{})
 }
 
 // FromFile reads a config as the scheduler's own --config does.
 func FromFile(path string) (s *Setup, err error) {
 	written, err := config.Read(path)
 	if err == nil {
-		s, err = complete(written, path)
+		s, err = complete(Setup{Source: path}, written)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("--config %s: %w", path, err)
@@ -60,15 +60,15 @@ func FromText(raw, source string) (*Setup, error) {
 	if err != nil {
 		return nil, err
 	}
-	return complete(written, source)
+	return complete(Setup{Source: source}, written)
 }
 
-func complete(written *configv1.KubeSchedulerConfiguration, source string) (*Setup, error) {
-	cfg, err := config.Complete(written)
-	if err != nil {
+func complete(s Setup, written *configv1.KubeSchedulerConfiguration) (_ *Setup, err error) {
+	if s.Config, err = config.Complete(written); err != nil {
 		return nil, err
 	}
-	return &Setup{Config: cfg, Source: source, leaseNamespace: written.LeaderElection.ResourceNamespace}, nil
+	s.leaseNamespace = written.LeaderElection.ResourceNamespace
+	return &s, nil
 }
 
 // Serves reports whether a profile has that name.
@@ -80,4 +80,43 @@ func (s *Setup) Serves(schedulerName string) bool {
 // given, stands in for a namespace that the scheduler gets by flag.
 func (s *Setup) RecordNamespace(schedulerNamespace string) string {
 	return cmp.Or(s.leaseNamespace, schedulerNamespace, s.Scheduler.LeaderElection.ResourceNamespace)
+}
+
+// PlansGangs reports whether a profile has that name, and has ZonePlacement, which plans gangs.
+func (s *Setup) PlansGangs(schedulerName string) bool {
+	return s.Serves(schedulerName) && s.ProfileFor(schedulerName).Zones != nil
+}
+
+// SpreadsHard reports whether a profile has a default topology spread constraint that can refuse a node.
+func (s *Setup) SpreadsHard(schedulerName string) bool {
+	for _, profile := range s.Scheduler.Profiles {
+		for _, entry := range profile.PluginConfig {
+			if args, found := entry.Args.(*schedulerconfig.PodTopologySpreadArgs); found && profile.SchedulerName == schedulerName {
+				return zones.HasHardSpread(&v1.Pod{Spec: v1.PodSpec{TopologySpreadConstraints: args.DefaultConstraints}})
+			}
+		}
+	}
+	return false
+}
+
+// Sources returns where one plugin looks for a pod's settings, if the profile enables it.
+func Sources(profile *config.Profile, plugin string, pod *v1.Pod, namespace *v1.Namespace) (_ settings.Sources, enabled bool) {
+	switch {
+	case plugin == settings.NodeSelectorPlugin && profile.Selection != nil:
+		return profile.Selection.Sources(pod, namespace), true
+	case plugin == settings.ZonePlacementPlugin && profile.Zones != nil:
+		return profile.Zones.Sources(pod, namespace), true
+	case plugin == settings.ZoneAnnotatePlugin && profile.Fields != nil:
+		return profile.Fields.Sources(pod, namespace), true
+	}
+	return settings.Sources{Pod: pod.Annotations, Namespace: namespace.Annotations}, false
+}
+
+// ZoneLabels returns the labels that name a zone: the default ones where ZonePlacement is disabled.
+func ZoneLabels(profile *config.Profile) zones.Labels {
+	if profile.Zones != nil {
+		return profile.Zones.Labels
+	}
+	policy, _ := zones.NewPolicy(zones.Args{}, nil) // No args are valid args.
+	return policy.Labels
 }

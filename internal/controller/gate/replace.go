@@ -60,7 +60,7 @@ func (c *Controller) podChanged(before, after *v1.Pod) {
 	}
 	if after != nil && (before == nil || before.Spec.NodeName == "" || before.UID != after.UID) {
 		record, _ := shares.RecordOf(after)
-		key, _ := cluster.KeyOf(after)
+		key := cluster.KeyOf(after)
 		c.noteBackoff(key, record.Backoff, c.Clock.Now())
 		c.enqueue(after)
 	}
@@ -134,7 +134,7 @@ func (c *Controller) replace(ctx context.Context, name cache.ObjectName) error {
 	if due == nil {
 		return nil
 	}
-	key, _ := cluster.KeyOf(pod)
+	key := cluster.KeyOf(pod)
 	owner := c.State.Workload(key)
 	if owner == nil {
 		c.deadlines.AddAfter(name, time.Minute) // Nothing would replace it, unless the cache is behind.

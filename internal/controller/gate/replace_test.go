@@ -71,10 +71,7 @@ func newHolding(t *testing.T) *holding {
 	request := func(_ context.Context, _ string, pod *v1.Pod, sharing *zones.Sharing) workloads.Request {
 		return workloads.Request{Pod: pod, Sharing: sharing, Service: h.service}
 	}
-	counts, err := workloads.NewCache(h.factory, cluster.New(h.factory), h.clock, func([]*v1.Pod) {})
-	if err != nil {
-		t.Fatal(err)
-	}
+	counts := workloads.NewCache(h.factory, cluster.New(h.factory), h.clock, func([]*v1.Pod) {})
 	cfg, err := config.Complete(&configv1.KubeSchedulerConfiguration{})
 	h.Controller = NewController(t.Context(), controller.Parts{
 		Config: cfg, Client: client, Informers: h.factory, State: cluster.New(h.factory), Recorder: &events.FakeRecorder{}, Clock: h.clock, Resolve: resolve, Workloads: counts, Request: request,

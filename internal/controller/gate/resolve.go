@@ -86,7 +86,7 @@ func (c *Controller) prepare(ctx context.Context, in Input) (*v1.Pod, error) {
 		c.queue.AddAfter(name, shortly)
 		return nil, nil
 	}
-	key, _ := cluster.KeyOf(in.Pod)
+	key := cluster.KeyOf(in.Pod)
 	in.Backoff = c.backoffOf(key, now)
 	lifted, err := Preview(in)
 	if err == nil {

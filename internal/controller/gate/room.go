@@ -127,7 +127,7 @@ func (c *Controller) findRoom(ctx context.Context, _ struct{}) error {
 func (c *Controller) tryInTurn(waiting []waiter, place func(waiter) error) bool {
 	start, refusals, complete := c.Clock.Now(), map[cluster.Key]error{}, true
 	for _, w := range waiting {
-		owner, _ := cluster.KeyOf(w.pod)
+		owner := cluster.KeyOf(w.pod)
 		if refusals[owner] == nil {
 			if !complete {
 				continue

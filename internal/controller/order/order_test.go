@@ -66,8 +66,7 @@ func newRig(t *testing.T, inZones string, replicas int32, options ...sample.Opti
 	factory := informers.NewSharedInformerFactory(r.client, 0)
 	cfg, err := config.Complete(&configv1.KubeSchedulerConfiguration{})
 	r.must(err)
-	counts, err := workloads.NewCache(factory, cluster.New(factory), r.clock, func([]*v1.Pod) {})
-	r.must(err)
+	counts := workloads.NewCache(factory, cluster.New(factory), r.clock, func([]*v1.Pod) {})
 	r.Controller = NewController(t.Context(), controller.Parts{Config: cfg, Client: r.client, Informers: factory, State: cluster.New(factory), Recorder: r.events, Clock: r.clock, Workloads: counts,
 		Request: func(_ context.Context, _ string, pod *v1.Pod, sharing *zones.Sharing) workloads.Request {
 			return workloads.Request{Pod: pod, Sharing: sharing, Usable: func() workloads.Usable { return workloads.Usable{Admits: func(*v1.Node) bool { return true }} }}

@@ -18,21 +18,18 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/util/uuid"
 	"k8s.io/apimachinery/pkg/util/wait"
-	"k8s.io/client-go/informers"
 	coreinformers "k8s.io/client-go/informers/core/v1"
 	policyinformers "k8s.io/client-go/informers/policy/v1"
-	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/tools/cache"
-	"k8s.io/client-go/tools/events"
 	"k8s.io/klog/v2"
-	"k8s.io/utils/clock"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/cluster"
-	"github.com/zone-scheduler/zone-scheduler/internal/config"
+	"github.com/zone-scheduler/zone-scheduler/internal/controller"
 	"github.com/zone-scheduler/zone-scheduler/internal/kube/requeue"
+	"github.com/zone-scheduler/zone-scheduler/internal/kube/worker"
+	"github.com/zone-scheduler/zone-scheduler/internal/metrics"
 	"github.com/zone-scheduler/zone-scheduler/internal/placement"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/zones"
-	"github.com/zone-scheduler/zone-scheduler/internal/simulate"
 )
 
 const (
@@ -44,13 +41,9 @@ const (
 
 // Parts are what a Controller works with.
 type Parts struct {
-	Config    *config.Config
-	Client    kubernetes.Interface
-	Evict     Evicter
-	Recorder  events.EventRecorder
-	Clock     clock.Clock
+	controller.Parts
 	Placement *placement.Shared
-	Simulator *simulate.Simulator
+	Evict     Evicter
 	// CheckWatches returns an error while some informer's watch has stalled.
 	CheckWatches    func() error
 	RecordNamespace string
@@ -59,16 +52,15 @@ type Parts struct {
 // Controller runs the rebalancing loop. Only the tracker is shared with other goroutines.
 type Controller struct {
 	Parts
-	factory informers.SharedInformerFactory
-	state   *cluster.State
 	pods    coreinformers.PodIndexInformer
 	budgets policyinformers.PodDisruptionBudgetIndexInformer
 
 	tracker   *tracker
 	workloads map[cluster.Key]*workload
 	// even are the workloads whose shares depend on which nodes there are.
-	even    sets.Set[cluster.Key]
-	gauges  gauges
+	even sets.Set[cluster.Key]
+	// away is what each workload adds to the gauge.
+	away    map[cluster.Key]awayPods
 	records records
 	// loaded is set once the records have been read.
 	loaded bool
@@ -80,17 +72,13 @@ type Controller struct {
 	lastTurn map[string]time.Time
 }
 
-// NewController must be called before factory is started.
-func NewController(parts Parts, factory informers.SharedInformerFactory) *Controller {
-	state := parts.Placement.State
+// NewController must be called before the informers are started.
+func NewController(parts Parts) *Controller {
 	return &Controller{
-		Parts: parts, factory: factory, state: state, pods: factory.Core().V1().Pods().TypedInformer(), budgets: factory.Policy().V1().PodDisruptionBudgets().TypedInformer(),
-		workloads: map[cluster.Key]*workload{}, even: sets.New[cluster.Key](), gauges: gauges{away: map[cluster.Key]awayPods{}}, lastTurn: map[string]time.Time{},
+		Parts: parts, pods: parts.Informers.Core().V1().Pods().TypedInformer(), budgets: parts.Informers.Policy().V1().PodDisruptionBudgets().TypedInformer(),
+		workloads: map[cluster.Key]*workload{}, even: sets.New[cluster.Key](), away: map[cluster.Key]awayPods{}, lastTurn: map[string]time.Time{},
 		records: records{leases: parts.Client.CoordinationV1().Leases(parts.RecordNamespace), stored: map[cluster.Key]string{}},
-		tracker: &tracker{
-			clock: parts.Clock, follows: func(pod *v1.Pod) bool { return state.Follows(parts.Config, pod) },
-			due: map[cluster.Key]time.Time{}, relabelled: sets.New[string](), budgets: sets.New[string](),
-		},
+		tracker: &tracker{clock: parts.Clock, due: map[cluster.Key]time.Time{}, relabelled: sets.New[string](), budgets: sets.New[string]()},
 	}
 }
 
@@ -111,13 +99,11 @@ func (c *Controller) paceEvictions() {
 // Lead starts the loop. Only the leader may call it, once its caches are synced.
 func (c *Controller) Lead(ctx context.Context) {
 	go func() {
-		if err := c.watch(ctx); err != nil {
-			if ctx.Err() == nil {
-				utilruntime.HandleErrorWithContext(ctx, err, "No pod will come home")
-			}
-			return
+		if err := c.watch(ctx); err == nil {
+			wait.UntilWithContext(ctx, c.pass, tick)
+		} else if ctx.Err() == nil {
+			utilruntime.HandleErrorWithContext(ctx, err, "No pod will come home")
 		}
-		wait.UntilWithContext(ctx, c.pass, tick)
 	}()
 }
 
@@ -125,34 +111,17 @@ func (c *Controller) Lead(ctx context.Context) {
 func (c *Controller) watch(ctx context.Context) error {
 	startMetrics()
 	c.paceEvictions() // The old leader may just have evicted.
-	if c.pods.GetIndexer().GetIndexers()[byWorkload] == nil {
-		if err := c.pods.AddTypedIndexers(cache.TypedIndexers[*v1.Pod]{byWorkload: indexByWorkload}); err != nil {
-			return err
-		}
-	}
-	pods, podsErr := c.pods.AddTypedEventHandler(coreinformers.PodHandlerFuncs{
-		AddFunc:    func(pod *v1.Pod) { c.tracker.podChanged(nil, pod) },
-		UpdateFunc: c.tracker.podChanged,
-		DeleteFunc: func(pod coreinformers.DeletedPod) { c.tracker.podChanged(pod.OptionalObj, nil) },
-	})
-	nodes, nodesErr := c.factory.Core().V1().Nodes().TypedInformer().AddTypedEventHandler(coreinformers.NodeHandlerFuncs{
-		AddFunc:    func(node *v1.Node) { c.tracker.nodeChanged(nil, node) },
-		UpdateFunc: c.tracker.nodeChanged,
-		DeleteFunc: func(node coreinformers.DeletedNode) { c.tracker.nodeChanged(node.OptionalObj, nil) },
-	})
-	_, budgetsErr := c.budgets.AddTypedEventHandler(policyinformers.PodDisruptionBudgetHandlerFuncs{
-		UpdateFunc: func(before, after *policyv1.PodDisruptionBudget) {
-			if before.Status.DisruptionsAllowed <= 0 && after.Status.DisruptionsAllowed > 0 {
-				c.tracker.budgetAllows(after.Namespace)
-			}
-		},
-		DeleteFunc: func(budget policyinformers.DeletedPodDisruptionBudget) { c.tracker.budgetAllows(budget.GetNamespace()) },
-	})
-	c.Placement.Outages.OnChange(c.tracker.serviceChanged)
-	requeue.OnSettingsChange(c.factory, func(namespace string) { c.tracker.mark(cluster.Key{Namespace: namespace}, soon) })
-	if err := errors.Join(podsErr, nodesErr, budgetsErr); err != nil {
+	if err := requeue.IndexPods(c.Informers, byWorkload, func(pod *v1.Pod) string { return indexKey(cluster.KeyOf(pod)) }); err != nil {
 		return err
 	}
+	pods, nodes := worker.Observe(c.pods, c.tracker.podChanged), worker.Observe(c.Informers.Core().V1().Nodes().TypedInformer(), c.tracker.nodeChanged)
+	worker.ObserveChanges(c.budgets, func(before, after *policyv1.PodDisruptionBudget) {
+		if before != nil && (after == nil || before.Status.DisruptionsAllowed <= 0 && after.Status.DisruptionsAllowed > 0) {
+			c.tracker.budgetAllows(before.Namespace)
+		}
+	})
+	c.Placement.Outages.OnChange(c.tracker.serviceChanged)
+	requeue.OnSettingsChange(c.Informers, func(namespace string) { c.tracker.mark(cluster.Key{Namespace: namespace}, soon) })
 	cache.WaitFor(ctx, "", pods.HasSyncedChecker(), nodes.HasSyncedChecker())
 	return ctx.Err()
 }
@@ -181,7 +150,7 @@ func (c *Controller) pass(ctx context.Context) {
 		if w.blocked && updates.budgets.Has(w.key.Namespace) {
 			w.retryAt = time.Time{}
 		}
-		if w.cached = c.state.Workload(w.key); current {
+		if w.cached = c.State.Workload(w.key); current {
 			c.follow(ctx, w)
 		} else {
 			w.stopClocks()
@@ -197,7 +166,7 @@ func (c *Controller) pass(ctx context.Context) {
 			}
 		}
 	}
-	c.gauges.publish(inBackoff)
+	metrics.WorkloadsResting.WithLabelValues().Set(float64(inBackoff))
 	// 3. Evict, then look for room at home. Evictions go first, or probes of thousands of workloads without room would use up the simulation time.
 	if current && len(waiting) > 0 && !c.Clock.Now().Before(c.simulateAfter) {
 		for _, w := range waiting {
@@ -237,7 +206,7 @@ func (c *Controller) refresh(ctx context.Context, key cluster.Key) {
 	if c.even.Delete(key); s.Sharing != nil && s.Sharing.Zones.Even {
 		c.even.Insert(key)
 	}
-	c.gauges.set(key, s)
+	c.countAway(ctx, key, s)
 	if c.workloads[key] == nil && len(s.movable)+len(s.groups) > 0 {
 		c.workloads[key] = newWorkload(key, evictionState{})
 	}

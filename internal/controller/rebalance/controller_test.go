@@ -25,6 +25,8 @@ import (
 	"k8s.io/utils/clock"
 	clocktesting "k8s.io/utils/clock/testing"
 
+	"github.com/zone-scheduler/zone-scheduler/internal/cluster"
+	"github.com/zone-scheduler/zone-scheduler/internal/controller"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
 	"github.com/zone-scheduler/zone-scheduler/internal/simulate"
 	"github.com/zone-scheduler/zone-scheduler/internal/testing/plugintest"
@@ -77,14 +79,16 @@ func (r *rig) lead(t testing.TB) {
 	t.Helper()
 	s := r.scheduler
 	r.Controller = NewController(Parts{
-		Config: s.Config, Client: s.Client, Recorder: &events.FakeRecorder{}, Clock: r.clock, Placement: s.Placement,
-		Simulator: simulate.New(s.Search, r.clock), CheckWatches: func() error { return r.watches }, RecordNamespace: plugintest.Namespace,
+		Parts: controller.Parts{
+			Config: s.Config, Client: s.Client, Informers: s.Informers, State: s.Placement.State, Recorder: &events.FakeRecorder{}, Clock: r.clock, Simulator: simulate.New(s.Search, r.clock),
+		},
+		Placement: s.Placement, CheckWatches: func() error { return r.watches }, RecordNamespace: plugintest.Namespace,
 		Evict: func(_ context.Context, eviction *policyv1.Eviction) error {
 			workload, _, _ := strings.Cut(eviction.Name, ".")
 			r.sent = append(r.sent, fmt.Sprintf("%s/%s at %s", eviction.Namespace, workload, r.clock.Since(r.start)))
 			return r.answer
 		},
-	}, s.Informers)
+	})
 	if err := r.watch(r.ctx); err != nil {
 		t.Fatal(err)
 	}
@@ -218,9 +222,42 @@ func TestItIdlesWhileNoPodCanBeMoved(t *testing.T) {
 	if r.run(2 * later); len(r.workloads) > 0 || !r.simulateAfter.IsZero() || len(r.scheduler.Client.Actions()) > 0 {
 		t.Errorf("it has %d workloads, a simulation at %s and the requests %v", len(r.workloads), r.simulateAfter, r.scheduler.Client.Actions())
 	}
-	if want := (awayPods{staying: 2}); r.gauges.sum != want {
-		t.Errorf("%+v pods are away, want %+v", r.gauges.sum, want)
+	r.wantAway(t, awayPods{staying: 2})
+}
+
+// wantAway takes an entry for each workload that has a pod away.
+func (r *rig) wantAway(t *testing.T, want ...awayPods) {
+	t.Helper()
+	if got := slices.Collect(maps.Values(r.away)); !slices.Equal(got, want) {
+		t.Errorf("%+v pods are away, want %+v", got, want)
 	}
+}
+
+func TestAPendingPodCountsInTheGaugeAndCausesNoEviction(t *testing.T) {
+	for pending, away := range map[int][]awayPods{1: {{returning: 1}}, 3: nil} {
+		objects := replicaSet("test/web", "a1", int32(3+pending), sample.Set(settings.PreferZones, ""), sample.Set(settings.Spread, "a,c"))
+		// The ReplicaSet has been scaled down to its three pods that run, and has not deleted the others yet.
+		set := objects[0].(*appsv1.ReplicaSet)
+		set.Spec.Replicas, set.Status = new(int32(3)), appsv1.ReplicaSetStatus{Replicas: 3, AvailableReplicas: 3}
+		for _, object := range objects[4:] {
+			pod := object.(*v1.Pod)
+			pod.Spec.NodeName, pod.Status = "", v1.PodStatus{}
+		}
+		r := newRig(t, "", objects)
+		if r.run(5 * time.Minute); len(r.sent) > 0 {
+			t.Errorf("with %d Pending, it evicted %q", pending, r.sent)
+		}
+		r.wantAway(t, away...)
+	}
+}
+
+func TestAPodLeavesTheGaugeThoughItsNamespaceIsNoLongerGated(t *testing.T) {
+	pod := plugintest.Admitted(sample.Pod("alone", sample.OnNode("a1"), sample.Scheduler("other")))
+	r := newRig(t, "")
+	r.away[cluster.KeyOf(pod)] = awayPods{staying: 1}
+	r.tracker.podChanged(pod, nil)
+	r.run(2 * later)
+	r.wantAway(t)
 }
 
 func TestTheSchedulerHasNineTenthsOfTheTime(t *testing.T) {
@@ -258,7 +295,7 @@ func BenchmarkNoRoom(b *testing.B) {
 	r.fill()
 	r.run(time.Second)
 	for _, w := range r.workloads {
-		w.cached = r.state.Workload(w.key)
+		w.cached = r.State.Workload(w.key)
 		w.live, _ = r.readLive(r.ctx, w.cached)
 	}
 	r.Clock = clock.RealClock{}

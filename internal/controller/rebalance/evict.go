@@ -15,10 +15,11 @@ import (
 	"k8s.io/klog/v2"
 	"k8s.io/utils/ptr"
 
+	"github.com/zone-scheduler/zone-scheduler/internal/kube/worker"
 	"github.com/zone-scheduler/zone-scheduler/internal/metrics"
+	"github.com/zone-scheduler/zone-scheduler/internal/placement"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/zones"
-	"github.com/zone-scheduler/zone-scheduler/internal/text/message"
 )
 
 const (
@@ -58,11 +59,11 @@ func (c *Controller) attempt(ctx context.Context, w *workload) error {
 
 	// 2. Simulate that the replacement lands at home, and check with the API server that its node is as the simulation saw it.
 	simulatedAt := c.Clock.Now()
-	m, seen, err := c.findMove(ctx, w, s, o, simulatedAt)
+	m, err := c.findMove(ctx, w, s, o, simulatedAt)
 	if err != nil {
 		return err
 	}
-	if err := c.checkNode(ctx, seen); err != nil {
+	if err := c.checkNode(ctx, m.node); err != nil {
 		return err
 	}
 	t := eviction{
@@ -84,7 +85,7 @@ func (c *Controller) attempt(ctx context.Context, w *workload) error {
 		metrics.Evictions.WithLabelValues(resultError).Inc()
 		c.Recorder.Eventf(m.victim, o.Object, v1.EventTypeWarning, "FailedComeHome", "Evicting", "It is not evicted, since that cannot be recorded in a Lease: %v", err)
 	} else if age := c.Clock.Since(simulatedAt); age > maxSimulationAge {
-		err = fmt.Errorf("the proof is %s old", age)
+		err = fmt.Errorf("the simulation is %s old", age)
 	} else if service := c.Placement.Outages.Service(s.Profile.Zones.Labels); service.Out(m.zone) || service.Out(s.Pods[m.index].Zone) {
 		err = errors.New("a zone has just gone out of service")
 	}
@@ -114,7 +115,7 @@ func (c *Controller) report(ctx context.Context, w *workload, victim *v1.Pod, er
 		w.InFlight.confirmed = true
 		w.retryNow()
 		c.announce(ctx, w)
-	case apierrors.IsNotFound(err) || apierrors.IsConflict(err): // The pod has changed, which the next attempt will see.
+	case worker.Outdated(err): // The pod has changed, which the next attempt will see.
 	case w.blocked:
 		metrics.Evictions.WithLabelValues(resultBlocked).Inc()
 		c.Recorder.Eventf(victim, w.cached.Object, v1.EventTypeNormal, "ComingHomeBlocked", "Evicting", "It stays away from home for now: %v", err)
@@ -134,10 +135,7 @@ func (c *Controller) announce(ctx context.Context, w *workload) {
 // describeMove words a move for its Event: from where, to where and why.
 func (s *status) describeMove(m *move) string {
 	pod, member := s.Pods[m.index], s.Members[m.index]
-	from, to, why := "zone "+message.Quote(pod.Zone), "zone "+message.Quote(m.zone), "that is its home by "+member.HomeFrom.Origin()
-	if pod.Zone == "" {
-		from = "a node without a zone"
-	}
+	from, to, why := placement.DescribeZone(pod.Zone), placement.DescribeZone(m.zone), "that is its home by "+member.HomeFrom.Origin()
 	if !pod.OutsideHome() {
 		setting := s.Sharing.Zones.Setting
 		if pod.Domain.Zone == m.to.domain.Zone {
@@ -146,4 +144,66 @@ func (s *status) describeMove(m *move) string {
 		from, to, why = s.Sharing.Describe(pod.Domain), s.Sharing.Describe(m.to.domain), "it is beyond its share by "+setting.Origin()
 	}
 	return fmt.Sprintf("from %s to %s: %s, and there has been room for %s (%s)", from, to, why, member.Rules.ReturnAfter, settings.ReturnAfter.Key())
+}
+
+var backoffCauses = map[outcome]string{
+	landedElsewhere: "The replacement of an evicted pod did not land at home",
+	notReady:        "The replacement of an evicted pod was not ready in time",
+	awayAgain:       "A pod is away again within an hour of one coming home",
+}
+
+// follow feeds a workload's status to its state machine, acts on the outcome, and updates its Lease.
+func (c *Controller) follow(ctx context.Context, w *workload) {
+	now, o := c.Clock.Now(), w.cached
+	if o == nil {
+		w.evictionState = evictionState{}
+	} else {
+		s := w.status.observation(o.Replicas, w.InFlight)
+		for result := w.observe(now, s); result != nothing; result = w.observe(now, s) {
+			c.conclude(ctx, w, result)
+		}
+		if w.InFlight == nil || s.allBound && !s.victimStays {
+			w.reservation = nil
+		}
+	}
+	if now.Before(c.recordsAfter) {
+		return
+	}
+	var err error
+	switch {
+	// While a pod is movable, keep the Lease of a refused eviction: the next attempt would only create it again.
+	case w.isExpired(now) && (len(w.status.movable) == 0 || o == nil):
+		w.reservation = nil
+		if err = c.records.remove(ctx, w.key); err == nil && len(w.status.movable)+len(w.status.groups) == 0 {
+			if delete(c.workloads, w.key); len(c.workloads) == 0 {
+				clear(c.lastTurn)
+			}
+		}
+	case w.unsaved:
+		err = c.records.save(ctx, w.key, w.evictionState)
+	}
+	if w.unsaved = w.unsaved && err != nil; err != nil {
+		c.recordsFailed(ctx, err)
+	}
+}
+
+func (c *Controller) conclude(ctx context.Context, w *workload, result outcome) {
+	if result == went {
+		if w.retryNow(); !w.InFlight.inherited {
+			c.announce(ctx, w)
+		}
+		return
+	}
+	w.unsaved = true
+	w.noteAway(c.Clock.Now())
+	if result == stayed || result == overtaken {
+		return
+	}
+	metrics.EvictionOutcomes.WithLabelValues(string(result)).Inc()
+	klog.FromContext(ctx).V(2).Info("An eviction has had its outcome", "workload", w.key, "outcome", result, "away", len(w.status.Away), "backoffUntil", w.BackoffUntil)
+	if cause, backsOff := backoffCauses[result]; backsOff {
+		w.retryNow()
+		c.Recorder.Eventf(w.cached.Object, nil, v1.EventTypeWarning, "ComingHomePaused", "Evicting", "%s, so %s evicts none until %s",
+			cause, settings.ReturnAfter.Key(), w.BackoffUntil.UTC().Format(time.RFC3339))
+	}
 }

@@ -61,7 +61,7 @@ func (c *Controller) readLive(ctx context.Context, cached *cluster.Workload) (*c
 func (c *Controller) checkRollout(s *status, o *cluster.Workload) (sets.Set[types.UID], error) {
 	revisions := sets.New(o.UID)
 	if parent := metav1.GetControllerOfNoCopy(o.Object); parent != nil && o.Kind == "ReplicaSet" {
-		all, _ := c.state.ReplicaSets.ReplicaSets(o.Namespace).List(labels.Everything()) // Listing a cache cannot fail.
+		all, _ := c.State.ReplicaSets.ReplicaSets(o.Namespace).List(labels.Everything()) // Listing a cache cannot fail.
 		for _, other := range all {
 			if controller := metav1.GetControllerOfNoCopy(other); other.UID == o.UID || controller == nil || controller.UID != parent.UID {
 				continue
@@ -115,8 +115,7 @@ func (c *Controller) readyPods(ctx context.Context, o *cluster.Workload, revisio
 	// Without its revision's label, a ReplicaSet's selector matches the pods of the whole Deployment or Argo Rollout.
 	written := o.Selector.DeepCopy()
 	if o.Top != o.Ref && written != nil {
-		delete(written.MatchLabels, appsv1.DefaultDeploymentUniqueLabelKey)
-		delete(written.MatchLabels, "rollouts-pod-template-hash")
+		maps.DeleteFunc(written.MatchLabels, func(key, _ string) bool { return slices.Contains(cluster.RevisionLabels, key) })
 	}
 	selector, err := metav1.LabelSelectorAsSelector(written)
 	if err != nil {
@@ -128,7 +127,7 @@ func (c *Controller) readyPods(ctx context.Context, o *cluster.Workload, revisio
 	}
 	ready := map[types.UID]*v1.Pod{}
 	for _, pod := range list.Items {
-		switch owner := c.state.WorkloadOf(&pod); {
+		switch owner := c.State.WorkloadOf(&pod); {
 		case podutil.IsPodTerminal(&pod) || pod.DeletionTimestamp != nil && c.Clock.Since(pod.DeletionTimestamp.Time) > overdue:
 		case pod.DeletionTimestamp != nil && revisions.Has(owner.UID):
 			return nil, fmt.Errorf("pod %s %w", pod.Name, errTerminating)

@@ -31,15 +31,17 @@ type move struct {
 	// index is the victim's index in the status.
 	index          int
 	victim, placed *v1.Pod
-	zone           string
-	to             place
+	// node is where placed is, as the simulation has it.
+	node fwk.NodeInfo
+	zone string
+	to   place
 }
 
 // try simulates a move: it removes pod i and has the scheduler's search place its successor, the replacement. Unless that
 // lands at home, it puts the pod back and says why. w is the workload as earlier moves have left it.
 func (c *Controller) try(ctx context.Context, sim *simulate.Simulation, s *status, o *cluster.Workload, w away.Workload, i int) (_ *move, whyNot error) {
 	victim := s.Members[i].Pod
-	gated := c.state.SurelyGates(victim, o.Template)
+	gated := c.State.SurelyGates(victim, o.Template)
 	next := successor.Of(victim, o.Template, gated, c.Clock.Now())
 	if err := c.checkSuccessor(s, o, i, next, gated); err != nil {
 		return nil, err
@@ -65,11 +67,10 @@ func (c *Controller) try(ctx context.Context, sim *simulate.Simulation, s *statu
 		return nil, refusal
 	}
 	m.placed = placed
-	info, err := sim.Node(placed.Spec.NodeName)
-	if err != nil {
+	if m.node, err = sim.Node(placed.Spec.NodeName); err != nil {
 		return nil, err
 	}
-	m.zone, m.to.domain = s.Locate(info.Node())
+	m.zone, m.to.domain = s.Locate(m.node.Node())
 	m.to.zone = w.Pods[i].Home
 	if s.Service.Out(m.zone) || required != nil && required.Home != m.to.domain || !w.Helps(i, m.zone, m.to.domain) {
 		return nil, fmt.Errorf("its replacement would land on node %q, which is not at home", placed.Spec.NodeName)
@@ -144,7 +145,7 @@ func (c *Controller) findRoom(ctx context.Context, sim *simulate.Simulation, w *
 }
 
 // findMove returns the first move of a pod that has waited long enough. It leaves room for other workloads' pending replacements.
-func (c *Controller) findMove(ctx context.Context, w *workload, s *status, o *cluster.Workload, now time.Time) (found *move, seen fwk.NodeInfo, whyNot error) {
+func (c *Controller) findMove(ctx context.Context, w *workload, s *status, o *cluster.Workload, now time.Time) (found *move, whyNot error) {
 	whyNot = errors.New("no pod has waited long enough")
 	err := c.simulate(ctx, func(sim *simulate.Simulation) error {
 		for _, other := range c.workloads {
@@ -169,13 +170,68 @@ func (c *Controller) findMove(ctx context.Context, w *workload, s *status, o *cl
 				}
 				continue
 			}
-			info, err := sim.Node(m.placed.Spec.NodeName)
-			if err == nil {
-				found, seen = m, info.Snapshot()
-			}
-			return err
+			found, m.node = m, m.node.Snapshot() // The simulation is about to be undone.
+			break
 		}
 		return nil
 	})
-	return found, seen, cmp.Or(err, whyNot)
+	return found, cmp.Or(err, whyNot)
+}
+
+// No pod is scheduled during a simulation, so these bound what thousands of pods with no room at home can cost.
+const (
+	// A probe takes no further workload after longestProbe.
+	longestProbe = 50 * time.Millisecond
+	// The next simulation waits schedulersShare times as long as the last one took.
+	schedulersShare = 9
+	// maxReads bounds the templates that are read in one pass.
+	maxReads = 20
+)
+
+func (c *Controller) simulate(ctx context.Context, steps func(*simulate.Simulation) error) error {
+	start := c.Clock.Now()
+	err := c.Simulator.Run(ctx, steps)
+	end := c.Clock.Now()
+	if c.simulateAfter.Before(end) {
+		c.simulateAfter = end
+	}
+	// Cap the time at a second: much of a long simulation was spent waiting for a scheduling cycle to end.
+	c.simulateAfter = c.simulateAfter.Add(schedulersShare * min(end.Sub(start), time.Second))
+	return err
+}
+
+// probe looks for room at home for as many workloads as one simulation allows, the least recently probed first.
+func (c *Controller) probe(ctx context.Context, waiting []*workload, changes uint64) {
+	now, reads := c.Clock.Now(), 0
+	due := slices.DeleteFunc(waiting, func(w *workload) bool { return w.phase(now) == moving || !w.needsProbe(now, changes) })
+	slices.SortFunc(due, func(a, b *workload) int { return a.probed.Compare(b.probed) })
+	due = slices.DeleteFunc(due, func(w *workload) bool {
+		if w.live != nil && w.live.Object.GetGeneration() >= w.cached.Object.GetGeneration() {
+			return false
+		}
+		if reads++; reads > maxReads {
+			return true
+		}
+		var err error
+		if w.live, err = c.readLive(ctx, w.cached); err != nil {
+			klog.FromContext(ctx).V(2).Info("Cannot read a workload's template", "workload", w.key, "cause", err)
+			w.noteRoom(now, nil, 0)
+		}
+		return err != nil
+	})
+	if len(due) == 0 {
+		return
+	}
+	err := c.simulate(ctx, func(sim *simulate.Simulation) error {
+		start := c.Clock.Now()
+		for _, w := range due {
+			if w.noteRoom(c.Clock.Now(), c.findRoom(ctx, sim, w), changes); c.Clock.Since(start) >= longestProbe {
+				break
+			}
+		}
+		return nil
+	})
+	if err != nil {
+		klog.FromContext(ctx).V(2).Info("Cannot look for room at home", "cause", err)
+	}
 }

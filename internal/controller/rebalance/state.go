@@ -24,10 +24,10 @@ const (
 	// free lets any pod be evicted that has been away for long enough.
 	free phase = "Free"
 	// unconfirmed follows an eviction that got no clear answer. Until that pod is seen to go or to stay, no other is evicted.
-	unconfirmed phase = "InDoubt"
+	unconfirmed phase = "Unconfirmed"
 	// moving lasts from an eviction until its replacement is ready.
 	moving     phase = "Moving"
-	backingOff phase = "Resting"
+	backingOff phase = "BackingOff"
 )
 
 // evictionState is one workload's state machine. Its exported fields are stored in a Lease for the next leader, so their JSON tags must not change.

@@ -5,10 +5,12 @@ import (
 	"slices"
 	"time"
 
+	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/cluster"
+	"github.com/zone-scheduler/zone-scheduler/internal/metrics"
 	"github.com/zone-scheduler/zone-scheduler/internal/placement"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/shares"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/zones"
@@ -23,15 +25,29 @@ type status struct {
 	atHome map[string]int
 	// groups has the index of one member of each group that has a pod with return-after.
 	groups map[zones.Group]int
+	// hasPending is set if pods without a node were left out.
+	hasPending bool
 	// ready is set if every pod is. returnAfter is the shortest of the pods' settings, or 0 if none has one.
 	ready       bool
 	returnAfter time.Duration
 }
 
-// status is computed from the caches alone. It omits a pod whose node is not cached, so the workload then seems to lack a replica.
-func (c *Controller) status(ctx context.Context, key cluster.Key) *status {
+// byWorkload names the pod informer's index of pods by workload.
+const byWorkload = "zone-scheduler.io/workload"
+
+func indexKey(key cluster.Key) string { return key.String() + "/" + string(key.UID) }
+
+func (c *Controller) podsOf(key cluster.Key) []*v1.Pod {
 	pods, _ := c.pods.GetTypedIndexer().ByTypedIndex(byWorkload, indexKey(key)) // It fails only for an unknown index.
-	s := &status{Status: c.Placement.Status(ctx, c.Config, pods), atHome: map[string]int{}, groups: map[zones.Group]int{}, ready: true}
+	return slices.DeleteFunc(pods, func(pod *v1.Pod) bool { return !counts(pod) })
+}
+
+// status is computed from the caches alone. It omits a pod whose node is not cached, so the workload then seems to lack a replica.
+// It omits Pending pods too: nothing is evicted while there is one, and one that comes and goes must not affect the clocks or a back-off.
+func (c *Controller) status(ctx context.Context, key cluster.Key) *status {
+	pods := c.podsOf(key)
+	bound := slices.DeleteFunc(pods, func(pod *v1.Pod) bool { return pod.Spec.NodeName == "" })
+	s := &status{Status: c.Placement.Status(ctx, c.Config, bound), hasPending: len(bound) < len(pods), atHome: map[string]int{}, groups: map[zones.Group]int{}, ready: true}
 	s.movable = slices.DeleteFunc(slices.Clone(s.Away), func(i int) bool { return s.Pods[i].Fixed })
 	away, returning := sets.New(s.Away...), []time.Duration{}
 	for i, m := range s.Members {
@@ -91,5 +107,35 @@ func (s *status) observation(replicas int, victim *eviction) observation {
 	return observation{
 		allBound: len(s.Members) == replicas, ready: s.ready, replicas: replicas, away: len(s.Away), atHome: s.atHome, movable: len(s.movable) > 0, returnAfter: s.returnAfter,
 		victimStays: victim != nil && slices.ContainsFunc(s.Members, func(m placement.Member) bool { return m.Pod.UID == victim.UID }),
+	}
+}
+
+// startMetrics creates every series at zero, so that queries have one to read before the first eviction.
+func startMetrics() {
+	for _, result := range []string{resultEvicted, resultBlocked, resultError, resultReported} {
+		metrics.Evictions.WithLabelValues(result).Add(0)
+	}
+	for _, result := range []outcome{arrived, landedElsewhere, notReady, awayAgain} {
+		metrics.EvictionOutcomes.WithLabelValues(string(result)).Add(0)
+	}
+	metrics.PodsAway.WithLabelValues("true").Set(0)
+	metrics.PodsAway.WithLabelValues("false").Set(0)
+}
+
+// awayPods counts pods with return-after, and those without.
+type awayPods struct{ returning, staying int }
+
+// countAway updates the gauge. Like kubectl zone workloads, and unlike s, it counts Pending pods in the shares.
+func (c *Controller) countAway(ctx context.Context, key cluster.Key, s *status) {
+	all := s.Status
+	if s.hasPending {
+		all = c.Placement.Status(ctx, c.Config, c.podsOf(key))
+	}
+	staying := len(slices.DeleteFunc(slices.Clone(all.Away), func(i int) bool { return all.Members[i].Returns() }))
+	is, was := awayPods{len(all.Away) - staying, staying}, c.away[key]
+	metrics.PodsAway.WithLabelValues("true").Add(float64(is.returning - was.returning))
+	metrics.PodsAway.WithLabelValues("false").Add(float64(is.staying - was.staying))
+	if delete(c.away, key); len(all.Away) > 0 {
+		c.away[key] = is
 	}
 }

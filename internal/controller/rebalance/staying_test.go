@@ -84,7 +84,7 @@ func TestALongRolloutCostsNoRequestAndNoTimeAfterIt(t *testing.T) {
 	undone.Status.UpdateRevision = "old"
 	_, err := r.Client.AppsV1().StatefulSets(undone.Namespace).UpdateStatus(r.ctx, undone, metav1.UpdateOptions{})
 	if err == nil {
-		err = r.factory.Apps().V1().StatefulSets().Informer().GetStore().Update(undone)
+		err = r.Informers.Apps().V1().StatefulSets().Informer().GetStore().Update(undone)
 	}
 	if r.run(firstRetry); err != nil || !slices.Equal(r.sent, []string{"test/web at 10m6s"}) {
 		t.Errorf("got the evictions %q, and the error %v", r.sent, err)
@@ -94,13 +94,13 @@ func TestALongRolloutCostsNoRequestAndNoTimeAfterIt(t *testing.T) {
 func TestTheRecordOfAWorkloadThatHasGoneIsDeleted(t *testing.T) {
 	for name, store := range map[string]func(*rig) error{
 		"its owner": func(r *rig) error {
-			return r.factory.Apps().V1().ReplicaSets().Informer().GetStore().Replace(nil, "")
+			return r.Informers.Apps().V1().ReplicaSets().Informer().GetStore().Replace(nil, "")
 		},
 		"its Namespace too": func(r *rig) error {
-			if err := r.factory.Core().V1().Namespaces().Informer().GetStore().Replace(nil, ""); err != nil {
+			if err := r.Informers.Core().V1().Namespaces().Informer().GetStore().Replace(nil, ""); err != nil {
 				return err
 			}
-			return r.factory.Apps().V1().ReplicaSets().Informer().GetStore().Replace(nil, "")
+			return r.Informers.Apps().V1().ReplicaSets().Informer().GetStore().Replace(nil, "")
 		},
 	} {
 		t.Run(name, func(t *testing.T) {

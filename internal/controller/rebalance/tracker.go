@@ -2,13 +2,11 @@ package rebalance
 
 import (
 	"maps"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/apimachinery/pkg/util/sets"
 	podutil "k8s.io/kubernetes/pkg/api/v1/pod"
 	"k8s.io/utils/clock"
@@ -27,26 +25,13 @@ const (
 // A key without a name stands for all workloads of its namespace, or of the cluster. nodeChanges stands for those that changed nodes may affect.
 var nodeChanges = cluster.Key{UID: "nodes"}
 
-// byWorkload names the pod informer's index of the pods that run.
-const byWorkload = "zone-scheduler.io/workload"
-
-func indexKey(key cluster.Key) string { return key.String() + "/" + string(key.UID) }
-
-func runs(pod *v1.Pod) bool {
-	return pod != nil && pod.Spec.NodeName != "" && pod.DeletionTimestamp == nil && !podutil.IsPodTerminal(pod) && !cluster.Static(pod)
-}
-
-func indexByWorkload(pod *v1.Pod) ([]string, error) {
-	if key, _ := cluster.KeyOf(pod); runs(pod) {
-		return []string{indexKey(key)}, nil
-	}
-	return nil, nil
+func counts(pod *v1.Pod) bool {
+	return pod != nil && pod.DeletionTimestamp == nil && !podutil.IsPodTerminal(pod) && !cluster.Static(pod)
 }
 
 // tracker collects what the informers report, until the loop takes it.
 type tracker struct {
-	clock   clock.PassiveClock
-	follows func(*v1.Pod) bool
+	clock clock.PassiveClock
 	// changes counts the events that can make or take room.
 	changes atomic.Uint64
 
@@ -62,22 +47,16 @@ type tracker struct {
 func (t *tracker) podChanged(before, after *v1.Pod) {
 	if before == nil || after == nil || before.Spec.NodeName != after.Spec.NodeName {
 		t.changes.Add(1)
+	} else if counts(before) == counts(after) && before.UID == after.UID && isReady(before) == isReady(after) &&
+		cluster.KeyOf(before) == cluster.KeyOf(after) && maps.Equal(before.Annotations, after.Annotations) && maps.Equal(before.Labels, after.Labels) {
+		return
 	}
-	if runs(before) && runs(after) && before.UID == after.UID && isReady(before) == isReady(after) &&
-		maps.Equal(before.Annotations, after.Annotations) && maps.Equal(before.Labels, after.Labels) {
-		was, _ := cluster.KeyOf(before)
-		if is, _ := cluster.KeyOf(after); is == was {
-			return
-		}
-	}
+	// Any scheduler's pod is marked: whether zone settings apply depends on its Namespace, which may have changed since the pod was counted.
 	for _, pod := range []*v1.Pod{before, after} {
-		if !runs(pod) || !t.follows(pod) {
-			continue
-		}
-		if key, _ := cluster.KeyOf(pod); asksToReturn(pod) {
-			t.mark(key, soon)
-		} else {
-			t.mark(key, later)
+		if counts(pod) && asksToReturn(pod) {
+			t.mark(cluster.KeyOf(pod), soon)
+		} else if counts(pod) {
+			t.mark(cluster.KeyOf(pod), later)
 		}
 	}
 }
@@ -144,8 +123,8 @@ func (c *Controller) dueWorkloads(u updates) sets.Set[cluster.Key] {
 			due.Insert(key)
 			continue
 		}
-		for _, pod := range c.state.PodsIn(key.Namespace) {
-			if of, _ := cluster.KeyOf(pod); runs(pod) && (key != nodeChanges || c.even.Has(of) || u.relabelled.Has(pod.Spec.NodeName)) {
+		for _, pod := range c.State.PodsIn(key.Namespace) {
+			if of := cluster.KeyOf(pod); counts(pod) && (key != nodeChanges || c.even.Has(of) || u.relabelled.Has(pod.Spec.NodeName)) {
 				due.Insert(of)
 			}
 		}
@@ -154,9 +133,7 @@ func (c *Controller) dueWorkloads(u updates) sets.Set[cluster.Key] {
 }
 
 func sameForScheduling(a, b *v1.Node) bool {
-	return a.Spec.Unschedulable == b.Spec.Unschedulable && maps.Equal(a.Labels, b.Labels) &&
-		slices.EqualFunc(a.Spec.Taints, b.Spec.Taints, func(a, b v1.Taint) bool { return a.MatchTaint(&b) && a.Value == b.Value }) &&
-		maps.EqualFunc(a.Status.Allocatable, b.Status.Allocatable, resource.Quantity.Equal)
+	return a.Spec.Unschedulable == b.Spec.Unschedulable && cluster.SameFit(a, b)
 }
 
 func asksToReturn(pod *v1.Pod) bool { return pod.Annotations[settings.ReturnAfter.Key()] != "" }

@@ -41,6 +41,8 @@ type Workload struct {
 	// Shares is empty for a workload without shares. An even spread must have been given its zones.
 	Shares shares.Shares
 	Pods   []Pod
+	// Pending counts the pods without a node. They add to what is shared out, and take the shares that the others leave.
+	Pending int
 }
 
 // Away returns the indexes in Pods of the pods that are away, the next to move first. These are the pods outside
@@ -51,7 +53,7 @@ func (w Workload) Away() (away []int) {
 		indexes[i] = i
 	}
 	slices.SortFunc(indexes, w.compareStaying)
-	flow := newAssignment(w.Shares, int64(len(w.Pods)))
+	flow := newAssignment(w.Shares, int64(len(w.Pods)+w.Pending))
 	for _, i := range indexes {
 		if !w.Pods[i].OutsideHome() {
 			flow.add(w.Pods[i].Domain)
@@ -85,7 +87,7 @@ func (w Workload) compareStaying(i, j int) int {
 
 // Count is the length of Away: the fewest evictions that bring every pod home.
 func (w Workload) Count() (away int) {
-	flow := newAssignment(w.Shares, int64(len(w.Pods)))
+	flow := newAssignment(w.Shares, int64(len(w.Pods)+w.Pending))
 	for _, pod := range w.Pods {
 		if pod.OutsideHome() || !flow.add(pod.Domain) {
 			away++

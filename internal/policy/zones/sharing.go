@@ -150,7 +150,8 @@ func (r *Rules) addShare(route *scope.Route, share *Share, now time.Time) {
 	if len(share.Ties) > 0 {
 		route.Parts = []scope.Scope{share.scopeOf(share.Home)}
 	}
-	route.HoldsOut = route.HoldsOut || share.Why != BoundVolume && share.Home != shares.Domain{}
+	// A volume may reach several zones, so a timed hold-out counts even then: its end can free the pod.
+	route.HoldsOut = route.HoldsOut || !end.IsZero() || share.Why != BoundVolume && share.Home != shares.Domain{}
 }
 
 // homes returns zones and values such that every pair is Home or one of Ties. They are sorted, so that the pod's unschedulable message is stable.

@@ -115,6 +115,22 @@ func TestTheRouteOfAShare(t *testing.T) {
 	}
 }
 
+// The metric of waiting pods has the cause hold_out for such a route.
+func TestWhetherAPodWithABoundVolumeHoldsOut(t *testing.T) {
+	for fallbackAfter, want := range map[string]bool{"2m": true, "0s": false, "never": false} {
+		rules, err := rulesOf(owned, "spread=a,b fallback-after="+fallbackAfter, "")
+		if err != nil {
+			t.Fatal(err)
+		}
+		s, now := rules.Sharing, Situation{Now: created.Add(time.Minute)}
+		plan, _ := rules.Plan(now)
+		route, _ := rules.Route(plan, &Share{Sharing: s, Home: s.Domain("b", ""), HoldOut: s.HoldOut(false), Why: BoundVolume}, now)
+		if route.HoldsOut != want {
+			t.Errorf("with fallback-after %s: got %t", fallbackAfter, route.HoldsOut)
+		}
+	}
+}
+
 func FuzzShareSettings(f *testing.F) {
 	f.Add("even", "pool", "od=1,spot=3", "od=2", "a,b")
 	f.Add("a=0,c", "", "\x1b=1", "%s", "a")

@@ -11,24 +11,24 @@ import (
 	"sync"
 	"time"
 
-	appsv1 "k8s.io/api/apps/v1"
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/informers"
-	coreinformers "k8s.io/client-go/informers/core/v1"
 	"k8s.io/client-go/tools/cache"
 	podutil "k8s.io/kubernetes/pkg/api/v1/pod"
 	"k8s.io/utils/clock"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/cluster"
+	"github.com/zone-scheduler/zone-scheduler/internal/kube/worker"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
 )
 
 // parentOf returns a key for the Deployment or Rollout that the pod's ReplicaSet is a revision of, or "". It
 // uses only the name, since the ReplicaSet may reach the informer after its pods.
-func parentOf(pod *v1.Pod, key cluster.Key) string {
-	for _, label := range []string{appsv1.DefaultDeploymentUniqueLabelKey, "rollouts-pod-template-hash"} {
+func parentOf(pod *v1.Pod) string {
+	key := cluster.KeyOf(pod)
+	for _, label := range cluster.RevisionLabels {
 		if name, found := strings.CutSuffix(key.Name, "-"+pod.Labels[label]); found && cluster.OfReplicaSet(pod) {
 			return key.Namespace + "/" + name + "-"
 		}
@@ -46,9 +46,10 @@ type Cache struct {
 	clock  clock.PassiveClock
 	state  *cluster.State
 	synced []cache.DoneChecker
-	// layout and node read the cluster's nodes, or in a peek those of the simulation.
-	layout *layout
-	node   func(name string) *v1.Node
+	// listNodes and node read the cluster's nodes, or in a peek those of the simulation. layout caches selections of them, until one changes.
+	listNodes func() []*v1.Node
+	node      func(name string) *v1.Node
+	layout    cluster.Memo[[]*v1.Node]
 	// requeue retries waiting pods after a node's change, once the scheduler's own cache has seen it too.
 	requeue func([]*v1.Pod)
 
@@ -69,7 +70,7 @@ type Cache struct {
 
 func newCache(state *cluster.State, clock clock.PassiveClock, nodes func() []*v1.Node, node func(string) *v1.Node) *Cache {
 	c := &Cache{
-		clock: clock, state: state, layout: &layout{list: nodes}, node: node,
+		clock: clock, state: state, listNodes: nodes, node: node, layout: cluster.Memo[[]*v1.Node]{Limit: 512},
 		workloads: map[cluster.Key]*workload{}, byParent: map[string][]*workload{}, bound: map[string]int{}, holdingOut: map[*member]choice{},
 	}
 	c.updated.L = &c.mu
@@ -77,27 +78,12 @@ func newCache(state *cluster.State, clock clock.PassiveClock, nodes func() []*v1
 }
 
 // NewCache must be called before factory is started.
-func NewCache(factory informers.SharedInformerFactory, state *cluster.State, clock clock.PassiveClock, requeue func([]*v1.Pod)) (*Cache, error) {
+func NewCache(factory informers.SharedInformerFactory, state *cluster.State, clock clock.PassiveClock, requeue func([]*v1.Pod)) *Cache {
 	core, c := factory.Core().V1(), newCache(state, clock, state.AllNodes, state.Node)
 	c.requeue = requeue
-	pods, err := core.Pods().TypedInformer().AddTypedEventHandler(coreinformers.PodHandlerFuncs{
-		AddFunc:    func(pod *v1.Pod) { c.PodChanged(nil, pod) },
-		UpdateFunc: c.PodChanged,
-		DeleteFunc: func(pod coreinformers.DeletedPod) { c.PodChanged(pod.OptionalObj, nil) },
-	})
-	if err != nil {
-		return nil, err
-	}
-	nodes, err := core.Nodes().TypedInformer().AddTypedEventHandler(coreinformers.NodeHandlerFuncs{
-		AddFunc:    func(node *v1.Node) { c.nodeChanged(nil, node) },
-		UpdateFunc: c.nodeChanged,
-		DeleteFunc: func(node coreinformers.DeletedNode) { c.nodeChanged(node.OptionalObj, nil) },
-	})
-	if err != nil {
-		return nil, err
-	}
+	pods, nodes := worker.Observe(core.Pods().TypedInformer(), c.PodChanged), worker.Observe(core.Nodes().TypedInformer(), c.nodeChanged)
 	c.synced = []cache.DoneChecker{pods.HasSyncedChecker(), nodes.HasSyncedChecker()}
-	return c, nil
+	return c
 }
 
 // AwaitSync returns when every pod and node of the first lists is counted, or ctx has ended.
@@ -122,8 +108,7 @@ func (c *Cache) find(pod *v1.Pod) (*workload, *member) {
 	if pod == nil {
 		return nil, nil
 	}
-	key, _ := cluster.KeyOf(pod)
-	if w := c.workloads[key]; w != nil {
+	if w := c.workloads[cluster.KeyOf(pod)]; w != nil {
 		return w, w.members[pod.UID]
 	}
 	return nil, nil
@@ -133,9 +118,8 @@ func (c *Cache) find(pod *v1.Pod) (*workload, *member) {
 func (c *Cache) addPod(pod *v1.Pod) (*workload, *member) {
 	w, m := c.find(pod)
 	if w == nil {
-		key, _ := cluster.KeyOf(pod)
-		w = &workload{key: key, parent: parentOf(pod, key), members: map[types.UID]*member{}}
-		if c.workloads[key] = w; w.parent != "" {
+		w = &workload{key: cluster.KeyOf(pod), parent: parentOf(pod), members: map[types.UID]*member{}}
+		if c.workloads[w.key] = w; w.parent != "" {
 			c.byParent[w.parent] = append(c.byParent[w.parent], w)
 		}
 	}
@@ -197,13 +181,14 @@ const longestLag = time.Second
 // awaitEvent waits, under the lock, until the pod's add event has been handled. Events come in order, so any pod that
 // it replaces is then no longer counted. It returns nil for a pod that has ended.
 func (c *Cache) awaitEvent(ctx context.Context, pod *v1.Pod) (*workload, *member) {
-	if w, m := c.find(pod); m != nil {
+	w, m := c.find(pod)
+	if m != nil {
 		return w, m
 	}
 	ctx, cancel := context.WithTimeout(ctx, longestLag)
 	defer cancel()
 	defer context.AfterFunc(ctx, func() { c.PodChanged(nil, nil) })() // An empty event ends the wait.
-	for {
+	for ; m == nil; w, m = c.find(pod) {
 		switch current := c.current(pod); {
 		case current == nil:
 			return nil, nil
@@ -211,20 +196,14 @@ func (c *Cache) awaitEvent(ctx context.Context, pod *v1.Pod) (*workload, *member
 			return c.addPod(current) // This is safe: while the informer has the pod, the event that removes it is still to come.
 		}
 		c.updated.Wait()
-		if w, m := c.find(pod); m != nil {
-			return w, m
-		}
 	}
+	return w, m
 }
 
 // current returns the informer's version of a pod, or nil unless it is still active in the same workload.
 func (c *Cache) current(pod *v1.Pod) *v1.Pod {
 	cached, err := c.state.Pods.Pods(pod.Namespace).Get(pod.Name)
-	if err != nil || cached.UID != pod.UID || !isMember(cached) {
-		return nil
-	}
-	was, _ := cluster.KeyOf(pod)
-	if is, _ := cluster.KeyOf(cached); is != was {
+	if err != nil || cached.UID != pod.UID || !isMember(cached) || cluster.KeyOf(cached) != cluster.KeyOf(pod) {
 		return nil
 	}
 	return cached

@@ -45,13 +45,11 @@ type world struct {
 func newWorld(t *testing.T) *world {
 	t.Helper()
 	w := &world{t: t, factory: informers.NewSharedInformerFactory(fake.NewSimpleClientset(), 0)}
-	var err error
-	w.Cache, err = NewCache(w.factory, cluster.New(w.factory), clocktesting.NewFakePassiveClock(time.Now()), func(pods []*v1.Pod) {
+	w.Cache = NewCache(w.factory, cluster.New(w.factory), clocktesting.NewFakePassiveClock(time.Now()), func(pods []*v1.Pod) {
 		for _, pod := range pods {
 			w.requeued = append(w.requeued, pod.Name)
 		}
 	})
-	w.must(err)
 	for _, zone := range []string{"a", "b", "c"} {
 		w.setNode(sample.Node(zone+"1", zone))
 	}
@@ -398,7 +396,7 @@ func TestAKeptCopyAgreesWithANewOne(t *testing.T) {
 		if got := w.Peek(kept, w.request(pod), snapshot); got.Home.Zone == "" {
 			t.Errorf("%s has no home", pod.Name)
 		}
-		key, _ := cluster.KeyOf(pod)
+		key := cluster.KeyOf(pod)
 		if first == nil {
 			first = kept[key]
 		} else if kept[key] != first {
@@ -450,7 +448,7 @@ func TestTheCountsFollowAnyHistory(t *testing.T) {
 			fresh.set(pod)
 		}
 		kept, opened := w.Review(w.request(pods[0])), fresh.Review(fresh.request(pods[0]))
-		key, _ := cluster.KeyOf(pods[0])
+		key := cluster.KeyOf(pods[0])
 		keptZones, _ := kept.Shares.Standings(&w.workloads[key].counts.tally)
 		openedZones, _ := opened.Shares.Standings(&fresh.workloads[key].counts.tally)
 		if !slices.Equal(keptZones, openedZones) || len(kept.Order) != len(pods) || slices.Contains(kept.Pods, nil) {

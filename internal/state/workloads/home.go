@@ -78,7 +78,7 @@ func (q *query) domainsWithin(s storage.Volumes) []shares.Domain {
 	if !s.Limited() {
 		return nil
 	}
-	nodes := slices.DeleteFunc(slices.Clone(q.layout.all()), func(node *v1.Node) bool { return !s.Reach(node) })
+	nodes := slices.DeleteFunc(slices.Clone(q.allNodes()), func(node *v1.Node) bool { return !s.Reach(node) })
 	values := q.Sharing.Values.Names()
 	if len(values) == 0 {
 		values = []string{""}
@@ -109,6 +109,26 @@ func (c *Cache) Home(ctx context.Context, request Request) Answer {
 		return Answer{Share: zones.Share{Sharing: q.Sharing}}
 	}
 	return q.answerFor(w, m)
+}
+
+// HomeWithCost is Home for the gate. It also returns the annotations of the pod's deletion cost. The cache keeps
+// that cost for the pod until it is written or the pod is gone.
+func (c *Cache) HomeWithCost(ctx context.Context, request Request) (Answer, map[string]string) {
+	q := c.newQuery(request)
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	w, m := c.awaitEvent(ctx, request.Pod)
+	if m == nil || m.pod.Spec.NodeName != "" || hasRecord(m.pod) { // The caller has an old version of the pod, on which its write will fail.
+		return Answer{Share: zones.Share{Sharing: q.Sharing}}, nil
+	}
+	answer := q.answerFor(w, m)
+	delete(c.holdingOut, m) // A home that the gate writes is final, so a requeue could not change it.
+	return answer, w.assign(m, answer.Home)
+}
+
+func hasRecord(pod *v1.Pod) bool {
+	_, resolved := shares.RecordOf(pod)
+	return resolved
 }
 
 // answerFor chooses a member's home, and counts it there.

@@ -3,12 +3,11 @@ package workloads
 import (
 	"maps"
 	"slices"
-	"sync"
 
 	v1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	"github.com/zone-scheduler/zone-scheduler/internal/cluster"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/fields"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/shares"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/zones"
@@ -24,37 +23,7 @@ type Usable struct {
 	HasStorage func(*v1.Node) bool
 }
 
-// maxRemembered bounds a layout's memory, since its keys come from users' settings.
-const maxRemembered = 512
-
-// layout caches selections of the nodes, until a node changes.
-type layout struct {
-	list func() []*v1.Node
-
-	mu       sync.Mutex
-	selected map[string][]*v1.Node
-}
-
-func (l *layout) forget() {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.selected = nil
-}
-
-// remember returns the nodes that pick chose, the first time that it was asked under this key.
-func (l *layout) remember(key string, pick func() []*v1.Node) []*v1.Node {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if l.selected == nil || len(l.selected) >= maxRemembered {
-		l.selected = map[string][]*v1.Node{}
-	}
-	if _, known := l.selected[key]; !known {
-		l.selected[key] = pick()
-	}
-	return l.selected[key]
-}
-
-func (l *layout) all() []*v1.Node { return l.remember("", l.list) }
+func (c *Cache) allNodes() []*v1.Node { return c.layout.Get("", c.listNodes) }
 
 // oneEach returns, for each zone and value of a split, one of the nodes that admits accepts.
 func oneEach(nodes []*v1.Node, s *zones.Sharing, admits func(*v1.Node) bool) []*v1.Node {
@@ -69,8 +38,8 @@ func oneEach(nodes []*v1.Node, s *zones.Sharing, admits func(*v1.Node) bool) []*
 
 // SampleNodes returns one node for each zone and value of a split. The caller must not change the result.
 func (c *Cache) SampleNodes(s *zones.Sharing) []*v1.Node {
-	return c.layout.remember("samples\n"+s.Labels.String()+"\n"+s.SplitBy+"\n"+s.Values.String(), func() []*v1.Node {
-		return oneEach(c.layout.list(), s, func(*v1.Node) bool { return true })
+	return c.layout.Get("samples\n"+s.Labels.String()+"\n"+s.SplitBy+"\n"+s.Values.String(), func() []*v1.Node {
+		return oneEach(c.listNodes(), s, func(*v1.Node) bool { return true })
 	})
 }
 
@@ -104,11 +73,11 @@ func (c *Cache) resolve(request Request) evenZones {
 		return evenZones{Sharing: s}
 	}
 	pod, byZone := request.Usable(), &zones.Sharing{Labels: s.Labels}
-	admitted := c.layout.remember("usable\n"+s.Labels.String()+"\n"+pod.Shape, func() []*v1.Node { return oneEach(c.layout.list(), byZone, pod.Admits) })
+	admitted := c.layout.Get("usable\n"+s.Labels.String()+"\n"+pod.Shape, func() []*v1.Node { return oneEach(c.listNodes(), byZone, pod.Admits) })
 	resolved := evenZones{Sharing: s.Including(s.Labels.Existing(admitted)...)}
 	resolved.unusable = slices.DeleteFunc(s.Labels.Existing(c.SampleNodes(byZone)), resolved.Zones.Lists)
 	if pod.HasStorage != nil {
-		resolved.withStorage = s.Labels.Existing(oneEach(c.layout.all(), byZone, func(node *v1.Node) bool {
+		resolved.withStorage = s.Labels.Existing(oneEach(c.allNodes(), byZone, func(node *v1.Node) bool {
 			return resolved.Zones.Lists(s.Labels.Of(node)) && pod.HasStorage(node) && pod.Admits(node)
 		}))
 	}
@@ -125,15 +94,12 @@ func (z evenZones) of(wc *counts) *zones.Sharing {
 
 // nodeChanged handles a node event. before is nil for a new node, after for a deleted one.
 func (c *Cache) nodeChanged(before, after *v1.Node) {
-	both := before != nil && after != nil
-	sameLabels := both && maps.Equal(before.Labels, after.Labels)
-	sameFit := sameLabels && outages.IsReady(before) == outages.IsReady(after) &&
-		maps.EqualFunc(before.Status.Allocatable, after.Status.Allocatable, resource.Quantity.Equal) &&
-		slices.EqualFunc(before.Spec.Taints, after.Spec.Taints, func(a, b v1.Taint) bool { return a.MatchTaint(&b) && a.Value == b.Value })
+	sameLabels := before != nil && after != nil && maps.Equal(before.Labels, after.Labels)
+	sameFit := sameLabels && cluster.SameFit(before, after) && outages.IsReady(before) == outages.IsReady(after)
 	if sameFit && fields.SameFacts(before, after) {
 		return
 	}
-	c.layout.forget()
+	c.layout.Clear()
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if !sameLabels && after != nil && c.bound[after.Name] > 0 {

@@ -5,6 +5,7 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 	v1 "k8s.io/api/core/v1"
+	"k8s.io/utils/ptr"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/cluster"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/shares"
@@ -24,13 +25,10 @@ func (q *query) takeOrdinalHome(w *workload, owner *cluster.Workload, ties share
 	}
 	wc := w.counts
 	if reserved, found := wc.reserved[ordinal]; found {
-		w.releaseOrdinal(q.Pod)
+		wc.release(ordinal)
 		return &reserved
 	}
-	var first uint64
-	if set.Spec.Ordinals != nil {
-		first = uint64(set.Spec.Ordinals.Start)
-	}
+	first := uint64(ptr.Deref(set.Spec.Ordinals, appsv1.StatefulSetOrdinals{}).Start)
 	end := first + uint64(owner.Replicas)
 	if ordinal < end { // Otherwise the informer has not seen a scale-up yet.
 		for other := range wc.reserved {

@@ -17,7 +17,7 @@ type Peeks map[cluster.Key]*peek
 // Peek is Home for a simulation. It works on a copy of the pod's workload, whose bound pods it takes from snapshot, and so walks all pods.
 // For many pods that are placed in turn, kept saves that walk for all but the first of a workload. It may be nil.
 func (c *Cache) Peek(kept Peeks, request Request, snapshot []fwk.NodeInfo) Answer {
-	key, _ := cluster.KeyOf(request.Pod)
+	key := cluster.KeyOf(request.Pod)
 	// A pod that is not really waiting would stay in a kept copy and count, even if it is never placed.
 	if pod := c.current(request.Pod); kept == nil || pod == nil || pod.Spec.NodeName != "" || len(pod.Spec.SchedulingGates) > 0 {
 		kept = Peeks{}
@@ -46,9 +46,8 @@ func (c *Cache) copyFor(request Request, snapshot []fwk.NodeInfo) *peek {
 	for _, info := range snapshot {
 		nodes[info.Node().Name] = info.Node()
 	}
-	p := &peek{Cache: newCache(c.state, c.clock, func() []*v1.Node { return slices.Collect(maps.Values(nodes)) }, func(name string) *v1.Node { return nodes[name] })}
-	p.key, _ = cluster.KeyOf(request.Pod)
-	p.parent = parentOf(request.Pod, p.key)
+	list, byName := func() []*v1.Node { return slices.Collect(maps.Values(nodes)) }, func(name string) *v1.Node { return nodes[name] }
+	p := &peek{Cache: newCache(c.state, c.clock, list, byName), key: cluster.KeyOf(request.Pod), parent: parentOf(request.Pod)}
 	w, subject := p.follow(snapshot).addPod(request.Pod)
 	c.copyWaiting(p, subject)
 
@@ -73,10 +72,9 @@ func (p *peek) follow(snapshot []fwk.NodeInfo) *peek {
 		}
 		p.next = max(p.next, info.GetGeneration()+1)
 		for _, placed := range info.GetPods() {
-			if pod := placed.GetPod(); pod.Namespace == p.key.Namespace && isMember(pod) {
-				if key, _ := cluster.KeyOf(pod); key == p.key || p.parent != "" && parentOf(pod, key) == p.parent {
-					p.addPod(pod)
-				}
+			pod := placed.GetPod()
+			if pod.Namespace == p.key.Namespace && isMember(pod) && (cluster.KeyOf(pod) == p.key || p.parent != "" && parentOf(pod) == p.parent) {
+				p.addPod(pod)
 			}
 		}
 	}

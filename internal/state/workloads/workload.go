@@ -8,6 +8,7 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/utils/ptr"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/cluster"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/shares"
@@ -105,10 +106,7 @@ func (c *Cache) recount(w *workload, m *member) {
 
 // entryOf counts a pod on the node that it is bound to, else on its reserved node, else at its home.
 func (wc *counts) entryOf(m *member, nodeNamed func(string) *v1.Node) entry {
-	var assumed assumption
-	if m.assumption != nil {
-		assumed = *m.assumption
-	}
+	assumed := ptr.Deref(m.assumption, assumption{})
 	bound := m.pod.Spec.NodeName != ""
 	e := entry{counted: true, bound: bound}
 	var record shares.Record
@@ -171,4 +169,46 @@ func (c *Cache) rebuildCounts(w *workload, sharing *zones.Sharing) {
 	for _, p := range all {
 		w.setEntry(p.member, p.entry)
 	}
+}
+
+// Reserve counts a pod on the node that it was given after Home. It returns the annotations that must go on its Binding.
+func (c *Cache) Reserve(pod *v1.Pod, node *v1.Node) map[string]string {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	w, m := c.find(pod)
+	if m == nil || m.pod.Spec.NodeName != "" || w.counts == nil {
+		return nil
+	}
+	if m.assumption == nil { // Since Home, an event with the gate's write has cleared the assumption.
+		m.assumption = &assumption{home: m.countedAs.domain}
+	}
+	m.assumption.node = node.Name
+	delete(c.holdingOut, m)
+	w.changed = c.clock.Now()
+	return w.assign(m, w.counts.sharing.DomainOf(node))
+}
+
+// Unreserve counts the pod at its home again.
+func (c *Cache) Unreserve(pod *v1.Pod) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if w, m := c.find(pod); m != nil && m.assumption != nil {
+		m.assumption.node, m.assumption.cost = "", 0
+		c.recount(w, m)
+		c.changed(w, pod)
+	}
+}
+
+// assign counts a member in a domain, and returns the annotations of its deletion cost, if it gets one.
+func (w *workload) assign(m *member, domain shares.Domain) map[string]string {
+	if !cluster.OfReplicaSet(m.pod) || shares.CostOf(m.pod).By == shares.Author {
+		w.setEntry(m, entry{counted: true, domain: domain})
+		return nil
+	}
+	if !m.countedAs.ordered || m.countedAs.domain != domain {
+		w.setEntry(m, entry{counted: true, domain: domain})
+		m.countedAs.ordered, m.countedAs.cost = true, w.counts.order.Insert(domain)
+	}
+	m.assumption.cost = m.countedAs.cost
+	return shares.CostAnnotations(m.assumption.cost)
 }

@@ -3,6 +3,7 @@ package localcluster
 import (
 	"context"
 	"errors"
+	"slices"
 	"sync"
 	"time"
 
@@ -128,6 +129,9 @@ func (k *Kubelets) enqueueAll() {
 	}
 }
 
+// SlowToStop is a finalizer. While a terminating pod has it, the kubelets let its grace period run on.
+const SlowToStop = "example.com/slow-to-stop"
+
 func (k *Kubelets) syncPods(ctx context.Context) {
 	for {
 		name, shutDown := k.queue.Get()
@@ -154,7 +158,7 @@ func (k *Kubelets) syncPod(ctx context.Context, pod *v1.Pod) error {
 	ready := k.heldUnready == nil || !k.heldUnready(pod)
 	starts := pod.Status.Phase == v1.PodPending
 	changes := pod.Status.Phase == v1.PodRunning && podutil.IsPodReady(pod) != ready
-	ends := pod.DeletionTimestamp != nil
+	ends := pod.DeletionTimestamp != nil && !slices.Contains(pod.Finalizers, SlowToStop)
 	if k.mode == StartPods {
 		if starts {
 			return k.reportRunning(ctx, pod, ready)

@@ -32,8 +32,8 @@ func TestWorkloadsAndTheLeaderAgreeWhilePodsArePending(t *testing.T) {
 		})
 		scheduler.AwaitMetric(float64(away), "zone_scheduler_pods_away")
 	}
-	// Of the four pods that run, zone c's share is one.
-	agree(2, 2)
+	// The two Pending pods have zone c's share, so only the gated pod is away.
+	agree(2, 1)
 	f.DeletePod("filler")
 	agree(0, 1)
 }

@@ -103,7 +103,7 @@ func TestBadDays(t *testing.T) {
 			s.wantEvictions(2)
 		},
 		"the evicted pod takes its time": func(s *site) {
-			s.strand(fixture.ReplicaSet, "web", 6, spread, sample.GracePeriod(300), func(pod *v1.Pod) { pod.Finalizers = []string{"example.com/slow"} })
+			s.strand(fixture.ReplicaSet, "web", 6, spread, sample.GracePeriod(300), func(pod *v1.Pod) { pod.Finalizers = []string{localcluster.SlowToStop} })
 			defer s.Eventually("the pods to be let go", func() error {
 				err := s.Client.AppsV1().ReplicaSets(s.Namespace).DeleteCollection(s.Ctx, metav1.DeleteOptions{}, metav1.ListOptions{})
 				pods := s.ListPods("app=web")
@@ -116,6 +116,9 @@ func TestBadDays(t *testing.T) {
 			s.free("c")
 			c.Scheduler.AwaitLog("No pod comes home", s.Namespace+"/web", "is still terminating")
 			s.wantEvictions(1)
+			if ends := s.Pod(s.evictions()[0]).DeletionTimestamp; ends == nil || ends.Time.Before(time.Now()) {
+				s.T.Errorf("its grace period ends at %v, so it would soon be given up on", ends)
+			}
 			_, err := s.Pods().Patch(s.Ctx, s.evictions()[0], types.MergePatchType, noFinalizers, metav1.PatchOptions{})
 			s.Must(err)
 			s.awaitZones("web", zones{"a": 2, "b": 2, "c": 2})
