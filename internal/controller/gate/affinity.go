@@ -60,7 +60,7 @@ func (a *affinity) mergeInto(pod *v1.Pod) {
 	required, terms := notImplied(a.required, nodeSelectorOf(pod)), ownTerms(pod)
 	for i, term := range terms {
 		if len(term.MatchExpressions)+len(term.MatchFields) > 0 {
-			terms[i].MatchExpressions = append(term.MatchExpressions, notImplied(required, term.MatchExpressions)...)
+			terms[i].MatchExpressions = append(terms[i].MatchExpressions, notImplied(required, term.MatchExpressions)...)
 		}
 	}
 	if len(terms) == 0 && len(required) > 0 {
