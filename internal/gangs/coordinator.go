@@ -22,6 +22,8 @@ import (
 	fwk "k8s.io/kube-scheduler/framework"
 	"k8s.io/utils/clock"
 
+	"github.com/zone-scheduler/zone-scheduler/internal/kube/requeue"
+	"github.com/zone-scheduler/zone-scheduler/internal/kube/worker"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/podgroups"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
 	"github.com/zone-scheduler/zone-scheduler/internal/search"
@@ -76,21 +78,22 @@ func NewCoordinator(ctx context.Context, parts Parts) (*Coordinator, error) {
 	if err != nil {
 		return nil, err
 	}
+	factory := parts.Handle.SharedInformerFactory()
 	c := &Coordinator{
-		Parts: parts, ctx: ctx, pods: parts.Handle.SharedInformerFactory().Core().V1().Pods().Lister(),
+		Parts: parts, ctx: ctx, pods: factory.Core().V1().Pods().Lister(),
 		simulator: simulate.New(parts.Search, parts.Clock), poked: make(chan struct{}, 1), sources: map[bool]*source{}, nodeOf: parts.Search.NodeOf,
 	}
 	enqueues := func(pod *v1.Pod) bool {
 		return upstream.OthersEnqueue(ctx, c.Profile(pod.Spec.SchedulerName).Handle(), pod)
 	}
 	c.machine = newMachine(parts.Clock, klog.FromContext(ctx), c.lookUp, enqueues, parts.Search.Reservations())
-	c.jobs = newJobTimes(ctx, parts.Handle.ClientSet(), func(name podgroups.Name) { c.do(func() { c.recount(name) }) })
+	c.jobs = newJobTimes(ctx, parts.Handle.ClientSet(), c.succeededChanged)
 	for _, native := range []bool{false, true} {
 		c.sources[native] = c.newSource(client, native)
 	}
-	if err := c.follow(); err != nil {
-		return nil, err
-	}
+	c.synced = worker.Observe(factory.Core().V1().Pods().TypedInformer(), c.podChanged).HasSyncedChecker()
+	requeue.OnSettingsChange(factory, c.namespaceChanged)
+	c.Search.Queue.SetGangs(c)
 	for _, s := range c.sources {
 		go s.run(ctx)
 	}

@@ -5,10 +5,8 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	apiequality "k8s.io/apimachinery/pkg/api/equality"
-	coreinformers "k8s.io/client-go/informers/core/v1"
 	fwk "k8s.io/kube-scheduler/framework"
 
-	"github.com/zone-scheduler/zone-scheduler/internal/kube/requeue"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/podgroups"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
 	"github.com/zone-scheduler/zone-scheduler/internal/upstream"
@@ -19,31 +17,12 @@ func isMember(pod *v1.Pod) bool {
 	return member && !upstream.LeftToKubernetes(pod)
 }
 
-func (c *Coordinator) follow() error {
-	factory := c.Handle.SharedInformerFactory()
-	changed := func(before, after *v1.Pod) {
-		if before != nil && isMember(before) || after != nil && isMember(after) {
-			c.do(func() {
-				for _, pod := range []*v1.Pod{before, after} {
-					if pod != nil {
-						c.sync(pod)
-					}
-				}
-			})
+func (c *Coordinator) podChanged(before, after *v1.Pod) {
+	for _, pod := range []*v1.Pod{before, after} {
+		if pod != nil {
+			c.ifMember(pod, func() { c.sync(pod) })
 		}
 	}
-	events, err := factory.Core().V1().Pods().TypedInformer().AddTypedEventHandler(coreinformers.PodHandlerFuncs{
-		AddFunc:    func(pod *v1.Pod) { changed(nil, pod) },
-		UpdateFunc: changed,
-		DeleteFunc: func(pod coreinformers.DeletedPod) { changed(pod.OptionalObj, nil) },
-	})
-	if err != nil {
-		return err
-	}
-	c.synced = events.HasSyncedChecker()
-	c.Search.Queue.SetGangs(c)
-	requeue.OnSettingsChange(factory, c.namespaceChanged)
-	return nil
 }
 
 // sync tells the machine what the informer has for a pod now. So it does not matter who calls first, or how late.

@@ -1,6 +1,7 @@
 package gangs
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"sync"
@@ -14,11 +15,11 @@ import (
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/dynamic/dynamicinformer"
 	coreinformers "k8s.io/client-go/informers/core/v1"
-	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/klog/v2"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/kube/apiclient"
+	"github.com/zone-scheduler/zone-scheduler/internal/kube/worker"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/podgroups"
 )
 
@@ -27,13 +28,9 @@ const probeInterval = 2 * time.Second
 // source watches one kind of PodGroup, and its succeeded pods, whenever that kind is served.
 // It stays out of the shared informer factories, which would hold up the start until it is.
 type source struct {
-	native bool
-	groups dynamic.Interface
-	pods   kubernetes.Interface
-	// wanted reports whether any pod of ours names this kind. Until one does, it costs no requests.
-	wanted           func() bool
-	changed, recount func(podgroups.Name)
-	changedAll       func()
+	coordinator *Coordinator
+	native      bool
+	groups      dynamic.Interface
 	// asked has it probe at once.
 	asked chan struct{}
 
@@ -50,30 +47,30 @@ type parsed struct {
 }
 
 func (c *Coordinator) newSource(client dynamic.Interface, native bool) *source {
-	return &source{
-		native: native, groups: client, pods: c.Handle.ClientSet(), asked: make(chan struct{}, 1),
-		changed: func(name podgroups.Name) { c.do(func() { c.podGroupChanged(name) }) },
-		recount: func(name podgroups.Name) { c.do(func() { c.recount(name) }) },
-		changedAll: func() {
-			c.do(func() {
-				for name := range c.gangs {
-					if name.Native == native {
-						c.podGroupChanged(name)
-					}
-				}
-			})
-		},
-		wanted: func() bool {
-			c.mu.Lock()
-			defer c.mu.Unlock()
-			for uid, g := range c.gangOf {
-				if g.name.Native == native && c.Profile(g.members[uid].pod.Spec.SchedulerName) != nil {
-					return true
-				}
-			}
-			return false
-		},
+	return &source{coordinator: c, native: native, groups: client, asked: make(chan struct{}, 1)}
+}
+
+// wanted reports whether any pod of ours names this kind. Until one does, it costs no requests.
+func (s *source) wanted() bool {
+	c := s.coordinator
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for uid, g := range c.gangOf {
+		if g.name.Native == s.native && c.Profile(g.members[uid].pod.Spec.SchedulerName) != nil {
+			return true
+		}
 	}
+	return false
+}
+
+func (s *source) changedAll() {
+	s.coordinator.do(func() {
+		for name := range s.coordinator.gangs {
+			if name.Native == s.native {
+				s.coordinator.podGroupChanged(name)
+			}
+		}
+	})
 }
 
 func (s *source) run(ctx context.Context) {
@@ -118,32 +115,23 @@ func (s *source) watch(ctx context.Context, resource schema.GroupVersionResource
 	if err != nil {
 		return err
 	}
-	type object = *unstructured.Unstructured
 	specs := map[podgroups.Name]parsed{}
-	put := func(group cache.ObjectName, latest object) {
-		name := podgroups.Name{Namespace: group.Namespace, Name: group.Name, Native: s.native}
+	events := worker.Observe(cache.NewTypedSharedIndexInformer[*unstructured.Unstructured](informer), func(before, after *unstructured.Unstructured) {
+		if before != nil && after != nil && before.GetUID() == after.GetUID() && apiequality.Semantic.DeepEqual(before.Object["spec"], after.Object["spec"]) {
+			return
+		}
+		group := cmp.Or(after, before)
+		name := podgroups.Name{Namespace: group.GetNamespace(), Name: group.GetName(), Native: s.native}
 		s.mu.Lock()
-		if delete(specs, name); latest != nil {
-			spec, err := podgroups.Parse(latest)
+		if delete(specs, name); after != nil {
+			spec, err := podgroups.Parse(after)
 			refusal, _ := errors.AsType[*podgroups.Refusal](err)
 			specs[name] = parsed{spec, refusal}
 		}
 		s.mu.Unlock()
-		s.changed(name)
-	}
-	events, err := cache.NewTypedSharedIndexInformer[object](informer).AddTypedEventHandler(cache.TypedResourceEventHandlerFuncs[object]{
-		AddFunc: func(group object) { put(cache.MetaObjectToName(group), group) },
-		UpdateFunc: func(before, after object) {
-			if before.GetUID() != after.GetUID() || !apiequality.Semantic.DeepEqual(before.Object["spec"], after.Object["spec"]) {
-				put(cache.MetaObjectToName(after), after)
-			}
-		},
-		DeleteFunc: func(group cache.DeletedObject[object]) { put(group.GetObjectName(), nil) },
+		s.coordinator.do(func() { s.coordinator.podGroupChanged(name) })
 	})
-	if err != nil {
-		return err
-	}
-	succeeded, err := watchSucceeded(s.pods, s.native, s.recount)
+	succeeded, err := s.coordinator.watchSucceeded(s.native)
 	if err != nil {
 		return err
 	}

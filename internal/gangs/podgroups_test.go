@@ -40,7 +40,7 @@ func (d desk) watchPodGroups(served schema.GroupVersionResource, refusal error) 
 		return action.GetResource() != *s.served.Load(), nil, refusal
 	})
 	d.learn, d.sources = d.lookUp, map[bool]*source{false: d.newSource(s, false), true: d.newSource(s, true)}
-	d.jobs = newJobTimes(d.ctx, d.client, d.sources[false].recount)
+	d.jobs = newJobTimes(d.ctx, d.client, d.succeededChanged)
 	for _, source := range d.sources {
 		go source.run(d.ctx)
 	}

@@ -14,18 +14,22 @@ import (
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/klog/v2"
 
+	"github.com/zone-scheduler/zone-scheduler/internal/kube/worker"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/podgroups"
 )
 
 const gangIndex = "gang"
 
 // watchSucceeded returns an informer for the members of one kind that have succeeded, which the scheduler's own drops.
-func watchSucceeded(client kubernetes.Interface, native bool, changed func(podgroups.Name)) (coreinformers.PodIndexInformer, error) {
+func (c *Coordinator) watchSucceeded(native bool) (coreinformers.PodIndexInformer, error) {
 	nameOf := func(pod *v1.Pod) (podgroups.Name, bool) {
+		if pod == nil {
+			return podgroups.Name{}, false
+		}
 		name, member := podgroups.Of(pod)
 		return name, member && name.Native == native && pod.Status.Phase == v1.PodSucceeded
 	}
-	informer := coreinformers.NewTypedFilteredPodInformer(client, metav1.NamespaceAll, 0,
+	informer := coreinformers.NewTypedFilteredPodInformer(c.Handle.ClientSet(), metav1.NamespaceAll, 0,
 		coreinformers.PodIndexers{gangIndex: func(pod *v1.Pod) ([]string, error) {
 			if name, counts := nameOf(pod); counts {
 				return []string{name.String()}, nil
@@ -33,24 +37,17 @@ func watchSucceeded(client kubernetes.Interface, native bool, changed func(podgr
 			return nil, nil
 		}},
 		func(options *metav1.ListOptions) { podgroups.SelectSucceeded(options, native) })
-	if err := informer.SetTransform(trimSucceeded); err != nil {
-		return nil, err
-	}
-	tell := func(pod *v1.Pod) {
-		if pod == nil {
-			return
+	worker.Observe(informer, func(before, after *v1.Pod) {
+		for _, pod := range []*v1.Pod{before, after} {
+			if name, counts := nameOf(pod); counts {
+				c.succeededChanged(name)
+			}
 		}
-		if name, counts := nameOf(pod); counts {
-			changed(name)
-		}
-	}
-	_, err := informer.AddTypedEventHandler(coreinformers.PodHandlerFuncs{
-		AddFunc:    tell,
-		UpdateFunc: func(before, after *v1.Pod) { tell(before); tell(after) },
-		DeleteFunc: func(pod coreinformers.DeletedPod) { tell(pod.OptionalObj) },
 	})
-	return informer, err
+	return informer, informer.SetTransform(trimSucceeded)
 }
+
+func (c *Coordinator) succeededChanged(name podgroups.Name) { c.do(func() { c.recount(name) }) }
 
 // trimSucceeded is an informer transform that keeps only what tells a pod's gang, its Job and when it finished.
 func trimSucceeded(object any) (any, error) {

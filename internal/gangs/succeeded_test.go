@@ -72,7 +72,7 @@ func TestASucceededPodCountsForItsOwnRun(t *testing.T) {
 				d.addJob("next", test.uid, halfDone(d, test.doneBy).Add(test.later))
 				for range 3 {
 					d.put(podNamed("a", sample.Gang("g"), ofJob("next"), createdAt(time.Now())))
-					d.sources[false].recount(named("g"))
+					d.succeededChanged(named("g"))
 					time.Sleep(time.Minute)
 				}
 				if d.expect(test.want, ""); d.jobReads() != test.reads {

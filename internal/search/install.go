@@ -68,9 +68,9 @@ func Install(ctx context.Context, sched *upstream.Scheduler, opts Options) (*Ins
 		percentage = new(ptr.Deref(file.PercentageOfNodesToScore, 0))
 	}
 	in := &Installed{Queue: upstream.WrapQueue(sched, backoff, opts.Clock), opts: opts, sched: sched, searches: map[string]*Search{}}
-	in.snapshot.token = make(chan struct{}, 1)
+	in.snapshot.token, in.preemption = make(chan struct{}, 1), newPreemption(ctx, sched, opts.Clock)
 	for name, profile := range sched.Profiles {
-		s := &Search{Profile: profile, algorithm: upstream.AlgorithmOf(sched, percentage), index: &nodeindex.Index{}, lentIndex: &nodeindex.Index{}}
+		s := &Search{Profile: profile, algorithm: upstream.AlgorithmOf(sched, percentage), nominations: in.preemption.foreign, index: &nodeindex.Index{}, lentIndex: &nodeindex.Index{}}
 		if routers := upstream.Plugins[Router](profile); len(routers) > 0 {
 			s.router = routers[0]
 		}
@@ -78,13 +78,6 @@ func Install(ctx context.Context, sched *upstream.Scheduler, opts Options) (*Ins
 			return nil, err
 		}
 		in.searches[name] = s
-	}
-	var err error
-	if in.preemption, err = newPreemption(ctx, sched, opts.Clock); err != nil {
-		return nil, err
-	}
-	for _, s := range in.searches {
-		s.nominations = in.preemption.foreign
 	}
 	in.preemption.knowsPlugins = opts.Config != nil
 	in.lead = sync.OnceFunc(func() {

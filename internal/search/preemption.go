@@ -5,7 +5,6 @@ import (
 	"context"
 
 	v1 "k8s.io/api/core/v1"
-	coreinformers "k8s.io/client-go/informers/core/v1"
 	corelisters "k8s.io/client-go/listers/core/v1"
 	"k8s.io/client-go/tools/cache"
 	corev1helpers "k8s.io/component-helpers/scheduling/corev1"
@@ -14,6 +13,7 @@ import (
 	"k8s.io/utils/clock"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/kube/requeue"
+	"github.com/zone-scheduler/zone-scheduler/internal/kube/worker"
 	"github.com/zone-scheduler/zone-scheduler/internal/search/nominations"
 	"github.com/zone-scheduler/zone-scheduler/internal/upstream"
 )
@@ -29,7 +29,7 @@ type preemption struct {
 	knowsPlugins bool
 }
 
-func newPreemption(ctx context.Context, sched *upstream.Scheduler, clock clock.PassiveClock) (*preemption, error) {
+func newPreemption(ctx context.Context, sched *upstream.Scheduler, clock clock.PassiveClock) *preemption {
 	serves := sched.Profiles.HandlesSchedulerName
 	p := &preemption{contested: nominations.NewContested(serves, clock)}
 	p.foreign = nominations.NewForeign(sched.SchedulingQueue, serves, func(nominee *v1.Pod) { roomFreed(ctx, sched, nominee) }, clock)
@@ -40,16 +40,8 @@ func newPreemption(ctx context.Context, sched *upstream.Scheduler, clock clock.P
 	}
 	pods := handle.SharedInformerFactory().Core().V1().Pods()
 	p.timers, p.pods = requeue.NewTimers(ctx, handle), pods.Lister()
-	events, err := pods.TypedInformer().AddTypedEventHandler(coreinformers.PodHandlerFuncs{
-		AddFunc:    func(pod *v1.Pod) { p.podChanged(nil, pod) },
-		UpdateFunc: p.podChanged,
-		DeleteFunc: func(pod coreinformers.DeletedPod) { p.podChanged(pod.OptionalObj, nil) },
-	})
-	if err != nil {
-		return nil, err
-	}
-	p.synced = events.HasSyncedChecker()
-	return p, nil
+	p.synced = worker.Observe(pods.TypedInformer(), p.podChanged).HasSyncedChecker()
+	return p
 }
 
 func roomFreed(ctx context.Context, sched *upstream.Scheduler, nominee *v1.Pod) {

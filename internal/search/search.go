@@ -170,3 +170,16 @@ func (a *attempt) choose(ctx context.Context, pass upstream.Pass, within scope.S
 	}
 	return Result{ScheduleResult: result, Scope: within}, err
 }
+
+// Uncached returns a copy of the search that caches no rankings or failures, for snapshots that serve one pod each.
+func (s *Search) Uncached() *Search {
+	forgetful := *s
+	forgetful.index, forgetful.rankings, forgetful.failures = &nodeindex.Index{}, nil, nil
+	return &forgetful
+}
+
+// PreemptionUseless reports whether preemption is known to be useless on every node. state is the cycle state of the search that refused the pod.
+func (r *Refusal) PreemptionUseless(ctx context.Context, state fwk.CycleState, pod *v1.Pod) bool {
+	_, inVain := r.known.PreemptionUseless(ctx, state, pod, r.Diagnosis.NodeToStatus)
+	return inVain
+}

@@ -52,8 +52,6 @@ type Request struct {
 	HasShare bool
 	// Opaque is set if the pod depends on anything else, such as a profile's hard default spread. It then gets no excerpt.
 	Opaque bool
-	// Hopeless is set if the caller knows that more room would not help. The pod then does not preempt, and no node outside its excerpt is tried.
-	Hopeless bool
 }
 
 // Outcome is either the placed copy of the pod and its victims, or why no node fits. Pods of one shape may share a Refusal.
@@ -136,13 +134,13 @@ func (b *Bulk) Place(ctx context.Context, r Request) (Outcome, error) {
 	part, home := b.excerptFor(r), scope.Scope{}
 	if part != nil {
 		outcome, err := b.placeWithin(ctx, r, part)
-		if err != nil || outcome.Placed != nil || r.Hopeless || part.isConclusive(r.Pod, outcome.Refusal) {
+		if err != nil || outcome.Placed != nil || part.isConclusive(r.Pod, outcome.Refusal) {
 			return outcome, err
 		}
 		home = outcome.Refusal.Home
 	}
 	outcome, failure, err := b.placeAnywhere(ctx, r, part)
-	if err != nil || outcome.Placed != nil || r.Hopeless || !b.mayPreempt(r.Pod) || failure != nil && failure.noVictims {
+	if err != nil || outcome.Placed != nil || !b.mayPreempt(r.Pod) || failure != nil && failure.noVictims {
 		return outcome, err
 	}
 	var found upstream.Preemption

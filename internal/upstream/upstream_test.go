@@ -213,3 +213,19 @@ func TestAReplacedPodIsDeletedAndAdded(t *testing.T) {
 		}
 	}
 }
+
+func TestAPodWhoseAffinityDoesNotParseStillHasItsRequests(t *testing.T) {
+	pod := sample.Pod("p", sample.CPU("2"), sample.Shuns(sample.Zone, "app=a"))
+	pod.Spec.Affinity.PodAntiAffinity.RequiredDuringSchedulingIgnoredDuringExecution[0].LabelSelector.MatchLabels = map[string]string{"not a key": ""}
+	if got := upstream.NewPodInfo(pod).CalculateResource().Resource.GetMilliCPU(); got != 2000 {
+		t.Errorf("got %d millicores", got)
+	}
+}
+
+func TestAFitErrorCountsTheNodesWithoutAStatusAsUnresolvable(t *testing.T) {
+	full := fwk.NewStatus(fwk.Unschedulable, "full")
+	refusal := upstream.NewFitError(sample.Pod("p"), 2, map[string]*fwk.Status{"n0": full}, upstream.Diagnosis{})
+	if statuses := refusal.Diagnosis.NodeToStatus; statuses.Get("n0") != full || statuses.Get("n1").Code() != fwk.UnschedulableAndUnresolvable || !strings.Contains(refusal.Error(), "1 full") {
+		t.Errorf("got %v", refusal)
+	}
+}

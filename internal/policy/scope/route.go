@@ -126,7 +126,6 @@ type Together struct {
 	Scatters bool
 	// Changes is when the pod's hold-out ends and its route widens, or zero.
 	Changes time.Time
-	// Ordinal is the pod's replica number, if Numbered is set.
-	Ordinal  uint64
-	Numbered bool
+	// Ordinal is the pod's replica number, or 0.
+	Ordinal uint64
 }

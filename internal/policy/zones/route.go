@@ -58,7 +58,7 @@ func (r *Rules) ShunsDown(open scope.Scope, s Situation) bool {
 
 // together is what the pod's settings mean for its gang as a whole.
 func (r *Rules) together(plan Plan, s Situation) scope.Together {
-	t := scope.Together{Packing: r.Packing, Ordinal: r.ordinal, Numbered: r.numbered, Changes: plan.Changes}
+	t := scope.Together{Packing: r.Packing, Ordinal: r.ordinal, Changes: plan.Changes}
 	if r.Group == nil {
 		return t
 	}
