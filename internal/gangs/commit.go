@@ -192,7 +192,7 @@ func (m *machine) permit(uid types.UID, node string, turn Turn) (wait bool, _ *p
 		g.plan, g.inPlan, g.siblings, g.deadline = nil, nil, nil, time.Time{}
 	}
 	m.enter(g, waiting)
-	g.makeDue()
+	m.makeDue(g)
 	m.settle(g)
 	return false, nil
 }
@@ -221,7 +221,7 @@ func (m *machine) unassign(g *gang, reason *podgroups.Refusal) {
 	}
 	m.enter(g, waiting)
 	g.deadline = time.Time{}
-	g.makeDue()
+	m.makeDue(g)
 }
 
 // dismiss turns a pod away at Permit. That is repeated until it has left, since it is lost in the moment between its Permit and its waiting.
@@ -311,7 +311,7 @@ func (m *machine) returned(uid types.UID) {
 	if g, mem := m.find(uid); g != nil && mem.status == leaving {
 		mem.node, mem.told = "", ""
 		g.set(mem, pending, mem.packs)
-		g.makeDue()
+		m.makeDue(g)
 		if m.settle(g); g.reason != nil || g.turnOf(mem).Refusal == nil {
 			m.effects.activate = append(m.effects.activate, mem.pod)
 		}
@@ -332,5 +332,5 @@ func (m *machine) expire(g *gang) {
 	}
 	m.giveUp(g, "its last victims did not end in time")
 	m.enter(g, waiting)
-	g.makeDue()
+	m.makeDue(g)
 }

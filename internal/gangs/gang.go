@@ -78,6 +78,7 @@ type gang struct {
 	due, queued bool
 	// It gets no plan before backoffUntil, after a failure, or throttledUntil, after a plan in vain. At recheck it needs one anyway.
 	backoffUntil, throttledUntil, recheck time.Time
+	inVain                                charge
 	// known is the gap that has been explained. doubted is set if the explanation may have changed since the last plan began.
 	known   string
 	doubted bool

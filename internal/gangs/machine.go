@@ -122,7 +122,7 @@ func (m *machine) observe(name podgroups.Name, pod *v1.Pod, packs bool) {
 		m.lose(g, pod.UID)
 	case known == nil:
 		g.set(mem, pending, packs)
-		g.makeDue()
+		m.makeDue(g)
 	case known.status < released && (packs != known.packs || edited(before, pod)):
 		mem.planned, mem.told = nil, ""
 		g.set(mem, mem.status, packs)
@@ -175,7 +175,7 @@ func (m *machine) lose(g *gang, uid types.UID) {
 		m.unassign(g, g.name.Refusal("lost a member before it was complete"))
 	}
 	m.dropReservation(g, uid)
-	g.makeDue()
+	m.makeDue(g)
 }
 
 // podGroupChanged follows a PodGroup that was created, edited or deleted.
@@ -192,7 +192,7 @@ func (m *machine) revise(g *gang, reason *podgroups.Refusal) {
 	g.stopEvicting()
 	m.unassign(g, reason)
 	g.plan, g.known, g.retold = nil, "", 0
-	g.makeDue()
+	m.makeDue(g)
 }
 
 // recount follows a change among a gang's succeeded pods.
@@ -208,7 +208,7 @@ func (m *machine) settle(g *gang) {
 	if g.facts = m.learn(g); g.finished < finished {
 		m.revise(g, g.name.Refusal("has lost a member that had succeeded"))
 	} else if g.finished > finished {
-		g.makeDue()
+		m.makeDue(g)
 	}
 	switch {
 	case g.unplaced() == 0, g.unusable == nil && g.lacking() <= 0 && g.packing == 0 && g.phase != assigning:
@@ -219,7 +219,7 @@ func (m *machine) settle(g *gang) {
 		m.gather(g, g.name.TooFew(g.spec))
 	case g.phase == gathering || g.phase == running:
 		m.enter(g, waiting)
-		g.makeDue()
+		m.makeDue(g)
 	}
 	if g.phase == waiting && len(g.reserved) > 0 && m.clock.Now().Before(g.backoffUntil) && !g.keepsRoomInBackoff() {
 		m.yield(g)
@@ -286,7 +286,7 @@ func (m *machine) tick() (next time.Time) {
 		}
 		if passed(g.recheck) {
 			g.recheck = time.Time{}
-			g.makeDue()
+			m.makeDue(g)
 		}
 		if passed(g.tellAt) {
 			m.tell(g)

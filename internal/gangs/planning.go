@@ -65,7 +65,7 @@ func (m *machine) planned(j *job, outcome planner.Outcome) {
 	switch delete(m.planning, g); {
 	case j.revision != g.revision || !g.seeksPlan() || g.counts[leaving] > 0:
 		m.throttle(j)
-		g.makeDue()
+		m.makeDue(g)
 	case plan == nil && outcome.Gap.TimedOut: // That rules nothing out, so an earlier plan stays.
 		m.retry(g, outcome.Gap.Reason)
 		m.throttle(j)
@@ -76,7 +76,7 @@ func (m *machine) planned(j *job, outcome planner.Outcome) {
 		m.assign(g, plan)
 	case plan.Stale && !plan.Same: // Nobody is evicted until a second look confirms the plan.
 		m.reserve(g, plan)
-		g.makeDue()
+		m.makeDue(g)
 	default:
 		if plan.Same && g.phase == evicting {
 			m.throttle(j)
@@ -125,6 +125,6 @@ func (m *machine) retry(g *gang, reason *podgroups.Refusal) {
 		m.say(g, reason)
 	}
 	g.known = ""
-	g.makeDue()
+	m.makeDue(g)
 	m.settle(g)
 }

@@ -45,16 +45,26 @@ func (m *machine) clusterChanged(what change) {
 func (m *machine) changed(g *gang, what change) {
 	g.doubted = g.doubted || what == otherChange
 	if what != podCame || g.dependent > 0 {
-		g.makeDue()
+		m.makeDue(g)
 	} else if g.phase == evicting {
 		g.recheck = earliest(g.recheck, m.clock.Now().Add(lookAgain))
 	}
 }
 
-func (g *gang) makeDue() {
-	if g.seeksPlan() {
-		g.due = true
+// makeDue has a gang planned. If its last plan was in vain, it takes its place behind the others of its priority.
+func (m *machine) makeDue(g *gang) {
+	if !g.seeksPlan() {
+		return
 	}
+	if last := g.inVain; last.took > 0 {
+		now := m.clock.Now()
+		maps.DeleteFunc(m.busyUntil, func(_ int32, until time.Time) bool { return until.Before(now) })
+		m.busyUntil[last.priority] = cmp.Or(m.busyUntil[last.priority], now).Add(shareInVain * last.took)
+		if turn := m.busyUntil[last.priority].Add(-shareInVain * turnLimit); turn.After(g.throttledUntil) {
+			g.throttledUntil = turn
+		}
+	}
+	g.due, g.inVain = true, charge{}
 }
 
 // isReady reports whether a gang needs a plan, and may have one now.
@@ -66,16 +76,26 @@ func (m *machine) isReady(g *gang) bool {
 	return !now.Before(g.backoffUntil) && !now.Before(g.throttledUntil)
 }
 
-// throttle charges a gang for a plan that has changed nothing.
+// charge is the time that a plan in vain took. The next one is taken to need as much, and pays before it starts:
+// one change makes all gangs due at once, and they would otherwise all be planned first.
+type charge struct {
+	took     time.Duration
+	priority int32
+}
+
+// throttle follows a plan that has changed nothing.
 func (m *machine) throttle(j *job) {
-	g, now := j.gang, m.clock.Now()
-	took := now.Sub(j.began)
-	maps.DeleteFunc(m.busyUntil, func(_ int32, until time.Time) bool { return until.Before(now) })
-	busyUntil := cmp.Or(m.busyUntil[j.priority], now).Add(shareInVain * min(took, turnLimit))
-	m.busyUntil[j.priority], g.throttledUntil = busyUntil, busyUntil.Add(-shareInVain*turnLimit)
-	// A long plan is its own gang's to pay for. A gang that keeps room idle pays for no other's.
-	if own := now.Add((shareInVain - 1) * took); took > turnLimit && own.After(g.throttledUntil) || len(g.reserved)+len(g.vacancies) > 0 {
-		g.throttledUntil = own
+	g, took := j.gang, m.clock.Since(j.began)
+	keepsRoom := len(g.reserved)+len(g.vacancies) > 0
+	// A long plan is its own gang's to pay for. A gang that keeps room idle waits for no other.
+	if took > turnLimit || keepsRoom {
+		g.throttledUntil = m.clock.Now().Add((shareInVain - 1) * took)
+	}
+	if !keepsRoom {
+		g.inVain = charge{min(took, turnLimit), j.priority}
+	}
+	if g.due {
+		m.makeDue(g)
 	}
 }
 

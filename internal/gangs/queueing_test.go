@@ -1,6 +1,7 @@
 package gangs
 
 import (
+	"fmt"
 	"slices"
 	"strings"
 	"testing"
@@ -104,13 +105,14 @@ func TestAPodWithAClaimLetsTheMembersOfAHigherGangGoFirst(t *testing.T) {
 }
 
 func TestWhoPaysForOtherGangsPlans(t *testing.T) {
+	quick := all(planBegins, gapFound("lacks 1", time.Millisecond))
 	for name, test := range map[string]struct {
 		priority int32
 		plan     step
 		pays     bool
 	}{
-		"a gang of their priority": {0, misses("lacks 1"), true},
-		"one of another":           {1, misses("lacks 1"), false},
+		"a gang of their priority": {0, quick, true},
+		"one of another":           {1, quick, false},
 		"one that evicts":          {0, all(plans("a@n1 b@n2", victims("v")), changed(podWent), plans("a@n1 b@n2", victims("v"), same)), false},
 	} {
 		r := newRig(t)
@@ -118,7 +120,7 @@ func TestWhoPaysForOtherGangsPlans(t *testing.T) {
 			r.observe(named(gang), podNamed(gang+"0"), false)
 			r.observe(named(gang), podNamed(gang+"1"), false)
 			r.job = r.begin(r.gangs[named(gang)])
-			r.do(gapFound("lacks 1", turnLimit))
+			r.do(gapFound("lacks 1", turnLimit), changed(podWent))
 		}
 		r.observe(named("g"), podNamed("a", sample.Priority(test.priority)), false)
 		r.observe(named("g"), podNamed("b", sample.Priority(test.priority)), false)
@@ -138,5 +140,23 @@ func TestAGangWhoseMembersAreAllKeptOutIsLookedAtOncePerChange(t *testing.T) {
 	r.enqueues = func(*v1.Pod) bool { return true }
 	if r.do(changed(otherChange)); asked != 2 || !r.isEntry(podNamed("a")) {
 		t.Errorf("the plugins were asked %d times, and it is ready: %t", asked, r.isReady(r.gang()))
+	}
+}
+
+func TestOneChangeHasOnlyABurstOfGangsPlannedAtOnce(t *testing.T) {
+	const gangs, inBurst = 100, 10
+	r := newRig(t, func(r *rig) { r.facts.spec.MinMember = 1 })
+	for i := range gangs {
+		name := named(fmt.Sprint("g", i))
+		r.observe(name, podNamed(name.Name), false)
+		r.job = r.begin(r.gangs[name])
+		r.do(gapFound("lacks 1", turnLimit/inBurst))
+	}
+	lower := podNamed("lower", sample.Priority(-1))
+	if r.do(after(time.Hour), changed(podWent)); len(r.toPlan(lower)) != inBurst {
+		t.Errorf("%d are planned at once", len(r.toPlan(lower)))
+	}
+	if r.do(after(gangs / inBurst * shareInVain * turnLimit)); len(r.toPlan(lower)) != gangs {
+		t.Errorf("only %d get their turn", len(r.toPlan(lower)))
 	}
 }

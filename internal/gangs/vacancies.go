@@ -25,7 +25,8 @@ func (m *machine) vacate(name podgroups.Name, pod *v1.Pod) {
 	if g == nil || metav1.GetControllerOfNoCopy(pod) == nil || upstream.IsPreempted(pod) {
 		return
 	}
-	g.vacancies, g.throttledUntil = append(g.vacancies, vacancy{pod, m.clock.Now().Add(g.spec.Timeout)}), time.Time{}
+	g.vacancies = append(g.vacancies, vacancy{pod, m.clock.Now().Add(g.spec.Timeout)})
+	g.throttledUntil, g.inVain = time.Time{}, charge{}
 	m.reservations.Reserve(pod, pod.Spec.NodeName)
 	m.settle(g)
 }
