@@ -178,7 +178,7 @@ func (c *cluster) plan(request planner.Request, members []*modelPod) planner.Out
 
 	lower := c.where(func(p *modelPod) bool {
 		return !members[0].meek && p.node() != "" && p.priority < members[0].priority &&
-			(!p.ending() || c.clock.Now().Before(p.api.DeletionTimestamp.Add(planner.Patience)))
+			(!p.ending() || c.clock.Now().Before(p.api.DeletionTimestamp.Add(planner.OverdueAfter)))
 	})
 	if kept != nil {
 		doomed := slices.DeleteFunc(slices.Clone(lower), func(p *modelPod) bool {

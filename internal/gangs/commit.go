@@ -61,7 +61,7 @@ func (m *machine) dropPlan(g *gang) {
 func (m *machine) giveUp(g *gang, cause string) {
 	if now := m.clock.Now(); g.evicted && !now.Before(g.pause) {
 		g.losses++
-		g.pause, g.pauseCause = now.Add(nominations.Pauses.After(g.losses)), cause
+		g.pause, g.pauseCause = now.Add(nominations.PreemptionBackoff.After(g.losses)), cause
 		m.logger.V(2).Info("The gang has evicted in vain", "podGroup", g.name, "cause", cause, "pausedUntil", g.pause)
 	}
 	m.dropPlan(g)
@@ -102,7 +102,7 @@ func (g *gang) waitFor(victim *v1.Pod, now time.Time) {
 	if victim.DeletionTimestamp != nil {
 		ends = victim.DeletionTimestamp.Time
 	}
-	if overdue := ends.Add(planner.Patience); overdue.After(g.deadline) {
+	if overdue := ends.Add(planner.OverdueAfter); overdue.After(g.deadline) {
 		g.deadline = overdue
 	}
 }
@@ -180,7 +180,7 @@ func (m *machine) permit(uid types.UID, node string, turn Turn) (wait bool, _ *p
 		m.effects.activate = append(m.effects.activate, g.plan.Assignments[g.next].Pod)
 		return true, nil
 	}
-	metrics.GangRounds.WithLabelValues("admitted").Inc()
+	metrics.GangPlans.WithLabelValues("admitted").Inc()
 	m.logger.V(2).Info("The gang is complete, and its members are bound", "podGroup", g.name, "domain", g.plan.Domain, "members", len(g.plan.Assignments))
 	for _, assignment := range g.plan.Assignments {
 		m.release(g, g.members[assignment.Pod.UID], assignment.Node)
@@ -323,7 +323,7 @@ func (m *machine) wasBound(uid types.UID) { m.binding.Delete(uid) }
 
 // expire ends a phase whose deadline has passed.
 func (m *machine) expire(g *gang) {
-	metrics.GangRounds.WithLabelValues("timeout").Inc()
+	metrics.GangPlans.WithLabelValues("timeout").Inc()
 	if g.phase == assigning {
 		m.unassign(g, g.name.Refusal("timed out before its members had their nodes"))
 		m.backOff(g)

@@ -87,7 +87,7 @@ func (m *machine) planned(j *job, outcome planner.Outcome) {
 
 // missed follows a plan that has found no room.
 func (m *machine) missed(j *job, outcome planner.Outcome) {
-	metrics.GangRounds.WithLabelValues("no_room").Inc()
+	metrics.GangPlans.WithLabelValues("no_room").Inc()
 	g, gap, cause := j.gang, outcome.Gap, "the room that its last ones freed was lost"
 	if j.takenBy != "" {
 		metrics.PreemptionsLost.WithLabelValues().Inc()

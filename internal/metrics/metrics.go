@@ -50,9 +50,9 @@ var (
 		"Evictions for `return-after`. result is evicted, blocked (by a budget), error, or reported where the scheduler only reports.", "result")
 	EvictionOutcomes = counter("homecomings_total",
 		"What became of evictions for `return-after`. outcome is home, or one that puts the workload into back-off: elsewhere, not_ready, or away_again within an hour.", "outcome")
-	WorkloadsResting = gauge("homecoming_workloads_resting",
+	WorkloadsInBackoff = gauge("homecoming_workloads_resting",
 		"Workloads in rebalancing back-off, of which no pod is evicted for now. Only the leader counts them.")
-	GangRounds = counter("pod_group_rounds_total",
+	GangPlans = counter("pod_group_rounds_total",
 		"Plans for a PodGroup. result is admitted, no_room, or timeout where its victims or its members took too long.", "result")
 	GateResolutions = counter("gate_resolutions_total",
 		"Attempts to remove the resolve gate from a pod. result is success, invalid, closed (the pod waits for its zone) or error.", "result")
@@ -60,7 +60,7 @@ var (
 		"Patches sent by backfill, by result (success or error).", "result")
 	PreemptionsLost = counter("preemptions_lost_total",
 		"Times that another scheduler took the room which a pod had evicted others for.")
-	ViewAge = gauge("view_age_seconds",
+	CacheAge = gauge("view_age_seconds",
 		"How long ago this replica's cache of a resource was last known to be current. It is below 30 while the watch works.", "resource")
 )
 

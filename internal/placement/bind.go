@@ -53,7 +53,7 @@ func (p *plugin) Reserve(_ context.Context, state fwk.CycleState, pod *v1.Pod, n
 	}
 	switch {
 	case d.Rules.Group == nil:
-	case !d.Plan.FoundsGroup && reserved.zone != d.Plan.GroupZone:
+	case !d.Plan.ChoosesGroupZone && reserved.zone != d.Plan.GroupZone:
 		cycle.FellBackFrom.Write(state, d.Plan.GroupZone)
 		if d.Plan.FallsBack && !simulated {
 			reserved.cancelFallback = p.shared.groups.ReserveFallback(*d.Rules.Group, p.policy.Labels, pod.UID, reserved.zone)
@@ -158,7 +158,7 @@ func (p *plugin) PostBind(ctx context.Context, state fwk.CycleState, pod *v1.Pod
 func (p *plugin) reportShare(ctx context.Context, pod *v1.Pod, share *zones.Share, domain shares.Domain) {
 	setting := share.Zones.Setting
 	switch {
-	case slices.Contains(share.Ties, domain):
+	case slices.Contains(share.TiedDomains, domain):
 		return
 	case share.Home.Value != "" && share.Home.Value != domain.Value:
 		setting = share.Values.Setting

@@ -63,9 +63,9 @@ func (p *plugin) decide(ctx context.Context, state fwk.CycleState, pod *v1.Pod) 
 
 // requeueAfterHoldOut sets a timer for a pod that accepts only its home until some time.
 func (p *plugin) requeueAfterHoldOut(ctx context.Context, d *Decision, pod *v1.Pod) {
-	if !d.Plan.Changes.IsZero() {
-		klog.FromContext(ctx).V(2).Info("The pod holds out for its home zone", "zone", d.Plan.Home, "until", d.Plan.Changes)
-		p.shared.timers.Set(pod, d.Plan.Changes)
+	if !d.Plan.HoldOutEnds.IsZero() {
+		klog.FromContext(ctx).V(2).Info("The pod holds out for its home zone", "zone", d.Plan.Home, "until", d.Plan.HoldOutEnds)
+		p.shared.timers.Set(pod, d.Plan.HoldOutEnds)
 	}
 	if d.Share == nil {
 		return
@@ -86,7 +86,7 @@ func (p *plugin) Unplaced(_ context.Context, state fwk.CycleState, pod *v1.Pod, 
 	switch {
 	case !found && p.shared.gangs != nil, found && d.hasAssignment():
 		p.shared.gangs.Unfit(pod)
-	case found && !d.goesWithGang() && d.Plan.Gathers():
+	case found && !d.goesWithGang() && d.Plan.LeadsGroup():
 		zone := ""
 		if nominated != nil {
 			zone = p.policy.Labels.Of(nominated)

@@ -143,5 +143,5 @@ func (p *plugin) notes(d *Decision, pod *v1.Pod) (notes []string) {
 		}
 		notes = append(notes, zones.Plan{Open: d.Route.Open, Order: d.Plan.Order}.AbsentZonesNote(labels.Existing(p.shared.State.AllNodes())))
 	}
-	return slices.DeleteFunc(append(notes, d.Situation.Service.Note(d.Rules.Allows)), func(note string) bool { return note == "" })
+	return slices.DeleteFunc(append(notes, d.Situation.States.Note(d.Rules.Allows)), func(note string) bool { return note == "" })
 }

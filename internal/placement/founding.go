@@ -26,7 +26,7 @@ import (
 // narrowForMembers limits a pod that picks its group's zone to the zones that the other waiting members can use.
 // A gang's member needs none of this, since its gang is placed as a whole.
 func (p *plugin) narrowForMembers(ctx context.Context, state fwk.CycleState, d *Decision, pod *v1.Pod) {
-	if _, inGang := podgroups.Of(pod); d.Refusal != nil || !d.Plan.Gathers() || inGang {
+	if _, inGang := podgroups.Of(pod); d.Refusal != nil || !d.Plan.LeadsGroup() || inGang {
 		return
 	}
 	var choice groups.Choice
@@ -37,16 +37,16 @@ func (p *plugin) narrowForMembers(ctx context.Context, state fwk.CycleState, d *
 		choice = p.shared.groups.Choose(group, p.policy.Labels, pod, p.newJudge(ctx, group))
 	}
 	// A cached choice may predate an outage, so ignore one whose zones are all out of service.
-	if slices.ContainsFunc(choice.Zones, func(zone string) bool { return !d.Situation.Service.Out(zone) }) {
+	if slices.ContainsFunc(choice.Zones, func(zone string) bool { return !d.Situation.States.OutOfService(zone) }) {
 		d.narrowTo(p.policy.Labels, choice)
 	}
 }
 
 func (d *Decision) narrowTo(labels zones.Labels, choice groups.Choice) {
 	plan, common := &d.Plan, scope.NewSet(choice.Zones...)
-	if plan.FoundsGroup && !common.Has(plan.Home) { // The pod's first preference yields to the others' needs.
+	if plan.ChoosesGroupZone && !common.Has(plan.Home) { // The pod's first preference yields to the others' needs.
 		plan.Home, plan.HomeFrom = "", settings.Value{}
-	} else if !plan.Changes.IsZero() { // The pod holds out for a zone that suits all members.
+	} else if !plan.HoldOutEnds.IsZero() { // The pod holds out for a zone that suits all members.
 		return
 	}
 	preferred := d.Rules.Preferred()
@@ -55,7 +55,7 @@ func (d *Decision) narrowTo(labels zones.Labels, choice groups.Choice) {
 		plan.Order = scope.NewSet(slices.Concat(plan.Order, choice.Zones, preferred)...).Values()
 		return
 	}
-	plan.Changes, _ = d.Rules.Deadline()
+	plan.HoldOutEnds, _ = d.Rules.Deadline()
 	plan.Open = zones.Only(labels, common, describeVetoes(*d.Rules.Group, choice.Vetoes))
 }
 
@@ -86,7 +86,7 @@ func (p *plugin) newJudge(ctx context.Context, group zones.Group) *judge {
 		nodes: sync.OnceValue(func() map[string][]fwk.NodeInfo {
 			service, byZone := p.shared.Outages.Service(p.policy.Labels), map[string][]fwk.NodeInfo{}
 			for _, node := range upstream.Nodes(p.handle) {
-				if zone := p.policy.Labels.Of(node.Node()); zone != "" && !service.Out(zone) {
+				if zone := p.policy.Labels.Of(node.Node()); zone != "" && !service.OutOfService(zone) {
 					byZone[zone] = append(byZone[zone], node)
 				}
 			}

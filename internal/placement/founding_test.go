@@ -72,7 +72,7 @@ func TestAFounderHeedsTheOtherMembers(t *testing.T) {
 			}
 			_, state := plugintest.New(t, "", objects...).Reasons(founder.DeepCopy())
 			plan := placement.DecisionIn(state).Plan
-			if got := fmt.Sprintf("%s %v %s %t", plan.Home, plan.Order, plan.Open, !plan.Changes.IsZero()); got != c.want || !strings.Contains(plan.Open.Reason, c.reason) {
+			if got := fmt.Sprintf("%s %v %s %t", plan.Home, plan.Order, plan.Open, !plan.HoldOutEnds.IsZero()); got != c.want || !strings.Contains(plan.Open.Reason, c.reason) {
 				t.Errorf("got %q because %s; want %q because of %s", got, plan.Open.Reason, c.want, c.reason)
 			}
 		})

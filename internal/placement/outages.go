@@ -15,9 +15,9 @@ import (
 )
 
 // service returns which zones are out of service for a pod. For a DaemonSet's pod none is, since its node is fixed.
-func (p *plugin) service(pod *v1.Pod) zones.Service {
+func (p *plugin) service(pod *v1.Pod) zones.States {
 	if settings.OfDaemonSet(pod) {
-		return zones.Service{}
+		return zones.States{}
 	}
 	return p.shared.Outages.Service(p.policy.Labels)
 }
@@ -53,7 +53,7 @@ func (s *Shared) serviceChanged(ctx context.Context, handle fwk.Handle) {
 // groupOutages implements groups.Outages.
 type groupOutages struct{ *Shared }
 
-func (o groupOutages) Service(labels zones.Labels) zones.Service { return o.Outages.Service(labels) }
+func (o groupOutages) Service(labels zones.Labels) zones.States { return o.Outages.Service(labels) }
 
 func (o groupOutages) Confines(pod *v1.Pod, labels zones.Labels, zone string) bool {
 	return o.State.Confines(pod, labels, zone)
@@ -62,5 +62,5 @@ func (o groupOutages) Confines(pod *v1.Pod, labels zones.Labels, zone string) bo
 func (o groupOutages) Leaves(pod *v1.Pod, zone string) bool {
 	p := cmp.Or(o.profiles[pod.Spec.SchedulerName], o.first) // Another scheduler's pod is read under the first profile, as the gate does.
 	rules, known := p.cachedRules(pod)
-	return known && rules.Leaves(zone, p.service(pod))
+	return known && rules.StopsWaitingFor(zone, p.service(pod))
 }

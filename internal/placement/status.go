@@ -26,7 +26,7 @@ type Status struct {
 	Away []int
 	// Profile is the youngest pod's, whose settings apply to the whole workload. It is nil if zone settings apply to no pod.
 	Profile *config.Profile
-	Service zones.Service
+	Service zones.States
 	// Sharing is nil for a workload that has no shares.
 	Sharing *zones.Sharing
 
@@ -73,9 +73,9 @@ func (s *Shared) Status(ctx context.Context, cfg *config.Config, pods []*v1.Pod)
 		for _, pod := range counted {
 			occupied = append(occupied, s.State.ZoneOf(pod, p.policy.Labels))
 		}
-		status.Sharing = s.Workloads.Resolve(p.shareRequest(ctx, newest, rules.Sharing)).Including(occupied...)
+		status.Sharing = s.Workloads.Resolve(p.shareRequest(ctx, newest, rules.Sharing)).WithZones(occupied...)
 		if status.Shares = status.Sharing.Shares; !status.Sharing.Strict(false) {
-			status.Shares = status.Sharing.Serving(status.Service)
+			status.Shares = status.Sharing.SharesInService(status.Service)
 		}
 	}
 	for _, pod := range counted {
@@ -105,7 +105,7 @@ func (s *Status) HomeOf(pod *v1.Pod) Member {
 		}
 		groupZone = p.shared.groups.Home(*group, p.policy.Labels)
 	}
-	m.Home, m.HomeFrom = m.Rules.Belongs(groupZone, p.shared.clock.Now())
+	m.Home, m.HomeFrom = m.Rules.NormalHome(groupZone, p.shared.clock.Now())
 	return m
 }
 
@@ -121,7 +121,7 @@ func (s *Status) whyFixed(m Member, at away.Pod, replicas int) string {
 	if !m.Returns() {
 		return "it has no return-after"
 	}
-	if why := away.Stays(m.Pod, replicas); why != "" {
+	if why := away.WhyUnmovable(m.Pod, replicas); why != "" {
 		return why
 	}
 	for _, zone := range []string{at.Home, at.Zone} {

@@ -120,7 +120,7 @@ func (a *attempt) relax(ctx context.Context) (Result, error) {
 	if len(among) == 0 {
 		return Result{}, nil
 	}
-	if err := upstream.RecountSpread(ctx, a.Profile, a.state, a.pod, wider.Domains.Counted.Contains, wider.Domains.Lapsed).AsError(); err != nil {
+	if err := upstream.RecountSpread(ctx, a.Profile, a.state, a.pod, wider.Domains.Counted.Contains, wider.Domains.CountUnavailable).AsError(); err != nil {
 		return Result{}, err
 	}
 	cycle.Relaxed.Write(a.state, true)
@@ -130,7 +130,7 @@ func (a *attempt) relax(ctx context.Context) (Result, error) {
 	}
 	cycle.Relaxed.Write(a.state, false)
 	a.lastRefusers = result.Refusal.Diagnosis.UnschedulablePlugins
-	return Result{}, upstream.RecountSpread(ctx, a.Profile, a.state, a.pod, a.route.Domains.Counted.Contains, a.route.Domains.Lapsed).AsError()
+	return Result{}, upstream.RecountSpread(ctx, a.Profile, a.state, a.pod, a.route.Domains.Counted.Contains, a.route.Domains.CountUnavailable).AsError()
 }
 
 // refusal gives every node a reason. Nodes that the shortcuts skipped are filtered now, or their reason would name no label, zone or resource.

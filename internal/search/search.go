@@ -93,7 +93,7 @@ func (s *Search) Run(ctx context.Context, state fwk.CycleState, pod *v1.Pod) (Re
 		a.prefiltered = upstream.Prefilter(ctx, s.Profile, state, pod)
 	}
 	if domains := a.route.Domains; domains != nil && a.prefiltered.Status.IsSuccess() {
-		a.prefiltered.Status = upstream.RecountSpread(ctx, s.Profile, state, pod, domains.Counted.Contains, domains.Lapsed)
+		a.prefiltered.Status = upstream.RecountSpread(ctx, s.Profile, state, pod, domains.Counted.Contains, domains.CountUnavailable)
 	}
 	if !a.prefiltered.Status.IsSuccess() {
 		logger.Info("Refused before any node was tried", "plugin", a.prefiltered.Status.Plugin(), "cause", a.prefiltered.Status.Message())

@@ -121,7 +121,7 @@ func Survey(ctx context.Context, c *reader.Cluster, s *setup.Setup, profileName,
 			zone.Usage.MilliCPU.Free, zone.Usage.MemoryBytes.Free = nil, nil
 		}
 		if count := state.Counts[name]; name != "" {
-			zone.State, zone.Down, zone.NodesCounted, zone.NodesOut = reader.StateOf(name, state.Service), state.Down(name), count.Nodes, count.Out
+			zone.State, zone.Down, zone.NodesCounted, zone.NodesOut = reader.StateOf(name, state.States), state.Down(name), count.Nodes, count.Out
 		}
 		if closing := closings.Of(name, labels[0], now); closing != nil {
 			zone.ClosedSince, zone.ClosedUntil = closing.Since.UTC().Truncate(time.Second), closing.Until.UTC().Truncate(time.Second)

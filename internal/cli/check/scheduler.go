@@ -78,13 +78,13 @@ func (p *pods) checkScheduler() bool {
 
 // checkReads warns of reads that will be empty, or that keep the pod waiting for a mistyped label.
 func (p *pods) checkReads() {
-	var listed []*fields.Offer
+	var listed []*fields.OfferedKey
 	if p.profile.Fields != nil {
 		listed = p.profile.Fields.Fields()
 	}
 	for _, read := range unsetReads(p.pod) {
-		switch meant := slices.IndexFunc(listed, func(o *fields.Offer) bool { return resembles(read.Key, o.Key) }); {
-		case slices.ContainsFunc(listed, func(o *fields.Offer) bool { return o.Key == read.Key }):
+		switch meant := slices.IndexFunc(listed, func(o *fields.OfferedKey) bool { return resembles(read.Key, o.Key) }); {
+		case slices.ContainsFunc(listed, func(o *fields.OfferedKey) bool { return o.Key == read.Key }):
 		case meant >= 0:
 			p.addf(Warning, p.template.SpecPath, "%s reads %s; did you mean %q?", read.Reader, message.Quote(read.Key), listed[meant].Key)
 		case !p.offers(read) && !p.template.Custom:
@@ -94,7 +94,7 @@ func (p *pods) checkReads() {
 }
 
 func (p *pods) offers(read fields.Read) bool {
-	return p.profile.Fields != nil && p.profile.Fields.Offer(read.Key) != nil
+	return p.profile.Fields != nil && p.profile.Fields.Lookup(read.Key) != nil
 }
 
 // unsetReads returns what the pod reads and does not bring along.

@@ -140,7 +140,7 @@ func (w *closer) wanted(found reader.Closings) (wanted, stored *outages.Closing,
 }
 
 // left returns the other zones that have a node outside every closing, split into those in service and those that are down.
-func (w *closer) left(service zones.Service) (inService, down []string) {
+func (w *closer) left(service zones.States) (inService, down []string) {
 	open := service.WithoutClosed(scope.Scope{})
 	for _, zone := range w.Labels.Existing(slices.DeleteFunc(slices.Clone(w.nodes), func(node *v1.Node) bool { return !open.Contains(node) })) {
 		switch {
@@ -157,7 +157,7 @@ func (w *closer) left(service zones.Service) (inService, down []string) {
 // checkOthers refuses to close the last zone in service. A zone that is down or has no node is not in service anyway,
 // so it may be closed as long as another zone stays open, even one that is down.
 func (w *closer) checkOthers(closings reader.Closings) error {
-	service := closings.Assess(w.nodes, w.Labels, w.now).Service
+	service := closings.Assess(w.nodes, w.Labels, w.now).States
 	inService, down := w.left(service)
 	serves := !service.Down(w.Zone) && slices.Contains(w.Labels.Existing(w.nodes), w.Zone)
 	if len(inService) > 0 || len(down) > 0 && !serves {
@@ -209,6 +209,6 @@ func (w *closer) describe(written *outages.Closing, others reader.Closings) {
 	out := w.out
 	out.Lease, out.Since, out.Until = written.LeaseName(), written.Since.UTC().Truncate(time.Second), written.Until.UTC().Truncate(time.Second)
 	others.Readable = append(slices.Clone(others.Readable), written)
-	inService, down := w.left(others.Assess(w.nodes, w.Labels, w.now).Service)
+	inService, down := w.left(others.Assess(w.nodes, w.Labels, w.now).States)
 	out.written, out.InService, out.Down = written, append([]string{}, inService...), down
 }

@@ -204,7 +204,7 @@ func (o *outage) readSettings(p *pendingPod) {
 	}
 	p.countsWaiting = rules.Group != nil || p.HasShare && (rules.FallbackAfter == zones.Never || p.controller.statefulSet != nil)
 	// A pod with a share has no hold-out here, because the other zones take over a lost zone's share at once.
-	if home, _ := rules.Belongs(groupZone, o.now); home == o.zone && !rules.OnOutage && !p.HasShare && rules.FallbackAfter != zones.Never {
+	if home, _ := rules.NormalHome(groupZone, o.now); home == o.zone && !rules.OnOutage && !p.HasShare && rules.FallbackAfter != zones.Never {
 		p.holdOut = rules.FallbackAfter
 	}
 }

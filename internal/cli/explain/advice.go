@@ -59,7 +59,7 @@ func (e *explainer) advise() {
 		e.advisef("The Namespace's %s is ignored: %s", name.Key(), settings.UnknownCause(name))
 	}
 	for _, read := range fields.Reads(&e.Pod.Spec) {
-		if e.profile.Fields != nil && e.profile.Fields.Offer(read.Key) == nil && manifest.Metadata(e.Pod, read.Form)[read.Key] == "" {
+		if e.profile.Fields != nil && e.profile.Fields.Lookup(read.Key) == nil && manifest.Metadata(e.Pod, read.Form)[read.Key] == "" {
 			e.advisef("The key %s, which %s reads, is not offered, so it stays empty. The scheduler's operator can add it to allowNodeLabels or fields.", message.Quote(read.Key), read.Reader)
 		}
 	}
@@ -100,7 +100,7 @@ func (e *explainer) adviseOnNodes() {
 	keptOut, usable := false, e.Route.Open
 	for _, zone := range e.out.Zones {
 		// In a zone out of service, other refusals, such as for taints, come from the outage and need no advice of their own.
-		if e.Situation.Service.Out(zone.Name) {
+		if e.Situation.States.OutOfService(zone.Name) {
 			if e.Rules.Allows(zone.Name) {
 				e.adviseOnOutage(zone.Name)
 			}
@@ -141,7 +141,7 @@ func (e *explainer) adviseOnSettings() {
 	plan, usable, fallbackAfter := e.Plan, e.Route.Open, settings.FallbackAfter.Key()
 	// The members of a group that has no zone yet can keep it out of a zone that this pod allows.
 	keptFromGroup := func(zone *Zone) bool {
-		return zone.Name != "" && e.Rules.Allows(zone.Name) && !e.Situation.Service.Out(zone.Name) && !usable.Admits(zone.Name)
+		return zone.Name != "" && e.Rules.Allows(zone.Name) && !e.Situation.States.OutOfService(zone.Name) && !usable.Admits(zone.Name)
 	}
 	switch home, share := cmp.Or(e.out.Home, &Home{}), cmp.Or(e.out.Shares, &Shares{}); {
 	case plan.FallbackZone != "" && home.Fallback == never:
@@ -152,7 +152,7 @@ func (e *explainer) adviseOnSettings() {
 		e.advisef("Wait %s for the fallback, or shorten %s.", cmp.Or(share.timeLeft(), home.timeLeft()), fallbackAfter)
 	case home.Fallback == never && home.Zone != "":
 		e.advisef("To let the pod leave zone %s, set %s on it to a duration.", message.Quote(home.Zone), fallbackAfter)
-	case plan.Gathers() && slices.ContainsFunc(e.out.Zones, keptFromGroup):
+	case plan.LeadsGroup() && slices.ContainsFunc(e.out.Zones, keptFromGroup):
 		e.advisef("Make room in zone %s, or change the member named above, which keeps the group out of the other zones.", message.QuoteAll(usable.Values()))
 	case len(usable.Values()) > 0:
 		e.advisef("To open more zones, add them to %s.", settings.Zones.Key())
@@ -169,13 +169,13 @@ func (e *explainer) adviseOnOutage(zone string) {
 	name, s := message.Quote(zone), e.Situation
 	holdsOut := e.out.Home != nil && e.out.Home.Zone == zone && e.out.Home.Fallback != open && !e.Plan.FallsBack
 	switch {
-	case s.Service.Closed(zone):
+	case s.States.Closed(zone):
 		e.advisef("Zone %s is closed. Once it is well again: kubectl zone open %s", name, zone)
 	case slices.Equal(s.VolumeZones, []string{zone}):
 		e.advisef("Zone %s is down, and the pod's volume is there: mend its nodes, or replace the volume.", name)
 	case holdsOut && s.NewVolume:
 		e.advisef("Zone %s is down, and the pod's new volume belongs there: mend its nodes, or set %s on the pod to a duration.", name, settings.FallbackAfter.Key())
-	case holdsOut && !e.Rules.Leaves(zone, zones.NewService(e.labels, nil, nil, []zones.Closings{{Labels: e.labels, Zones: scope.NewSet(zone)}})):
+	case holdsOut && !e.Rules.StopsWaitingFor(zone, zones.NewStates(e.labels, nil, nil, []zones.Closings{{Labels: e.labels, Zones: scope.NewSet(zone)}})):
 		e.advisef("Zone %s is down, and with %s set to never the pod waits even if it is closed: mend its nodes, or change that to a duration.", name, settings.FallbackAfter.Key())
 	case holdsOut:
 		e.advisef("Zone %s is down. To end every hold-out for it now: kubectl zone close %s. With a duration in %s, the pod leaves by itself next time.", name, zone, settings.FallbackAfter.Key())

@@ -155,7 +155,7 @@ func (e *Explanation) printShares(p *output.Printer) {
 		return
 	}
 	p.Heading("Shares of " + s.Workload + ", with this pod")
-	table := func(title, none string, standings []shares.Standing) {
+	table := func(title, none string, standings []shares.Status) {
 		rows := [][]string{{title, "WEIGHT", "SHARE", "PODS"}}
 		for _, row := range standings {
 			weight := fmt.Sprint(row.Weight)

@@ -118,8 +118,8 @@ type Shares struct {
 	Workload string `json:"workload"`
 	SplitBy  string `json:"splitBy,omitempty"`
 	// Zones and Values include this pod: where its node is, or at its home if it has no node.
-	Zones  []shares.Standing `json:"zones,omitempty"`
-	Values []shares.Standing `json:"values,omitempty"`
+	Zones  []shares.Status `json:"zones,omitempty"`
+	Values []shares.Status `json:"values,omitempty"`
 	// For a bound pod, Home is where it would go if it were placed now.
 	Home   shares.Domain `json:"home"`
 	Why    zones.Why     `json:"why"`

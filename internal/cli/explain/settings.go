@@ -80,7 +80,7 @@ func (e *explainer) whyIgnored(value settings.Value) string {
 const requiredUntilReplaced = "requiredUntilReplaced"
 
 func (e *explainer) listOutages() {
-	service := e.Situation.Service
+	service := e.Situation.States
 	for _, zone := range sets.List(sets.New(service.ClosedZones()...).Insert(service.DownZones()...)) {
 		outage := Outage{Zone: zone, State: reader.StateOf(zone, service)}
 		if closing := e.closings.Of(zone, e.labels[0], e.now); closing != nil {
@@ -110,8 +110,8 @@ func (e *explainer) describeHome() {
 	}
 	// The plan has no hold-out while the pod has no home yet, or is refused. The rules then say how long it would wait.
 	deadline, _ := rules.Deadline()
-	undecided := plan.Home == "" || plan.Gathers() || e.closed != nil || len(e.invalid) > 0
-	if home.HoldOut = e.holdOut(plan.Strict || !plan.Changes.IsZero() || undecided && !rules.MayFallBack(e.now), deadline); home.Fallback == open {
+	undecided := plan.Home == "" || plan.LeadsGroup() || e.closed != nil || len(e.invalid) > 0
+	if home.HoldOut = e.holdOut(plan.Strict || !plan.HoldOutEnds.IsZero() || undecided && !rules.MayFallBack(e.now), deadline); home.Fallback == open {
 		home.EndedBy = plan.EndedBy
 	}
 	home.OnOutage, e.out.Home = rules.OnOutage && !e.Situation.NewVolume, home
@@ -139,16 +139,16 @@ func (e *explainer) describeShare(ctx context.Context) {
 		Workload: owner.Kind + "/" + owner.Name, SplitBy: share.SplitBy, Zones: share.ByZone, Values: share.ByValue, Home: share.Home, Why: share.Why,
 		Reason: e.whyShare(), DeletionCost: e.Pod.Annotations[v1.PodDeletionCost], HoldOut: e.holdOut(e.Rules.HoldsOut(&share.Share, e.now)),
 	}
-	if !bound && len(share.Ties) > 0 {
+	if !bound && len(share.TiedDomains) > 0 {
 		var ties []string
-		for _, tie := range share.Ties {
+		for _, tie := range share.TiedDomains {
 			ties = append(ties, share.Describe(tie))
 		}
 		out.Reason += " The shares stay as exact in " + strings.Join(ties, " or ") + ", so it is at home there too."
 	}
 	out.OnOutage = share.OnOutage && !share.Strict
-	if share.HoldOut == 0 && share.Sharing.HoldOut(e.Situation.NewVolume) != 0 && !e.Situation.Service.Full() {
-		out.EndedBy = e.Situation.Service.Ending()
+	if share.HoldOut == 0 && share.Sharing.HoldOut(e.Situation.NewVolume) != 0 && !e.Situation.States.AllInService() {
+		out.EndedBy = e.Situation.States.Ending()
 	}
 	if e.out.Shares = out; share.Zones.Divides() && share.Home.Zone != "" {
 		e.out.Home = &Home{Zone: share.Home.Zone, From: share.Zones.Setting.Origin(), HoldOut: out.HoldOut}
@@ -168,7 +168,7 @@ func (e *explainer) describeShare(ctx context.Context) {
 func (e *explainer) whyShare() string {
 	share, home := e.Share, e.Share.Describe(e.Share.Home)
 	switch node := e.State.Node(e.Pod.Spec.NodeName); {
-	case node != nil && (share.DomainOf(node) == share.Home || slices.Contains(share.Ties, share.DomainOf(node))):
+	case node != nil && (share.DomainOf(node) == share.Home || slices.Contains(share.TiedDomains, share.DomainOf(node))):
 		return fmt.Sprintf("It counts for %s, and is within that share.", share.Describe(share.DomainOf(node)))
 	case node != nil:
 		return fmt.Sprintf("It counts for %s, beyond that share. Its home would be %s.", share.Describe(share.DomainOf(node)), home)
@@ -182,7 +182,7 @@ func (e *explainer) whyShare() string {
 		return fmt.Sprintf("Its home is %s, which the gate has written into its node affinity.", home)
 	case share.Why == zones.NewVolume:
 		return fmt.Sprintf("Its home is %s: without this pod, no share is further short. Its new volume will stay there.", home)
-	case !share.Strict && !share.Serving(e.Situation.Service).Equal(share.Shares):
+	case !share.Strict && !share.SharesInService(e.Situation.States).Equal(share.Shares):
 		return fmt.Sprintf("Its home is %s: the zones in service take over the others' shares, and without this pod none of them is further short.", home)
 	}
 	return fmt.Sprintf("Its home is %s: without this pod, no share is further short.", home)

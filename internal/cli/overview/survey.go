@@ -31,7 +31,7 @@ type surveyor struct {
 	*reader.Cluster
 	setup *setup.Setup
 	// services has the zones' states under each profile's labels.
-	services  map[*config.Profile]zones.Service
+	services  map[*config.Profile]zones.States
 	revisions []*revision
 }
 
@@ -48,9 +48,9 @@ func newSurveyor(ctx context.Context, c *reader.Cluster, cfg *setup.Setup, names
 	if err := reader.Pods.List(ctx, c, namespace); err != nil {
 		return nil, err
 	}
-	s := &surveyor{Cluster: c, setup: cfg, services: map[*config.Profile]zones.Service{}}
+	s := &surveyor{Cluster: c, setup: cfg, services: map[*config.Profile]zones.States{}}
 	for i := range cfg.Profiles {
-		s.services[&cfg.Profiles[i]] = closings.Assess(nodes, setup.ZoneLabels(&cfg.Profiles[i]), now).Service
+		s.services[&cfg.Profiles[i]] = closings.Assess(nodes, setup.ZoneLabels(&cfg.Profiles[i]), now).States
 	}
 	byKey := map[cluster.Key]*revision{}
 	for _, pod := range reader.Pods.In(c) {
@@ -156,7 +156,7 @@ func (s *surveyor) count(counts *Counts, r *revision, status *placement.Status) 
 			}
 		}
 	}
-	var tally shares.Tally
+	var tally shares.Counts
 	tally.Add(shares.Domain{}, int64(status.Pending))
 	for _, pod := range status.Pods {
 		tally.Add(pod.Domain, 1)
@@ -173,8 +173,8 @@ func (s *surveyor) count(counts *Counts, r *revision, status *placement.Status) 
 		for _, zone := range status.Sharing.Zones.Names() {
 			inZone(zone).addShare(0)
 		}
-		unnamed := func(standing shares.Standing) bool { return standing.Name == "" } // It has no share, and may hold only the Pending pods.
-		byZone, byValue := status.Shares.Standings(&tally)
+		unnamed := func(standing shares.Status) bool { return standing.Name == "" } // It has no share, and may hold only the Pending pods.
+		byZone, byValue := status.Shares.Statuses(&tally)
 		for _, standing := range slices.DeleteFunc(byZone, unnamed) {
 			inZone(standing.Name).addShare(int(standing.Share))
 		}

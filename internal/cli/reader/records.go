@@ -132,7 +132,7 @@ const (
 )
 
 // StateOf returns the state of a zone.
-func StateOf(zone string, service zones.Service) ZoneState {
+func StateOf(zone string, service zones.States) ZoneState {
 	switch {
 	case service.Closed(zone):
 		return Closed

@@ -40,7 +40,7 @@ func NewController(ctx context.Context, parts controller.Parts, catalog *fields.
 	worker.Observe(core.Nodes().TypedInformer(), func(before, after *v1.Node) {
 		if after == nil {
 			catalog.ForgetNode(before.Name)
-		} else if before == nil || !fields.SameFacts(before, after) {
+		} else if before == nil || !fields.SameNodeData(before, after) {
 			onNode, _ := pods.GetTypedIndexer().ByTypedIndex(nodeIndex, after.Name) // Fails only for an unknown index.
 			c.enqueue(onNode...)
 		}

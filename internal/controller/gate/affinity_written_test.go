@@ -90,7 +90,7 @@ func TestWhichDefaultLabelsAreRequiredOfAReader(t *testing.T) {
 		"topology.kubernetes.azure.com/sub-fault-domain": false, "kubernetes.azure.com/priority": false,
 	} {
 		profile, want := defaultProfile(t), ""
-		if profile.Fields.Offer(key) == nil {
+		if profile.Fields.Lookup(key) == nil {
 			t.Errorf("%s is not offered", key)
 		}
 		if required {

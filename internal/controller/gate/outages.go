@@ -14,8 +14,8 @@ import (
 // exclude keeps the pod out of closed zones, and has it try down zones last, or not at all. It returns the zones that it has ruled out.
 // Affinity cannot be undone when a zone returns, so a pod that would be left with no zone gets a *zones.ClosedError instead.
 func (in Input) exclude(terms *affinity, excludesDown bool) ([]string, error) {
-	service, labels := in.Situation.Service, in.Profile.Zones.Labels
-	if service.Full() {
+	service, labels := in.Situation.States, in.Profile.Zones.Labels
+	if service.AllInService() {
 		return nil, nil
 	}
 	noneOf := func(labels zones.Labels, names []string) v1.NodeSelectorRequirement {

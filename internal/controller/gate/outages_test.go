@@ -19,8 +19,8 @@ import (
 func TestWhichZonesTheGateRulesOut(t *testing.T) {
 	profile := defaultProfile(t)
 	labels, nodes := profile.Zones.Labels, []*v1.Node{sample.Node("a1", "a"), sample.Node("b1", "b"), sample.Node("c1", "c")}
-	down := zones.NewService(labels, []string{"a", "b"}, []string{"c"}, nil)
-	closed := zones.NewService(labels, []string{"a", "b", "c"}, nil, []zones.Closings{{Labels: labels, Zones: scope.NewSet("c")}})
+	down := zones.NewStates(labels, []string{"a", "b"}, []string{"c"}, nil)
+	closed := zones.NewStates(labels, []string{"a", "b", "c"}, nil, []zones.Closings{{Labels: labels, Zones: scope.NewSet("c")}})
 	stock, spreads := sample.Scheduler(v1.DefaultSchedulerName), sample.All(sample.SpreadOver(sample.Zone, "app=web"), sample.Set(settings.FallbackAfter, "outage"))
 	needsThree := sample.All(spreads, func(pod *v1.Pod) { pod.Spec.TopologySpreadConstraints[0].MinDomains = new(int32(3)) })
 	const waits = "waits"
@@ -40,8 +40,8 @@ func TestWhichZonesTheGateRulesOut(t *testing.T) {
 		"minDomains":                     {needsThree, "[c]", "[]"},
 		"another scheduler's that has":   {sample.All(stock, needsThree), waits, "[]"},
 	} {
-		for want, service := range map[*string]zones.Service{&tc.closed: closed, &tc.isDown: down} {
-			pod, err := Preview(decided(Input{Profile: profile, Pod: sample.Pod("p", sample.OwnedBy("apps/v1", "ReplicaSet"), tc.option), Namespace: sample.Namespace(), Nodes: nodes}, zones.Situation{Service: service}))
+		for want, service := range map[*string]zones.States{&tc.closed: closed, &tc.isDown: down} {
+			pod, err := Preview(decided(Input{Profile: profile, Pod: sample.Pod("p", sample.OwnedBy("apps/v1", "ReplicaSet"), tc.option), Namespace: sample.Namespace(), Nodes: nodes}, zones.Situation{States: service}))
 			got := waits
 			if err == nil {
 				record, _ := shares.RecordOf(pod)

@@ -88,22 +88,22 @@ func (in Input) nodeLabels() (selected, read []v1.NodeSelectorRequirement, _ err
 // addZones adds the pod's zones, its share and the zones out of service to terms, and notes them in the pod's annotations.
 func (in Input) addZones(terms *affinity, meta *metav1.ObjectMeta) error {
 	// The plan for after the hold-out, since written affinity cannot be loosened when that ends.
-	plan, err := in.Rules.FinalPlan(in.Situation)
+	plan, err := in.Rules.PlanAfterHoldOut(in.Situation)
 	if err != nil {
 		return err
 	}
 	key, open := firstInUse(in.Profile.Zones.Labels, in.Nodes), plan.Open.Values()
 	if len(open) > 0 {
 		terms.require(oneOf(key, open...)...)
-	} else if !plan.Open.Everywhere() && !plan.FoundsGroup {
+	} else if !plan.Open.Everywhere() && !plan.ChoosesGroupZone {
 		terms.require(hasOneOf(in.Profile.Zones.Labels, in.Nodes)...)
 	}
 	if len(open) != 1 {
-		terms.preferInOrder(key, slices.DeleteFunc(plan.Order, in.Situation.Service.Out))
+		terms.preferInOrder(key, slices.DeleteFunc(plan.Order, in.Situation.States.OutOfService))
 	}
-	record, excludesDown := shares.Record{Pod: in.Pod.UID}, in.Rules.ShunsDown(plan.Open, in.Situation)
+	record, excludesDown := shares.Record{Pod: in.Pod.UID}, in.Rules.SpreadSkipsDownZones(plan.Open, in.Situation)
 	if in.Share != nil {
-		if err := in.Share.WaitsFor(in.Situation.Service); err != nil {
+		if err := in.Share.CheckClosed(in.Situation.States); err != nil {
 			return err
 		}
 		record, excludesDown = in.shareRecord(), excludesDown && !in.Share.Strict
@@ -119,7 +119,7 @@ func (in Input) addZones(terms *affinity, meta *metav1.ObjectMeta) error {
 		metav1.SetMetaDataAnnotation(meta, settings.Home, record.String())
 	}
 	// Mark a member that lands outside its group's zone, so that the group does not follow it. For our own pods, the Binding does this.
-	if (plan.FallsBack || plan.GroupZone != "" && !in.Situation.Reaches(plan.GroupZone)) && !in.scheduledHere() {
+	if (plan.FallsBack || plan.GroupZone != "" && !in.Situation.VolumesReach(plan.GroupZone)) && !in.scheduledHere() {
 		metav1.SetMetaDataAnnotation(meta, settings.FellBackFrom, plan.GroupZone)
 	}
 	return nil

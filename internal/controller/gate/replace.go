@@ -95,7 +95,7 @@ func (c *Controller) judge(ctx context.Context, pod *v1.Pod) *verdict {
 	}
 	if in, known := c.decide(pod); known && in.Rules != nil {
 		// With a refusal, a replacement would have to wait too, so deleting the pod gains nothing.
-		if back := slices.DeleteFunc(record.Excluded, in.Situation.Service.Out); len(back) > 0 && in.Refusal == nil {
+		if back := slices.DeleteFunc(record.Excluded, in.Situation.States.OutOfService); len(back) > 0 && in.Refusal == nil {
 			return &verdict{cause: "because it was kept out of zone " + message.QuoteAll(back) + ", which is in service again"}
 		}
 		if record.Required && in.Rules.Sharing != nil {
@@ -104,7 +104,7 @@ func (c *Controller) judge(ctx context.Context, pod *v1.Pod) *verdict {
 			switch holdOut, hasShare = c.Workloads.HoldOutFor(c.Request(ctx, in.Profile.Name, pod, in.Rules.Sharing), record.Domain); {
 			case in.Refusal != nil:
 				return nil
-			case holdOut == 0 && !in.Situation.Service.Full():
+			case holdOut == 0 && !in.Situation.States.AllInService():
 				return &verdict{cause: "because it holds out for " + describe(record.Domain) + " while a zone is out of service", backsOff: true}
 			case !hasShare:
 				return &verdict{cause: "because its home, " + describe(record.Domain) + ", has lost its share"}

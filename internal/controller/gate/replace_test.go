@@ -50,7 +50,7 @@ type holding struct {
 	// answer is the API server's to a deletion.
 	answer  error
 	deletes int
-	service zones.Service
+	service zones.States
 }
 
 func newHolding(t *testing.T) *holding {
@@ -66,7 +66,7 @@ func newHolding(t *testing.T) *holding {
 		return true, nil, h.answer
 	})
 	resolve := func(_ string, pod *v1.Pod, namespace *v1.Namespace) (*placement.Decision, bool) {
-		return new(decided(Input{Profile: &h.Config.Profiles[0], Pod: pod, Namespace: namespace}, zones.Situation{Service: h.service}).Decision), true
+		return new(decided(Input{Profile: &h.Config.Profiles[0], Pod: pod, Namespace: namespace}, zones.Situation{States: h.service}).Decision), true
 	}
 	request := func(_ context.Context, _ string, pod *v1.Pod, sharing *zones.Sharing) workloads.Request {
 		return workloads.Request{Pod: pod, Sharing: sharing, Service: h.service}
@@ -148,19 +148,19 @@ func TestANewLeaderCountsFromWhenItSeesThePodRefused(t *testing.T) {
 
 func TestWhenAnOutageEndsAHoldOut(t *testing.T) {
 	labels := zones.Labels{sample.Zone}
-	down := zones.NewService(labels, []string{"b"}, []string{"a"}, nil)
-	closed := zones.NewService(labels, []string{"a", "b"}, nil, []zones.Closings{{Labels: labels, Zones: scope.NewSet("a")}})
+	down := zones.NewStates(labels, []string{"b"}, []string{"a"}, nil)
+	closed := zones.NewStates(labels, []string{"a", "b"}, nil, []zones.Closings{{Labels: labels, Zones: scope.NewSet("a")}})
 	onOutage := sample.All(sample.Set(settings.FallbackAfter, "outage"),
 		sample.Annotation(settings.Home, shares.Record{Pod: "web", Domain: shares.Domain{Zone: "a"}, Required: true, OnOutage: true}.String()))
 	for name, tc := range map[string]struct {
 		option  sample.Option
-		service zones.Service
+		service zones.States
 		deletes int
 	}{
 		"closed":                  {sample.All(), closed, 1},
 		"down":                    {sample.All(), down, 0},
 		"down, with outage":       {onOutage, down, 1},
-		"in service, with outage": {onOutage, zones.Service{}, 0},
+		"in service, with outage": {onOutage, zones.States{}, 0},
 		"closed, and now never":   {sample.Set(settings.FallbackAfter, "never"), closed, 0},
 		"closed, its only zone":   {sample.Set(settings.Zones, "a"), closed, 0},
 		"closed, and nominated":   {func(pod *v1.Pod) { pod.Status.NominatedNodeName = "n" }, closed, 0},

@@ -63,12 +63,12 @@ func (c *Controller) prepare(ctx context.Context, in Input) (*v1.Pod, error) {
 	if rules == nil { // The profile has no zones, or Preview will say which setting is invalid.
 		return Preview(in)
 	}
-	plan, err := rules.FinalPlan(in.Situation)
+	plan, err := rules.PlanAfterHoldOut(in.Situation)
 	if err != nil {
 		return nil, err
 	}
 	name, now := cache.MetaObjectToName(in.Pod), c.Clock.Now()
-	if rules.Group != nil && rules.Leaves(in.Situation.Group.Zone, in.Situation.Service) && plan.Gathers() && !in.scheduledHere() {
+	if rules.Group != nil && rules.StopsWaitingFor(in.Situation.Group.Zone, in.Situation.States) && plan.LeadsGroup() && !in.scheduledHere() {
 		if wait := c.delayMember(*rules.Group, in.Pod, now); wait > 0 {
 			c.queue.AddAfter(name, wait)
 			return nil, nil

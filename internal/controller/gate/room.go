@@ -49,7 +49,7 @@ func (c *Controller) mayLift(ctx context.Context, in Input, lifted *v1.Pod) (boo
 	record, _ := shares.RecordOf(lifted)
 	excluded := record.Excluded
 	// While every zone is in service, the record is not of our making: the pod came with it.
-	if len(excluded) == 0 || in.Situation.Service.Full() || in.replaceable() {
+	if len(excluded) == 0 || in.Situation.States.AllInService() || in.replaceable() {
 		return true, nil
 	}
 	// An autoscaler adds nodes only for ungated pods, so with one the gate is lifted at once.

@@ -176,7 +176,7 @@ func (c *Controller) Reconcile(ctx context.Context, key cluster.Key) (again time
 			review.Order[i].Cost.By = shares.Author // The pod's own settings give it no share, so its cost is left alone.
 		}
 	}
-	patches := shares.Mend(review.Shares, review.Seed, review.Order)
+	patches := shares.CostPatches(review.Shares, review.Seed, review.Order)
 	if len(patches) == 0 {
 		return 0, nil
 	}

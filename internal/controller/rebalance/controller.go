@@ -166,7 +166,7 @@ func (c *Controller) pass(ctx context.Context) {
 			}
 		}
 	}
-	metrics.WorkloadsResting.WithLabelValues().Set(float64(inBackoff))
+	metrics.WorkloadsInBackoff.WithLabelValues().Set(float64(inBackoff))
 	// 3. Evict, then look for room at home. Evictions go first, or probes of thousands of workloads without room would use up the simulation time.
 	if current && len(waiting) > 0 && !c.Clock.Now().Before(c.simulateAfter) {
 		for _, w := range waiting {

@@ -102,7 +102,7 @@ func (c *Controller) checkWorkload(ctx context.Context, s *status, cached *clust
 	for i, m := range s.Members {
 		pod := live[m.Pod.UID]
 		if len(live) != len(s.Members) || pod == nil || settings.Changed(pod.Annotations, m.Pod.Annotations) ||
-			!maps.Equal(pod.Labels, m.Pod.Labels) || m.Returns() && away.Stays(pod, len(live)) != away.Stays(m.Pod, len(live)) {
+			!maps.Equal(pod.Labels, m.Pod.Labels) || m.Returns() && away.WhyUnmovable(pod, len(live)) != away.WhyUnmovable(m.Pod, len(live)) {
 			return nil, fmt.Errorf("the cache is behind on its pods, such as %s", m.Pod.Name)
 		}
 		s.Members[i].Pod = pod

@@ -188,11 +188,11 @@ func (s *Watches) Report(ctx context.Context) {
 		ages := s.Ages()
 		for resource := range reported {
 			if _, watched := ages[resource]; !watched {
-				metrics.ViewAge.DeleteLabelValues(resource)
+				metrics.CacheAge.DeleteLabelValues(resource)
 			}
 		}
 		for resource, age := range ages {
-			metrics.ViewAge.WithLabelValues(resource).Set(age.Seconds())
+			metrics.CacheAge.WithLabelValues(resource).Set(age.Seconds())
 		}
 		err := s.Check()
 		if err != nil && !wasStalled {

@@ -100,7 +100,7 @@ var routineConditions = []v1.PodConditionType{v1.PodReady, v1.ContainersReady, v
 func (t *Trimmer) annotations(pod *v1.Pod) map[string]string {
 	var kept map[string]string
 	for key, value := range pod.Annotations {
-		if mayBeOrdinal(pod, key, value) || strings.HasPrefix(key, settings.Prefix) || key == v1.PodDeletionCost || away.Protects(key) || slices.Contains(t.keptAnnotations, key) || strings.HasPrefix(key, "kubernetes.io/config.") {
+		if mayBeOrdinal(pod, key, value) || strings.HasPrefix(key, settings.Prefix) || key == v1.PodDeletionCost || away.IsProtectionKey(key) || slices.Contains(t.keptAnnotations, key) || strings.HasPrefix(key, "kubernetes.io/config.") {
 			if kept == nil {
 				kept = map[string]string{}
 			}

@@ -138,7 +138,7 @@ func TestTrimmedPodsGiveTheSameDecisions(t *testing.T) {
 func TestComingHomeStillSeesLocalData(t *testing.T) {
 	for _, volume := range []sample.Option{sample.HostPath(false), sample.EmptyDir(v1.StorageMediumDefault)} {
 		pod := sample.Pod("pod", sample.OnNode("node"), sample.Set(settings.ReturnAfter, "1m"), volume)
-		if trim.New(nil).Pod(pod); away.Stays(pod, 1) == "" {
+		if trim.New(nil).Pod(pod); away.WhyUnmovable(pod, 1) == "" {
 			t.Errorf("a pod with %v may be moved once it is trimmed", sample.Pod("", volume).Spec.Volumes)
 		}
 	}
@@ -151,7 +151,7 @@ func TestComingHomeKeepsWhatItReads(t *testing.T) {
 		if returns {
 			sample.Set(settings.ReturnAfter, "1m")(pod)
 		}
-		if trim.New(nil).Pod(pod); away.Stays(pod, 2) == "" || (len(pod.Status.Conditions) == 1) != returns {
+		if trim.New(nil).Pod(pod); away.WhyUnmovable(pod, 2) == "" || (len(pod.Status.Conditions) == 1) != returns {
 			t.Errorf("with return-after %v, the pod keeps %v and %v", returns, pod.Annotations, pod.Status.Conditions)
 		}
 	}

@@ -103,9 +103,9 @@ func (w Workload) Moved(i int, zone string, domain shares.Domain) Workload {
 	return w
 }
 
-// Helps reports whether replacing pod i by one in that zone and domain lowers Count.
+// MoveHelps reports whether replacing pod i by one in that zone and domain lowers Count.
 // Where both zones and values divide a workload, moving an away pod may help only after another has moved.
-func (w Workload) Helps(i int, zone string, domain shares.Domain) bool {
+func (w Workload) MoveHelps(i int, zone string, domain shares.Domain) bool {
 	moved := w.Moved(i, zone, domain)
 	return !moved.Pods[i].OutsideHome() && moved.Count() < w.Count()
 }
@@ -149,7 +149,7 @@ func side(weights shares.Weights, pods int64, end *vertex, join func(outer, inne
 	byName, quota, spare := map[string]*vertex{}, weights.Quota(pods), &vertex{}
 	for _, name := range weights.Names() {
 		byName[name] = &vertex{}
-		join(end, byName[name], quota.Sure[name])
+		join(end, byName[name], quota.Minimum[name])
 	}
 	join(end, spare, quota.Spare)
 	for _, name := range quota.Tied {

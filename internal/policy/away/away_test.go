@@ -81,11 +81,11 @@ func fewestMoves(w Workload, domains []shares.Domain) int {
 	for moves, reached := 0, []counts{start}; ; moves++ {
 		var next []counts
 		for _, state := range reached {
-			var tally shares.Tally
+			var tally shares.Counts
 			for i, domain := range domains {
 				tally.Add(domain, state[i])
 			}
-			if w.Shares.Beyond(&tally) == 0 {
+			if w.Shares.Excess(&tally) == 0 {
 				return moves
 			}
 			for from := range domains {
@@ -135,17 +135,17 @@ func TestAgainstExhaustiveSearch(t *testing.T) {
 		}
 		// Each replacement goes where the scheduler would send it.
 		homeOf := func(moved int) shares.Domain {
-			var tally shares.Tally
+			var tally shares.Counts
 			for i, pod := range w.Pods {
 				if i != moved {
 					tally.Add(pod.Domain, 1)
 				}
 			}
-			return s.Home(&tally, nil, nil, shares.Ties{Seed: given})
+			return s.Home(&tally, nil, nil, shares.TieBreak{Seed: given})
 		}
 		for ; want > 0; want-- {
 			away := w.Away()
-			next := slices.IndexFunc(away, func(i int) bool { return w.Helps(i, homeOf(i).Zone, homeOf(i)) })
+			next := slices.IndexFunc(away, func(i int) bool { return w.MoveHelps(i, homeOf(i).Zone, homeOf(i)) })
 			if next != 0 && (spread == "" || split == "") {
 				t.Fatalf("%s: of %v in %+v, the first whose move helps is at %d", given, away, w.Pods, next)
 			}

@@ -16,11 +16,13 @@ const (
 	safeToEvict  = "cluster-autoscaler.kubernetes.io/safe-to-evict"
 )
 
-// Protects reports whether an annotation is one that Stays reads.
-func Protects(key string) bool { return key == doNotDisrupt || key == doNotEvict || key == safeToEvict }
+// IsProtectionKey reports whether an annotation is one that Stays reads.
+func IsProtectionKey(key string) bool {
+	return key == doNotDisrupt || key == doNotEvict || key == safeToEvict
+}
 
-// Stays says why a pod is never moved, whatever its return-after, or returns "". replicas is the size of its workload.
-func Stays(pod *v1.Pod, replicas int) string {
+// WhyUnmovable says why a pod is never moved, whatever its return-after, or returns "". replicas is the size of its workload.
+func WhyUnmovable(pod *v1.Pod, replicas int) string {
 	// Karpenter also accepts a duration as the value, after which it disrupts the pod. Here the annotation never expires.
 	marked := func(key string) bool { return pod.Annotations[key] != "" && pod.Annotations[key] != "false" }
 	safe, judged := pod.Annotations[safeToEvict]

@@ -32,7 +32,7 @@ func TestWhichPodsStay(t *testing.T) {
 		"a member of a native PodGroup":  {sample.SchedulingGroup("train"), 3, "gang"},
 		"Kueue's":                        {sample.Label("kueue.x-k8s.io/managed", "true"), 3, "Kueue"},
 	} {
-		if got := Stays(sample.Pod("p", tc.pod), tc.replicas); !strings.Contains(got, tc.want) || (got == "") != (tc.want == "") {
+		if got := WhyUnmovable(sample.Pod("p", tc.pod), tc.replicas); !strings.Contains(got, tc.want) || (got == "") != (tc.want == "") {
 			t.Errorf("%s: got %q, want %q", name, got, tc.want)
 		}
 	}

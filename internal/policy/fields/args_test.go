@@ -14,7 +14,7 @@ func TestWhatIsOfferedOnAKSByDefault(t *testing.T) {
 		"kubernetes.azure.com/cluster":        false,
 		"kubernetes.azure.com/network-subnet": false,
 	} {
-		if got := catalog.Offer(key) != nil; got != want {
+		if got := catalog.Lookup(key) != nil; got != want {
 			t.Errorf("%s is offered: got %t, want %t", key, got, want)
 		}
 	}

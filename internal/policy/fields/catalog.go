@@ -28,7 +28,7 @@ type Catalog struct {
 	Backfill *BackfillScope
 
 	allowed []string
-	offers  []*Offer
+	offers  []*OfferedKey
 }
 
 // BackfillScope selects the pods that backfill looks at.
@@ -38,7 +38,7 @@ type BackfillScope struct {
 
 // NewCatalog validates args, which were found at path, and compiles their expressions.
 func NewCatalog(args Args, path *field.Path) (*Catalog, field.ErrorList) {
-	c := &Catalog{allowed: args.AllowNodeLabels, offers: []*Offer{
+	c := &Catalog{allowed: args.AllowNodeLabels, offers: []*OfferedKey{
 		builtIn(v1.LabelTopologyZone, v1.LabelFailureDomainBetaZone),
 		builtIn(v1.LabelTopologyRegion, v1.LabelFailureDomainBetaRegion),
 	}}
@@ -61,8 +61,8 @@ func NewCatalog(args Args, path *field.Path) (*Catalog, field.ErrorList) {
 	return c, append(errs, invalid...)
 }
 
-func builtIn(key, legacy string) *Offer {
-	return &Offer{Field: Field{Key: key, FromLabels: []string{key, legacy}, Always: true, As: []Form{Annotation}}, MetricKey: key}
+func builtIn(key, legacy string) *OfferedKey {
+	return &OfferedKey{Field: Field{Key: key, FromLabels: []string{key, legacy}, Always: true, As: []Form{Annotation}}, MetricKey: key}
 }
 
 func (c *Catalog) addFields(fields []Field, path *field.Path) field.ErrorList {
@@ -76,13 +76,13 @@ func (c *Catalog) addFields(fields []Field, path *field.Path) field.ErrorList {
 		}
 		offer, offerErrs := newOffer(f, path.Index(i))
 		errs = append(errs, offerErrs...)
-		c.offers = append(slices.DeleteFunc(c.offers, func(o *Offer) bool { return o.Key == f.Key }), offer)
+		c.offers = append(slices.DeleteFunc(c.offers, func(o *OfferedKey) bool { return o.Key == f.Key }), offer)
 	}
 	return errs
 }
 
-func newOffer(f Field, path *field.Path) (*Offer, field.ErrorList) {
-	offer := &Offer{Field: f, MetricKey: f.Key}
+func newOffer(f Field, path *field.Path) (*OfferedKey, field.ErrorList) {
+	offer := &OfferedKey{Field: f, MetricKey: f.Key}
 	errs := metav1validation.ValidateLabelName(f.Key, path.Child("key"))
 	if isReserved(f.Key) {
 		errs = append(errs, field.Invalid(path.Child("key"), f.Key, reservedDetail))
@@ -136,19 +136,19 @@ func (c *Catalog) setBackfill(backfill Backfill, path *field.Path) field.ErrorLi
 	return errs
 }
 
-// Offer returns how key is found on a node, or nil if pods may not have it.
-func (c *Catalog) Offer(key string) *Offer {
-	if i := slices.IndexFunc(c.offers, func(o *Offer) bool { return o.Key == key }); i >= 0 {
+// Lookup returns how key is found on a node, or nil if pods may not have it.
+func (c *Catalog) Lookup(key string) *OfferedKey {
+	if i := slices.IndexFunc(c.offers, func(o *OfferedKey) bool { return o.Key == key }); i >= 0 {
 		return c.offers[i]
 	}
 	if !matchesAny(c.allowed, key) || isReserved(key) || len(validation.IsQualifiedName(key)) > 0 {
 		return nil
 	}
-	return &Offer{Field: Field{Key: key, FromLabels: []string{key}}, MetricKey: "other"}
+	return &OfferedKey{Field: Field{Key: key, FromLabels: []string{key}}, MetricKey: "other"}
 }
 
 // Fields returns the built-in and configured fields.
-func (c *Catalog) Fields() []*Offer { return slices.Clone(c.offers) }
+func (c *Catalog) Fields() []*OfferedKey { return slices.Clone(c.offers) }
 
 // ForgetNode drops the cached expression results of a deleted node.
 func (c *Catalog) ForgetNode(name string) {
@@ -161,11 +161,11 @@ func (c *Catalog) ForgetNode(name string) {
 
 // ReadsProviderID reports whether any expression may depend on a node's providerID.
 func (c *Catalog) ReadsProviderID() bool {
-	return slices.ContainsFunc(c.offers, func(o *Offer) bool { return strings.Contains(o.Expression, "spec") })
+	return slices.ContainsFunc(c.offers, func(o *OfferedKey) bool { return strings.Contains(o.Expression, "spec") })
 }
 
-// Offer is a key that pods may ask for, and how its value is found on a node.
-type Offer struct {
+// OfferedKey is a key that pods may ask for, and how its value is found on a node.
+type OfferedKey struct {
 	// Field has its defaults filled in: FromLabels is empty only beside an expression, and As only without Always.
 	Field
 	// MetricKey is the key of a built-in or configured field, and else "other": under a wildcard, pods can make up any number of keys.
@@ -175,7 +175,7 @@ type Offer struct {
 }
 
 // OnNode returns the node's own value, or "" if it has none.
-func (o *Offer) OnNode(node *v1.Node) string {
+func (o *OfferedKey) OnNode(node *v1.Node) string {
 	if o.expression != nil {
 		return o.expression.result(node).value
 	}
@@ -183,7 +183,7 @@ func (o *Offer) OnNode(node *v1.Node) string {
 }
 
 // lack describes what a node without a value is missing.
-func (o *Offer) lack(node *v1.Node) string {
+func (o *OfferedKey) lack(node *v1.Node) string {
 	if o.expression != nil {
 		return fmt.Sprintf("value for %s (%s)", message.Quote(o.Key), o.expression.result(node).whyNone)
 	}
@@ -193,7 +193,7 @@ func (o *Offer) lack(node *v1.Node) string {
 	return fmt.Sprintf("label %s for %s", strings.ReplaceAll(message.QuoteAll(o.FromLabels), ", ", " or "), message.Quote(o.Key))
 }
 
-// SameFacts reports whether two versions of a node agree in all that a field can read: labels, annotations and providerID.
-func SameFacts(a, b *v1.Node) bool {
+// SameNodeData reports whether two versions of a node agree in all that a field can read: labels, annotations and providerID.
+func SameNodeData(a, b *v1.Node) bool {
 	return a == b || a.Spec.ProviderID == b.Spec.ProviderID && maps.Equal(a.Labels, b.Labels) && maps.Equal(a.Annotations, b.Annotations)
 }

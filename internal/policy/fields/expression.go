@@ -95,7 +95,7 @@ func (e *expression) result(node *v1.Node) result {
 	if latest.node == node {
 		return latest
 	}
-	if latest.node == nil || !SameFacts(latest.node, node) {
+	if latest.node == nil || !SameNodeData(latest.node, node) {
 		latest.value, latest.whyNone = e.evaluate(node)
 	}
 	latest.node = node

@@ -49,7 +49,7 @@ func TestExpressionsThatAreRefusedAtStart(t *testing.T) {
 
 func TestAnExpressionRunsOncePerChangeOfANode(t *testing.T) {
 	catalog := catalogOf(t, Args{Fields: []Field{{Key: "k", Expression: "node.metadata.labels['topology.kubernetes.io/zone']"}}})
-	e := catalog.Offer("k").expression
+	e := catalog.Lookup("k").expression
 	node := sample.Node("n", "a")
 	e.result(node)
 	e.results.Store("n", result{node: node, value: "remembered"})

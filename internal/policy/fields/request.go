@@ -19,7 +19,7 @@ import (
 
 // Want is one value that a pod is to be given.
 type Want struct {
-	*Offer
+	*OfferedKey
 	Form Form
 	// AskedBy says who requires the value, as in `container "db" reads`. It is empty if the pod can start without it.
 	AskedBy string
@@ -43,7 +43,7 @@ type Request struct {
 func (c *Catalog) Request(pod *v1.Pod, namespace *v1.Namespace, controller labels.Requirements) (*Request, error) {
 	r := c.newRequest(pod, controller)
 	for _, read := range Reads(&pod.Spec) {
-		if offer := c.Offer(read.Key); offer != nil && !r.ask(offer, read.Form, read.Reader+" reads") {
+		if offer := c.Lookup(read.Key); offer != nil && !r.ask(offer, read.Form, read.Reader+" reads") {
 			return nil, fmt.Errorf("%s reads %s: %w", read.Reader, message.Quote(read.Key), ErrTooManyKeys)
 		}
 	}
@@ -53,7 +53,7 @@ func (c *Catalog) Request(pod *v1.Pod, namespace *v1.Namespace, controller label
 	r.addAlways()
 	// Labels copied from an earlier node are updated for this one, even if nothing asks for them now.
 	for _, key := range sets.List(r.copied) {
-		if offer := c.Offer(key); offer != nil {
+		if offer := c.Lookup(key); offer != nil {
 			r.want(offer, Label, "")
 		}
 	}
@@ -81,7 +81,7 @@ func (r *Request) addSettings(in *settings.Reader) error {
 	for _, name := range []settings.Name{settings.Copy, settings.CopyAsLabels, settings.Optional} {
 		list := settings.Read(in, name, func(value settings.Value) (settings.List, error) { return value.List(validation.IsQualifiedName) })
 		for _, key := range list.Distinct.Values() {
-			switch offer := r.catalog.Offer(key); {
+			switch offer := r.catalog.Lookup(key); {
 			case offer == nil && isReserved(key):
 				return list.Errorf("%s is not offered: other components act on it, so neither allowNodeLabels nor fields can offer it", message.Quote(key))
 			case offer == nil:
@@ -94,7 +94,7 @@ func (r *Request) addSettings(in *settings.Reader) error {
 	return in.Err
 }
 
-func (r *Request) applySetting(value settings.Value, offer *Offer) (withinLimit bool) {
+func (r *Request) applySetting(value settings.Value, offer *OfferedKey) (withinLimit bool) {
 	askedBy := value.Origin() + " asks for"
 	if value.Level != settings.PodLevel && settings.OfDaemonSet(r.pod) {
 		askedBy = "" // An inherited key is optional here: requiring it would leave nodes that lack it without their daemon pod.
@@ -123,17 +123,17 @@ func (r *Request) addAlways() {
 	}
 }
 
-func (r *Request) ask(offer *Offer, form Form, by string) (withinLimit bool) {
+func (r *Request) ask(offer *OfferedKey, form Form, by string) (withinLimit bool) {
 	r.want(offer, form, by)
 	return r.asked.Insert(offer.Key).Len() <= MaxAskedKeys
 }
 
-func (r *Request) want(offer *Offer, form Form, askedBy string) {
+func (r *Request) want(offer *OfferedKey, form Form, askedBy string) {
 	if form == Label && r.authorSet(offer.Key) {
 		return
 	}
 	if !slices.ContainsFunc(r.Wants, func(w Want) bool { return w.Key == offer.Key && w.Form == form }) {
-		r.Wants = append(r.Wants, Want{Offer: offer, Form: form, AskedBy: askedBy})
+		r.Wants = append(r.Wants, Want{OfferedKey: offer, Form: form, AskedBy: askedBy})
 	}
 }
 

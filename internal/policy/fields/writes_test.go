@@ -138,7 +138,7 @@ func TestAnyMergedPodIsValidAndKeepsItsAuthorsMetadata(t *testing.T) {
 
 func TestKeysWithPowerAreNeverOffered(t *testing.T) {
 	everything := catalogOf(t, Args{AllowNodeLabels: []string{"*", "*/*"}})
-	if everything.Offer(sample.Rack) == nil {
+	if everything.Lookup(sample.Rack) == nil {
 		t.Error("a harmless key is not offered")
 	}
 	for _, key := range []string{
@@ -146,7 +146,7 @@ func TestKeysWithPowerAreNeverOffered(t *testing.T) {
 		v1.SeccompContainerAnnotationKeyPrefix + "app", v1.TolerationsAnnotationKey, v1.PodDeletionCost,
 		"k8s.v1.cni.cncf.io/networks", "cni.projectcalico.org/ipAddrs", settings.Zones.Key(), settings.CopiedLabels, "kubernetes.io/Config.mirror",
 	} {
-		if everything.Offer(key) != nil {
+		if everything.Lookup(key) != nil {
 			t.Errorf("%s is offered through a wildcard", key)
 		}
 		if _, errs := NewCatalog(Args{Fields: []Field{{Key: key}}}, nil); len(errs) == 0 {
@@ -169,7 +169,7 @@ func TestAllowNodeLabels(t *testing.T) {
 		{[]string{"*"}, "rack", true},
 		{[]string{"*"}, sample.Rack, false},
 	} {
-		if got := catalogOf(t, Args{AllowNodeLabels: tc.patterns}).Offer(tc.key) != nil; got != tc.want {
+		if got := catalogOf(t, Args{AllowNodeLabels: tc.patterns}).Lookup(tc.key) != nil; got != tc.want {
 			t.Errorf("%q offers %s: got %t", tc.patterns, tc.key, got)
 		}
 	}

@@ -27,8 +27,8 @@ type Route struct {
 	// HoldsOut is set if Open is only the pod's home.
 	HoldsOut bool
 	// Spreads is set if the route itself spreads the pod's workload over zones, so that the default topology spread need not.
-	Spreads  bool
-	Together Together
+	Spreads bool
+	Gang    GangSettings
 }
 
 // Relaxed is a wider set of nodes than a route's Open, with the Domains that apply in it.
@@ -48,8 +48,8 @@ func (r Route) Within(matches []Match) Route {
 	return r
 }
 
-// Passing is the Reason of a scope that is only tried before Open. No user sees it.
-const Passing = "node(s) are not the preferred ones"
+// NotPreferred is the Reason of a scope that is only tried before Open. No user sees it.
+const NotPreferred = "node(s) are not the preferred ones"
 
 // Before yields the scopes to search before Open. It skips preferred zones that are not in existing, so the cluster bounds the work.
 func (r Route) Before(existing sets.Set[string]) iter.Seq[Scope] {
@@ -70,7 +70,7 @@ func (r Route) Before(existing sets.Set[string]) iter.Seq[Scope] {
 			if !existing.Has(value) || r.Label.String() == base.zones.label.String() && !base.Admits(value) {
 				continue
 			}
-			if whole := base.narrowedTo(Of(r.Label, NewSet(value), Passing)); !parts(whole) || !yield(whole) {
+			if whole := base.narrowedTo(Of(r.Label, NewSet(value), NotPreferred)); !parts(whole) || !yield(whole) {
 				return
 			}
 		}
@@ -91,8 +91,8 @@ type Domains struct {
 	Closed []string
 }
 
-// Lapsed counts the values of a topology key that the pod's settings allow, but that the pod cannot use for now.
-func (d *Domains) Lapsed(key string, nodes []*v1.Node) int32 {
+// CountUnavailable counts the values of a topology key that the pod's settings allow, but that the pod cannot use for now.
+func (d *Domains) CountUnavailable(key string, nodes []*v1.Node) int32 {
 	allowed, serving := sets.New[string](), sets.New[string]()
 	for _, node := range nodes {
 		if value, found := node.Labels[key]; found && d.Serving.Contains(node) {
@@ -117,15 +117,15 @@ type Packing struct {
 	Anywhere bool
 }
 
-// Together is what a pod's settings mean for placing its gang as a whole.
-type Together struct {
+// GangSettings is what a pod's settings mean for placing its gang as a whole.
+type GangSettings struct {
 	Packing
 	// Group is the pod's group, or "". Zone is the group's zone, or "" if the first member to be placed chooses it.
 	Group, Zone string
-	// Scatters is set if the pod may leave its group's zone.
-	Scatters bool
-	// Changes is when the pod's hold-out ends and its route widens, or zero.
-	Changes time.Time
+	// MayLeaveGroupZone is set if the pod may leave its group's zone.
+	MayLeaveGroupZone bool
+	// HoldOutEnds is when the pod's hold-out ends and its route widens, or zero.
+	HoldOutEnds time.Time
 	// Ordinal is the pod's replica number, or 0.
 	Ordinal uint64
 }

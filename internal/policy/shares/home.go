@@ -6,8 +6,8 @@ import (
 	"slices"
 )
 
-// Ties holds what breaks a tie between domains that are equally short.
-type Ties struct {
+// TieBreak holds what breaks a tie between domains that are equally short.
+type TieBreak struct {
 	// Seed names the workload, so that different ones begin in different zones.
 	Seed string
 	// Revisions are the workload's other revisions, in a rollout.
@@ -16,8 +16,8 @@ type Ties struct {
 
 // Revision is one ReplicaSet of a Deployment.
 type Revision struct {
-	Tally *Tally
-	Order *Order
+	Counts *Counts
+	Order  *Order
 }
 
 // candidate is a domain that could be a pod's home, with all that decides its rank.
@@ -47,12 +47,12 @@ func mix(x uint64) uint64 {
 }
 
 // Rank sorts domains in place, the shortest first, for a pod that t does not count.
-func (s Shares) Rank(domains []Domain, t *Tally, ties Ties) {
+func (s Shares) Rank(domains []Domain, t *Counts, ties TieBreak) {
 	candidates := make([]candidate, len(domains))
 	for i, domain := range domains {
 		together, outlasted := t.InZone(domain.Zone), lookBack
 		for _, revision := range ties.Revisions {
-			together += revision.Tally.InZone(domain.Zone)
+			together += revision.Counts.InZone(domain.Zone)
 			outlasted = min(outlasted, revision.Order.removalsBefore(domain.Zone))
 		}
 		candidates[i] = candidate{domain, s.needOf(domain, t), s.Zones.byName[domain.Zone].priority(together), outlasted, tieBreakHash(ties.Seed, domain)}
@@ -67,7 +67,7 @@ func (s Shares) Rank(domains []Domain, t *Tally, ties Ties) {
 
 // Home returns the shortest domain, for a pod that t does not count. If among is not empty, it chooses from
 // among. The pod keeps its current home, which may be nil, until another domain is shorter.
-func (s Shares) Home(t *Tally, among []Domain, current *Domain, ties Ties) Domain {
+func (s Shares) Home(t *Counts, among []Domain, current *Domain, ties TieBreak) Domain {
 	tied := s.shortest(t, among, current)
 	if current != nil && slices.Contains(tied, *current) {
 		return *current
@@ -77,12 +77,12 @@ func (s Shares) Home(t *Tally, among []Domain, current *Domain, ties Ties) Domai
 }
 
 // Tied returns the shortest domains other than home, for a pod that t does not count. If among is not empty, it chooses from among.
-func (s Shares) Tied(t *Tally, among []Domain, home Domain) []Domain {
+func (s Shares) Tied(t *Counts, among []Domain, home Domain) []Domain {
 	return slices.DeleteFunc(s.shortest(t, among, nil), func(domain Domain) bool { return domain == home })
 }
 
 // shortest chooses from among or, if that is empty, from the domains that have a share and from current, which may be nil.
-func (s Shares) shortest(t *Tally, among []Domain, current *Domain) []Domain {
+func (s Shares) shortest(t *Counts, among []Domain, current *Domain) []Domain {
 	if len(among) == 0 {
 		if among = s.candidateDomains(t); current != nil {
 			among = append(among, *current)
@@ -95,7 +95,7 @@ func (s Shares) shortest(t *Tally, among []Domain, current *Domain) []Domain {
 const maxCandidates = 2048
 
 // candidateDomains pairs every zone with each of the shortest values.
-func (s Shares) candidateDomains(t *Tally) []Domain {
+func (s Shares) candidateDomains(t *Counts) []Domain {
 	zones, values := s.Zones.names, s.Values.shortest(t.values)
 	if len(zones) == 0 {
 		zones = []string{""}
@@ -112,10 +112,10 @@ func (s Shares) candidateDomains(t *Tally) []Domain {
 	return domains
 }
 
-// Lost returns the domains of pods that were deleted from the middle of the order, if replacing them all restores the shares and
+// VacatedDomains returns the domains of pods that were deleted from the middle of the order, if replacing them all restores the shares and
 // stays within replicas. A replacement should go to one of them: elsewhere it could need cost patches, or fit no correct order.
-func (s Shares) Lost(t *Tally, order *Order, replicas int) (domains []Domain) {
-	var restored Tally
+func (s Shares) VacatedDomains(t *Counts, order *Order, replicas int) (domains []Domain) {
+	var restored Counts
 	for p, costs := range order.vacancies {
 		if len(costs) > 0 {
 			domains = append(domains, p.Domain)

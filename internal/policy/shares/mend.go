@@ -17,11 +17,11 @@ type Patch struct {
 	Cost  int32
 }
 
-// Mend returns the fewest cost patches that make the pods' Order correct. It may return a few more where
+// CostPatches returns the fewest cost patches that make the pods' Order correct. It may return a few more where
 // hundreds are needed, or where both zones and values divide the workload. seed is Ties.Seed.
 //
 // A cost that the pod's author set is never patched. If it is not negative, that pod is removed after ours, and so counts in its domain.
-func Mend(s Shares, seed string, pods []Pod) []Patch {
+func CostPatches(s Shares, seed string, pods []Pod) []Patch {
 	m := newMender(s, seed, pods)
 	if m.isCorrect() {
 		return nil

@@ -54,9 +54,9 @@ func TestLostPodsLeaveZonesAndValuesExactAtEverySize(t *testing.T) {
 			if patches := w.mend(math.MaxInt); patches > 0 && !newLeader {
 				t.Fatalf("seed %d: %d patches", seed, patches)
 			}
-			var kept Tally
+			var kept Counts
 			for w.sort(); int(kept.pods) < size; {
-				if kept.Add(w.pods[kept.pods].Domain, 1); w.Beyond(&kept) > 0 {
+				if kept.Add(w.pods[kept.pods].Domain, 1); w.Excess(&kept) > 0 {
 					t.Fatalf("seed %d: size %d leaves %v of %v", seed, kept.pods, kept.domains, w.tally.domains)
 				}
 			}
@@ -115,8 +115,8 @@ func TestAnyHistoryIsMended(t *testing.T) {
 // fewestPatches tries every set of pods to keep, against every right order.
 func fewestPatches(w *workload) int {
 	w.sort()
-	var extends func(before *Tally, kept []Domain) bool
-	extends = func(before *Tally, kept []Domain) bool {
+	var extends func(before *Counts, kept []Domain) bool
+	extends = func(before *Counts, kept []Domain) bool {
 		var left []Domain
 		for domain, pods := range w.tally.domains {
 			if before.domains[domain] < pods {
@@ -126,7 +126,7 @@ func fewestPatches(w *workload) int {
 		if len(kept) == 0 || len(left) == 0 {
 			return len(kept) == 0
 		}
-		w.Rank(left, before, Ties{})
+		w.Rank(left, before, TieBreak{})
 		return slices.ContainsFunc(left, func(domain Domain) bool {
 			if w.needOf(domain, before).compareShortfall(w.needOf(left[0], before)) > 0 {
 				return false
@@ -148,7 +148,7 @@ func fewestPatches(w *workload) int {
 				kept = append(kept, pod.Domain)
 			}
 		}
-		if bits.OnesCount(patched) < fewest && extends(&Tally{}, kept) {
+		if bits.OnesCount(patched) < fewest && extends(&Counts{}, kept) {
 			fewest = bits.OnesCount(patched)
 		}
 	}
@@ -212,7 +212,7 @@ func TestMendAtSize(t *testing.T) {
 func TestAnAuthorsCostIsLeftAndCounted(t *testing.T) {
 	s, a, b := mustShares(t, "a,b", "", ""), Domain{Zone: "a"}, Domain{Zone: "b"}
 	pods := []Pod{{a, Cost{100, Author}}, {a, Cost{-64, Scheduler}}, {b, Cost{-128, Scheduler}}, {b, Cost{-5000, Author}}}
-	patches := Mend(s, "web", pods)
+	patches := CostPatches(s, "web", pods)
 	if len(patches) != 1 || pods[patches[0].Index].Cost.By != Scheduler {
 		t.Fatalf("patches: %v", patches)
 	}

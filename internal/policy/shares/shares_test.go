@@ -53,7 +53,7 @@ type workload struct {
 	Shares
 	seed  string
 	pods  []Pod
-	tally Tally
+	tally Counts
 	order *Order
 }
 
@@ -78,7 +78,7 @@ func (w *workload) sort() {
 
 func (w *workload) scaleTo(size int, revisions ...Revision) {
 	for len(w.pods) < size {
-		w.addAt(w.Home(&w.tally, w.Lost(&w.tally, w.order, size), nil, Ties{w.seed, revisions}))
+		w.addAt(w.Home(&w.tally, w.VacatedDomains(&w.tally, w.order, size), nil, TieBreak{w.seed, revisions}))
 	}
 	for w.sort(); len(w.pods) > size; {
 		w.remove(len(w.pods) - 1)
@@ -87,7 +87,7 @@ func (w *workload) scaleTo(size int, revisions ...Revision) {
 
 // mend applies at most so many patches, and returns how many there were.
 func (w *workload) mend(atMost int) int {
-	patches := Mend(w.Shares, w.seed, w.pods)
+	patches := CostPatches(w.Shares, w.seed, w.pods)
 	for _, patch := range patches[:min(atMost, len(patches))] {
 		pod := &w.pods[patch.Index]
 		w.order.Remove(pod.Domain, pod.Cost.Value)
@@ -144,7 +144,7 @@ func closest(of Weights, chosen, all map[string]int64) bool {
 func (w *workload) checkOrder(t *testing.T, history string) {
 	t.Helper()
 	w.sort()
-	var kept Tally
+	var kept Counts
 	for i, pod := range w.pods {
 		for _, later := range w.pods[i+1:] {
 			zone, other := w.Zones.byName[pod.Domain.Zone].weight, w.Zones.byName[later.Domain.Zone].weight
@@ -189,19 +189,19 @@ func TestApportioning(t *testing.T) {
 		if test.spread == "" {
 			got = w.tally.values
 		}
-		if !maps.Equal(got, test.want) || w.Beyond(&w.tally) != 0 {
-			t.Errorf("%+v: got %v, with %d beyond their share", test, got, w.Beyond(&w.tally))
+		if !maps.Equal(got, test.want) || w.Excess(&w.tally) != 0 {
+			t.Errorf("%+v: got %v, with %d beyond their share", test, got, w.Excess(&w.tally))
 		}
 	}
 }
 
 func TestBeyondCountsThePodsThatWouldMove(t *testing.T) {
 	for want, pods := range map[int64]string{0: "abcb", 1: "abcd", 2: "aabbab", 3: "aaaaabbbb"} {
-		var tally Tally
+		var tally Counts
 		for _, zone := range pods {
 			tally.Add(Domain{Zone: string(zone)}, 1)
 		}
-		if got := mustShares(t, "a,b,c", "", "").Beyond(&tally); got != want {
+		if got := mustShares(t, "a,b,c", "", "").Excess(&tally); got != want {
 			t.Errorf("%s: got %d, want %d", pods, got, want)
 		}
 	}
@@ -210,7 +210,7 @@ func TestBeyondCountsThePodsThatWouldMove(t *testing.T) {
 func TestFirstPodsGoToEveryZoneAlike(t *testing.T) {
 	first := map[string]int{}
 	for i := range 900 {
-		first[mustShares(t, "zone-a,zone-b,zone-c", "", "").Home(&Tally{}, nil, nil, Ties{Seed: fmt.Sprint("team/web-", i)}).Zone]++
+		first[mustShares(t, "zone-a,zone-b,zone-c", "", "").Home(&Counts{}, nil, nil, TieBreak{Seed: fmt.Sprint("team/web-", i)}).Zone]++
 	}
 	if counts := slices.Collect(maps.Values(first)); len(counts) != 3 || slices.Min(counts) < 250 {
 		t.Errorf("first pods: %v", first)
@@ -218,7 +218,7 @@ func TestFirstPodsGoToEveryZoneAlike(t *testing.T) {
 }
 
 // offBy is how many pods the furthest row is from its share.
-func offBy(rows []Standing) (most int64) {
+func offBy(rows []Status) (most int64) {
 	for _, row := range rows {
 		most = max(most, row.Pods-row.Share, row.Share-row.Pods)
 	}
@@ -230,12 +230,12 @@ func TestSpreadAndSplitHoldAtOnce(t *testing.T) {
 		r := rand.New(rand.NewPCG(seed, 0))
 		s, equal := randomShares(t, r, true), seed%2 == 0
 		if equal {
-			s.Zones = Weights{Even: true}.Over(s.Zones.names)
+			s.Zones = Weights{Even: true}.WithZones(s.Zones.names)
 		}
 		w := newWorkload(s, fmt.Sprint(seed))
 		for size := range 200 {
-			w.addAt(w.Home(&w.tally, nil, nil, Ties{Seed: w.seed}))
-			zones, values := w.Standings(&w.tally)
+			w.addAt(w.Home(&w.tally, nil, nil, TieBreak{Seed: w.seed}))
+			zones, values := w.Statuses(&w.tally)
 			// Unequal weights, or a third value, can leave no way to keep both exact.
 			if offBy(values) > 0 || offBy(zones) > 2 || equal && offBy(zones) > int64(len(values)-2) {
 				t.Fatalf("seed %d, %d pods: %+v and %+v", seed, size+1, zones, values)
@@ -263,14 +263,14 @@ func TestAFloorIsSpreadOverZones(t *testing.T) {
 }
 
 func TestAPodKeepsItsHomeUntilAnotherIsShorter(t *testing.T) {
-	s, tally := mustShares(t, "a,b,c", "", ""), &Tally{}
+	s, tally := mustShares(t, "a,b,c", "", ""), &Counts{}
 	tally.Add(Domain{Zone: "a"}, 1)
 	for current, want := range map[string]string{"b": "b", "c": "c", "a": "bc", "gone": "bc"} {
-		if got := s.Home(tally, nil, &Domain{Zone: current}, Ties{}); !strings.Contains(want, got.Zone) {
+		if got := s.Home(tally, nil, &Domain{Zone: current}, TieBreak{}); !strings.Contains(want, got.Zone) {
 			t.Errorf("from %s: got %v", current, got)
 		}
 	}
-	if got := s.Home(tally, []Domain{{Zone: "a"}}, &Domain{Zone: "b"}, Ties{}); got.Zone != "a" {
+	if got := s.Home(tally, []Domain{{Zone: "a"}}, &Domain{Zone: "b"}, TieBreak{}); got.Zone != "a" {
 		t.Errorf("with a volume in a: got %v", got)
 	}
 }
@@ -290,7 +290,7 @@ func TestARolloutKeepsAllRevisionsTogetherEven(t *testing.T) {
 					}
 				}
 			}
-			if next.Beyond(&next.tally) > 0 || next.mend(0) > 0 {
+			if next.Excess(&next.tally) > 0 || next.mend(0) > 0 {
 				t.Errorf("%d pods, surge %d: ended with %v", size, surge, next.pods)
 			}
 		}

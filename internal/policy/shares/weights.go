@@ -47,8 +47,8 @@ func (w Weights) Names() []string { return w.names }
 // Lists reports whether name is among Names.
 func (w Weights) Lists(name string) bool { return w.byName[name].listed }
 
-// Fills reports whether one more than pods would exceed name's exact share of a workload of that size.
-func (w Weights) Fills(name string, pods, size int64) bool {
+// WouldExceed reports whether one more than pods would exceed name's exact share of a workload of that size.
+func (w Weights) WouldExceed(name string, pods, size int64) bool {
 	return (pods+1)*w.total > size*w.byName[name].weight
 }
 
@@ -71,8 +71,8 @@ func (w Weights) with(names []string, shareOf func(name string) share) Weights {
 	return w
 }
 
-// Over gives even weights their zones, and returns any others as they are.
-func (w Weights) Over(zones []string) Weights {
+// WithZones gives even weights their zones, and returns any others as they are.
+func (w Weights) WithZones(zones []string) Weights {
 	if !w.Even {
 		return w
 	}

@@ -72,7 +72,7 @@ func FuzzParse(f *testing.F) {
 		if weights, _ = weights.WithFloors(floors); len(weights.names) == 0 {
 			return
 		}
-		home := Shares{Values: weights}.Home(&Tally{}, nil, nil, Ties{}).Value
+		home := Shares{Values: weights}.Home(&Counts{}, nil, nil, TieBreak{}).Value
 		if due := weights.byName[home]; due.weight+due.floor == 0 || home == "" || len(validation.IsValidLabelValue(home)) > 0 {
 			t.Fatalf("the first pod's home is %q", home)
 		}

@@ -14,17 +14,17 @@ import (
 
 // Situation is what a pod's plan depends on, beyond its settings.
 type Situation struct {
-	Now     time.Time
-	Service Service
-	Group   GroupPlace
+	Now    time.Time
+	States States
+	Group  GroupPlace
 	// NewVolume is set if the pod belongs to a StatefulSet or is pinned by ordinal, and its volume will be created where it lands.
 	NewVolume bool
 	// VolumeZones are the zones from which the pod's volumes can be used. It is empty if they do not limit the pod.
 	VolumeZones []string
 }
 
-// Reaches reports whether the pod's volumes let it run in a zone.
-func (s Situation) Reaches(zone string) bool {
+// VolumesReach reports whether the pod's volumes let it run in a zone.
+func (s Situation) VolumesReach(zone string) bool {
 	return len(s.VolumeZones) == 0 || slices.Contains(s.VolumeZones, zone)
 }
 
@@ -47,39 +47,39 @@ type Plan struct {
 	Order []string
 	// Open is every zone that the pod may use, or preempt in.
 	Open scope.Scope
-	// Changes is when the hold-out ends by time, or zero. Strict is set if the pod holds out with no deadline.
-	Changes time.Time
-	Strict  bool
+	// HoldOutEnds is when the hold-out ends by time, or zero. Strict is set if the pod holds out with no deadline.
+	HoldOutEnds time.Time
+	Strict      bool
 	// EndedBy is set if the hold-out has ended before its deadline.
 	EndedBy Ending
 	// GroupZone is the zone of the pod's group, or the zone that the group moves to with this pod.
 	GroupZone string
-	// FoundsGroup is set if wherever the pod lands becomes its group's zone.
-	FoundsGroup bool
+	// ChoosesGroupZone is set if wherever the pod lands becomes its group's zone.
+	ChoosesGroupZone bool
 	// FallsBack is set if the pod leaves GroupZone, which is out of service, while the group keeps that zone.
 	// The pod joins the members in FallbackZone. If that is "", later members follow this pod.
 	FallsBack    bool
 	FallbackZone string
 }
 
-// Gathers reports whether the rest of the pod's group follows it to wherever it lands.
-func (p Plan) Gathers() bool { return p.FoundsGroup || p.FallsBack && p.FallbackZone == "" }
+// LeadsGroup reports whether the rest of the pod's group follows it to wherever it lands.
+func (p Plan) LeadsGroup() bool { return p.ChoosesGroupZone || p.FallsBack && p.FallbackZone == "" }
 
 // Plan applies the rules. Its error is a *ClosedError for a pod that waits for a zone to be opened.
 func (r *Rules) Plan(s Situation) (Plan, error) { return r.plan(s, r.MayFallBack(s.Now)) }
 
-// Belongs returns the pod's home when every zone is in service, or "", and the setting that names it.
-func (r *Rules) Belongs(groupZone string, now time.Time) (string, settings.Value) {
+// NormalHome returns the pod's home when every zone is in service, or "", and the setting that names it.
+func (r *Rules) NormalHome(groupZone string, now time.Time) (string, settings.Value) {
 	plan, err := r.Plan(Situation{Now: now, Group: GroupPlace{Zone: groupZone}})
 	// While a group has no zone, its first preferred zone is not a home: the members must stay together wherever they land.
-	if err != nil || plan.FoundsGroup || !r.Allows(plan.Home) {
+	if err != nil || plan.ChoosesGroupZone || !r.Allows(plan.Home) {
 		return "", settings.Value{}
 	}
 	return plan.Home, plan.HomeFrom
 }
 
-// FinalPlan returns the plan that applies after the hold-out, if time or an outage can end that.
-func (r *Rules) FinalPlan(s Situation) (Plan, error) {
+// PlanAfterHoldOut returns the plan that applies after the hold-out, if time or an outage can end that.
+func (r *Rules) PlanAfterHoldOut(s Situation) (Plan, error) {
 	return r.plan(s, r.FallbackAfter != Never || r.OnOutage && !r.keepsNewVolume(s.NewVolume))
 }
 
@@ -92,7 +92,7 @@ func (r *Rules) plan(s Situation, holdOutEnded bool) (Plan, error) {
 	case plan.GroupZone != "":
 		plan.Home, plan.HomeFrom = plan.GroupZone, r.groupBy
 	// "never" ties members to their group. It does not tie a new group to the first preference.
-	case len(plan.Order) > 0 && (!plan.FoundsGroup || r.FallbackAfter != Never):
+	case len(plan.Order) > 0 && (!plan.ChoosesGroupZone || r.FallbackAfter != Never):
 		plan.Home, plan.HomeFrom = plan.Order[0], r.preferred.Value
 	}
 	if err := r.checkClosed(s); err != nil {
@@ -114,15 +114,15 @@ func (r *Rules) plan(s Situation, holdOutEnded bool) (Plan, error) {
 		}
 		return plan, nil
 	}
-	plan.Changes, _ = r.Deadline()
+	plan.HoldOutEnds, _ = r.Deadline()
 	switch {
 	case !r.Allows(target):
 		return plan, r.groupBy.Errorf("group %s has members in zone %s, which contradicts %s (%s)",
 			message.Quote(r.Group.String()), message.Quote(target), r.allowed.Origin(), message.QuoteAll(r.allowed.Entries))
-	case s.Service.Closed(target):
+	case s.States.Closed(target):
 		return plan, r.waitsFor(target, "it is the pod's home by "+plan.HomeFrom.Origin())
 	}
-	plan.Order, plan.Open, plan.Strict = nil, Only(r.labels, scope.NewSet(target), r.homeOrigin(plan, s)), plan.Changes.IsZero()
+	plan.Order, plan.Open, plan.Strict = nil, Only(r.labels, scope.NewSet(target), r.homeOrigin(plan, s)), plan.HoldOutEnds.IsZero()
 	return plan, nil
 }
 
@@ -136,13 +136,13 @@ func (r *Rules) placeGroup(plan *Plan, s Situation) {
 		fallbackZone = ""
 	}
 	switch plan.GroupZone = s.Group.Zone; {
-	case !r.Leaves(s.Group.Zone, s.Service) || slices.Equal(s.VolumeZones, []string{s.Group.Zone}):
+	case !r.StopsWaitingFor(s.Group.Zone, s.States) || slices.Equal(s.VolumeZones, []string{s.Group.Zone}):
 	case !s.Group.Held:
 		plan.GroupZone = fallbackZone
 	case !r.keepsNewVolume(s.NewVolume):
 		plan.FallsBack, plan.FallbackZone = true, fallbackZone
 	}
-	plan.FoundsGroup = plan.GroupZone == ""
+	plan.ChoosesGroupZone = plan.GroupZone == ""
 }
 
 // Ending is something other than time that ends a hold-out.
@@ -157,7 +157,7 @@ const (
 )
 
 // Ending is what ends the hold-out of a pod that is not pinned, whichever zone is out of service.
-func (s Service) Ending() Ending {
+func (s States) Ending() Ending {
 	if len(s.Closings()) > 0 {
 		return ByClosing
 	}
@@ -167,17 +167,17 @@ func (s Service) Ending() Ending {
 // endOfHoldOut returns what has ended the hold-out for a zone, or "".
 func (r *Rules) endOfHoldOut(plan Plan, zone string, s Situation) Ending {
 	_, pinned := r.pin()
-	switch leaves := r.Leaves(zone, s.Service) && !r.keepsNewVolume(s.NewVolume); {
-	case leaves && s.Service.Closed(zone):
+	switch leaves := r.StopsWaitingFor(zone, s.States) && !r.keepsNewVolume(s.NewVolume); {
+	case leaves && s.States.Closed(zone):
 		return ByClosing
 	case leaves:
 		return ByOutage
 	case plan.HomeFrom.Name == settings.ZoneByOrdinal && !r.Allows(zone): // Rules has made sure that it may fall back.
 		return ByZones
-	case plan.HomeFrom.Name == settings.GroupBy && !s.Reaches(zone):
+	case plan.HomeFrom.Name == settings.GroupBy && !s.VolumesReach(zone):
 		return ByVolume
-	case !pinned && r.LetsGo(zone, s.Service, s.NewVolume):
-		return s.Service.Ending()
+	case !pinned && r.OutageEndsHoldOut(zone, s.States, s.NewVolume):
+		return s.States.Ending()
 	}
 	return ""
 }
@@ -185,7 +185,7 @@ func (r *Rules) endOfHoldOut(plan Plan, zone string, s Situation) Ending {
 // checkClosed returns a *ClosedError if every zone that the pod's volumes, or its zones setting, allow is closed.
 func (r *Rules) checkClosed(s Situation) error {
 	allClosed := func(zones []string) bool {
-		return len(zones) > 0 && !slices.ContainsFunc(zones, func(zone string) bool { return !s.Service.Closed(zone) })
+		return len(zones) > 0 && !slices.ContainsFunc(zones, func(zone string) bool { return !s.States.Closed(zone) })
 	}
 	switch {
 	case allClosed(s.VolumeZones):
@@ -223,11 +223,11 @@ func (r *Rules) homeOrigin(plan Plan, s Situation) string {
 	}
 	if plan.FallsBack {
 		origin += ", which gathers there while zone " + message.Quote(plan.Home) + " is out of service"
-	} else if r.Leaves(plan.Home, s.Service) {
+	} else if r.StopsWaitingFor(plan.Home, s.States) {
 		origin += newVolumeRemark
 	}
-	if !plan.Changes.IsZero() {
-		origin += until(plan.Changes)
+	if !plan.HoldOutEnds.IsZero() {
+		origin += until(plan.HoldOutEnds)
 	}
 	return origin
 }

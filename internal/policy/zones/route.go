@@ -8,7 +8,7 @@ import (
 
 // Route combines a pod's plan, its share, which may be nil, and the zones' states into the sets of nodes to search.
 func (r *Rules) Route(plan Plan, share *Share, s Situation) (scope.Route, error) {
-	route := scope.Route{Label: r.labels, Preferred: plan.Order, Open: plan.Open, Together: r.together(plan, s), HoldsOut: plan.Strict || !plan.Changes.IsZero()}
+	route := scope.Route{Label: r.labels, Preferred: plan.Order, Open: plan.Open, Gang: r.together(plan, s), HoldsOut: plan.Strict || !plan.HoldOutEnds.IsZero()}
 	allowed := r.widest()
 	counted := allowed
 	if plan.Strict {
@@ -19,55 +19,55 @@ func (r *Rules) Route(plan Plan, share *Share, s Situation) (scope.Route, error)
 		}
 	}
 	if share != nil {
-		if err := share.WaitsFor(s.Service); err != nil {
+		if err := share.CheckClosed(s.States); err != nil {
 			return route, err
 		}
 		r.addShare(&route, share, s.Now)
 		if share.Strict && share.Zones.Divides() && !share.Zones.Even {
-			counted = scope.Of(r.labels, scope.NewSet(share.Zones.Names()...), scope.Passing)
+			counted = scope.Of(r.labels, scope.NewSet(share.Zones.Names()...), scope.NotPreferred)
 		}
 	}
-	route.Open, counted = s.Service.WithoutClosed(route.Open), s.Service.WithoutClosed(counted)
+	route.Open, counted = s.States.WithoutClosed(route.Open), s.States.WithoutClosed(counted)
 	switch {
-	case r.ShunsDown(route.Open, s):
+	case r.SpreadSkipsDownZones(route.Open, s):
 		if !r.inGang {
-			route.Relaxed = &scope.Relaxed{Open: route.Open, Domains: r.domains(counted, allowed, s.Service)}
+			route.Relaxed = &scope.Relaxed{Open: route.Open, Domains: r.domains(counted, allowed, s.States)}
 		}
-		route.Open, counted = s.Service.withoutDown(r.labels, route.Open), s.Service.withoutDown(r.labels, counted)
-	case slices.ContainsFunc(s.Service.DownZones(), route.Open.Admits) && s.Service.serves(route.Open):
-		if route.First = s.Service.withoutDown(r.labels, route.Open); route.Home.Everywhere() {
+		route.Open, counted = s.States.withoutDown(r.labels, route.Open), s.States.withoutDown(r.labels, counted)
+	case slices.ContainsFunc(s.States.DownZones(), route.Open.Admits) && s.States.serves(route.Open):
+		if route.First = s.States.withoutDown(r.labels, route.Open); route.Home.Everywhere() {
 			route.Home = route.First
 		}
 	}
-	if !counted.Everywhere() || !s.Service.Full() {
-		route.Domains = r.domains(counted, allowed, s.Service)
+	if !counted.Everywhere() || !s.States.AllInService() {
+		route.Domains = r.domains(counted, allowed, s.States)
 	}
 	return route, nil
 }
 
-func (r *Rules) domains(counted, allowed scope.Scope, service Service) *scope.Domains {
+func (r *Rules) domains(counted, allowed scope.Scope, service States) *scope.Domains {
 	return &scope.Domains{Counted: counted, Allowed: allowed, Serving: service.withoutDown(r.labels, counted), Label: r.labels, Closed: service.ClosedZones()}
 }
 
-// ShunsDown reports whether the pod's hard topology spread ignores the zones that are down, as it does with "outage". No skew would
+// SpreadSkipsDownZones reports whether the pod's hard topology spread ignores the zones that are down, as it does with "outage". No skew would
 // then limit the pods in those zones, so only the relaxed search, which comes last and counts them again, may use them.
-func (r *Rules) ShunsDown(open scope.Scope, s Situation) bool {
-	volumeIsThere := len(s.VolumeZones) > 0 && !slices.ContainsFunc(s.VolumeZones, func(zone string) bool { return !s.Service.Out(zone) })
-	return r.OnOutage && r.hardSpread && len(s.Service.DownZones()) > 0 && s.Service.serves(open) && !volumeIsThere
+func (r *Rules) SpreadSkipsDownZones(open scope.Scope, s Situation) bool {
+	volumeIsThere := len(s.VolumeZones) > 0 && !slices.ContainsFunc(s.VolumeZones, func(zone string) bool { return !s.States.OutOfService(zone) })
+	return r.OnOutage && r.hardSpread && len(s.States.DownZones()) > 0 && s.States.serves(open) && !volumeIsThere
 }
 
 // together is what the pod's settings mean for its gang as a whole.
-func (r *Rules) together(plan Plan, s Situation) scope.Together {
-	t := scope.Together{Packing: r.Packing, Ordinal: r.ordinal, Changes: plan.Changes}
+func (r *Rules) together(plan Plan, s Situation) scope.GangSettings {
+	t := scope.GangSettings{Packing: r.Packing, Ordinal: r.ordinal, HoldOutEnds: plan.HoldOutEnds}
 	if r.Group == nil {
 		return t
 	}
-	t.Group, t.Scatters = r.Group.String(), r.MayFallBack(s.Now)
+	t.Group, t.MayLeaveGroupZone = r.Group.String(), r.MayFallBack(s.Now)
 	if t.Zone = plan.GroupZone; plan.FallsBack {
 		t.Zone = plan.FallbackZone
 	}
-	if deadline, ends := r.Deadline(); ends && !t.Scatters {
-		t.Changes = deadline
+	if deadline, ends := r.Deadline(); ends && !t.MayLeaveGroupZone {
+		t.HoldOutEnds = deadline
 	}
 	return t
 }

@@ -13,8 +13,8 @@ import (
 // UnusableTimeout is how long a home may have no usable node before a hold-out with "outage" gives it up. An autoscaler needs minutes to add one.
 const UnusableTimeout = 5 * time.Minute
 
-// Service says which zones are out of service at one moment. It is immutable. In the zero value, every zone is in service.
-type Service struct {
+// States says which zones are out of service at one moment. It is immutable. In the zero value, every zone is in service.
+type States struct {
 	up, down, closed scope.Set
 	// closings also has the zones that were closed under other zone labels than the profile's.
 	closings []Closings
@@ -28,81 +28,81 @@ type Closings struct {
 	Zones  scope.Set
 }
 
-// NewService returns the Service of a profile with these zone labels. up are the zones that have nodes and are not down.
-func NewService(labels Labels, up, down []string, closings []Closings) Service {
+// NewStates returns the Service of a profile with these zone labels. up are the zones that have nodes and are not down.
+func NewStates(labels Labels, up, down []string, closings []Closings) States {
 	var closed []string
 	for _, c := range closings {
 		if c.Labels[0] == labels[0] {
 			closed = append(closed, c.Zones.Values()...)
 		}
 	}
-	return Service{up: scope.NewSet(up...), down: scope.NewSet(down...), closed: scope.NewSet(closed...), closings: closings}
+	return States{up: scope.NewSet(up...), down: scope.NewSet(down...), closed: scope.NewSet(closed...), closings: closings}
 }
 
 // UnusableExcept returns a copy in which every zone but these is unusable.
-func (s Service) UnusableExcept(usable []string) Service {
+func (s States) UnusableExcept(usable []string) States {
 	s.usable = new(scope.NewSet(usable...))
 	return s
 }
 
 // Unusable reports whether a zone, other than "", is unusable. It may still be in service: an autoscaler may have emptied it, and may grow it again.
-func (s Service) Unusable(zone string) bool {
+func (s States) Unusable(zone string) bool {
 	return zone != "" && s.usable != nil && !s.usable.Has(zone)
 }
 
 // Unavailable reports whether a zone is out of service or unusable. Either can end a hold-out.
-func (s Service) Unavailable(zone string) bool { return s.Out(zone) || s.Unusable(zone) }
+func (s States) Unavailable(zone string) bool { return s.OutOfService(zone) || s.Unusable(zone) }
 
 // SameUnusable reports whether the same zones are unusable.
-func (s Service) SameUnusable(other Service) bool { return reflect.DeepEqual(s.usable, other.usable) }
+func (s States) SameUnusable(other States) bool { return reflect.DeepEqual(s.usable, other.usable) }
 
 // Down reports whether the zone has no usable node left, or most of its nodes have failed.
-func (s Service) Down(zone string) bool { return s.down.Has(zone) }
+func (s States) Down(zone string) bool { return s.down.Has(zone) }
 
 // Closed reports whether an operator has closed the zone.
-func (s Service) Closed(zone string) bool { return s.closed.Has(zone) }
+func (s States) Closed(zone string) bool { return s.closed.Has(zone) }
 
-// Out reports whether the zone is down or closed.
-func (s Service) Out(zone string) bool { return s.Down(zone) || s.Closed(zone) }
+// OutOfService reports whether the zone is down or closed.
+func (s States) OutOfService(zone string) bool { return s.Down(zone) || s.Closed(zone) }
 
-// Full reports whether every zone is in service.
-func (s Service) Full() bool { return len(s.down.Values())+len(s.closings) == 0 }
+// AllInService reports whether every zone is in service.
+func (s States) AllInService() bool { return len(s.down.Values())+len(s.closings) == 0 }
 
 // DownZones lists the zones that are down. The caller must not change it.
-func (s Service) DownZones() []string { return s.down.Values() }
+func (s States) DownZones() []string { return s.down.Values() }
 
 // ClosedZones lists the zones that are closed. The caller must not change it.
-func (s Service) ClosedZones() []string { return s.closed.Values() }
+func (s States) ClosedZones() []string { return s.closed.Values() }
 
 // Closings lists the closed zones under every list of zone labels. The caller must not change it.
-func (s Service) Closings() []Closings { return s.closings }
+func (s States) Closings() []Closings { return s.closings }
 
 // Equal reports whether the same zones are down and closed.
-func (s Service) Equal(other Service) bool {
+func (s States) Equal(other States) bool {
 	return slices.Equal(s.DownZones(), other.DownZones()) && slices.EqualFunc(s.closings, other.closings, func(a, b Closings) bool {
 		return slices.Equal(a.Labels, b.Labels) && slices.Equal(a.Zones.Values(), b.Zones.Values())
 	})
 }
 
 // WithoutClosed takes the nodes of closed zones out of a scope.
-func (s Service) WithoutClosed(within scope.Scope) scope.Scope {
+func (s States) WithoutClosed(within scope.Scope) scope.Scope {
 	for _, c := range s.closings {
 		within = within.Without(c.Labels, c.Zones, "are in a closed zone ("+message.QuoteAll(c.Zones.Values())+")")
 	}
 	return within
 }
 
-func (s Service) withoutDown(labels Labels, within scope.Scope) scope.Scope {
+func (s States) withoutDown(labels Labels, within scope.Scope) scope.Scope {
 	return within.Without(labels, s.down, "are in a zone that is down ("+message.QuoteAll(s.DownZones())+")")
 }
 
 // serves reports whether a scope has a zone that is in service.
-func (s Service) serves(within scope.Scope) bool {
+func (s States) serves(within scope.Scope) bool {
 	return slices.ContainsFunc(s.up.Values(), func(zone string) bool { return !s.Closed(zone) && within.Admits(zone) })
 }
 
 // Note names the zones out of service among those that allows admits, or returns "".
-func (s Service) Note(allows func(zone string) bool) string {
+func (s States) Note(allows func(zone string) bool) string {
 	var notes []string
 	add := func(state string, zones []string) {
 		if zones = slices.DeleteFunc(slices.Clone(zones), func(zone string) bool { return !allows(zone) }); len(zones) > 0 {

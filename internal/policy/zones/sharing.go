@@ -44,24 +44,24 @@ func (s *Sharing) Strict(newVolume bool) bool {
 	return s.explicitNever() || s.keepsNewVolume(newVolume)
 }
 
-// Serving returns the shares divided among only the zones in service. If none of those has a share, it changes nothing.
-func (s *Sharing) Serving(service Service) shares.Shares {
+// SharesInService returns the shares divided among only the zones in service. If none of those has a share, it changes nothing.
+func (s *Sharing) SharesInService(service States) shares.Shares {
 	serving := s.Shares
-	if left := s.Zones.Only(func(zone string) bool { return !service.Out(zone) }); left.Divides() {
+	if left := s.Zones.Only(func(zone string) bool { return !service.OutOfService(zone) }); left.Divides() {
 		serving.Zones = left
 	}
 	return serving
 }
 
-// Including adds zones to an even spread, as far as the zones setting allows them. Other shares are returned as they are. Callers add
+// WithZones adds zones to an even spread, as far as the zones setting allows them. Other shares are returned as they are. Callers add
 // the zones where the workload runs, whatever the state of their nodes, or a brief taint would make the pods there count as away.
-func (s *Sharing) Including(zones ...string) *Sharing {
+func (s *Sharing) WithZones(zones ...string) *Sharing {
 	added := slices.DeleteFunc(slices.Clone(zones), func(zone string) bool { return !s.Zones.Even || zone == "" || !s.Allows(zone) || s.Zones.Lists(zone) })
 	if len(added) == 0 {
 		return s
 	}
 	wider := *s
-	wider.Zones = s.Zones.Over(sets.List(sets.New(added...).Insert(s.Zones.Names()...)))
+	wider.Zones = s.Zones.WithZones(sets.List(sets.New(added...).Insert(s.Zones.Names()...)))
 	return &wider
 }
 
@@ -88,8 +88,8 @@ type Share struct {
 	*Sharing
 	// Home may lack its zone or value, if no zone is usable or the pod's volume is outside the shares.
 	Home shares.Domain
-	// Ties are the other domains that keep the shares as exact as Home does. The pod is at home in any of them.
-	Ties []shares.Domain
+	// TiedDomains are the other domains that keep the shares as exact as Home does. The pod is at home in any of them.
+	TiedDomains []shares.Domain
 	// Fallbacks are the domains that have nodes, starting with the one furthest below its share.
 	Fallbacks []shares.Domain
 	// HoldOut is how long after its creation the pod accepts only Home and Ties.
@@ -114,8 +114,8 @@ const (
 	Gate Why = "gate"
 )
 
-// WaitsFor returns a *ClosedError if the pod may not leave a home that is closed.
-func (s *Share) WaitsFor(service Service) error {
+// CheckClosed returns a *ClosedError if the pod may not leave a home that is closed.
+func (s *Share) CheckClosed(service States) error {
 	if !s.Strict || !service.Closed(s.Home.Zone) {
 		return nil
 	}
@@ -126,8 +126,8 @@ func (r *Rules) addShare(route *scope.Route, share *Share, now time.Time) {
 	route.Spreads = share.Zones.Divides()
 	remark := ""
 	holds, end := r.HoldsOut(share, now)
-	if route.Together.Changes.IsZero() {
-		route.Together.Changes = end
+	if route.Gang.HoldOutEnds.IsZero() {
+		route.Gang.HoldOutEnds = end
 	}
 	switch {
 	case !holds:
@@ -147,7 +147,7 @@ func (r *Rules) addShare(route *scope.Route, share *Share, now time.Time) {
 		route.Open = route.Open.With(share.SplitBy, values,
 			fmt.Sprintf("lack %s (the pod's share by %s%s)", message.Quote(share.SplitBy+"="+strings.Join(values.Values(), " or ")), share.Values.Setting.Origin(), remark))
 	}
-	if len(share.Ties) > 0 {
+	if len(share.TiedDomains) > 0 {
 		route.Parts = []scope.Scope{share.scopeOf(share.Home)}
 	}
 	// A volume may reach several zones, so a timed hold-out counts even then: its end can free the pod.
@@ -157,8 +157,10 @@ func (r *Rules) addShare(route *scope.Route, share *Share, now time.Time) {
 // homes returns zones and values such that every pair is Home or one of Ties. They are sorted, so that the pod's unschedulable message is stable.
 func (s *Share) homes() (zones, values scope.Set) {
 	inZones, withValues := append(s.TiedZones(), s.Home.Zone), []string{s.Home.Value}
-	for _, tie := range s.Ties {
-		untied := func(zone string) bool { return !slices.Contains(s.Ties, shares.Domain{Zone: zone, Value: tie.Value}) }
+	for _, tie := range s.TiedDomains {
+		untied := func(zone string) bool {
+			return !slices.Contains(s.TiedDomains, shares.Domain{Zone: zone, Value: tie.Value})
+		}
 		if tie.Zone == s.Home.Zone && !slices.ContainsFunc(inZones, untied) {
 			withValues = append(withValues, tie.Value)
 		}
@@ -170,7 +172,7 @@ func (s *Share) homes() (zones, values scope.Set) {
 
 // TiedZones returns the zones of those Ties that have the home's value.
 func (s *Share) TiedZones() (zones []string) {
-	for _, tie := range s.Ties {
+	for _, tie := range s.TiedDomains {
 		if tie.Value == s.Home.Value {
 			zones = append(zones, tie.Zone)
 		}
@@ -205,7 +207,7 @@ func (s *Share) parts() (parts []scope.Scope) {
 
 func (s *Share) scopeOf(domain shares.Domain) (within scope.Scope) {
 	if domain.Zone != "" {
-		within = scope.Of(s.Labels, scope.NewSet(domain.Zone), scope.Passing)
+		within = scope.Of(s.Labels, scope.NewSet(domain.Zone), scope.NotPreferred)
 	}
 	if domain.Value != "" {
 		within = within.With(s.SplitBy, scope.NewSet(domain.Value), "have another value")

@@ -144,7 +144,7 @@ func FuzzShareSettings(f *testing.F) {
 			return
 		}
 		if s := rules.Sharing; s != nil {
-			if home := s.Home(&shares.Tally{}, nil, nil, shares.Ties{}); home.Zone != "" && !rules.Allows(home.Zone) || (home.Value == "") != (s.SplitBy == "") {
+			if home := s.Home(&shares.Counts{}, nil, nil, shares.TieBreak{}); home.Zone != "" && !rules.Allows(home.Zone) || (home.Value == "") != (s.SplitBy == "") {
 				t.Errorf("the first pod's home is %+v", home)
 			}
 		}

@@ -18,8 +18,8 @@ import (
 	"github.com/zone-scheduler/zone-scheduler/internal/upstream"
 )
 
-// Pauses is the back-off from preemption for a pod or a gang, after each time that another scheduler took the room it had freed.
-var Pauses = upstream.Backoff{Initial: 30 * time.Second, Max: 10 * time.Minute}
+// PreemptionBackoff is the back-off from preemption for a pod or a gang, after each time that another scheduler took the room it had freed.
+var PreemptionBackoff = upstream.Backoff{Initial: 30 * time.Second, Max: 10 * time.Minute}
 
 // Contested notices when another scheduler takes room that one of our pods has freed by preemption.
 type Contested struct {
@@ -104,7 +104,7 @@ func (c *Contested) checkRoom(logger klog.Logger, p *preemptor, pod *v1.Pod, sna
 		return
 	}
 	p.losses++
-	until := c.clock.Now().Add(Pauses.After(p.losses))
+	until := c.clock.Now().Add(PreemptionBackoff.After(p.losses))
 	p.pause = Pause{until, fmt.Sprintf("preemption: backing off until %s, because another scheduler, %s, took the room that was freed on node %q",
 		until.UTC().Format(time.RFC3339), message.Quote(taker), p.node)}
 	logger.V(2).Info("Another scheduler took the pod's nominated room", "pod", klog.KObj(pod), "node", p.node, "scheduler", taker, "pausedUntil", until)

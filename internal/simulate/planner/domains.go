@@ -85,7 +85,7 @@ func (r *run) layOut() {
 	}
 	// An outage or a volume may also let a member leave its group's zone. Its route then allows other zones.
 	if !r.sharesGroup || slices.ContainsFunc(r.members, func(m *member) bool {
-		return m.together.Scatters || m.together.Zone != "" && !slices.Equal(m.kind.route.Open.Values(), []string{m.together.Zone})
+		return m.together.MayLeaveGroupZone || m.together.Zone != "" && !slices.Equal(m.kind.route.Open.Values(), []string{m.together.Zone})
 	}) {
 		r.loosest = r.addHierarchy(false)
 	}

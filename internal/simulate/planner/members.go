@@ -93,7 +93,7 @@ func (k *kind) servedByDRA(name v1.ResourceName) bool {
 type member struct {
 	*Member
 	kind     *kind
-	together scope.Together
+	together scope.GangSettings
 }
 
 // run is the state of one call of Planner.Plan.
@@ -175,7 +175,7 @@ func (r *run) addMember(m *Member, kinds map[string]*kind) error {
 	m.prepare(r.ctx, profile)
 	r.sim.IgnoreNomination(m.pod.UID)
 	route, _ := r.sim.Route(r.ctx, profile.ProfileName(), m.pod)
-	key := m.shape + "\n" + route.Open.Key() + "\n" + route.Together.Group
+	key := m.shape + "\n" + route.Open.Key() + "\n" + route.Gang.Group
 	k := kinds[key]
 	if k == nil {
 		k = &kind{Member: m, profile: profile, route: route, dependent: DependsOnOtherPods(m.pod)}
@@ -185,11 +185,11 @@ func (r *run) addMember(m *Member, kinds map[string]*kind) error {
 		r.preempts = r.preempts && preempts
 	}
 	k.count++
-	r.members = append(r.members, &member{m, k, route.Together})
+	r.members = append(r.members, &member{m, k, route.Gang})
 	r.total.add(m.requests, 1)
 	r.priority = min(r.priority, corev1helpers.PodPriority(m.pod))
 	r.preempts = r.preempts && ptr.Deref(m.pod.Spec.PreemptionPolicy, "") != v1.PreemptNever
-	if changes := route.Together.Changes; changes.After(r.sim.Now()) && (r.changes.IsZero() || changes.Before(r.changes)) {
+	if changes := route.Gang.HoldOutEnds; changes.After(r.sim.Now()) && (r.changes.IsZero() || changes.Before(r.changes)) {
 		r.changes = changes
 	}
 	return nil

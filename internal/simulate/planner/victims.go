@@ -11,12 +11,12 @@ import (
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/podgroups"
 )
 
-// Patience is how long past its grace period a victim is waited for.
-const Patience = time.Minute
+// OverdueAfter is how long past its grace period a victim is waited for.
+const OverdueAfter = time.Minute
 
 // overdue reports whether a pod should have ended long ago. Its room cannot be counted on.
 func (r *run) overdue(pod *v1.Pod) bool {
-	return pod.DeletionTimestamp != nil && !r.sim.Now().Before(pod.DeletionTimestamp.Add(Patience))
+	return pod.DeletionTimestamp != nil && !r.sim.Now().Before(pod.DeletionTimestamp.Add(OverdueAfter))
 }
 
 // lowerPods returns the pods in a domain whose room the gang could have.

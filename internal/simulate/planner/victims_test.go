@@ -233,7 +233,7 @@ func TestAGangEvictsOnce(t *testing.T) {
 			w.placed(counts{"a": 2}, victims...)
 		},
 		"until they are overdue": func(w *world) {
-			w.Previous, _ = evicted(w, -planner.Patience)
+			w.Previous, _ = evicted(w, -planner.OverdueAfter)
 			w.placed(counts{"b": 2}, "on-b.0", "on-b.1")
 		},
 		"it takes other room that comes free": func(w *world) {

@@ -55,7 +55,7 @@ func (a Answer) SeenBy(pod types.UID) Answer {
 type locator struct {
 	*entry
 	now     time.Time
-	service zones.Service
+	service zones.States
 	outages Outages
 	// node returns nil for a node that does not exist.
 	node func(name string) *v1.Node
@@ -118,7 +118,7 @@ func (l locator) locate(membersZone string) (answer Answer) {
 	}
 	maps.DeleteFunc(members, func(zone string, _ int) bool { return zone == "" || l.service.Unavailable(zone) })
 	answer.FallbackZone, answer.Anchored = fullest(members), !answer.Occupied && l.anchoredIn(answer.Zone)
-	if answer.FallbackZone == "" && nominated && !l.service.Out(l.nomineeZone) {
+	if answer.FallbackZone == "" && nominated && !l.service.OutOfService(l.nomineeZone) {
 		answer.FallbackZone, answer.Nominee = l.nomineeZone, l.nominee
 	}
 	return answer

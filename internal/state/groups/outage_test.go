@@ -15,13 +15,13 @@ import (
 )
 
 // zoneStates implements Outages. A claim is named after the zone of its volume, and a pod leaves if it has any fallback-after.
-type zoneStates struct{ service atomic.Pointer[zones.Service] }
+type zoneStates struct{ service atomic.Pointer[zones.States] }
 
-func (z *zoneStates) Service(zones.Labels) zones.Service {
+func (z *zoneStates) Service(zones.Labels) zones.States {
 	if service := z.service.Load(); service != nil {
 		return *service
 	}
-	return zones.Service{}
+	return zones.States{}
 }
 
 func (*zoneStates) Confines(pod *v1.Pod, _ zones.Labels, zone string) bool {
@@ -33,7 +33,7 @@ func (*zoneStates) Leaves(pod *v1.Pod, _ string) bool {
 }
 
 func (w *world) down(names ...string) {
-	w.zones.service.Store(new(zones.NewService(policy.Labels, nil, names, nil)))
+	w.zones.service.Store(new(zones.NewStates(policy.Labels, nil, names, nil)))
 	w.store.ServiceChanged()
 	synctest.Wait()
 }
@@ -64,7 +64,7 @@ func terminating(pod *v1.Pod) { pod.DeletionTimestamp = new(metav1.Now()) }
 func TestAGroupFallsBackFromAVacantZone(t *testing.T) {
 	inWorld(t, func(w *world) {
 		w.found("c")
-		w.zones.service.Store(new(zones.Service{}.UnusableExcept([]string{"a", "b"})))
+		w.zones.service.Store(new(zones.States{}.UnusableExcept([]string{"a", "b"})))
 		w.add("first", fellBackTo("b"))
 		want := occupied("c")
 		want.FallbackZone = "b"

@@ -25,7 +25,7 @@ import (
 
 // Outages is what a Store needs to know about zones out of service.
 type Outages interface {
-	Service(labels zones.Labels) zones.Service
+	Service(labels zones.Labels) zones.States
 	// Confines reports whether a pod's volumes keep it in a zone.
 	Confines(pod *v1.Pod, labels zones.Labels, zone string) bool
 	// Leaves reports whether a pod's settings let it leave a zone that is out of service.

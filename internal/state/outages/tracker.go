@@ -20,7 +20,7 @@ type Count struct{ Nodes, Out int }
 
 // Assessment is the state of the zones that one list of labels names.
 type Assessment struct {
-	zones.Service
+	zones.States
 	// Counts has every zone with a node that Count includes, and every zone that is down.
 	Counts map[string]Count
 	labels zones.Labels
@@ -104,7 +104,7 @@ func (c *zoneTracker) assess(closings []zones.Closings, now time.Time, knowsUnus
 	if c.failsEverywhere() {
 		up, down = down, nil
 	}
-	service := zones.NewService(c.labels, up, down, closings)
+	service := zones.NewStates(c.labels, up, down, closings)
 	if knowsUnusable {
 		service = service.UnusableExcept(usableZones)
 	}

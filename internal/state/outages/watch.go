@@ -100,12 +100,12 @@ func (w *Watch) OnChange(changed func()) {
 
 // Service returns the state of the zones that labels name. A list that is not followed is looked up by its first label,
 // since a group's record may date from before the other labels were reconfigured.
-func (w *Watch) Service(labels zones.Labels) (service zones.Service) {
+func (w *Watch) Service(labels zones.Labels) (service zones.States) {
 	for _, a := range slices.Backward(*w.assessed.Load()) {
 		if slices.Equal(a.labels, labels) {
-			return a.Service
+			return a.States
 		} else if len(labels) > 0 && a.labels[0] == labels[0] {
-			service = a.Service
+			service = a.States
 		}
 	}
 	return service

@@ -63,7 +63,7 @@ func (w *world) start() {
 	w.stop = stop
 	w.Watch = NewWatch(ctx, factory, "records", clock.RealClock{})
 	w.Follow(labels)
-	var told zones.Service
+	var told zones.States
 	watch := w.Watch
 	w.OnChange(func() {
 		if now := watch.Service(labels); now.Equal(told) {

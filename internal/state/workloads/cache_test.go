@@ -39,7 +39,7 @@ type world struct {
 	t        *testing.T
 	factory  informers.SharedInformerFactory
 	requeued []string
-	service  zones.Service
+	service  zones.States
 }
 
 func newWorld(t *testing.T) *world {
@@ -347,7 +347,7 @@ func TestTheGatesHomeAndCostOutliveTheLeader(t *testing.T) {
 		t.Errorf("at home, its cost went from %v to %v", shares.CostOf(first), shares.CostOf(bound))
 	}
 	review := next.Review(next.request(next.bind(next.set(replica("sixth")), "")))
-	if patches := shares.Mend(review.Shares, review.Seed, review.Order); review.Beyond > 0 || len(review.Order) != 6 || len(patches) > 0 {
+	if patches := shares.CostPatches(review.Shares, review.Seed, review.Order); review.Beyond > 0 || len(review.Order) != 6 || len(patches) > 0 {
 		t.Errorf("got %+v, and %v", review, patches)
 	}
 }
@@ -449,8 +449,8 @@ func TestTheCountsFollowAnyHistory(t *testing.T) {
 		}
 		kept, opened := w.Review(w.request(pods[0])), fresh.Review(fresh.request(pods[0]))
 		key := cluster.KeyOf(pods[0])
-		keptZones, _ := kept.Shares.Standings(&w.workloads[key].counts.tally)
-		openedZones, _ := opened.Shares.Standings(&fresh.workloads[key].counts.tally)
+		keptZones, _ := kept.Shares.Statuses(&w.workloads[key].counts.tally)
+		openedZones, _ := opened.Shares.Statuses(&fresh.workloads[key].counts.tally)
 		if !slices.Equal(keptZones, openedZones) || len(kept.Order) != len(pods) || slices.Contains(kept.Pods, nil) {
 			t.Fatalf("seed %d: kept %v, but a new leader has %v", seed, keptZones, openedZones)
 		}

@@ -16,7 +16,7 @@ import (
 type Request struct {
 	Pod     *v1.Pod
 	Sharing *zones.Sharing
-	Service zones.Service
+	Service zones.States
 	// Usable is called only for an even spread.
 	Usable func() Usable
 }
@@ -32,7 +32,7 @@ type Answer struct {
 	// SpareZones are the tied zones that the pod may take instead of its home without displacing a later pod. See shares.Quota.
 	SpareZones []string
 	// ByZone and ByValue count the workload's pods, this one too. Only Peek fills them in.
-	ByZone, ByValue []shares.Standing
+	ByZone, ByValue []shares.Status
 }
 
 // query is a Request with all that can be computed before the cache is locked.
@@ -66,7 +66,7 @@ func (q *query) withCounts(wc *counts) {
 		due.Zones = due.Zones.Only(func(zone string) bool { return slices.Contains(stored, zone) })
 	}
 	if q.due = due.Shares; !q.Sharing.Strict(q.volumes.New) {
-		q.due = due.Serving(q.Service)
+		q.due = due.SharesInService(q.Service)
 	}
 }
 
@@ -139,7 +139,7 @@ func (q *query) answerFor(w *workload, m *member) Answer {
 	for _, other := range q.byParent[w.parent] {
 		if other != w {
 			wc := q.countsByZone(other, q.Sharing)
-			revisions = append(revisions, shares.Revision{Tally: &wc.tally, Order: wc.order})
+			revisions = append(revisions, shares.Revision{Counts: &wc.tally, Order: wc.order})
 		}
 	}
 	answer := q.decide(w, m, revisions)
@@ -164,7 +164,7 @@ func (c *Cache) countsByZone(w *workload, like *zones.Sharing) *counts {
 
 // decide chooses the pod's home, as if the pod itself were not counted yet. w.counts must be up to date.
 func (q *query) decide(w *workload, m *member, revisions []shares.Revision) Answer {
-	wc, ties, owner := w.counts, shares.Ties{Seed: w.seed(), Revisions: revisions}, q.state.WorkloadOf(q.Pod)
+	wc, ties, owner := w.counts, shares.TieBreak{Seed: w.seed(), Revisions: revisions}, q.state.WorkloadOf(q.Pod)
 	var current *shares.Domain
 	if m.countedAs.counted {
 		current = new(m.countedAs.domain)
@@ -182,22 +182,22 @@ func (q *query) decide(w *workload, m *member, revisions []shares.Revision) Answ
 		}
 	}
 	among := within
-	if owner.Object != nil && owner.Kind == "ReplicaSet" && among == nil && current == nil && q.Service.Full() {
-		among = q.Sharing.Lost(&wc.tally, wc.order, owner.Replicas)
+	if owner.Object != nil && owner.Kind == "ReplicaSet" && among == nil && current == nil && q.Service.AllInService() {
+		among = q.Sharing.VacatedDomains(&wc.tally, wc.order, owner.Replicas)
 	}
 	home := q.due.Home(&wc.tally, among, current, ties)
 	// Only a pod that may not fall back gets a home that is out of service. If a zone in service is tied with it, take that one.
-	if q.Service.Out(home.Zone) {
-		if serving := slices.DeleteFunc(q.due.Tied(&wc.tally, within, home), func(c shares.Domain) bool { return q.Service.Out(c.Zone) }); len(serving) > 0 {
+	if q.Service.OutOfService(home.Zone) {
+		if serving := slices.DeleteFunc(q.due.Tied(&wc.tally, within, home), func(c shares.Domain) bool { return q.Service.OutOfService(c.Zone) }); len(serving) > 0 {
 			home = q.due.Home(&wc.tally, serving, nil, ties)
 		}
 	}
 	share := q.shareIn(home)
-	if share.Ties = q.due.Tied(&wc.tally, within, home); record.Required {
+	if share.TiedDomains = q.due.Tied(&wc.tally, within, home); record.Required {
 		share.Why = zones.Gate
 	}
 	var spareZones []string
-	if len(share.Ties) > 0 && q.due.Zones.Fills(home.Zone, wc.tally.InZone(home.Zone), int64(size)) {
+	if len(share.TiedDomains) > 0 && q.due.Zones.WouldExceed(home.Zone, wc.tally.InZone(home.Zone), int64(size)) {
 		spareZones = share.TiedZones()
 	}
 	if gated && !record.Backoff.Until.IsZero() && !share.Strict {
@@ -218,7 +218,7 @@ func (q *query) shareIn(home shares.Domain) zones.Share {
 	} else if share.Strict && !q.Sharing.Strict(false) {
 		share.Why = zones.NewVolume
 	}
-	if q.Sharing.LetsGo(home.Zone, q.Service, q.volumes.New) {
+	if q.Sharing.OutageEndsHoldOut(home.Zone, q.Service, q.volumes.New) {
 		share.HoldOut, share.Strict = 0, false
 	} else if q.Sharing.OnOutage && !share.Strict && !slices.Contains(share.Fallbacks, home) {
 		share.HoldOut = min(share.HoldOut, zones.UnusableTimeout) // The home has no node. zones.Service notices that for a zone, but not for a split's value.

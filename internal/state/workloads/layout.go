@@ -74,7 +74,7 @@ func (c *Cache) resolve(request Request) evenZones {
 	}
 	pod, byZone := request.Usable(), &zones.Sharing{Labels: s.Labels}
 	admitted := c.layout.Get("usable\n"+s.Labels.String()+"\n"+pod.Shape, func() []*v1.Node { return oneEach(c.listNodes(), byZone, pod.Admits) })
-	resolved := evenZones{Sharing: s.Including(s.Labels.Existing(admitted)...)}
+	resolved := evenZones{Sharing: s.WithZones(s.Labels.Existing(admitted)...)}
 	resolved.unusable = slices.DeleteFunc(s.Labels.Existing(c.SampleNodes(byZone)), resolved.Zones.Lists)
 	if pod.HasStorage != nil {
 		resolved.withStorage = s.Labels.Existing(oneEach(c.allNodes(), byZone, func(node *v1.Node) bool {
@@ -89,14 +89,14 @@ func (c *Cache) Resolve(request Request) *zones.Sharing { return c.resolve(reque
 
 // of returns the Sharing with the unusable zones added in which the workload already runs pods. wc must count by zone.
 func (z evenZones) of(wc *counts) *zones.Sharing {
-	return z.Including(slices.DeleteFunc(slices.Clone(z.unusable), func(zone string) bool { return wc.running[zone] == 0 })...)
+	return z.WithZones(slices.DeleteFunc(slices.Clone(z.unusable), func(zone string) bool { return wc.running[zone] == 0 })...)
 }
 
 // nodeChanged handles a node event. before is nil for a new node, after for a deleted one.
 func (c *Cache) nodeChanged(before, after *v1.Node) {
 	sameLabels := before != nil && after != nil && maps.Equal(before.Labels, after.Labels)
 	sameFit := sameLabels && cluster.SameFit(before, after) && outages.IsReady(before) == outages.IsReady(after)
-	if sameFit && fields.SameFacts(before, after) {
+	if sameFit && fields.SameNodeData(before, after) {
 		return
 	}
 	c.layout.Clear()

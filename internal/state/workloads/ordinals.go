@@ -17,7 +17,7 @@ const maxOvertaken = 512
 
 // takeOrdinalHome returns the home reserved for a StatefulSet's pod. If there is none, it reserves homes for the lower ordinals
 // and returns nil. A StatefulSet scales down from the highest, so homes must be given in ordinal order, whichever pod comes first.
-func (q *query) takeOrdinalHome(w *workload, owner *cluster.Workload, ties shares.Ties) *shares.Domain {
+func (q *query) takeOrdinalHome(w *workload, owner *cluster.Workload, ties shares.TieBreak) *shares.Domain {
 	ordinal, numbered := zones.Ordinal(q.Pod)
 	set, known := owner.Object.(*appsv1.StatefulSet)
 	if !numbered || !known || set.UID != w.key.UID {

@@ -14,10 +14,10 @@ import (
 
 func TestTheShareOfAZoneOutOfService(t *testing.T) {
 	labels := zones.Labels{sample.Zone}
-	down := zones.NewService(labels, []string{"a", "b"}, []string{"c"}, nil)
-	closed := zones.NewService(labels, []string{"a", "b", "c"}, nil, []zones.Closings{{Labels: labels, Zones: scope.NewSet("c")}})
+	down := zones.NewStates(labels, []string{"a", "b"}, []string{"c"}, nil)
+	closed := zones.NewStates(labels, []string{"a", "b", "c"}, nil, []zones.Closings{{Labels: labels, Zones: scope.NewSet("c")}})
 	for name, tc := range map[string]struct {
-		service          zones.Service
+		service          zones.States
 		spread, fallback string
 		homes            string
 		holdOut          time.Duration
@@ -32,7 +32,7 @@ func TestTheShareOfAZoneOutOfService(t *testing.T) {
 		"no other zone is listed":     {closed, "c", "1h", "map[c:6]", 0},
 		"a zone that it does not use": {down, "a,b", "outage", "map[a:3 b:3]", 0},
 		"its only zone is down":       {down, "c", "1h", "map[c:6]", time.Hour},
-		"a zone with no node":         {zones.Service{}, "d", "outage", "map[d:6]", zones.UnusableTimeout},
+		"a zone with no node":         {zones.States{}, "d", "outage", "map[d:6]", zones.UnusableTimeout},
 	} {
 		w := newWorld(t)
 		w.service = tc.service
@@ -55,9 +55,9 @@ func TestAWaitingPodsHomeFollowsItsZonesState(t *testing.T) {
 	w.run("b", "b")
 	pod := w.set(replica("next"))
 	w.want("in service", w.home(pod), "c")
-	w.service = zones.NewService(zones.Labels{sample.Zone}, []string{"a", "b"}, []string{"c"}, nil)
+	w.service = zones.NewStates(zones.Labels{sample.Zone}, []string{"a", "b"}, []string{"c"}, nil)
 	w.want("down", w.home(pod), "b")
-	w.service = zones.Service{}
+	w.service = zones.States{}
 	w.want("back", w.home(pod), "c")
 }
 
@@ -80,7 +80,7 @@ func TestATieIsAHome(t *testing.T) {
 		}
 		answer := w.Home(t.Context(), w.request(w.set(replica("next", sample.Set(settings.Spread, tc.spread)))))
 		homes := []string{answer.Home.Zone}
-		for _, tie := range answer.Ties {
+		for _, tie := range answer.TiedDomains {
 			homes = append(homes, tie.Zone)
 		}
 		slices.Sort(homes)

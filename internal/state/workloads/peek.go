@@ -27,7 +27,7 @@ func (c *Cache) Peek(kept Peeks, request Request, snapshot []fwk.NodeInfo) Answe
 	}
 	w, m := kept[key].find(request.Pod)
 	answer := kept[key].newQuery(request).answerFor(w, m)
-	answer.ByZone, answer.ByValue = answer.Standings(&w.counts.tally)
+	answer.ByZone, answer.ByValue = answer.Statuses(&w.counts.tally)
 	return answer
 }
 

@@ -81,7 +81,7 @@ type Review struct {
 // Review returns the state of request.Pod's workload. Pass the pod that Newest returned.
 func (c *Cache) Review(request Request) (r Review) {
 	resolved := c.resolve(request)
-	var tally shares.Tally
+	var tally shares.Counts
 	occupied := sets.New[string]()
 	c.mu.Lock()
 	sharing := resolved.Sharing
@@ -108,7 +108,7 @@ func (c *Cache) Review(request Request) (r Review) {
 	}
 	c.mu.Unlock()
 	// A scale-down can only choose among the zones that have pods, whether or not they could take another.
-	r.Shares = shares.Shares{Zones: request.Sharing.Zones.Over(sets.List(occupied)), Values: sharing.Values}
-	r.Beyond = sharing.Beyond(&tally)
+	r.Shares = shares.Shares{Zones: request.Sharing.Zones.WithZones(sets.List(occupied)), Values: sharing.Values}
+	r.Beyond = sharing.Excess(&tally)
 	return r
 }

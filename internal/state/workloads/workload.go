@@ -29,7 +29,7 @@ type workload struct {
 // counts are a workload's members by domain and by deletion cost, under one Sharing.
 type counts struct {
 	sharing *zones.Sharing
-	tally   shares.Tally
+	tally   shares.Counts
 	order   *shares.Order
 	// running counts the members that have a node, by zone.
 	running map[string]int

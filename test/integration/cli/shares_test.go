@@ -27,7 +27,7 @@ func TestExplainShowsTheSharesThatTheSchedulerKeeps(t *testing.T) {
 		}
 		return nil
 	})
-	want := []shares.Standing{{Name: "a", Weight: 2, Pods: 4, Share: 4}, {Name: "b", Weight: 1, Pods: 2, Share: 2}, {Name: "c", Weight: 1, Pods: 2, Share: 2}}
+	want := []shares.Status{{Name: "a", Weight: 2, Pods: 4, Share: 4}, {Name: "b", Weight: 1, Pods: 2, Share: 2}, {Name: "c", Weight: 1, Pods: 2, Share: 2}}
 	for _, pod := range pods {
 		home := "c"
 		if pod.Spec.NodeName != "" {
