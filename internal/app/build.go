@@ -93,7 +93,7 @@ func newControllers(ctx context.Context, cfg *config.Config, cc *appconfig.Compl
 	resolver := gate.NewController(ctx, parts)
 	controllers := []func(context.Context){resolver.Lead, func(context.Context) { warnOfUnknownSettings(parts.Informers, parts.Recorder) }}
 	if shared.Workloads != nil {
-		shared.Outages.OnChange(resolver.ServiceChanged)
+		shared.Outages.OnChange(resolver.StatesChanged)
 		controllers = append(controllers, order.NewController(ctx, parts).Lead, rebalance.NewController(rebalance.Parts{
 			Parts: parts, Placement: shared, Evict: rebalance.EvictOnce(cc.Client), CheckWatches: watches.Check,
 			RecordNamespace: cc.ComponentConfig.LeaderElection.ResourceNamespace,

@@ -119,7 +119,7 @@ type peeked struct {
 func (p *plugin) peekGroup(state fwk.CycleState, group zones.Group, now time.Time) groups.Answer {
 	at, _ := cycle.Revision.Read(state)
 	last := p.peeked
-	settled := last.answer.FallbackZone != "" || last.answer.Occupied && !p.shared.Outages.Service(p.policy.Labels).Unavailable(last.answer.Zone)
+	settled := last.answer.FallbackZone != "" || last.answer.Occupied && !p.shared.Outages.States(p.policy.Labels).Unavailable(last.answer.Zone)
 	if at.Base == nil || last.group != group || last.at.Base != at.Base || last.at.Added != at.Added && !settled {
 		p.peeked = peeked{group, at, p.shared.groups.Peek(group, p.policy.Labels, upstream.Nodes(p.handle), now)}
 	}

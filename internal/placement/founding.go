@@ -84,9 +84,9 @@ func (p *plugin) newJudge(ctx context.Context, group zones.Group) *judge {
 	return &judge{
 		ctx: ctx, founder: p, waiting: sync.OnceValue(func() []*v1.Pod { return p.shared.groups.Waiting(group) }),
 		nodes: sync.OnceValue(func() map[string][]fwk.NodeInfo {
-			service, byZone := p.shared.Outages.Service(p.policy.Labels), map[string][]fwk.NodeInfo{}
+			states, byZone := p.shared.Outages.States(p.policy.Labels), map[string][]fwk.NodeInfo{}
 			for _, node := range upstream.Nodes(p.handle) {
-				if zone := p.policy.Labels.Of(node.Node()); zone != "" && !service.OutOfService(zone) {
+				if zone := p.policy.Labels.Of(node.Node()); zone != "" && !states.OutOfService(zone) {
 					byZone[zone] = append(byZone[zone], node)
 				}
 			}

@@ -61,7 +61,7 @@ func (p *plugin) resolve(ctx context.Context, pod *v1.Pod, in lookups) *Decision
 	var share *zones.Share
 	if d.Refusal == nil && d.Rules.Sharing != nil && in.share != nil {
 		request := p.shareRequest(ctx, pod, d.Rules.Sharing)
-		request.Service = d.Situation.States
+		request.States = d.Situation.States
 		d.Share = new(in.share(request))
 		share = &d.Share.Share
 	}
@@ -72,7 +72,7 @@ func (p *plugin) resolve(ctx context.Context, pod *v1.Pod, in lookups) *Decision
 
 // situation collects what the pod's plan depends on. It looks at volumes only where they can matter.
 func (p *plugin) situation(pod *v1.Pod, rules *zones.Rules, in lookups) zones.Situation {
-	s := zones.Situation{Now: in.now, States: p.service(pod)}
+	s := zones.Situation{Now: in.now, States: p.states(pod)}
 	if rules.Group != nil {
 		s.Group = in.group(*rules.Group).SeenBy(pod.UID).For(rules)
 	}

@@ -91,7 +91,7 @@ func (s *Shared) start(ctx context.Context, handle fwk.Handle) {
 	s.lead = sync.OnceFunc(func() {
 		s.Workloads.AwaitSync(ctx)
 		s.Outages.AwaitSync(ctx)
-		s.Outages.OnChange(func() { s.serviceChanged(ctx, handle) })
+		s.Outages.OnChange(func() { s.statesChanged(ctx, handle) })
 		s.Outages.Lead(ctx, handle.ClientSet().CoordinationV1())
 		s.groups.Lead(ctx)
 	})

@@ -24,7 +24,7 @@ func (s *Shared) ShareRequest(ctx context.Context, profile string, pod *v1.Pod, 
 }
 
 func (p *plugin) shareRequest(ctx context.Context, pod *v1.Pod, sharing *zones.Sharing) workloads.Request {
-	return workloads.Request{Pod: pod, Sharing: sharing, Service: p.service(pod), Usable: func() workloads.Usable {
+	return workloads.Request{Pod: pod, Sharing: sharing, States: p.states(pod), Usable: func() workloads.Usable {
 		usable := p.usable(ctx, beforePlacing(pod, sharing))
 		if len(pod.Spec.Volumes) == 0 {
 			return usable

@@ -26,7 +26,7 @@ type Status struct {
 	Away []int
 	// Profile is the youngest pod's, whose settings apply to the whole workload. It is nil if zone settings apply to no pod.
 	Profile *config.Profile
-	Service zones.States
+	States  zones.States
 	// Sharing is nil for a workload that has no shares.
 	Sharing *zones.Sharing
 
@@ -67,7 +67,7 @@ func (s *Shared) Status(ctx context.Context, cfg *config.Config, pods []*v1.Pod)
 	if p == nil {
 		return &Status{}
 	}
-	status := &Status{Workload: away.Workload{Pending: len(pending)}, Profile: profile, Service: p.service(newest), plugin: p}
+	status := &Status{Workload: away.Workload{Pending: len(pending)}, Profile: profile, States: p.states(newest), plugin: p}
 	if rules := status.HomeOf(newest).Rules; rules != nil && rules.Sharing != nil {
 		var occupied []string
 		for _, pod := range counted {
@@ -75,7 +75,7 @@ func (s *Shared) Status(ctx context.Context, cfg *config.Config, pods []*v1.Pod)
 		}
 		status.Sharing = s.Workloads.Resolve(p.shareRequest(ctx, newest, rules.Sharing)).WithZones(occupied...)
 		if status.Shares = status.Sharing.Shares; !status.Sharing.Strict(false) {
-			status.Shares = status.Sharing.SharesInService(status.Service)
+			status.Shares = status.Sharing.SharesInService(status.States)
 		}
 	}
 	for _, pod := range counted {
@@ -125,9 +125,9 @@ func (s *Status) whyFixed(m Member, at away.Pod, replicas int) string {
 		return why
 	}
 	for _, zone := range []string{at.Home, at.Zone} {
-		if s.Service.Closed(zone) {
+		if s.States.Closed(zone) {
 			return "zone " + message.Quote(zone) + " is closed"
-		} else if s.Service.Down(zone) {
+		} else if s.States.Down(zone) {
 			return "zone " + message.Quote(zone) + " is down"
 		}
 	}

@@ -140,12 +140,12 @@ func (w *closer) wanted(found reader.Closings) (wanted, stored *outages.Closing,
 }
 
 // left returns the other zones that have a node outside every closing, split into those in service and those that are down.
-func (w *closer) left(service zones.States) (inService, down []string) {
-	open := service.WithoutClosed(scope.Scope{})
+func (w *closer) left(states zones.States) (inService, down []string) {
+	open := states.WithoutClosed(scope.Scope{})
 	for _, zone := range w.Labels.Existing(slices.DeleteFunc(slices.Clone(w.nodes), func(node *v1.Node) bool { return !open.Contains(node) })) {
 		switch {
 		case zone == w.Zone:
-		case service.Down(zone):
+		case states.Down(zone):
 			down = append(down, zone)
 		default:
 			inService = append(inService, zone)
@@ -157,14 +157,14 @@ func (w *closer) left(service zones.States) (inService, down []string) {
 // checkOthers refuses to close the last zone in service. A zone that is down or has no node is not in service anyway,
 // so it may be closed as long as another zone stays open, even one that is down.
 func (w *closer) checkOthers(closings reader.Closings) error {
-	service := closings.Assess(w.nodes, w.Labels, w.now).States
-	inService, down := w.left(service)
-	serves := !service.Down(w.Zone) && slices.Contains(w.Labels.Existing(w.nodes), w.Zone)
+	states := closings.Assess(w.nodes, w.Labels, w.now).States
+	inService, down := w.left(states)
+	serves := !states.Down(w.Zone) && slices.Contains(w.Labels.Existing(w.nodes), w.Zone)
 	if len(inService) > 0 || len(down) > 0 && !serves {
 		return nil
 	}
 	why := "no other zone has a node"
-	if note := service.Note(func(zone string) bool { return zone != w.Zone }); note != "" {
+	if note := states.Note(func(zone string) bool { return zone != w.Zone }); note != "" {
 		why = "no other zone is in service (" + note + "); open or mend one first"
 	}
 	return fmt.Errorf("%w to close the last zone, %s: %s", reader.ErrRefused, message.Quote(w.Zone), why)

@@ -80,9 +80,9 @@ func (e *explainer) whyIgnored(value settings.Value) string {
 const requiredUntilReplaced = "requiredUntilReplaced"
 
 func (e *explainer) listOutages() {
-	service := e.Situation.States
-	for _, zone := range sets.List(sets.New(service.ClosedZones()...).Insert(service.DownZones()...)) {
-		outage := Outage{Zone: zone, State: reader.StateOf(zone, service)}
+	states := e.Situation.States
+	for _, zone := range sets.List(sets.New(states.ClosedZones()...).Insert(states.DownZones()...)) {
+		outage := Outage{Zone: zone, State: reader.StateOf(zone, states)}
 		if closing := e.closings.Of(zone, e.labels[0], e.now); closing != nil {
 			outage.Until = closing.Until.UTC()
 		}

@@ -84,9 +84,9 @@ func SurveyDamage(ctx context.Context, c *reader.Cluster, config *setup.Setup, n
 	}
 	slices.SortFunc(d.Workloads, worseFirst)
 	zoneLabels := setup.ZoneLabels(&config.Profiles[0])
-	service := s.services[&config.Profiles[0]]
-	for _, zone := range slices.Concat(service.ClosedZones(), service.DownZones()) {
-		d.OutOfService[zone] = reader.StateOf(zone, service)
+	states := s.services[&config.Profiles[0]]
+	for _, zone := range slices.Concat(states.ClosedZones(), states.DownZones()) {
+		d.OutOfService[zone] = reader.StateOf(zone, states)
 	}
 	for _, node := range c.State.AllNodes() {
 		if !outages.IsReady(node) {

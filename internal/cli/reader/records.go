@@ -132,11 +132,11 @@ const (
 )
 
 // StateOf returns the state of a zone.
-func StateOf(zone string, service zones.States) ZoneState {
+func StateOf(zone string, states zones.States) ZoneState {
 	switch {
-	case service.Closed(zone):
+	case states.Closed(zone):
 		return Closed
-	case service.Down(zone):
+	case states.Down(zone):
 		return Down
 	}
 	return InService

@@ -130,7 +130,7 @@ func describe(lease *coordinationv1.Lease, scheduler *placement.Shared, labelled
 	if scheduler == nil || scheduler.State == nil {
 		return group
 	}
-	group.ZoneState, group.Members = cmp.Or(group.ZoneState, reader.StateOf(record.Zone, scheduler.Outages.Service(record.ZoneLabels))), &Members{}
+	group.ZoneState, group.Members = cmp.Or(group.ZoneState, reader.StateOf(record.Zone, scheduler.Outages.States(record.ZoneLabels))), &Members{}
 	group.FallbackZone = scheduler.Locate(record.Group, record.ZoneLabels).FallbackZone
 	for _, pod := range labelled[record.Group] {
 		zone := scheduler.State.ZoneOf(pod, record.ZoneLabels)

@@ -100,9 +100,9 @@ func (m *Move) checkZone(ctx context.Context, c *reader.Cluster, labels zones.La
 	if err != nil {
 		return whereRecordsAre(err)
 	}
-	if service := closings.Assess(nodes, labels, now).States; service.Closed(m.Zone) {
+	if states := closings.Assess(nodes, labels, now).States; states.Closed(m.Zone) {
 		return fmt.Errorf("%w to move a group to zone %s, which is closed: run kubectl zone open %s first", reader.ErrRefused, message.Quote(m.Zone), m.Zone)
-	} else if service.Down(m.Zone) {
+	} else if states.Down(m.Zone) {
 		m.Notes = append(m.Notes, fmt.Sprintf("Zone %s is down, so new members may find no node there.", message.Quote(m.Zone)))
 	}
 	if err := reader.CheckZone(m.Zone, labels.Existing(nodes), labels); err != nil && !m.AllowEmpty {

@@ -61,11 +61,11 @@ func (c *Controller) Lead(ctx context.Context) {
 	c.deadlines.Start(ctx, 1, c.replace) // One worker, as beginBackoff needs.
 	c.rounds.Start(ctx, 1, c.findRoom)
 	c.queue.Start(ctx, resolvers, c.resolve)
-	c.ServiceChanged()
+	c.StatesChanged()
 }
 
-// ServiceChanged must be called when a zone goes out of service or returns. It looks at every pod again.
-func (c *Controller) ServiceChanged() { c.enqueue(c.State.PodsIn(v1.NamespaceAll)...) }
+// StatesChanged must be called when a zone goes out of service or returns. It looks at every pod again.
+func (c *Controller) StatesChanged() { c.enqueue(c.State.PodsIn(v1.NamespaceAll)...) }
 
 // unbound returns the cached pod, if that still waits for a node.
 func (c *Controller) unbound(pod *v1.Pod) *v1.Pod {

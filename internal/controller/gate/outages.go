@@ -14,8 +14,8 @@ import (
 // exclude keeps the pod out of closed zones, and has it try down zones last, or not at all. It returns the zones that it has ruled out.
 // Affinity cannot be undone when a zone returns, so a pod that would be left with no zone gets a *zones.ClosedError instead.
 func (in Input) exclude(terms *affinity, excludesDown bool) ([]string, error) {
-	service, labels := in.Situation.States, in.Profile.Zones.Labels
-	if service.AllInService() {
+	states, labels := in.Situation.States, in.Profile.Zones.Labels
+	if states.AllInService() {
 		return nil, nil
 	}
 	noneOf := func(labels zones.Labels, names []string) v1.NodeSelectorRequirement {
@@ -27,13 +27,13 @@ func (in Input) exclude(terms *affinity, excludesDown bool) ([]string, error) {
 		}
 	}
 	var outsideClosed []v1.NodeSelectorRequirement
-	for _, closings := range service.Closings() {
+	for _, closings := range states.Closings() {
 		if cause := whyStuck(in, terms.required, closings.Labels, closings.Zones.Values()); cause != "" {
 			return nil, &zones.ClosedError{Zones: closings.Zones.Values(), Cause: cause}
 		}
 		outsideClosed = append(outsideClosed, noneOf(closings.Labels, closings.Zones.Values()))
 	}
-	down, closed := service.DownZones(), service.ClosedZones()
+	down, closed := states.DownZones(), states.ClosedZones()
 	switch outOfService := sets.List(sets.New(down...).Insert(closed...)); {
 	// The plugins keep this scheduler's pods out anyway, so a preference is enough for a pod that could not be replaced when the zone returns.
 	case in.scheduledHere() && !in.replaceable():

@@ -40,8 +40,8 @@ func TestWhichZonesTheGateRulesOut(t *testing.T) {
 		"minDomains":                     {needsThree, "[c]", "[]"},
 		"another scheduler's that has":   {sample.All(stock, needsThree), waits, "[]"},
 	} {
-		for want, service := range map[*string]zones.States{&tc.closed: closed, &tc.isDown: down} {
-			pod, err := Preview(decided(Input{Profile: profile, Pod: sample.Pod("p", sample.OwnedBy("apps/v1", "ReplicaSet"), tc.option), Namespace: sample.Namespace(), Nodes: nodes}, zones.Situation{States: service}))
+		for want, states := range map[*string]zones.States{&tc.closed: closed, &tc.isDown: down} {
+			pod, err := Preview(decided(Input{Profile: profile, Pod: sample.Pod("p", sample.OwnedBy("apps/v1", "ReplicaSet"), tc.option), Namespace: sample.Namespace(), Nodes: nodes}, zones.Situation{States: states}))
 			got := waits
 			if err == nil {
 				record, _ := shares.RecordOf(pod)
@@ -50,7 +50,7 @@ func TestWhichZonesTheGateRulesOut(t *testing.T) {
 				t.Fatal(name, err)
 			}
 			if got != *want {
-				t.Errorf("%s, with %s: got %s, want %s", name, service.Note(func(string) bool { return true }), got, *want)
+				t.Errorf("%s, with %s: got %s, want %s", name, states.Note(func(string) bool { return true }), got, *want)
 			}
 		}
 	}

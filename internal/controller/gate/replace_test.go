@@ -50,7 +50,7 @@ type holding struct {
 	// answer is the API server's to a deletion.
 	answer  error
 	deletes int
-	service zones.States
+	states  zones.States
 }
 
 func newHolding(t *testing.T) *holding {
@@ -66,10 +66,10 @@ func newHolding(t *testing.T) *holding {
 		return true, nil, h.answer
 	})
 	resolve := func(_ string, pod *v1.Pod, namespace *v1.Namespace) (*placement.Decision, bool) {
-		return new(decided(Input{Profile: &h.Config.Profiles[0], Pod: pod, Namespace: namespace}, zones.Situation{States: h.service}).Decision), true
+		return new(decided(Input{Profile: &h.Config.Profiles[0], Pod: pod, Namespace: namespace}, zones.Situation{States: h.states}).Decision), true
 	}
 	request := func(_ context.Context, _ string, pod *v1.Pod, sharing *zones.Sharing) workloads.Request {
-		return workloads.Request{Pod: pod, Sharing: sharing, Service: h.service}
+		return workloads.Request{Pod: pod, Sharing: sharing, States: h.states}
 	}
 	counts := workloads.NewCache(h.factory, cluster.New(h.factory), h.clock, func([]*v1.Pod) {})
 	cfg, err := config.Complete(&configv1.KubeSchedulerConfiguration{})
@@ -154,7 +154,7 @@ func TestWhenAnOutageEndsAHoldOut(t *testing.T) {
 		sample.Annotation(settings.Home, shares.Record{Pod: "web", Domain: shares.Domain{Zone: "a"}, Required: true, OnOutage: true}.String()))
 	for name, tc := range map[string]struct {
 		option  sample.Option
-		service zones.States
+		states  zones.States
 		deletes int
 	}{
 		"closed":                  {sample.All(), closed, 1},
@@ -167,7 +167,7 @@ func TestWhenAnOutageEndsAHoldOut(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			h := newHolding(t)
-			h.service = tc.service
+			h.states = tc.states
 			h.becomes(refused, tc.option)
 			h.after(time.Second, tc.deletes)
 		})

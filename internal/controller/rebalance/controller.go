@@ -120,7 +120,7 @@ func (c *Controller) watch(ctx context.Context) error {
 			c.tracker.budgetAllows(before.Namespace)
 		}
 	})
-	c.Placement.Outages.OnChange(c.tracker.serviceChanged)
+	c.Placement.Outages.OnChange(c.tracker.statesChanged)
 	requeue.OnSettingsChange(c.Informers, func(namespace string) { c.tracker.mark(cluster.Key{Namespace: namespace}, soon) })
 	cache.WaitFor(ctx, "", pods.HasSyncedChecker(), nodes.HasSyncedChecker())
 	return ctx.Err()

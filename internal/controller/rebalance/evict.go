@@ -86,7 +86,7 @@ func (c *Controller) attempt(ctx context.Context, w *workload) error {
 		c.Recorder.Eventf(m.victim, o.Object, v1.EventTypeWarning, "FailedComeHome", "Evicting", "It is not evicted, since that cannot be recorded in a Lease: %v", err)
 	} else if age := c.Clock.Since(simulatedAt); age > maxSimulationAge {
 		err = fmt.Errorf("the simulation is %s old", age)
-	} else if service := c.Placement.Outages.Service(s.Profile.Zones.Labels); service.OutOfService(m.zone) || service.OutOfService(s.Pods[m.index].Zone) {
+	} else if states := c.Placement.Outages.States(s.Profile.Zones.Labels); states.OutOfService(m.zone) || states.OutOfService(s.Pods[m.index].Zone) {
 		err = errors.New("a zone has just gone out of service")
 	}
 	if err != nil {

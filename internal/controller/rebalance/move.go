@@ -72,7 +72,7 @@ func (c *Controller) try(ctx context.Context, sim *simulate.Simulation, s *statu
 	}
 	m.zone, m.to.domain = s.Locate(m.node.Node())
 	m.to.zone = w.Pods[i].Home
-	if s.Service.OutOfService(m.zone) || required != nil && required.Home != m.to.domain || !w.MoveHelps(i, m.zone, m.to.domain) {
+	if s.States.OutOfService(m.zone) || required != nil && required.Home != m.to.domain || !w.MoveHelps(i, m.zone, m.to.domain) {
 		return nil, fmt.Errorf("its replacement would land on node %q, which is not at home", placed.Spec.NodeName)
 	}
 	return m, nil

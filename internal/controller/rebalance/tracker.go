@@ -74,7 +74,7 @@ func (t *tracker) nodeChanged(before, after *v1.Node) {
 	t.mark(nodeChanges, later)
 }
 
-func (t *tracker) serviceChanged() {
+func (t *tracker) statesChanged() {
 	t.changes.Add(1)
 	t.mark(cluster.Key{}, 0)
 }

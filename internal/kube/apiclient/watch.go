@@ -179,7 +179,7 @@ func (s *Watches) Check() error {
 	return fmt.Errorf("the cache of %s has stalled: no watch has worked for %s or more", strings.Join(slices.Sorted(maps.Keys(ages)), ", "), StaleAfter)
 }
 
-// Report updates metrics.ViewAge, and logs when a watch stalls or recovers, until ctx ends.
+// Report updates metrics.CacheAge, and logs when a watch stalls or recovers, until ctx ends.
 func (s *Watches) Report(ctx context.Context) {
 	logger := klog.FromContext(ctx)
 	var reported map[string]time.Duration

@@ -16,7 +16,7 @@ const (
 	safeToEvict  = "cluster-autoscaler.kubernetes.io/safe-to-evict"
 )
 
-// IsProtectionKey reports whether an annotation is one that Stays reads.
+// IsProtectionKey reports whether an annotation is one that WhyUnmovable reads.
 func IsProtectionKey(key string) bool {
 	return key == doNotDisrupt || key == doNotEvict || key == safeToEvict
 }

@@ -88,7 +88,7 @@ func compile(source string) (*expression, error) {
 	return &expression{program: program, source: source}, nil
 }
 
-// result returns the expression's value on node. It is evaluated again only if the node has changed by SameFacts.
+// result returns the expression's value on node. It is evaluated again only if the node has changed by SameNodeData.
 func (e *expression) result(node *v1.Node) result {
 	stored, _ := e.results.Load(node.Name)
 	latest, _ := stored.(result)

@@ -114,7 +114,7 @@ func (o *Order) firstOvertaken(p *gridDomain) int {
 	return at
 }
 
-// costAt returns the cost for a pod of p inserted at a position. Where no cost is free, it repeats a neighbour's, and Mend corrects that.
+// costAt returns the cost for a pod of p inserted at a position. Where no cost is free, it repeats a neighbour's, and CostPatches corrects that.
 func (o *Order) costAt(at int, p *gridDomain) int32 {
 	var previous ranked
 	if at > 0 && o.pods[at-1].cost < 0 {

@@ -95,7 +95,7 @@ func (m *mender) keep(p *path, pod indexed) *path {
 }
 
 // When both zones and values divide a workload, always taking the shortest domain can reach a dead end: the next
-// pod must be of one value, but that value's remaining pods are all in the wrong zones. So Mend looks ahead.
+// pod must be of one value, but that value's remaining pods are all in the wrong zones. So CostPatches looks ahead.
 
 const (
 	// maxDomains and maxLooks bound the look-ahead. Beyond them, the order may keep the values' shares at the expense of the zones'.

@@ -21,7 +21,7 @@ const Even = "even"
 
 // Weights divide a workload among zones, or among the values of a node label. They are immutable. The zero value divides nothing.
 type Weights struct {
-	// Even is set for "spread: even", whose zones depend on the cluster. Over fills them in.
+	// Even is set for "spread: even", whose zones depend on the cluster. WithZones fills them in.
 	Even bool
 	// Setting is what the weights were read from.
 	Setting settings.Value

@@ -55,17 +55,17 @@ func (f fallback) keepsNewVolume(newVolume bool) bool {
 }
 
 // StopsWaitingFor reports whether the pod stops holding out for a zone because that zone is out of service or unusable.
-func (f fallback) StopsWaitingFor(zone string, service States) bool {
-	return service.Closed(zone) && !f.explicitNever() || f.OnOutage && (service.Down(zone) || service.Unusable(zone))
+func (f fallback) StopsWaitingFor(zone string, states States) bool {
+	return states.Closed(zone) && !f.explicitNever() || f.OnOutage && (states.Down(zone) || states.Unusable(zone))
 }
 
 // OutageEndsHoldOut reports whether the zones' states end the hold-out of a pod that is not pinned. While another zone is out of service,
 // the remaining zones must take its pods too, so only a pod with a written "never" waits for room in its home. home may be "".
-func (f fallback) OutageEndsHoldOut(home string, service States, newVolume bool) bool {
-	if !service.AllInService() && !service.OutOfService(home) {
+func (f fallback) OutageEndsHoldOut(home string, states States, newVolume bool) bool {
+	if !states.AllInService() && !states.OutOfService(home) {
 		return !f.explicitNever()
 	}
-	return f.StopsWaitingFor(home, service) && !f.keepsNewVolume(newVolume)
+	return f.StopsWaitingFor(home, states) && !f.keepsNewVolume(newVolume)
 }
 
 const newVolumeRemark = ", where its new volume belongs; a duration in " + settings.Prefix + string(settings.FallbackAfter) + " on the pod lets it go elsewhere"

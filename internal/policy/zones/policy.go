@@ -1,6 +1,6 @@
 // Package zones decides which zones a pod may use, and in what order. Rules are a pod's settings with their conflicts
 // settled. A Plan applies them to one moment, and a route adds the pod's share and leaves out the zones that are out of
-// service. A domain is a zone, a value of split-by, or a pair of both. A zone is unusable if it has had no usable node
+// states. A domain is a zone, a value of split-by, or a pair of both. A zone is unusable if it has had no usable node
 // for UnusableTimeout. A new volume is one that will be created where the pod lands, and then ties the pod to that zone.
 package zones
 

@@ -45,8 +45,8 @@ func (r *Rules) Route(plan Plan, share *Share, s Situation) (scope.Route, error)
 	return route, nil
 }
 
-func (r *Rules) domains(counted, allowed scope.Scope, service States) *scope.Domains {
-	return &scope.Domains{Counted: counted, Allowed: allowed, Serving: service.withoutDown(r.labels, counted), Label: r.labels, Closed: service.ClosedZones()}
+func (r *Rules) domains(counted, allowed scope.Scope, states States) *scope.Domains {
+	return &scope.Domains{Counted: counted, Allowed: allowed, Serving: states.withoutDown(r.labels, counted), Label: r.labels, Closed: states.ClosedZones()}
 }
 
 // SpreadSkipsDownZones reports whether the pod's hard topology spread ignores the zones that are down, as it does with "outage". No skew would

@@ -116,7 +116,7 @@ func TestRoutesInAnOutage(t *testing.T) {
 func TestWhatAHardSpreadCounts(t *testing.T) {
 	for name, tc := range map[string]struct {
 		pod           string
-		service       States
+		states        States
 		counted, open string
 		lapsed        int32
 	}{
@@ -130,7 +130,7 @@ func TestWhatAHardSpreadCounts(t *testing.T) {
 		"down, with outage":   {"fallback-after=outage", cDown, "ab", "ab", 1},
 		"nowhere else":        {"fallback-after=outage zones=c", cDown, "c", "c", 1},
 	} {
-		_, route, err := routeOf(sample.SpreadOver(sample.Zone, "run=1"), tc.pod, "", Situation{States: tc.service})
+		_, route, err := routeOf(sample.SpreadOver(sample.Zone, "run=1"), tc.pod, "", Situation{States: tc.states})
 		if err != nil {
 			t.Fatal(name, err)
 		}

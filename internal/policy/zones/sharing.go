@@ -16,7 +16,7 @@ import (
 
 // Sharing is how a pod's workload is divided.
 type Sharing struct {
-	// Shares of an even spread have no zones until Including adds them.
+	// Shares of an even spread have no zones until WithZones adds them.
 	shares.Shares
 	fallback
 	Labels Labels
@@ -45,9 +45,9 @@ func (s *Sharing) Strict(newVolume bool) bool {
 }
 
 // SharesInService returns the shares divided among only the zones in service. If none of those has a share, it changes nothing.
-func (s *Sharing) SharesInService(service States) shares.Shares {
+func (s *Sharing) SharesInService(states States) shares.Shares {
 	serving := s.Shares
-	if left := s.Zones.Only(func(zone string) bool { return !service.OutOfService(zone) }); left.Divides() {
+	if left := s.Zones.Only(func(zone string) bool { return !states.OutOfService(zone) }); left.Divides() {
 		serving.Zones = left
 	}
 	return serving
@@ -92,7 +92,7 @@ type Share struct {
 	TiedDomains []shares.Domain
 	// Fallbacks are the domains that have nodes, starting with the one furthest below its share.
 	Fallbacks []shares.Domain
-	// HoldOut is how long after its creation the pod accepts only Home and Ties.
+	// HoldOut is how long after its creation the pod accepts only Home and TiedDomains.
 	HoldOut time.Duration
 	// Strict is set if the pod waits for Home even while that is out of service.
 	Strict bool
@@ -115,8 +115,8 @@ const (
 )
 
 // CheckClosed returns a *ClosedError if the pod may not leave a home that is closed.
-func (s *Share) CheckClosed(service States) error {
-	if !s.Strict || !service.Closed(s.Home.Zone) {
+func (s *Share) CheckClosed(states States) error {
+	if !s.Strict || !states.Closed(s.Home.Zone) {
 		return nil
 	}
 	return s.waitsFor(s.Home.Zone, "it has the pod's share by "+s.Zones.Setting.Origin())
@@ -154,7 +154,7 @@ func (r *Rules) addShare(route *scope.Route, share *Share, now time.Time) {
 	route.HoldsOut = route.HoldsOut || !end.IsZero() || share.Why != BoundVolume && share.Home != shares.Domain{}
 }
 
-// homes returns zones and values such that every pair is Home or one of Ties. They are sorted, so that the pod's unschedulable message is stable.
+// homes returns zones and values such that every pair is Home or one of TiedDomains. They are sorted, so that the pod's unschedulable message is stable.
 func (s *Share) homes() (zones, values scope.Set) {
 	inZones, withValues := append(s.TiedZones(), s.Home.Zone), []string{s.Home.Value}
 	for _, tie := range s.TiedDomains {
@@ -170,7 +170,7 @@ func (s *Share) homes() (zones, values scope.Set) {
 	return scope.NewSet(inZones...), scope.NewSet(withValues...)
 }
 
-// TiedZones returns the zones of those Ties that have the home's value.
+// TiedZones returns the zones of those TiedDomains that have the home's value.
 func (s *Share) TiedZones() (zones []string) {
 	for _, tie := range s.TiedDomains {
 		if tie.Value == s.Home.Value {

@@ -55,14 +55,14 @@ func (a Answer) SeenBy(pod types.UID) Answer {
 type locator struct {
 	*entry
 	now     time.Time
-	service zones.States
+	states  zones.States
 	outages Outages
 	// node returns nil for a node that does not exist.
 	node func(name string) *v1.Node
 }
 
 func (s *Store) locator(e *entry) locator {
-	return locator{entry: e, now: s.clock.Now(), service: s.outages.Service(e.labels), outages: s.outages, node: s.cluster.Node}
+	return locator{entry: e, now: s.clock.Now(), states: s.outages.States(e.labels), outages: s.outages, node: s.cluster.Node}
 }
 
 // liveZone returns a node's zone, or "" if the node is gone or unreachable: its pods may not be running, so they do not count.
@@ -87,7 +87,7 @@ func (l locator) membersZone() string {
 		}
 	}
 	zone := fullest(members)
-	if zone != "" && l.record != nil && (l.record.Moved || l.service.Unavailable(recorded) && l.anchoredIn(recorded)) {
+	if zone != "" && l.record != nil && (l.record.Moved || l.states.Unavailable(recorded) && l.anchoredIn(recorded)) {
 		return ""
 	}
 	return zone
@@ -106,7 +106,7 @@ func (l locator) locate(membersZone string) (answer Answer) {
 	case nominated:
 		answer = Answer{Zone: l.nomineeZone, Nominee: l.nominee}
 	}
-	if !l.service.Unavailable(answer.Zone) {
+	if !l.states.Unavailable(answer.Zone) {
 		return answer
 	}
 	members := map[string]int{}
@@ -116,9 +116,9 @@ func (l locator) locate(membersZone string) (answer Answer) {
 	for _, zone := range l.fallingBack {
 		members[zone]++
 	}
-	maps.DeleteFunc(members, func(zone string, _ int) bool { return zone == "" || l.service.Unavailable(zone) })
+	maps.DeleteFunc(members, func(zone string, _ int) bool { return zone == "" || l.states.Unavailable(zone) })
 	answer.FallbackZone, answer.Anchored = fullest(members), !answer.Occupied && l.anchoredIn(answer.Zone)
-	if answer.FallbackZone == "" && nominated && !l.service.OutOfService(l.nomineeZone) {
+	if answer.FallbackZone == "" && nominated && !l.states.OutOfService(l.nomineeZone) {
 		answer.FallbackZone, answer.Nominee = l.nomineeZone, l.nominee
 	}
 	return answer

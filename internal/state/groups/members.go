@@ -200,7 +200,7 @@ func (s *Store) memberGone(index *labelIndex, id ID, pod *v1.Pod) {
 		s.prune(index, id)
 		return
 	}
-	if zone := e.recordedZone(); hadClaims && s.outages.Service(e.labels).Unavailable(zone) && s.outages.Confines(pod, e.labels, zone) {
+	if zone := e.recordedZone(); hadClaims && s.outages.States(e.labels).Unavailable(zone) && s.outages.Confines(pod, e.labels, zone) {
 		e.anchoredUntil = s.clock.Now().Add(successorLag)
 	}
 	s.leftQueue(e, pod)

@@ -15,11 +15,11 @@ import (
 )
 
 // zoneStates implements Outages. A claim is named after the zone of its volume, and a pod leaves if it has any fallback-after.
-type zoneStates struct{ service atomic.Pointer[zones.States] }
+type zoneStates struct{ states atomic.Pointer[zones.States] }
 
-func (z *zoneStates) Service(zones.Labels) zones.States {
-	if service := z.service.Load(); service != nil {
-		return *service
+func (z *zoneStates) States(zones.Labels) zones.States {
+	if states := z.states.Load(); states != nil {
+		return *states
 	}
 	return zones.States{}
 }
@@ -33,8 +33,8 @@ func (*zoneStates) Leaves(pod *v1.Pod, _ string) bool {
 }
 
 func (w *world) down(names ...string) {
-	w.zones.service.Store(new(zones.NewStates(policy.Labels, nil, names, nil)))
-	w.store.ServiceChanged()
+	w.zones.states.Store(new(zones.NewStates(policy.Labels, nil, names, nil)))
+	w.store.StatesChanged()
 	synctest.Wait()
 }
 
@@ -64,7 +64,7 @@ func terminating(pod *v1.Pod) { pod.DeletionTimestamp = new(metav1.Now()) }
 func TestAGroupFallsBackFromAVacantZone(t *testing.T) {
 	inWorld(t, func(w *world) {
 		w.found("c")
-		w.zones.service.Store(new(zones.States{}.UnusableExcept([]string{"a", "b"})))
+		w.zones.states.Store(new(zones.States{}.UnusableExcept([]string{"a", "b"})))
 		w.add("first", fellBackTo("b"))
 		want := occupied("c")
 		want.FallbackZone = "b"

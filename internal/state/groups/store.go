@@ -25,7 +25,7 @@ import (
 
 // Outages is what a Store needs to know about zones out of service.
 type Outages interface {
-	Service(labels zones.Labels) zones.States
+	States(labels zones.Labels) zones.States
 	// Confines reports whether a pod's volumes keep it in a zone.
 	Confines(pod *v1.Pod, labels zones.Labels, zone string) bool
 	// Leaves reports whether a pod's settings let it leave a zone that is out of service.
@@ -87,8 +87,8 @@ func (s *Store) Lead(ctx context.Context) {
 	}
 }
 
-// ServiceChanged must be called when a zone goes out of service or returns.
-func (s *Store) ServiceChanged() { s.changeAll(func(e *entry) bool { return !e.pods.empty() }) }
+// StatesChanged must be called when a zone goes out of service or returns.
+func (s *Store) StatesChanged() { s.changeAll(func(e *entry) bool { return !e.pods.empty() }) }
 
 func (s *Store) changeAll(affected func(*entry) bool) {
 	s.mu.Lock()

@@ -104,11 +104,11 @@ func (c *zoneTracker) assess(closings []zones.Closings, now time.Time, knowsUnus
 	if c.failsEverywhere() {
 		up, down = down, nil
 	}
-	service := zones.NewStates(c.labels, up, down, closings)
+	states := zones.NewStates(c.labels, up, down, closings)
 	if knowsUnusable {
-		service = service.UnusableExcept(usableZones)
+		states = states.UnusableExcept(usableZones)
 	}
-	return Assessment{service, counts, c.labels}
+	return Assessment{states, counts, c.labels}
 }
 
 const (

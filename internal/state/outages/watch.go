@@ -98,17 +98,17 @@ func (w *Watch) OnChange(changed func()) {
 	w.listeners = append(w.listeners, changed)
 }
 
-// Service returns the state of the zones that labels name. A list that is not followed is looked up by its first label,
+// States returns the state of the zones that labels name. A list that is not followed is looked up by its first label,
 // since a group's record may date from before the other labels were reconfigured.
-func (w *Watch) Service(labels zones.Labels) (service zones.States) {
+func (w *Watch) States(labels zones.Labels) (states zones.States) {
 	for _, a := range slices.Backward(*w.assessed.Load()) {
 		if slices.Equal(a.labels, labels) {
 			return a.States
 		} else if len(labels) > 0 && a.labels[0] == labels[0] {
-			service = a.States
+			states = a.States
 		}
 	}
-	return service
+	return states
 }
 
 // HasBeenReady reports whether a node was ever ready. The node object no longer shows that once its kubelet has stopped reporting.
@@ -124,7 +124,7 @@ func (w *Watch) HasBeenReady(node *v1.Node) bool {
 	return hasBeenReady(node)
 }
 
-// AwaitSync returns when Service reflects the first lists and the present time, or ctx has ended.
+// AwaitSync returns when States reflects the first lists and the present time, or ctx has ended.
 func (w *Watch) AwaitSync(ctx context.Context) {
 	if cache.WaitFor(ctx, "", w.synced...) {
 		w.pass(ctx)
@@ -184,7 +184,7 @@ func (w *Watch) pass(ctx context.Context) {
 	all, listeners := w.assessAll()
 	changed := false
 	for _, a := range all {
-		before := w.Service(a.labels)
+		before := w.States(a.labels)
 		if changed = changed || !a.Equal(before) || !a.SameUnusable(before); !a.Equal(before) {
 			klog.FromContext(ctx).Info("The zones out of service have changed", "down", a.DownZones(), "closed", a.ClosedZones(), "zoneLabel", a.labels[0])
 		}

@@ -66,7 +66,7 @@ func (w *world) start() {
 	var told zones.States
 	watch := w.Watch
 	w.OnChange(func() {
-		if now := watch.Service(labels); now.Equal(told) {
+		if now := watch.States(labels); now.Equal(told) {
 			w.unusableChanges.Add(1)
 		} else {
 			told = now
@@ -121,8 +121,8 @@ func (w *world) after(passed time.Duration, want string) {
 	w.t.Helper()
 	time.Sleep(passed)
 	synctest.Wait()
-	if service := w.Service(labels); fmt.Sprint(service.DownZones(), service.ClosedZones()) != want {
-		w.t.Fatalf("down are %v and closed %v, want %s", service.DownZones(), service.ClosedZones(), want)
+	if states := w.States(labels); fmt.Sprint(states.DownZones(), states.ClosedZones()) != want {
+		w.t.Fatalf("down are %v and closed %v, want %s", states.DownZones(), states.ClosedZones(), want)
 	}
 }
 
@@ -219,7 +219,7 @@ func TestAZoneIsUnusableAfterMinutesWithNoUsableNode(t *testing.T) {
 		wantUnusable := func(passed time.Duration, want string, changes int32) {
 			t.Helper()
 			w.after(passed, "[] []")
-			unusable := slices.DeleteFunc([]string{"a", "c", "d"}, func(zone string) bool { return !w.Service(labels).Unusable(zone) })
+			unusable := slices.DeleteFunc([]string{"a", "c", "d"}, func(zone string) bool { return !w.States(labels).Unusable(zone) })
 			if fmt.Sprint(unusable) != want || w.unusableChanges.Load() != changes {
 				t.Fatalf("vacant are %v after %d changes, want %s after %d", unusable, w.unusableChanges.Load(), want, changes)
 			}

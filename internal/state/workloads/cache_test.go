@@ -39,7 +39,7 @@ type world struct {
 	t        *testing.T
 	factory  informers.SharedInformerFactory
 	requeued []string
-	service  zones.States
+	states   zones.States
 }
 
 func newWorld(t *testing.T) *world {
@@ -91,7 +91,7 @@ func (w *world) request(pod *v1.Pod) Request {
 	policy, _ := zones.NewPolicy(zones.Args{}, field.NewPath("args"))
 	rules, err := policy.Rules(pod, &v1.Namespace{})
 	w.must(err)
-	return Request{pod, rules.Sharing, w.service, func() Usable { return Usable{Admits: func(node *v1.Node) bool { return len(node.Spec.Taints) == 0 }} }}
+	return Request{pod, rules.Sharing, w.states, func() Usable { return Usable{Admits: func(node *v1.Node) bool { return len(node.Spec.Taints) == 0 }} }}
 }
 
 func (w *world) home(pod *v1.Pod) string { return w.Home(w.t.Context(), w.request(pod)).Home.Zone }

@@ -16,7 +16,7 @@ import (
 type Request struct {
 	Pod     *v1.Pod
 	Sharing *zones.Sharing
-	Service zones.States
+	States  zones.States
 	// Usable is called only for an even spread.
 	Usable func() Usable
 }
@@ -66,7 +66,7 @@ func (q *query) withCounts(wc *counts) {
 		due.Zones = due.Zones.Only(func(zone string) bool { return slices.Contains(stored, zone) })
 	}
 	if q.due = due.Shares; !q.Sharing.Strict(q.volumes.New) {
-		q.due = due.SharesInService(q.Service)
+		q.due = due.SharesInService(q.States)
 	}
 }
 
@@ -182,13 +182,13 @@ func (q *query) decide(w *workload, m *member, revisions []shares.Revision) Answ
 		}
 	}
 	among := within
-	if owner.Object != nil && owner.Kind == "ReplicaSet" && among == nil && current == nil && q.Service.AllInService() {
+	if owner.Object != nil && owner.Kind == "ReplicaSet" && among == nil && current == nil && q.States.AllInService() {
 		among = q.Sharing.VacatedDomains(&wc.tally, wc.order, owner.Replicas)
 	}
 	home := q.due.Home(&wc.tally, among, current, ties)
 	// Only a pod that may not fall back gets a home that is out of service. If a zone in service is tied with it, take that one.
-	if q.Service.OutOfService(home.Zone) {
-		if serving := slices.DeleteFunc(q.due.Tied(&wc.tally, within, home), func(c shares.Domain) bool { return q.Service.OutOfService(c.Zone) }); len(serving) > 0 {
+	if q.States.OutOfService(home.Zone) {
+		if serving := slices.DeleteFunc(q.due.Tied(&wc.tally, within, home), func(c shares.Domain) bool { return q.States.OutOfService(c.Zone) }); len(serving) > 0 {
 			home = q.due.Home(&wc.tally, serving, nil, ties)
 		}
 	}
@@ -218,10 +218,10 @@ func (q *query) shareIn(home shares.Domain) zones.Share {
 	} else if share.Strict && !q.Sharing.Strict(false) {
 		share.Why = zones.NewVolume
 	}
-	if q.Sharing.OutageEndsHoldOut(home.Zone, q.Service, q.volumes.New) {
+	if q.Sharing.OutageEndsHoldOut(home.Zone, q.States, q.volumes.New) {
 		share.HoldOut, share.Strict = 0, false
 	} else if q.Sharing.OnOutage && !share.Strict && !slices.Contains(share.Fallbacks, home) {
-		share.HoldOut = min(share.HoldOut, zones.UnusableTimeout) // The home has no node. zones.Service notices that for a zone, but not for a split's value.
+		share.HoldOut = min(share.HoldOut, zones.UnusableTimeout) // The home has no node. zones.States notices that for a zone, but not for a split's value.
 	}
 	return share
 }

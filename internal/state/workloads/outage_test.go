@@ -17,7 +17,7 @@ func TestTheShareOfAZoneOutOfService(t *testing.T) {
 	down := zones.NewStates(labels, []string{"a", "b"}, []string{"c"}, nil)
 	closed := zones.NewStates(labels, []string{"a", "b", "c"}, nil, []zones.Closings{{Labels: labels, Zones: scope.NewSet("c")}})
 	for name, tc := range map[string]struct {
-		service          zones.States
+		states           zones.States
 		spread, fallback string
 		homes            string
 		holdOut          time.Duration
@@ -35,7 +35,7 @@ func TestTheShareOfAZoneOutOfService(t *testing.T) {
 		"a zone with no node":         {zones.States{}, "d", "outage", "map[d:6]", zones.UnusableTimeout},
 	} {
 		w := newWorld(t)
-		w.service = tc.service
+		w.states = tc.states
 		homes, last := map[string]int{}, Answer{}
 		for i := range 6 {
 			pod := w.set(replica(fmt.Sprint(i), sample.Set(settings.Spread, tc.spread), sample.Set(settings.FallbackAfter, tc.fallback)))
@@ -55,9 +55,9 @@ func TestAWaitingPodsHomeFollowsItsZonesState(t *testing.T) {
 	w.run("b", "b")
 	pod := w.set(replica("next"))
 	w.want("in service", w.home(pod), "c")
-	w.service = zones.NewStates(zones.Labels{sample.Zone}, []string{"a", "b"}, []string{"c"}, nil)
+	w.states = zones.NewStates(zones.Labels{sample.Zone}, []string{"a", "b"}, []string{"c"}, nil)
 	w.want("down", w.home(pod), "b")
-	w.service = zones.States{}
+	w.states = zones.States{}
 	w.want("back", w.home(pod), "c")
 }
 

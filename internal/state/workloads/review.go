@@ -71,7 +71,7 @@ type Review struct {
 	// Size counts all of its pods, and Beyond those that are beyond their share.
 	Size   int
 	Beyond int64
-	// Shares, Seed and Order are the arguments of shares.Mend. Pods[i] is the pod of Order[i], or nil while its cost is being written.
+	// Shares, Seed and Order are the arguments of shares.CostPatches. Pods[i] is the pod of Order[i], or nil while its cost is being written.
 	Shares shares.Shares
 	Seed   string
 	Order  []shares.Pod

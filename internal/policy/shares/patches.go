@@ -5,7 +5,7 @@ import (
 	"slices"
 )
 
-// Pod is what Mend needs to know about a pod.
+// Pod is what CostPatches needs to know about a pod.
 type Pod struct {
 	Domain Domain
 	Cost   Cost
@@ -18,7 +18,7 @@ type Patch struct {
 }
 
 // CostPatches returns the fewest cost patches that make the pods' Order correct. It may return a few more where
-// hundreds are needed, or where both zones and values divide the workload. seed is Ties.Seed.
+// hundreds are needed, or where both zones and values divide the workload. seed is TieBreak.Seed.
 //
 // A cost that the pod's author set is never patched. If it is not negative, that pod is removed after ours, and so counts in its domain.
 func CostPatches(s Shares, seed string, pods []Pod) []Patch {

@@ -28,7 +28,7 @@ type Closings struct {
 	Zones  scope.Set
 }
 
-// NewStates returns the Service of a profile with these zone labels. up are the zones that have nodes and are not down.
+// NewStates returns the States of a profile with these zone labels. up are the zones that have nodes and are not down.
 func NewStates(labels Labels, up, down []string, closings []Closings) States {
 	var closed []string
 	for _, c := range closings {
