@@ -344,6 +344,8 @@ func TestEvents(t *testing.T) {
 		{"a stale plan evicts nobody", isWaiting, plans("a@n1 b@n2", victims("v"), stale), "-> waiting, due, " + both},
 		{"a stale plan is confirmed", all(isWaiting, plans("a@n1 b@n2", victims("v"), stale)), plans("a@n1 b@n2", victims("v"), stale, same), "evict v, activate a b -> evicting, " + both},
 		{"the plan still holds", all(isEvicting, changed(podWent)), plans("a@n1 b@n2", victims("w"), same), "-> evicting, " + both},
+		{"a long check does not cost it its room", all(isEvicting, changed(podWent), planBegins, after(30*time.Second), planEnds("a@n1 b@n2", victims("w"), same), changed(podWent)),
+			after(10 * time.Second), "-> evicting, due, " + both},
 		{"the plan is checked after a pod has come", all(isEvicting, changed(podCame)), after(lookAgain), "-> evicting, due, " + both},
 		{"the time-out does not end the wait for victims", isEvicting, after(grace + planner.OverdueAfter - 1), "-> evicting, " + both},
 		{"the victims stay too long", isEvicting, after(grace + planner.OverdueAfter), "free a@n1 b@n2, stop evicting -> waiting, due"},

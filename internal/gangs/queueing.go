@@ -10,6 +10,7 @@ import (
 	corev1helpers "k8s.io/component-helpers/scheduling/corev1"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/simulate"
+	"github.com/zone-scheduler/zone-scheduler/internal/upstream"
 )
 
 // A gang is one entry in kube-scheduler's queue. PreEnqueue keeps its members out, but for one whenever the gang needs a
@@ -86,13 +87,13 @@ type charge struct {
 // throttle follows a plan that has changed nothing.
 func (m *machine) throttle(j *job) {
 	g, took := j.gang, m.clock.Since(j.began)
-	keepsRoom := len(g.reserved)+len(g.vacancies) > 0
-	// A long plan is its own gang's to pay for. A gang that keeps room idle waits for no other.
-	if took > turnLimit || keepsRoom {
-		g.throttledUntil = m.clock.Now().Add((shareInVain - 1) * took)
-	}
-	if !keepsRoom {
-		g.inVain = charge{min(took, turnLimit), j.priority}
+	switch own := (shareInVain - 1) * took; {
+	case len(g.reserved)+len(g.vacancies) > 0: // It keeps room idle, so it waits for no other gang, and no longer than a pod.
+		g.throttledUntil = m.clock.Now().Add(min(own, upstream.DefaultBackoff.Max))
+	case took > turnLimit: // The time beyond its turn is its own to pay for.
+		g.throttledUntil, g.inVain = m.clock.Now().Add(own), charge{turnLimit, j.priority}
+	default:
+		g.inVain = charge{took, j.priority}
 	}
 	if g.due {
 		m.makeDue(g)
