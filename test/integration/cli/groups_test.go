@@ -79,5 +79,5 @@ func TestGroupsMove(t *testing.T) {
 	f.BoundTo(f.AddPod("refugee", member, sample.RequireZones("c")), "c1")
 	run("groups").Want(cli.ExitOK, "run=1 b 1 1 0", "zone closed, falling back to c")
 	f.Pending(f.AddPod("stuck", member, sample.RequireZones("a")), `outside zone "c"`)
-	run("explain", "stuck").Want(cli.ExitNo, `in zone "c", their refuge`)
+	run("explain", "stuck").Want(cli.ExitNo, `new members stay together in zone "c"`)
 }
