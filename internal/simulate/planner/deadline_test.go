@@ -75,6 +75,13 @@ func TestAtTheDeadlineThePlannerReturnsWhatItHas(t *testing.T) {
 			w.gang(2, wholeNode, urgent, inOneRack)
 			w.equal("victims", len(w.firstOutcome().Plan.Victims), 2)
 		},
+		"but none that violates a budget, while another rack may keep it": func(w *world) {
+			w.nodes(counts{"a.r1": 2, "a.r2": 2})
+			w.fill("a.r1", w.budget("web", 0))
+			w.fill("a.r2", sample.Priority(50))
+			w.gang(2, wholeNode, urgent, inOneRack)
+			w.equal("rack", strings.HasPrefix(w.firstOutcome().Plan.Assignments[0].Node, "a.r2"), true)
+		},
 		"that the gang does not fit, without the cause": func(w *world) {
 			w.nodes(counts{"a": 4})
 			w.gang(5, wholeNode)

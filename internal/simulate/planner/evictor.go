@@ -46,9 +46,7 @@ func (t *trial) newEvictor(broken gangRanks) *evictor {
 func (e *evictor) remaining() int { return e.goal - len(e.placed) }
 
 // varies reports whether a node that refuses m may take the next member of its kind.
-func (e *evictor) varies(m *member) bool {
-	return m.kind.dependent || m.ownClaims && len(e.members) <= smallGang
-}
+func (e *evictor) varies(m *member) bool { return m.kind.dependent || m.ownClaims }
 
 func (e *evictor) assignNext(m *member) bool {
 	if m.kind != e.kind {

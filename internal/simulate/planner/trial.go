@@ -16,7 +16,7 @@ const (
 	refusalsPerKind = 3
 	// retries bounds how often a failed trial is adjusted and repeated in one domain.
 	retries = 8
-	// smallGang is the size up to which members of one kind are handled singly, because their volumes and devices differ.
+	// smallGang is the size up to which a single member is moved to the front of its kind, because their volumes and devices differ.
 	smallGang = 16
 )
 

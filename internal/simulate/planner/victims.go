@@ -87,6 +87,9 @@ func (r *run) leastDisruptive(someAreEnding bool) (best *Plan) {
 			broken.markBroken(t.victims)
 		}
 	}
+	if least.violations > 0 && r.stopped() { // A domain that was not tried may keep the budgets.
+		return nil
+	}
 	if r.needsEvictions = r.NoEvictions && least.evictions > 0; r.needsEvictions {
 		return nil
 	}
