@@ -30,6 +30,9 @@ type refillRow struct {
 	waits []float64
 }
 
+// maxEmptyNode bounds how long a freed node stays empty, in milliseconds. The first change has many gangs planned, each in its turn.
+const maxEmptyNode = 1500
+
 // refillMembers is one more than there are zones.
 const refillMembers = 4
 

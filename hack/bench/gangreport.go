@@ -36,7 +36,7 @@ func (all *results) writeGangs(out *strings.Builder) {
 	table(out, fmt.Sprintf("A full cluster, in which %d gangs that never fit come before a backlog of %d pods. Ten nodes a second come free (%d in one run each).", p.Gangs, p.RefillBacklog, p.Refills),
 		"the gangs are | a node's median wait for its next pod, ms | its longest | target", len(g.Refills), func(i int) []string {
 			row := g.Refills[i]
-			return []string{row.title, fmt.Sprintf("%.0f", median(row.waits)), fmt.Sprintf("%.0f", slices.Max(row.waits)), fmt.Sprint("≤ ", maxLongestWait)}
+			return []string{row.title, fmt.Sprintf("%.0f", median(row.waits)), fmt.Sprintf("%.0f", slices.Max(row.waits)), fmt.Sprint("≤ ", maxEmptyNode)}
 		})
 }
 
@@ -61,6 +61,6 @@ func (g gangResults) checkFigures(missed *misses) {
 	}
 	for _, row := range g.Refills {
 		longest := slices.Max(row.waits)
-		missed.check(longest <= maxLongestWait, "behind gangs that are %s, a node stayed empty for %.0f ms, want at most %v", row.title, longest, maxLongestWait)
+		missed.check(longest <= maxEmptyNode, "behind gangs that are %s, a node stayed empty for %.0f ms, want at most %v", row.title, longest, maxEmptyNode)
 	}
 }

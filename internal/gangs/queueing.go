@@ -73,6 +73,12 @@ func (m *machine) isReady(g *gang) bool {
 	if !g.due || !g.seeksPlan() || m.planning[g] != nil || len(m.planning) >= maxPlans || g.counts[leaving] > 0 || m.stopping {
 		return false
 	}
+	// A partial gang that lost its room would keep its bound members idle, so only a higher gang overtakes its long plan.
+	for other, j := range m.planning {
+		if other.isPartial() && (m.entryOf(g) == nil || priorityOf(g.entry) <= j.priority) {
+			return false
+		}
+	}
 	now := m.clock.Now()
 	return !now.Before(g.backoffUntil) && !now.Before(g.throttledUntil)
 }

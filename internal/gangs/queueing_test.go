@@ -160,3 +160,25 @@ func TestOneChangeHasOnlyABurstOfGangsPlannedAtOnce(t *testing.T) {
 		t.Errorf("only %d get their turn", len(r.toPlan(lower)))
 	}
 }
+
+func TestOnlyAHigherGangOvertakesTheLongPlanOfAPartialOne(t *testing.T) {
+	for name, test := range map[string]struct {
+		planned  string
+		priority int32
+		ready    bool
+	}{
+		"an equal one waits":       {"a@n1 b", 0, false},
+		"a higher one does not":    {"a@n1 b", 1, true},
+		"nor any if none is bound": {"a b", 0, true},
+	} {
+		r := newRig(t, seen(test.planned), planBegins)
+		for _, member := range []string{"x", "y"} {
+			r.observe(named("other"), podNamed(member, sample.Priority(test.priority)), false)
+		}
+		if other := r.gangs[named("other")]; r.isReady(other) != test.ready {
+			t.Errorf("%s: it is ready: %t", name, !test.ready)
+		} else if r.do(gapFound("lacks 1", 0)); !r.isReady(other) {
+			t.Errorf("%s: it is not ready afterwards", name)
+		}
+	}
+}

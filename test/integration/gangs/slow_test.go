@@ -81,6 +81,22 @@ func TestASlowPlan(t *testing.T) {
 			c.AllBound(of("slow"), slowMembers)
 			c.cost(slowMembers+3, 0)
 		},
+		"of a gang that has started keeps its room from an older gang": func(c *cluster) {
+			c.addNodes(counts{"a": 1})
+			c.addMembers("older", 1, supreme, sample.CPU("1"))
+			c.waits("older", 1, "does not exist")
+			c.addPod("runs", in("slow"), c.at("a.0"), sample.Label(memberLabel, "none"))
+			c.addMembers("slow", slowMembers, supreme, sample.Extended(slowResource, 1), sample.CPU("40m"))
+			c.waits("slow", slowMembers, "does not exist")
+			speedUp := planner.slowAfter(0)
+			c.ApplyPodGroup("slow", fmt.Sprint("minMember: ", slowMembers+1))
+			planner.awaitCalls(c, 1)
+			c.ApplyPodGroup("older", "minMember: 1")
+			planner.awaitCalls(c, int(planner.asked.Load())+10)
+			speedUp()
+			c.AllBound(of("slow"), slowMembers)
+			c.lacksRoom("older", 0, 1)
+		},
 		"binds nobody if a pod takes its room meanwhile": func(c *cluster) {
 			c.addNodes(counts{"a": 1})
 			during(c, func() { c.Bound(c.addPod("lower", sample.CPU("1"))) }, sample.CPU("40m"))
