@@ -136,6 +136,7 @@ func TestWhichEventsHaveAGangPlanned(t *testing.T) {
 		{Resource: fwk.AssignedPod, ActionType: fwk.UpdatePodLabel}:      true,
 		{Resource: fwk.Node, ActionType: fwk.Add}:                        true,
 		{Resource: fwk.ResourceSlice, ActionType: fwk.Update}:            true,
+		{Resource: fwk.AssignedPod, ActionType: fwk.Update}:              false,
 		{Resource: fwk.AssignedPod, ActionType: fwk.Add}:                 false,
 		{Resource: fwk.AssignedPod, ActionType: fwk.UpdatePodToleration}: false,
 		{Resource: fwk.UnscheduledPod, ActionType: fwk.Add}:              false,

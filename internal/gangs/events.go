@@ -55,7 +55,7 @@ func edited(before, after *v1.Pod) bool {
 func (c *Coordinator) Changed(event fwk.ClusterEvent) (requeued func()) {
 	what := otherChange
 	switch isPod := event.Resource == fwk.AssignedPod || event.Resource == fwk.Pod; {
-	case isPod && event.ActionType == fwk.Add:
+	case isPod && (event.ActionType == fwk.Add || event.ActionType == fwk.Update): // Update, with all its bits, is for a change that frees no room.
 		what = podCame
 	case isPod && event.ActionType&(fwk.Delete|fwk.UpdatePodScaleDown|fwk.UpdatePodLabel) != 0:
 		what = podWent

@@ -30,7 +30,7 @@ const lookAgain = time.Second
 type change int
 
 const (
-	// podCame can help only a gang with pod affinity or a hard spread.
+	// podCame, or one that only changed its status or began to terminate, can help only a gang with pod affinity or a hard spread.
 	podCame change = iota
 	podWent
 	// otherChange may also change why a gang does not fit.
