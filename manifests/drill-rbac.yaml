@@ -7,7 +7,7 @@ rules:
 - apiGroups: [""]
   resources: [nodes, namespaces, pods, services, replicationcontrollers, persistentvolumeclaims, persistentvolumes]
   verbs: [list]
-- apiGroups: [apps, batch, policy, storage.k8s.io, resource.k8s.io, scheduling.k8s.io, scheduling.x-k8s.io]
+- apiGroups: [apps, autoscaling, batch, policy, storage.k8s.io, resource.k8s.io, scheduling.k8s.io, scheduling.x-k8s.io]
   resources: ["*"]
   verbs: [list]
 - apiGroups: [admissionregistration.k8s.io]

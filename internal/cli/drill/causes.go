@@ -9,12 +9,17 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
+	corev1helpers "k8s.io/component-helpers/scheduling/corev1"
+	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
+	"k8s.io/klog/v2"
 	fwk "k8s.io/kube-scheduler/framework"
 	"k8s.io/kubernetes/pkg/scheduler/framework/plugins/names"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
 	"github.com/zone-scheduler/zone-scheduler/internal/search"
+	"github.com/zone-scheduler/zone-scheduler/internal/state/outages"
 	"github.com/zone-scheduler/zone-scheduler/internal/text/message"
+	"github.com/zone-scheduler/zone-scheduler/internal/upstream"
 )
 
 const maxDetailBytes = 600
@@ -85,7 +90,7 @@ func (o *outage) diagnose(pod *v1.Pod, refusal *search.Refusal) findings {
 	}
 	key := weak.Make(refusal)
 	if o.diagnosed[key] == nil {
-		reasons := o.closest(refusal)
+		reasons := o.closest(pod, refusal)
 		for _, cause := range slices.Sorted(maps.Keys(reasons)) {
 			f := found(cause, o.headline(cause, pod)+" ("+strings.Join(sets.List(reasons[cause]), "; ")+")")[0]
 			f.reasons, o.diagnosed[key] = reasons[cause], append(o.diagnosed[key], f)
@@ -95,14 +100,20 @@ func (o *outage) diagnose(pod *v1.Pod, refusal *search.Refusal) findings {
 }
 
 // closest returns, by cause, the reasons of the nodes that came closest to fitting in each remaining zone.
-func (o *outage) closest(refusal *search.Refusal) map[Cause]sets.Set[string] {
+func (o *outage) closest(pod *v1.Pod, refusal *search.Refusal) map[Cause]sets.Set[string] {
 	statuses, furthest, reasons := refusal.Diagnosis.NodeToStatus, map[string]int{}, map[Cause]sets.Set[string]{}
+	stageOf := func(node string, status *fwk.Status) (int, Cause) {
+		if reached, cause := stage(status.Plugin()); reached > 0 || o.nodeZones[node] == o.zone || !suitsOnceUsable(pod, o.State.Node(node)) {
+			return reached, cause
+		}
+		return stage(names.NodeResourcesFit)
+	}
 	statuses.ForEachExplicitNode(func(node string, status *fwk.Status) {
-		reached, _ := stage(status.Plugin())
+		reached, _ := stageOf(node, status)
 		furthest[o.nodeZones[node]] = max(furthest[o.nodeZones[node]], reached)
 	})
 	statuses.ForEachExplicitNode(func(node string, status *fwk.Status) {
-		if reached, cause := stage(status.Plugin()); o.nodeZones[node] != o.zone && reached == furthest[o.nodeZones[node]] {
+		if reached, cause := stageOf(node, status); o.nodeZones[node] != o.zone && reached == furthest[o.nodeZones[node]] {
 			if reasons[cause] == nil {
 				reasons[cause] = sets.New[string]()
 			}
@@ -120,6 +131,19 @@ func (o *outage) closest(refusal *search.Refusal) map[Cause]sets.Set[string] {
 		reasons[cause] = sets.New(status.Message())
 	}
 	return reasons
+}
+
+// suitsOnceUsable reports whether only a node's own state keeps a pod off it, as in an upgrade. The pod then lacks room, and is not pinned.
+func suitsOnceUsable(pod *v1.Pod, node *v1.Node) bool {
+	if !node.Spec.Unschedulable && outages.IsReady(node) {
+		return false
+	}
+	lasting := func(taint *v1.Taint) bool {
+		return upstream.IsHardTaint(taint) && !strings.HasPrefix(taint.Key, "node.")
+	}
+	_, tainted := corev1helpers.FindMatchingUntoleratedTaint(klog.Logger{}, node.Spec.Taints, pod.Spec.Tolerations, lasting, true)
+	selected, _ := nodeaffinity.GetRequiredNodeAffinity(pod).Match(node) // A term that does not parse selects nothing.
+	return selected && !tainted
 }
 
 func (o *outage) headline(cause Cause, pod *v1.Pod) string {

@@ -54,6 +54,9 @@ func Run(ctx context.Context, c *reader.Cluster, s *setup.Setup, request Request
 	withZones := max(slices.IndexFunc(s.Profiles, func(p config.Profile) bool { return p.Zones != nil }), 0)
 	w := &world{Cluster: c, Request: request, setup: s, now: time.Now(), labels: setup.ZoneLabels(&s.Profiles[withZones])}
 	unread, err := c.ReadOwners(ctx)
+	if err == nil && request.Mend {
+		err = c.ReadPodAutoscalers(ctx)
+	}
 	if err := cmp.Or(err, c.ReadWebhooks(ctx), w.read()); err != nil {
 		return nil, err
 	}

@@ -13,6 +13,7 @@ import (
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/reader"
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/setup"
 	"github.com/zone-scheduler/zone-scheduler/internal/cluster"
+	"github.com/zone-scheduler/zone-scheduler/internal/policy/away"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/zones"
 )
@@ -39,9 +40,11 @@ func (w *world) fixesFor(s *spec) []fix {
 		all = append(all, fix{crowded, func(s *spec) string {
 			if s.size() > 1 {
 				return spread(s)
-			} else if !addReplica(s) {
+			} else if w.whyOneReplica(s) != "" {
 				return ""
-			} else if change := spread(s); change != "" {
+			}
+			*s.replicas = new(int32(2))
+			if change := spread(s); change != "" {
 				return change + ", and " + secondReplica
 			}
 			return secondReplica
@@ -120,21 +123,37 @@ func (w *world) addSpread(s *spec, action v1.UnsatisfiableConstraintAction) stri
 	}) {
 		return ""
 	}
-	key := w.labels[max(slices.IndexFunc(w.labels, func(key string) bool { return w.nodes[0].Labels[key] != "" }), 0)]
 	spread := v1.TopologySpreadConstraint{
-		MaxSkew: 1, TopologyKey: key, WhenUnsatisfiable: action, LabelSelector: s.selector, MatchLabelKeys: s.byRevision(nil), NodeTaintsPolicy: new(v1.NodeInclusionPolicyHonor),
+		MaxSkew: 1, TopologyKey: w.labels.FirstInUse(w.nodes...), WhenUnsatisfiable: action, LabelSelector: s.selector, MatchLabelKeys: s.byRevision(nil), NodeTaintsPolicy: new(v1.NodeInclusionPolicyHonor),
 	}
 	pod.TopologySpreadConstraints = append(slices.DeleteFunc(pod.TopologySpreadConstraints, overZones), spread)
 	return map[v1.UnsatisfiableConstraintAction]string{v1.ScheduleAnyway: "adds a soft spread over zones", v1.DoNotSchedule: "adds a hard spread over zones"}[action]
 }
 
-// addReplica does so only for a Deployment that a rollout already runs twice for a moment, and that has no volume to share.
-func addReplica(s *spec) bool {
+// storePorts are those of programs that keep their own data, so that two plain copies would disagree:
+// ZooKeeper, etcd, MySQL, NATS, PostgreSQL, RabbitMQ, Redis, Cassandra, Kafka, Elasticsearch, memcached and MongoDB.
+var storePorts = []int32{2181, 2379, 3306, 4222, 5432, 5672, 6379, 9042, 9092, 9200, 11211, 27017}
+
+// whyOneReplica says why no patch gives a workload a second replica, or returns "".
+func (w *world) whyOneReplica(s *spec) string {
+	each, pod := w.workload(s.Ref), &s.template.Spec
 	deployment, isDeployment := s.object.(*appsv1.Deployment)
-	*s.replicas = new(int32(2))
-	// One that was made up from its ReplicaSet has no strategy.
-	return isDeployment && deployment.Spec.Strategy.Type != "" && cluster.Surges(deployment) &&
-		!slices.ContainsFunc(s.template.Spec.Volumes, func(v v1.Volume) bool { return v.PersistentVolumeClaim != nil || v.HostPath != nil })
+	isStore := func(c v1.Container) bool {
+		return slices.ContainsFunc(c.Ports, func(p v1.ContainerPort) bool { return slices.Contains(storePorts, p.ContainerPort) })
+	}
+	switch {
+	case w.autoscaled.Has(s.Ref):
+		return "a HorizontalPodAutoscaler sets that number: raise its minReplicas"
+	case !isDeployment || deployment.Spec.Strategy.Type == "" || !cluster.Surges(deployment): // One that was made up from its ReplicaSet has no strategy.
+		return "not even a rollout is known to run it twice"
+	case slices.ContainsFunc(pod.Volumes, func(v v1.Volume) bool { return v.PersistentVolumeClaim != nil || v.HostPath != nil }):
+		return "a second would share its volume"
+	case w.servedBy(each) != "": // DNS servers and webhooks are made to run several times.
+		return ""
+	case slices.ContainsFunc(pod.Containers, isStore):
+		return "it has a data store's port, and a second would not share its data"
+	}
+	return away.WhyProtected(each.anyPod(), 1)
 }
 
 // spreadsByPolicy reports whether the pods have the setting spread, their own or inherited.

@@ -9,8 +9,10 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/kustomize"
+	"github.com/zone-scheduler/zone-scheduler/internal/cli/reader"
 )
 
 // maxProofs bounds the drills that sort out which patches harm other workloads.
@@ -47,6 +49,10 @@ type mender struct {
 }
 
 func (w *world) mend(ctx context.Context, report *Report) (_ *Mending, err error) {
+	w.autoscaled = sets.New[Ref]()
+	for _, scaler := range reader.PodAutoscalers.In(w.Cluster) {
+		w.autoscaled.Insert(Ref{Namespace: scaler.Namespace, Kind: scaler.Spec.ScaleTargetRef.Kind, Name: scaler.Spec.ScaleTargetRef.Name})
+	}
 	m := &mender{world: new(*w), after: report}
 	if m.Namespace, m.Selector = "", nil; w.Namespace != "" || w.Selector != nil && !w.Selector.Empty() {
 		if m.after, err = m.forecast(ctx); err != nil {
@@ -174,8 +180,8 @@ func (m *mender) describe(failing []Ref, candidates []*candidate) (*Mending, err
 			why += "; " + m.whyNotTried(s)
 		} else if withheld[ref] {
 			why += "; a patch would help, but is not proved to leave others their room"
-		} else if s != nil && s.size() == 1 && left.failing[ref][0].Verdict == Interrupted && !addReplica(s) {
-			why = "it has one replica, and its kind, strategy and volumes do not show that it may run twice"
+		} else if s != nil && s.size() == 1 && left.failing[ref][0].Verdict == Interrupted && m.whyOneReplica(s) != "" {
+			why = "it has one replica, and " + m.whyOneReplica(s)
 		}
 		mending.Unmended = append(mending.Unmended, Remark{ref, why})
 	}

@@ -6,6 +6,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 	appsv1 "k8s.io/api/apps/v1"
+	autoscalingv2 "k8s.io/api/autoscaling/v2"
 	coordinationv1 "k8s.io/api/coordination/v1"
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
@@ -58,6 +59,32 @@ func TestEachWorkloadGetsTheLeastPatchThatHelps(t *testing.T) {
 	report := b.wantMending(t, "apart makes its anti-affinity to zones a preference beside a hard spread", "blocked has its hard spread leave out lost nodes", "crowded adds a soft spread over zones",
 		"ours has zone-scheduler spread it over zones", "single adds a soft spread over zones, and runs a second replica: check that its program allows that", "db stays", "owned stays", "pinned stays", "tolerant stays", "unread stays")
 	wantText(t, report, "change it through its Cache")
+}
+
+func TestNoSecondReplicaWhereThatMayDoHarm(t *testing.T) {
+	scratch := func(pod *v1.Pod) {
+		pod.Spec.Volumes = []v1.Volume{{Name: "data", VolumeSource: v1.VolumeSource{EmptyDir: &v1.EmptyDirVolumeSource{}}}}
+	}
+	b := threeZones()
+	b.single("cache", stock(), func(pod *v1.Pod) { pod.Spec.Containers[0].Ports = []v1.ContainerPort{{ContainerPort: 6379}} })
+	b.single("dns", stock(), scratch, sample.Label("k8s-app", "kube-dns"))
+	b.single("files", stock(), scratch)
+	b.single("scaled", stock())
+	b.add(&autoscalingv2.HorizontalPodAutoscaler{ObjectMeta: meta("any"), Spec: autoscalingv2.HorizontalPodAutoscalerSpec{
+		ScaleTargetRef: autoscalingv2.CrossVersionObjectReference{Kind: "Deployment", Name: "scaled"},
+	}})
+	report := b.wantMending(t, "dns adds a soft spread over zones, and runs a second replica: check that its program allows that", "cache stays", "files stays", "scaled stays")
+	wantText(t, report, "it has a data store's port", "it has data on its node", "raise its minReplicas")
+}
+
+func TestASpreadsKeyIsOneThatNodesHave(t *testing.T) {
+	b := &builder{}
+	b.add(sample.Node("0-control-plane", ""), &v1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: namespace}})
+	for _, zone := range []string{"a", "b", "c"} {
+		b.add(sample.Node(zone+"1", "", v1.LabelFailureDomainBetaZone+"="+zone))
+	}
+	b.deployment("web", "c1 c1", stock())
+	b.wantMending(t, "web adds a soft spread over zones")
 }
 
 func TestAdoptingIsLeastWhereThePolicyIsSetAndTheSchedulerRuns(t *testing.T) {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"maps"
 	"slices"
+	"strings"
 
 	v1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
@@ -17,9 +18,11 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/reader"
+	"github.com/zone-scheduler/zone-scheduler/internal/cli/setup"
 	"github.com/zone-scheduler/zone-scheduler/internal/cluster"
 	"github.com/zone-scheduler/zone-scheduler/internal/config"
 	"github.com/zone-scheduler/zone-scheduler/internal/simulate/successor"
+	"github.com/zone-scheduler/zone-scheduler/internal/text/message"
 )
 
 // create adds a waiting pod, as its controller and admission would make it.
@@ -39,10 +42,8 @@ func (r *rollout) create(ref Ref, template *v1.PodTemplateSpec, meta metav1.Obje
 	}
 	corev1defaults.SetDefaults_Pod(pod)
 	successor.MergeLabelKeys(pod)
-	r.created[pod.UID] = newPod{slices.Clone(pod.Spec.Volumes), r.admit(pod, r.next.State.Namespace(pod.Namespace))}
-	if (r.created[pod.UID].gated || r.setup.Serves(pod.Spec.SchedulerName)) && !r.schedulerRuns() {
-		r.cannotJudge("Some new pods need " + config.Name + ", which was not seen to run. They are placed as if it did.")
-	}
+	gated := r.admit(pod, r.next.State.Namespace(pod.Namespace))
+	r.created[pod.UID] = newPod{slices.Clone(pod.Spec.Volumes), gated, r.missingScheduler(pod, gated)}
 	pod.Spec.Volumes = slices.DeleteFunc(pod.Spec.Volumes, func(v v1.Volume) bool {
 		return isEphemeral(v) || v.PersistentVolumeClaim != nil && !r.pluginsKnow(pod, v.PersistentVolumeClaim.ClaimName)
 	})
@@ -50,6 +51,30 @@ func (r *rollout) create(ref Ref, template *v1.PodTemplateSpec, meta metav1.Obje
 		r.start(pod)
 	}
 	reader.Pods.Put(r.next, pod)
+}
+
+// missingScheduler returns a finding if a new pod names a scheduler, or has a gate, of which the cluster shows no sign.
+func (r *rollout) missingScheduler(pod *v1.Pod, gated bool) findings {
+	name := schedulerOf(pod)
+	// A scheduler that has yet to bind a pod is known only by a workload that is named after it, as volcano-scheduler is.
+	installed := func() bool {
+		return slices.ContainsFunc(r.workloads, func(each *workload) bool { return strings.Contains(each.Name, name) }) ||
+			slices.ContainsFunc(r.applied, func(s *spec) bool { return strings.Contains(s.Name, name) })
+	}
+	if !r.knowsScheduler(pod) && !r.schedulers.Has(name) && !installed() {
+		return found(Scheduler, "no scheduler named "+message.Quote(name)+" was seen to run")
+	} else if !gated && !r.setup.Serves(name) || r.schedulerRuns() {
+		return nil
+	}
+	installs := slices.ContainsFunc(r.applied, func(s *spec) bool { return s.template.Labels[setup.ConfigMapLabel] == config.Name && s.size() > 0 })
+	supposed := !r.setup.Guessed && r.setup.InstalledIn == "" // --config asks what would happen with the scheduler.
+	leaseHidden := r.Gap(reader.Leases.Resource()) != nil || !r.setup.Scheduler.LeaderElection.LeaderElect ||
+		r.setup.Guessed && r.schedulers.Has(r.setup.ProfileFor(name).Name)
+	if !installs && !supposed && !leaseHidden {
+		return found(Scheduler, "they need "+config.Name+", which has no leader; --config forecasts as if it had")
+	}
+	r.cannotJudge("Some new pods need " + config.Name + ", which was not seen to run. They are placed as if it did.")
+	return nil
 }
 
 // admitLike changes a new pod's spec as admission has changed an older pod's, from was to became.
@@ -164,8 +189,8 @@ func (r *rollout) provision(pod *v1.Pod, name string) {
 		return
 	}
 	volume := &v1.PersistentVolume{ObjectMeta: metav1.ObjectMeta{Name: "new-" + pod.Namespace + "." + name}}
-	if at := slices.IndexFunc(r.labels, func(key string) bool { return node.Labels[key] != "" }); at >= 0 && !cluster.AttachesToMany(claim) {
-		inZone := v1.NodeSelectorRequirement{Key: r.labels[at], Operator: v1.NodeSelectorOpIn, Values: []string{node.Labels[r.labels[at]]}}
+	if zone := r.labels.Of(node); zone != "" && !cluster.AttachesToMany(claim) {
+		inZone := v1.NodeSelectorRequirement{Key: r.labels.FirstInUse(node), Operator: v1.NodeSelectorOpIn, Values: []string{zone}}
 		volume.Spec.NodeAffinity = &v1.VolumeNodeAffinity{Required: &v1.NodeSelector{NodeSelectorTerms: []v1.NodeSelectorTerm{{MatchExpressions: []v1.NodeSelectorRequirement{inZone}}}}}
 		r.notes.Insert("A new volume is taken to be made in its pod's zone, and to be reached only from there.")
 	}

@@ -14,11 +14,13 @@ import (
 	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/util/uuid"
 	schedulingdefaults "k8s.io/kubernetes/pkg/apis/scheduling/v1"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/output"
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/reader"
+	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/shares"
 	"github.com/zone-scheduler/zone-scheduler/internal/text/message"
 )
@@ -62,18 +64,28 @@ type rollout struct {
 	created    map[types.UID]newPod
 	priorities []*schedulingv1.PriorityClass
 	classes    []*storagev1.StorageClass
+	// schedulers has the names of those that have bound a pod or lifted its gate, and applied the specs that are rolled out.
+	schedulers sets.Set[string]
+	applied    []*spec
 }
 
 type newPod struct {
 	// volumes has those too that are hidden from the plugins, since they do not exist yet.
 	volumes []v1.Volume
 	gated   bool
+	// obstacle is set if no scheduler would take it.
+	obstacle findings
 }
 
 // rollOut gives workloads new specs in c, which is a copy of the world's cluster, and places their new pods. It returns the world at the end.
 func (w *world) rollOut(ctx context.Context, c *reader.Cluster, specs []*spec) (*world, error) {
-	r := &rollout{world: w, next: c, created: map[types.UID]newPod{}, classes: reader.StorageClasses.In(c),
+	r := &rollout{world: w, next: c, created: map[types.UID]newPod{}, classes: reader.StorageClasses.In(c), schedulers: sets.New[string](), applied: specs,
 		priorities: append(reader.PriorityClasses.In(c), schedulingdefaults.SystemPriorityClasses()...)}
+	for _, pod := range w.bound {
+		if r.schedulers.Insert(schedulerOf(pod)); metav1.HasAnnotation(pod.ObjectMeta, settings.Home) {
+			r.schedulers.Insert(w.setup.ProfileFor(schedulerOf(pod)).Name)
+		}
+	}
 	for _, s := range specs {
 		if len(s.template.Spec.ResourceClaims) > 0 {
 			w.cannotJudge("A workload with device claims is not rolled out: " + message.Quote(s.String()) + ".")
@@ -94,7 +106,7 @@ func (w *world) rollOut(ctx context.Context, c *reader.Cluster, specs []*spec) (
 	o.pending = nil
 	for _, pod := range during.waiting {
 		if made, isNew := r.created[pod.UID]; isNew {
-			p := &pendingPod{controller: during.controllerOf[pod], waits: pod, gated: made.gated}
+			p := &pendingPod{controller: during.controllerOf[pod], waits: pod, gated: made.gated, obstacle: made.obstacle}
 			p.Pod = pod
 			o.describe(p)
 			o.pending = append(o.pending, p)
@@ -214,6 +226,11 @@ func (r *rollout) leftWaiting(t *trial) (unplaced []Remark) {
 	for _, a := range t.unschedulable {
 		if a.waits != nil {
 			waiting[a.controller.partOf.Ref] = append(waiting[a.controller.partOf.Ref], a.refusal)
+		}
+	}
+	for _, p := range t.pending {
+		if p.obstacle != nil {
+			waiting[p.controller.partOf.Ref] = append(waiting[p.controller.partOf.Ref], p.obstacle)
 		}
 	}
 	for pod, f := range t.fates {

@@ -54,6 +54,9 @@ type world struct {
 	// dependencies is empty in a drain, which leaves a webhook or the scheduler some pods at all times.
 	dependencies []*dependency
 
+	// autoscaled are the targets of HorizontalPodAutoscalers. Only patches need them.
+	autoscaled sets.Set[Ref]
+
 	// rolledOut is set if a rollout has made this world, and unplaced is what that has left without a node.
 	rolledOut bool
 	unplaced  []Remark

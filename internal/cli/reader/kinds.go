@@ -13,6 +13,7 @@ import (
 	"k8s.io/client-go/kubernetes/scheme"
 	admission "k8s.io/client-go/kubernetes/typed/admissionregistration/v1"
 	apps "k8s.io/client-go/kubernetes/typed/apps/v1"
+	autoscaling "k8s.io/client-go/kubernetes/typed/autoscaling/v2"
 	batch "k8s.io/client-go/kubernetes/typed/batch/v1"
 	coordination "k8s.io/client-go/kubernetes/typed/coordination/v1"
 	core "k8s.io/client-go/kubernetes/typed/core/v1"
@@ -62,6 +63,9 @@ var (
 	MutatingWebhooks   = global("mutatingwebhookconfigurations", kubernetes.Interface.AdmissionregistrationV1, admission.AdmissionregistrationV1Interface.MutatingWebhookConfigurations)
 )
 
+// PodAutoscalers decide how many pods there are.
+var PodAutoscalers = namespaced("horizontalpodautoscalers", kubernetes.Interface.AutoscalingV2, autoscaling.AutoscalingV2Interface.HorizontalPodAutoscalers)
+
 // configMaps are read from a dump only for the scheduler's config.
 var configMaps = namespaced("configmaps", kubernetes.Interface.CoreV1, core.CoreV1Interface.ConfigMaps)
 
@@ -75,7 +79,7 @@ var (
 	}
 	drainKinds   = slices.Concat(pluginKinds, []*kind{Deployments.kind, PodGroups.kind})
 	webhookKinds = []*kind{ValidatingWebhooks.kind, MutatingWebhooks.kind}
-	allKinds     = slices.Concat(drainKinds, webhookKinds)
+	allKinds     = slices.Concat(drainKinds, webhookKinds, []*kind{PodAutoscalers.kind})
 )
 
 // Object is an API object.

@@ -202,6 +202,11 @@ func (c *Cluster) ReadAll(ctx context.Context, progress Progress) error {
 // ReadWebhooks adds the configurations of admission webhooks to what ReadAll has read.
 func (c *Cluster) ReadWebhooks(ctx context.Context) error { return c.readKinds(ctx, webhookKinds) }
 
+// ReadPodAutoscalers adds the HorizontalPodAutoscalers.
+func (c *Cluster) ReadPodAutoscalers(ctx context.Context) error {
+	return c.readKinds(ctx, []*kind{PodAutoscalers.kind})
+}
+
 func (c *Cluster) readKinds(ctx context.Context, kinds []*kind) error {
 	for _, k := range kinds {
 		r := request{resource: k.resource}

@@ -8,8 +8,6 @@ import (
 	operators "k8s.io/apimachinery/pkg/selection"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/utils/ptr"
-
-	"github.com/zone-scheduler/zone-scheduler/internal/policy/zones"
 )
 
 // affinity is what the gate adds to a pod's node affinity.
@@ -122,13 +120,4 @@ var nodeOperators = map[operators.Operator]v1.NodeSelectorOperator{
 
 func oneOf(key string, names ...string) []v1.NodeSelectorRequirement {
 	return []v1.NodeSelectorRequirement{{Key: key, Operator: v1.NodeSelectorOpIn, Values: names}}
-}
-
-func firstInUse(keys zones.Labels, nodes []*v1.Node) string {
-	for _, key := range keys {
-		if slices.ContainsFunc(nodes, func(node *v1.Node) bool { return node.Labels[key] != "" }) {
-			return key
-		}
-	}
-	return keys[0]
 }

@@ -19,7 +19,7 @@ func (in Input) exclude(terms *affinity, excludesDown bool) ([]string, error) {
 		return nil, nil
 	}
 	noneOf := func(labels zones.Labels, names []string) v1.NodeSelectorRequirement {
-		return v1.NodeSelectorRequirement{Key: firstInUse(labels, in.Nodes), Operator: v1.NodeSelectorOpNotIn, Values: names}
+		return v1.NodeSelectorRequirement{Key: labels.FirstInUse(in.Nodes...), Operator: v1.NodeSelectorOpNotIn, Values: names}
 	}
 	avoid := func(names []string) {
 		if len(names) > 0 {

@@ -109,7 +109,7 @@ func (in Input) addZones(terms *affinity, meta *metav1.ObjectMeta) error {
 	if err != nil {
 		return err
 	}
-	key, open, record := firstInUse(in.Profile.Zones.Labels, in.Nodes), plan.Open.Values(), in.record(plan)
+	key, open, record := in.Profile.Zones.Labels.FirstInUse(in.Nodes...), plan.Open.Values(), in.record(plan)
 	if record.Required && record.Zone != "" {
 		open = []string{record.Zone}
 		record.SoleZone = slices.ContainsFunc(ownTerms(in.Pod), func(term v1.NodeSelectorTerm) bool {

@@ -32,6 +32,16 @@ func (l Label) Existing(nodes []*v1.Node) []string {
 	return sets.List(existing.Delete(""))
 }
 
+// FirstInUse returns the key to write into a selector: the first that some node has, or else the first.
+func (l Label) FirstInUse(nodes ...*v1.Node) string {
+	for _, key := range l {
+		if slices.ContainsFunc(nodes, func(node *v1.Node) bool { return node.Labels[key] != "" }) {
+			return key
+		}
+	}
+	return l[0]
+}
+
 func (l Label) String() string { return strings.Join(l, ",") }
 
 // Set is an immutable set of label values that keeps their order. The zero value is empty.
