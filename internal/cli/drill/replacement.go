@@ -32,6 +32,8 @@ type pendingPod struct {
 	controller *controller
 	// Exactly one is set: replaces is the lost pod, and waits is the pod that was already waiting.
 	replaces, waits *v1.Pod
+	// leader is set for all of a group with exclusive-topology. It is the pod from before the outage.
+	leader *v1.Pod
 	// obstacle is set if the pod is never created, never reaches a scheduler, or cannot be simulated. Request may then be empty.
 	obstacle findings
 	// stranded is set if the pod's volumes can be used only in the lost zone.
@@ -100,6 +102,7 @@ func (o *outage) replace(pod *v1.Pod) *pendingPod {
 	}
 	o.renewClaims(next, pod)
 	p.Pod = next
+	o.follow(p)
 	o.describe(p)
 	if p.obstacle = o.unreadClaims(next); cluster.OfReplicaSet(pod) && !p.ownClaims && p.obstacle == nil {
 		o.siblings[c] = p
@@ -129,9 +132,11 @@ func (o *outage) unreplaced(pod *v1.Pod) findings {
 		return found(Toleration, "its pods tolerate the unreachable and out-of-service taints for ever, so they are never evicted from the lost nodes")
 	case c.Resource == "" && pod.Spec.RestartPolicy == v1.RestartPolicyNever && !o.drains(pod):
 		return found(Unknown, "it runs once, and only its "+message.Quote(c.GroupKind.String())+" knows whether to make another; it is counted as not replaced")
-	default:
-		return c.givesUp(pod)
 	}
+	if _, restarts := o.restarts[o.unitOf(pod)]; restarts {
+		return nil // A new Job takes the place of one that gives up.
+	}
+	return o.controllerOf[pod].givesUp(pod)
 }
 
 // templateOf returns the replacement's template. If that is unknown, it uses the pod, without what the scheduler and the gate wrote.

@@ -1,21 +1,27 @@
 package drill
 
 import (
+	"cmp"
+	"context"
 	"fmt"
 	"slices"
 	"strconv"
 
 	batchv1 "k8s.io/api/batch/v1"
 	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/util/sets"
+	fwk "k8s.io/kube-scheduler/framework"
 	"k8s.io/utils/ptr"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/output"
+	"github.com/zone-scheduler/zone-scheduler/internal/cli/reader"
 )
 
 const (
 	defaultBackoffLimit = 6
-	// leaderWorkerSet starts the labels that a LeaderWorkerSet gives its pods.
-	leaderWorkerSet = "leaderworkerset.sigs.k8s.io/"
+	// These start the labels and annotations that the two kinds give their pods.
+	leaderWorkerSet, jobSet = "leaderworkerset.sigs.k8s.io/", "jobset.sigs.k8s.io/"
 )
 
 // unit names pods that restart as a whole: those of a JobSet, or of one group of a LeaderWorkerSet. It is zero for any other pod.
@@ -42,24 +48,91 @@ func (o *outage) findRestarts(inZone map[*controller]int) {
 		if u == (unit{}) || o.zoneOf(pod) != o.zone || !o.runs(pod) || o.toleratesLoss(pod) {
 			continue
 		}
+		reason, _ := c.failure(inZone[c])
 		switch object := o.Custom(u.Namespace, u.Kind, u.Name); {
-		case u.Kind == "JobSet" && c.failsAfter(inZone[c]) == nil: // The Job replaces the pod by itself.
+		case u.Kind == "JobSet" && reason == "": // The Job keeps running.
 		case object == nil:
 			o.notes.Insert("A " + u.Kind + " that was not read is taken to restart as a whole.")
 			o.restarts[u] = nil
 		case u.Kind != "JobSet":
-			if policy := object.Spec.LeaderWorkerTemplate.RestartPolicy; policy != "None" && policy != "Default" {
+			// A leader's pod owns its workers, so they go with it under any policy.
+			if policy := object.Spec.LeaderWorkerTemplate.RestartPolicy; policy != "None" && policy != "Default" || pod.Labels[leaderWorkerSet+"worker-index"] == "0" {
 				o.restarts[u] = nil
 			}
-		case len(object.Spec.FailurePolicy.Rules) > 0:
-			o.cannotJudge("The rules of a JobSet's failurePolicy are not read: it is taken to restart.")
-			o.restarts[u] = nil
-		case object.Status.RestartsCountTowardsMax < object.Spec.FailurePolicy.MaxRestarts:
-			o.restarts[u] = nil
-		default:
-			o.restarts[u] = found(JobFails, "a Job fails, and its JobSet has no restart left, which ends all of its pods")
+		case o.restarts[u] == nil: // Any of its Jobs may fail first, so the worst counts.
+			o.restarts[u] = endsJobSet(object, pod.Labels[jobSet+"replicatedjob-name"], reason)
 		}
 	}
+}
+
+// endsJobSet returns a finding unless a JobSet restarts when one of its Jobs fails for that reason.
+func endsJobSet(set *reader.Custom, job, reason string) findings {
+	policy, rule := set.Spec.FailurePolicy, reader.FailureRule{Action: "RestartJobSet"}
+	if at := slices.IndexFunc(policy.Rules, func(r reader.FailureRule) bool {
+		return (len(r.Targets) == 0 || slices.Contains(r.Targets, job)) && (len(r.Reasons) == 0 || slices.Contains(r.Reasons, reason))
+	}); at >= 0 {
+		rule = policy.Rules[at]
+	}
+	switch {
+	case len(rule.Messages) > 0:
+	case rule.Action == "RestartJobSetAndIgnoreMaxRestarts", rule.Action == "RestartJobSet" && set.Status.RestartsCountTowardsMax < policy.MaxRestarts:
+		return nil
+	case rule.Action == "RestartJobSet", rule.Action == "FailJobSet":
+		return found(JobFails, "a Job fails, and its JobSet's failurePolicy allows no restart, which ends all of its pods")
+	}
+	return found(Unknown, "a Job fails, and its JobSet has a rule for that which is not simulated; it is counted as not replaced")
+}
+
+// leaderOf returns the pod whose domain a pod must share by exclusive-topology, and that domain's label. A leader is its own.
+func (w *world) leaderOf(pod *v1.Pod) (leader *v1.Pod, key string) {
+	c := w.controllerOf[pod]
+	if key = pod.Annotations[leaderWorkerSet+"exclusive-topology"]; key != "" {
+		return reader.Pods.Stored(w.Cluster, pod.Namespace, cmp.Or(pod.Annotations[leaderWorkerSet+"leader-name"], pod.Name)), key
+	}
+	if key = pod.Annotations["alpha."+jobSet+"exclusive-topology"]; key != "" {
+		if at := slices.IndexFunc(c.running, func(p *v1.Pod) bool { return p.Annotations[batchv1.JobCompletionIndexAnnotation] == "0" }); at >= 0 {
+			return c.running[at], key
+		}
+	}
+	return nil, ""
+}
+
+// follow has a replacement go wherever its leader's does. The old pod's node selector names only where that was.
+func (o *outage) follow(p *pendingPod) {
+	leader, key := o.leaderOf(p.replaces)
+	if p.leader = leader; leader == nil || leader == p.replaces {
+		return
+	}
+	terms := func(of func(*v1.Affinity) []v1.PodAffinityTerm) []v1.PodAffinityTerm {
+		leaders := slices.DeleteFunc(slices.Clone(of(leader.Spec.Affinity)), func(term v1.PodAffinityTerm) bool { return term.TopologyKey != key })
+		return append(leaders, of(p.Pod.Spec.Affinity)...)
+	}
+	delete(p.Pod.Spec.NodeSelector, key)
+	p.Pod.Spec.Affinity = &v1.Affinity{
+		NodeAffinity:    ptr.Deref(p.Pod.Spec.Affinity, v1.Affinity{}).NodeAffinity,
+		PodAffinity:     &v1.PodAffinity{RequiredDuringSchedulingIgnoredDuringExecution: terms(fwk.GetPodAffinityTerms)},
+		PodAntiAffinity: &v1.PodAntiAffinity{RequiredDuringSchedulingIgnoredDuringExecution: terms(fwk.GetPodAntiAffinityTerms)},
+	}
+}
+
+// leftToChance reports whether only some of the domains that would take a leader also hold its followers. Its scheduler does not look ahead.
+func (t *trial) leftToChance(ctx context.Context, p *pendingPod) bool {
+	_, key := t.leaderOf(p.leader)
+	probe, domains, whole := *p, sets.New[string](), sets.New[bool]()
+	followers := slices.DeleteFunc(slices.Clone(t.queue), func(other *pendingPod) bool { return other.leader != p.leader })
+	for _, node := range t.nodes {
+		domains.Insert(node.Labels[key])
+	}
+	for _, domain := range sets.List(domains) {
+		probe.Pod = new(*p.Pod)
+		probe.Pod.Spec.NodeSelector = labels.Merge(labels.Set{key: domain}, p.Pod.Spec.NodeSelector)
+		if first := t.try(ctx, &probe); first.placed != nil {
+			attempts, fit := t.tryEach(ctx, followers)
+			t.undo(ctx, append([]attempt{first}, attempts...)...)
+			whole.Insert(fit == len(followers))
+		}
+	}
+	return len(whole) > 1
 }
 
 // failUnits marks all pods of a unit as lost if one is not replaced, since the others then do no work.
@@ -91,19 +164,32 @@ func onDisruption(job *batchv1.Job) batchv1.PodFailurePolicyAction {
 
 // failsAfter returns a finding if losing that many pods fails the Job. A failed Job terminates its other pods too.
 func (c *controller) failsAfter(lost int) findings {
-	if c == nil || c.job == nil || lost == 0 {
-		return nil
-	}
-	spec := c.job.Spec
-	limit := int(ptr.Deref(spec.BackoffLimit, defaultBackoffLimit))
-	switch action := onDisruption(c.job); {
-	case action == batchv1.PodFailurePolicyActionFailJob:
-		return found(JobFails, "its podFailurePolicy fails the Job when a pod is disrupted, which ends its other pods too")
-	case action == batchv1.PodFailurePolicyActionIgnore, spec.BackoffLimit == nil && spec.BackoffLimitPerIndex != nil:
-	case int(c.job.Status.Failed)+lost > limit:
-		return found(JobFails, fmt.Sprintf("the Job counts %s as failed, which is past its backoffLimit of %d and ends its other pods too", output.Count(lost, "lost pod"), limit))
+	if reason, detail := c.failure(lost); reason != "" {
+		return found(JobFails, detail)
 	}
 	return nil
+}
+
+// failure returns the reason that the Job would fail with, or "".
+func (c *controller) failure(lost int) (reason, detail string) {
+	if c == nil || c.job == nil || lost == 0 {
+		return "", ""
+	}
+	spec, failed := c.job.Spec, int(c.job.Status.Failed)+lost
+	limit := int(ptr.Deref(spec.BackoffLimit, defaultBackoffLimit))
+	losesIndexes := spec.BackoffLimitPerIndex != nil && slices.ContainsFunc(c.running, func(pod *v1.Pod) bool { return c.givesUp(pod) != nil })
+	switch action := onDisruption(c.job); {
+	case action == batchv1.PodFailurePolicyActionFailJob:
+		return batchv1.JobReasonPodFailurePolicy, "its podFailurePolicy fails the Job when a pod is disrupted, which ends its other pods too"
+	case losesIndexes && spec.MaxFailedIndexes != nil && failed > int(*spec.MaxFailedIndexes):
+		return batchv1.JobReasonMaxFailedIndexesExceeded, "the Job gives up more indexes than its maxFailedIndexes, which ends its other pods too"
+	case losesIndexes && int(c.job.Status.Succeeded)+lost >= int(ptr.Deref(spec.Completions, 1)):
+		return batchv1.JobReasonFailedIndexes, "the Job gives up its last indexes, by its backoffLimitPerIndex or podFailurePolicy"
+	case action == batchv1.PodFailurePolicyActionIgnore, spec.BackoffLimit == nil && spec.BackoffLimitPerIndex != nil:
+	case failed > limit:
+		return batchv1.JobReasonBackoffLimitExceeded, fmt.Sprintf("the Job counts %s as failed, which is past its backoffLimit of %d and ends its other pods too", output.Count(lost, "lost pod"), limit)
+	}
+	return "", ""
 }
 
 // givesUp returns a finding if the Job keeps running, but does not replace this pod.

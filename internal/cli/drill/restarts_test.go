@@ -2,11 +2,16 @@ package drill_test
 
 import (
 	"fmt"
+	"slices"
+	"strings"
 	"testing"
 
 	appsv1 "k8s.io/api/apps/v1"
+	batchv1 "k8s.io/api/batch/v1"
 	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/zone-scheduler/zone-scheduler/internal/cli/drill"
 	"github.com/zone-scheduler/zone-scheduler/internal/testing/sample"
 )
 
@@ -46,13 +51,123 @@ func TestAJobSetRestartsAsAWhole(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			b := threeZones()
 			for name, nodes := range map[string]string{"driver": "a1", "workers": "b1 c1"} {
-				job := b.job(name, nodes)
-				job.OwnerReferences, job.Spec.BackoffLimit = ownedBy("jobset.x-k8s.io/v1alpha2", "JobSet", "train"), &c.backoffLimit
+				b.jobOfSet(name, nodes).Spec.BackoffLimit = &c.backoffLimit
 			}
 			b.apply = fmt.Sprintf(`{apiVersion: jobset.x-k8s.io/v1alpha2, kind: JobSet, metadata: {name: train}, spec: {failurePolicy: {maxRestarts: %d}}}`, c.maxRestarts)
 			b.wantWithoutC(t, c.want...)
 		})
 	}
+}
+
+func TestWorkersGoWithTheirLeaderUnderAnyPolicy(t *testing.T) {
+	b := threeZones()
+	b.leaderWorkerSet("None", "c1", "a1 b1")
+	b.wantWithoutC(t, "LeaderWorkerSet/llm 3-3+3 Interrupted restart")
+}
+
+func TestTheRulesOfAJobSet(t *testing.T) {
+	const restarts, ends, unknown = "+1 Interrupted restart", "+0 Down jobFails", "+0 Down unknown"
+	failsJob := func(spec *batchv1.JobSpec) {
+		spec.PodFailurePolicy = &batchv1.PodFailurePolicy{Rules: []batchv1.PodFailurePolicyRule{
+			{Action: batchv1.PodFailurePolicyActionFailJob, OnPodConditions: []batchv1.PodFailurePolicyOnPodConditionsPattern{{Type: v1.DisruptionTarget}}},
+		}}
+	}
+	noBackoff := func(spec *batchv1.JobSpec) { spec.BackoffLimit = new(int32(0)) }
+	perIndex := func(spec *batchv1.JobSpec) { spec.BackoffLimitPerIndex = new(int32(0)) }
+	const freeRestart = "rules: [{action: RestartJobSetAndIgnoreMaxRestarts, onJobFailureReasons: [PodFailurePolicy]}]"
+	for name, c := range map[string]struct {
+		workers, policy string
+		edit            func(*batchv1.JobSpec)
+		driver          string
+	}{
+		"one fails it":          {"b1 c1", "maxRestarts: 3, rules: [{action: FailJobSet}]", noBackoff, ends},
+		"for this Job":          {"b1 c1", "maxRestarts: 3, rules: [{action: FailJobSet, targetReplicatedJobs: [workers]}]", noBackoff, ends},
+		"for another Job":       {"b1 c1", "maxRestarts: 3, rules: [{action: FailJobSet, targetReplicatedJobs: [driver]}]", noBackoff, restarts},
+		"for this reason":       {"b1 c1", freeRestart, failsJob, restarts},
+		"for another reason":    {"b1 c1", freeRestart, noBackoff, ends},
+		"for a message":         {"b1 c1", "maxRestarts: 3, rules: [{action: RestartJobSet, onJobFailureMessagePatterns: [x]}]", noBackoff, unknown},
+		"another action":        {"b1 c1", "maxRestarts: 3, rules: [{action: RestartJob}]", noBackoff, unknown},
+		"every index fails":     {"c1 c1", "maxRestarts: 3", perIndex, restarts},
+		"too many indexes fail": {"b1 c1", "maxRestarts: 3", func(spec *batchv1.JobSpec) { perIndex(spec); spec.MaxFailedIndexes = new(int32(0)) }, restarts},
+	} {
+		t.Run(name, func(t *testing.T) {
+			b := threeZones()
+			b.jobOfSet("driver", "a1")
+			c.edit(&b.jobOfSet("workers", c.workers).Spec)
+			b.apply = fmt.Sprintf(`{apiVersion: jobset.x-k8s.io/v1alpha2, kind: JobSet, metadata: {name: train}, spec: {failurePolicy: {%s}}}`, c.policy)
+			if got := summary(b.run(t, drill.Request{Zones: []string{"c"}}).Zones[0]); !slices.Contains(got, "Job/driver 1-1"+c.driver) {
+				t.Errorf("got %q, want the driver %s", got, c.driver)
+			}
+		})
+	}
+}
+
+func TestFollowersGoWhereTheirLeaderGoes(t *testing.T) {
+	for name, c := range map[string]struct {
+		cpu, takenInA string
+		job, group    string
+	}{
+		"any zone holds them":   {"1", "0", "+2 Interrupted oneZone", "+2 Interrupted oneZone restart"},
+		"one zone is full":      {"2", "4", "+2 Interrupted oneZone", "+2 Interrupted oneZone restart"},
+		"none holds them":       {"3", "0", "+1 Interrupted podAffinity room oneZone", "+0 Down gang podAffinity room oneZone restart"},
+		"one holds only a part": {"2", "2", "+0 Down unknown oneZone ?", "+0 Down unknown oneZone restart ?"},
+	} {
+		fill := func() *builder {
+			b := threeZones()
+			b.deployment("other", "a1", sample.CPU(c.takenInA))
+			return b
+		}
+		t.Run(name+", in a JobSet", func(t *testing.T) {
+			b := fill()
+			b.jobOfSet("workers", "c1 c1", sample.CPU(c.cpu), exclusive("alpha.jobset.sigs.k8s.io/"))
+			for _, object := range b.objects {
+				if pod, ok := object.(*v1.Pod); ok && pod.Labels["app"] == "workers" {
+					index := strings.TrimPrefix(pod.Name, "workers-")
+					pod.Annotations[batchv1.JobCompletionIndexAnnotation] = index
+					admitExclusive(pod, index == "0")
+				}
+			}
+			b.wantWithoutC(t, "Job/workers 2-2"+c.job)
+		})
+		t.Run(name+", in a LeaderWorkerSet", func(t *testing.T) {
+			b := fill()
+			leader, workers := b.leaderWorkerSet("", "c1", "c1", sample.CPU(c.cpu), exclusive("leaderworkerset.sigs.k8s.io/"))
+			admitExclusive(leader, true)
+			workers.Spec.Template.Spec.NodeSelector = sample.Map(sample.Zone + "=c")
+			b.wantWithoutC(t, "LeaderWorkerSet/llm 2-2"+c.group)
+		})
+	}
+}
+
+func exclusive(prefix string) sample.Option {
+	return sample.All(sample.Label("group", "0"), sample.Annotation(prefix+"exclusive-topology", sample.Zone))
+}
+
+// admitExclusive does to a pod in zone c what its webhook does.
+func admitExclusive(pod *v1.Pod, leads bool) {
+	if !leads {
+		pod.Spec.NodeSelector = sample.Map(sample.Zone + "=c")
+		return
+	}
+	own := v1.PodAffinityTerm{TopologyKey: sample.Zone, LabelSelector: &metav1.LabelSelector{MatchLabels: sample.Map("group=0")}}
+	pod.Spec.Affinity = &v1.Affinity{PodAffinity: &v1.PodAffinity{RequiredDuringSchedulingIgnoredDuringExecution: []v1.PodAffinityTerm{own}}}
+}
+
+func (b *builder) jobOfSet(name, nodes string, options ...sample.Option) *batchv1.Job {
+	job := b.job(name, nodes, append(options, sample.Label("jobset.sigs.k8s.io/replicatedjob-name", name))...)
+	job.OwnerReferences = ownedBy("jobset.x-k8s.io/v1alpha2", "JobSet", "train")
+	return job
+}
+
+// leaderWorkerSet has one group. Its leader has one StatefulSet, and its workers another.
+func (b *builder) leaderWorkerSet(policy, leaderNode, workerNodes string, options ...sample.Option) (leader *v1.Pod, workers *appsv1.StatefulSet) {
+	const prefix = "leaderworkerset.sigs.k8s.io/"
+	member := sample.All(append(options, sample.Label(prefix+"name", "llm"), sample.Label(prefix+"group-index", "0"))...)
+	_, leaders := b.statefulSet("llm", leaderNode, member, sample.Label(prefix+"worker-index", "0"))
+	workers, _ = b.statefulSet("llm-0", workerNodes, member, sample.Annotation(prefix+"leader-name", "llm-0"))
+	workers.Spec.PodManagementPolicy = appsv1.ParallelPodManagement
+	b.apply = fmt.Sprintf(`{apiVersion: leaderworkerset.x-k8s.io/v1, kind: LeaderWorkerSet, metadata: {name: llm}, spec: {leaderWorkerTemplate: {restartPolicy: %q}}}`, policy)
+	return leaders[0], workers
 }
 
 func TestAnUnknownControllerMayNotReplaceAPodThatRunsOnce(t *testing.T) {

@@ -23,8 +23,8 @@ type Custom struct {
 	metav1.ObjectMeta `json:"metadata"`
 	Spec              struct {
 		FailurePolicy struct {
-			MaxRestarts int               `json:"maxRestarts"`
-			Rules       []json.RawMessage `json:"rules"`
+			MaxRestarts int           `json:"maxRestarts"`
+			Rules       []FailureRule `json:"rules"`
 		} `json:"failurePolicy"`
 		LeaderWorkerTemplate struct {
 			RestartPolicy string `json:"restartPolicy"`
@@ -35,6 +35,14 @@ type Custom struct {
 	} `json:"status"`
 
 	kind string
+}
+
+// FailureRule is what a JobSet does about some failures of its Jobs. An empty list matches all.
+type FailureRule struct {
+	Action   string   `json:"action"`
+	Reasons  []string `json:"onJobFailureReasons"`
+	Messages []string `json:"onJobFailureMessagePatterns"`
+	Targets  []string `json:"targetReplicatedJobs"`
 }
 
 type customName struct{ namespace, kind, name string }
