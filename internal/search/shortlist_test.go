@@ -162,6 +162,41 @@ func TestAScoreForVolumesIsNotLeftToAShortlist(t *testing.T) {
 	}
 }
 
+// The node with the claim's first choice of device is the last in the ranking.
+func TestAScoreForDevicesIsNotLeftToAShortlist(t *testing.T) {
+	var choices []resourcev1.DeviceSubRequest
+	objects := []runtime.Object{plugintest.Admitted(sample.Pod("load", sample.OnNode("n0"), sample.CPU("1")))}
+	for _, class := range []string{"fast", "slow"} {
+		selector := resourcev1.DeviceSelector{CEL: &resourcev1.CELDeviceSelector{Expression: `device.driver == "` + class + `.example.com"`}}
+		objects = append(objects, &resourcev1.DeviceClass{ObjectMeta: metav1.ObjectMeta{Name: class}, Spec: resourcev1.DeviceClassSpec{Selectors: []resourcev1.DeviceSelector{selector}}})
+		choices = append(choices, resourcev1.DeviceSubRequest{Name: class, DeviceClassName: class, AllocationMode: resourcev1.DeviceAllocationModeExactCount, Count: 1})
+	}
+	objects = append(objects, &resourcev1.ResourceClaim{ObjectMeta: metav1.ObjectMeta{Namespace: plugintest.Namespace, Name: "gpu", UID: "gpu", ResourceVersion: "1"},
+		Spec: resourcev1.ResourceClaimSpec{Devices: resourcev1.DeviceClaim{Requests: []resourcev1.DeviceRequest{{Name: "gpu", FirstAvailable: choices}}}}})
+	for i := range 120 {
+		name, driver := fmt.Sprint("n", i), "slow.example.com"
+		if i == 0 {
+			driver = "fast.example.com"
+		}
+		if objects = append(objects, sample.Node(name, "a")); i < 90 {
+			objects = append(objects, oneDevice(name, driver))
+		}
+	}
+	s, pod := plugintest.New(t, "", objects...), plugintest.Admitted(sample.Pod("p"))
+	pod.Spec.ResourceClaims = []v1.PodResourceClaim{{Name: "gpu", ResourceClaimName: new("gpu")}}
+	for range 10 {
+		if result, err := s.Find(framework.NewCycleState(), pod); err != nil || result.SuggestedHost != "n0" {
+			t.Fatalf("got %+v and %v, want n0", result, err)
+		}
+	}
+}
+
+func oneDevice(node, driver string) *resourcev1.ResourceSlice {
+	return &resourcev1.ResourceSlice{ObjectMeta: metav1.ObjectMeta{Name: node}, Spec: resourcev1.ResourceSliceSpec{
+		Driver: driver, NodeName: &node, Pool: resourcev1.ResourcePool{Name: node, ResourceSliceCount: 1}, Devices: []resourcev1.Device{{Name: "only"}},
+	}}
+}
+
 // No node shows the devices, so no ranking could tell which have room.
 func TestAResourceThatDRAServesIsNotLeftToAShortlist(t *testing.T) {
 	const gpu, withDevices = "example.com/gpu", 30
@@ -169,9 +204,7 @@ func TestAResourceThatDRAServesIsNotLeftToAShortlist(t *testing.T) {
 	for i := range 120 {
 		name := fmt.Sprint("n", i)
 		if objects = append(objects, sample.Node(name, "a")); i < withDevices {
-			objects = append(objects, &resourcev1.ResourceSlice{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: resourcev1.ResourceSliceSpec{
-				Driver: "example.com", NodeName: &name, Pool: resourcev1.ResourcePool{Name: name, ResourceSliceCount: 1}, Devices: []resourcev1.Device{{Name: "only"}},
-			}})
+			objects = append(objects, oneDevice(name, "example.com"))
 		}
 	}
 	s, pod := plugintest.New(t, "", objects...), plugintest.Admitted(sample.Pod("p"))
