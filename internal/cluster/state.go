@@ -134,7 +134,7 @@ func (s *State) PodsIn(namespace string) []*v1.Pod {
 	return pods
 }
 
-// PodsOn returns the pods that are bound to a node, in no order.
+// PodsOn returns the pods that are bound to a node, or for "" those that have none, in no order.
 func (s *State) PodsOn(node string) []*v1.Pod {
 	pods, _ := s.pods.ByTypedIndex(byNode, node) // It fails only for an unknown index.
 	return pods

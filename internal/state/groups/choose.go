@@ -103,10 +103,10 @@ func (s *Store) PeekChoice(group zones.Group, founder *v1.Pod, judge Judge) Choi
 	return new(vetoCache).choice(judge, s.Waiting(group), founder)
 }
 
-// Waiting returns the members that have no node, and are not being deleted. It walks the pods of their namespace.
+// Waiting returns the members that have no node, and are not being deleted.
 func (s *Store) Waiting(group zones.Group) []*v1.Pod {
-	return slices.DeleteFunc(s.cluster.PodsIn(group.Namespace), func(pod *v1.Pod) bool {
-		return pod.Spec.NodeName != "" || pod.DeletionTimestamp != nil || !isMember(pod, group)
+	return slices.DeleteFunc(s.cluster.PodsOn(""), func(pod *v1.Pod) bool {
+		return pod.DeletionTimestamp != nil || !isMember(pod, group)
 	})
 }
 
