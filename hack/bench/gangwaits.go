@@ -71,9 +71,9 @@ func (r *rig) medianWaits(ctx context.Context, opts options) (medians []float64,
 // costOfRest changes nothing for so many seconds.
 func (r *rig) costOfRest(ctx context.Context, s *localcluster.Scheduler, seconds int) (writes, cpuMillisPerSecond float64, _ error) {
 	writesBefore, writesErr := r.allWrites(ctx)
-	cpuBefore, cpuErr := cpuSeconds(s)
+	cpuBefore, cpuErr := cpuSeconds(s.PID())
 	time.Sleep(time.Duration(seconds) * time.Second)
-	cpuAfter, laterCPUErr := cpuSeconds(s)
+	cpuAfter, laterCPUErr := cpuSeconds(s.PID())
 	writesAfter, laterWritesErr := r.allWrites(ctx)
 	return writesAfter - writesBefore, 1000 * (cpuAfter - cpuBefore) / float64(seconds), errors.Join(writesErr, cpuErr, laterCPUErr, laterWritesErr)
 }

@@ -74,7 +74,7 @@ func (r *rig) idle(ctx context.Context, p plan) (*idleCost, error) {
 		before, beforeErr := tried()
 		start, quietErr := cpuWhenQuiet(ctx, s)
 		time.Sleep(time.Duration(p.IdleSeconds) * time.Second)
-		end, cpuErr := cpuSeconds(s)
+		end, cpuErr := cpuSeconds(s.PID())
 		after, afterErr := tried()
 		return 1000 * (end - start) / float64(p.IdleSeconds), after - before, errors.Join(err, quietErr, cpuErr, beforeErr, afterErr)
 	}

@@ -81,7 +81,7 @@ func (f *fleet) idleLeader(ctx context.Context, while time.Duration) (cpuMillisP
 	time.Sleep(settlingTime)
 	start, quietErr := cpuWhenQuiet(ctx, s)
 	time.Sleep(while)
-	end, cpuErr := cpuSeconds(s)
+	end, cpuErr := cpuSeconds(s.PID())
 	writesAfter, writesErr := f.podWrites(ctx)
 	m, err := s.Metrics(ctx)
 	away, sumErr := m.Sum("zone_scheduler_pods_away")

@@ -29,7 +29,7 @@ const (
 var (
 	realisticTarget = target{2, 0.3}
 	// The mix goes first, so that it meets a process which has placed nothing.
-	realisticKinds = append([]*realistic.Kind{realistic.Mix}, realistic.Kinds...)
+	realisticKinds = slices.Concat([]*realistic.Kind{realistic.Mix}, realistic.Kinds, []*realistic.Kind{realistic.Gated})
 )
 
 func partOf(kind *realistic.Kind) string { return "real-" + kind.Name }
@@ -90,8 +90,8 @@ func measureRealistic(ctx context.Context, opts options, all *realisticResults) 
 	}
 	for _, kind := range kinds {
 		pods, _ := r.cluster.Pending(kind, opts.Pods)
-		labelled := slices.DeleteFunc(pods, func(pod *v1.Pod) bool { return !readsLabel(pod) })
-		all.Rows = append(all.Rows, speedRow{Title: kind.Title, Target: realisticTarget, otherWrites: float64(len(labelled)) / float64(opts.Pods)})
+		patched := slices.DeleteFunc(pods, func(pod *v1.Pod) bool { return !readsLabel(pod) && len(pod.Spec.SchedulingGates) == 0 })
+		all.Rows = append(all.Rows, speedRow{Title: kind.Title, Target: realisticTarget, otherWrites: float64(len(patched)) / float64(opts.Pods)})
 	}
 	for run := range opts.Runs {
 		for _, who := range inTurn(run) {
@@ -254,7 +254,9 @@ func (all *results) writeRealistic(out *strings.Builder) {
 	}
 	if len(r.BareBindings) > 0 {
 		mix := r.Rows[0].Ours
-		fmt.Fprintf(out, "\nWith no scheduler, this API server takes %s bare Bindings a second, each with its Event. The mix reaches %.0f, or %.0f%% of that, with %.2f writes a pod.\n",
-			spread(r.BareBindings, 0), median(each(mix, rate)), 100*median(each(mix, rate))/median(r.BareBindings), slices.Max(each(mix, writes)))
+		fmt.Fprintf(out, "\nWith no scheduler, this API server takes %s bare Bindings a second, each with its Event. The mix reaches %.0f, or %.0f%% of that, with %.2f writes a pod.\n"+
+			"Until its last Binding, the API server and etcd use %s ms of CPU a pod, and the scheduler %s.\n",
+			spread(r.BareBindings, 0), median(each(mix, rate)), 100*median(each(mix, rate))/median(r.BareBindings), slices.Max(each(mix, writes)),
+			spread(each(mix, func(m measurement) float64 { return m.ServerBurstMillis }), 2), spread(each(mix, func(m measurement) float64 { return m.BurstMillis }), 2))
 	}
 }

@@ -29,6 +29,8 @@ import (
 // measurement is one scheduler placing one set of pods.
 type measurement struct {
 	PodsPerSecond, CPUMillisPerPod float64
+	// BurstMillis is the scheduler's CPU a pod until the last Binding, and ServerBurstMillis that of the API server and etcd.
+	BurstMillis, ServerBurstMillis float64
 	// PodWritesPerPod counts the requests that the API server got for pods, other than their creation.
 	PodWritesPerPod float64
 	NodesUsed       int
@@ -146,8 +148,11 @@ func (r *rig) measure(ctx context.Context, process *localcluster.Scheduler, b bu
 		return m, nil, err
 	}
 	mostOpenFiles := watchOpenFiles(ctx, process)
+	ownBurst, serverBurst := cpuMeter(process.PID()), cpuMeter(r.ServerPIDs()...)
 	pods, elapsed, err := r.watchBindings(ctx, b.count, b.release)
-	if err == nil && b.fromLease {
+	own, ownErr := ownBurst()
+	server, serverErr := serverBurst()
+	if err = errors.Join(err, ownErr, serverErr); err == nil && b.fromLease {
 		elapsed, err = r.timeAsLeader(ctx)
 	}
 	files, filesErr := mostOpenFiles()
@@ -161,8 +166,10 @@ func (r *rig) measure(ctx context.Context, process *localcluster.Scheduler, b bu
 	writesAfter, writesErr := r.podWrites(ctx)
 	m, count := evenness(pods), float64(b.count)
 	m.PodsPerSecond, m.CPUMillisPerPod = (count-1)/elapsed.Seconds(), 1000*(cpuAfter-cpuBefore)/count
+	m.BurstMillis, m.ServerBurstMillis = 1000*own/count, 1000*server/count
 	m.PodWritesPerPod, m.OpenFiles = (writesAfter-writesBefore)/count, files
-	progress("%-16s %-18s %d nodes, %d pods: %.0f pods/s, %.2f ms a pod, on %d nodes", b.name, b.who.name, r.nodes, b.count, m.PodsPerSecond, m.CPUMillisPerPod, m.NodesUsed)
+	progress("%-16s %-18s %d nodes, %d pods: %.0f pods/s, %.2f ms a pod, on %d nodes; in the burst %.2f ms, and the server %.2f",
+		b.name, b.who.name, r.nodes, b.count, m.PodsPerSecond, m.CPUMillisPerPod, m.NodesUsed, m.BurstMillis, m.ServerBurstMillis)
 	if b.who == ours {
 		err = checkAnnotations(pods)
 	}

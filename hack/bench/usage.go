@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"runtime"
 	"slices"
@@ -15,13 +16,28 @@ import (
 	"github.com/zone-scheduler/zone-scheduler/internal/testing/localcluster"
 )
 
-func cpuSeconds(s *localcluster.Scheduler) (float64, error) {
-	process, err := procfs.NewProc(s.PID())
-	if err != nil {
-		return 0, err
+func cpuSeconds(pids ...int) (sum float64, _ error) {
+	for _, pid := range pids {
+		process, err := procfs.NewProc(pid)
+		if err != nil {
+			return 0, err
+		}
+		stat, err := process.Stat()
+		if err != nil {
+			return 0, err
+		}
+		sum += stat.CPUTime()
 	}
-	stat, err := process.Stat()
-	return stat.CPUTime(), err
+	return sum, nil
+}
+
+// cpuMeter returns a function that reads the CPU seconds which the processes have used since this call.
+func cpuMeter(pids ...int) func() (float64, error) {
+	before, beforeErr := cpuSeconds(pids...)
+	return func() (float64, error) {
+		now, err := cpuSeconds(pids...)
+		return now - before, errors.Join(beforeErr, err)
+	}
 }
 
 // cpuWhenQuiet waits for work that trails the last Binding, such as Events, and returns the CPU seconds used so far.
@@ -29,7 +45,7 @@ func cpuWhenQuiet(ctx context.Context, s *localcluster.Scheduler) (float64, erro
 	used := -1.0
 	err := wait.PollUntilContextTimeout(ctx, 300*time.Millisecond, 5*time.Minute, true, func(context.Context) (_ bool, err error) {
 		before := used
-		used, err = cpuSeconds(s)
+		used, err = cpuSeconds(s.PID())
 		return used-before < 0.015, err
 	})
 	return used, err

@@ -228,3 +228,6 @@ func (c *Cluster) Stop() {
 	}
 	_ = os.RemoveAll(c.Dir) // What is left is in the system's temporary directory.
 }
+
+// ServerPIDs returns those of the API server and etcd.
+func (c *Cluster) ServerPIDs() []int { return []int{c.apiServer.PID(), c.etcd.PID()} }

@@ -33,6 +33,8 @@ var (
 	Fields      = &Kind{Name: "fields", Title: "sidecars, and a node value as a label", percent: 5}
 	Even        = &Kind{Name: "even", Title: "even over zones", percent: 6, zonesInTurn: true}
 
+	// Gated stands for Even, whose new pods then have the gate.
+	Gated = &Kind{Name: "gated", Title: "the same, with the gate"}
 	// Mix stands for all of Kinds, in the proportions of the cluster.
 	Mix   = &Kind{Name: "mix", Title: "the mix of all"}
 	Kinds = []*Kind{Job, Default, ZoneSpread, HostSpread, SoftApart, HardApart, PodAffinity, NodePool, Volume, Fields, Even}
@@ -104,7 +106,7 @@ func preferred(key string, selector *metav1.LabelSelector) []v1.WeightedPodAffin
 
 // ForStock hands a pod to kube-scheduler, with a hard zone spread in place of spread: even.
 func ForStock(pod *v1.Pod) {
-	pod.Spec.SchedulerName = v1.DefaultSchedulerName
+	pod.Spec.SchedulerName, pod.Spec.SchedulingGates = v1.DefaultSchedulerName, nil
 	if pod.Annotations[settings.Spread.Key()] != "" {
 		pod.Spec.TopologySpreadConstraints = []v1.TopologySpreadConstraint{spread(sample.Zone, v1.DoNotSchedule, selector(pod.Labels))}
 	}

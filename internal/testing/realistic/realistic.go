@@ -15,6 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
 	"github.com/zone-scheduler/zone-scheduler/internal/testing/sample"
 )
 
@@ -112,6 +113,13 @@ func (c *Cluster) Objects() []runtime.Object {
 // Pending returns count new pods for zone-scheduler, from many workloads of the kind in turn, and the claims and volumes that they need.
 // The cluster does not change, so the names in two calls overlap. The owners' replicas do not include these pods.
 func (c *Cluster) Pending(kind *Kind, count int) (pods []*v1.Pod, needs []runtime.Object) {
+	if kind == Gated {
+		pods, needs = c.Pending(Even, count)
+		for _, pod := range pods {
+			sample.Gate(settings.ResolveGate)(pod)
+		}
+		return pods, needs
+	}
 	growing := c.growing(kind)
 	for i := range count {
 		w := growing[i%len(growing)]
