@@ -100,7 +100,9 @@ func (w *world) leaderOf(pod *v1.Pod) (leader *v1.Pod, key string) {
 // follow has a replacement go wherever its leader's does. The old pod's node selector names only where that was.
 func (o *outage) follow(p *pendingPod) {
 	leader, key := o.leaderOf(p.replaces)
-	if p.leader = leader; leader == nil || leader == p.replaces {
+	if o.controllerOf[leader] == nil {
+		return
+	} else if p.leader = leader; leader == p.replaces {
 		return
 	}
 	terms := func(of func(*v1.Affinity) []v1.PodAffinityTerm) []v1.PodAffinityTerm {
@@ -115,14 +117,28 @@ func (o *outage) follow(p *pendingPod) {
 	}
 }
 
-// leftToChance reports whether only some of the domains that would take a leader also hold its followers. Its scheduler does not look ahead.
-func (t *trial) leftToChance(ctx context.Context, p *pendingPod) bool {
+// alike names the leaders that come from one template.
+func (w *world) alike(leader *v1.Pod) unit {
+	return unit{w.controllerOf[leader].Top, leader.Labels[jobSet+"replicatedjob-name"]}
+}
+
+// probeDomains finds out whether only some of the domains that would take a leader also hold its followers. Its scheduler does not look ahead.
+func (t *trial) probeDomains(ctx context.Context, p *pendingPod) {
+	if _, probed := t.byChance[t.alike(p.leader)]; probed {
+		return
+	}
 	_, key := t.leaderOf(p.leader)
 	probe, domains, whole := *p, sets.New[string](), sets.New[bool]()
-	followers := slices.DeleteFunc(slices.Clone(t.queue), func(other *pendingPod) bool { return other.leader != p.leader })
 	for _, node := range t.nodes {
-		domains.Insert(node.Labels[key])
+		if t.nodeZones[node.Name] != t.zone {
+			domains.Insert(node.Labels[key])
+		}
 	}
+	if len(t.byChance)*len(domains) > orderBudget/2 {
+		t.cannotJudge("There are too many groups with exclusive-topology to check all: a leader may take a domain too small for its group.")
+		return
+	}
+	followers := slices.DeleteFunc(slices.Clone(t.queue), func(other *pendingPod) bool { return other.leader != p.leader })
 	for _, domain := range sets.List(domains) {
 		probe.Pod = new(*p.Pod)
 		probe.Pod.Spec.NodeSelector = labels.Merge(labels.Set{key: domain}, p.Pod.Spec.NodeSelector)
@@ -132,7 +148,7 @@ func (t *trial) leftToChance(ctx context.Context, p *pendingPod) bool {
 			whole.Insert(fit == len(followers))
 		}
 	}
-	return len(whole) > 1
+	t.byChance[t.alike(p.leader)] = len(whole) > 1
 }
 
 // failUnits marks all pods of a unit as lost if one is not replaced, since the others then do no work.

@@ -110,7 +110,7 @@ func TestFollowersGoWhereTheirLeaderGoes(t *testing.T) {
 		"any zone holds them":   {"1", "0", "+2 Interrupted oneZone", "+2 Interrupted oneZone restart"},
 		"one zone is full":      {"2", "4", "+2 Interrupted oneZone", "+2 Interrupted oneZone restart"},
 		"none holds them":       {"3", "0", "+1 Interrupted podAffinity room oneZone", "+0 Down gang podAffinity room oneZone restart"},
-		"one holds only a part": {"2", "2", "+0 Down unknown oneZone ?", "+0 Down unknown oneZone restart ?"},
+		"one holds only a part": {"2", "2", "+0 Down unknown oneZone", "+0 Down unknown oneZone restart"},
 	} {
 		fill := func() *builder {
 			b := threeZones()

@@ -69,8 +69,8 @@ type trial struct {
 	// Topology spread counts them, and a pod of low priority may be placed first and preempted later.
 	byArrival  bool
 	notEvicted sets.Set[*v1.Pod]
-	// byChance are the leaders whose groups may or may not get their nodes.
-	byChance sets.Set[*v1.Pod]
+	// byChance has the answers of probeDomains. They are costly, so all orders share them.
+	byChance map[unit]bool
 	// queue is sorted by compare.
 	queue []*pendingPod
 
@@ -92,7 +92,7 @@ func (o *outage) tryOrders(ctx context.Context) error {
 	if o.toTry = count * len(o.pending); o.toTry == 0 {
 		count = 1
 	}
-	random := rand.New(rand.NewPCG(1, 1))
+	random, byChance := rand.New(rand.NewPCG(1, 1)), map[unit]bool{}
 	for i := range count {
 		for j, shuffled := range random.Perm(len(o.workloads)) {
 			switch each := o.workloads[j]; {
@@ -105,7 +105,7 @@ func (o *outage) tryOrders(ctx context.Context) error {
 			}
 		}
 		if err := o.inTrial(ctx, func(t *trial) {
-			t.byArrival, o.results = i >= maxOrders/2, append(o.results, t.result)
+			t.byArrival, t.byChance, o.results = i >= maxOrders/2, byChance, append(o.results, t.result)
 			t.run(ctx)
 		}); err != nil {
 			return err
@@ -118,7 +118,7 @@ func (o *outage) tryOrders(ctx context.Context) error {
 func (o *outage) inTrial(ctx context.Context, steps func(*trial)) error {
 	return o.simulator.Run(ctx, func(sim *simulate.Simulation) error {
 		t := &trial{
-			outage: o, result: &result{fates: map[*v1.Pod]fate{}}, sim: sim, bulk: simulate.NewBulk(sim), notEvicted: sets.New[*v1.Pod](), byChance: sets.New[*v1.Pod](),
+			outage: o, result: &result{fates: map[*v1.Pod]fate{}}, sim: sim, bulk: simulate.NewBulk(sim), notEvicted: sets.New[*v1.Pod](), byChance: map[unit]bool{},
 			placedPods: map[*v1.Pod]*pendingPod{}, unreadyOrdinals: map[*controller][]int{}, running: map[*gang][]*v1.Pod{}, serving: map[*dependency]sets.Set[types.UID]{},
 		}
 		for _, d := range o.dependencies {
@@ -161,8 +161,8 @@ func (t *trial) run(ctx context.Context) {
 	}
 	for len(t.queue) > 0 && t.err == nil {
 		next := t.queue[0]
-		if t.queue = t.queue[1:]; next.leader != nil && next.leader == next.replaces && t.leftToChance(ctx, next) {
-			t.byChance.Insert(next.leader)
+		if t.queue = t.queue[1:]; next.leader != nil && next.leader == next.replaces {
+			t.probeDomains(ctx, next)
 		}
 		if next.gang.trivial() && !next.packs {
 			t.commit(t.try(ctx, next))
@@ -252,7 +252,7 @@ func (t *trial) prepare(ctx context.Context, p *pendingPod) findings {
 	if unready := t.unreadyOrdinals[p.controller]; len(unready) > 0 && p.replaces != nil && p.stranded == nil && slices.Min(unready) < ordinalOf(p.Pod) {
 		return found(Ordered, "its later pods are not made while an earlier one is not ready")
 	}
-	if t.byChance.Has(p.leader) {
+	if p.leader != nil && t.byChance[t.alike(p.leader)] {
 		return found(Unknown, "by exclusive-topology it must follow its leader, which may take a domain too small for the group; it is counted as not replaced")
 	}
 	return t.missingDependency(p)
