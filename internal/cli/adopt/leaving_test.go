@@ -52,6 +52,8 @@ func TestWhatAStreamLeavesOut(t *testing.T) {
 		"an operator's":             {withPods("StatefulSet", ownedBy("example.com/v1", "Database"), "", ""), "controlled by Database/o"},
 		"a custom resource's own":   {"{apiVersion: example.com/v1, kind: Set, metadata: {name: x, " + ownedBy("example.com/v1", "Run") + "}, spec: {pod: {spec: {containers: []}}}}", "controlled by Run/o"},
 		"a ConfigMap's template":    {`{apiVersion: v1, kind: ConfigMap, metadata: {name: x}, data: {pod.yaml: "spec: {containers: [{name: c}]}"}}`, "data[pod.yaml]"},
+		"an operator's database":    {"{apiVersion: example.com/v1, kind: Database, metadata: {name: x}, spec: {instances: 3}}", "by hand"},
+		"a Prometheus":              {"{apiVersion: monitoring.coreos.com/v1, kind: Prometheus, metadata: {name: x}, spec: {}}", "by hand"},
 		"one with no template":      {"{apiVersion: example.com/v1, kind: Database, metadata: {name: x}, spec: {schedulerName: default-scheduler}}", "by hand"},
 	} {
 		for _, gate := range []bool{false, true} {

@@ -145,7 +145,7 @@ func (w *rewriter) edit(object *manifest.Object) error {
 
 // noteUneditable names what makes pods without a template, or from one that is text in a ConfigMap.
 func (w *rewriter) noteUneditable(object *manifest.Object) {
-	if w.anyDoesWithout(podSpecs(object)) {
+	if specs := podSpecs(object); w.anyDoesWithout(specs) || len(specs) == 0 && object.MayMakePods() {
 		w.warnf("%s is left as it is: it has no pod template, so set its schedulerName by hand", object)
 	}
 	documents, _ := object.EmbeddedPods() // What is too costly to read is for check to report.

@@ -121,7 +121,7 @@ func TestADrainSaysWhatItCannotJudge(t *testing.T) {
 	b = threeZones()
 	_, pods := b.statefulSet("db", "c1")
 	b.volume(pods[0], "c")
-	b.edit = withGap("persistentvolumes")
+	b.objects, b.edit = b.objects[:len(b.objects)-1], withGap("persistentvolumes")
 	drained := b.drainC(t)
 	if waits := slices.Collect(maps.Values(drained.Waits)); !drained.Incomplete || len(waits) != 1 || !waits[0].Unsure {
 		t.Errorf("with hidden volumes: %+v", drained)

@@ -263,7 +263,7 @@ func TestAMissingKindIsNotTakenForNone(t *testing.T) {
 	_, pods := b.statefulSet("db", "a1 b1 c1")
 	b.volume(pods[2], "b", "c")
 	b.wantWithoutC(t, "StatefulSet/db 3-1+1 Survives")
-	b.edit = withGap("persistentvolumes")
+	b.objects, b.edit = b.objects[:len(b.objects)-1], withGap("persistentvolumes")
 	wantText(t, b.wantWithoutC(t, "StatefulSet/db 3-1+0 Degraded unknown"), "since the dump has no persistentvolumes", "Not in the dump, though the cluster may have them: persistentvolumes")
 }
 

@@ -96,10 +96,10 @@ func (o *outage) judgeWorkload(each *workload) *Workload {
 			entry.Preempted++
 			remarks = append(remarks, found(Preempted, "it is preempted to make room for "+f.preemptedBy.String())...)
 		}
-		if why, restarts := o.restarts[o.unitOf(pod)]; restarts && why == nil {
+		if why, restarts := o.results[0].restarted[o.unitOf(pod)]; restarts && why == nil {
 			remarks = append(remarks, found(Restart, "the loss of one pod restarts all that its "+o.unitOf(pod).Kind+" runs with it")...)
 		}
-		if stops && f.refusal == nil && o.replacements[pod].holdOut > 0 {
+		if next := o.replacements[pod]; stops && f.refusal == nil && next != nil && next.holdOut > 0 {
 			remarks = append(remarks, found(HoldOut, fmt.Sprintf("its replacements first wait %s for the lost zone, by fallback-after", o.replacements[pod].holdOut))...)
 		}
 	}

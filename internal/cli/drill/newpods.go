@@ -43,7 +43,7 @@ func (r *rollout) create(ref Ref, template *v1.PodTemplateSpec, meta metav1.Obje
 	corev1defaults.SetDefaults_Pod(pod)
 	successor.MergeLabelKeys(pod)
 	gated := r.admit(pod, r.next.State.Namespace(pod.Namespace))
-	r.created[pod.UID] = newPod{slices.Clone(pod.Spec.Volumes), gated, r.missingScheduler(pod, gated)}
+	r.created[pod.UID] = newPod{slices.Clone(pod.Spec.Volumes), gated, r.workload(ref) != nil && r.Gap(reader.VolumeClaims.Resource()) != nil, r.missingScheduler(pod, gated)}
 	pod.Spec.Volumes = slices.DeleteFunc(pod.Spec.Volumes, func(v v1.Volume) bool {
 		return isEphemeral(v) || v.PersistentVolumeClaim != nil && !r.pluginsKnow(pod, v.PersistentVolumeClaim.ClaimName)
 	})
@@ -185,7 +185,7 @@ func (r *rollout) start(pod *v1.Pod) {
 func (r *rollout) provision(pod *v1.Pod, name string) {
 	claim := cmp.Or(reader.VolumeClaims.Stored(r.next, pod.Namespace, name).DeepCopy(), &v1.PersistentVolumeClaim{ObjectMeta: metav1.ObjectMeta{Namespace: pod.Namespace, Name: name}})
 	node := r.next.State.Node(pod.Spec.NodeName)
-	if claim.Spec.VolumeName != "" || node == nil {
+	if claim.Spec.VolumeName != "" || node == nil || r.created[pod.UID].mayHaveClaims {
 		return
 	}
 	volume := &v1.PersistentVolume{ObjectMeta: metav1.ObjectMeta{Name: "new-" + pod.Namespace + "." + name}}

@@ -117,7 +117,11 @@ func (o *outage) stopPods() {
 			inZone[o.controllerOf[pod]]++
 		}
 	}
-	o.findRestarts(inZone)
+	for _, pod := range o.bound {
+		if o.zoneOf(pod) == o.zone && o.runs(pod) && !o.toleratesLoss(pod) {
+			o.noteRestart(o.restarts, pod, inZone[o.controllerOf[pod]])
+		}
+	}
 	for _, pod := range o.bound {
 		c := o.controllerOf[pod]
 		jobFails, restarts := o.restarts[o.unitOf(pod)]

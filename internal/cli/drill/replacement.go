@@ -287,7 +287,7 @@ func (o *outage) unreadClaims(pod *v1.Pod) findings {
 			needed = append(needed, reader.VolumeClaims.Resource())
 		case claim.Spec.VolumeName == "":
 			needed = append(needed, reader.StorageClasses.Resource())
-		default:
+		case reader.Volumes.Stored(o.Cluster, "", claim.Spec.VolumeName) == nil: // A rollout makes some, whatever was read.
 			needed = append(needed, reader.Volumes.Resource())
 		}
 		if o.Gap(reader.CSINodes.Resource()) != nil {

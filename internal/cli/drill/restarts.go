@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 	"strconv"
 
@@ -41,27 +42,25 @@ func (w *world) unitOf(pod *v1.Pod) unit {
 	return unit{}
 }
 
-// findRestarts finds the units whose pods all stop. inZone counts each controller's pods in the lost zone.
-func (o *outage) findRestarts(inZone map[*controller]int) {
-	for _, pod := range o.bound {
-		c, u := o.controllerOf[pod], o.unitOf(pod)
-		if u == (unit{}) || o.zoneOf(pod) != o.zone || !o.runs(pod) || o.toleratesLoss(pod) {
-			continue
+// noteRestart adds the unit of a pod that stops to restarts, if all its pods then stop. lost counts those of the pod's controller that do.
+func (o *outage) noteRestart(restarts map[unit]findings, pod *v1.Pod, lost int) {
+	u := o.unitOf(pod)
+	if u == (unit{}) {
+		return
+	}
+	reason, _ := o.controllerOf[pod].failure(lost)
+	switch object := o.Custom(u.Namespace, u.Kind, u.Name); {
+	case u.Kind == "JobSet" && reason == "": // The Job keeps running.
+	case object == nil:
+		o.notes.Insert("A " + u.Kind + " that was not read is taken to restart as a whole.")
+		restarts[u] = nil
+	case u.Kind != "JobSet":
+		// A leader's pod owns its workers, so they go with it under any policy.
+		if policy := object.Spec.LeaderWorkerTemplate.RestartPolicy; policy != "None" && policy != "Default" || pod.Labels[leaderWorkerSet+"worker-index"] == "0" {
+			restarts[u] = nil
 		}
-		reason, _ := c.failure(inZone[c])
-		switch object := o.Custom(u.Namespace, u.Kind, u.Name); {
-		case u.Kind == "JobSet" && reason == "": // The Job keeps running.
-		case object == nil:
-			o.notes.Insert("A " + u.Kind + " that was not read is taken to restart as a whole.")
-			o.restarts[u] = nil
-		case u.Kind != "JobSet":
-			// A leader's pod owns its workers, so they go with it under any policy.
-			if policy := object.Spec.LeaderWorkerTemplate.RestartPolicy; policy != "None" && policy != "Default" || pod.Labels[leaderWorkerSet+"worker-index"] == "0" {
-				o.restarts[u] = nil
-			}
-		case o.restarts[u] == nil: // Any of its Jobs may fail first, so the worst counts.
-			o.restarts[u] = endsJobSet(object, pod.Labels[jobSet+"replicatedjob-name"], reason)
-		}
+	case restarts[u] == nil: // Any of its Jobs may fail first, so the worst counts.
+		restarts[u] = endsJobSet(object, pod.Labels[jobSet+"replicatedjob-name"], reason)
 	}
 }
 
@@ -151,11 +150,37 @@ func (t *trial) probeDomains(ctx context.Context, p *pendingPod) {
 	t.byChance[t.alike(p.leader)] = len(whole) > 1
 }
 
+// followPreemptions stops all pods of a Job or a unit that a preemption fails or restarts. Those that restart are taken to get their own room back.
+func (t *trial) followPreemptions() {
+	t.restarted = maps.Clone(t.restarts)
+	lost := map[*controller]int{}
+	for pod, f := range t.fates {
+		if c := t.controllerOf[pod]; f.preemptedBy != nil {
+			if lost[c] == 0 {
+				lost[c], _ = t.count(c.running)
+			}
+			t.noteRestart(t.restarted, pod, lost[c])
+		}
+	}
+	if len(lost) == 0 {
+		return
+	}
+	for pod, c := range t.controllerOf {
+		ends, restarts := t.restarted[t.unitOf(pod)]
+		if !restarts {
+			ends = c.failsAfter(lost[c])
+		}
+		if f, stops := t.fates[pod]; t.runs(pod) && (ends != nil || restarts && !stops) {
+			t.fates[pod] = fate{f.preemptedBy, ends}
+		}
+	}
+}
+
 // failUnits marks all pods of a unit as lost if one is not replaced, since the others then do no work.
 func (t *trial) failUnits() {
 	incomplete := map[unit]bool{}
 	for pod, f := range t.fates {
-		if _, restarts := t.restarts[t.unitOf(pod)]; restarts && f.refusal != nil {
+		if _, restarts := t.restarted[t.unitOf(pod)]; restarts && f.refusal != nil {
 			incomplete[t.unitOf(pod)] = true
 		}
 	}

@@ -59,6 +59,36 @@ func TestAJobSetRestartsAsAWhole(t *testing.T) {
 	}
 }
 
+func TestAPreemptedMemberRestartsItsWhole(t *testing.T) {
+	for name, c := range map[string]struct{ spare, group, driver, workers string }{
+		"with room for it": {"1", "2-2+2 Interrupted restart preempted", "1-1+1 Interrupted restart", "1-1+1 Interrupted preempted restart"},
+		"with none":        {"0", "2-2+0 Down gang room restart preempted", "1-1+0 Down gang restart", "1-1+0 Down room preempted restart"},
+	} {
+		// The urgent pod fits only on b1, once that is empty.
+		fill := func() *builder {
+			b := threeZones()
+			b.deployment("urgent", "c1", sample.CPU("4"), sample.Priority(5))
+			b.deployment("filler", "a1", sample.CPU(map[string]string{"1": "2", "0": "3"}[c.spare]), sample.Priority(9))
+			return b
+		}
+		t.Run(name, func(t *testing.T) {
+			b := fill()
+			b.leaderWorkerSet("", "a1", "b1", sample.CPU("1"))
+			got := summary(b.run(t, drill.Request{Zones: []string{"c"}}).Zones[0])
+			b = fill()
+			b.jobOfSet("driver", "a1", sample.CPU("1"))
+			b.jobOfSet("workers", "b1", sample.CPU("1")).Spec.BackoffLimit = new(int32(0))
+			b.apply = `{apiVersion: jobset.x-k8s.io/v1alpha2, kind: JobSet, metadata: {name: train}, spec: {failurePolicy: {maxRestarts: 1}}}`
+			got = append(got, summary(b.run(t, drill.Request{Zones: []string{"c"}}).Zones[0])...)
+			for _, want := range []string{"LeaderWorkerSet/llm " + c.group, "Job/driver " + c.driver, "Job/workers " + c.workers} {
+				if !slices.Contains(got, want) {
+					t.Errorf("got %q, want %q", got, want)
+				}
+			}
+		})
+	}
+}
+
 func TestWorkersGoWithTheirLeaderUnderAnyPolicy(t *testing.T) {
 	b := threeZones()
 	b.leaderWorkerSet("None", "c1", "a1 b1")

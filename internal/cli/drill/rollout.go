@@ -73,6 +73,8 @@ type newPod struct {
 	// volumes has those too that are hidden from the plugins, since they do not exist yet.
 	volumes []v1.Volume
 	gated   bool
+	// mayHaveClaims is set if its workload has had pods, and the cluster's claims were not read.
+	mayHaveClaims bool
 	// obstacle is set if no scheduler would take it.
 	obstacle findings
 }

@@ -63,6 +63,15 @@ func TestAStatefulSetKeepsItsVolumesAndItsQuorum(t *testing.T) {
 	b.wantWithoutC(t, "StatefulSet/db 3-2+0 Down volume quorum")
 }
 
+func TestOnlyANewStoreIsJudgedWhereNoVolumesWereRead(t *testing.T) {
+	b := threeZones()
+	b.edit = func(c *reader.Cluster) { withGap("persistentvolumeclaims")(c); withGap("persistentvolumes")(c) }
+	b.apply = written("StatefulSet", "db", "replicas: 3, volumeClaimTemplates: [{metadata: {name: data}}],", strings.ReplaceAll(hardSpread, "web", "db"))
+	b.wantWithoutC(t, "StatefulSet/db 3-1+0 Degraded volume")
+	b.statefulSet("db", "c1 c1 c1", stock())
+	b.wantWithoutC(t, "StatefulSet/db 3-1+0 Degraded unknown")
+}
+
 func TestARolloutThatFindsNoNodeFails(t *testing.T) {
 	b := threeZones()
 	b.deployment("web", "a1 b1 c1", stock())

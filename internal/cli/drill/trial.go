@@ -34,6 +34,8 @@ type result struct {
 	fates map[*v1.Pod]fate
 	// unschedulable are the pods that were refused, and have not been requeued since.
 	unschedulable []attempt
+	// restarted has the outage's restarts, and those that a preemption causes.
+	restarted map[unit]findings
 }
 
 type fate struct {
@@ -173,7 +175,7 @@ func (t *trial) run(ctx context.Context) {
 			t.requeue()
 		}
 	}
-	t.failJobs()
+	t.followPreemptions()
 	t.failUnits()
 }
 
@@ -351,23 +353,5 @@ func (t *trial) evict(victim *v1.Pod, by *workload) {
 	if next != nil && next.obstacle == nil {
 		at, _ := slices.BinarySearchFunc(t.queue, next, t.compare)
 		t.queue = slices.Insert(t.queue, at, next)
-	}
-}
-
-// failJobs marks all pods of a Job as lost, if preemption has made the Job fail.
-func (t *trial) failJobs() {
-	preempted := sets.New[*controller]()
-	for pod, f := range t.fates {
-		if f.preemptedBy != nil {
-			preempted.Insert(t.controllerOf[pod])
-		}
-	}
-	for c := range preempted {
-		lost, _ := t.count(c.running)
-		if jobFails := c.failsAfter(lost); jobFails != nil {
-			for _, pod := range c.running {
-				t.fates[pod] = fate{t.fates[pod].preemptedBy, jobFails}
-			}
-		}
 	}
 }

@@ -110,6 +110,22 @@ func holdsSetting(metadata tree) bool {
 	return slices.ContainsFunc(slices.Collect(maps.Keys(subtree(metadata, "annotations"))), func(key string) bool { return strings.HasPrefix(key, settings.Prefix) })
 }
 
+// MayMakePods guesses that for a custom resource which has no template: by its kind, or by a number of replicas in its spec.
+func (o *Object) MayMakePods() bool {
+	kind := o.GroupVersionKind().GroupKind()
+	counts := false
+	walk(o.Object["spec"], nil, func(node tree, _ *field.Path) bool {
+		counts = counts || node["replicas"] != nil || node["instances"] != nil
+		return !counts
+	})
+	return counts && IsCustom(kind.Group) || slices.Contains(numberingKinds, kind.String())
+}
+
+// IsCustom reports whether an API group is not one of Kubernetes' own.
+func IsCustom(group string) bool {
+	return strings.Contains(group, ".") && !strings.HasSuffix(group, ".k8s.io")
+}
+
 // SchedulerNames finds those outside the pod specs, where Argo, for one, keeps it.
 func (o *Object) SchedulerNames() (names []string) {
 	walk(o.Object["spec"], nil, func(node tree, _ *field.Path) bool {

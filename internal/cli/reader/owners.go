@@ -15,6 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	"github.com/zone-scheduler/zone-scheduler/internal/cli/manifest"
 	"github.com/zone-scheduler/zone-scheduler/internal/text/message"
 )
 
@@ -49,13 +50,9 @@ type customName struct{ namespace, kind, name string }
 
 func (c *Custom) name() customName { return customName{c.Namespace, c.kind, c.Name} }
 
-func isCustom(group string) bool {
-	return strings.Contains(group, ".") && !strings.HasSuffix(group, ".k8s.io")
-}
-
 // decodeCustom returns nil for a built-in kind.
 func decodeCustom(value []byte, kind schema.GroupVersionKind, namespace string) *Custom {
-	if !isCustom(kind.Group) {
+	if !manifest.IsCustom(kind.Group) {
 		return nil
 	}
 	custom := &Custom{kind: kind.Kind}
@@ -73,7 +70,7 @@ func (c *Cluster) Custom(namespace, kind, name string) *Custom {
 func (c *Cluster) ControllerOf(object metav1.Object) metav1.Object {
 	ref := cmp.Or(metav1.GetControllerOfNoCopy(object), &metav1.OwnerReference{})
 	kind := schema.FromAPIVersionAndKind(ref.APIVersion, ref.Kind)
-	if custom := c.Custom(object.GetNamespace(), ref.Kind, ref.Name); custom != nil && isCustom(kind.Group) {
+	if custom := c.Custom(object.GetNamespace(), ref.Kind, ref.Name); custom != nil && manifest.IsCustom(kind.Group) {
 		return custom
 	}
 	for _, k := range ownedKinds {
@@ -93,7 +90,7 @@ func (c *Cluster) ReadOwners(ctx context.Context) (unread []string, _ error) {
 	asked, next := sets.New[schema.GroupKind](), []schema.GroupVersionKind(nil)
 	follow := func(object metav1.Object) {
 		if ref := metav1.GetControllerOfNoCopy(object); ref != nil {
-			if kind := schema.FromAPIVersionAndKind(ref.APIVersion, ref.Kind); isCustom(kind.Group) && !asked.Has(kind.GroupKind()) {
+			if kind := schema.FromAPIVersionAndKind(ref.APIVersion, ref.Kind); manifest.IsCustom(kind.Group) && !asked.Has(kind.GroupKind()) {
 				asked, next = asked.Insert(kind.GroupKind()), append(next, kind)
 			}
 		}
