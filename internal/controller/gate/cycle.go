@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
@@ -27,7 +28,7 @@ import (
 
 var _ placement.Gate = (*Controller)(nil)
 
-var errFirstNode = errors.New("it holds out for its share, and the autoscaler has been asked for a node in a zone that has none yet")
+var errFirstNode = errors.New("it waits for its share, and the autoscaler has been asked for a node in a zone that has none yet")
 
 func (c *Controller) hasAutoscaler(pod *v1.Pod) bool {
 	present, _ := c.placeholders.HasAutoscaler(c.Config.ProfileFor(pod.Spec.SchedulerName).Zones)
@@ -52,16 +53,20 @@ func (c *Controller) Decided(pod *v1.Pod, d *placement.Decision) {
 	}
 }
 
+// askedAt returns when room was first asked for a pod, or zero.
+func (c *Controller) askedAt(pod *v1.Pod) time.Time {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return cmp.Or(c.waiters[pod.UID], &waiter{}).asked
+}
+
 // longestOwnWait bounds awaitOwnNode in a cluster where nodes come all the time.
 const longestOwnWait = 5 * time.Minute
 
 // awaitOwnNode keeps a pod at home while the node that was asked for it is arriving. Otherwise the first node to be ready would
 // take the pods of every zone, the other nodes would be removed unused, and moving the pods home would launch them again.
 func (c *Controller) awaitOwnNode(pod *v1.Pod, d *placement.Decision) {
-	c.mu.Lock()
-	asked := cmp.Or(c.waiters[pod.UID], &waiter{}).asked
-	c.mu.Unlock()
-	now := c.Clock.Now()
+	asked, now := c.askedAt(pod), c.Clock.Now()
 	if _, member := podgroups.Of(pod); member || d.Refusal != nil || d.Route.HoldsOut || now.Sub(asked) > longestOwnWait {
 		return
 	}
@@ -85,20 +90,25 @@ func (c *Controller) awaitOwnNode(pod *v1.Pod, d *placement.Decision) {
 
 // awaitFirstNodes keeps a pod that holds out for an even share from giving a zone a second pod, while another zone may
 // yet get its first node. Otherwise a StatefulSet that starts on one node would have all its volumes in that zone for good.
+// Any other pod that has asked for room waits so only while that node is arriving, as it does for its own.
 func (c *Controller) awaitFirstNodes(pod *v1.Pod, d *placement.Decision) {
-	share := d.Share
-	if d.Refusal != nil || share == nil || !share.Zones.Even || !d.Route.HoldsOut || share.Home.Zone == "" || share.Why == zones.BoundVolume {
+	share, asked := d.Share, c.askedAt(pod)
+	if d.Refusal != nil || share == nil || !share.Zones.Even || !d.Route.HoldsOut && asked.IsZero() || share.Home.Zone == "" || share.Why == zones.BoundVolume {
 		return
 	}
 	if _, member := podgroups.Of(pod); member || !c.hasAutoscaler(pod) || !placeholders.CanStandFor(pod) {
 		return
 	}
 	growth := c.placeholders.Growth(placeholders.SpreadOf(pod, share.Sharing, d.Rules.Allowed()), d.Situation.States)
-	if len(growth.Zones) == 0 {
+	if !slices.ContainsFunc(growth.Zones, func(zone string) bool {
+		return d.Route.HoldsOut || c.Clock.Now().Before(c.placeholders.Arriving(share.Labels, zone, asked))
+	}) {
 		return
 	}
 	if placed := c.Workloads.Placed(pod); placed.InZone(share.Home.Zone) > 0 {
-		d.Refusal = errFirstNode
+		if d.Refusal = errFirstNode; !d.Route.HoldsOut {
+			growth.Until = c.Clock.Now().Add(askPoll)
+		}
 		c.placement.RequeueAt(pod, growth.Until)
 	}
 }

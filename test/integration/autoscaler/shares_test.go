@@ -2,6 +2,7 @@ package autoscaler_test
 
 import (
 	"testing"
+	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
 
@@ -95,6 +96,35 @@ func TestStatefulSetsAndJobsGetTheirNodes(t *testing.T) {
 	// A pod takes the first node that comes, in any zone, and these may not be moved afterwards. So their shares are not judged.
 	c.finish(serves("queue", 3), serves("batch", 3))
 	c.launchedAtMost(12)
+}
+
+// These pods are never moved, so they keep the zones that they start in.
+func TestStatefulSetsAndJobsThatHoldOutAreSpreadFromOneNode(t *testing.T) {
+	c := newCluster(t, onDemand, append([]string{"fallback-after=5m"}, recommended...)...)
+	c.seed(tiny, "a")
+	c.AddWorkload(fixture.StatefulSet, "queue", 3, small, gated)
+	c.AddJob("batch", 9, 9, small, gated)
+	c.finish(runs("queue", "1/1/1"), runs("batch", "3/3/3"))
+	c.launchedAtMost(4)
+}
+
+func TestPodsThatWaitLeaveAShareForAZoneWhoseFirstNodeIsStarting(t *testing.T) {
+	c := open(fixture.New(t), recommended...)
+	c.system.StartScheduler(c.Args(settings.ZonePlacementPlugin, "{autoscaler: present}"))
+	c.AddZones("a")
+	c.AddJob("batch", 9, 9, small, gated)
+	has := func(pods string) condition {
+		return func(v view) error { return fixture.ContainsAll(v.describe("batch"), pods) }
+	}
+	// Four do not wait, since they have room.
+	c.await(has("4/0/0 +gated×5"), asksFor("b", true))
+	starting := sample.Node("b1", "b")
+	sample.NotReady.Apply(starting)
+	c.AddNodes(starting)
+	c.AddZones("c")
+	c.await(has("4/0/1 +gated×4"), unchangedFor(5*time.Second))
+	c.SetNodes(sample.Ready, "b1")
+	c.await(runs("batch", "4/3/2", "4/2/3"))
 }
 
 // A volume stays where it was made, so each pod must find its zone before it runs.
