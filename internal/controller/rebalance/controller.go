@@ -25,6 +25,7 @@ import (
 	coreinformers "k8s.io/client-go/informers/core/v1"
 	policyinformers "k8s.io/client-go/informers/policy/v1"
 	"k8s.io/client-go/tools/cache"
+	"k8s.io/client-go/util/workqueue"
 	"k8s.io/klog/v2"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/cluster"
@@ -176,7 +177,7 @@ func (c *Controller) pass(ctx context.Context) {
 	// 2. What has become of earlier moves?
 	current, now := c.loaded && watching, c.Clock.Now()
 	c.idleUntil = now.Add(later)
-	waiting, inBackoff := []*workload{}, 0
+	settling, waiting, inBackoff := []*workload{}, []*workload{}, 0
 	for _, w := range c.workloads {
 		if w.status.groupMoved() {
 			c.refresh(ctx, w.key)
@@ -185,8 +186,12 @@ func (c *Controller) pass(ctx context.Context) {
 			w.retryAt, w.settleAt = time.Time{}, time.Time{}
 		}
 		if w.cached = c.State.Workload(w.key); watching && len(w.status.released) > 0 {
-			c.settle(ctx, w, now)
+			settling = append(settling, w)
 		}
+	}
+	// Even an idle API server may take 100 ms for an eviction, and a failover leaves thousands.
+	workqueue.ParallelizeUntil(ctx, parallelPatches, len(settling), func(i int) { c.settle(ctx, settling[i], now) })
+	for _, w := range c.workloads {
 		if current {
 			c.follow(ctx, w)
 		} else {

@@ -32,7 +32,7 @@ import (
 )
 
 const (
-	// parallelPatches is how many workloads are released or taken back at once, when all are due.
+	// parallelPatches is how many workloads are released, settled or taken back at once, when all are due.
 	parallelPatches = 16
 	// longestSettling is how long a pass ends moves, so that thousands of evictions cannot delay a failover.
 	longestSettling = time.Second
@@ -129,6 +129,7 @@ func (c *Controller) progressOf(set *cluster.Workload, pods []*v1.Pod) progress 
 }
 
 // settle ends the moves of a workload that are done or have failed. now is when the pass began to do that.
+// It runs for several workloads at once, so it changes only w.
 func (c *Controller) settle(ctx context.Context, w *workload, now time.Time) {
 	common := c.progressOf(w.cached, w.status.pods)
 	s := w.status.observation(common.replicas, nil)

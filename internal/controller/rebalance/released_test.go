@@ -2,6 +2,7 @@ package rebalance
 
 import (
 	"context"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -9,6 +10,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/cluster"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
@@ -94,6 +96,30 @@ func TestOneWorkloadsEvictionsDoNotHoldUpAPass(t *testing.T) {
 	m.wantReleased(4)
 	m.live(10*time.Second, time.Second)
 	m.wantReleased(0)
+}
+
+func TestWorkloadsDoNotWaitForEachOthersEvictions(t *testing.T) {
+	replaced := func(name string) []runtime.Object {
+		objects := replicaSet(name, "c1", 2)
+		old := objects[1].(*v1.Pod).DeepCopy()
+		old.Name, old.UID, old.OwnerReferences[0].Controller = old.Name+"-old", old.UID+"-old", nil
+		old.Labels[settings.Released], old.Annotations[settings.Released] = "hash", `{"cause":"failover","replicas":2,"needed":2}`
+		return append(objects, old)
+	}
+	r := newRig(t, "", replaced("test/one"), replaced("test/two"))
+	meet, met := make(chan struct{}), atomic.Bool{}
+	r.send = func(ctx context.Context, _ *policyv1.Eviction) error {
+		select {
+		case meet <- struct{}{}:
+		case <-meet:
+			met.Store(true)
+		case <-ctx.Done():
+		}
+		return nil
+	}
+	if r.run(time.Second); !met.Load() {
+		t.Error("the two evictions were not under way at once")
+	}
 }
 
 func TestAPodThatAServiceSelectsByItsHashIsNotReleased(t *testing.T) {
