@@ -20,7 +20,9 @@ import (
 	"github.com/zone-scheduler/zone-scheduler/internal/controller"
 	"github.com/zone-scheduler/zone-scheduler/internal/controller/placeholders"
 	"github.com/zone-scheduler/zone-scheduler/internal/kube/ownpods"
+	"github.com/zone-scheduler/zone-scheduler/internal/placement"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
+	"github.com/zone-scheduler/zone-scheduler/internal/policy/zones"
 	"github.com/zone-scheduler/zone-scheduler/internal/state/outages"
 	"github.com/zone-scheduler/zone-scheduler/internal/testing/plugintest"
 	"github.com/zone-scheduler/zone-scheduler/internal/testing/sample"
@@ -125,5 +127,26 @@ func TestAPodQueuedTwiceIsPatchedAgainOnlyIfItKeptItsGate(t *testing.T) {
 				t.Errorf("%d patches, want %d", *patches, tc.patches)
 			}
 		})
+	}
+}
+
+func TestAPodAwaitsArrivingNodesOnlyForAWhileAndNeverInAnOutage(t *testing.T) {
+	for name, c := range map[string]struct {
+		waited time.Duration
+		down   []string
+		awaits bool
+	}{
+		"all is well":    {longestOwnWait, nil, true},
+		"for too long":   {longestOwnWait + time.Second, nil, false},
+		"a zone is down": {0, []string{"c"}, false},
+	} {
+		h, pod := newWorld(t), plugintest.Admitted(sample.Pod("web"))
+		h.waiters[pod.UID] = &waiter{}
+		h.waiters[pod.UID].asked = h.Clock.Now()
+		h.pass(c.waited)
+		d := &placement.Decision{Situation: zones.Situation{States: zones.NewStates(zones.Labels{sample.Zone}, nil, c.down, nil)}}
+		if since := h.awaitsNodesSince(pod, d); since.IsZero() == c.awaits {
+			t.Errorf("%s: it awaits them since %v", name, since)
+		}
 	}
 }

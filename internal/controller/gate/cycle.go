@@ -1,7 +1,6 @@
 package gate
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -48,26 +47,30 @@ func (c *Controller) HidesFromAutoscaler(pod *v1.Pod) bool {
 // Decided implements placement.Gate.
 func (c *Controller) Decided(pod *v1.Pod, d *placement.Decision) {
 	if cluster.Gated(pod) || cluster.GateHidden(pod) {
-		c.awaitFirstNodes(pod, d)
-		c.awaitOwnNode(pod, d)
+		asked := c.awaitsNodesSince(pod, d)
+		c.awaitFirstNodes(pod, d, asked)
+		c.awaitOwnNode(pod, d, asked)
 	}
 }
 
-// askedAt returns when room was first asked for a pod, or zero.
-func (c *Controller) askedAt(pod *v1.Pod) time.Time {
+// longestOwnWait bounds the wait for arriving nodes in a cluster where nodes come all the time.
+const longestOwnWait = 5 * time.Minute
+
+// awaitsNodesSince returns when room was first asked for a pod, or zero if it must take any that comes, as it does in an outage.
+func (c *Controller) awaitsNodesSince(pod *v1.Pod, d *placement.Decision) time.Time {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return cmp.Or(c.waiters[pod.UID], &waiter{}).asked
+	if w := c.waiters[pod.UID]; w != nil && c.Clock.Since(w.asked) <= longestOwnWait && d.Situation.States.AllInService() {
+		return w.asked
+	}
+	return time.Time{}
 }
-
-// longestOwnWait bounds awaitOwnNode in a cluster where nodes come all the time.
-const longestOwnWait = 5 * time.Minute
 
 // awaitOwnNode keeps a pod at home while the node that was asked for it is arriving. Otherwise the first node to be ready would
 // take the pods of every zone, the other nodes would be removed unused, and moving the pods home would launch them again.
-func (c *Controller) awaitOwnNode(pod *v1.Pod, d *placement.Decision) {
-	asked, now := c.askedAt(pod), c.Clock.Now()
-	if _, member := podgroups.Of(pod); member || d.Refusal != nil || d.Route.HoldsOut || now.Sub(asked) > longestOwnWait {
+func (c *Controller) awaitOwnNode(pod *v1.Pod, d *placement.Decision, asked time.Time) {
+	now := c.Clock.Now()
+	if _, member := podgroups.Of(pod); member || d.Refusal != nil || d.Route.HoldsOut || asked.IsZero() {
 		return
 	}
 	labels, home, within := c.Config.ProfileFor(pod.Spec.SchedulerName).Zones.Labels, d.Plan.Home, []scope.Match(nil)
@@ -75,7 +78,7 @@ func (c *Controller) awaitOwnNode(pod *v1.Pod, d *placement.Decision) {
 	if share := d.Share; share != nil && share.Home.Zone != "" {
 		home, homes = share.Home.Zone, append(share.TiedZones(), share.Home.Zone)
 	}
-	if home != "" && !d.Situation.States.OutOfService(home) {
+	if home != "" {
 		within = append(within, scope.Match{Label: labels, Values: scope.NewSet(homes...)})
 	}
 	if share := d.Share; share != nil && share.Home.Value != "" {
@@ -91,8 +94,8 @@ func (c *Controller) awaitOwnNode(pod *v1.Pod, d *placement.Decision) {
 // awaitFirstNodes keeps a pod that holds out for an even share from giving a zone a second pod, while another zone may
 // yet get its first node. Otherwise a StatefulSet that starts on one node would have all its volumes in that zone for good.
 // Any other pod that has asked for room waits so only while that node is arriving, as it does for its own.
-func (c *Controller) awaitFirstNodes(pod *v1.Pod, d *placement.Decision) {
-	share, asked := d.Share, c.askedAt(pod)
+func (c *Controller) awaitFirstNodes(pod *v1.Pod, d *placement.Decision, asked time.Time) {
+	share := d.Share
 	if d.Refusal != nil || share == nil || !share.Zones.Even || !d.Route.HoldsOut && asked.IsZero() || share.Home.Zone == "" || share.Why == zones.BoundVolume {
 		return
 	}

@@ -109,7 +109,7 @@ func (c *Controller) prepare(ctx context.Context, pod *v1.Pod) (_ Input, ready b
 	if c.placement.AssignShare(ctx, in.Profile.Name, pod, &in.Decision); in.Share.Undecided && now.Sub(pod.CreationTimestamp.Time).Abs() < claimLag {
 		return later(shortly)
 	}
-	c.awaitFirstNodes(pod, &in.Decision)
+	c.awaitFirstNodes(pod, &in.Decision, c.awaitsNodesSince(pod, &in.Decision))
 	return in, true
 }
 

@@ -3,7 +3,7 @@
 // A move home starts only when a simulation has placed the replacement there. A probe is a simulation that only looks for room.
 // A workload backs off after a move that did not help; an eviction that is refused is retried.
 //
-// One goroutine does all of it, in passes. While no pod that could be moved is away, a pass sends no request and simulates nothing.
+// One goroutine drives all of it, in passes. While no pod that could be moved is away, a pass sends no request and simulates nothing.
 package rebalance
 
 import (
