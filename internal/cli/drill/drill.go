@@ -63,6 +63,13 @@ func Run(ctx context.Context, c *reader.Cluster, s *setup.Setup, request Request
 	if len(unread) > 0 {
 		w.notes.Insert("No quorum is known from these owners, which were not read: " + message.QuoteAll(unread) + ".")
 	}
+	if lease := reader.Leases.Stored(c, c.RecordNamespace, s.Scheduler.LeaderElection.ResourceName); lease != nil && (request.Apply != nil || request.Mend) {
+		lapsed, err := c.Lapsed(ctx, s, lease, w.now, c.LeaderLease)
+		if err != nil {
+			return nil, err
+		}
+		w.schedulerRuns = lapsed == ""
+	}
 	if request.Apply != nil {
 		if w, err = w.apply(ctx); err != nil {
 			return nil, err

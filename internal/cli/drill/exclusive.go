@@ -54,9 +54,9 @@ func (w *world) alike(leader *v1.Pod) unit {
 	return unit{w.controllerOf[leader].Top, leader.Labels[jobSet+"replicatedjob-name"]}
 }
 
-// probeDomains finds out whether only some of the domains that would take a leader also hold its followers. Its scheduler does not look ahead.
+// probeDomains finds out whether only some of the domains that would take a leader also hold its followers. Only a gang's plan looks ahead.
 func (t *trial) probeDomains(ctx context.Context, p *pendingPod) {
-	if _, probed := t.byChance[t.alike(p.leader)]; probed {
+	if _, probed := t.byChance[t.alike(p.leader)]; probed || p.planned || t.missingDependency(p) != nil {
 		return
 	}
 	_, key := t.leaderOf(p.leader)
@@ -66,7 +66,7 @@ func (t *trial) probeDomains(ctx context.Context, p *pendingPod) {
 			domains.Insert(node.Labels[key])
 		}
 	}
-	if len(t.byChance)*len(domains) > orderBudget/2 {
+	if (len(t.byChance)+1)*len(domains) > orderBudget/2 {
 		t.cannotJudge("There are too many groups with exclusive-topology to check all: a leader may take a domain too small for its group.")
 		return
 	}

@@ -35,6 +35,10 @@ func (w *world) fixesFor(s *spec) []fix {
 	if w.spreadsByPolicy(s) || w.setup.Serves(s.template.Spec.SchedulerName) {
 		spreads = []func(*spec) string{w.adopt, soft, hard}
 	}
+	secondReplica := "runs a second replica: check that its program allows that"
+	if w.Gap(reader.PodAutoscalers.Resource()) != nil {
+		secondReplica += ", and that no HPA sets the number"
+	}
 	all := slices.Clone(softening)
 	for _, spread := range spreads {
 		all = append(all, fix{crowded, func(s *spec) string {
@@ -53,8 +57,6 @@ func (w *world) fixesFor(s *spec) []fix {
 	// A workload's own hard spread may block only once it has more replicas.
 	return append(all, softening...)
 }
-
-const secondReplica = "runs a second replica: check that its program allows that"
 
 // byRevision returns a constraint's matchLabelKeys for a rollout that counts only its new pods, and so ends as the drill's does.
 func (s *spec) byRevision(keys []string) []string {
@@ -136,7 +138,7 @@ var storePorts = []int32{2181, 2379, 3306, 4222, 5432, 5672, 6379, 9042, 9092, 9
 
 // whyOneReplica says why no patch gives a workload a second replica, or returns "".
 func (w *world) whyOneReplica(s *spec) string {
-	each, pod := w.workload(s.Ref), &s.template.Spec
+	pod := &s.template.Spec
 	deployment, isDeployment := s.object.(*appsv1.Deployment)
 	isStore := func(c v1.Container) bool {
 		return slices.ContainsFunc(c.Ports, func(p v1.ContainerPort) bool { return slices.Contains(storePorts, p.ContainerPort) })
@@ -148,12 +150,14 @@ func (w *world) whyOneReplica(s *spec) string {
 		return "not even a rollout is known to run it twice"
 	case slices.ContainsFunc(pod.Volumes, func(v v1.Volume) bool { return v.PersistentVolumeClaim != nil || v.HostPath != nil }):
 		return "a second would share its volume"
-	case w.servedBy(each) != "": // DNS servers and webhooks are made to run several times.
+	case w.servedBy(w.workload(s.Ref)) != "": // DNS servers and webhooks are made to run several times.
 		return ""
 	case slices.ContainsFunc(pod.Containers, isStore):
-		return "it has a data store's port, and a second would not share its data"
+		return "its port is that of a data store"
+	case slices.ContainsFunc(pod.Volumes, func(v v1.Volume) bool { return away.OnDisk(&v) }):
+		return "a second would not share what it keeps in its emptyDir"
 	}
-	return away.WhyProtected(each.anyPod(), 1)
+	return ""
 }
 
 // spreadsByPolicy reports whether the pods have the setting spread, their own or inherited.
@@ -161,11 +165,6 @@ func (w *world) spreadsByPolicy(s *spec) bool {
 	pod := &v1.Pod{ObjectMeta: s.template.ObjectMeta, Spec: s.template.Spec}
 	value, _ := setup.Lookup(w.setup.ProfileFor(pod.Spec.SchedulerName), settings.Spread, pod, w.State.Namespace(s.Namespace))
 	return value.On()
-}
-
-func (w *world) schedulerRuns() bool {
-	leader := reader.Leases.Stored(w.Cluster, w.RecordNamespace, w.setup.Scheduler.LeaderElection.ResourceName)
-	return leader != nil && ptr.Deref(leader.Spec.HolderIdentity, "") != ""
 }
 
 // adopt does what kubectl zone adopt --set spread=even does in a sweep, if the scheduler runs.
@@ -176,7 +175,7 @@ func (w *world) adopt(s *spec) string {
 	case ours && spreads, profile.Zones == nil, !w.knowsScheduler(&v1.Pod{Spec: *pod}):
 		return ""
 	case ours:
-	case !w.schedulerRuns():
+	case !w.schedulerRuns:
 		return ""
 	case s.Namespace == metav1.NamespaceSystem || addons.NeededToStart(s.template, false) != "" || w.servedBy(w.workload(s.Ref)) != "":
 		return ""

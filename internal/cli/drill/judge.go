@@ -100,7 +100,7 @@ func (o *outage) judgeWorkload(each *workload) *Workload {
 			remarks = append(remarks, found(Restart, "the loss of one pod restarts all that its "+o.unitOf(pod).Kind+" runs with it")...)
 		}
 		if next := o.replacements[pod]; stops && f.refusal == nil && next != nil && next.holdOut > 0 {
-			remarks = append(remarks, found(HoldOut, fmt.Sprintf("its replacements first wait %s for the lost zone, by fallback-after", o.replacements[pod].holdOut))...)
+			remarks = append(remarks, found(HoldOut, fmt.Sprintf("its replacements first wait %s for the lost zone, by fallback-after", next.holdOut))...)
 		}
 	}
 	if each.Kind != "Pod" && !slices.ContainsFunc(each.ready, func(pod *v1.Pod) bool { return o.zoneOf(pod) != o.zone }) {

@@ -74,7 +74,13 @@ func TestNoSecondReplicaWhereThatMayDoHarm(t *testing.T) {
 		ScaleTargetRef: autoscalingv2.CrossVersionObjectReference{Kind: "Deployment", Name: "scaled"},
 	}})
 	report := b.wantMending(t, "dns adds a soft spread over zones, and runs a second replica: check that its program allows that", "cache stays", "files stays", "scaled stays")
-	wantText(t, report, "it has a data store's port", "it has data on its node", "raise its minReplicas")
+	wantText(t, report, "its port is that of a data store", "what it keeps in its emptyDir", "raise its minReplicas")
+
+	b = threeZones()
+	b.single("web", stock())
+	b.edit = withGap("horizontalpodautoscalers")
+	b.apply = written("Deployment", "files", "", "volumes: [{name: data, emptyDir: {}}],")
+	b.wantMending(t, "web adds a soft spread over zones, and runs a second replica: check that its program allows that, and that no HPA sets the number", "files stays")
 }
 
 func TestASpreadsKeyIsOneThatNodesHave(t *testing.T) {
@@ -93,7 +99,9 @@ func TestAdoptingIsLeastWhereThePolicyIsSetAndTheSchedulerRuns(t *testing.T) {
 	b.deployment("web", "c1 c1", stock())
 	b.deployment("dns", "c1 c1", stock(), sample.Label("k8s-app", "kube-dns"))
 	b.wantMending(t, "dns adds a soft spread over zones", "web adds a soft spread over zones")
-	b.add(&coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Namespace: "records", Name: "zone-scheduler"}, Spec: coordinationv1.LeaseSpec{HolderIdentity: new("one")}})
+	b.add(&coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Namespace: "records", Name: "zone-scheduler"}, Spec: coordinationv1.LeaseSpec{
+		HolderIdentity: new("one"), RenewTime: new(metav1.NowMicro()), LeaseDurationSeconds: new(int32(600)),
+	}})
 	b.wantMending(t, "dns adds a soft spread over zones", "web has zone-scheduler spread it over zones")
 }
 

@@ -43,7 +43,8 @@ func (r *rollout) create(ref Ref, template *v1.PodTemplateSpec, meta metav1.Obje
 	corev1defaults.SetDefaults_Pod(pod)
 	successor.MergeLabelKeys(pod)
 	gated := r.admit(pod, r.next.State.Namespace(pod.Namespace))
-	r.created[pod.UID] = newPod{slices.Clone(pod.Spec.Volumes), gated, r.workload(ref) != nil && r.Gap(reader.VolumeClaims.Resource()) != nil, r.missingScheduler(pod, gated)}
+	mayHaveClaims := r.Gap(reader.VolumeClaims.Resource()) != nil && (r.workload(ref) != nil || r.specOf(ref) != nil)
+	r.created[pod.UID] = newPod{slices.Clone(pod.Spec.Volumes), gated, mayHaveClaims, r.missingScheduler(pod, gated)}
 	pod.Spec.Volumes = slices.DeleteFunc(pod.Spec.Volumes, func(v v1.Volume) bool {
 		return isEphemeral(v) || v.PersistentVolumeClaim != nil && !r.pluginsKnow(pod, v.PersistentVolumeClaim.ClaimName)
 	})
@@ -57,13 +58,16 @@ func (r *rollout) create(ref Ref, template *v1.PodTemplateSpec, meta metav1.Obje
 func (r *rollout) missingScheduler(pod *v1.Pod, gated bool) findings {
 	name := schedulerOf(pod)
 	// A scheduler that has yet to bind a pod is known only by a workload that is named after it, as volcano-scheduler is.
+	isIt := func(workload string, pod *v1.PodSpec) bool {
+		return strings.Contains(workload, name) && strings.Contains(workload, "scheduler") && pod.SchedulerName != name
+	}
 	installed := func() bool {
-		return slices.ContainsFunc(r.workloads, func(each *workload) bool { return strings.Contains(each.Name, name) }) ||
-			slices.ContainsFunc(r.applied, func(s *spec) bool { return strings.Contains(s.Name, name) })
+		return slices.ContainsFunc(r.workloads, func(each *workload) bool { return isIt(each.Name, &each.anyPod().Spec) }) ||
+			slices.ContainsFunc(r.applied, func(s *spec) bool { return isIt(s.Name, &s.template.Spec) })
 	}
 	if !r.knowsScheduler(pod) && !r.schedulers.Has(name) && !installed() {
 		return found(Scheduler, "no scheduler named "+message.Quote(name)+" was seen to run")
-	} else if !gated && !r.setup.Serves(name) || r.schedulerRuns() {
+	} else if !gated && !r.setup.Serves(name) || r.schedulerRuns {
 		return nil
 	}
 	installs := slices.ContainsFunc(r.applied, func(s *spec) bool { return s.template.Labels[setup.ConfigMapLabel] == config.Name && s.size() > 0 })
@@ -152,8 +156,10 @@ func (r *rollout) volumeOf(namespace, name string) *v1.PersistentVolume {
 
 // store writes the end of the trial into the cluster.
 func (r *rollout) store(t *trial) {
-	for victim := range t.fates {
-		reader.Pods.Remove(r.next, victim)
+	for pod, f := range t.fates {
+		if f.preemptedBy != nil || f.refusal != nil { // Any other restarts where it is.
+			reader.Pods.Remove(r.next, pod)
+		}
 	}
 	for _, node := range t.sim.Nodes() {
 		for _, info := range node.GetPods() {

@@ -47,6 +47,8 @@ type outage struct {
 	siblings map[*controller]*pendingPod
 	// restarts has the units whose pods all stop, each with why it does not start again, or nil.
 	restarts map[unit]findings
+	// byChance has the answers of probeDomains. They are costly, so all orders share them.
+	byChance map[unit]bool
 	// tallies caches what the reported order leaves of the pods of each need.
 	tallies map[*need]tally
 	// madeUp are the replacements' claims, and the records of their groups, by keyOf.
@@ -63,7 +65,7 @@ type outage struct {
 
 func newOutage(w *world, zone string) *outage {
 	o := &outage{
-		world: w, zone: zone, gone: sets.New[types.UID](), replacements: map[*v1.Pod]*pendingPod{}, siblings: map[*controller]*pendingPod{},
+		world: w, zone: zone, gone: sets.New[types.UID](), byChance: map[unit]bool{}, replacements: map[*v1.Pod]*pendingPod{}, siblings: map[*controller]*pendingPod{},
 		madeUp: map[string]runtime.Object{}, diagnosed: map[weak.Pointer[search.Refusal]]findings{}, restarts: map[unit]findings{}, tallies: map[*need]tally{},
 	}
 	for _, node := range w.nodes {
@@ -111,10 +113,10 @@ func (o *outage) toleratesLoss(pod *v1.Pod) bool {
 
 // stopPods works out what becomes of each bound pod. A Job that fails over its pods in the zone stops its other pods too.
 func (o *outage) stopPods() {
-	inZone := map[*controller]int{}
+	inZone := map[*controller][]*v1.Pod{}
 	for _, pod := range o.bound {
 		if o.zoneOf(pod) == o.zone && o.runs(pod) && !o.drains(pod) {
-			inZone[o.controllerOf[pod]]++
+			inZone[o.controllerOf[pod]] = append(inZone[o.controllerOf[pod]], pod)
 		}
 	}
 	for _, pod := range o.bound {

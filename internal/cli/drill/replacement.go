@@ -133,7 +133,9 @@ func (o *outage) unreplaced(pod *v1.Pod) findings {
 	case c.Resource == "" && pod.Spec.RestartPolicy == v1.RestartPolicyNever && !o.drains(pod):
 		return found(Unknown, "it runs once, and only its "+message.Quote(c.GroupKind.String())+" knows whether to make another; it is counted as not replaced")
 	}
-	if _, restarts := o.restarts[o.unitOf(pod)]; restarts {
+	alone := map[unit]findings{} // A pod that is preempted may restart its unit too.
+	o.noteRestart(alone, pod, []*v1.Pod{pod})
+	if _, restarts := o.restarts[o.unitOf(pod)]; restarts || len(alone) > 0 {
 		return nil // A new Job takes the place of one that gives up.
 	}
 	return o.controllerOf[pod].givesUp(pod)

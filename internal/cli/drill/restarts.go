@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 	"strconv"
+	"strings"
 
 	batchv1 "k8s.io/api/batch/v1"
 	v1 "k8s.io/api/core/v1"
@@ -37,8 +38,8 @@ func (w *world) unitOf(pod *v1.Pod) unit {
 	return unit{}
 }
 
-// noteRestart adds the unit of a pod that stops to restarts, if all its pods then stop. lost counts those of the pod's controller that do.
-func (o *outage) noteRestart(restarts map[unit]findings, pod *v1.Pod, lost int) {
+// noteRestart adds the unit of a pod that stops to restarts, if all its pods then stop. lost are those of the pod's controller that do.
+func (o *outage) noteRestart(restarts map[unit]findings, pod *v1.Pod, lost []*v1.Pod) {
 	u := o.unitOf(pod)
 	if u == (unit{}) {
 		return
@@ -80,17 +81,17 @@ func endsJobSet(set *reader.Custom, job, reason string) findings {
 // followPreemptions stops all pods of a Job or a unit that a preemption fails or restarts. Those that restart are taken to get their own room back.
 func (t *trial) followPreemptions() {
 	t.restarted = maps.Clone(t.restarts)
-	lost := map[*controller]int{}
-	for pod, f := range t.fates {
-		if c := t.controllerOf[pod]; f.preemptedBy != nil {
-			if lost[c] == 0 {
-				lost[c], _ = t.count(c.running)
+	if t.evictions == 0 {
+		return
+	}
+	lost := map[*controller][]*v1.Pod{}
+	for _, pod := range t.bound {
+		if c := t.controllerOf[pod]; t.fates[pod].preemptedBy != nil {
+			if lost[c] == nil {
+				lost[c] = slices.DeleteFunc(slices.Clone(c.running), func(pod *v1.Pod) bool { _, stops := t.fates[pod]; return !stops })
 			}
 			t.noteRestart(t.restarted, pod, lost[c])
 		}
-	}
-	if len(lost) == 0 {
-		return
 	}
 	for pod, c := range t.controllerOf {
 		ends, restarts := t.restarted[t.unitOf(pod)]
@@ -130,8 +131,8 @@ func onDisruption(job *batchv1.Job) batchv1.PodFailurePolicyAction {
 	return batchv1.PodFailurePolicyActionCount
 }
 
-// failsAfter returns a finding if losing that many pods fails the Job. A failed Job terminates its other pods too.
-func (c *controller) failsAfter(lost int) findings {
+// failsAfter returns a finding if losing those pods fails the Job. A failed Job terminates its other pods too.
+func (c *controller) failsAfter(lost []*v1.Pod) findings {
 	if reason, detail := c.failure(lost); reason != "" {
 		return found(JobFails, detail)
 	}
@@ -139,25 +140,37 @@ func (c *controller) failsAfter(lost int) findings {
 }
 
 // failure returns the reason that the Job would fail with, or "".
-func (c *controller) failure(lost int) (reason, detail string) {
-	if c == nil || c.job == nil || lost == 0 {
+func (c *controller) failure(lost []*v1.Pod) (reason, detail string) {
+	if c == nil || c.job == nil || len(lost) == 0 {
 		return "", ""
 	}
-	spec, failed := c.job.Spec, int(c.job.Status.Failed)+lost
+	spec, failed := c.job.Spec, int(c.job.Status.Failed)+len(lost)
 	limit := int(ptr.Deref(spec.BackoffLimit, defaultBackoffLimit))
-	losesIndexes := spec.BackoffLimitPerIndex != nil && slices.ContainsFunc(c.running, func(pod *v1.Pod) bool { return c.givesUp(pod) != nil })
+	givenUp := len(slices.DeleteFunc(slices.Clone(lost), func(pod *v1.Pod) bool { return !c.givesUp(pod).has(JobFails) }))
+	failedIndexes := countIndexes(ptr.Deref(c.job.Status.FailedIndexes, "")) + givenUp
 	switch action := onDisruption(c.job); {
 	case action == batchv1.PodFailurePolicyActionFailJob:
 		return batchv1.JobReasonPodFailurePolicy, "its podFailurePolicy fails the Job when a pod is disrupted, which ends its other pods too"
-	case losesIndexes && spec.MaxFailedIndexes != nil && failed > int(*spec.MaxFailedIndexes):
+	case givenUp > 0 && spec.MaxFailedIndexes != nil && failedIndexes > int(*spec.MaxFailedIndexes):
 		return batchv1.JobReasonMaxFailedIndexesExceeded, "the Job gives up more indexes than its maxFailedIndexes, which ends its other pods too"
-	case losesIndexes && int(c.job.Status.Succeeded)+lost >= int(ptr.Deref(spec.Completions, 1)):
+	case givenUp > 0 && int(c.job.Status.Succeeded)+failedIndexes >= int(ptr.Deref(spec.Completions, 1)):
 		return batchv1.JobReasonFailedIndexes, "the Job gives up its last indexes, by its backoffLimitPerIndex or podFailurePolicy"
 	case action == batchv1.PodFailurePolicyActionIgnore, spec.BackoffLimit == nil && spec.BackoffLimitPerIndex != nil:
 	case failed > limit:
-		return batchv1.JobReasonBackoffLimitExceeded, fmt.Sprintf("the Job counts %s as failed, which is past its backoffLimit of %d and ends its other pods too", output.Count(lost, "lost pod"), limit)
+		return batchv1.JobReasonBackoffLimitExceeded, fmt.Sprintf("the Job counts %s as failed, which is past its backoffLimit of %d and ends its other pods too", output.Count(len(lost), "lost pod"), limit)
 	}
 	return "", ""
+}
+
+// countIndexes counts those of a list such as "1,3-5".
+func countIndexes(list string) (count int) {
+	for interval := range strings.SplitSeq(list, ",") {
+		var first, last int
+		if read, _ := fmt.Sscanf(interval, "%d-%d", &first, &last); read > 0 {
+			count += max(last-first, 0) + 1
+		}
+	}
+	return count
 }
 
 // givesUp returns a finding if the Job keeps running, but does not replace this pod.

@@ -9,6 +9,7 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	batchv1 "k8s.io/api/batch/v1"
 	v1 "k8s.io/api/core/v1"
+	schedulingv1 "k8s.io/api/scheduling/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/cli/drill"
@@ -86,6 +87,29 @@ func TestAPreemptedMemberRestartsItsWhole(t *testing.T) {
 				}
 			}
 		})
+	}
+}
+
+func TestAGroupThatARolloutRestartsKeepsItsPods(t *testing.T) {
+	b := threeZones()
+	b.leaderWorkerSet("", "a1", "b1 c1", sample.CPU("1"))
+	b.add(&schedulingv1.PriorityClass{ObjectMeta: metav1.ObjectMeta{Name: "urgent"}, Value: 5})
+	b.apply += "\n---\n" + written("Deployment", "urgent", "", "priorityClassName: urgent, nodeSelector: {topology.kubernetes.io/zone: b}, resources: {requests: {cpu: 4}},")
+	if got := summary(b.run(t, drill.Request{Zones: []string{"c"}}).Zones[0]); len(got) != 1 || !strings.HasPrefix(got[0], "LeaderWorkerSet/llm 3-3+3") {
+		t.Errorf("got %q, want a group of three that restarts", got)
+	}
+}
+
+func TestOnlyIndexesThatAreGivenUpCount(t *testing.T) {
+	for failedBefore, want := range map[string]string{"": "3-2+1 Degraded jobFails", "4": "3-2+1 Degraded jobFails", "4-5": "3-3+0 Down jobFails", "3,5": "3-3+0 Down jobFails"} {
+		b := threeZones()
+		job := b.job("batch", "c1 c1 a1")
+		job.Spec.Completions, job.Spec.BackoffLimitPerIndex, job.Spec.MaxFailedIndexes = new(int32(9)), new(int32(1)), new(int32(2))
+		job.Status.Failed, job.Status.FailedIndexes = 6, &failedBefore
+		for _, object := range b.objects[5:7] { // One in zone c, and the one in a, are on their last try.
+			sample.Annotation(batchv1.JobIndexFailureCountAnnotation, "1")(object.(*v1.Pod))
+		}
+		b.wantWithoutC(t, "Job/batch "+want)
 	}
 }
 

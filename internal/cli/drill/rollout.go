@@ -73,7 +73,7 @@ type newPod struct {
 	// volumes has those too that are hidden from the plugins, since they do not exist yet.
 	volumes []v1.Volume
 	gated   bool
-	// mayHaveClaims is set if its workload has had pods, and the cluster's claims were not read.
+	// mayHaveClaims is set if its workload is not new, and the cluster's claims were not read.
 	mayHaveClaims bool
 	// obstacle is set if no scheduler would take it.
 	obstacle findings
@@ -137,7 +137,7 @@ func (w *world) rollOut(ctx context.Context, c *reader.Cluster, specs []*spec) (
 
 // reread reads a changed cluster into a new world, which keeps w's notes.
 func (w *world) reread(c *reader.Cluster) (*world, error) {
-	next := &world{Cluster: c, Request: w.Request, setup: w.setup, now: w.now, labels: w.labels, rolledOut: true}
+	next := &world{Cluster: c, Request: w.Request, setup: w.setup, now: w.now, labels: w.labels, schedulerRuns: w.schedulerRuns, rolledOut: true}
 	err := next.read()
 	if err == nil {
 		maps.Copy(next.notes, w.notes)
@@ -235,8 +235,9 @@ func (r *rollout) leftWaiting(t *trial) (unplaced []Remark) {
 			waiting[p.controller.partOf.Ref] = append(waiting[p.controller.partOf.Ref], p.obstacle)
 		}
 	}
-	for pod, f := range t.fates {
-		if ref := t.controllerOf[pod].partOf.Ref; f.refusal != nil {
+	for _, pod := range t.bound {
+		if f := t.fates[pod]; f.refusal != nil {
+			ref := t.controllerOf[pod].partOf.Ref
 			waiting[ref] = append(waiting[ref], found(Preempted, "a new pod preempts it, and "+f.refusal[0].Detail))
 		}
 	}

@@ -68,7 +68,8 @@ func TestOnlyANewStoreIsJudgedWhereNoVolumesWereRead(t *testing.T) {
 	b.edit = func(c *reader.Cluster) { withGap("persistentvolumeclaims")(c); withGap("persistentvolumes")(c) }
 	b.apply = written("StatefulSet", "db", "replicas: 3, volumeClaimTemplates: [{metadata: {name: data}}],", strings.ReplaceAll(hardSpread, "web", "db"))
 	b.wantWithoutC(t, "StatefulSet/db 3-1+0 Degraded volume")
-	b.statefulSet("db", "c1 c1 c1", stock())
+	set, _ := b.statefulSet("db", "", stock())
+	set.Spec.Replicas = new(int32(0))
 	b.wantWithoutC(t, "StatefulSet/db 3-1+0 Degraded unknown")
 }
 

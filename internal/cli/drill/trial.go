@@ -71,8 +71,6 @@ type trial struct {
 	// Topology spread counts them, and a pod of low priority may be placed first and preempted later.
 	byArrival  bool
 	notEvicted sets.Set[*v1.Pod]
-	// byChance has the answers of probeDomains. They are costly, so all orders share them.
-	byChance map[unit]bool
 	// queue is sorted by compare.
 	queue []*pendingPod
 
@@ -94,7 +92,7 @@ func (o *outage) tryOrders(ctx context.Context) error {
 	if o.toTry = count * len(o.pending); o.toTry == 0 {
 		count = 1
 	}
-	random, byChance := rand.New(rand.NewPCG(1, 1)), map[unit]bool{}
+	random := rand.New(rand.NewPCG(1, 1))
 	for i := range count {
 		for j, shuffled := range random.Perm(len(o.workloads)) {
 			switch each := o.workloads[j]; {
@@ -107,7 +105,7 @@ func (o *outage) tryOrders(ctx context.Context) error {
 			}
 		}
 		if err := o.inTrial(ctx, func(t *trial) {
-			t.byArrival, t.byChance, o.results = i >= maxOrders/2, byChance, append(o.results, t.result)
+			t.byArrival, o.results = i >= maxOrders/2, append(o.results, t.result)
 			t.run(ctx)
 		}); err != nil {
 			return err
@@ -120,7 +118,7 @@ func (o *outage) tryOrders(ctx context.Context) error {
 func (o *outage) inTrial(ctx context.Context, steps func(*trial)) error {
 	return o.simulator.Run(ctx, func(sim *simulate.Simulation) error {
 		t := &trial{
-			outage: o, result: &result{fates: map[*v1.Pod]fate{}}, sim: sim, bulk: simulate.NewBulk(sim), notEvicted: sets.New[*v1.Pod](), byChance: map[unit]bool{},
+			outage: o, result: &result{fates: map[*v1.Pod]fate{}}, sim: sim, bulk: simulate.NewBulk(sim), notEvicted: sets.New[*v1.Pod](),
 			placedPods: map[*v1.Pod]*pendingPod{}, unreadyOrdinals: map[*controller][]int{}, running: map[*gang][]*v1.Pod{}, serving: map[*dependency]sets.Set[types.UID]{},
 		}
 		for _, d := range o.dependencies {
@@ -269,7 +267,7 @@ func (t *trial) schedule(ctx context.Context, p *pendingPod) attempt {
 	case err != nil:
 		return attempt{pendingPod: p, refusal: failure(err)}
 	case outcome.Placed == nil:
-		return attempt{pendingPod: p, refusal: t.diagnose(p.Pod, outcome.Refusal)}
+		return attempt{pendingPod: p, refusal: t.diagnose(request.Pod, outcome.Refusal)}
 	default:
 		return attempt{pendingPod: p, placed: outcome.Placed, victims: outcome.Victims}
 	}

@@ -54,6 +54,8 @@ type world struct {
 	// dependencies is empty in a drain, which leaves a webhook or the scheduler some pods at all times.
 	dependencies []*dependency
 
+	// schedulerRuns is set if this scheduler has a leader. Only rollouts need that.
+	schedulerRuns bool
 	// autoscaled are the targets of HorizontalPodAutoscalers. Only patches need them.
 	autoscaled sets.Set[Ref]
 

@@ -17,6 +17,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/zone-scheduler/zone-scheduler/internal/kube/trim"
+	"github.com/zone-scheduler/zone-scheduler/internal/policy/away"
 	"github.com/zone-scheduler/zone-scheduler/internal/policy/settings"
 )
 
@@ -121,6 +122,6 @@ func slimSpec(spec *v1.PodSpec) {
 		}
 	}
 	spec.Volumes = trim.Kept(spec.Volumes, func(volume *v1.Volume) bool {
-		return volume.ConfigMap == nil && volume.Secret == nil && volume.EmptyDir == nil
+		return volume.ConfigMap == nil && volume.Secret == nil && (volume.EmptyDir == nil || away.OnDisk(volume))
 	})
 }

@@ -29,14 +29,18 @@ func TestManifestsThatNoSchedulerWouldTakeFail(t *testing.T) {
 	const ours, gated = "schedulerName: zone-scheduler,", "schedulingGates: [{name: " + settings.ResolveGate + "}],"
 	apply("").Want(cli.ExitOK)
 	apply("schedulerName: zone-schedular,").Want(cli.ExitNo, `3 pods: no scheduler named "zone-schedular" was seen to run`)
+	apply("schedulerName: web,").Want(cli.ExitNo, `no scheduler named "web"`)
 	apply(gated).Want(cli.ExitNo, "3 pods: they need zone-scheduler, which has no leader")
 	apply(ours).Want(cli.ExitNo, "3 pods: they need zone-scheduler, which has no leader")
 	config := filepath.Join(t.TempDir(), "config.yaml")
 	f.Must(os.WriteFile(config, []byte("{apiVersion: kubescheduler.config.k8s.io/v1, kind: KubeSchedulerConfiguration}"), 0o600))
 	apply(ours, "--config="+config).Want(cli.ExitOK, "They are placed as if it did.")
 
-	f.StartCandidate().AwaitMetric(1, "leader_election_master_status")
+	leader := f.StartCandidate()
+	leader.AwaitMetric(1, "leader_election_master_status")
 	apply(ours).Want(cli.ExitOK)
+	leader.Kill()
+	f.Eventually("the Lease to lapse", func() error { return fixture.ContainsAll(apply(ours).Stdout, "which has no leader") })
 }
 
 func TestADrillBesideAnAutoscalerAndInAnUpgrade(t *testing.T) {
