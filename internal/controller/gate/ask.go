@@ -83,11 +83,7 @@ func (c *Controller) wantsOf(cause placeholders.Cause, b *backlog) (wants []plac
 		b.subject = first
 		c.rounds.Add(struct{}{})
 	}
-	if refusal := c.placeholders.Refusal(cause); refusal != nil && !b.refused {
-		c.Recorder.Eventf(first.Pod, nil, v1.EventTypeWarning, "FailedRequestRoom", "Resolving", "A placeholder for it was refused, so it must ask the autoscaler by itself: %v", refusal)
-		b.refused = true
-		c.resolveAgain(b)
-	}
+	c.noteRefusal(b, first.Pod, c.placeholders.Refusal(cause))
 	// A missing claim is not known until the first inspection, and no node would help with that.
 	if b.blocked || b.inspected.IsZero() && simulate.HasClaims(first.Pod) || !first.gated() && (!b.stranded || b.hopeless()) {
 		return nil
@@ -100,6 +96,15 @@ func (c *Controller) wantsOf(cause placeholders.Cause, b *backlog) (wants []plac
 		return append(wants, forLaterMembers(wants, lack.MinResources)...)
 	}
 	return wants
+}
+
+// noteRefusal tells a backlog, once, that the API server has refused its placeholder. It needs mu held.
+func (c *Controller) noteRefusal(b *backlog, pod *v1.Pod, refusal error) {
+	if refusal != nil && !b.refused {
+		c.Recorder.Eventf(pod, nil, v1.EventTypeWarning, "FailedRequestRoom", "Resolving", "A placeholder for it was refused, so it must ask the autoscaler by itself: %v", refusal)
+		b.refused = true
+		c.resolveAgain(b)
+	}
 }
 
 // serving returns where a pod may go now, without the zones that are down if it has another.

@@ -148,7 +148,8 @@ func (c *Controller) join(w *waiter) bool {
 		return b.stranded && b.sample != nil
 	}
 	tooMany := w.cause.Kind == placeholders.ForGang && len(b.waiters) > placeholders.MostInNamespace
-	b.refused = b.refused || tooMany || refused != nil
+	c.noteRefusal(b, w.Pod, refused)
+	b.refused = b.refused || tooMany
 	return hasVolume && w.cause.Kind != placeholders.ForGang || w.mayPass() && (b.hopeless() || !placeholders.CanStandFor(w.Pod))
 }
 

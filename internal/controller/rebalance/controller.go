@@ -135,6 +135,9 @@ func (c *Controller) watch(ctx context.Context) error {
 		c.watchDeployments(ctx)
 	}
 	pods, nodes := worker.Observe(c.pods, c.tracker.podChanged), worker.Observe(c.Informers.Core().V1().Nodes().TypedInformer(), c.tracker.nodeChanged)
+	if pods == nil || nodes == nil { // The informers have stopped, so the process is ending.
+		return context.Canceled
+	}
 	worker.ObserveChanges(c.budgets, func(before, after *policyv1.PodDisruptionBudget) {
 		if before != nil && (after == nil || before.Status.DisruptionsAllowed <= 0 && after.Status.DisruptionsAllowed > 0) {
 			c.tracker.budgetAllows(before.Namespace)
