@@ -7,7 +7,7 @@ metadata:
   labels:
     app.kubernetes.io/name: zone-scheduler
     app.kubernetes.io/instance: "zone-scheduler"
-    app.kubernetes.io/version: "v0.6.0"
+    app.kubernetes.io/version: "v0.7.0"
 value: 1000000000
 description: For the scheduler's own pods, on which other pods wait.
 ---
@@ -19,7 +19,7 @@ metadata:
   labels:
     app.kubernetes.io/name: zone-scheduler
     app.kubernetes.io/instance: "zone-scheduler"
-    app.kubernetes.io/version: "v0.6.0"
+    app.kubernetes.io/version: "v0.7.0"
 spec:
   maxUnavailable: 1
   unhealthyPodEvictionPolicy: AlwaysAllow
@@ -36,7 +36,7 @@ metadata:
   labels:
     app.kubernetes.io/name: zone-scheduler
     app.kubernetes.io/instance: "zone-scheduler"
-    app.kubernetes.io/version: "v0.6.0"
+    app.kubernetes.io/version: "v0.7.0"
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -45,7 +45,7 @@ metadata:
   labels:
     app.kubernetes.io/name: zone-scheduler
     app.kubernetes.io/instance: "zone-scheduler"
-    app.kubernetes.io/version: "v0.6.0"
+    app.kubernetes.io/version: "v0.7.0"
 rules:
 # What scheduling reads.
 - apiGroups: [""]
@@ -137,7 +137,7 @@ metadata:
   labels:
     app.kubernetes.io/name: zone-scheduler
     app.kubernetes.io/instance: "zone-scheduler"
-    app.kubernetes.io/version: "v0.6.0"
+    app.kubernetes.io/version: "v0.7.0"
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole
@@ -155,7 +155,7 @@ metadata:
   labels:
     app.kubernetes.io/name: zone-scheduler
     app.kubernetes.io/instance: "zone-scheduler"
-    app.kubernetes.io/version: "v0.6.0"
+    app.kubernetes.io/version: "v0.7.0"
 rules:
 # The leader's lease, and the records of groups, closed zones and evictions. Records are not named in advance, so RBAC cannot list their names.
 - apiGroups: [coordination.k8s.io]
@@ -178,7 +178,7 @@ metadata:
   labels:
     app.kubernetes.io/name: zone-scheduler
     app.kubernetes.io/instance: "zone-scheduler"
-    app.kubernetes.io/version: "v0.6.0"
+    app.kubernetes.io/version: "v0.7.0"
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: Role
@@ -196,7 +196,7 @@ metadata:
   labels:
     app.kubernetes.io/name: zone-scheduler
     app.kubernetes.io/instance: "zone-scheduler"
-    app.kubernetes.io/version: "v0.6.0"
+    app.kubernetes.io/version: "v0.7.0"
 spec:
   replicas: 2
   # A replica with a bad config or missing rights never gets ready, so the old ones stay.
@@ -211,7 +211,7 @@ spec:
       labels:
         app.kubernetes.io/instance: zone-scheduler
         app.kubernetes.io/name: zone-scheduler
-        app.kubernetes.io/version: v0.6.0
+        app.kubernetes.io/version: v0.7.0
     spec:
       serviceAccountName: "zone-scheduler"
       priorityClassName: "zone-scheduler"
@@ -221,7 +221,7 @@ spec:
           type: RuntimeDefault
       containers:
       - name: scheduler
-        image: "localhost/zone-scheduler:v0.6.0"
+        image: "localhost/zone-scheduler:v0.7.0"
         imagePullPolicy: "IfNotPresent"
         args:
         - --config=/etc/zone-scheduler/config.yaml
@@ -286,7 +286,7 @@ metadata:
   labels:
     app.kubernetes.io/name: zone-scheduler
     app.kubernetes.io/instance: "zone-scheduler"
-    app.kubernetes.io/version: "v0.6.0"
+    app.kubernetes.io/version: "v0.7.0"
 spec:
   priorityLevelConfiguration:
     name: leader-election
